@@ -1,0 +1,1 @@
+"""A file per subcommand, loaded lazily. The only place with click and rich."""

@@ -1,0 +1,1 @@
+"""Pure values: jobs, states, resources and units."""

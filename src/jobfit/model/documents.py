@@ -1,0 +1,36 @@
+"""Reads a small file that a person wrote: a protocol or a configuration."""
+
+from __future__ import annotations
+
+import codecs
+
+from jobfit.model.errors import InputError
+from jobfit.model.limits import MAX_DOCUMENT_BYTES
+from jobfit.model.table import Table
+from jobfit.model.units import format_size
+
+
+def read_document(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MAX_DOCUMENT_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from None
+    if len(data) > MAX_DOCUMENT_BYTES:
+        limit = format_size(MAX_DOCUMENT_BYTES)
+        raise InputError(f"{path} is past the limit of {limit}iB for a protocol or configuration.")
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+
+
+def parse_toml(text: str, path: str) -> Table:
+    import tomli
+
+    try:
+        return Table(tomli.loads(text), path)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None

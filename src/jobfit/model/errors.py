@@ -1,0 +1,32 @@
+"""Errors that users see. Each message names the cause and, where there is one, the remedy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+
+class JobfitError(Exception):
+    """Shown as one message, with no traceback."""
+
+    exit_code = 1
+
+
+class InputError(JobfitError):
+    """Bad usage or input. Nothing was changed."""
+
+    exit_code = 2
+
+
+class UnavailableError(JobfitError):
+    """The state directory or the scheduler cannot be used."""
+
+    exit_code = 3
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence, with a leading space, that offers the nearest known word; empty if none is near."""
+    import difflib
+
+    by_folded = {name.casefold(): name for name in known}
+    nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1, cutoff=0.5)
+    return f" Did you mean '{by_folded[nearest[0]]}'?" if nearest else ""

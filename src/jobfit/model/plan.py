@@ -1,0 +1,95 @@
+"""What a submission asks for: a plan that its jobs share, and the little that is each job's own.
+
+These are stored as JSON under their field names. A field may be added, with a default, but never renamed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple
+
+EMPTY: Mapping[str, Any] = MappingProxyType({})
+
+Amount = int | str
+"""Bytes, or a formula over the step's input size (see `formula`)."""
+
+
+class Need(NamedTuple):
+    """What was declared. What is None is learned, or has no limit."""
+
+    cpus: float | None = None
+    mem: Amount | None = None
+    disk: Amount | None = None
+    gpus: int | None = None
+    time_s: float | None = None
+    nodes: int | None = None
+    resources: Mapping[str, int] = EMPTY
+
+    def over(self, base: Need) -> Need:
+        """This need, with `base` filling in what it leaves open."""
+        declared = {name: value for name, value in self._asdict().items() if value is not None}
+        return base._replace(**{**declared, "resources": {**base.resources, **self.resources}})
+
+
+class Step(NamedTuple):
+    """One command, with its placeholders unexpanded."""
+
+    name: str
+    kind: str
+    form: Literal["argv", "shell", "protocol", "bioqueue", "call"]
+    """Where the text came from, which decides how placeholders in it are read."""
+    run: str = ""
+    """A shell line, or MODULE:FUNCTION for a call."""
+    argv: tuple[str, ...] = ()
+    need: Need = Need()
+    self_sized_cpus: bool = False
+    """It uses {ThreadN}, so what it uses follows what it is granted."""
+    self_sized_memory: bool = False
+    local: bool = False
+    conda: str | None = None
+    venv: str | None = None
+    modules: tuple[str, ...] = ()
+    container: str | None = None
+    env: Mapping[str, str] = EMPTY
+    retries: int = 0
+    rerun: bool = False
+    pipefail: bool = True
+    temp: tuple[str, ...] = ()
+    keep_partial: bool = False
+
+
+class Plan(NamedTuple):
+    """What all the jobs of a submission share. A barrier has no steps. Paths are absolute."""
+
+    steps: tuple[Step, ...]
+    cwd: str
+    out: str | None = None
+    """The folder that holds the workspaces. Only a protocol has one."""
+    gather: bool = False
+    values: Mapping[str, str] = EMPTY
+    references: Mapping[str, str] = EMPTY
+    inputs: tuple[str, ...] = ()
+    env: Mapping[str, str] = EMPTY
+    stdin: str | None = None
+    stdout: str | None = None
+    stderr: str | None = None
+    skip_if_exists: str | None = None
+    skip_if: str | None = None
+    python: str | None = None
+    uploads: str = ""
+    user_bin: str = ""
+
+
+class JobSpec(NamedTuple):
+    """What is one job's own."""
+
+    name: str
+    values: Mapping[str, str] = EMPTY
+    inputs: tuple[str, ...] = ()
+    workspace: str | None = None
+    step: Step | None = None
+    """For a line of a command file: the job's only step, in place of the plan's."""
+
+    def steps(self, plan: Plan) -> tuple[Step, ...]:
+        return (self.step,) if self.step else plan.steps

@@ -1,0 +1,31 @@
+"""The states of a job, and the reasons for them. The words are stored and are part of the JSON."""
+
+from __future__ import annotations
+
+from typing import Final, Literal, get_args
+
+State = Literal[
+    "waiting", "held", "running", "paused", "done", "skipped", "failed", "killed", "lost", "blocked"
+]
+WaitReason = Literal[
+    "cpus",
+    "memory",
+    "disk",
+    "gpus",
+    "resource",
+    "dependency",
+    "trial",
+    "reservation",
+    "max-running",
+    "scheduled",
+    "cluster",
+    "no-worker",
+]
+FailureReason = Literal["exit", "signal", "out-of-memory", "timeout", "cannot-start"]
+
+STATES: Final[tuple[State, ...]] = get_args(State)
+ACTIVE: Final[tuple[State, ...]] = ("running", "paused")
+UNFINISHED: Final[tuple[State, ...]] = ("waiting", "held", *ACTIVE)
+SUCCEEDED: Final[tuple[State, ...]] = ("done", "skipped")
+RESUMABLE: Final[tuple[State, ...]] = ("failed", "killed", "lost")
+UNSUCCESSFUL: Final[tuple[State, ...]] = (*RESUMABLE, "blocked")

@@ -1,0 +1,1 @@
+"""Pure decisions: what starts next, what a step needs, how many pilots."""

@@ -1,0 +1,1 @@
+"""The state directory. The only place with SQL."""

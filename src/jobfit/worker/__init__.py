@@ -1,0 +1,1 @@
+"""The loop: read records, plan, start, guard memory, recover."""
