@@ -1,0 +1,176 @@
+"""What a site says about a batch scheduler: a `[clusters.NAME]` table."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from jobfit.model.errors import did_you_mean
+from jobfit.model.plan import EMPTY
+from jobfit.model.table import Table
+
+
+class _Dialect(NamedTuple):
+    programs: tuple[str, ...]
+    max_array: int
+    """The most tasks in one array, as the scheduler is shipped."""
+    memory_per: tuple[str, ...] = ("job", "core")
+    """The first is the default."""
+    memory_resource: str | None = None
+    """The default name under which memory is asked for, where the name is the site's choice."""
+
+
+_DIALECTS = {
+    "slurm": _Dialect(("sbatch", "squeue", "sacct", "scancel"), 1000),
+    "htcondor": _Dialect(("condor_submit", "condor_q", "condor_history", "condor_rm"), 20_000, ("job",)),
+    "sge": _Dialect(("qsub", "qstat", "qacct", "qdel"), 75_000, ("core", "job"), "h_vmem"),
+    "uge": _Dialect(("qsub", "qstat", "qacct", "qdel"), 75_000, ("core", "job"), "m_mem_free"),
+    "pbs": _Dialect(("qsub", "qstat", "qselect", "qdel"), 10_000, ("job",), "mem"),
+    "torque": _Dialect(("qsub", "qstat", "qdel"), 10_000, ("job", "core"), "mem"),
+    "lsf": _Dialect(("bsub", "bjobs", "bkill"), 1000),
+}
+SCHEDULERS = tuple(_DIALECTS)
+
+_KEYS = (
+    *("scheduler", "queue", "account", "owner", "directives", "setup", "template", "commands", "python"),
+    *("cpus", "mem", "time", "max_cpus", "max_mem", "max_time", "max_jobs", "max_array"),
+    *("memory_per", "memory_resource", "gpu_resource", "parallel_environment", "mpi_environment"),
+    *("shared_paths", "poll", "command_timeout", "record_wait", "pilots"),
+)
+
+
+class ClusterSettings(NamedTuple):
+    name: str
+    scheduler: str
+    queue: str | None = None
+    account: str | None = None
+    owner: str | None = None
+    """Whom the work is accounted to, where that can differ from who submits it."""
+    directives: tuple[str, ...] = ()
+    setup: tuple[str, ...] = ()
+    """Shell lines that run on the node, before the keeper."""
+    template: str | None = None
+    commands: Mapping[str, tuple[str, ...]] = EMPTY
+    """What to run in place of a scheduler's program, by that program's usual name."""
+    python: str | None = None
+    cpus: int | None = None
+    """This and the next two are asked for until a kind has history. None leaves it to the scheduler."""
+    memory_bytes: int | None = None
+    time_s: float | None = None
+    max_cpus: int | None = None
+    max_memory_bytes: int | None = None
+    max_time_s: float | None = None
+    max_jobs: int = 1000
+    max_array: int = 1000
+    memory_per: str = "job"
+    memory_resource: str | None = None
+    gpu_resource: str = "gpu"
+    parallel_environment: str = "smp"
+    mpi_environment: str = "mpi"
+    shared_paths: tuple[str, ...] = ()
+    poll_s: float = 30.0
+    command_timeout_s: float = 120.0
+    record_wait_s: float = 90.0
+    """How long a record may stay unseen after its job has left the scheduler: NFS caches absence."""
+    pilots: tuple[Table, ...] = ()
+
+    @property
+    def limits_address_space(self) -> bool:
+        """Whether the memory that is asked for bounds virtual size, not resident size."""
+        return (self.memory_resource or "").endswith("vmem")
+
+
+def read_cluster(name: str, table: Table) -> ClusterSettings:
+    """A cluster that is named for its scheduler needs no keys at all."""
+    table.allow(_KEYS)
+    scheduler = _choice(table, "scheduler", SCHEDULERS) or name
+    if scheduler not in SCHEDULERS:
+        raise table.error("scheduler", f"this key is missing. Choose one of {', '.join(SCHEDULERS)}.")
+    dialect = _DIALECTS[scheduler]
+    if "memory_resource" in table.values and not dialect.memory_resource:
+        raise table.error("memory_resource", f"{scheduler} has one way to ask for memory. Remove this key.")
+    given = {
+        **{key: _word(table, key) for key in ("queue", "account", "owner", "gpu_resource")},
+        **{key: _word(table, key) for key in ("parallel_environment", "mpi_environment")},
+        **{key: table.count(key, least=1) for key in ("cpus", "max_cpus", "max_jobs")},
+        "directives": tuple(_one_line(table, "directives", line) for line in table.texts("directives")),
+        "setup": table.texts("setup"),
+        "template": _path(table, "template", table.text("template")),
+        "commands": _commands(table.table("commands"), dialect.programs),
+        "python": os.path.expanduser(_one_line(table, "python", table.text("python") or "")) or None,
+        "memory_bytes": table.size("mem") or None,
+        "time_s": table.duration("time") or None,
+        "max_memory_bytes": table.size("max_mem") or None,
+        "max_time_s": table.duration("max_time") or None,
+        "max_array": table.count("max_array", least=1) or dialect.max_array,
+        "memory_per": _choice(table, "memory_per", dialect.memory_per) or dialect.memory_per[0],
+        "memory_resource": _word(table, "memory_resource") or dialect.memory_resource,
+        "shared_paths": tuple(_path(table, "shared_paths", path) for path in table.texts("shared_paths")),
+        "poll_s": _interval(table, "poll"),
+        "command_timeout_s": _interval(table, "command_timeout"),
+        "record_wait_s": table.duration("record_wait"),
+        "pilots": tuple(table.tables("pilots")),
+    }
+    settings = ClusterSettings(name, scheduler)._replace(
+        **{field: value for field, value in given.items() if value is not None}  # type: ignore[arg-type]
+    )
+    for key, default, ceiling in (
+        ("cpus", settings.cpus, settings.max_cpus),
+        ("mem", settings.memory_bytes, settings.max_memory_bytes),
+        ("time", settings.time_s, settings.max_time_s),
+    ):
+        if default and ceiling and default > ceiling:
+            raise table.error(key, f"this is more than max_{key}. Lower it, or raise max_{key}.")
+    return settings
+
+
+def _choice(table: Table, key: str, choices: Collection[str]) -> str | None:
+    value = table.text(key)
+    if value is not None and value not in choices:
+        raise table.error(
+            key, f"expected {' or '.join(choices)}, not {value!r}.{did_you_mean(value, choices)}"
+        )
+    return value
+
+
+def _word(table: Table, key: str) -> str | None:
+    """A name that goes into a directive bare, so that no scheduler's quoting rules matter."""
+    value = table.text(key)
+    if value is not None and not re.fullmatch(r"[\w@*][\w.,@*+/-]*", value, re.ASCII):
+        raise table.error(key, f"expected one name of letters, digits and _.,@*+/-, not {value!r}.")
+    return value
+
+
+def _one_line(table: Table, key: str, text: str) -> str:
+    if not text.isprintable():
+        raise table.error(key, f"{text!r} holds a line break or another control character. Remove it.")
+    return text
+
+
+def _path(table: Table, key: str, path: str | None) -> str | None:
+    """A relative path starts at the configuration's folder, since workers run anywhere."""
+    if path is None:
+        return None
+    if not _one_line(table, key, path):
+        raise table.error(key, "expected a path, not an empty text.")
+    return os.path.abspath(os.path.join(os.path.dirname(table.source), os.path.expanduser(path)))
+
+
+def _interval(table: Table, key: str) -> float | None:
+    seconds = table.duration(key)
+    if seconds == 0:
+        raise table.error(key, 'expected a time above 0, like "30s".')
+    return seconds
+
+
+def _commands(table: Table, programs: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
+    table.allow(programs)
+    commands = {}
+    for program in table.values:
+        words = [_one_line(table, program, word) for word in table.texts(program)]
+        if not words or not words[0]:
+            raise table.error(program, 'expected a program, or a list like ["ssh", "head", "qsub"].')
+        commands[program] = (os.path.expanduser(words[0]), *words[1:])
+    return commands
