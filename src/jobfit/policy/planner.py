@@ -1,0 +1,216 @@
+"""Which step starts next.
+
+The planner sees one head per lane of the queue, never the queue itself, and picks one start:
+
+1. Higher priority goes first. Within a priority, heads that have waited past the threshold go oldest first,
+   and the rest by the largest share of the pool, jobs already begun before new ones.
+2. A step takes all of its grant or none. One that doesn't fit is passed by those that do.
+3. The first overdue head that doesn't fit holds a reservation, if the end of running steps would let it
+   start. Those behind it then start only where that won't delay it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple
+
+from jobfit.model.resources import Resources
+from jobfit.model.states import WaitReason
+
+MAX_PASSES = 100
+"""How often a reservation may be passed on the word of learned durations, which can be wrong."""
+
+_IDLE_ENOUGH = 0.8  # a core never measures as wholly idle
+
+
+class Head(NamedTuple):
+    """The next step of one lane."""
+
+    job_id: int
+    need: Resources
+    priority: int = 0
+    begun: bool = False
+    waiting_since: float = 0.0
+    """When it became its lane's head."""
+    expected_s: float | None = None
+    limit_s: float | None = None
+    disk_room_bytes: int | None = None
+    """Really free on its file system, less what running steps will still write."""
+    passes: int = 0
+    """How often `Decision.passed` has named it."""
+
+
+class Running(NamedTuple):
+    held: Resources
+    """The larger of its grant and its use."""
+    started_at: float = 0.0
+    expected_s: float | None = None
+    limit_s: float | None = None
+
+
+class Capacity(NamedTuple):
+    pool: Resources
+    """With no disk, there is no ledger of disk."""
+    memory_bytes: int
+    """What is really there: free memory, plus what the running steps use."""
+    guaranteed_millicpus: int
+    idle_millicpus: int
+    reserve_after_s: float
+
+
+class Decision(NamedTuple):
+    start: Head | None
+    reasons: Mapping[int, WaitReason] = MappingProxyType({})
+    """Why each head waits, by job id, when nothing starts."""
+    passed: int | None = None
+    """The holder of the reservation, if this start passes it on the word of learned durations."""
+
+
+def plan(heads: Sequence[Head], capacity: Capacity, running: Sequence[Running], now: float) -> Decision:
+    """The one head to start now, or why none can."""
+    if not heads:
+        return Decision(None)
+    reach, free = _room(capacity, running)
+    overdue_since = now - capacity.reserve_after_s
+    if len(heads) > 1:
+        heads = sorted(heads, key=lambda head: _rank(head, capacity.pool, overdue_since))
+
+    reasons: dict[int, WaitReason] = {}
+    holder: Head | None = None
+    reservation: _Reservation | None = None
+    for head in heads:
+        disk_is_full = head.disk_room_bytes is not None and head.need.disk_bytes > max(
+            0, head.disk_room_bytes
+        )
+        if reason := "disk" if disk_is_full else free.lacks(head.need):
+            reasons[head.job_id] = reason
+            # Draining the pool for a head that still couldn't start would stall everyone for nothing.
+            if not (holder or disk_is_full or head.waiting_since > overdue_since or reach.lacks(head.need)):
+                holder = head
+            continue
+        if holder is None:
+            return Decision(head)
+        reservation = reservation or _reserve(holder, reach, free, running, now)
+        if reservation.surely_allows(head):
+            return Decision(head)
+        if holder.passes < MAX_PASSES and reservation.likely_allows(head):
+            return Decision(head, passed=holder.job_id)
+        reasons[head.job_id] = "reservation"
+    return Decision(None, reasons)
+
+
+class _Room(NamedTuple):
+    """What there is of each resource. It may be negative, where steps use more than they were granted."""
+
+    millicpus: int
+    memory_bytes: int
+    disk_bytes: float
+    gpus: int
+    named: Mapping[str, int]
+
+    def lacks(self, need: Resources) -> WaitReason | None:
+        """The first resource that `need` asks for and doesn't find."""
+        if need.millicpus > self.millicpus and need.millicpus:
+            return "cpus"
+        if need.memory_bytes > self.memory_bytes and need.memory_bytes:
+            return "memory"
+        if need.disk_bytes > self.disk_bytes and need.disk_bytes:
+            return "disk"
+        if need.gpus > self.gpus and need.gpus:
+            return "gpus"
+        if need.named and any(n > max(0, self.named.get(name, 0)) for name, n in need.named.items()):
+            return "resource"
+        return None
+
+    def plus(self, amount: Resources, times: int = 1) -> _Room:
+        return _Room(
+            self.millicpus + times * amount.millicpus,
+            self.memory_bytes + times * amount.memory_bytes,
+            self.disk_bytes + times * amount.disk_bytes,
+            self.gpus + times * amount.gpus,
+            {name: n + times * amount.named.get(name, 0) for name, n in self.named.items()},
+        )
+
+
+def _room(capacity: Capacity, running: Sequence[Running]) -> tuple[_Room, _Room]:
+    """What steps could have if none ran, given what others do on the machine; and what is left of that."""
+    pool = capacity.pool
+    held_millicpus = held_memory = held_disk = held_gpus = 0
+    named_left = dict(pool.named) if pool.named else {}
+    for step in running:
+        millicpus, memory, disk, gpus, named = step.held
+        held_millicpus += millicpus
+        held_memory += memory
+        held_disk += disk
+        held_gpus += gpus
+        if named:
+            for name, count in named.items():
+                named_left[name] = named_left.get(name, 0) - count
+
+    millicpus = pool.millicpus
+    if capacity.guaranteed_millicpus < millicpus:
+        idle = int(max(0, capacity.idle_millicpus) / _IDLE_ENOUGH)
+        millicpus = min(millicpus, max(capacity.guaranteed_millicpus, held_millicpus + idle))
+    memory = min(pool.memory_bytes, capacity.memory_bytes)
+    disk_limit = pool.disk_bytes or float("inf")
+    return (
+        _Room(millicpus, memory, disk_limit, pool.gpus, pool.named),
+        _Room(
+            millicpus - held_millicpus,
+            memory - held_memory,
+            disk_limit - held_disk,
+            pool.gpus - held_gpus,
+            named_left,
+        ),
+    )
+
+
+def _rank(head: Head, pool: Resources, overdue_since: float) -> tuple[int, int, float, bool, int]:
+    if head.waiting_since <= overdue_since:
+        return -head.priority, 0, head.waiting_since, not head.begun, head.job_id
+    need = head.need
+    share = max(need.millicpus / (pool.millicpus or 1), need.memory_bytes / (pool.memory_bytes or 1))
+    if need.gpus:
+        share = max(share, need.gpus / (pool.gpus or 1))
+    if pool.disk_bytes:
+        share = max(share, need.disk_bytes / pool.disk_bytes)
+    return -head.priority, 1, -share, not head.begun, head.job_id
+
+
+class _Reservation(NamedTuple):
+    surely_spare: _Room
+    """What the holder won't need, in whatever order the running steps end."""
+    likely_spare: _Room
+    """What it won't need if they end when expected."""
+    starts_in_s: float
+
+    def surely_allows(self, head: Head) -> bool:
+        ends_in_time = head.limit_s is not None and head.limit_s <= self.starts_in_s
+        return ends_in_time or not self.surely_spare.lacks(head.need)
+
+    def likely_allows(self, head: Head) -> bool:
+        if self.starts_in_s <= 0:
+            return False
+        ends_in_time = head.expected_s is not None and head.expected_s <= self.starts_in_s
+        return ends_in_time or not self.likely_spare.lacks(head.need)
+
+
+def _reserve(holder: Head, reach: _Room, free: _Room, running: Sequence[Running], now: float) -> _Reservation:
+    surely_free = free
+    for step in running:
+        if reach.plus(step.held, -1).lacks(holder.need):  # the holder can't start before this one has ended
+            surely_free = surely_free.plus(step.held)
+
+    likely_free, starts_in_s = free, 0.0
+    for step in sorted(running, key=lambda step: _time_left_s(step, now)):
+        likely_free, starts_in_s = likely_free.plus(step.held), _time_left_s(step, now)
+        if not likely_free.lacks(holder.need):
+            break
+    return _Reservation(surely_free.plus(holder.need, -1), likely_free.plus(holder.need, -1), starts_in_s)
+
+
+def _time_left_s(step: Running, now: float) -> float:
+    """A step of unknown length, or one that is late, may end at any moment: nothing can hide behind it."""
+    lengths = [seconds for seconds in (step.expected_s, step.limit_s) if seconds is not None]
+    return max(0.0, step.started_at + min(lengths) - now) if lengths else 0.0

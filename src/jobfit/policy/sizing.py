@@ -1,0 +1,260 @@
+"""What a step is granted: what was declared, else what was learned, else a cautious trial."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jobfit.model.formula import evaluate
+from jobfit.model.plan import Amount, Step
+from jobfit.model.resources import Resources, Usage
+from jobfit.model.units import GIB, MIB, format_size, to_millicpus
+from jobfit.policy.estimator import LEAST_MEMORY_BYTES, Estimate, KindModel
+
+SETTLE_S = 1.5
+"""For how long an attempt's memory must have stopped growing before its siblings are sized by it."""
+
+_LEAST_THREADS = 4
+_SIBLING_MARGIN = 1.25
+_WAITING_CPUS = 0.1
+
+_CLUSTER_MEMORY_MARGIN = 1.25
+_CLUSTER_LEAST_MEMORY_BYTES = 256 * MIB  # the scheduler counts the keeper too
+_CLUSTER_LEAST_VIRTUAL_BYTES = GIB
+_CLUSTER_TIME_MARGIN = 1.5
+_CLUSTER_EXTRA_TIME_S = 600.0  # set-up lines, a cold file system, a slower node
+
+
+class Sibling(NamedTuple):
+    """A running attempt of the same kind."""
+
+    age_s: float
+    steady_s: float
+    """Since its memory last grew materially."""
+    used: Usage
+    """Its peak memory so far, and its recent CPU."""
+    granted: Resources
+    input_bytes: int | None = None
+
+
+class Situation(NamedTuple):
+    pool: Resources
+    scale: float
+    free_memory_bytes: int
+    waiting_siblings: int = 1
+    """This step included. The count may be capped."""
+    running_siblings: Sequence[Sibling] = ()
+    last_miss_bytes: int | None = None
+    """If this job's step ran out of memory: the larger of that attempt's grant and its use."""
+    reachable_memory_bytes: int | None = None
+    """Free memory plus what running steps use. A guess above it would wait for other people's programs."""
+
+
+class Sizing(NamedTuple):
+    grant: Resources
+    threads: int
+    expected_s: float | None
+    wait_for_trial: bool
+    provisional: bool
+    """It follows the live situation, so it must be sized again before it starts."""
+    why: str
+
+
+class ClusterSizing(NamedTuple):
+    """None leaves the choice to the cluster's default."""
+
+    cpus: int | None
+    memory_bytes: int | None
+    virtual_bytes: int | None
+    disk_bytes: int | None
+    time_s: float | None
+    time_is_learned: bool
+
+
+class _Memory(NamedTuple):
+    size: int
+    why: str
+    provisional: bool = False
+    wait_for_trial: bool = False
+
+
+def size_step(step: Step, input_bytes: int | None, model: KindModel, situation: Situation) -> Sizing:
+    """The grant for the next attempt of a step on this machine."""
+    need, pool = step.need, situation.pool
+    estimate = model.estimate(input_bytes)
+
+    if need.cpus is not None:
+        cpus, cpus_are_provisional = need.cpus, False
+    elif step.self_sized_cpus:
+        cpus, cpus_are_provisional = _threads(estimate, situation)
+    elif estimate and estimate.cpus is not None:
+        cpus, cpus_are_provisional = estimate.cpus, False
+    else:
+        cpus, cpus_are_provisional = _cpus_of_siblings(situation.running_siblings), True
+    cpus *= need.nodes or 1
+    millicpus = to_millicpus(cpus * situation.scale)
+    if need.cpus is None:
+        millicpus = min(millicpus, pool.millicpus)
+
+    memory = _memory(step, input_bytes, model, estimate, millicpus, situation)
+    if need.disk is not None:
+        disk_bytes = _declared(need.disk, input_bytes, pool.disk_bytes)
+    else:
+        disk_bytes = _capped((estimate and estimate.disk_bytes) or 0, pool.disk_bytes)
+    return Sizing(
+        Resources(millicpus, memory.size, disk_bytes, need.gpus or 0, need.resources),
+        math.ceil(cpus - 1e-9) or 1,
+        estimate.duration_s if estimate else None,
+        memory.wait_for_trial,
+        memory.provisional or cpus_are_provisional,
+        memory.why,
+    )
+
+
+def _capped(size: int, most: int) -> int:
+    return min(size, most) if most else size
+
+
+def _declared(amount: Amount, input_bytes: int | None, pool_bytes: int) -> int:
+    """A formula is capped at the pool. A plain size is the user's word, and stands."""
+    return amount if isinstance(amount, int) else _capped(evaluate(amount, input_bytes or 0), pool_bytes)
+
+
+def _threads(estimate: Estimate | None, situation: Situation) -> tuple[float, bool]:
+    """For a step that uses as many threads as it is told to, whose use says little about its need."""
+    most = max(1, int(situation.pool.millicpus / 1000 / max(1.0, situation.scale)))
+    fair = min(most, max(_LEAST_THREADS, most // max(1, situation.waiting_siblings)))
+    if not estimate or not estimate.given_millicpus:
+        return fair, True
+    given = min(most, max(_LEAST_THREADS, round(estimate.given_millicpus / 1000 / situation.scale)))
+    # It keeps its threads if it kept half of them busy. Otherwise waiting siblings may have the idle ones.
+    useful = math.ceil(2 * (estimate.busiest_cpus or given))
+    return (given, False) if useful >= given else (min(given, max(useful, fair)), True)
+
+
+def _cpus_of_siblings(siblings: Sequence[Sibling]) -> float:
+    """One CPU, unless settled siblings show that the kind mostly waits or that it uses several."""
+    seen = [s.used.cpus for s in siblings if s.steady_s >= SETTLE_S and s.used.cpus is not None]
+    if not seen:
+        return 1.0
+    return _WAITING_CPUS if max(seen) < _WAITING_CPUS else max(1.0, round(max(seen)))
+
+
+def _memory(
+    step: Step,
+    input_bytes: int | None,
+    model: KindModel,
+    estimate: Estimate | None,
+    millicpus: int,
+    situation: Situation,
+) -> _Memory:
+    pool = situation.pool
+    declared = None if step.need.mem is None else _declared(step.need.mem, input_bytes, pool.memory_bytes)
+    if (missed := situation.last_miss_bytes) is not None:
+        if declared is not None and declared > missed:  # the user raised it on resuming
+            return _Memory(declared, "declared")
+        siblings_bytes = _peak_of(situation.running_siblings, input_bytes)
+        size = max(model.after_miss(missed, input_bytes), int(siblings_bytes * 1.1))
+        why = f"more than the {format_size(missed)} at which it ran out of memory"
+        return _Memory(_within_reach(size, missed + 1, situation), why, provisional=True)
+    if declared is not None:
+        return _Memory(declared, "declared")
+
+    share_bytes = pool.memory_bytes * min(millicpus, pool.millicpus) // max(1, pool.millicpus)
+    if step.self_sized_memory:
+        # It fills what it is given, so its use is no guide: following it would ratchet down, or up.
+        if estimate and estimate.given_memory_bytes:
+            size = estimate.given_memory_bytes
+            return _Memory(min(size, pool.memory_bytes), "as before, since it sizes itself from its grant")
+        size = _within_reach(max(share_bytes, LEAST_MEMORY_BYTES), share_bytes // 4, situation)
+        waits = not _may_join(situation.running_siblings)
+        return _Memory(size, "its CPUs' share of the pool, for a trial", True, waits)
+    if estimate and estimate.memory_bytes is not None:
+        size = _within_reach(estimate.memory_bytes, estimate.typical_memory_bytes or 0, situation)
+        # Large grants are few, so it costs little to keep checking them against the machine.
+        return _Memory(size, estimate.why, provisional=estimate.memory_bytes > pool.memory_bytes // 4)
+    return _cold_start(input_bytes, share_bytes, situation)
+
+
+def _within_reach(size: int, least: int, situation: Situation) -> int:
+    """Give up margin, down to `least`, rather than wait for memory that other programs may never free."""
+    if situation.reachable_memory_bytes is not None:
+        size = min(size, max(least, int(situation.reachable_memory_bytes * 0.95)))
+    return min(size, situation.pool.memory_bytes)
+
+
+def _cold_start(input_bytes: int | None, share_bytes: int, situation: Situation) -> _Memory:
+    siblings = situation.running_siblings
+    if not siblings or not _may_join(siblings):
+        size = max(min(share_bytes, situation.free_memory_bytes), share_bytes // 8, LEAST_MEMORY_BYTES)
+        size = min(size, situation.pool.memory_bytes)
+        return _Memory(size, "its CPUs' share of the pool, for a trial", True, bool(siblings))
+
+    # A trial may not have reached its peak. The allowance for that fades the longer it stays level.
+    pool = situation.pool
+    core_share_bytes = pool.memory_bytes * 1000 / max(1000, pool.millicpus)
+    doubt_bytes = core_share_bytes / 4 * (SETTLE_S / max(s.steady_s for s in siblings)) ** 2
+    peak_bytes = _peak_of(siblings, input_bytes)
+    size = max(int(peak_bytes * _SIBLING_MARGIN), int(doubt_bytes), LEAST_MEMORY_BYTES)
+    why = f"its trial has used {format_size(peak_bytes)} so far"
+    return _Memory(_within_reach(size, 0, situation), why, provisional=True)
+
+
+def _may_join(siblings: Sequence[Sibling]) -> bool:
+    """Each settled attempt vouches for one that isn't yet, so their number at most doubles in a round."""
+    settled = sum(s.steady_s >= SETTLE_S and s.used.memory_bytes is not None for s in siblings)
+    return not siblings or len(siblings) < 2 * settled
+
+
+def _peak_of(siblings: Sequence[Sibling], input_bytes: int | None) -> int:
+    """The most that a sibling has used, raised where this step has the larger input."""
+    peak_bytes = 0
+    for sibling in siblings:
+        used_bytes = sibling.used.memory_bytes or 0
+        if input_bytes and sibling.input_bytes and input_bytes > sibling.input_bytes:
+            in_proportion = used_bytes * input_bytes // sibling.input_bytes
+            used_bytes = min(in_proportion, used_bytes + input_bytes - sibling.input_bytes)
+        peak_bytes = max(peak_bytes, used_bytes)
+    return peak_bytes
+
+
+def size_for_cluster(
+    step: Step, input_bytes: int | None, model: KindModel, last_miss_bytes: int | None = None
+) -> ClusterSizing:
+    """The request to a batch scheduler, with wider margins, since a miss costs a wait in its queue."""
+    need = step.need
+    estimate = model.estimate(input_bytes) or Estimate()
+
+    cpus = need.cpus
+    if cpus is None and step.self_sized_cpus:
+        cpus = estimate.given_millicpus / 1000 or None
+    elif cpus is None:
+        cpus = estimate.cpus
+
+    memory_bytes = None
+    if need.mem is not None:
+        memory_bytes = _declared(need.mem, input_bytes, 0)
+    elif step.self_sized_memory:
+        memory_bytes = estimate.given_memory_bytes or None
+    elif estimate.memory_bytes is not None:
+        memory_bytes = max(int(estimate.memory_bytes * _CLUSTER_MEMORY_MARGIN), _CLUSTER_LEAST_MEMORY_BYTES)
+    if last_miss_bytes is not None and (memory_bytes or 0) <= last_miss_bytes * _CLUSTER_MEMORY_MARGIN:
+        memory_bytes = 2 * last_miss_bytes
+
+    virtual_bytes = None
+    if estimate.virtual_bytes is not None:
+        learned_bytes = int(estimate.virtual_bytes * _CLUSTER_MEMORY_MARGIN)
+        virtual_bytes = max(learned_bytes, memory_bytes or 0, _CLUSTER_LEAST_VIRTUAL_BYTES)
+
+    time_s = need.time_s
+    if time_s is None and estimate.longest_s is not None:
+        time_s = 60.0 * math.ceil((estimate.longest_s * _CLUSTER_TIME_MARGIN + _CLUSTER_EXTRA_TIME_S) / 60)
+    return ClusterSizing(
+        None if cpus is None else math.ceil(cpus),
+        memory_bytes,
+        virtual_bytes,
+        (estimate.disk_bytes or None) if need.disk is None else _declared(need.disk, input_bytes, 0),
+        time_s,
+        time_is_learned=need.time_s is None and time_s is not None,
+    )
