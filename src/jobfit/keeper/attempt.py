@@ -1,0 +1,271 @@
+"""Runs one attempt: win its record, start the command, watch it, end every descendant, record the exit."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Callable, Sequence
+
+from jobfit.keeper import records
+from jobfit.keeper.evidence import KernelKills, memory_evidence
+from jobfit.keeper.files import create_exclusively, remove_file, replace_file, write_all
+from jobfit.keeper.identity import identify, send_signal
+from jobfit.keeper.launch import CannotStart, enter_directory, environment_of, spawn
+from jobfit.keeper.meter import FIRST_SAMPLE_S, Meter
+from jobfit.keeper.order import Order
+from jobfit.keeper.records import Exit, LiveUse, Record, Start, StopCause
+from jobfit.keeper.signals import ENDINGS, NUDGE, SignalPipe
+from jobfit.keeper.streams import Streams
+from jobfit.keeper.tree import own_tree
+from jobfit.keeper.workspace import Workspace
+
+_LINGER_S = 1.0  # bash does not wait for `> >(gzip)`, so give it time to finish
+_PUBLISH_INTERVAL_S = 0.5
+_FULL_DISK_RETRY_S = 1.0
+
+
+class Keeper:
+    """Owns this process: its signals, its children, its working directory and its umask."""
+
+    def __init__(self, report_use: Callable[[LiveUse], None] = lambda use: None) -> None:
+        self.signals = SignalPipe((signal.SIGCHLD, NUDGE, *ENDINGS))
+        self.tree = own_tree()
+        self.kernel_kills = KernelKills()
+        self.report_use = report_use
+        self.terminated = False
+        self._identity = identify(os.getpid())
+
+    def run(self, order: Order, cluster_id: str | None = None, pilot: str | None = None) -> Record | None:
+        """None if someone else won it. Raises OSError, having run nothing, if it can't be recorded."""
+        start = Start(
+            order.host, *self._identity, time.time(), order.step_index, order.grant, cluster_id, pilot
+        )
+        descriptor = create_exclusively(order.record, records.encode(start))
+        if descriptor is None:
+            return None
+        ending = _Attempt(self, order, start.at).run()
+        self._append(descriptor, records.encode(ending))
+        return Record(start, ending)
+
+    def wait(self, timeout_s: float) -> bytes:
+        arrived = self.signals.wait(timeout_s)
+        self.terminated = self.terminated or any(number in arrived for number in ENDINGS)
+        return arrived
+
+    def _append(self, descriptor: int, line: bytes) -> None:
+        """The result exists nowhere else, so wait for room on the disk."""
+        while True:
+            try:
+                write_all(descriptor, line)
+                break
+            except OSError:
+                if self.terminated:
+                    break
+                line = b"\n" + line.lstrip()  # ends what a partial write left
+                self.wait(_FULL_DISK_RETRY_S)
+        with contextlib.suppress(OSError):
+            os.close(descriptor)
+
+
+class _Attempt:
+    def __init__(self, keeper: Keeper, order: Order, started_at: float) -> None:
+        self._keeper = keeper
+        self._order = order
+        self._started_at = started_at
+        self._began = time.monotonic()
+        self._meter = Meter(keeper.tree, order.record)
+        self._streams = Streams(order)
+        self._workspace: Workspace | None = None
+        self._pid = 0
+        self._status: int | None = None
+        self._has_children = False
+        self._stop: StopCause | None = None
+        self._paused_at: float | None = None
+        self._paused_s = 0.0
+        self._reported: LiveUse | None = None
+        self._published: LiveUse | None = None
+        self._published_at = self._began
+
+    def run(self) -> Exit:
+        os.umask(self._order.umask)
+        self._keeper.kernel_kills.begin_attempt()
+        try:
+            return self._run_step()
+        except CannotStart as error:
+            return self._ending(error=str(error))
+        except OSError as error:
+            return self._ending(error=f"cannot use {error.filename or 'a file'}: {error.strerror}")
+        finally:
+            self._streams.close()
+            if self._workspace:
+                self._workspace.close()
+            if self._published:
+                records.remove_use(self._order.record)
+            if self._order.script:
+                remove_file(self._order.record + ".sh")
+            os.chdir("/")
+
+    def _run_step(self) -> Exit:
+        order = self._order
+        if order.workspace:
+            self._workspace = Workspace(order)
+        enter_directory(order.cwd)
+        if self._should_skip() or self._stop:
+            return self._ending(skipped=not self._stop)
+        for path in order.required_files:
+            if not os.path.exists(path):
+                raise CannotStart(f"the input {path} does not exist")
+        if self._workspace:
+            self._workspace.begin()
+        self._streams.open()
+        argv = order.argv
+        if order.script:
+            replace_file(order.record + ".sh", os.fsencode(order.script))
+            argv = [*argv, order.record + ".sh"]
+        code = self._run_command(argv, self._streams.descriptors)
+        ending = self._ending()._replace(
+            exit_code=code if code >= 0 else None, signal=-code if code < 0 else None
+        )
+        if code and not self._stop:
+            log = order.stderr or order.record + records.STDERR
+            ending = ending._replace(memory_evidence=memory_evidence(self._keeper.kernel_kills, log))
+        if self._workspace:
+            outputs, growth_bytes = self._workspace.finish(ending.succeeded)
+            self._meter.count_disk(growth_bytes)
+            ending = ending._replace(outputs=outputs, disk_bytes=self._meter.disk_bytes)
+        return ending
+
+    def _should_skip(self) -> bool:
+        order = self._order
+        if self._workspace and self._workspace.holds_failed_attempt():
+            return False
+        if order.skip_path and os.path.exists(order.skip_path):
+            return True
+        if not order.skip_argv:
+            return False
+        with open(os.devnull, "r+b") as nothing:
+            return self._run_command(order.skip_argv, [nothing.fileno()] * 3) == 0
+
+    def _ending(self, error: str | None = None, skipped: bool = False) -> Exit:
+        # Wall time would be wrong, or negative, after the clock is set.
+        elapsed_s = time.monotonic() - self._began
+        duration_s = elapsed_s - self._paused_s
+        used = self._meter.total(duration_s) if self._pid else ()
+        at = self._started_at + elapsed_s
+        return Exit(at, round(duration_s, 6), None, None, self._stop, error, skipped, None, *used)
+
+    def _run_command(self, argv: Sequence[str], streams: Sequence[int]) -> int:
+        """The exit code, or minus the signal. No process of the command is left."""
+        self._status = None
+        self._pid = spawn(argv, environment_of(self._order), streams, self._order.from_shell_line)
+        try:
+            self._watch()
+        finally:
+            self._end_processes()
+        assert self._status is not None
+        code = os.waitstatus_to_exitcode(self._status)
+        if not self._stop and (-code in ENDINGS or code - 128 in ENDINGS):
+            # A shutdown or a scheduler signals every process, and the command may have been first.
+            self._keeper.wait(0.1)
+        if code and not self._stop and self._keeper.terminated:
+            self._stop = "terminated"
+        return code
+
+    def _watch(self) -> None:
+        limit_s = self._order.time_limit_s
+        sample_at = time.monotonic() + FIRST_SAMPLE_S
+        while not self._stop:
+            running = limit_s is not None and self._paused_at is None
+            deadline = self._began + self._paused_s + (limit_s or 0) if running else float("inf")
+            arrived = self._keeper.wait(min(sample_at, deadline) - time.monotonic())
+            if signal.SIGCHLD in arrived:
+                self._reap()
+            if self._status is not None:
+                return
+            now = time.monotonic()
+            if self._keeper.terminated:
+                self._stop = "terminated"
+            elif now >= deadline:
+                self._stop = "timeout"
+            elif now >= sample_at or NUDGE in arrived:
+                self._stop = records.requested_stop(self._order.record)
+                self._set_paused(records.pause_is_requested(self._order.record), now)
+                sample_at = now + self._sample(now)
+
+    def _sample(self, now: float) -> float:
+        interval_s = self._meter.sample(now - self._began)
+        self._keeper.kernel_kills.forget_old()
+        self._streams.enforce_cap()
+        if self._workspace and (growth_bytes := self._workspace.growth_if_due(now)) is not None:
+            self._meter.count_disk(growth_bytes)
+        use = self._meter.live()
+        if _differs(use, self._reported):
+            self._reported = use
+            self._keeper.report_use(use)
+        if now - self._published_at >= _PUBLISH_INTERVAL_S and _differs(use, self._published):
+            self._published, self._published_at = use, now
+            with contextlib.suppress(OSError):
+                records.write_use(self._order.record, use)
+        return interval_s
+
+    def _set_paused(self, paused: bool, now: float) -> None:
+        if paused:
+            self._paused_at = self._paused_at or now
+            self._signal_all(signal.SIGSTOP)  # again at each sample, for a child forked meanwhile
+        elif self._paused_at is not None:
+            self._paused_s += now - self._paused_at
+            self._paused_at = None
+            self._signal_all(signal.SIGCONT)
+
+    def _reap(self) -> None:
+        while True:
+            try:
+                pid, status, usage = os.wait4(-1, os.WNOHANG)
+            except ChildProcessError:
+                self._has_children = False
+                return
+            if not pid:
+                self._has_children = True
+                return
+            self._meter.count_ended(usage)
+            if pid == self._pid:
+                self._status = status
+
+    def _end_processes(self) -> None:
+        if self._all_gone_within(_LINGER_S if self._status is not None else 0):
+            return
+        # A step that is eating the machine's memory gets no time to eat more.
+        if self._stop != "out-of-memory":
+            self._signal_all(signal.SIGTERM)
+            self._set_paused(False, time.monotonic())
+            if self._all_gone_within(self._order.grace_s):
+                return
+        self._signal_all(signal.SIGKILL)
+        while not self._all_gone_within(0.02):
+            self._signal_all(signal.SIGKILL)
+
+    def _all_gone_within(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        tree = self._keeper.tree
+        while True:
+            self._reap()
+            if not self._has_children and (tree.owns_orphans or not tree.members(self._order.record)):
+                return True
+            if (left_s := deadline - time.monotonic()) <= 0:
+                return False
+            self._keeper.wait(min(left_s, 0.05))
+
+    def _signal_all(self, number: int) -> None:
+        for member in self._keeper.tree.members(self._order.record):
+            send_signal(member.pid, number)
+
+
+def _differs(use: LiveUse, known: LiveUse | None) -> bool:
+    return (
+        known is None
+        or abs(use.cpus - known.cpus) > 0.15
+        or abs(use.memory_bytes - known.memory_bytes) > max(1 << 20, known.memory_bytes // 100)
+        or use.disk_bytes != known.disk_bytes
+    )

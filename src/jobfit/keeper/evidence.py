@@ -1,0 +1,63 @@
+"""Looks for evidence that an attempt failed for want of memory. An exit code alone is none."""
+
+from __future__ import annotations
+
+import os
+import time
+from typing import Literal
+
+from jobfit.keeper.identity import read_small
+from jobfit.model.cgroups import cgroup_folders
+
+_REMEMBER_S = 1.0
+_LOG_TAIL_BYTES = 2048
+_LOG_PHRASES = (
+    b"MemoryError",  # Python, and Java's OutOfMemoryError
+    b"std::bad_alloc",
+    b"Cannot allocate memory",
+    b"cannot allocate vector of size",  # R
+    b"memory exhausted",  # GNU tools
+    b"Out of memory",
+)
+
+
+class KernelKills:
+    """The kernel's count of out-of-memory kills: in this cgroup where it keeps one, else on the machine."""
+
+    def __init__(self) -> None:
+        folders = cgroup_folders("memory", lambda path: os.fsdecode(read_small(path)))
+        files = [f"{folder}/{name}" for folder in folders for name in ("memory.events", "memory.oom_control")]
+        self._file = next((file for file in files if b"oom_kill " in read_small(file)), "/proc/vmstat")
+        self._earlier = self._later = self._count()
+        self._counted_at = time.monotonic()
+
+    def begin_attempt(self) -> None:
+        self.forget_old()
+        self._earlier = self._later
+
+    def forget_old(self) -> None:
+        """A kill long before an attempt's end was someone else's."""
+        if (now := time.monotonic()) - self._counted_at > _REMEMBER_S:
+            self._earlier, self._later, self._counted_at = self._later, self._count(), now
+
+    def happened(self) -> bool:
+        self._later = self._count()
+        return self._later > self._earlier
+
+    def _count(self) -> int:
+        _, found, rest = read_small(self._file).partition(b"\noom_kill ")
+        return int(rest.split(None, 1)[0]) if found else 0
+
+
+def memory_evidence(kills: KernelKills, stderr_path: str) -> Literal["kernel", "log"] | None:
+    if kills.happened():
+        return "kernel"
+    if not os.path.isfile(stderr_path):
+        return None
+    try:
+        with open(stderr_path, "rb") as log:
+            log.seek(max(0, os.fstat(log.fileno()).st_size - _LOG_TAIL_BYTES))
+            last_lines = b"\n".join(log.read().splitlines()[-12:])
+    except OSError:
+        return None
+    return "log" if any(phrase in last_lines for phrase in _LOG_PHRASES) else None

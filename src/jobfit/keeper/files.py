@@ -1,0 +1,68 @@
+"""Writes that a reader sees whole or not at all, on any POSIX file system."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+
+
+def replace_file(path: str, data: bytes, mode: int = 0o600) -> None:
+    draft, descriptor = _write_draft(path, data, mode)
+    os.close(descriptor)
+    os.replace(draft, path)
+
+
+def create_exclusively(path: str, data: bytes, durable: bool = False) -> int | None:
+    """A descriptor that appends to the new file, or None if it exists. It has one winner, on NFS too."""
+    draft, descriptor = _write_draft(path, data, 0o600)
+    try:
+        if durable:
+            os.fsync(descriptor)
+        os.link(draft, path)
+    except OSError as error:
+        # NFS reports an error for a link that it made, if the first reply was lost.
+        if os.stat(draft).st_nlink < 2:
+            os.close(descriptor)
+            if isinstance(error, FileExistsError):
+                return None
+            raise
+    finally:
+        os.unlink(draft)
+    if durable:
+        sync_path(os.path.dirname(path))
+    return descriptor
+
+
+def sync_path(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    while data:
+        data = data[os.write(descriptor, data) :]
+
+
+def remove_file(path: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)
+
+
+def _write_draft(path: str, data: bytes, mode: int) -> tuple[str, int]:
+    draft = f"{path}.{os.urandom(6).hex()}.draft"
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND
+    try:
+        descriptor = os.open(draft, flags, mode)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+        descriptor = os.open(draft, flags, mode)
+    try:
+        write_all(descriptor, data)
+    except OSError:
+        os.close(descriptor)
+        os.unlink(draft)
+        raise
+    return draft, descriptor

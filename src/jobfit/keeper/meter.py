@@ -1,0 +1,80 @@
+"""Measures an attempt: kernel accounting for processes that have ended, samples for those that live."""
+
+from __future__ import annotations
+
+import resource
+import sys
+import time
+
+from jobfit.keeper.records import LiveUse
+from jobfit.keeper.tree import Member, Tree
+from jobfit.model.resources import Usage
+
+FIRST_SAMPLE_S = 0.02
+_MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
+_SHARING_MATTERS_BYTES = 32 << 20
+_SHORTEST_INTERVAL_S, _BUSY_INTERVAL_S, _QUIET_INTERVAL_S = 0.04, 0.2, 2.0
+_MEASURING_SHARE = 0.05  # of one core, at most
+_CPU_WINDOW_S = 0.5  # the kernel counts CPU time in ticks of 10 ms
+
+
+class Meter:
+    def __init__(self, tree: Tree, record: str) -> None:
+        self._tree = tree
+        self._record = record
+        self._ended_cpu_s = 0.0
+        self._largest_ended_bytes = 0
+        self._peak_bytes = 0
+        self._peak_virtual_bytes = 0
+        self._members: list[Member] = []
+        self._changed_at_s = 0.0
+        self._cpu_mark = (0.0, 0.0)
+        self._cpus = 0.0
+        self.memory_bytes = 0
+        self.disk_bytes: int | None = None
+
+    def count_ended(self, usage: resource.struct_rusage) -> None:
+        self._ended_cpu_s += usage.ru_utime + usage.ru_stime
+        self._largest_ended_bytes = max(self._largest_ended_bytes, usage.ru_maxrss * _MAXRSS_UNIT)
+
+    def count_disk(self, growth_bytes: int) -> None:
+        self.disk_bytes = max(self.disk_bytes or 0, growth_bytes)
+
+    def sample(self, age_s: float) -> float:
+        """Measure the living processes, and return the seconds until that is worth doing again."""
+        began = time.thread_time()
+        members = self._tree.members(self._record)
+        if members != self._members:
+            self._members, self._changed_at_s = members, age_s
+            self.memory_bytes = self._sum_memory(members)
+            self._peak_bytes = max(self._peak_bytes, self.memory_bytes)
+            self._peak_virtual_bytes = max(self._peak_virtual_bytes, sum(m.virtual_bytes for m in members))
+        marked_at_s, marked_cpu_s = self._cpu_mark
+        if age_s - marked_at_s >= min(_CPU_WINDOW_S, marked_at_s + 0.1):
+            cpu_s = self._ended_cpu_s + sum(member.cpu_s for member in members)
+            self._cpus = max(0.0, cpu_s - marked_cpu_s) / (age_s - marked_at_s)
+            self._cpu_mark = (age_s, cpu_s)
+        quiet_s = age_s - self._changed_at_s
+        interval_s = max(min(age_s / 20, _BUSY_INTERVAL_S), min(quiet_s / 3, _QUIET_INTERVAL_S))
+        return max(_SHORTEST_INTERVAL_S, interval_s, (time.thread_time() - began) / _MEASURING_SHARE)
+
+    def live(self) -> LiveUse:
+        return LiveUse(round(self._cpus, 2), self.memory_bytes, self._peak_bytes, self.disk_bytes or 0)
+
+    def total(self, duration_s: float) -> Usage:
+        # The kernel's peak for a child starts from its spawner's, so up to the keeper's it is a mere bound.
+        peak_bytes = self._peak_bytes or self._largest_ended_bytes
+        if self._largest_ended_bytes > peak_bytes:
+            own_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _MAXRSS_UNIT
+            if self._largest_ended_bytes > own_bytes:
+                peak_bytes = self._largest_ended_bytes
+        cpus = round(self._ended_cpu_s / duration_s, 3) if duration_s > 0 else None
+        virtual_bytes = max(self._peak_virtual_bytes, peak_bytes) if self._peak_virtual_bytes else None
+        return Usage(cpus, peak_bytes or None, self.disk_bytes, virtual_bytes)
+
+    def _sum_memory(self, members: list[Member]) -> int:
+        sizes = [member.resident_bytes for member in members]
+        largest = max(sizes, default=0)
+        if sum(sizes) - largest < _SHARING_MATTERS_BYTES:
+            return sum(sizes)
+        return max(largest, sum(map(self._tree.proportional_bytes, members)))

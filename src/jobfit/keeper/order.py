@@ -1,0 +1,47 @@
+"""Everything that a keeper needs to run one attempt, with no access to the database."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from jobfit.model.plan import EMPTY
+
+MARKER = "JOBFIT_RECORD"
+"""Every process of an attempt has this variable, with the path of the attempt's record."""
+
+
+class Order(NamedTuple):
+    """Holds plain lists and dictionaries only, so that it travels as JSON or by marshal."""
+
+    record: str
+    host: str
+    step_index: int
+    grant: Sequence[int]
+    """Millicpus, memory bytes and disk bytes."""
+    argv: Sequence[str]
+    cwd: str
+    environment: Mapping[str, str]
+    """The submitter's."""
+    variables: Mapping[str, str] = EMPTY
+    """Set on top of the environment."""
+    path_prefix: Sequence[str] = ()
+    umask: int = 0o022
+    script: str | None = None
+    """Text too long for an argument. The path of a file that holds it is appended to `argv`."""
+    from_shell_line: bool = False
+    stdin: str | None = None
+    stdout: str | None = None
+    stderr: str | None = None
+    required_files: Sequence[str] = ()
+    time_limit_s: float | None = None
+    grace_s: float = 5.0
+    log_cap_bytes: int | None = None
+    skip_path: str | None = None
+    skip_argv: Sequence[str] | None = None
+    workspace: str | None = None
+    step_name: str = ""
+    display: str = ""
+    signature: str = ""
+    named_files: Sequence[str] = ()
+    keep_partial: bool = False

@@ -1,0 +1,44 @@
+"""Messages between a worker and its keepers: a length, then plain values.
+
+A worker sends an order. The keeper answers with any number of ("use", LiveUse), and then one of
+("ended", Start, Exit), ("lost-race",) or ("unrecordable", why). Both ends run the same Python, so they
+can use marshal; nothing in this format is ever stored.
+"""
+
+from __future__ import annotations
+
+import marshal
+import os
+from typing import Any
+
+from jobfit.keeper.files import write_all
+
+
+class Wire:
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        self._unread = b""
+
+    def send(self, *message: Any) -> bool:
+        """False if the other end is gone."""
+        body = marshal.dumps(message)
+        try:
+            write_all(self.descriptor, len(body).to_bytes(4, "little") + body)
+        except ConnectionError:
+            return False
+        return True
+
+    def receive(self) -> list[tuple[Any, ...]] | None:
+        """The messages that one read completes; None once the other end is gone."""
+        try:
+            data = os.read(self.descriptor, 65536)
+        except ConnectionError:
+            return None
+        if not data:
+            return None
+        self._unread += data
+        messages = []
+        while len(self._unread) >= (end := 4 + int.from_bytes(self._unread[:4], "little")):
+            messages.append(marshal.loads(self._unread[4:end]))
+            self._unread = self._unread[end:]
+        return messages

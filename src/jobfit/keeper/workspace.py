@@ -1,0 +1,186 @@
+"""Looks after a workspace around an attempt: rolls back earlier attempts, and finds this one's outputs."""
+
+from __future__ import annotations
+
+import fcntl
+import fnmatch
+import os
+import time
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from jobfit.keeper import journal as journals
+from jobfit.keeper.files import remove_file
+from jobfit.keeper.journal import FOLDER, Entry, Journal, NewerJournal
+from jobfit.keeper.launch import CannotStart
+from jobfit.keeper.order import Order
+
+_SCAN_INTERVAL_S = 1.0
+_SCANNING_SHARE = 0.01  # of the time, at most
+
+
+class _File(NamedTuple):
+    size: int
+    written_ns: int
+    inode: int
+
+
+_Listing = dict[str, _File | None]
+"""By relative path. A folder is None."""
+
+
+class Workspace:
+    def __init__(self, order: Order) -> None:
+        assert order.workspace
+        self._order = order
+        self._root = order.workspace
+        os.makedirs(os.path.join(self._root, FOLDER), exist_ok=True)
+        try:
+            self._journal = journals.read_journal(self._root)
+        except NewerJournal as error:
+            raise CannotStart(str(error)) from None
+        self._lock = _lock(self._root)
+        self._before: _Listing = {}
+        self._inputs: dict[str, list[int]] = {}
+        self._scan_at = time.monotonic() + _SCAN_INTERVAL_S
+
+    def holds_failed_attempt(self) -> bool:
+        return self._journal.before is not None or self._journal.leftovers is not None
+
+    def begin(self) -> None:
+        order, journal = self._order, self._journal
+        kept, undone = journal.steps[: order.step_index], journal.steps[order.step_index :]
+        listing = self._list()
+        partial = journal.leftovers or ()
+        if journal.before is not None:
+            partial = list(listing.keys() - set(journal.before))
+        stale = {path for entry in undone for path in entry.created}
+        # A step's own checkpoints are of use only to that very step.
+        resumable = order.keep_partial and len(journal.steps) == order.step_index
+        carried = set(partial) if resumable else set()
+        stale.update(set(partial) - carried)
+        if stale & listing.keys():
+            self._move_aside(stale & listing.keys(), listing)
+            listing = self._list()
+        self._before = {path: file for path, file in listing.items() if path not in carried}
+        made_here = {os.path.join(self._root, path) for entry in kept for path in entry.outputs}
+        prints = ((path, journals.fingerprint(path)) for path in order.named_files if path not in made_here)
+        self._inputs = {path: found for path, found in prints if found}
+        self._save(Journal(kept, before=sorted(self._before), deleted_temp=journal.deleted_temp))
+
+    def growth_if_due(self, now: float) -> int | None:
+        """Files that a step removes again count too, so look while it runs."""
+        if now < self._scan_at:
+            return None
+        growth_bytes = self._growth(self._list())
+        self._scan_at = now + max(_SCAN_INTERVAL_S, (time.monotonic() - now) / _SCANNING_SHARE)
+        return growth_bytes
+
+    def finish(self, succeeded: bool) -> tuple[list[str], int]:
+        """The outputs, and the bytes by which the workspace grew."""
+        order, after = self._order, self._list()
+        created = sorted(after.keys() - self._before.keys())
+        journal = self._journal._replace(before=None)
+        if not succeeded:
+            self._save(journal._replace(leftovers=created))
+            return [], self._growth(after)
+        outputs = sorted(path for path, file in after.items() if file and file != self._before.get(path))
+        removed = sorted(self._before.keys() - after.keys())
+        # A file that the step itself wrote to is no input, unless it was declared as one.
+        declared = set(order.required_files)
+        inputs = {
+            path: found
+            for path, found in self._inputs.items()
+            if path in declared or journals.is_untouched(path, found)
+        }
+        entry = Entry(
+            order.step_name, order.signature, order.display, time.time(), inputs, outputs, created, removed
+        )
+        self._save(journal._replace(steps=[*journal.steps, entry]))
+        journals.write_commands(self._root, self._journal.steps)
+        return outputs, self._growth(after)
+
+    def close(self) -> None:
+        os.close(self._lock)
+
+    def _save(self, journal: Journal) -> None:
+        self._journal = journal
+        journals.write_journal(self._root, journal)
+
+    def _growth(self, listing: _Listing) -> int:
+        before, after = (
+            sum(file.size for file in files.values() if file) for files in (self._before, listing)
+        )
+        return max(0, after - before)
+
+    def _list(self) -> _Listing:
+        """Leaves out other jobs' workspaces, which lie inside that of a gather step."""
+        listing: _Listing = {}
+        folders = [""]
+        while folders:
+            prefix = folders.pop()
+            try:
+                entries = list(os.scandir(os.path.join(self._root, prefix)))
+            except OSError:
+                continue
+            for entry in entries:
+                try:
+                    if not entry.is_dir(follow_symlinks=False):
+                        status = entry.stat(follow_symlinks=False)
+                        listing[prefix + entry.name] = _File(
+                            status.st_size, status.st_mtime_ns, status.st_ino
+                        )
+                    elif entry.name != FOLDER and not os.path.isdir(os.path.join(entry.path, FOLDER)):
+                        listing[prefix + entry.name] = None
+                        folders.append(f"{prefix}{entry.name}/")
+                except OSError:
+                    continue
+        return listing
+
+    def _move_aside(self, stale: set[str], listing: _Listing) -> None:
+        folder = os.path.join(self._root, FOLDER, "aside")
+        os.makedirs(folder, exist_ok=True)
+        number = max((int(name) for name in os.listdir(folder) if name.isdecimal()), default=0) + 1
+        for path in sorted(stale, reverse=True):  # a folder comes after what is in it
+            source = os.path.join(self._root, path)
+            if listing[path]:
+                target = os.path.join(folder, str(number), path)
+                os.makedirs(os.path.dirname(target), exist_ok=True)
+                os.rename(source, target)
+            elif not os.listdir(source):
+                os.rmdir(source)
+
+
+def delete_temp(workspace: str, patterns: Iterable[str]) -> None:
+    """Delete the matching files that the job's steps created, and no others."""
+    journal = journals.read_journal(workspace)
+    created = sorted({path for entry in journal.steps for path in entry.created}, reverse=True)
+    names = [os.path.normpath(pattern) for pattern in patterns]
+    doomed = [path for path in created if _matches(path, names)]
+    journals.write_journal(workspace, journal._replace(deleted_temp=doomed))
+    for path in (os.path.join(workspace, path) for path in doomed):
+        if os.path.islink(path) or not os.path.isdir(path):
+            remove_file(path)
+        elif not os.listdir(path):
+            os.rmdir(path)
+
+
+def _matches(path: str, patterns: Sequence[str]) -> bool:
+    return any(
+        path == pattern or fnmatch.fnmatchcase(path, pattern) or fnmatch.fnmatchcase(path, pattern + "/*")
+        for pattern in patterns
+    )
+
+
+def _lock(workspace: str) -> int:
+    descriptor = os.open(os.path.join(workspace, FOLDER, "lock"), os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        raise CannotStart(
+            f"another job is running in {workspace}; resume this one when that has ended"
+        ) from None
+    except OSError:
+        pass  # Lustre may be mounted without locks; the check at submit still holds
+    return descriptor
