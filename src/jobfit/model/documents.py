@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+from collections.abc import Callable
 
 from jobfit.model.errors import InputError
 from jobfit.model.limits import MAX_DOCUMENT_BYTES
@@ -27,10 +28,10 @@ def read_document(path: str) -> str:
         raise InputError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
 
 
-def parse_toml(text: str, path: str) -> Table:
+def parse_toml(text: str, path: str, parse_float: Callable[[str], object] = float) -> Table:
     import tomli
 
     try:
-        return Table(tomli.loads(text), path)
+        return Table(tomli.loads(text, parse_float=parse_float), path)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None

@@ -79,6 +79,10 @@ class Plan(NamedTuple):
     python: str | None = None
     uploads: str = ""
     user_bin: str = ""
+    columns: tuple[str, ...] = ()
+    """The keys of a job's values that came from a sheet, and so match in any letter case."""
+    origin: str = ""
+    """The submitter's directory, from which relative stream and skip paths start."""
 
 
 class JobSpec(NamedTuple):

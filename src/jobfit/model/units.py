@@ -10,7 +10,7 @@ KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
 _NUMBER = r"(?:[0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})"
 _SIZE_PREFIXES = "BKMGTP"
-_MAX_BYTES = 1 << 60
+MAX_BYTES = 1 << 60
 _SECONDS_IN = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _MAX_SECONDS = 100 * 365 * 86400
 _MAX_CPUS = 1_000_000
@@ -27,8 +27,8 @@ def parse_size(text: str) -> int:
     whole, _, fraction = number.partition(".")
     scaled = int(whole + fraction) << 10 * _SIZE_PREFIXES.index(prefix.upper())
     size: int = -(-scaled // 10 ** len(fraction))
-    if size > _MAX_BYTES:
-        raise InputError(f"the size {text.strip()} is too large. The most is {format_size(_MAX_BYTES)}.")
+    if size > MAX_BYTES:
+        raise InputError(f"the size {text.strip()} is too large. The most is {format_size(MAX_BYTES)}.")
     return size
 
 

@@ -1,0 +1,51 @@
+"""A submission as it was typed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from jobfit.model.plan import EMPTY, Need
+
+
+class Request(NamedTuple):
+    """Paths are relative to the current directory, but for `cwd` and `out`, which are absolute."""
+
+    cwd: str
+    argv: tuple[str, ...] = ()
+    shell: str | None = None
+    commands: str | None = None
+    protocol: str | None = None
+    call: str | None = None
+    barrier: bool = False
+    python: str | None = None
+    samples: str | None = None
+    job_list: str | None = None
+    sweeps: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()
+    params: tuple[str, ...] = ()
+    refs: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
+    param_string: str | None = None
+    name: str | None = None
+    out: str | None = None
+    stdin: str | None = None
+    stdout: str | None = None
+    stderr: str | None = None
+    need: Need = Need()
+    kind: str | None = None
+    retries: int | None = None
+    rerun: bool | None = None
+    pipefail: bool = True
+    skip_if_exists: str | None = None
+    skip_if: str | None = None
+    conda: str | None = None
+    venv: str | None = None
+    container: str | None = None
+    modules: tuple[str, ...] = ()
+    references: Mapping[str, str] = EMPTY
+    """From the configuration."""
+    uploads: str = ""
+    user_bin: str = ""
+    check_files: bool = True
+    """False where an earlier job may still make them."""
