@@ -171,6 +171,6 @@ def _commands(table: Table, programs: tuple[str, ...]) -> dict[str, tuple[str, .
     for program in table.values:
         words = [_one_line(table, program, word) for word in table.texts(program)]
         if not words or not words[0]:
-            raise table.error(program, 'expected a program, or a list like ["ssh", "head", "qsub"].')
+            raise table.error(program, 'expected a program, or a list like ["sbatch", "--clusters=big"].')
         commands[program] = (os.path.expanduser(words[0]), *words[1:])
     return commands

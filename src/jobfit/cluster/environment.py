@@ -1,0 +1,79 @@
+"""Which variables travel with a job to a node, and which belong to a host or to an allocation."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Mapping
+
+from jobfit.settings.clusters import ClusterSettings
+
+_OF_A_HOST = (
+    "_|PWD|OLDPWD|SHLVL|HOST|HOSTNAME|DISPLAY|WAYLAND_DISPLAY|XAUTHORITY|DBUS_SESSION_BUS_ADDRESS|TMUX|"
+    "TMUX_PANE|STY|SSH_(?:AUTH_SOCK|AGENT_PID|CLIENT|CONNECTION|TTY)|XDG_(?:RUNTIME_DIR|SESSION_.*)|"
+    "KRB5CCNAME|JOBFIT_HOST"
+)
+_OF_AN_ALLOCATION = (
+    "(?:SLURM|SLURMD|PBS|LSB|PMI|PMIX|_CONDOR)_.*|OMPI_COMM_WORLD_.*|SRUN_DEBUG|"
+    "SGE_(?:O_.*|TASK_.*|STD.*_PATH|JOB_SPOOL_DIR|CWD_PATH|ACCOUNT|BINDING|HGR_.*|RSH_COMMAND)|"
+    "LS_(?:JOBPID|SUBCWD|EXECCWD)|(?:CUDA|ROCR|HIP)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK|"
+    "JOBFIT_TASK"
+)
+# These match the patterns above, but tell a scheduler's programs where their cluster is.
+_OF_THE_SITE = (
+    "SLURM_(?:CONF|CONF_SERVER|CLUSTERS|JWT)|PBS_(?:CONF_FILE|DEFAULT|SERVER|EXEC|HOME)|"
+    "LSB_(?:DEFAULT.*|SHAREDIR|CONFDIR)|_CONDOR_(?:SCHEDD_(?:HOST|NAME)|CONDOR_HOST|COLLECTOR_HOST|CREDD_HOST)"
+)
+# Names that anyone might use, and that are a scheduler's only inside one of its jobs.
+_IN_A_JOB = (
+    "TMPDIR|TMP|TEMP|ENVIRONMENT|BATCH_SYSTEM|JOB_(?:ID|NAME|SCRIPT)|N(?:SLOTS|HOSTS|QUEUES|CPUS)|PE|"
+    "PE_HOSTFILE|QUEUE|REQUEST|REQNAME|RESTARTED|ARC|(?:OMP|MKL|OPENBLAS|NUMEXPR|JULIA|TF)_NUM_THREADS|"
+    "OMP_THREAD_LIMIT|GOMAXPROCS|CUBACORES|ROOT_MAX_THREADS|TF_LOOP_PARALLEL_ITERATIONS|PYTHON_CPU_COUNT"
+)
+_JOB_MARKERS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "SGE_JOB_SPOOL_DIR", "_CONDOR_JOB_AD")
+_SET_BY_BASH = "BASH(?:OPTS|PID|_VERSINFO|_ARG.*|_LINENO|_SOURCE)?|SHELLOPTS|E?UID|PPID|GROUPS|IFS"
+
+
+def in_allocation(environment: Mapping[str, str]) -> bool:
+    return any(marker in environment for marker in _JOB_MARKERS)
+
+
+def local_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    """Those that are true only of the host, or the allocation, that `environment` comes from."""
+    local = [_OF_A_HOST, _OF_AN_ALLOCATION, *([_IN_A_JOB] if in_allocation(environment) else [])]
+    pattern = re.compile(f"(?!(?:{_OF_THE_SITE})$)(?:{'|'.join(local)})")
+    return {name: value for name, value in environment.items() if pattern.fullmatch(name)}
+
+
+def portable(environment: Mapping[str, str]) -> dict[str, str]:
+    local = local_variables(environment)
+    return {name: value for name, value in environment.items() if name not in local}
+
+
+def for_programs(settings: ClusterSettings, environment: Mapping[str, str]) -> dict[str, str]:
+    """For a scheduler's own programs, less the variables that would override a directive or bend a reply."""
+    defaults = {"SBATCH_ACCOUNT": settings.account, "SBATCH_PARTITION": settings.queue}
+    directives = " ".join(settings.directives)
+    for option in ("qos", "reservation", "constraint"):
+        defaults[f"SBATCH_{option.upper()}"] = option if f"--{option}" in directives else None
+    kept = {
+        name: value
+        for name, value in portable(environment).items()
+        if not name.startswith(("SBATCH_", "SQUEUE_", "SACCT_", "SCANCEL_")) or not defaults.get(name, name)
+    }
+    credentials = {name: environment[name] for name in ("KRB5CCNAME",) if name in environment}
+    # Without this, bsub waits out a full queue or a dead master by itself, for ever.
+    return {**kept, **credentials, **({"LSB_NTRIES": "1"} if settings.scheduler == "lsf" else {})}
+
+
+def as_script(environment: Mapping[str, str]) -> str:
+    """Bash that sets the portable variables, and the exported functions: `module` is one."""
+    lines = []
+    for name, value in portable(environment).items():
+        if function := re.fullmatch(r"BASH_FUNC_([\w.:-]+)(?:%%|\(\))", name, re.ASCII):
+            lines.append(f"eval {shlex.quote(f'{function[1]} {value}')} && export -f -- {function[1]}")
+        elif re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) and not re.fullmatch(_SET_BY_BASH, name):
+            # A TMPDIR that the scheduler made for this job is better than the submitter's.
+            unless_set = '[ -n "$TMPDIR" ] || ' if name == "TMPDIR" else ""
+            lines.append(f"{unless_set}export {name}={shlex.quote(value)}")
+    return "".join(f"{line}\n" for line in (*lines, "true"))
