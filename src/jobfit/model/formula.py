@@ -56,7 +56,8 @@ def _parse(text: str) -> _Term:
             raise InputError("it has no unit.")
     except InputError as error:
         raise InputError(
-            f"{text[:_MAX_LENGTH]!r} is not a size or a formula: {error} Write it like 2G or '2 * input + 1G'."
+            f"{text[:_MAX_LENGTH]!r} is not a size or a formula: {error} "
+            "Write it like 2G or '2 * input + 1G'."
         ) from None
     return term
 

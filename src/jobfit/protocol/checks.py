@@ -1,0 +1,199 @@
+"""Tries a plan's placeholders against its jobs at submit, so that a mistake costs no waiting."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from jobfit.model.errors import InputError, did_you_mean
+from jobfit.model.plan import JobSpec, Plan, Step
+from jobfit.protocol.files import absolute, check_exists, is_within
+from jobfit.protocol.placeholders import BUILT_IN, NAME, Placeholder
+from jobfit.protocol.scope import Scope, look_up
+from jobfit.protocol.syntax import Slot
+from jobfit.protocol.template import Bound, Source, bind, fill, is_known, parse, with_defaults
+
+_MAX_SHAPES = 10_000
+_BUILT_IN_BY_FOLDED = {name.casefold(): name for name in BUILT_IN}
+
+
+class _Text(NamedTuple):
+    step_index: int
+    where: str
+    source: Source
+    strict: bool
+    """An unknown name is a mistake here, not something to pass on."""
+
+
+def _texts(plan: Plan, steps: tuple[Step, ...]) -> Iterator[_Text]:
+    for index, step in enumerate(steps):
+        strict = step.form in ("protocol", "bioqueue")
+        where = f"{'gather' if plan.gather else 'step'} {index + 1} ({step.name})" if strict else ""
+        if step.form != "call":
+            yield _Text(index, where, step.argv or step.run, strict)
+        for text in (*step.env.values(), *step.temp, *step.modules, step.conda, step.venv, step.container):
+            if text and "{" in text:
+                yield _Text(index, where, (text,), True)
+    yield from (_Text(0, f"--env {name}", (text,), False) for name, text in plan.env.items())
+    for option in ("stdin", "stdout", "stderr", "skip_if_exists"):
+        if path := getattr(plan, option):
+            yield _Text(0, "--" + option.replace("_", "-"), (path,), True)
+    if plan.skip_if:
+        yield _Text(0, "--skip-if", plan.skip_if, False)
+
+
+def placeholders_in(plan: Plan) -> list[Placeholder]:
+    """All that a job could meet, those inside defaults included."""
+    found: list[Placeholder] = []
+    for text in _texts(plan, plan.steps):
+        template = parse(text.source)
+        while True:
+            found += (slot.placeholder for slot in template.syntax.slots if not slot.escaped)
+            if not (simpler := with_defaults(template, lambda _: True)):
+                break
+            template = simpler
+    return found
+
+
+class JobChecker:
+    """Jobs of one shape (the same keys, empty cells and number of inputs) fare alike, so one is tried.
+
+    Only where a value is parsed again does each job's own value have to be looked at.
+    """
+
+    def __init__(self, plan: Plan, check_files: bool, descriptions: Mapping[str, str]) -> None:
+        self.plan, self.check_files, self.descriptions = plan, check_files, descriptions
+        self._hazardous: dict[tuple[object, ...], list[_Text]] = {}
+
+    def check(self, job: JobSpec) -> None:
+        values = job.values
+        shape = (len(job.inputs), job.step and job.step.run, *values, *map(bool, values.values()))
+        hazardous = self._hazardous.get(shape)
+        if hazardous is None:
+            hazardous = self._check_whole(job)
+            if len(self._hazardous) < _MAX_SHAPES:
+                self._hazardous[shape] = hazardous
+        for text in hazardous:
+            self._bind(job, text)
+        if self.plan.out and (job.name.startswith("/") or ".." in "".join(values.values())):
+            self._check_targets(job)
+
+    def _bind(self, job: JobSpec, text: _Text) -> tuple[Scope, Bound]:
+        scope = Scope(self.plan, job, 1, text.step_index, outputs=None)
+        try:
+            return scope, bind(scope, text.source)
+        except InputError as error:
+            raise InputError(f"{text.where}: {error}") if text.where else error from None
+
+    def _check_whole(self, job: JobSpec) -> list[_Text]:
+        hazardous = []
+        unknown: dict[str, tuple[Placeholder, str]] = {}
+        for text in _texts(self.plan, job.steps(self.plan)):
+            scope, bound = self._bind(job, text)
+            if bound.template.hazards:
+                hazardous.append(text)
+            for slot in bound.template.syntax.slots:
+                placeholder = slot.placeholder
+                if slot.escaped:
+                    continue
+                if placeholder.is_built_in and placeholder.name == "Uploaded" and self.check_files:
+                    check_exists(bound.values[slot.start][0], placeholder.text)
+                if placeholder.is_built_in:
+                    missing = placeholder.key is not None and look_up(scope, placeholder.key) is None
+                else:
+                    missing = text.strict and not is_known(scope, slot) and _is_meant(slot, scope.step)
+                if missing:
+                    unknown.setdefault(placeholder.key or placeholder.text, (placeholder, text.where))
+        if unknown:
+            raise self._unknown(job, list(unknown.values()))
+        return hazardous
+
+    def _unknown(self, job: JobSpec, unknown: list[tuple[Placeholder, str]]) -> InputError:
+        known = [*job.values, *self.plan.values, *self.plan.references, *BUILT_IN]
+        lines = []
+        for placeholder, where in unknown:
+            name = placeholder.key or placeholder.name
+            if name in self.descriptions:
+                hint = f" It is a reference: {' '.join(self.descriptions[name].split())[:150] or 'a path'}"
+            elif name.casefold() in _BUILT_IN_BY_FOLDED and name not in BUILT_IN:
+                hint = f" Letter case matters: write {BUILT_IN[_BUILT_IN_BY_FOLDED[name.casefold()]][1]}."
+            else:
+                hint = did_you_mean(name, (each for each in known if each != name))
+            lines.append(f"{where}{': ' * bool(where)}{placeholder.text} has no value.{hint}")
+        column = "" if self.plan.gather else ", or as a column of the sheet"
+        remedy = (
+            f"Give a value with --param KEY=VALUE or --ref NAME=PATH{column}. "
+            "For braces that are only text, write \\{name}."
+        )
+        if len(lines) > 1:
+            lines = [f"{len(lines)} placeholders have no value:", *(f"  {line}" for line in lines)]
+        return InputError("\n".join([*lines, remedy]))
+
+    def _check_targets(self, job: JobSpec) -> None:
+        """A sample called `../../x` must not make `> {sample}.txt` write outside the results."""
+        for text in _texts(self.plan, self.plan.steps):
+            scope, bound = self._bind(job, text)
+            for word in (word for command in bound.template.syntax.commands for word in command.writes):
+                slots = (part for part in word.parts if isinstance(part, Slot) and part.placeholder.key)
+                values = [value for slot in slots for value in bound.values.get(slot.start, ())]
+                path = os.path.normpath(os.path.join(scope.cwd, " ".join(bound.words(word))))
+                if leads_away(job, values) and not is_within(path, self.plan.out or "/"):
+                    raise InputError(
+                        f"{text.where} would write {path}, outside --out. Use {{JobName}} in file names."
+                    )
+
+
+def leads_away(job: JobSpec, values: list[str]) -> bool:
+    """One of these is the job's own value and climbs out of a folder, or is its name and is absolute."""
+    own = job.values.values()
+    return any(
+        value in own and (".." in value.split("/") or (value.startswith("/") and job.name.startswith(value)))
+        for value in values
+    )
+
+
+def _is_meant(slot: Slot, step: Step) -> bool:
+    """An unknown name looks like a placeholder, not like a piece of some program's own syntax."""
+    placeholder = slot.placeholder
+    name = placeholder.name
+    if not re.fullmatch(NAME, name):
+        return False
+    if (proper := _BUILT_IN_BY_FOLDED.get(name.casefold())) and placeholder._replace(name=proper).is_built_in:
+        return True
+    if placeholder.argument is not None and not (name[0].isupper() and name[1:2].islower()):
+        return False
+    if step.form == "bioqueue" and placeholder.text.startswith("{{"):
+        return True
+    return slot.quoting not in ("single", "ansi", "quoted-heredoc")
+
+
+class StreamChecker:
+    """Refuses two jobs that write one file, and a job that overwrites its own standard input."""
+
+    def __init__(self, plan: Plan, check_files: bool) -> None:
+        self.plan, self.check_files = plan, check_files
+
+    def written(self, job: JobSpec, number: int) -> set[str]:
+        """`number` stands in for the id, which is not known yet but will differ as well."""
+        scope = Scope(self.plan, job, number, 0, outputs=None)
+        paths = {self._path(scope, text) for text in (self.plan.stdout, self.plan.stderr) if text}
+        paths = {path for path in paths if not path.startswith("/dev/") or path.startswith("/dev/shm/")}
+        if folder := next(filter(os.path.isdir, paths), None):
+            raise InputError(f"{folder} is a folder, so output can't be written to it. Name a file in it.")
+        if self.plan.stdin:
+            read = self._path(scope, self.plan.stdin)
+            if read in paths:
+                raise InputError(f"{read} is both read and written, which would empty it.")
+            if self.check_files and not re.search(r"\{(History:|Job\}|Workspace)", self.plan.stdin + read):
+                check_exists(read, "--stdin")
+        return paths
+
+    def _path(self, scope: Scope, text: str) -> str:
+        filled = fill(scope, text)
+        if not re.fullmatch(r"\{+[^{}]*\}+", text):  # a whole path in a cell is meant as one
+            values = [value for value in scope.job.values.values() if value in filled and value not in text]
+            if leads_away(scope.job, values):
+                raise InputError(f"{text} would lead to another folder, as {filled}. Use {{JobName}} in it.")
+        return absolute(filled, self.plan.origin)

@@ -1,0 +1,252 @@
+"""From a request to its jobs. Checks all that can be checked at submit, and changes nothing on disk."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from jobfit.model.errors import InputError, did_you_mean
+from jobfit.model.plan import JobSpec, Plan
+from jobfit.protocol.files import absolute, check_exists, index_files
+from jobfit.protocol.jobs import INPUT_COLUMNS, JobStream, Line
+from jobfit.protocol.listfile import check_job_count
+from jobfit.protocol.placeholders import Placeholder, column_key
+from jobfit.protocol.request import Request
+from jobfit.protocol.rows import Rows
+from jobfit.protocol.steps import CommandFile, Protocol, check_text, protocol_of
+from jobfit.protocol.sweeps import Sweep, parse_sweeps
+from jobfit.protocol.values import InputReader, history_ids, parse_pairs
+
+
+class Expansion(NamedTuple):
+    plan: Plan
+    count: int  # type: ignore[assignment]  # hides tuple.count
+    """Without the gather."""
+    jobs: Callable[[], Iterator[JobSpec]]
+    """A fault in a later row raises InputError only when it is reached."""
+    gather: tuple[Plan, JobSpec] | None
+    after: tuple[int, ...]
+    """The jobs that {History:} names."""
+    notices: tuple[str, ...]
+
+
+def expand(request: Request) -> Expansion:
+    _check_options(request)
+    protocol = protocol_of(request)
+    sweeps = parse_sweeps(request.sweeps)
+    count = math.prod(sweep.size for sweep in sweeps)
+    check_job_count(count, f"the sweep makes {count:,} jobs,")
+    commands = None
+    if request.commands is not None:
+        commands = CommandFile(request.commands, protocol.steps[0], request)
+        protocol = protocol._replace(steps=(commands.step,))
+
+    reader = InputReader(request.uploads, request.check_files)
+    plan = _plan(request, protocol, reader)
+    used = _placeholders(plan) + _placeholders(_gather_plan(plan, protocol))
+    keys = {placeholder.key for placeholder in used if placeholder.key}
+    rows = _rows(request, {column_key(key) for key in (*keys, *protocol.inputs)}, reader)
+    count *= (rows.size if rows else 1) * (commands.size if commands else 1)
+    check_job_count(count, f"this makes {count:,} jobs,")
+    plan = plan._replace(columns=rows.columns if rows else ())
+    _check_sweeps(sweeps, plan)
+    plan = plan._replace(references=_references(request, protocol, plan, sweeps, keys))
+    plan, input_keys = _input_keys(request, protocol, plan, sweeps, used)
+
+    check = gather = None
+    if used or (commands and commands.has_placeholders):
+        from jobfit.protocol.checks import JobChecker
+
+        check = JobChecker(plan, request.check_files, protocol.wanted_references).check
+    stream = JobStream(
+        plan=plan,
+        name=request.name or protocol.name,
+        lines=commands.lines if commands else lambda: (Line(),),
+        lines_source=commands.file.name if commands else "",
+        rows=rows,
+        sweeps=sweeps,
+        input_keys=input_keys,
+        reader=reader,
+        check=check,
+    )
+    next(stream.jobs(), None)
+    if protocol.gather:
+        gather = _gather_plan(plan, protocol), JobSpec(protocol.gather[0].name, workspace=plan.out)
+        if check:
+            JobChecker(gather[0], request.check_files, {}).check(gather[1])
+
+    after = history_ids((*plan.inputs, *request.sweeps, *request.params, *(each.text for each in used)))
+    after.update(rows.after if rows else (), commands.after if commands else ())
+    notices = [*(rows.notices if rows else ()), *_unused(request, keys, input_keys, sweeps)]
+    if commands and not count:
+        notices.append(f"{commands.file.name} holds no commands.")
+    return Expansion(plan, count, stream.jobs, gather, tuple(sorted(after)), tuple(notices))
+
+
+def _check_options(request: Request) -> None:
+    for field, value in request._asdict().items():
+        check_text(value if isinstance(value, tuple) else (value,), f"the {field.replace('_', ' ')}")
+    if request.samples is not None and request.job_list is not None:
+        raise InputError("--samples and --job-list each say which jobs to run. Give only one.")
+    if request.python and request.call is None:
+        raise InputError("--python is the interpreter for --call. Add --call MODULE:FUNCTION.")
+    if request.barrier and (request.samples or request.job_list or request.sweeps):
+        raise InputError("a barrier is one job, so it takes no sheet or sweep.")
+    if request.commands == "-" and "-" in (request.samples, request.job_list):
+        raise InputError("standard input can hold the commands or the sheet, but not both.")
+
+
+def _plan(request: Request, protocol: Protocol, reader: InputReader) -> Plan:
+    """All but its columns and references, which depend on the sheet."""
+    values = dict(protocol.params)
+    check_text(tuple(values.values()), f"a parameter of {request.protocol}")
+    if request.param_string is not None:
+        from jobfit.protocol.bioqueue import parse_param_string
+
+        values.update(parse_param_string(request.param_string, "--param-string", reader))
+    values.update(parse_pairs("--param", request.params))
+    python = None
+    if request.call is not None:
+        from jobfit.protocol.call import check_call
+
+        python = check_call(request)
+    try:
+        origin = os.getcwd()
+    except OSError:
+        raise InputError("the current directory is gone. Change to one that exists.") from None
+    return Plan(
+        steps=protocol.steps,
+        cwd=request.cwd,
+        out=os.path.normpath(request.out) if request.out and request.protocol else None,
+        values=values,
+        inputs=tuple(path for text in request.inputs for path in reader.several(text, origin, "--input")),
+        env=parse_pairs("--env", request.env),
+        stdin=request.stdin,
+        stdout=request.stdout,
+        stderr=request.stderr,
+        skip_if_exists=request.skip_if_exists,
+        skip_if=request.skip_if,
+        python=python,
+        uploads=request.uploads,
+        user_bin=request.user_bin,
+        origin=origin,
+    )
+
+
+def _gather_plan(plan: Plan, protocol: Protocol) -> Plan:
+    """Streams and skips are written for the other jobs."""
+    shared = plan._replace(steps=protocol.gather, gather=True, columns=())
+    return shared._replace(stdin=None, stdout=None, stderr=None, skip_if_exists=None, skip_if=None)
+
+
+def _placeholders(plan: Plan) -> list[Placeholder]:
+    if not plan.steps or "{" not in "".join(_all_text(plan)):
+        return []  # without loading the lexer
+    from jobfit.protocol.checks import placeholders_in
+
+    return placeholders_in(plan)
+
+
+def _all_text(plan: Plan) -> Iterator[str]:
+    yield from filter(None, (plan.stdin, plan.stdout, plan.stderr, plan.skip_if_exists, plan.skip_if))
+    yield from plan.env.values()
+    for step in plan.steps:
+        yield from (step.run, *step.argv, *step.env.values(), *step.temp, *step.modules)
+        yield from filter(None, (step.conda, step.venv, step.container))
+
+
+def _rows(request: Request, wanted: set[str], reader: InputReader) -> Rows | None:
+    if request.samples is not None:
+        from jobfit.protocol.sheets import read_sheet
+
+        return read_sheet(request.samples, wanted)
+    if request.job_list is not None:
+        from jobfit.protocol.bioqueue import read_job_list
+
+        return read_job_list(request.job_list, reader)
+    return None
+
+
+def _check_sweeps(sweeps: Sequence[Sweep], plan: Plan) -> None:
+    for sweep in sweeps:
+        sweep.check_distinct()
+        if column_key(sweep.key) in plan.columns:
+            raise InputError(f"--sweep {sweep.key}: the sheet has a column of that name. Rename one of them.")
+
+
+def _references(
+    request: Request, protocol: Protocol, plan: Plan, sweeps: Sequence[Sweep], used: Collection[str]
+) -> dict[str, str]:
+    """`--ref` wins a clash. So does a configured reference in an export, as it does in BioQueue."""
+    swept = {sweep.key for sweep in sweeps}
+    typed = swept | set(parse_pairs("--param", request.params))
+    is_export = any(step.form == "bioqueue" for step in plan.steps)
+    folder = os.path.dirname(os.path.abspath(request.protocol or "."))
+    standing = {
+        **{key: absolute(path, folder) for key, path in protocol.references.items()},
+        **request.references,
+    }
+    references = {
+        key: absolute(path, plan.origin)
+        for key, path in standing.items()
+        if (key in used or request.commands is not None)
+        and key not in swept
+        and (is_export or not (key in typed or column_key(key) in plan.columns))
+    }
+    check_text(tuple(references.values()), "a reference")
+    for key, path in parse_pairs("--ref", request.refs).items():
+        if key in swept or not path:
+            raise InputError(f"--ref {key}: {'a sweep has that name too' if path else 'the path is empty'}.")
+        references[key] = absolute(path, plan.origin)
+    missing = []
+    for key, path in references.items():
+        try:
+            if request.check_files and (key in used or path != standing.get(key)):
+                check_exists(path, f"the reference {key}")
+        except InputError as error:
+            if not index_files(path):
+                missing.append(str(error))
+    if missing:
+        raise InputError("\n".join(missing))
+    return references
+
+
+def _input_keys(
+    request: Request, protocol: Protocol, plan: Plan, sweeps: Sequence[Sweep], used: list[Placeholder]
+) -> tuple[Plan, Sequence[str]]:
+    """The values that are input files. With no sheet, `--input` gives the protocol's inputs in order."""
+    if not protocol.inputs:
+        wanted = not plan.inputs and any(placeholder.name == "InputFile" for placeholder in used)
+        return plan, [key for key in INPUT_COLUMNS if wanted and key in plan.columns][:1]
+    given = {*plan.values, *(sweep.key for sweep in sweeps)}
+    absent = [key for key in protocol.inputs if key not in given and column_key(key) not in plan.columns]
+    if absent and plan.columns:
+        raise InputError(
+            f"{request.samples} has no column {absent[0]!r}, which {request.protocol} lists in `inputs`."
+            f"{did_you_mean(absent[0], plan.columns)} Its columns are {', '.join(plan.columns)}."
+        )
+    if absent and not plan.inputs and request.job_list is None:
+        raise InputError(
+            f"{request.protocol} takes the inputs {', '.join(absent)}. Give --samples, or --input for each."
+        )
+    if absent and request.job_list is None:
+        paths = [*plan.inputs, *[""] * len(absent)]
+        values = {**plan.values, **dict(zip(absent, paths, strict=False))}
+        return plan._replace(values=values, inputs=plan.inputs[len(absent) :]), protocol.inputs
+    return plan, protocol.inputs
+
+
+def _unused(
+    request: Request, used: set[str], inputs: Sequence[str], sweeps: Sequence[Sweep]
+) -> Iterator[str]:
+    """A value that nothing uses is most often misspelt."""
+    if request.call is not None or request.commands is not None:
+        return
+    typed = {sweep.key: "--sweep" for sweep in sweeps} | dict.fromkeys(
+        parse_pairs("--param", request.params), "--param"
+    )
+    for key, option in typed.items():
+        if key not in used and key not in inputs and key != "ThreadN":
+            yield f"{option} {key} is not used: the command has no {{{key}}}.{did_you_mean(key, used)}"

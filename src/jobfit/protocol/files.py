@@ -1,0 +1,86 @@
+"""Paths that users give: made absolute, checked, and kept inside their folder."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+
+from jobfit.model.errors import InputError
+from jobfit.model.plan import Step
+
+_MAX_NAME_BYTES = 255
+
+
+def is_url(text: str) -> bool:
+    return "://" in text and re.match(r"[A-Za-z][A-Za-z0-9+.-]*://", text) is not None
+
+
+def absolute(path: str, base: str) -> str:
+    if is_url(path):
+        return path
+    if path.startswith("~") and not os.path.lexists(os.path.join(base, path)):
+        path = os.path.expanduser(path)
+    whole = os.path.join(base, path)
+    tidy = os.path.normpath(whole)
+    # After a symbolic link, `..` is not the folder that the text suggests.
+    if ".." in path and os.path.realpath(tidy) != os.path.realpath(whole):
+        return whole
+    return tidy
+
+
+def inside(folder: str, path: str, written: str) -> str:
+    whole = os.path.normpath(os.path.join(folder, path))
+    if not is_within(whole, folder):
+        raise InputError(f"{written} leads out of its folder. Give a relative path without '..'.")
+    return whole
+
+
+def is_within(path: str, folder: str) -> bool:
+    return os.path.join(path, "").startswith(os.path.join(os.path.normpath(folder), ""))
+
+
+def index_files(prefix: str) -> list[str]:
+    """Aligners name a reference by the prefix of its files: `hg38` for `hg38.1.bt2` and the rest."""
+    import glob
+
+    return sorted(glob.glob(glob.escape(prefix) + ".*"))
+
+
+def check_exists(path: str, what: str) -> None:
+    if is_url(path):
+        return
+    try:
+        os.stat(path)
+    except OSError as error:
+        hint = " Write paths with '/'." if "\\" in path else ""
+        raise InputError(f"{what}: cannot find {path}: {error.strerror}.{hint}") from None
+
+
+def folder_name(name: str) -> str:
+    """The name itself where it can be a folder. None is hidden, so none is jobfit's own."""
+    if "/" in name or name.startswith(".") or not name.isprintable():
+        name = re.sub(r"^\.|[/\x00-\x1f\x7f-\x9f\ud800-\udfff]", "_", name)
+    if len(name) > _MAX_NAME_BYTES // 4 and len(encoded := name.encode()) > _MAX_NAME_BYTES:
+        import zlib
+
+        name = f"{encoded[:200].decode(errors='ignore')}-{zlib.crc32(encoded):08x}"
+    return name or "_"
+
+
+def same_file_key(path: str) -> str:
+    """Equal for paths that the usual file system of this platform does not tell apart."""
+    return path.casefold() if sys.platform == "darwin" else path
+
+
+def locate_environments(step: Step, base: str) -> Step:
+    """Paths become absolute. A conda environment with no `/` is a name, and an image may be a URL."""
+
+    def locate(path: str | None) -> str | None:
+        return absolute(path, base) if path and not path.startswith("{") else path
+
+    return step._replace(
+        conda=locate(step.conda) if "/" in (step.conda or "") else step.conda,
+        venv=locate(step.venv),
+        container=locate(step.container),
+    )

@@ -1,0 +1,122 @@
+"""Streams a submission's jobs: each command line, by each row, by each point of the sweeps."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from jobfit.model.errors import InputError
+from jobfit.model.plan import EMPTY, JobSpec, Plan, Step
+from jobfit.protocol.files import folder_name, same_file_key
+from jobfit.protocol.rows import Row, Rows
+from jobfit.protocol.sweeps import Sweep, combinations
+from jobfit.protocol.values import InputReader, find_key
+
+INPUT_COLUMNS = ("inputfile", "input_file", "input_files", "inputs", "input")
+"""For a command that uses {InputFile} and declares no `inputs`."""
+
+
+class Line(NamedTuple):
+    """Of a command file. Any other submission has one that is empty."""
+
+    number: int = 0
+    name: str = ""
+    step: Step | None = None
+
+
+_Placed = tuple[JobSpec, Line, Row]
+_NO_ROW = Row(0, "", {})
+
+
+class JobStream(NamedTuple):
+    plan: Plan
+    name: str
+    lines: Callable[[], Iterable[Line]]
+    lines_source: str
+    rows: Rows | None
+    sweeps: Sequence[Sweep]
+    input_keys: Sequence[str]
+    reader: InputReader
+    check: Callable[[JobSpec], None] | None
+
+    def jobs(self) -> Iterator[JobSpec]:
+        placed = self._placed()
+        if self.plan.out or (self.rows and self.rows.named and not self.lines_source):
+            placed = self._distinct(placed, self._name_key, "would both be called", "Give each its own name.")
+        if self.plan.stdin or self.plan.stdout or self.plan.stderr:
+            from jobfit.protocol.checks import StreamChecker
+
+            written = StreamChecker(self.plan, self.reader.check_files).written
+            remedy = "Put a placeholder such as {Job} or {JobName} in the file's name."
+            placed = self._distinct(placed, written, "would both write", remedy)
+        return (job for job, _, _ in placed)
+
+    def _placed(self) -> Iterator[_Placed]:
+        out, rows, check = self.plan.out, self.rows, self.check
+        for line in self.lines():
+            for row in rows.read() if rows else (_NO_ROW,):
+                for point, suffix in combinations(self.sweeps):
+                    values = {**row.values, **point} if rows else point
+                    name = (row.name or line.name or self.name) + suffix
+                    workspace = f"{out}/{folder_name(name)}" if out else None
+                    try:
+                        inputs = self._inputs(row, values) if self.input_keys or row.inputs else ()
+                        job = JobSpec(name, values or EMPTY, inputs, workspace, line.step)
+                        if check and (
+                            not line.step or "{" in line.step.run or self.plan.env or self.plan.skip_if
+                        ):
+                            check(job)
+                    except InputError as error:
+                        where = self._where(line, row)
+                        raise InputError(f"{where}: {error}") if where else error from None
+                    yield job, line, row
+
+    def _inputs(self, row: Row, values: dict[str, str]) -> tuple[str, ...]:
+        """Also makes them absolute among the job's values."""
+        folder = self.rows.folder if self.rows else os.getcwd()
+        inputs = self.reader.several(row.inputs, folder, "inputs") if row.inputs else []
+        for name in self.input_keys:
+            key = find_key(name, values) or name
+            if value := values.get(key) or self.plan.values.get(name):
+                base = folder if row.values.get(key) else self.plan.origin
+                paths = self.reader.several(value, base, name)
+                values[key] = paths[0] if len(paths) == 1 else ";".join(paths)
+                inputs += paths
+        if not inputs and not self.plan.inputs:
+            raise InputError(f"the job has no input: {', '.join(self.input_keys) or 'the list'} is empty.")
+        return tuple(inputs)
+
+    def _name_key(self, job: JobSpec, number: int) -> Iterable[str]:
+        return (folder_name(job.name) if self.plan.out else job.name,)
+
+    def _distinct(
+        self,
+        placed: Iterator[_Placed],
+        keys: Callable[[JobSpec, int], Iterable[str]],
+        clash: str,
+        remedy: str,
+    ) -> Iterator[_Placed]:
+        """Remembers only hashes, to keep millions of jobs small. On a match, it looks for the earlier job."""
+        seen: set[int] = set()
+        for number, entry in enumerate(placed, 1):
+            for key in keys(entry[0], number):
+                folded = same_file_key(key)
+                if hash(folded) in seen:
+                    for earlier, other in zip(range(1, number), self._placed(), strict=False):
+                        if folded in map(same_file_key, keys(other[0], earlier)):
+                            first, second = self._describe(other), self._describe(entry)
+                            raise InputError(f"{first} and {second} {clash} {key!r}. {remedy}")
+                seen.add(hash(folded))
+            yield entry
+
+    def _describe(self, entry: _Placed) -> str:
+        job, line, row = entry
+        where = self._where(line, row)
+        return f"{where} ({job.name!r})" if where else f"the job {job.name!r}"
+
+    def _where(self, line: Line, row: Row) -> str:
+        places = [f"{self.lines_source}, line {line.number}"] if line.number else []
+        if self.rows:
+            places.append(f"{self.rows.source}, {'row' if self.rows.columns else 'line'} {row.number}")
+        return ", ".join(places)

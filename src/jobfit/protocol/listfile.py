@@ -1,0 +1,100 @@
+"""A long file of lines (a sheet, a command file or a job list) that is read more than once, never whole."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from typing import IO
+
+from jobfit.model.errors import InputError
+from jobfit.model.limits import MAX_JOBS, MAX_LIST_BYTES
+
+_CHUNK_BYTES = 1 << 20
+_IN_MEMORY_BYTES = 16 << 20
+_MAX_LINE_LENGTH = 4 << 20
+
+
+def check_job_count(count: int, what: str) -> None:
+    if count > MAX_JOBS:
+        raise InputError(f"{what} past the limit of {MAX_JOBS:,} jobs in a submission. Split it up.")
+
+
+def check_list_size(size: int, name: str) -> None:
+    if size > MAX_LIST_BYTES:
+        raise InputError(
+            f"{name} is past the limit of {MAX_LIST_BYTES >> 20} MiB for a sheet or command file."
+        )
+
+
+class ListFile:
+    """A private copy, so that a pipe can be read twice and a file can't change between two readings."""
+
+    def __init__(self, name: str, chunks: Iterable[bytes]) -> None:
+        self.name = name
+        self._data = bytearray()
+        self._spool: IO[bytes] | None = None
+        size = 0
+        try:
+            for chunk in chunks:
+                size += len(chunk)
+                check_list_size(size, name)
+                if size > _IN_MEMORY_BYTES:
+                    self._spill(chunk)
+                else:
+                    self._data += chunk
+        except OSError as error:
+            raise InputError(f"cannot read {name}: {error.strerror}.") from None
+        self.head = bytes(self._data[:8])
+
+    @classmethod
+    def read(cls, path: str) -> ListFile:
+        return cls("standard input" if path == "-" else path, _chunks(path))
+
+    def _spill(self, chunk: bytes) -> None:
+        if not self._spool:
+            import tempfile
+
+            self._spool = tempfile.NamedTemporaryFile(prefix="jobfit-")  # noqa: SIM115 (lives as long as this)
+            self._spool.write(self._data)
+        self._spool.write(chunk)
+        self._spool.flush()
+
+    def open(self) -> IO[bytes]:
+        return open(self._spool.name, "rb") if self._spool else io.BytesIO(self._data)
+
+    @property
+    def unicode_encoding(self) -> str:
+        wide = self.head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return "utf-16" if wide else "utf-8-sig"
+
+    def lines(self, encoding: str, errors: str = "strict") -> Iterator[str]:
+        """With their endings, which may be LF, CRLF or CR. Raises UnicodeError."""
+        with io.TextIOWrapper(self.open(), encoding, errors, newline="") as text:
+            for number, line in enumerate(iter(lambda: text.readline(_MAX_LINE_LENGTH), ""), 1):
+                if "\0" in line:
+                    raise InputError(
+                        f"{self.name}, line {number}: this holds a NUL byte. Save it as UTF-8 text."
+                    )
+                if len(line) == _MAX_LINE_LENGTH:
+                    raise InputError(f"{self.name}, line {number} is past the limit of 4 MiB for one line.")
+                yield line
+
+    def entries(self) -> Iterator[tuple[int, str]]:
+        """The numbered lines that are neither blank nor comments. Bytes that are not UTF-8 are kept."""
+        try:
+            for number, line in enumerate(self.lines(self.unicode_encoding, "surrogateescape"), 1):
+                if line.lstrip()[:1] not in ("", "#"):
+                    yield number, line.rstrip("\r\n")
+        except UnicodeError:
+            raise InputError(f"{self.name} is damaged UTF-16 text. Save it as UTF-8.") from None
+
+
+def _chunks(path: str) -> Iterator[bytes]:
+    with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
+        status = os.fstat(file.fileno())
+        if stat.S_ISREG(status.st_mode):
+            check_list_size(status.st_size, path)
+        yield from iter(lambda: file.read(_CHUNK_BYTES), b"")

@@ -1,0 +1,150 @@
+"""What a request runs: its steps, with the command line's options applied."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from jobfit.model.errors import InputError
+from jobfit.model.plan import EMPTY, Step
+from jobfit.protocol.files import check_exists, locate_environments
+from jobfit.protocol.jobs import Line
+from jobfit.protocol.kinds import kind_of_arguments, kind_of_line, kind_of_protocol_step
+from jobfit.protocol.listfile import ListFile, check_job_count
+from jobfit.protocol.programs import base_name
+from jobfit.protocol.request import Request
+from jobfit.protocol.values import history_ids
+
+_MAX_NAME_LENGTH = 60
+
+
+class Protocol(NamedTuple):
+    """Any other command is a protocol of one step, and a barrier is one of none."""
+
+    name: str
+    steps: tuple[Step, ...]
+    gather: tuple[Step, ...] = ()
+    inputs: tuple[str, ...] = ()
+    params: Mapping[str, str] = EMPTY
+    references: Mapping[str, str] = EMPTY
+    description: str = ""
+    wanted_references: Mapping[str, str] = EMPTY
+    """An export describes its references, but holds no paths."""
+
+
+def protocol_of(request: Request) -> Protocol:
+    ways = {
+        "-- PROGRAM": bool(request.argv),
+        "-c": request.shell is not None,
+        "--commands": request.commands is not None,
+        "--protocol": request.protocol is not None,
+        "--call": request.call is not None,
+        "--barrier": request.barrier,
+    }
+    given = [way for way, present in ways.items() if present]
+    if not given:
+        raise InputError("say what to run: -- PROGRAM ARG..., -c LINE, --commands FILE or --protocol FILE.")
+    if len(given) > 1:
+        raise InputError(f"{' and '.join(given)} each say what to run. Give only one.")
+    if request.barrier:
+        return Protocol("barrier", ())
+    if request.protocol is None:
+        step = _with_options(_command(request), request, alone=True)
+        return Protocol(step.name, (step,))
+    from jobfit.protocol.loader import load_protocol
+
+    protocol = load_protocol(request.protocol)
+    alone = len(protocol.steps) + len(protocol.gather) == 1
+    return protocol._replace(
+        steps=tuple(_with_options(step, request, alone) for step in protocol.steps),
+        gather=tuple(_with_options(step, request, alone) for step in protocol.gather),
+    )
+
+
+def _command(request: Request) -> Step:
+    if request.call is not None:
+        return Step(request.call.rpartition(":")[2], f"call {base_name(request.call)}", "call", request.call)
+    if request.commands is not None:
+        return Step("command", "command", "shell")
+    if not (request.argv[0] if request.argv else request.shell or "").strip():
+        raise InputError("the command is empty.")
+    if request.shell is not None:
+        kind = kind_of_line(request.shell)
+        return Step(kind.split()[0].rstrip(";"), kind, "shell", request.shell)
+    kind = kind_of_arguments(request.argv)
+    return Step(base_name(request.argv[0]) or "command", kind, "argv", argv=tuple(request.argv))
+
+
+def _with_options(step: Step, request: Request, alone: bool) -> Step:
+    """The command line's needs win over a step's. Its environment serves the steps that name none."""
+    check_text(
+        (step.name, step.run, *step.env.values(), *step.temp, *step.modules), f"the step {step.name!r}"
+    )
+    if request.kind:
+        kind = request.kind if alone else f"{request.kind}/{step.name}"
+    else:
+        kind = step.kind or kind_of_protocol_step(step.run)
+    own = step.conda or step.venv or step.container
+    typed = step._replace(conda=request.conda, venv=request.venv, container=request.container)
+    step = step if own else locate_environments(typed, os.getcwd())
+    if request.check_files:
+        for option, path in (("conda", step.conda), ("venv", step.venv), ("container", step.container)):
+            if path and path.startswith("/") and "{" not in path:
+                check_exists(f"{path}/bin" if option == "venv" else path, f"the {option} of {step.name}")
+    retries = step.retries if request.retries is None else request.retries
+    rerun = step.rerun or (retries > 0 and request.protocol is None)
+    return sized_by(step, " ".join((step.run, *step.argv, *step.env.values(), *request.env)))._replace(
+        kind=kind,
+        need=request.need.over(step.need),
+        modules=tuple(dict.fromkeys((*request.modules, *step.modules))),
+        retries=retries,
+        rerun=rerun if request.rerun is None else request.rerun,
+        pipefail=step.pipefail and request.pipefail,
+    )
+
+
+def sized_by(step: Step, text: str) -> Step:
+    return step._replace(
+        self_sized_cpus=step.self_sized_cpus or "{ThreadN" in text or "JOBFIT_CPUS" in text,
+        self_sized_memory=step.self_sized_memory or "{MemoryMB" in text or "JOBFIT_MEMORY_BYTES" in text,
+    )
+
+
+def check_text(texts: tuple[object, ...], where: str) -> None:
+    """No program can be given a NUL byte, nor half of a surrogate pair, which JSON can spell."""
+    for text in texts:
+        try:
+            if isinstance(text, str) and b"\0" in os.fsencode(text):
+                raise InputError(f"{where} holds a NUL byte, which no command can.")
+        except UnicodeEncodeError:
+            raise InputError(f"{where} holds a character that can't be written in this locale.") from None
+
+
+class CommandFile:
+    """One pass counts the lines, and notes what the whole batch must know."""
+
+    def __init__(self, path: str, step: Step, request: Request) -> None:
+        self.file = ListFile.read(path)
+        self.name, self.kind = request.name, request.kind
+        self.size = 0
+        self.after: set[int] = set()
+        self.has_placeholders = False
+        for _, line in self.file.entries():
+            self.size += 1
+            check_job_count(self.size, "the command file is")
+            if "{" in line or "JOBFIT_" in line:
+                self.has_placeholders = True
+                self.after |= history_ids([line])
+                step = sized_by(step, line)
+        self.step = step
+
+    def lines(self) -> Iterator[Line]:
+        name, _, form, _, *rest = self.step
+        for number, line in self.file.entries():
+            try:
+                kind = self.kind or kind_of_line(line)
+            except InputError as error:
+                raise InputError(f"{self.file.name}, line {number}: {error}") from None
+            step = Step._make((name, kind, form, line, *rest))
+            yield Line(number, self.name or line.strip()[:_MAX_NAME_LENGTH], step)
