@@ -1,70 +1,133 @@
-"""A quantity as a function of input size, fitted to a kind's runs."""
+"""Shapes that a kind's peak memory may take over its input size.
+
+Each is fitted to points in order of size. It also says what it would have predicted for each point had that
+point been left out, which is how the shapes are judged.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from operator import mul
+import math
+from bisect import bisect
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
-_LEAST_EXPLAINED = 0.5  # of the variance: below that, a slope is as likely to be noise
+from jobfit.policy.trend import fit_line
+
+_NEIGHBOURS = 2  # on each side
+_FARTHEST = 16.0  # times the largest size seen: growth is not followed further
 
 
-class Line(NamedTuple):
-    """Never falling, and never below the least value seen."""
+class Curve(NamedTuple):
+    name: str
+    at: Callable[[float], float]
+    left_out: Sequence[float]
 
-    intercept: float
-    slope: float
-    least: float
+
+def level(values: Sequence[float]) -> Curve:
+    median = sorted(values)[len(values) // 2]
+    return Curve("whatever the input size", lambda _: median, [median] * len(values))
+
+
+def by_size(sizes: Sequence[float], values: Sequence[float]) -> list[Curve]:
+    """The shapes that these points can support."""
+    if len(sizes) < 3 or sizes[0] == sizes[-1]:
+        return []
+    curves = [
+        _line("in line with input size", sizes, values, float),
+        _line("rising slowly with input size", sizes, values, math.log1p),
+        _ceiling(sizes, values),
+        _neighbours(sizes, values) if len(sizes) > 2 * _NEIGHBOURS else None,
+    ]
+    return [curve for curve in curves if curve]
+
+
+def _line(
+    name: str, sizes: Sequence[float], values: Sequence[float], scale: Callable[[float], float]
+) -> Curve | None:
+    scaled = list(map(scale, sizes))
+    line = fit_line(scaled, values)
+    if line is None:
+        return None
+    intercept, slope, least = line
+    mean = sum(scaled) / len(scaled)
+    spread = sum((x - mean) ** 2 for x in scaled)
+    others = 1 - 1 / len(scaled)
+    # Leaving a point out enlarges its residual by 1 / (1 - leverage), so the line needs no refitting.
+    left_out = [
+        max(least, y - (y - intercept - slope * x) / max(0.05, others - (x - mean) ** 2 / spread))
+        for x, y in zip(scaled, values, strict=True)
+    ]
+    return Curve(name, lambda size: line.at(scale(size)), left_out)
+
+
+def _neighbours(sizes: Sequence[float], values: Sequence[float]) -> Curve:
+    """The largest of the nearest points, for steps and bumps that no smooth shape follows."""
+
+    def at(size: float) -> float:
+        place = bisect(sizes, size)
+        return max(values[max(0, place - _NEIGHBOURS) : place + _NEIGHBOURS])
+
+    padded = [*[0.0] * _NEIGHBOURS, *values, *[0.0] * _NEIGHBOURS]
+    shifted = [padded[shift : shift + len(values)] for shift in range(2 * _NEIGHBOURS + 1)]
+    del shifted[_NEIGHBOURS]
+    return Curve("as for the nearest input sizes", at, list(map(max, *shifted)))
+
+
+def _ceiling(sizes: Sequence[float], values: Sequence[float]) -> Curve:
+    """A string pulled tight over the points, for tools whose buffers fill and then stop growing."""
+    points = list(zip(sizes, values, strict=True))
+    corners = _corners(points, range(len(points)))
+    whole = _Ceiling([points[i] for i in corners], sizes[-1])
+    left_out = [whole.at(size) for size in sizes]
+    # Only a corner matters when left out, and only between the corners on either side of it.
+    bounds = [0, *corners, len(points) - 1]
+    for place, corner in enumerate(corners):
+        between = range(bounds[place], bounds[place + 2] + 1)
+        rest = [*corners[:place], *(i for i in between if i != corner), *corners[place + 1 :]]
+        largest_size = sizes[-2] if corner == len(points) - 1 else sizes[-1]
+        without = _Ceiling([points[i] for i in _corners(points, rest)], largest_size)
+        left_out[corner] = without.at(sizes[corner])
+    return Curve("levelling off with input size", whole.at, left_out)
+
+
+def _corners(points: Sequence[tuple[float, float]], among: Sequence[int]) -> list[int]:
+    """The rising part of the upper convex hull."""
+    corners: list[int] = []
+    highest = -math.inf
+    for index in among:
+        x, y = points[index]
+        if y <= highest:
+            continue
+        highest = y
+        if corners and points[corners[-1]][0] == x:
+            corners.pop()
+        while len(corners) > 1:
+            (x0, y0), (x1, y1) = points[corners[-2]], points[corners[-1]]
+            if (y1 - y0) * (x - x0) > (y - y0) * (x1 - x0):
+                break
+            corners.pop()
+        corners.append(index)
+    return corners
+
+
+class _Ceiling(NamedTuple):
+    corners: list[tuple[float, float]]
+    largest_size: float
 
     def at(self, size: float) -> float:
-        return max(self.least, self.intercept + self.slope * size)
+        if size > self.largest_size > 0:
+            return self.corners[-1][1] * math.pow(min(size / self.largest_size, _FARTHEST), self._growth())
+        if size <= self.corners[0][0]:
+            return self.corners[0][1]
+        for (x0, y0), (x1, y1) in pairwise(self.corners):
+            if size <= x1:
+                return y0 + (y1 - y0) * (size - x0) / (x1 - x0)
+        return self.corners[-1][1]
 
-
-def fit_line(sizes: Sequence[float], values: Sequence[float]) -> Line | None:
-    """The least-squares line, if the values rise with the size."""
-    count = len(sizes)
-    mean_size, mean_value = sum(sizes) / count, sum(values) / count
-    offsets = [size - mean_size for size in sizes]
-    spread = sum(map(mul, offsets, offsets))
-    rise = sum(map(mul, offsets, values))
-    if spread <= 0 or rise <= 0 or min(sizes) == max(sizes):
-        return None
-    return Line(mean_value - rise / spread * mean_size, rise / spread, min(values))
-
-
-class Trend(NamedTuple):
-    """The typical value for an input size, and by what factor runs have exceeded it."""
-
-    line: Line
-    usual_size: float
-    largest_size: float
-    headroom: float
-
-    def typical(self, size: int | None) -> float:
-        return self.line.at(self.usual_size if size is None else size)
-
-    def upper(self, size: int | None) -> float:
-        """Beyond the sizes seen, nothing shows that it won't grow in proportion."""
-        value = self.typical(size)
-        if size and size > self.largest_size > 0:
-            value = max(value, self.line.at(self.largest_size) * min(size / self.largest_size, 10))
-        return value * self.headroom
-
-
-def fit_trend(points: Sequence[tuple[int | None, float]]) -> Trend | None:
-    """From (input size, value) pairs."""
-    if not points:
-        return None
-    sizes = [size or 0 for size, _ in points]
-    values = [value for _, value in points]
-    median = sorted(values)[len(values) // 2]
-    line = fit_line(sizes, values)
-    if line:
-        unexplained = sum((value - line.at(size)) ** 2 for size, value in zip(sizes, values, strict=True))
-        mean = sum(values) / len(values)
-        if unexplained <= (1 - _LEAST_EXPLAINED) * sum((value - mean) ** 2 for value in values):
-            line = line._replace(least=max(line.least, mean / 100))
-            headroom = max(value / line.at(size) for size, value in zip(sizes, values, strict=True))
-            return Trend(line, sum(sizes) / len(sizes), max(sizes), max(1.0, headroom))
-    level = median or max(values)
-    return Trend(Line(level, 0.0, level), 0.0, max(sizes), max(values) / level if level else 1.0)
+    def _growth(self) -> float:
+        """The power of the size by which it was still rising over the largest inputs: from 0 to 1."""
+        start = max(self.corners[0][0], self.largest_size / 3)
+        if start >= self.largest_size:
+            return 0.0
+        return min(1.0, math.log(self.corners[-1][1] / self.at(start)) / math.log(self.largest_size / start))

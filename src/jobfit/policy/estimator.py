@@ -13,14 +13,15 @@ from typing import NamedTuple
 
 from jobfit.model.resources import Resources, Usage
 from jobfit.model.units import MIB, format_size
-from jobfit.policy.curves import fit_trend
-from jobfit.policy.peaks import Peak, PeakModel
+from jobfit.policy.peaks import LEAST_MEMORY_BYTES, Peak, PeakModel, after_miss
+from jobfit.policy.trend import Trend, fit_trend, last_change
 
 HISTORY_RUNS = 200
-LEAST_MEMORY_BYTES = 16 * MIB
-"""No learned grant is smaller. Below this, a step's keeper and the noise of measuring outweigh the step."""
 
-_RECENT_RUNS = 20  # what all but memory is learned from
+_REFITS_PER_HISTORY = 8
+_RECENT_RUNS = 30
+_CPU_RUNS = 7
+_OVER_A_MISS = 1.25
 _LEAST_CPUS = 0.05
 _TOO_SHORT_TO_WAIT_S = 0.05  # in a shorter run, starting up looks like waiting
 _CROWDING = 4  # by how much a crowded machine may have slowed a step
@@ -66,122 +67,133 @@ class KindModel:
 
     def __init__(self, runs: Iterable[Run] = ()) -> None:
         self.runs = deque(runs, maxlen=HISTORY_RUNS)
-        self._fit: _Fit | None = None
+        self._memory: _MemoryFit | None = None
+        self._rest: _RecentFit | None = None
         self._runs_until_refit = 0
         self._latest: tuple[int | None, Estimate] | None = None
 
     def add(self, run: Run) -> None:
+        if self._runs_until_refit > 1 and self._memory and self._rest:
+            self._runs_until_refit -= 1
+            expected = self._estimate(run.input_bytes)
+            if _memory_surprises(run, expected) or self._memory.misses:
+                self._memory = self._latest = None
+            if _rest_surprises(run, expected):
+                self._rest = self._latest = None
+        else:
+            self._memory = self._rest = self._latest = None
         self.runs.append(run)
-        if self._fit is None:
-            return
-        self._runs_until_refit -= 1
-        if self._runs_until_refit <= 0 or _surprises(run, self._estimate(self._fit, run.input_bytes)):
-            self._fit = self._latest = None
 
     def estimate(self, input_bytes: int | None) -> Estimate | None:
         """None until there is a run to learn from."""
-        return self._estimate(self._fitted(), input_bytes) if self.runs else None
+        return self._estimate(input_bytes) if self.runs else None
 
     def after_miss(self, granted_bytes: int, input_bytes: int | None) -> int:
         """The next grant for a run that needed more than `granted_bytes`."""
-        peaks = self._fitted().peaks
-        size = 2 * granted_bytes
-        if peaks and peaks.largest_bytes > granted_bytes:
-            size = min(size, int(max(1.1 * peaks.largest_bytes, 1.25 * granted_bytes)))
-        estimate = self.estimate(input_bytes)
-        return max(size, (estimate and estimate.memory_bytes) or LEAST_MEMORY_BYTES)
+        estimate_bytes = self._estimate(input_bytes).memory_bytes or 0
+        peaks = self._memory.peaks if self._memory else None
+        # A learned grant rarely misses by much. Any other miss says little about how much is lacking.
+        was_learned = peaks and peaks.runs > 1 and granted_bytes <= 1.2 * estimate_bytes
+        size = after_miss(granted_bytes, peaks.largest_bytes if peaks else 0, 1.5 if was_learned else 2)
+        return max(math.ceil(size), estimate_bytes, LEAST_MEMORY_BYTES)
 
-    def _fitted(self) -> _Fit:
-        if self._fit is None:
-            self._fit = _Fit(list(self.runs))
-            self._runs_until_refit = 1 + len(self.runs) // 8
-        return self._fit
+    def _estimate(self, input_bytes: int | None) -> Estimate:
+        if self._latest and self._latest[0] == input_bytes:
+            return self._latest[1]
+        if not (self._memory or self._rest):
+            self._runs_until_refit = 1 + len(self.runs) // _REFITS_PER_HISTORY
+        memory = self._memory = self._memory or _MemoryFit(list(self.runs))
+        rest = self._rest = self._rest or _RecentFit(list(self.runs))
 
-    def _estimate(self, fit: _Fit, input_bytes: int | None) -> Estimate:
-        if self._latest is None or self._latest[0] != input_bytes:
-            self._latest = input_bytes, fit.estimate(input_bytes)
-        return self._latest[1]
-
-
-def _surprises(run: Run, expected: Estimate) -> bool:
-    """Whether this run should change the next grant at once."""
-    used = run.used
-    if run.out_of_memory:
-        return True
-    if used.memory_bytes is not None:
-        if used.memory_bytes > (expected.memory_bytes or 0):
-            return True
-        if max(used.memory_bytes, LEAST_MEMORY_BYTES) < 0.7 * (expected.typical_memory_bytes or 0):
-            return True
-    if (used.disk_bytes or 0) > (expected.disk_bytes or 0) + MIB:
-        return True
-    if run.duration_s is None or run.duration_s < _TOO_SHORT_TO_WAIT_S:
-        return False
-    if not 0.5 <= (run.duration_s + 1) / ((expected.duration_s or 0) + 1) <= 2:
-        return True
-    return used.cpus is not None and not 0.5 <= (used.cpus + 0.2) / ((expected.cpus or 0) + 0.2) <= 1.5
-
-
-class _Fit:
-    def __init__(self, runs: Sequence[Run]) -> None:
-        finished = [run for run in runs if not run.out_of_memory]
-        peaks = [
-            Peak(run.input_bytes, run.used.memory_bytes, run.duration_s or 0.0)
-            for run in finished
-            if run.used.memory_bytes is not None
-        ]
-        self.peaks = PeakModel(peaks) if peaks else None
-        self._misses = _open_misses(runs[-_RECENT_RUNS:])
-
-        recent = finished[-_RECENT_RUNS:]
-        self._duration = fit_trend(
-            [(r.input_bytes, r.duration_s) for r in recent if r.duration_s is not None]
-        )
-        self._disk = fit_trend(
-            [(r.input_bytes, max(0, r.used.disk_bytes)) for r in recent if r.used.disk_bytes is not None]
-        )
-        self._virtual = fit_trend(
-            [(r.input_bytes, r.used.virtual_bytes) for r in recent if r.used.virtual_bytes]
-        )
-        self._doubt = 1 / max(1, len(recent))
-        self._cpus = _cpu_share(recent)
-        self._busiest_cpus = max((_cpus_wanted(r) for r in recent if r.used.cpus is not None), default=None)
-        self._given_millicpus = max((r.granted.millicpus for r in recent if r.self_sized_cpus), default=0)
-        self._given_memory_bytes = max(
-            (r.granted.memory_bytes for r in recent if r.self_sized_memory), default=0
-        )
-
-    def estimate(self, input_bytes: int | None) -> Estimate:
-        memory_bytes = typical_bytes = None
-        why = ""
-        if self.peaks:
-            typical, grant = self.peaks.predict(input_bytes)
-            memory_bytes, typical_bytes, why = (
-                max(int(grant), LEAST_MEMORY_BYTES),
-                int(typical),
-                self.peaks.why,
-            )
-        given_memory_bytes = self._given_memory_bytes
-        for missed_input_bytes, missed_bytes in self._misses:
-            if (input_bytes or 0) >= 0.9 * missed_input_bytes and 1.5 * missed_bytes > (memory_bytes or 0):
-                memory_bytes, typical_bytes = max(int(1.5 * missed_bytes), LEAST_MEMORY_BYTES), missed_bytes
-                why = f"a run needed more than {format_size(missed_bytes)}"
-                given_memory_bytes = max(given_memory_bytes, memory_bytes)
-        duration, disk, virtual = self._duration, self._disk, self._virtual
-        margin = 1.05 + 0.2 * self._doubt
-        return Estimate(
-            self._cpus,
+        typical_bytes, memory_bytes, missed_bytes, why = memory.predict(input_bytes)
+        duration, disk, virtual = rest.duration, rest.disk, rest.virtual
+        margin = 1.05 + 0.2 * rest.doubt
+        estimate = Estimate(
+            rest.cpus,
             memory_bytes,
             int(disk.upper(input_bytes) * margin) if disk else None,
             int(virtual.upper(input_bytes) * margin) if virtual else None,
             duration.typical(input_bytes) if duration else None,
-            duration.upper(input_bytes) * (1.25 + self._doubt) if duration else None,
+            duration.safe(input_bytes) * (1.25 + rest.doubt) if duration else None,
             why,
             typical_bytes,
-            self._busiest_cpus,
-            self._given_millicpus,
-            given_memory_bytes,
+            rest.busiest_cpus,
+            rest.given_millicpus,
+            max(rest.given_memory_bytes, int(_OVER_A_MISS * missed_bytes)),
         )
+        self._latest = input_bytes, estimate
+        return estimate
+
+
+def _memory_surprises(run: Run, expected: Estimate) -> bool:
+    if (used_bytes := run.used.memory_bytes) is None or run.out_of_memory:
+        return run.out_of_memory
+    too_low = max(used_bytes, LEAST_MEMORY_BYTES) < 0.8 * (expected.typical_memory_bytes or 0)
+    return too_low or used_bytes > (expected.memory_bytes or 0)
+
+
+def _rest_surprises(run: Run, expected: Estimate) -> bool:
+    if (run.used.disk_bytes or 0) > (expected.disk_bytes or 0) + MIB:
+        return True
+    if run.self_sized_memory and run.granted.memory_bytes > expected.given_memory_bytes:
+        return True
+    duration_s, cpus = run.duration_s, run.used.cpus
+    if duration_s is not None and not 0.5 <= (duration_s + 0.5) / ((expected.duration_s or 0) + 0.5) <= 2:
+        return True
+    return cpus is not None and not 0.5 <= (_cpus_wanted(run) + 0.1) / ((expected.cpus or 0) + 0.1) <= 1.5
+
+
+class _MemoryFit:
+    def __init__(self, runs: Sequence[Run]) -> None:
+        peaks = [
+            Peak(run.input_bytes or 0, run.used.memory_bytes or 1, run.duration_s or 0.0)
+            for run in runs
+            if run.used.memory_bytes is not None and not run.out_of_memory
+        ]
+        change = last_change([p.input_bytes for p in peaks], [max(p[1], LEAST_MEMORY_BYTES) for p in peaks])
+        self.peaks = PeakModel(peaks[change:]) if peaks else None
+        self.misses = _open_misses(runs[-_RECENT_RUNS:])
+        self._why = self.peaks.why if self.peaks else ""
+        if change:
+            self._why += ", since its use changed"
+
+    def predict(self, input_bytes: int | None) -> tuple[int | None, int | None, int, str]:
+        """The typical peak, the grant, the most that a like run was found to lack, and the reason."""
+        typical, grant = self.peaks.predict(input_bytes) if self.peaks else (0.0, 0.0)
+        missed = max((lower for size, lower in self.misses if (input_bytes or 0) >= 0.9 * size), default=0)
+        if _OVER_A_MISS * missed > grant:
+            why = f"a run needed more than {format_size(missed)}"
+            return missed, max(int(_OVER_A_MISS * missed), LEAST_MEMORY_BYTES), missed, why
+        if not self.peaks:
+            return None, None, missed, ""
+        return int(typical), max(math.ceil(grant), LEAST_MEMORY_BYTES), missed, self._why
+
+
+class _RecentFit:
+    """All but memory. Being wrong about these costs less, so a few of the latest runs will do."""
+
+    def __init__(self, runs: Sequence[Run]) -> None:
+        recent = [run for run in runs[-2 * _RECENT_RUNS :] if not run.out_of_memory][-_RECENT_RUNS:]
+        self.doubt = 1 / max(1, len(recent))
+        self.duration = _trend(recent, [run.duration_s for run in recent], noise=_TOO_SHORT_TO_WAIT_S)
+        self.disk = _trend(recent, [run.used.disk_bytes for run in recent], noise=MIB)
+        self.virtual = _trend(recent, [run.used.virtual_bytes for run in recent], noise=MIB)
+        wanted = [_cpus_wanted(run) for run in recent if run.used.cpus is not None]
+        self.cpus = _cpu_share(wanted[-_CPU_RUNS:]) if wanted else None
+        self.busiest_cpus = max(wanted, default=None)
+        self.given_millicpus = max((r.granted.millicpus for r in recent if r.self_sized_cpus), default=0)
+        self.given_memory_bytes = max(
+            (r.granted.memory_bytes for r in recent if r.self_sized_memory), default=0
+        )
+
+
+def _trend(runs: Sequence[Run], measured: Sequence[float | None], noise: float) -> Trend | None:
+    sizes = [run.input_bytes or 0 for run, value in zip(runs, measured, strict=True) if value is not None]
+    values = [max(0.0, value) for value in measured if value is not None]
+    if not values:
+        return None
+    change = last_change(sizes, [max(value, noise) for value in values])
+    return fit_trend(sizes[change:], values[change:])
 
 
 def _open_misses(runs: Sequence[Run]) -> list[tuple[int, int]]:
@@ -206,13 +218,10 @@ def _cpus_wanted(run: Run) -> float:
     return cpus
 
 
-def _cpu_share(runs: Sequence[Run]) -> float | None:
-    """The upper quartile of the latest runs, in a size that packs well."""
-    wanted = sorted([_cpus_wanted(run) for run in runs if run.used.cpus is not None][-7:])
-    if not wanted:
-        return None
-    cpus = wanted[len(wanted) * 3 // 4]
+def _cpu_share(wanted: Sequence[float]) -> float:
+    """The upper quartile, in a size that packs well."""
+    cpus = sorted(wanted)[len(wanted) * 3 // 4]
     whole = round(cpus)
-    if abs(cpus - whole) <= 0.15 * whole:  # or two steps that measure 1.02 would not share two cores
+    if abs(cpus - whole) < 0.15 * whole:  # or two steps that measure 1.02 would not share two cores
         return float(whole)
     return max(_LEAST_CPUS, math.ceil(cpus * 20) / 20)

@@ -10,7 +10,8 @@ from jobfit.model.formula import evaluate
 from jobfit.model.plan import Amount, Step
 from jobfit.model.resources import Resources, Usage
 from jobfit.model.units import GIB, MIB, format_size, to_millicpus
-from jobfit.policy.estimator import LEAST_MEMORY_BYTES, Estimate, KindModel
+from jobfit.policy.estimator import Estimate, KindModel
+from jobfit.policy.peaks import LEAST_MEMORY_BYTES, for_larger_input
 
 SETTLE_S = 1.5
 """For how long an attempt's memory must have stopped growing before its siblings are sized by it."""
@@ -209,14 +210,10 @@ def _may_join(siblings: Sequence[Sibling]) -> bool:
 
 def _peak_of(siblings: Sequence[Sibling], input_bytes: int | None) -> int:
     """The most that a sibling has used, raised where this step has the larger input."""
-    peak_bytes = 0
-    for sibling in siblings:
-        used_bytes = sibling.used.memory_bytes or 0
-        if input_bytes and sibling.input_bytes and input_bytes > sibling.input_bytes:
-            in_proportion = used_bytes * input_bytes // sibling.input_bytes
-            used_bytes = min(in_proportion, used_bytes + input_bytes - sibling.input_bytes)
-        peak_bytes = max(peak_bytes, used_bytes)
-    return peak_bytes
+    peaks = [
+        for_larger_input(s.used.memory_bytes or 0, s.input_bytes or 0, input_bytes or 0) for s in siblings
+    ]
+    return int(max(peaks, default=0))
 
 
 def size_for_cluster(

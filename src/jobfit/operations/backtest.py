@@ -1,0 +1,158 @@
+"""Replay the worker's memory estimator on a trace of finished tasks, and score it.
+
+Rows are replayed in order, each (workflow, step) as one kind. A grant may use earlier rows and this row's
+input size only. A grant under the peak fails, and a larger one follows.
+"""
+
+from __future__ import annotations
+
+import csv
+import math
+import os
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from jobfit.model.errors import InputError
+from jobfit.model.limits import MAX_LIST_BYTES
+from jobfit.model.resources import Resources, Usage
+from jobfit.model.units import GIB, format_size
+from jobfit.policy.estimator import KindModel, Run
+
+REQUIRED_COLUMNS = ("workflow", "step", "input_bytes", "peak_rss_bytes", "runtime_s")
+UNSCORED_RUNS = 5
+"""A kind's first runs are not scored, since no estimator could know them."""
+
+_TRIAL_BYTES = 4 * GIB  # a trace has no pool, so this stands for a core's share of one
+_LARGEST_NUMBER = 2.0**63
+
+
+class Task(NamedTuple):
+    """One row of a trace. None was left blank."""
+
+    workflow: str
+    step: str
+    input_bytes: int | None
+    peak_bytes: int | None
+    runtime_s: float | None
+    cpus: float | None
+    requested_bytes: int | None
+
+
+class Replayed(NamedTuple):
+    task: Task
+    grants: list[int]
+    """The bytes of each attempt until one sufficed. Empty for a row that lacks a needed value."""
+    scored: bool
+
+
+class Score(NamedTuple):
+    """Shares from 0 to 1, or None where there is nothing to score."""
+
+    rows: int
+    efficiency: float | None
+    """Peak x runtime, over all grants x runtime, failed ones included."""
+    misses: float | None
+    """The rows whose first grant failed."""
+
+
+class Backtest(NamedTuple):
+    rows: list[Replayed]
+    seconds_per_estimate: float | None
+    """Learning included."""
+
+
+def read_trace(path: str) -> list[Task]:
+    try:
+        if os.path.getsize(path) > MAX_LIST_BYTES:
+            raise InputError(f"the trace {path} is too large. The most is {format_size(MAX_LIST_BYTES)}.")
+        with open(path, newline="", encoding="utf-8-sig", errors="replace") as file:
+            return list(_tasks(file, path))
+    except OSError as error:
+        raise InputError(f"cannot read the trace {path}: {error.strerror}.") from None
+
+
+def _tasks(lines: Iterable[str], path: str) -> Iterator[Task]:
+    reader = csv.reader(lines)
+    try:
+        header = [name.strip().lower() for name in next(reader, [])]
+        if missing := [name for name in REQUIRED_COLUMNS if name not in header]:
+            raise InputError(
+                f"{path} line 1: no column named {', '.join(missing)}. "
+                f"A trace is a CSV file whose header has {','.join(REQUIRED_COLUMNS)}."
+            )
+        for cells in filter(None, reader):
+            yield _task(dict(zip(header, cells, strict=False)))
+    except (csv.Error, ValueError) as error:
+        raise InputError(f"{path} line {reader.line_num}: {error}.") from None
+
+
+def _task(row: dict[str, str]) -> Task:
+    def number(column: str) -> float | None:
+        if not (text := row.get(column, "").strip()):
+            return None
+        try:
+            value = float(text)
+        except ValueError:
+            value = math.nan
+        if not 0 <= value < _LARGEST_NUMBER:
+            raise ValueError(f"{column} is {text[:40]!r}. Write a number of 0 or more, or leave it blank")
+        return value
+
+    def size(column: str) -> int | None:
+        return None if (value := number(column)) is None else math.ceil(value)
+
+    percent = number("cpu_percent")
+    return Task(
+        row.get("workflow", ""),
+        row.get("step", ""),
+        size("input_bytes"),
+        size("peak_rss_bytes"),
+        number("runtime_s"),
+        None if percent is None else percent / 100,
+        size("requested_bytes"),
+    )
+
+
+def replay(tasks: Iterable[Task]) -> Backtest:
+    models: defaultdict[tuple[str, str], KindModel] = defaultdict(KindModel)
+    seen: Counter[tuple[str, str]] = Counter()
+    rows = []
+    started_s = time.process_time()
+    for task in tasks:
+        if task.input_bytes is None or task.peak_bytes is None or task.runtime_s is None:
+            rows.append(Replayed(task, [], scored=False))
+            continue
+        kind = task.workflow, task.step
+        model = models[kind]
+        estimate = model.estimate(task.input_bytes)
+        grants = [(estimate and estimate.memory_bytes) or _TRIAL_BYTES]
+        while grants[-1] < task.peak_bytes:
+            grants.append(model.after_miss(grants[-1], task.input_bytes))
+        granted = Resources(memory_bytes=grants[-1])
+        model.add(Run(task.input_bytes, task.runtime_s, granted, Usage(task.cpus, task.peak_bytes)))
+        seen[kind] += 1
+        rows.append(Replayed(task, grants, scored=seen[kind] > UNSCORED_RUNS))
+    estimates = seen.total()
+    return Backtest(rows, (time.process_time() - started_s) / estimates if estimates else None)
+
+
+def as_requested(rows: Iterable[Replayed]) -> list[Replayed]:
+    """The rows that name a request, as if that had been granted and then doubled after each miss."""
+    requested = []
+    for row in rows:
+        if row.grants and row.task.requested_bytes:
+            grants = [row.task.requested_bytes]
+            while grants[-1] < (row.task.peak_bytes or 0):
+                grants.append(2 * grants[-1])
+            requested.append(row._replace(grants=grants))
+    return requested
+
+
+def score(rows: Sequence[Replayed]) -> Score:
+    scored = [row for row in rows if row.scored]
+    used = sum((row.task.peak_bytes or 0) * (row.task.runtime_s or 0) for row in scored)
+    granted = sum(sum(row.grants) * (row.task.runtime_s or 0) for row in scored)
+    missed = sum(len(row.grants) > 1 for row in scored)
+    return Score(len(scored), used / granted if granted else None, missed / len(scored) if scored else None)
