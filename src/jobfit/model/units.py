@@ -86,7 +86,7 @@ def format_duration(seconds: float) -> str:
     if seconds < 9.95:
         return f"{seconds:.1f}".removesuffix(".0") + "s"
     left = round(seconds)
-    parts = []
+    parts: list[str] = []
     for unit, size in _SECONDS_IN.items():
         count, left = divmod(left, size)
         if count or parts:

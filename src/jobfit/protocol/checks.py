@@ -13,7 +13,7 @@ from jobfit.protocol.files import absolute, check_exists, is_within
 from jobfit.protocol.placeholders import BUILT_IN, NAME, Placeholder
 from jobfit.protocol.scope import Scope, look_up
 from jobfit.protocol.syntax import Slot
-from jobfit.protocol.template import Bound, Source, bind, fill, is_known, parse, with_defaults
+from jobfit.protocol.template import Bound, Source, bind, fill, is_known, parse, temp_patterns, with_defaults
 
 _MAX_SHAPES = 10_000
 _BUILT_IN_BY_FOLDED = {name.casefold(): name for name in BUILT_IN}
@@ -79,6 +79,7 @@ class JobChecker:
             self._bind(job, text)
         if self.plan.out and (job.name.startswith("/") or ".." in "".join(values.values())):
             self._check_targets(job)
+            self._check_temp(job)
 
     def _bind(self, job: JobSpec, text: _Text) -> tuple[Scope, Bound]:
         scope = Scope(self.plan, job, 1, text.step_index, outputs=None)
@@ -108,7 +109,12 @@ class JobChecker:
                     unknown.setdefault(placeholder.key or placeholder.text, (placeholder, text.where))
         if unknown:
             raise self._unknown(job, list(unknown.values()))
+        self._check_temp(job)
         return hazardous
+
+    def _check_temp(self, job: JobSpec) -> None:
+        for index in range(len(self.plan.steps)):
+            temp_patterns(Scope(self.plan, job, 1, index, outputs=None))
 
     def _unknown(self, job: JobSpec, unknown: list[tuple[Placeholder, str]]) -> InputError:
         known = [*job.values, *self.plan.values, *self.plan.references, *BUILT_IN]

@@ -15,9 +15,9 @@ from jobfit.protocol.listfile import check_job_count
 from jobfit.protocol.placeholders import Placeholder, column_key
 from jobfit.protocol.request import Request
 from jobfit.protocol.rows import Rows
-from jobfit.protocol.steps import CommandFile, Protocol, check_text, protocol_of
+from jobfit.protocol.steps import CommandFile, Protocol, protocol_of
 from jobfit.protocol.sweeps import Sweep, parse_sweeps
-from jobfit.protocol.values import InputReader, history_ids, parse_pairs
+from jobfit.protocol.values import InputReader, check_text, history_ids, parse_pairs
 
 
 class Expansion(NamedTuple):
@@ -47,7 +47,7 @@ def expand(request: Request) -> Expansion:
     plan = _plan(request, protocol, reader)
     used = _placeholders(plan) + _placeholders(_gather_plan(plan, protocol))
     keys = {placeholder.key for placeholder in used if placeholder.key}
-    rows = _rows(request, {column_key(key) for key in (*keys, *protocol.inputs)}, reader)
+    rows = _rows(request, _wanted_columns(request, protocol, plan, used), reader)
     count *= (rows.size if rows else 1) * (commands.size if commands else 1)
     check_job_count(count, f"this makes {count:,} jobs,")
     plan = plan._replace(columns=rows.columns if rows else ())
@@ -56,7 +56,7 @@ def expand(request: Request) -> Expansion:
     plan, input_keys = _input_keys(request, protocol, plan, sweeps, used)
 
     check = gather = None
-    if used or (commands and commands.has_placeholders):
+    if used or request.protocol or (commands and commands.has_placeholders):
         from jobfit.protocol.checks import JobChecker
 
         check = JobChecker(plan, request.check_files, protocol.wanted_references).check
@@ -155,6 +155,14 @@ def _all_text(plan: Plan) -> Iterator[str]:
     for step in plan.steps:
         yield from (step.run, *step.argv, *step.env.values(), *step.temp, *step.modules)
         yield from filter(None, (step.conda, step.venv, step.container))
+
+
+def _wanted_columns(request: Request, protocol: Protocol, plan: Plan, used: list[Placeholder]) -> set[str]:
+    """The names that only a sheet can give a value."""
+    typed = (text.partition("=")[0] for text in (*request.refs, *request.sweeps))
+    given = {*typed, *plan.values, *protocol.references, *request.references}
+    needed = (each.key for each in used if each.key and each.default is None)
+    return {column_key(key) for key in (*needed, *protocol.inputs) if key not in given}
 
 
 def _rows(request: Request, wanted: set[str], reader: InputReader) -> Rows | None:

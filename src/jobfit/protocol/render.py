@@ -11,7 +11,7 @@ from typing import NamedTuple
 from jobfit.model.errors import InputError
 from jobfit.model.plan import EMPTY, Step
 from jobfit.protocol import environments
-from jobfit.protocol.files import absolute, index_files, inside, is_url
+from jobfit.protocol.files import absolute, index_files, is_url
 from jobfit.protocol.placeholders import OUTPUTS
 from jobfit.protocol.programs import plain_words, program_index
 from jobfit.protocol.scope import Scope as Scope
@@ -19,6 +19,7 @@ from jobfit.protocol.scope import names_files
 from jobfit.protocol.script import to_display, to_script
 from jobfit.protocol.syntax import UNKNOWN
 from jobfit.protocol.template import Bound, Source, bind, fill
+from jobfit.protocol.template import temp_patterns as temp_patterns
 
 _MAX_ARGUMENT_BYTES = 100_000  # Linux takes 128 KiB
 
@@ -66,7 +67,7 @@ def render(scope: Scope) -> Command:
         else:
             shell, display, script = True, to_display(bound), to_script(bound)
             argv = _bash(step)
-            if len(os.fsencode(script)) <= _MAX_ARGUMENT_BYTES:
+            if len(script.encode(errors="replace")) <= _MAX_ARGUMENT_BYTES:
                 argv, script = [*argv, "-c", script], None
     if not argv:
         raise InputError(f"the command {join(step.argv)} is empty once its placeholders are filled in.")
@@ -86,20 +87,6 @@ def skip_tests(scope: Scope) -> tuple[str | None, list[str] | None]:
     line = scope.plan.skip_if
     argv = [*_bash(scope.step), "-c", to_script(bind(scope, line))] if line else None
     return path_of(scope, scope.plan.skip_if_exists), argv
-
-
-def temp_patterns(scope: Scope) -> list[str]:
-    """The step's `temp` entries as absolute glob patterns, in which values match only themselves."""
-    import glob
-
-    patterns = []
-    for entry in scope.step.temp:
-        bound = bind(scope, (entry,))
-        for start, items in bound.values.items():
-            bound.values[start] = [glob.escape(item) for item in items]
-        words = bound.words(bound.template.syntax.commands[0].words[0])
-        patterns += [inside(glob.escape(scope.cwd), word, f"temp = {entry!r}") for word in words]
-    return patterns
 
 
 def path_of(scope: Scope, text: str | None) -> str | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import os
+import sys
 from collections import Counter
 from collections.abc import Collection, Iterator
 from itertools import islice
@@ -14,10 +15,12 @@ from jobfit.model.limits import MAX_JOBS
 from jobfit.protocol.listfile import ListFile, check_job_count
 from jobfit.protocol.placeholders import column_key
 from jobfit.protocol.rows import Row, Rows
-from jobfit.protocol.values import history_ids
+from jobfit.protocol.values import check_text, history_ids
 
 _NAME_COLUMNS = ("sample", "name", "id")
 _DELIMITERS = ",\t;|"
+_TOTALS = ("total", "totals", "grand_total", "sum", "summe", "gesamt")
+_ERRORS = frozenset({"#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"})
 _ROWS_SAMPLED = 60
 _MAX_TITLE_ROWS = 30
 
@@ -35,7 +38,7 @@ class _Layout(NamedTuple):
 
 
 def read_sheet(path: str, wanted: Collection[str]) -> Rows:
-    """`wanted` are the columns that the command uses, which tell the header from a title above it."""
+    """`wanted` are the columns that the command needs, which tell the header from a title above it."""
     file = ListFile.read(path)
     notices: list[str] = []
     delimiters = _DELIMITERS
@@ -64,7 +67,7 @@ def _is_stream(path: str) -> bool:
 
 class _Sheet:
     def __init__(self, file: ListFile, encoding: str, delimiters: str, wanted: Collection[str]) -> None:
-        self.file, self.encoding = file, encoding
+        self.file, self.encoding, self.wanted = file, encoding, wanted
         first = next(file.lines(encoding), "").strip("\r\n").replace('"', "")
         self.skipped_lines = int(first[:4].lower() == "sep=" and len(first) > 4)
         layouts = [self.layout(each, wanted) for each in (first[4] if self.skipped_lines else delimiters)]
@@ -108,7 +111,9 @@ class _Sheet:
         width = _extent(header)
         regular = all(_extent(cells) <= width <= len(cells) for _, cells in sample[index + 1 :])
         known = len(keys.intersection((*wanted, *_NAME_COLUMNS)))
-        return _Layout((known, width > 1, regular, -index, width), delimiter, number, header, index)
+        return _Layout(
+            (known, width > 1, width > 1 and regular, -index, width), delimiter, number, header, index
+        )
 
     def body(self) -> Iterator[_Record]:
         for number, cells in self.records(self.delimiter):
@@ -135,6 +140,10 @@ class _Sheet:
             after |= history_ids(cells)
         if not size:
             raise InputError(f"{self.file.name} has no rows under its header in row {self.header_number}.")
+        if size > 1 and _is_total(cells[:width]):
+            raise self.error(
+                number, "this looks like a row of totals. Delete it, or fill in its empty cells."
+            )
         if self.titles:
             notices.append(
                 f"{self.file.name}: row {self.header_number} is the header; those above are left out."
@@ -149,14 +158,28 @@ class _Sheet:
 
     def rows(self) -> Iterator[Row]:
         naming = self.naming or next(filter(None, self.keys))
+        used = [key for key in self.keys if key == naming or key in self.wanted]
+        is_utf8 = sys.getfilesystemencoding() == "utf-8"
         empty = dict.fromkeys(self.keys, "")
         for number, cells in self.body():
             values = empty.copy()
             values.update(zip(self.keys, cells, strict=False))
             values.pop("", None)
-            if not values[naming]:
+            # R and pandas leave the header of their row names empty.
+            name = values[naming] if self.naming else cells[0] or values[naming]
+            if not name:
                 raise self.error(number, f"the column {naming!r} is empty, so the job has no name.")
-            yield Row(number, values[naming], values)
+            for key in used:
+                if values[key] in _ERRORS:
+                    raise self.error(number, f"the column {key!r} holds the spreadsheet error {values[key]}.")
+            if not is_utf8:
+                check_text(tuple(cells), f"{self.file.name}, row {number}")
+            yield Row(number, name, values)
+
+
+def _is_total(cells: list[str]) -> bool:
+    label = next(filter(None, cells))
+    return column_key(label) in _TOTALS and "" in cells
 
 
 def _extent(cells: list[str]) -> int:
@@ -174,7 +197,8 @@ def _header_index(rows: list[list[str]], wanted: Collection[str]) -> int:
         return next((index for index in best if extents[index] >= usual), best[0])
     for index, keys in enumerate(candidates):
         names_jobs = not keys.isdisjoint(_NAME_COLUMNS)
-        if usual == 1 and (names_jobs or extents[index] > 1):
+        mostly_empty = extents[index] > 1 and min(map(len, rows[index:])) >= extents[index]
+        if usual == 1 and (names_jobs or (mostly_empty and index + 1 < len(rows))):
             return index
         if usual > 1 and (extents[index] >= usual or (names_jobs and extents[index] == usual - 1 > 1)):
             return index

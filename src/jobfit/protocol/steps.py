@@ -12,9 +12,9 @@ from jobfit.protocol.files import check_exists, locate_environments
 from jobfit.protocol.jobs import Line
 from jobfit.protocol.kinds import kind_of_arguments, kind_of_line, kind_of_protocol_step
 from jobfit.protocol.listfile import ListFile, check_job_count
-from jobfit.protocol.programs import base_name
+from jobfit.protocol.programs import base_name, plain_words
 from jobfit.protocol.request import Request
-from jobfit.protocol.values import history_ids
+from jobfit.protocol.values import check_text, history_ids
 
 _MAX_NAME_LENGTH = 60
 
@@ -81,6 +81,8 @@ def _with_options(step: Step, request: Request, alone: bool) -> Step:
     check_text(
         (step.name, step.run, *step.env.values(), *step.temp, *step.modules), f"the step {step.name!r}"
     )
+    if step.run and step.form != "call" and not plain_words(step.run):
+        _check_closed(step.run, f"{request.protocol}: the step {step.name!r}" if request.protocol else "-c")
     if request.kind:
         kind = request.kind if alone else f"{request.kind}/{step.name}"
     else:
@@ -111,14 +113,26 @@ def sized_by(step: Step, text: str) -> Step:
     )
 
 
-def check_text(texts: tuple[object, ...], where: str) -> None:
-    """No program can be given a NUL byte, nor half of a surrogate pair, which JSON can spell."""
-    for text in texts:
-        try:
-            if isinstance(text, str) and b"\0" in os.fsencode(text):
-                raise InputError(f"{where} holds a NUL byte, which no command can.")
-        except UnicodeEncodeError:
-            raise InputError(f"{where} holds a character that can't be written in this locale.") from None
+def _check_closed(run: str, where: str) -> None:
+    """Bash has the last word, but is only asked when the lexer finds a quote or a bracket left open."""
+    from jobfit.protocol.lexer import lex
+
+    if not lex(run).unclosed:
+        return
+    import subprocess
+
+    try:
+        reply = subprocess.run(
+            ["bash", "--norc", "-n", "-O", "extglob"],
+            input=os.fsencode(run),
+            capture_output=True,
+            check=False,
+        )
+    except OSError:
+        return
+    if reply.returncode:
+        problem = os.fsdecode(reply.stderr).partition("\n")[0].removeprefix("bash: ")
+        raise InputError(f"{where} is not valid bash: {problem}")
 
 
 class CommandFile:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from jobfit.protocol.files import inside
 from jobfit.protocol.hazards import Hazard, find_hazards
 from jobfit.protocol.lexer import lex
 from jobfit.protocol.scope import NoMatch, Scope, resolve
@@ -40,7 +41,9 @@ def with_defaults(template: Template, is_unset: Callable[[Slot], bool]) -> Templ
         before = text[position : slot.start]
         if slot.quoting == "bare":
             # `chrM|chrY` is a pattern; a pipe has a space beside it.
-            default = re.sub(r"""('[^']*'|"[^"]*"|\\.)|(?<=\S)\|(?=\S)""", lambda m: m[1] or r"\|", default)
+            default = re.sub(
+                r"""('[^']*'|"[^"]*"|\\.)|(?<=[^\s|])\|(?=[^\s|])""", lambda m: m[1] or r"\|", default
+            )
         elif len(source) > 1 and slot.quoting == "none" and _is_whole_argument(text, slot):
             default = "\0".join(default.split())
             before = before if default else before[:-1]
@@ -129,3 +132,17 @@ def fill(scope: Scope, text: str) -> str:
         return text
     bound = bind(scope, (text,))
     return " ".join(bound.words(bound.template.syntax.commands[0].words[0]))
+
+
+def temp_patterns(scope: Scope) -> list[str]:
+    """The step's `temp` entries as absolute glob patterns, in which values match only themselves."""
+    import glob
+
+    patterns = []
+    for entry in scope.step.temp:
+        bound = bind(scope, (entry,))
+        for start, items in bound.values.items():
+            bound.values[start] = [glob.escape(item) for item in items]
+        words = bound.words(bound.template.syntax.commands[0].words[0])
+        patterns += [inside(glob.escape(scope.cwd), word, f"temp = {entry!r}") for word in words]
+    return patterns

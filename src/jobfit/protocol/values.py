@@ -27,6 +27,18 @@ def check_variable(name: str, where: str) -> None:
         raise InputError(f"{where}: {name!r} can't be the name of an environment variable.")
 
 
+def check_text(texts: tuple[object, ...], where: str) -> None:
+    """No program can be given a NUL byte, nor half of a surrogate pair, which JSON can spell."""
+    for text in texts:
+        try:
+            if isinstance(text, str) and b"\0" in os.fsencode(text):
+                raise InputError(f"{where} holds a NUL byte, which no command can.")
+        except UnicodeEncodeError:
+            raise InputError(
+                f"{where} holds a character that this locale lacks. Set LC_ALL=C.UTF-8."
+            ) from None
+
+
 def parse_pairs(option: str, texts: Iterable[str]) -> dict[str, str]:
     """The last of two with one key wins, so that a wrapper script's options can be overridden."""
     pairs = {}

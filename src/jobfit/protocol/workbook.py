@@ -63,7 +63,7 @@ def _rows(file: ListFile, wanted: Collection[str], notices: list[str]) -> Iterat
                             f"{file.name}: the formula in {formula.coordinate} has no saved result. "
                             "Open the workbook in a spreadsheet program and save it."
                         )
-            texts = [_shown(cell, file.name) for cell in cells]
+            texts = [_shown(cell) for cell in cells]
             width = max(width, len(texts))
             yield texts + [""] * (width - len(texts))
 
@@ -85,12 +85,10 @@ def _choose(book: Any, name: str, wanted: Collection[str], notices: list[str]) -
     return chosen
 
 
-def _shown(cell: Any, name: str) -> str:
+def _shown(cell: Any) -> str:
     value = cell.value
     if value is None:
         return ""
-    if cell.data_type == "e":
-        raise InputError(f"{name}: the cell {cell.coordinate} holds the error {value}.")
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, datetime.datetime):

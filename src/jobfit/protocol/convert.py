@@ -1,0 +1,71 @@
+"""Writes a BioQueue export as a TOML protocol that runs the same commands."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Collection, Iterator
+
+from jobfit.model.errors import InputError
+from jobfit.protocol.lexer import lex
+from jobfit.protocol.loader import load_protocol
+from jobfit.protocol.placeholders import NAME
+from jobfit.protocol.steps import Protocol
+from jobfit.protocol.values import check_text
+
+
+def convert(path: str) -> str:
+    protocol = load_protocol(path)
+    if protocol.steps[0].form != "bioqueue":
+        raise InputError(f"{path} is already a TOML protocol. Give a BioQueue export.")
+    text = "".join(f"{line}\n" for line in _lines(protocol))
+    check_text((text, *(step.run for step in protocol.steps)), path)
+    return text
+
+
+def _lines(protocol: Protocol) -> Iterator[str]:
+    yield f"name = {_string(protocol.name)}"
+    if protocol.description:
+        yield f"description = {_string(protocol.description)}"
+    if protocol.wanted_references:
+        yield "\n# Give these with --ref NAME=PATH, or fill them in here.\n[references]"
+        for name, description in protocol.wanted_references.items():
+            line = f'# {name} = ""  # {" ".join(description.split())}'.rstrip(" #")
+            yield "".join(filter(str.isprintable, line))
+    for step in protocol.steps:
+        yield f"\n[[step]]\nname = {_string(step.name)}"
+        yield f"run = {_string(_respell(step.run, protocol.wanted_references))}"
+        yield from (f"{key} = {_string(value)}" for key in ("conda", "venv") if (value := getattr(step, key)))
+        if step.local:
+            yield "local = true"
+
+
+def _respell(run: str, references: Collection[str]) -> str:
+    """In an export, a parameter outside quotes splits into words. In TOML, it must ask for that."""
+    pieces, position = [], 0
+    for slot in lex(run).slots:
+        placeholder = slot.placeholder
+        name, argument, default = placeholder.name, placeholder.argument, placeholder.default
+        is_key = placeholder.key == name and re.fullmatch(NAME, name)
+        if slot.escaped or not (placeholder.is_built_in or (is_key and slot.quoting in ("bare", "double"))):
+            continue
+        if slot.quoting == "bare":
+            default = default and _respell(default, references)
+            if is_key and name not in references:
+                name, argument = "Words", name
+        body = (
+            name + ("" if argument is None else f":{argument}") + ("" if default is None else f"||{default}")
+        )
+        braces = 2 if run[slot.start - 1 : slot.start] == "{" else 1
+        pieces += [run[position : slot.start], "{" * braces, body, "}" * braces]
+        position = slot.end
+    return "".join(pieces) + run[position:]
+
+
+def _string(text: str) -> str:
+    """A literal string where that saves escapes."""
+    if re.search(r'["\\\n]', text) and not re.search(r"[\0-\x08\x0b-\x1f\x7f]|'''", text):
+        if "\n" in text:
+            return f"'''\n{text}'''"
+        return f"'''{text}'''" if "'" in text else f"'{text}'"
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -1,0 +1,61 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from jobfit.protocol.expand import expand
+from jobfit.protocol.render import Scope, render
+from jobfit.protocol.request import Request
+
+
+class Desk:
+    """Expands requests and runs their commands with no queue, where a table needs many quick cases."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def write(self, name, content):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return name
+
+    def protocol(self, *runs, head=""):
+        steps = "".join(f"[[step]]\nrun = '''\n{run}'''\n" for run in runs)
+        return self.write("protocol.toml", f"{head}\n{steps}")
+
+    def expand(self, **options):
+        return expand(Request(str(self.folder), **{"out": str(self.folder / "out"), **options}))
+
+    def jobs(self, **options):
+        return list(self.expand(**options).jobs())
+
+    def scopes(self, outputs=None, **options):
+        expansion = self.expand(**options)
+        return [
+            Scope(expansion.plan, job, number, index, outputs=outputs)
+            for number, job in enumerate(expansion.jobs(), 1)
+            for index in range(len(job.steps(expansion.plan)))
+        ]
+
+    def shown(self, **options):
+        return [render(scope).display.replace(f"{self.folder}/", "/") for scope in self.scopes(**options)]
+
+    def run(self, **options):
+        """What the only command prints."""
+        (scope,) = self.scopes(**options)
+        command = render(scope)
+        Path(command.cwd).mkdir(parents=True, exist_ok=True)
+        return self.execute(command.argv, cwd=command.cwd, env={**os.environ, **command.env})
+
+    def execute(self, argv, **options):
+        done = subprocess.run(argv, capture_output=True, stdin=subprocess.DEVNULL, **options)
+        assert done.returncode == 0, done.stderr
+        return os.fsdecode(done.stdout)
+
+
+@pytest.fixture
+def desk(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Desk(tmp_path)
