@@ -174,3 +174,19 @@ def test_each_curve_judges_a_point_as_if_it_had_been_fitted_without_it():
         without = curves.by_size(*zip(*points[:index], *points[index + 1 :], strict=True))
         for curve, refitted in zip(whole, without, strict=True):
             assert curve.left_out[index] == pytest.approx(refitted.at(points[index][0])), curve.name
+
+
+def test_misses_in_a_row_double_the_grant_even_as_they_are_learned_from():
+    model = KindModel([run(100)] * 50)
+    grants = [model.estimate(0).memory_bytes]
+    for _ in range(4):
+        model.add(Run(0, 1.0, Resources(1000, grants[-1]), Usage(1.0, grants[-1]), out_of_memory=True))
+        grants.append(model.after_miss(grants[-1], 0))
+    assert grants[-1] >= 10 * grants[0]
+
+
+def test_the_overhead_of_small_runs_does_not_multiply_the_disk_predicted_for_large_ones():
+    outputs_mib = {1: 30, 2: 5, 1000: 1900, 2000: 4000, 3000: 6100}
+    model = KindModel(run(100, size, disk_mib=output) for size, output in outputs_mib.items())
+    assert 6100 <= model.estimate(3000 * MIB).disk_bytes / MIB <= 7000
+    assert model.estimate(MIB).disk_bytes >= 30 * MIB

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from jobfit.model.resources import Resources, Usage
 from jobfit.model.units import MIB, format_size
-from jobfit.policy.peaks import LEAST_MEMORY_BYTES, Peak, PeakModel, after_miss
+from jobfit.policy.peaks import LEAST_MEMORY_BYTES, Peak, PeakModel
 from jobfit.policy.trend import Trend, fit_trend, last_change
 
 HISTORY_RUNS = 200
@@ -92,9 +92,7 @@ class KindModel:
         """The next grant for a run that needed more than `granted_bytes`."""
         estimate_bytes = self._estimate(input_bytes).memory_bytes or 0
         peaks = self._memory.peaks if self._memory else None
-        # A learned grant rarely misses by much. Any other miss says little about how much is lacking.
-        was_learned = peaks and peaks.runs > 1 and granted_bytes <= 1.2 * estimate_bytes
-        size = after_miss(granted_bytes, peaks.largest_bytes if peaks else 0, 1.5 if was_learned else 2)
+        size = peaks.after_miss(granted_bytes, input_bytes) if peaks else 2 * granted_bytes
         return max(math.ceil(size), estimate_bytes, LEAST_MEMORY_BYTES)
 
     def _estimate(self, input_bytes: int | None) -> Estimate:

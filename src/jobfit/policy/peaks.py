@@ -23,7 +23,8 @@ _MOST_MISSES = 0.25
 _BLEND = 0.15  # with one run, a shape that wastes this much more than the best has 1/e of its weight
 _LEAST_WEIGHT = 0.02
 _RUNS_TO_TRUST = 5
-_LEAST_GROWTH = 0.5
+_LEAST_RAISE = 1.25
+_LEAST_POWER = 0.5  # of the input size, by which a loose fit may grow beyond the sizes seen
 _DOUBT_PER_SCATTER = 3.0
 
 
@@ -73,6 +74,14 @@ class PeakModel:
             grant = self._extrapolated(size, grant)
         return min(grant, self._best.curve.at(size) * self._best.typical), grant
 
+    def after_miss(self, granted_bytes: int, input_bytes: int | None) -> float:
+        """A grant of its own rarely misses by much where it has seen the like. Any other miss doubles."""
+        growth = 2.0
+        if granted_bytes <= 1.1 * self.predict(input_bytes)[1]:
+            beyond = max(1.0, (input_bytes or 0) / (self._largest_size or math.inf))
+            growth = min(growth, (_LEAST_RAISE + 0.75 / self.runs) * math.sqrt(beyond))
+        return _raised(granted_bytes, self.largest_bytes, growth)
+
     def _blended(self, size: float) -> float:
         total = sum(vote * candidate.curve.at(size) * candidate.generous for vote, candidate in self._blend)
         return total / sum(vote for vote, _ in self._blend)
@@ -83,7 +92,7 @@ class PeakModel:
         grant = max(blended_bytes, best.curve.at(size) * best.generous)
         if self._largest_size:
             # Most tools level off somewhere, so only a close fit is followed far.
-            power = max(_LEAST_GROWTH, 1 - _DOUBT_PER_SCATTER * best.scatter)
+            power = max(_LEAST_POWER, 1 - _DOUBT_PER_SCATTER * best.scatter)
             grant = min(grant, self._blended(self._largest_size) * math.pow(size / self._largest_size, power))
         if self.runs < _RUNS_TO_TRUST or not self._knows_growth:
             grant = max(grant, for_larger_input(self.largest_bytes, self._largest_size, size) * 1.1)
@@ -97,11 +106,11 @@ def for_larger_input(used_bytes: float, input_bytes: float, larger_input_bytes: 
     return min(used_bytes * larger_input_bytes / input_bytes, used_bytes + larger_input_bytes - input_bytes)
 
 
-def after_miss(granted_bytes: float, largest_bytes: float, growth: float) -> float:
+def _raised(granted_bytes: float, largest_bytes: float, growth: float) -> float:
     """Go to the largest peak seen, within bounds; beyond that peak, grow by `growth`."""
     if largest_bytes <= granted_bytes:
         return growth * granted_bytes
-    return min(2 * granted_bytes, max(1.05 * largest_bytes, 1.25 * granted_bytes))
+    return min(2 * granted_bytes, max(1.05 * largest_bytes, _LEAST_RAISE * granted_bytes))
 
 
 def _judge(curve: curves.Curve, values: Sequence[float], weights: Sequence[float]) -> _Candidate:
@@ -118,7 +127,7 @@ def _judge(curve: curves.Curve, values: Sequence[float], weights: Sequence[float
         cost = ratio * granted_per_multiplier + cost_of_misses
         if cost < best_cost:
             best_cost, best_multiplier = cost, ratio
-        cost_of_misses += weight * after_miss(ratio * predicted, largest, 1.25) + penalty
+        cost_of_misses += weight * _raised(ratio * predicted, largest, _LEAST_RAISE) + penalty
 
     middle = runs[count // 2][0]
     scatter = min(1.0, math.log(runs[0][0] / middle))

@@ -39,18 +39,22 @@ def fit_line(sizes: Sequence[float], values: Sequence[float]) -> Line | None:
 
 
 class Trend(NamedTuple):
-    """The typical value for an input size, and the factor by which runs have exceeded it."""
+    """The typical value for an input size, and how far runs have exceeded it."""
 
     line: Line
     usual_size: float
     largest_size: float
     headroom: float
+    """The factor by which the runs with large values exceeded it."""
+    slack: float
+    """The amount by which the rest did. As a factor, their excess would inflate every large value."""
 
     def typical(self, size: int | None) -> float:
         return self.line.at(self.usual_size if size is None else size)
 
     def upper(self, size: int | None) -> float:
-        return self.typical(size) * self.headroom
+        typical = self.typical(size)
+        return max(typical * self.headroom, typical + self.slack)
 
     def safe(self, size: int | None) -> float:
         """As `upper`, but beyond the sizes seen nothing shows that it won't grow in proportion."""
@@ -63,12 +67,14 @@ class Trend(NamedTuple):
 def fit_trend(sizes: Sequence[float], values: Sequence[float]) -> Trend:
     """A line where size explains the values, else their median."""
     line = _typical_line(sizes, values)
-    headroom = 1.0
-    if line.slope:
-        headroom = max(value / line.at(size) for size, value in zip(sizes, values, strict=True))
-    elif line.least:
-        headroom = max(values) / line.least
-    return Trend(line, sum(sizes) / len(sizes), max(sizes), max(1.0, headroom))
+    usual_size = sum(sizes) / len(sizes)
+    usual, headroom, slack = line.at(usual_size), 1.0, 0.0
+    for typical, value in zip(map(line.at, sizes), values, strict=True):
+        if typical >= usual > 0:
+            headroom = max(headroom, value / typical)
+        else:
+            slack = max(slack, value - typical)
+    return Trend(line, usual_size, max(sizes), headroom, slack)
 
 
 def _typical_line(sizes: Sequence[float], values: Sequence[float]) -> Line:
