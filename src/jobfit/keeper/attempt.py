@@ -124,7 +124,7 @@ class _Attempt:
         if order.script:
             replace_file(order.record + ".sh", os.fsencode(order.script))
             argv = [*argv, order.record + ".sh"]
-        code = self._run_command(argv, self._streams.descriptors)
+        code = self._run_command(argv, self._streams.descriptors, order.fallback)
         ending = self._ending()._replace(
             exit_code=code if code >= 0 else None, signal=-code if code < 0 else None
         )
@@ -156,10 +156,12 @@ class _Attempt:
         at = self._started_at + elapsed_s
         return Exit(at, round(duration_s, 6), None, None, self._stop, error, skipped, None, *used)
 
-    def _run_command(self, argv: Sequence[str], streams: Sequence[int]) -> int:
+    def _run_command(
+        self, argv: Sequence[str], streams: Sequence[int], fallback: Sequence[str] | None = None
+    ) -> int:
         """The exit code, or minus the signal. No process of the command is left."""
         self._status = None
-        self._pid = spawn(argv, environment_of(self._order), streams, self._order.from_shell_line)
+        self._pid = spawn(argv, environment_of(self._order), streams, fallback)
         try:
             self._watch()
         finally:

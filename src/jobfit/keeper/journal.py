@@ -38,6 +38,8 @@ class Entry(NamedTuple):
     created: Sequence[str]
     """The files and folders that were not there before."""
     removed: Sequence[str]
+    temp: Sequence[str]
+    """Glob patterns of what to delete when the job is done."""
 
 
 class Journal(NamedTuple):

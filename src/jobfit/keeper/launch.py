@@ -33,8 +33,12 @@ def environment_of(order: Order) -> dict[str, str]:
     return environment
 
 
-def spawn(argv: Sequence[str], environment: Mapping[str, str], streams: Sequence[int], as_shell: bool) -> int:
-    """`as_shell`: the words came from a shell line, so bash may run or refuse what is no program."""
+def spawn(
+    argv: Sequence[str],
+    environment: Mapping[str, str],
+    streams: Sequence[int],
+    fallback: Sequence[str] | None = None,
+) -> int:
     search_path = environment.get("PATH", _DEFAULT_PATH)
     program = _find_program(argv[0], search_path + f":{_DEFAULT_PATH}" * (argv[0] == "bash"))
     try:
@@ -49,9 +53,10 @@ def spawn(argv: Sequence[str], environment: Mapping[str, str], streams: Sequence
             setsigdef=_IGNORED_BY_PYTHON,
         )
     except OSError as error:
-        unrunnable = error.errno in (errno.ENOENT, errno.EACCES) and as_shell
-        if argv[0] != "bash" and (unrunnable or error.errno == errno.ENOEXEC):
-            return spawn(["bash", "-e", "-c", '"$@"', "bash", *argv], environment, streams, as_shell=False)
+        if fallback:
+            return spawn(fallback, environment, streams)
+        if error.errno == errno.ENOEXEC and program:  # a script with no #! line, which execvp gives to sh too
+            return spawn(["/bin/sh", program, *argv[1:]], environment, streams)
         raise CannotStart(f"cannot run {argv[0]}: {error.strerror}") from None
 
 

@@ -29,7 +29,8 @@ class Order(NamedTuple):
     umask: int = 0o022
     script: str | None = None
     """Text too long for an argument. The path of a file that holds it is appended to `argv`."""
-    from_shell_line: bool = False
+    fallback: Sequence[str] | None = None
+    """For a line that skips the shell: what to run if `argv` turns out to be no program."""
     stdin: str | None = None
     stdout: str | None = None
     stderr: str | None = None
@@ -45,3 +46,5 @@ class Order(NamedTuple):
     signature: str = ""
     named_files: Sequence[str] = ()
     keep_partial: bool = False
+    temp: Sequence[str] = ()
+    """Glob patterns, relative to the workspace."""

@@ -6,7 +6,7 @@ import fcntl
 import fnmatch
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from jobfit.keeper import journal as journals
@@ -94,7 +94,15 @@ class Workspace:
             if path in declared or journals.is_untouched(path, found)
         }
         entry = Entry(
-            order.step_name, order.signature, order.display, time.time(), inputs, outputs, created, removed
+            order.step_name,
+            order.signature,
+            order.display,
+            time.time(),
+            inputs,
+            outputs,
+            created,
+            removed,
+            order.temp,
         )
         self._save(journal._replace(steps=[*journal.steps, entry]))
         journals.write_commands(self._root, self._journal.steps)
@@ -151,12 +159,12 @@ class Workspace:
                 os.rmdir(source)
 
 
-def delete_temp(workspace: str, patterns: Iterable[str]) -> None:
-    """Delete the matching files that the job's steps created, and no others."""
+def delete_temp(workspace: str) -> None:
+    """Delete the `temp` files that the job's steps created, and no others."""
     journal = journals.read_journal(workspace)
     created = sorted({path for entry in journal.steps for path in entry.created}, reverse=True)
-    names = [os.path.normpath(pattern) for pattern in patterns]
-    doomed = [path for path in created if _matches(path, names)]
+    patterns = [pattern.split("/") for entry in journal.steps for pattern in entry.temp]
+    doomed = [path for path in created if any(_matches(path.split("/"), pattern) for pattern in patterns)]
     journals.write_journal(workspace, journal._replace(deleted_temp=doomed))
     for path in (os.path.join(workspace, path) for path in doomed):
         if os.path.islink(path) or not os.path.isdir(path):
@@ -165,11 +173,9 @@ def delete_temp(workspace: str, patterns: Iterable[str]) -> None:
             os.rmdir(path)
 
 
-def _matches(path: str, patterns: Sequence[str]) -> bool:
-    return any(
-        path == pattern or fnmatch.fnmatchcase(path, pattern) or fnmatch.fnmatchcase(path, pattern + "/*")
-        for pattern in patterns
-    )
+def _matches(path: Sequence[str], pattern: Sequence[str]) -> bool:
+    """By their parts. A pattern that names a folder covers what is in it."""
+    return len(path) >= len(pattern) and all(map(fnmatch.fnmatchcase, path, pattern))
 
 
 def _lock(workspace: str) -> int:

@@ -1,0 +1,3 @@
+from jobfit.cli.main import main
+
+main()

@@ -1,0 +1,90 @@
+"""The `jobfit` command. It loads only the subcommand that is asked for, and turns errors into exit codes."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+
+import click
+
+from jobfit import __version__
+from jobfit.model.errors import JobfitError, did_you_mean
+from jobfit.model.text import printable
+
+_COMMANDS = (
+    *("submit", "run-local", "status", "wait", "logs", "kill", "resume"),
+    *("hold", "release", "priority", "pause", "unpause", "worker", "usage", "backtest", "report"),
+    *("protocol", "render", "pilots", "clean", "config", "doctor", "completions"),
+)
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _COMMANDS:
+            command: click.Command = importlib.import_module(
+                f"jobfit.cli.{cmd_name.replace('-', '_')}"
+            ).command
+            return command
+        if ctx.resilient_parsing:
+            return None
+        raise click.UsageError(f"there is no command {cmd_name!r}.{did_you_mean(cmd_name, _COMMANDS)}", ctx)
+
+    def invoke(self, ctx: click.Context) -> object:
+        # Left to click, these would become its own messages and exit code 1.
+        try:
+            try:
+                return super().invoke(ctx)
+            finally:
+                sys.stdout.flush()
+        except KeyboardInterrupt:
+            raise click.exceptions.Exit(_INTERRUPTED) from None
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+            raise click.exceptions.Exit(_PIPE_CLOSED) from None
+
+
+@click.group(
+    cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(__version__, message="jobfit %(version)s")
+def jobfit() -> None:
+    """A job queue that learns what each step needs, for workstations and clusters.
+
+    \b
+    Example:
+      jobfit submit --sweep level=1..9 -c 'gzip -{level} < data > data.{level}.gz'
+      jobfit status
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        sys.exit(jobfit.main(prog_name="jobfit", standalone_mode=False))
+    except click.UsageError as error:
+        if type(error).__name__ == "NoArgsIsHelpError":
+            error.show()
+        else:
+            _fail(
+                f"{error.format_message()} See `{error.ctx.command_path if error.ctx else 'jobfit'} --help`."
+            )
+        sys.exit(error.exit_code)
+    except JobfitError as error:
+        _fail(str(error))
+        sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit(_INTERRUPTED)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
+        sys.exit(3)
+
+
+def _fail(message: str) -> None:
+    click.echo("jobfit: error: " + "\n".join(map(printable, message.split("\n"))), err=True)

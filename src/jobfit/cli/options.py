@@ -1,0 +1,111 @@
+"""Options and value types that several commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import click
+
+from jobfit.model.errors import InputError
+from jobfit.model.plan import Amount, Need
+from jobfit.model.units import parse_cpus, parse_duration, parse_size
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Parsed(click.ParamType):  # type: ignore[type-arg]  # generic only in the newest click
+    """A value that one of jobfit's own parsers reads."""
+
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except InputError as error:
+            raise InputError(f"{param.opts[-1] if param else self.name}: {error}") from None
+
+
+def _above_zero(parse: Callable[[str], Any]) -> Callable[[str], Any]:
+    def checked(text: str) -> Any:
+        if not (value := parse(text)):
+            raise InputError(f"expected more than {text}.")
+        return value
+
+    return checked
+
+
+def _parse_amount(text: str) -> Amount:
+    from jobfit.model.formula import parse_amount
+
+    return parse_amount(text)
+
+
+def _parse_use(text: str) -> tuple[str, int]:
+    name, equals, count = text.partition("=")
+    if not name or (equals and not (count.isascii() and count.isdecimal() and len(count) < 10)):
+        raise InputError(f"{text!r} is not NAME=N. Write it like database=1.")
+    return name, int(count or 1)
+
+
+CPUS = Parsed("n", parse_cpus)
+SIZE = Parsed("size", _above_zero(parse_size))
+TIME = Parsed("time", parse_duration)
+PRIORITY = click.IntRange(-(1 << 31), 1 << 31)
+
+
+def count(least: int) -> click.IntRange:
+    return click.IntRange(least, 1 << 31)
+
+
+def stacked(*decorators: Callable[[Any], Any]) -> Callable[[Function], Function]:
+    def apply(function: Function) -> Function:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+ids_argument = click.argument("ids", nargs=-1)
+batch_option = click.option("--batch", type=int, metavar="N", help="The jobs of this batch.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+target_options = stacked(
+    ids_argument, batch_option, click.option("--all", "everything", is_flag=True, help="Every job.")
+)
+param_option = click.option(
+    "--param", "params", multiple=True, metavar="K=V", help="A value for {K}. Repeatable."
+)
+
+need_options = stacked(
+    click.option("--cpus", type=CPUS, help="CPUs, like 0.5 or 4. Every need that is left out is learned."),
+    click.option(
+        "--mem", type=Parsed("size", _above_zero(_parse_amount)), help="Memory, like 2G or '2 * input + 1G'."
+    ),
+    click.option("--disk", type=Parsed("size", _parse_amount), help="Disk that a step fills, like 10G."),
+    click.option("--gpus", type=count(0), metavar="N", help="GPUs, handed out in CUDA_VISIBLE_DEVICES."),
+    click.option(
+        "--time",
+        "time_s",
+        type=Parsed("time", _above_zero(parse_duration)),
+        help="A limit for each step, like 90m.",
+    ),
+    click.option("--nodes", type=count(1), metavar="N", help="Nodes of --cpus each, for MPI."),
+    click.option(
+        "--use",
+        "uses",
+        type=Parsed("name=n", _parse_use),
+        multiple=True,
+        help="A named resource of the pool.",
+    ),
+    click.option("--kind", metavar="NAME", help="Learn the needs under this name."),
+)
+
+
+def take_need(options: dict[str, Any]) -> Need:
+    """Removes its values from what `need_options` parsed, all but `kind`."""
+    uses: Sequence[tuple[str, int]] = options.pop("uses")
+    declared = {name: options.pop(name) for name in ("cpus", "mem", "disk", "gpus", "time_s", "nodes")}
+    return Need(**declared, resources=dict(uses))

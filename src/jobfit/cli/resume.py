@@ -1,0 +1,101 @@
+"""`jobfit resume`"""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import click
+
+from jobfit.cli.options import (
+    TIME,
+    batch_option,
+    ids_argument,
+    json_option,
+    need_options,
+    param_option,
+    take_need,
+)
+from jobfit.cli.output import print_json, say
+from jobfit.cli.waiting import Waiting
+from jobfit.model.ids import ranges_of
+from jobfit.model.text import count_of
+from jobfit.model.units import format_duration
+from jobfit.operations.resume import Changes, Resumed, resume
+from jobfit.operations.targets import Target, require_target
+from jobfit.operations.workers import ensure_worker
+from jobfit.settings.config import load_config
+from jobfit.state.presence import wake_worker
+from jobfit.state.store import open_store
+
+_WEEK_S = 7 * 86400.0
+_NOTICES_SHOWN = 10
+
+
+@click.command("resume")
+@ids_argument
+@batch_option
+@click.option("--failed", is_flag=True, help="Every job that failed or was lost recently.")
+@click.option("--since", "since_s", type=TIME, help="With --failed, how recently. Default: 7d.")
+@click.option("--from", "from_step", metavar="STEP", help="Go back to this step, by name or number.")
+@need_options
+@param_option
+@click.option("--wait", is_flag=True, help="Return when they, and the jobs that they free, have ended.")
+@json_option
+@click.option("--no-worker", is_flag=True, help="Do not start a worker.")
+def command(
+    ids: tuple[str, ...],
+    batch: int | None,
+    failed: bool,
+    since_s: float | None,
+    as_json: bool,
+    **options: Any,
+) -> int:
+    """Continue failed, killed and lost jobs at their first unfinished step.
+
+    The jobs that they blocked wait for them again. Prints the ids of the resumed jobs.
+
+    \b
+    Examples:
+      jobfit resume --failed --wait
+      jobfit resume 7 --from sort --mem 8G
+    """
+    if since_s is not None and not failed:
+        raise click.UsageError("--since goes with --failed.")
+    changes = Changes(options["from_step"], take_need(options), options["params"], options["kind"])
+    config, within_s = load_config(), (_WEEK_S if since_s is None else since_s) if failed else None
+    with open_store() as store:
+        resumed = resume(
+            store, config, require_target(store, ids, batch, failed, "--failed"), changes, within_s
+        )
+        if options["no_worker"] or not resumed.ids:
+            wake_worker(store.layout)
+        else:
+            ensure_worker(store.layout)
+        _tell(resumed, within_s)
+        receipt = {"ids": resumed.ids, "freed": resumed.freed}
+        if not as_json:
+            sys.stdout.writelines(f"{job_id}\n" for job_id in resumed.ids)
+            sys.stdout.flush()
+        if options["wait"] and resumed.ids:
+            target = Target(ranges_of([*resumed.ids, *resumed.freed]))
+            return Waiting(
+                store, config, target, not options["no_worker"], json_with=receipt if as_json else None
+            ).run()
+    if as_json:
+        print_json(receipt)
+    return 0
+
+
+def _tell(resumed: Resumed, within_s: float | None) -> None:
+    for notice in resumed.notices[:_NOTICES_SHOWN]:
+        say(notice)
+    message = f"resumed {count_of(len(resumed.ids), 'job')}"
+    if within_s is not None:
+        message += f" that failed or got lost in the last {format_duration(within_s)}"
+    if resumed.freed:
+        message += f", which frees {len(resumed.freed):,} more"
+    say(
+        message
+        + (f"; left out {count_of(resumed.too_old, 'older one')} (see --since)" if resumed.too_old else "")
+    )

@@ -1,0 +1,58 @@
+"""`jobfit wait`"""
+
+from __future__ import annotations
+
+import time
+
+import click
+
+from jobfit.cli.options import TIME, json_option, target_options
+from jobfit.cli.output import say
+from jobfit.cli.waiting import Waiting
+from jobfit.model.text import count_of
+from jobfit.model.units import format_duration
+from jobfit.operations.targets import require_target
+from jobfit.settings.config import load_config
+from jobfit.state.store import open_store
+
+_DAY_S = 86400.0
+
+
+@click.command("wait")
+@target_options
+@click.option(
+    "--since", "since_s", type=TIME, help="With --all, count jobs that ended this recently. Default: 24h."
+)
+@click.option("--timeout", "timeout_s", type=TIME, help="Give up after this long, with exit code 124.")
+@json_option
+def command(
+    ids: tuple[str, ...],
+    batch: int | None,
+    everything: bool,
+    since_s: float | None,
+    timeout_s: float | None,
+    as_json: bool,
+) -> int:
+    """Wait until jobs have ended, starting a worker if none runs.
+
+    The exit code is 0 if every job is done or skipped. For one job, it is that of its command.
+
+    \b
+    Example:
+      jobfit wait --all --timeout 2h && echo finished
+    """
+    if since_s is not None and not everything:
+        raise click.UsageError("--since goes with --all.")
+    config, within_s = load_config(), _DAY_S if since_s is None else since_s
+    with open_store() as store:
+        target = require_target(store, ids, batch, everything)
+        ended_since = time.time() - within_s if everything else None
+        outcome = Waiting(
+            store, config, target, True, timeout_s, ended_since, {} if as_json else None
+        ).finish()
+    if everything:
+        left_out = f"; left out {count_of(outcome.left_out, 'older or replaced job')} (see --since)" * bool(
+            outcome.left_out
+        )
+        say(f"covered unfinished jobs and those that ended in the last {format_duration(within_s)}{left_out}")
+    return outcome.exit_code

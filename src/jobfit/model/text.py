@@ -1,0 +1,27 @@
+"""Makes users' text safe to store as UTF-8, and to show."""
+
+from __future__ import annotations
+
+import os
+
+
+def as_unicode(text: str) -> str:
+    r"""Bytes that were not UTF-8 become `\xNN`, so that the result is valid in JSON and SQLite."""
+    if text.isascii():
+        return text
+    try:
+        return os.fsencode(text).decode("utf-8", "backslashreplace")
+    except UnicodeEncodeError:
+        return text.encode("utf-8", "backslashreplace").decode()
+
+
+def printable(text: str) -> str:
+    """One line, in which control characters are spelled out and so cannot reach a terminal."""
+    text = as_unicode(text)
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def count_of(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")

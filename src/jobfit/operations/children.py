@@ -1,0 +1,47 @@
+"""Jobs that another job submitted with --child."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Sequence
+
+from jobfit.model.ids import IdRange, merge_ranges
+from jobfit.model.states import RESUMABLE
+from jobfit.operations.submission import Checked
+from jobfit.state import gates
+from jobfit.state.batches import Batch, child_batches, earlier_children
+from jobfit.state.control import revive
+from jobfit.state.documents import plan_to_json
+from jobfit.state.jobs import Job, Selection, select_jobs
+from jobfit.state.store import Store
+
+
+def child_key(checked: Checked) -> str:
+    """The same for the same submission by a later attempt, even if that gets another default OUT."""
+    expansion = checked.expansion
+    digest = hashlib.sha256()
+    shared = [plan_to_json(expansion.plan._replace(out=None)), checked.submission.request.out, checked.after]
+    digest.update(json.dumps(shared, default=dict).encode())
+    for spec in expansion.jobs():
+        digest.update(json.dumps([spec.name, spec.values, spec.inputs, spec.step], default=dict).encode())
+    return digest.hexdigest()
+
+
+def take_back_children(store: Store, parent: Job, key: str) -> Batch | None:
+    """If an earlier attempt of the parent made this submission, go on with those jobs and add none."""
+    batch = earlier_children(store, parent.id, parent.serial, key)
+    if batch:
+        for job in select_jobs(store, Selection([batch.ids], RESUMABLE, without_replaced=True)):
+            revive(store, job)
+        gates.wait_for_children(store, parent.id, Selection([batch.ids]))
+        gates.settle(store)
+    return batch
+
+
+def with_descendants(store: Store, ranges: Sequence[IdRange]) -> list[IdRange]:
+    found, latest = list(ranges), ranges
+    while latest:
+        latest = [batch.ids for first, last in latest for batch in child_batches(store, first, last)]
+        found += latest
+    return merge_ranges(found)

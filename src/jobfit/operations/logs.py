@@ -1,0 +1,109 @@
+"""Reads what a job wrote, a block at a time, so that a log of any size takes little memory."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from jobfit.keeper.records import STDERR, STDOUT
+from jobfit.state.attempts import Attempt, attempts_of
+from jobfit.state.layout import Layout
+from jobfit.state.store import Store
+
+Stream = Literal["stdout", "stderr"]
+_BLOCK_BYTES = 1 << 16
+_EXCERPT_BYTES = 4096
+
+
+def log_path(layout: Layout, attempt: Attempt, stream: Stream) -> str:
+    """The user's own file, if the stream was sent to one. It may not exist."""
+    own = layout.record(attempt.job, attempt.serial) + (STDOUT if stream == "stdout" else STDERR)
+    return attempt.files.get(stream, own)
+
+
+def last_lines(layout: Layout, attempt: Attempt, count: int) -> list[str]:
+    """For explaining a failure: the end of its standard error, or else of its output."""
+    for stream in ("stderr", "stdout"):
+        path = log_path(layout, attempt, stream)
+        data = b"".join(_read(path, max(0, _size(path) - _EXCERPT_BYTES)))
+        if lines := [line for line in data.decode(errors="replace").splitlines() if line.strip()]:
+            return lines[-count:]
+    return []
+
+
+class LogReader:
+    """One stream of a job: the latest attempt of each step, and then whatever comes after."""
+
+    def __init__(self, store: Store, job_id: int, stream: Stream, step: int | None = None) -> None:
+        self._store = store
+        self._job_id = job_id
+        self._stream: Stream = stream
+        self._step = step
+        self._offsets: dict[str, int] = {}
+
+    def skip_to_last(self, lines: int) -> None:
+        for path in reversed(self._paths()):
+            self._offsets[path], lines = _start_of_last(path, lines)
+
+    def read(self) -> Iterator[bytes]:
+        """What has been written since the last call."""
+        for path in self._paths():
+            if self._offsets.get(path, 0) > _size(path):  # it was cut to its cap, or begun again
+                self._offsets[path] = 0
+            for block in _read(path, self._offsets.setdefault(path, 0)):
+                self._offsets[path] += len(block)
+                yield block
+
+    def _paths(self) -> list[str]:
+        attempts = [a for a in attempts_of(self._store, self._job_id) if self._step in (None, a.step)]
+        shown = [log_path(self._store.layout, attempt, self._stream) for attempt in _latest(attempts)]
+        return list(dict.fromkeys([*(path for path in self._offsets if path not in shown), *shown]))
+
+
+def _latest(attempts: Sequence[Attempt]) -> list[Attempt]:
+    """Running a step again outdates its earlier attempts, and those of the steps after it."""
+    latest: list[Attempt] = []
+    for attempt in attempts:
+        while latest and latest[-1].step >= attempt.step:
+            latest.pop()
+        latest.append(attempt)
+    return latest
+
+
+def _size(path: str) -> int:
+    return os.path.getsize(path) if os.path.isfile(path) else 0
+
+
+def _read(path: str, offset: int) -> Iterator[bytes]:
+    """Up to its size now, so that a fast writer cannot keep a reader for ever."""
+    end = _size(path)
+    if offset >= end:
+        return
+    try:
+        with open(path, "rb", buffering=0) as file:
+            while offset < end and (
+                block := os.pread(file.fileno(), min(_BLOCK_BYTES, end - offset), offset)
+            ):
+                offset += len(block)
+                yield block
+    except FileNotFoundError:
+        return
+
+
+def _start_of_last(path: str, lines: int) -> tuple[int, int]:
+    """Where the last `lines` lines begin, and how many more are wanted than the file has."""
+    size = _size(path)
+    if not lines or not size:
+        return size, lines
+    with open(path, "rb", buffering=0) as file:
+        end = size - 1  # a newline at the very end begins no line
+        while end > 0:
+            start = max(0, end - _BLOCK_BYTES)
+            block = os.pread(file.fileno(), end - start, start)
+            position = len(block)
+            while (position := block.rfind(b"\n", 0, position)) >= 0:
+                if not (lines := lines - 1):
+                    return start + position + 1, 0
+            end = start
+    return 0, lines - 1

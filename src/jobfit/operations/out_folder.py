@@ -1,0 +1,87 @@
+"""OUT, the folder of a protocol's workspaces."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+from jobfit.keeper.journal import FOLDER
+from jobfit.model.errors import InputError
+from jobfit.model.states import UNFINISHED
+from jobfit.state.batches import batches_in
+from jobfit.state.jobs import Selection, select_jobs
+from jobfit.state.store import Store
+
+_DEFAULT_PARENT = "jobfit-runs"
+
+
+class OutWasTaken(Exception):
+    """Another submission made the same numbered folder first."""
+
+
+def next_free_out(cwd: str) -> str:
+    parent = os.path.join(cwd, _DEFAULT_PARENT)
+    try:
+        numbers = [int(name) for name in os.listdir(parent) if name.isascii() and name.isdecimal()]
+    except OSError:
+        numbers = []
+    return os.path.join(os.path.realpath(parent), f"{max(numbers, default=0) + 1:03}")
+
+
+def check_out(out: str) -> bool:
+    """Whether jobfit has used the folder before. One that holds other files is refused."""
+    try:
+        names = os.listdir(out)
+    except FileNotFoundError:
+        return False
+    except OSError as error:
+        raise InputError(
+            f"cannot use {out} for the results: {error.strerror}. Choose another --out."
+        ) from None
+    if names and FOLDER not in names:
+        raise InputError(f"{out} holds other files and was not made by jobfit. Choose a new or empty --out.")
+    return bool(names)
+
+
+@contextlib.contextmanager
+def created_out(out: str, must_be_new: bool) -> Iterator[None]:
+    """If the submission fails, the folders made for it are removed again."""
+    missing, path = [], os.path.join(out, FOLDER)
+    while not os.path.lexists(path):
+        missing.append(path)
+        path = os.path.dirname(path)
+    try:
+        os.makedirs(out, exist_ok=not must_be_new)
+        os.makedirs(os.path.join(out, FOLDER), exist_ok=True)
+    except OSError as error:
+        if must_be_new and error.filename == out and isinstance(error, FileExistsError):
+            raise OutWasTaken from None
+        raise InputError(f"cannot create {error.filename}: {error.strerror}. Choose another --out.") from None
+    try:
+        yield
+    except BaseException:
+        for path in missing:
+            with contextlib.suppress(OSError):
+                os.rmdir(path)
+        raise
+
+
+class Occupants:
+    """The earlier jobs whose workspaces are in one OUT."""
+
+    def __init__(self, store: Store, out: str) -> None:
+        selection = Selection([batch.ids for batch in batches_in(store, out)], without_replaced=True)
+        self._jobs = {job.spec.workspace: (job.id, job.state) for job in select_jobs(store, selection)}
+        self.displaced: list[int] = []
+
+    def take(self, workspace: str | None) -> None:
+        if workspace not in self._jobs:
+            return
+        job_id, state = self._jobs[workspace]
+        if state in UNFINISHED:
+            raise InputError(
+                f"job {job_id} is still {state} in {workspace}, and two jobs cannot share a workspace."
+                " Wait for it, kill it, or choose another --out."
+            )
+        self.displaced.append(job_id)

@@ -1,0 +1,180 @@
+"""Continues jobs at their first unfinished step, or at an earlier one."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Sequence
+from functools import cache, partial
+from typing import NamedTuple
+
+from jobfit.model.errors import InputError
+from jobfit.model.ids import format_ids, ranges_of
+from jobfit.model.plan import Need
+from jobfit.model.states import RESUMABLE, SUCCEEDED, UNSUCCESSFUL, State
+from jobfit.operations.submission import check_fit
+from jobfit.operations.targets import Target, step_named
+from jobfit.operations.workers import catch_up
+from jobfit.protocol.incremental import standing_on_resume
+from jobfit.protocol.scope import Scope
+from jobfit.protocol.values import with_params
+from jobfit.settings.config import LOCAL, Config
+from jobfit.state import gates
+from jobfit.state.batches import forget_children, get_batch
+from jobfit.state.control import revive
+from jobfit.state.jobs import Job, Selection, count_selected, find_job, folder_of, select_jobs, workspaces_of
+from jobfit.state.store import Store
+
+_FAILED: tuple[State, ...] = ("failed", "lost")
+
+
+class Changes(NamedTuple):
+    from_step: str | None = None
+    """A name, or a number from 1."""
+    need: Need = Need()
+    params: tuple[str, ...] = ()
+    kind: str | None = None
+
+
+class Resumed(NamedTuple):
+    ids: Sequence[int]
+    freed: Sequence[int]
+    """Jobs that they had blocked."""
+    too_old: int
+    notices: Sequence[str]
+
+
+def resume(
+    store: Store, config: Config, target: Target, changes: Changes, failed_within_s: float | None
+) -> Resumed:
+    """With `failed_within_s`, only the target's jobs that failed or were lost that recently."""
+    catch_up(store, config)
+    selection, too_old = target.selection._replace(without_replaced=True), 0
+    with store.transaction():
+        if failed_within_s is None:
+            jobs = _resumable(store, target, changes)
+        else:
+            selection, cut_off = selection._replace(states=_FAILED), time.time() - failed_within_s
+            jobs = list(select_jobs(store, selection._replace(ended_since=cut_off)))
+            too_old = sum(count_selected(store, selection._replace(ended_before=cut_off)).values())
+        run = _Resumption(store, config)
+        for job in jobs:
+            run.resume(job, changes)
+        run.mend_gathers()
+        freed = set(gates.settle(store)) - run.ids
+    return Resumed(sorted(run.ids), sorted(freed), too_old, run.notices)
+
+
+def _resumable(store: Store, target: Target, changes: Changes) -> list[Job]:
+    states = (*UNSUCCESSFUL, *(SUCCEEDED if changes.from_step else ()))
+    jobs = list(select_jobs(store, target.selection._replace(states=states, without_replaced=True)))
+    # A blocked job waits for others, unless those are its own children.
+    jobs = [
+        job for job in jobs if job.state != "blocked" or changes.from_step or _broken_children(store, job)
+    ]
+    if changes.from_step and not any(
+        changes.from_step == s.name for j in jobs if j.plan.gather for s in j.steps
+    ):
+        jobs = [job for job in jobs if not job.plan.gather] or jobs  # the gather follows them by itself
+    elif changes.from_step:
+        jobs = [job for job in jobs if job.plan.gather]
+    if jobs or target.batch:
+        return jobs
+    job = next(select_jobs(store, target.selection))
+    if job.replaced_by:
+        raise InputError(
+            f"batch {job.replaced_by} has taken over the workspace of job {job.id}. Resume that batch."
+        )
+    if job.state == "blocked":
+        blockers = format_ids(ranges_of(gates.awaited_jobs(store, job.id, "broken")), most=20)
+        raise InputError(
+            f"job {job.id} is blocked by {blockers}. Run `jobfit resume {blockers}`, which frees it."
+        )
+    hint = " To run it again, name a step with --from." if job.state in SUCCEEDED else ""
+    raise InputError(f"job {job.id} is {job.state}; only failed, killed and lost jobs are resumed.{hint}")
+
+
+def _broken_children(store: Store, job: Job) -> list[int]:
+    return gates.awaited_jobs(store, job.id, "broken", purpose="children") if job.broken_gates else []
+
+
+class _Resumption:
+    def __init__(self, store: Store, config: Config) -> None:
+        self._store = store
+        self._config = config
+        self._batches: set[int] = set()
+        self._fitting: set[int] = set()
+        self.ids: set[int] = set()
+        self.notices: list[str] = []
+
+    def resume(self, job: Job, changes: Changes) -> None:
+        if job.id in self.ids or job.replaced_by:
+            return
+        step = _step_index(job, changes.from_step) if changes.from_step else job.step
+        self._revive(self._changed(job, changes), self._first_intact(job, step))
+        for child_id in _broken_children(self._store, job):
+            child = find_job(self._store, child_id)
+            if child and (child.state in RESUMABLE or _broken_children(self._store, child)):
+                self.resume(child, Changes())
+
+    def mend_gathers(self) -> None:
+        """A gather needs the files of the jobs that are done too, and is out of date once any runs again."""
+        for batch in (get_batch(self._store, batch_id) for batch_id in sorted(self._batches)):
+            gather = find_job(self._store, batch.last_job) if batch.out else None
+            if not gather or not gather.plan.gather or gather.replaced_by:
+                continue
+            members = Selection([(batch.first_job, batch.last_job - 1)], SUCCEEDED, without_replaced=True)
+            for job in select_jobs(self._store, members):
+                if job.step and (step := self._first_intact(job, job.step)) < job.step:
+                    self._revive(job, step)
+            members_run = any(batch.first_job <= job_id < gather.id for job_id in self.ids)
+            if members_run and not gather.in_flight and (gather.step or gather.state in RESUMABLE):
+                self._revive(gather, 0)
+
+    def _revive(self, job: Job, step: int) -> None:
+        if step < job.step:
+            forget_children(self._store, job.id, step)
+            job = job._replace(step=step, miss_bytes=None)
+        revive(self._store, job)
+        self.ids.add(job.id)
+        self._batches.add(job.batch)
+
+    def _first_intact(self, job: Job, step: int) -> int:
+        if not job.spec.workspace or not step:
+            return step
+        each = cache(partial(workspaces_of, self._store, job.batch))
+        scope = Scope(job.plan, job.spec, job.id, 0, each=each, workspace_of=partial(folder_of, self._store))
+        standing = standing_on_resume(scope, job.outputs[:step])
+        if (first := len(standing.finished)) < step:
+            where = os.path.basename(job.spec.workspace)
+            self.notices.append(
+                f"job {job.id} ({where}) goes back to step {job.steps[first].name!r}: {standing.why}"
+            )
+        return first
+
+    def _changed(self, job: Job, changes: Changes) -> Job:
+        if changes.params:
+            job = job._replace(spec=with_params(job.plan, job.spec, changes.params))
+        if changes.need == Need() and not changes.kind:
+            return job
+        steps = tuple(
+            s._replace(need=changes.need.over(s.need), kind=changes.kind or s.kind) for s in job.plan.steps
+        )
+        plan, own = job.plan._replace(steps=steps), job.spec.step
+        if job.batch not in self._fitting:
+            is_local = get_batch(self._store, job.batch).cluster == LOCAL
+            check_fit(self._store, self._config, [step for step in steps if is_local or step.local], plan)
+            self._fitting.add(job.batch)
+        spec = job.spec._replace(step=own and own._replace(need=steps[0].need, kind=changes.kind or own.kind))
+        return job._replace(
+            plan=plan, spec=spec, miss_bytes=job.miss_bytes if changes.need.mem is None else None
+        )
+
+
+def _step_index(job: Job, label: str) -> int:
+    index = step_named(job, label)
+    if index > job.step:
+        raise InputError(
+            f"job {job.id} has not finished step {job.next_step.name!r}, which comes before {label!r}."
+        )
+    return index

@@ -1,0 +1,178 @@
+"""The queue as plain data: what `status --json` prints, and what the text views are drawn from."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from jobfit.keeper.records import read_use
+from jobfit.model.ids import format_ids, ranges_of
+from jobfit.model.states import STATES, SUCCEEDED, State
+from jobfit.model.text import as_unicode
+from jobfit.model.units import from_millicpus
+from jobfit.operations.targets import Target
+from jobfit.operations.workers import current_pool
+from jobfit.settings.config import LOCAL, Config
+from jobfit.state import gates
+from jobfit.state.attempts import Attempt, attempts_of, open_attempts
+from jobfit.state.batches import get_batch
+from jobfit.state.jobs import Job, select_jobs
+from jobfit.state.lanes import get_lane
+from jobfit.state.presence import instructions_for, worker_pid
+from jobfit.state.store import Store
+
+Document = dict[str, Any]
+_AWAITED_SHOWN = 50
+
+
+class Status:
+    """One look at the queue. Call `catch_up` first."""
+
+    def __init__(self, store: Store, config: Config) -> None:
+        self._store = store
+        self._config = config
+        self._pid = worker_pid(store.layout)
+        self._mode = instructions_for(store, self._pid).mode if self._pid else None
+
+    def summary(self, target: Target) -> Document:
+        counts, pool = target.counts(self._store), current_pool(self._store, self._config)
+        local = [attempt for attempt in open_attempts(self._store) if attempt.cluster == LOCAL]
+        live = [use for attempt in local if (use := read_use(self._record(attempt)))]
+        return {
+            "counts": {state: counts[state] for state in STATES if state in counts},
+            "pool": {
+                "cpus": from_millicpus(pool.millicpus),
+                "memory_bytes": pool.memory_bytes,
+                "disk_bytes": pool.disk_bytes or None,
+                "gpus": len(pool.gpu_ids),
+                "resources": dict(pool.named),
+                "guaranteed_cpus": from_millicpus(pool.guaranteed_millicpus),
+                "scale": pool.scale,
+                "granted": {
+                    "cpus": from_millicpus(sum(attempt.millicpus for attempt in local)),
+                    "memory_bytes": sum(attempt.memory_bytes for attempt in local),
+                    "disk_bytes": sum(attempt.disk_bytes for attempt in local),
+                    "gpus": sum(len(attempt.gpus) for attempt in local),
+                },
+                "used": {
+                    "cpus": round(sum(use.cpus for use in live), 2),
+                    "memory_bytes": sum(use.memory_bytes for use in live),
+                },
+                "notices": [as_unicode(notice) for notice in pool.notices],
+            },
+            "worker": {
+                "state": "stopped" if not self._pid else "running" if self._mode == "run" else "draining",
+                "pid": self._pid,
+                "host": self._store.layout.host_name,
+            },
+        }
+
+    def jobs(self, target: Target, states: Sequence[State] = ()) -> Iterator[Document]:
+        return map(self.job, select_jobs(self._store, target.selection._replace(states=states)))
+
+    def job(self, job: Job) -> Document:
+        batch = get_batch(self._store, job.batch)
+        attempts = attempts_of(self._store, job.id) if job.serial else []
+        last = attempts[-1] if attempts and attempts[-1].outcome == job.state else None
+        reason, detail = self._reason(job)
+        return {
+            "id": job.id,
+            "batch": job.batch,
+            "name": job.name,
+            "state": job.state,
+            "reason": reason,
+            "detail": detail,
+            "exit_code": last and last.exit_code,
+            "signal": last and last.signal,
+            "workspace": job.spec.workspace and as_unicode(job.spec.workspace),
+            "cwd": as_unicode(job.spec.workspace or job.plan.cwd),
+            "cluster": batch.cluster,
+            "priority": job.priority,
+            "parent": batch.parent,
+            "replaced_by_batch": job.replaced_by,
+            "submitted_at": batch.submitted_at,
+            "ended_at": job.ended_at,
+            "steps": [
+                self._step(job, index, [a for a in attempts if a.step == index])
+                for index in range(len(job.steps))
+            ],
+        }
+
+    def _reason(self, job: Job) -> tuple[str | None, str | None]:
+        store = self._store
+        if job.state == "blocked":
+            blockers = gates.awaited_jobs(store, job.id, "broken", _AWAITED_SHOWN)
+            return "dependency", f"{_jobs_phrase(blockers)} did not succeed"
+        if job.state != "waiting" or job.in_flight:
+            return job.reason, job.detail
+        if job.closed_gates:
+            if awaited := gates.awaited_jobs(store, job.id, "pending", _AWAITED_SHOWN):
+                return "dependency", f"it waits for {_jobs_phrase(awaited)}"
+            start_at = time.localtime(get_batch(store, job.batch).start_at)
+            return "scheduled", time.strftime("it starts at %Y-%m-%d %H:%M:%S", start_at)
+        if self._mode != "run":
+            return (
+                "no-worker",
+                "the worker is draining" if self._pid else "run `jobfit worker` or `jobfit wait`",
+            )
+        lane = get_lane(store, job.lane)
+        if lane and lane.reason:
+            return lane.reason, lane.detail
+        return "cpus" if not lane or lane.cluster == LOCAL else "cluster", "others are ahead of it"
+
+    def _step(self, job: Job, index: int, attempts: Sequence[Attempt]) -> Document:
+        step = job.steps[index]
+        state: State = "skipped" if job.state in SUCCEEDED else "waiting"
+        if index < job.step:
+            state = "done" if attempts else "skipped"
+        elif index == job.step:
+            state = job.state
+        return {
+            "name": as_unicode(step.name),
+            "state": state,
+            "kind": as_unicode(step.kind),
+            "command": attempts[-1].command if attempts and attempts[-1].command else _unexpanded(job, index),
+            "outputs": [as_unicode(path) for path in job.outputs[index]] if index < len(job.outputs) else [],
+            "attempts": [self._attempt(attempt) for attempt in attempts],
+        }
+
+    def _attempt(self, attempt: Attempt) -> Document:
+        live = None if attempt.outcome else read_use(self._record(attempt))
+        return {
+            "state": attempt.outcome or ("running" if attempt.started_at else "waiting"),
+            "reason": attempt.reason,
+            "detail": attempt.detail,
+            "started_at": attempt.started_at,
+            "ended_at": attempt.ended_at,
+            "duration_s": attempt.duration_s,
+            "exit_code": attempt.exit_code,
+            "signal": attempt.signal,
+            "host": attempt.host,
+            "cluster": attempt.cluster,
+            "cluster_id": attempt.cluster_id,
+            "input_bytes": attempt.input_bytes,
+            "grant": {
+                "cpus": from_millicpus(attempt.millicpus),
+                "memory_bytes": attempt.memory_bytes,
+                "disk_bytes": attempt.disk_bytes,
+                "gpus": len(attempt.gpus),
+                "why": attempt.why,
+            },
+            "used": attempt.used._asdict(),
+            "live": live and live._asdict(),
+        }
+
+    def _record(self, attempt: Attempt) -> str:
+        return self._store.layout.record(attempt.job, attempt.serial)
+
+
+def _unexpanded(job: Job, index: int) -> str:
+    import shlex
+
+    return as_unicode(job.steps[index].run or shlex.join(job.steps[index].argv))
+
+
+def _jobs_phrase(ids: Sequence[int]) -> str:
+    more = " and more" if len(ids) >= _AWAITED_SHOWN else ""
+    return f"job{'s' * (len(ids) > 1)} {format_ids(ranges_of(ids), most=5)}{more}"

@@ -1,0 +1,160 @@
+"""A submission, and all that is checked before any of it is stored."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from jobfit.model.errors import InputError
+from jobfit.model.ids import IdRange, parse_ids, ranges_of
+from jobfit.model.plan import JobSpec, Need, Plan, Step
+from jobfit.model.units import format_size
+from jobfit.operations.targets import known_ranges
+from jobfit.protocol.expand import Expansion, expand
+from jobfit.protocol.request import Request
+from jobfit.protocol.scope import Scope
+from jobfit.settings.config import LOCAL, Config
+from jobfit.settings.pool import find_pool
+from jobfit.state.jobs import folder_of
+from jobfit.state.presence import instructions_for, pool_of_worker, worker_pid
+from jobfit.state.store import Store
+
+if TYPE_CHECKING:
+    from jobfit.protocol.incremental import Standing
+
+
+class Submission(NamedTuple):
+    request: Request
+    """What to run. The rest is how to queue it."""
+    cluster: str | None = None
+    max_running: int | None = None
+    priority: int = 0
+    after: Sequence[str] = ()
+    after_any: Sequence[str] = ()
+    hold: bool = False
+    child: bool = False
+    unique: str | None = None
+    start_at: float | None = None
+    force: bool = False
+
+
+class Checked(NamedTuple):
+    submission: Submission
+    expansion: Expansion
+    cluster: str
+    after: Sequence[IdRange]
+    after_any: Sequence[IdRange]
+    out_was_used: bool
+    notices: Sequence[str]
+
+
+def check(store: Store, config: Config, submission: Submission) -> Checked:
+    """Changes nothing."""
+    cluster = submission.cluster or config.default_cluster
+    if cluster != LOCAL:
+        config.cluster(cluster)
+    after, after_any = (
+        known_ranges(store, parse_ids(ids)) for ids in (submission.after, submission.after_any)
+    )
+    request = submission.request._replace(
+        references=config.references,
+        uploads=config.uploads,
+        user_bin=config.user_bin,
+        check_files=not (after or after_any),
+    )
+    if not os.path.isdir(request.cwd) and request.check_files:
+        raise InputError(f"--cwd {request.cwd} is not a folder.")
+    out_was_used = False
+    if request.protocol:
+        from jobfit.operations.out_folder import check_out, next_free_out
+
+        request = request._replace(
+            out=os.path.realpath(request.out) if request.out else next_free_out(request.cwd)
+        )
+        out_was_used = check_out(request.out or "")
+    expansion = expand(request)
+    after += known_ranges(store, ranges_of(expansion.after))
+    for plan in (expansion.plan, *(expansion.gather or ())[:1]):
+        check_fit(store, config, [step for step in plan.steps if step.local or cluster == LOCAL], plan)
+    return Checked(submission, expansion, cluster, after, after_any, out_was_used, expansion.notices)
+
+
+def check_fit(store: Store, config: Config, steps: Sequence[Step], plan: Plan) -> None:
+    """Refuse a local step that could never start."""
+    declared = [step for step in steps if step.need._replace(time_s=None) != Need()]
+    if not declared:
+        return
+    # A running worker may not have noticed a change to the configuration yet, but it soon will.
+    settings = instructions_for(store, worker_pid(store.layout)).over(config.pool)
+    running = pool_of_worker(store)
+    if running and settings.gpu_ids is None:
+        settings = settings._replace(gpu_ids=tuple(running.gpu_ids))
+    pool = find_pool(settings, with_gpus=any(step.need.gpus for step in declared))
+    for step in declared:
+        if problem := pool.cannot_hold(step.need) or _beyond_file_system(step.need, plan.out or plan.cwd):
+            what = f"step {step.name!r}" if plan.out else "this job"
+            remedy = f"Ask for less, change [pool] in {config.path}, or use --cluster."
+            raise InputError(f"{what} can never start: {'; '.join([problem, *pool.notices])}. {remedy}")
+
+
+def _beyond_file_system(need: Need, folder: str) -> str | None:
+    if not isinstance(need.disk, int):
+        return None
+    while not os.path.exists(folder):
+        folder = os.path.dirname(folder)
+    status = os.statvfs(folder)
+    total_bytes = status.f_blocks * status.f_frsize
+    if 0 < total_bytes < need.disk:
+        asked, total = format_size(need.disk), format_size(total_bytes)
+        return f"it needs {asked} of disk and the whole file system of {folder} has {total}"
+    return None
+
+
+def standings(store: Store, checked: Checked) -> Iterator[tuple[Plan, JobSpec, Standing | None]]:
+    """Each job, the gather last, with what an OUT that was used before already holds of it."""
+    expansion = checked.expansion
+    if not checked.out_was_used or checked.submission.force:
+        yield from ((expansion.plan, spec, None) for spec in expansion.jobs())
+        yield from [(*expansion.gather, None)] if expansion.gather else ()
+        return
+    from jobfit.protocol.incremental import Standing, standing_on_submit
+
+    def standing_of(scope: Scope) -> Standing:
+        return standing_on_submit(scope._replace(workspace_of=partial(folder_of, store)))
+
+    workspaces, some_will_run = [], False
+    for spec in expansion.jobs():
+        standing = standing_of(Scope(expansion.plan, spec, 0, 0))
+        some_will_run = some_will_run or len(standing.finished) < len(expansion.plan.steps)
+        workspaces.append(spec.workspace or "")
+        yield expansion.plan, spec, standing
+    if expansion.gather and some_will_run:
+        yield *expansion.gather, Standing((), "jobs that it gathers will run")
+    elif expansion.gather:
+        yield *expansion.gather, standing_of(Scope(*expansion.gather, 0, 0, each=lambda: workspaces))
+
+
+def submitters_environment(config: Config) -> dict[str, str]:
+    environment = dict(os.environ)
+    if "LC_CTYPE" in environment and not _was_inherited(b"LC_CTYPE"):
+        del environment["LC_CTYPE"]  # Python sets it for itself in the C locale
+    for name in ("JOBFIT_JOB_ID", "JOBFIT_ATTEMPT", "JOBFIT_CPUS", "JOBFIT_MEMORY_BYTES", "JOBFIT_RECORD"):
+        environment.pop(name, None)
+    for name in ("JOBFIT_STATE_DIR", "JOBFIT_CONFIG"):  # a job that submits may do so from another folder
+        if environment.get(name):
+            environment[name] = os.path.abspath(os.path.expanduser(environment[name]))
+    for pattern in config.excluded_variables:
+        for name in fnmatch.filter(environment, pattern):
+            del environment[name]
+    return environment
+
+
+def _was_inherited(name: bytes) -> bool:
+    try:
+        with open("/proc/self/environ", "rb") as file:
+            return b"\0" + name + b"=" in b"\0" + file.read()
+    except OSError:
+        return True

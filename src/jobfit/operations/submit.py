@@ -1,0 +1,197 @@
+"""Stores a submission: all of it durably, or none."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+from jobfit.model.errors import InputError
+from jobfit.model.text import as_unicode
+from jobfit.operations.submission import Checked, Submission, check, standings, submitters_environment
+from jobfit.operations.targets import Target
+from jobfit.operations.workers import catch_up, enclosing_attempt
+from jobfit.settings.config import Config
+from jobfit.state import gates
+from jobfit.state.batches import Batch, add_batch, get_batch, unfinished_with_key
+from jobfit.state.documents import save_environment
+from jobfit.state.ids import take_ids
+from jobfit.state.jobs import Job, NewJob, Selection, add_jobs, find_job
+from jobfit.state.store import Store
+
+
+class Origin(NamedTuple):
+    """What a job inherits from the process that submits it."""
+
+    environment: dict[str, str]
+    umask: int
+    attempt: tuple[int, int] | None
+    """The job id and serial of the attempt that it is part of."""
+
+
+class Receipt(NamedTuple):
+    batch: Batch | None
+    """None if there was nothing to queue."""
+    is_new: bool = True
+    notices: Sequence[str] = ()
+
+    @property
+    def ids(self) -> range:
+        return range(self.batch.first_job, self.batch.last_job + 1) if self.batch else range(0)
+
+    @property
+    def target(self) -> Target:
+        assert self.batch
+        return Target([self.batch.ids], self.batch.id)
+
+
+def this_origin(store: Store, config: Config) -> Origin:
+    umask = os.umask(0o077)
+    os.umask(umask)
+    return Origin(submitters_environment(config), umask, enclosing_attempt(store.layout))
+
+
+def submit(store: Store, config: Config, submission: Submission) -> Receipt:
+    """The caller wakes the worker."""
+    origin = this_origin(store, config)
+    if submission.unique is not None or submission.request.out:
+        catch_up(store, config)
+    if receipt := _duplicate(store, submission):
+        return receipt
+    if submission.child and not submission.cluster:
+        submission = submission._replace(cluster=get_batch(store, _parent(store, origin).batch).cluster)
+    if submission.request.protocol:
+        return _submit_protocol(store, config, submission, origin)
+    checked = check(store, config, submission)
+    with store.transaction():
+        return _duplicate(store, submission) or _store(
+            store, checked, origin, map(NewJob, checked.expansion.jobs())
+        )
+
+
+def _submit_protocol(store: Store, config: Config, submission: Submission, origin: Origin) -> Receipt:
+    from jobfit.operations.out_folder import Occupants, OutWasTaken, created_out
+    from jobfit.state.control import mark_replaced
+
+    checked = check(store, config, submission)
+    out = checked.expansion.plan.out or ""
+    jobs: Iterable[NewJob] = (
+        NewJob(spec, standing.finished if standing else ()) for _, spec, standing in standings(store, checked)
+    )
+    if checked.out_was_used:
+        jobs = list(jobs)  # reading the workspaces is slow, so do it before locking the queue
+
+    def claiming(occupants: Occupants) -> Iterator[NewJob]:
+        for job in jobs:
+            occupants.take(job.spec.workspace)
+            yield job
+
+    try:
+        with created_out(out, must_be_new=not submission.request.out), store.transaction():
+            if receipt := _duplicate(store, submission):
+                return receipt
+            occupants = Occupants(store, out)
+            receipt = _store(store, checked, origin, claiming(occupants))
+            if receipt.batch:
+                mark_replaced(store, occupants.displaced, receipt.batch.id)
+                gates.settle(store)
+            return receipt
+    except OutWasTaken:
+        return _submit_protocol(store, config, submission, origin)
+
+
+def _duplicate(store: Store, submission: Submission) -> Receipt | None:
+    batch = None if submission.unique is None else unfinished_with_key(store, as_unicode(submission.unique))
+    notice = f"a job with the key {submission.unique!r} is unfinished, so nothing was added"
+    return Receipt(batch, False, [notice]) if batch else None
+
+
+def _store(store: Store, checked: Checked, origin: Origin, jobs: Iterable[NewJob]) -> Receipt:
+    """`jobs` has the gather last, if there is one."""
+    submission, expansion = checked.submission, checked.expansion
+    if not expansion.count:
+        return Receipt(None, notices=checked.notices)
+    family: dict[str, Any] = {}
+    if submission.child:
+        from jobfit.operations.children import child_key, take_back_children
+
+        parent, key = _parent(store, origin), child_key(checked)
+        if earlier := take_back_children(store, parent, key):
+            return Receipt(earlier, False, checked.notices)
+        family = {
+            "parent": parent.id,
+            "parent_step": parent.step,
+            "parent_serial": parent.serial,
+            "child_key": key,
+        }
+    count = expansion.count + bool(expansion.gather)
+    first = take_ids(store, "jobs", count)
+    batch = _new_batch(store, checked, origin, first, count)._replace(**family)
+    add_batch(store, batch)
+    rest = iter(jobs)
+    add_jobs(
+        store,
+        batch,
+        expansion.plan,
+        first,
+        islice(rest, expansion.count),
+        submission.priority,
+        submission.hold,
+    )
+    if expansion.gather:
+        last = batch.last_job
+        add_jobs(store, batch, expansion.gather[0], last, rest, submission.priority, submission.hold)
+        gates.add_edges(store, gates.add_gate(store, last, last, "gather"), Selection([(first, last - 1)]))
+    elif next(rest, None):  # also lets the source run its last checks
+        raise InputError("the list of jobs changed while it was being read. Submit it again.")
+    _add_gates(store, checked, batch)
+    gates.settle(store)
+    return Receipt(batch, notices=checked.notices)
+
+
+def _new_batch(store: Store, checked: Checked, origin: Origin, first: int, count: int) -> Batch:
+    submission, plan = checked.submission, checked.expansion.plan
+    request = submission.request
+    source = request.protocol or (request.commands if request.commands != "-" else None)
+    name = request.name or os.path.basename(source or "") or (plan.steps[0].name if plan.steps else "barrier")
+    return Batch(
+        id=take_ids(store, "batches", 1),
+        name=as_unicode(name),
+        submitted_at=time.time(),
+        first_job=first,
+        last_job=first + count - 1,
+        environment=save_environment(store, origin.environment),
+        umask=origin.umask,
+        cluster=checked.cluster,
+        out=os.fsencode(plan.out) if plan.out else None,
+        max_running=submission.max_running,
+        start_at=submission.start_at,
+        unique_key=None if submission.unique is None else as_unicode(submission.unique),
+    )
+
+
+def _add_gates(store: Store, checked: Checked, batch: Batch) -> None:
+    if checked.after or checked.after_any:
+        gate = gates.add_gate(store, *batch.ids, "after")
+        for ranges, any_end in ((checked.after, False), (checked.after_any, True)):
+            # A range may reach past the newest job, and must not take in the new ones.
+            others = [(first, min(last, batch.first_job - 1)) for first, last in ranges]
+            others += [(max(first, batch.last_job + 1), last) for first, last in ranges]
+            gates.add_edges(store, gate, Selection([(a, b) for a, b in others if a <= b]), any_end)
+    if batch.start_at is not None:
+        gates.add_gate(store, *batch.ids, "time", batch.start_at)
+    if batch.parent is not None:
+        if any(first <= batch.parent <= last for first, last in (*checked.after, *checked.after_any)):
+            raise InputError(f"a child cannot come after its parent, job {batch.parent}, which waits for it.")
+        gates.wait_for_children(store, batch.parent, Selection([batch.ids]))
+
+
+def _parent(store: Store, origin: Origin) -> Job:
+    if not origin.attempt:
+        raise InputError("--child works only from inside a running job of this queue.")
+    job = find_job(store, origin.attempt[0])
+    if not job or not job.in_flight or job.serial != origin.attempt[1] or job.kill_requested:
+        raise InputError(f"job {origin.attempt[0]} has ended or is being killed, so it takes no children.")
+    return job

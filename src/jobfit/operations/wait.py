@@ -1,0 +1,82 @@
+"""Waits for jobs to end, and says how they did."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from jobfit.model.errors import JobfitError, UnavailableError
+from jobfit.model.states import UNFINISHED, UNSUCCESSFUL, State
+from jobfit.operations.targets import Target
+from jobfit.operations.workers import catch_up, ensure_worker
+from jobfit.settings.config import Config
+from jobfit.state.attempts import attempts_of
+from jobfit.state.jobs import Selection, count_selected, get_job
+from jobfit.state.presence import worker_is_running
+from jobfit.state.store import Store
+
+_SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.002, 0.25
+_MOST_QUICK_RESTARTS, _QUICK_S = 5, 10.0
+
+
+class TimedOut(JobfitError):
+    exit_code = 124
+
+
+class Outcome(NamedTuple):
+    covered: Selection
+    counts: Mapping[State, int]
+    left_out: int
+    """Jobs that ended too long ago to count."""
+    exit_code: int
+
+
+def follow(
+    store: Store, config: Config, target: Target, timeout_s: float | None = None, start_worker: bool = True
+) -> Iterator[Mapping[State, int]]:
+    """The target's counts, again and again, until none of its jobs is unfinished."""
+    began = time.monotonic()
+    restarts: list[float] = []
+    while True:
+        looked_at = time.monotonic()
+        catch_up(store, config)
+        counts = target.counts(store)
+        cost_s = time.monotonic() - looked_at
+        yield counts
+        if not any(state in counts for state in UNFINISHED):
+            return
+        needs_worker = any(state in counts for state in UNFINISHED if state != "held")
+        if (
+            start_worker
+            and needs_worker
+            and not worker_is_running(store.layout)
+            and ensure_worker(store.layout)
+        ):
+            restarts = [*(at for at in restarts if looked_at - at < _QUICK_S), looked_at]
+            if len(restarts) > _MOST_QUICK_RESTARTS:
+                raise UnavailableError(f"the worker keeps leaving. See {store.layout.own('worker.log')}.")
+        waited_s = time.monotonic() - began
+        if timeout_s is not None and waited_s >= timeout_s:
+            raise TimedOut("the time is up; the jobs go on.")
+        pause_s = max(min(_SHORTEST_PAUSE_S + waited_s / 100, _LONGEST_PAUSE_S), cost_s * 5)
+        time.sleep(pause_s if timeout_s is None else min(pause_s, timeout_s - waited_s))
+
+
+def outcome_of(store: Store, target: Target, ended_since: float | None = None) -> Outcome:
+    """With `ended_since`, jobs that ended before it do not count, nor those that a later batch replaced."""
+    covered, counts, left_out = target.selection, target.counts(store), 0
+    if ended_since is not None:
+        covered = covered._replace(states=tuple(counts), ended_since=ended_since, without_replaced=True)
+        total, counts = sum(counts.values()), count_selected(store, covered)
+        left_out = total - sum(counts.values())
+    if not any(state in counts for state in UNSUCCESSFUL):
+        return Outcome(covered, counts, left_out, 0)
+    return Outcome(covered, counts, left_out, _own_code(store, target.single_id) if target.single_id else 1)
+
+
+def _own_code(store: Store, job_id: int) -> int:
+    attempts = attempts_of(store, job_id)
+    if not attempts or attempts[-1].outcome != get_job(store, job_id).state:
+        return 1
+    return 128 + attempts[-1].signal if attempts[-1].signal else attempts[-1].exit_code or 1

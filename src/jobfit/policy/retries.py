@@ -1,0 +1,18 @@
+"""Whether a step that did not succeed runs again."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from jobfit.model.plan import Step
+
+MAX_RESTARTS = 4
+
+
+def second_chance(
+    step: Step, another_run_may_help: bool, restarts_used: int, retries_used: int
+) -> Literal["restart", "retry"] | None:
+    """A restart is jobfit's own idea, after too little memory or a lost node. A retry is the user's."""
+    if another_run_may_help and step.rerun and restarts_used < MAX_RESTARTS:
+        return "restart"
+    return "retry" if retries_used < step.retries else None

@@ -1,0 +1,131 @@
+"""Decides which of a job's steps a workspace already holds the results of."""
+
+from __future__ import annotations
+
+import fnmatch
+import hashlib
+import json
+import os
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jobfit.keeper.journal import Entry, Journal, NewerJournal, is_unchanged, read_journal
+from jobfit.model.errors import InputError
+from jobfit.protocol.render import Command, render
+from jobfit.protocol.scope import Scope
+
+
+class Standing(NamedTuple):
+    finished: Sequence[Sequence[str]]
+    """The outputs of each step that need not run, relative to the workspace."""
+    why: str
+    """The next step has to."""
+
+
+def absolute_outputs(workspace: str, outputs: Sequence[Sequence[str]]) -> list[list[str]]:
+    return [[os.path.join(workspace, path) for path in paths] for paths in outputs]
+
+
+def signature(scope: Scope) -> str:
+    """Of all that decides what a step does. The grant and the job's id are no part of that."""
+    command, step = _neutral_command(scope), scope.step
+    streams = (command.stdin, command.stdout, command.stderr)
+    software = (step.conda, step.venv, step.modules, step.container)
+    text = json.dumps([command.display, sorted(command.env.items()), streams, software])
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def standing_on_submit(scope: Scope) -> Standing:
+    """A step stays if its command and inputs are as recorded, and so are those of every step before it."""
+    journal = _journal(scope)
+    standing = Standing(
+        [entry.outputs for entry in journal.steps[: len(scope.plan.steps)]], "it has not run here"
+    )
+    if journal.before is not None or journal.leftovers is not None:
+        standing = standing._replace(why="its last attempt did not finish")
+    for index, entry in enumerate(journal.steps[: len(scope.plan.steps)]):
+        if why := _change(_at_step(scope, journal, index), entry):
+            standing = Standing(standing.finished[:index], why)
+            break
+    return _with_what_is_missing(scope, journal, standing, undo_changes=True)
+
+
+def standing_on_resume(scope: Scope, outputs: Sequence[Sequence[str]]) -> Standing:
+    """The finished steps stay, unless a file of theirs is gone."""
+    journal = _journal(scope)
+    standing = Standing(outputs, "")
+    if len(journal.steps) < len(outputs):
+        standing = Standing(outputs[: len(journal.steps)], "the workspace no longer holds its results")
+    return _with_what_is_missing(scope, journal, standing, undo_changes=False)
+
+
+def _journal(scope: Scope) -> Journal:
+    try:
+        return read_journal(scope.cwd)
+    except NewerJournal as error:
+        raise InputError(str(error)) from None
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}.") from None
+
+
+def _neutral_command(scope: Scope) -> Command:
+    return render(scope._replace(job_id=0, threads=1, memory_bytes=0))
+
+
+def _at_step(scope: Scope, journal: Journal, index: int) -> Scope:
+    outputs = absolute_outputs(scope.cwd, [entry.outputs for entry in journal.steps[:index]])
+    return scope._replace(step_index=index, outputs=outputs)
+
+
+def _change(scope: Scope, entry: Entry) -> str | None:
+    try:
+        if signature(scope) != entry.signature:
+            return "its command or values changed"
+    except InputError:
+        return "its command changed"
+    changed = (path for path, recorded in entry.inputs.items() if not is_unchanged(path, recorded))
+    return next((f"its input {path} changed" for path in changed), None)
+
+
+def _with_what_is_missing(scope: Scope, journal: Journal, standing: Standing, undo_changes: bool) -> Standing:
+    """Go back further for as long as the steps that stay have not left what the others start from."""
+    while found := _first_to_redo(scope, journal, len(standing.finished), undo_changes):
+        standing = Standing(standing.finished[: found[0]], found[1])
+    return standing
+
+
+def _first_to_redo(scope: Scope, journal: Journal, kept: int, undo_changes: bool) -> tuple[int, str] | None:
+    maker: dict[str, int] = {}
+    for index, entry in enumerate(journal.steps[:kept]):
+        for path in entry.removed:
+            maker.pop(path, None)
+        for path in entry.outputs:
+            maker.setdefault(path, index)
+    undone, temp = journal.steps[kept:], set(journal.deleted_temp)
+    changed_in_place = {path for entry in undone for path in entry.outputs} if undo_changes else set()
+    for path, index in maker.items():
+        if path in changed_in_place and kept < len(scope.plan.steps):
+            return index, f"a step that runs again had changed its output {path}"
+        if not os.path.lexists(os.path.join(scope.cwd, path)):
+            if path not in temp:
+                return index, f"its output {path} is gone"
+            if _is_named_from(scope, journal, kept, path):
+                return index, f"a step that runs again needs its temporary output {path}"
+    return None
+
+
+def _is_named_from(scope: Scope, journal: Journal, first: int, path: str) -> bool:
+    """Whether a command from step `first` on may mean this file: by name, prefix, folder or glob."""
+    for index in range(first, len(scope.plan.steps)):
+        try:
+            text = _neutral_command(_at_step(scope, journal, index)).display
+        except InputError:
+            return True
+        for word in re.split(r"""[\s'"=<>|;&(),]+""", text.replace(scope.cwd + "/", "")):
+            word = word.removeprefix("./").rstrip("/")
+            if word and (path.startswith((f"{word}.", f"{word}/")) or fnmatch.fnmatchcase(path, word)):
+                return True
+        if path in text:
+            return True
+    return False

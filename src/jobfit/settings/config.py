@@ -1,0 +1,104 @@
+"""The configuration file. None is needed."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from jobfit.model.documents import parse_toml, read_document
+from jobfit.model.errors import InputError, did_you_mean
+from jobfit.model.plan import EMPTY
+from jobfit.model.table import Table
+from jobfit.settings.pool import PoolSettings, read_pool
+
+if TYPE_CHECKING:
+    from jobfit.settings.clusters import ClusterSettings
+
+LOCAL = "local"
+_KEYS = ("default_cluster", "pool", "worker", "environment", "folders", "references", "notify", "clusters")
+
+
+class Config(NamedTuple):
+    path: str
+    default_cluster: str
+    pool: PoolSettings
+    idle_exit_s: float
+    kill_grace_s: float
+    log_cap_bytes: int | None
+    excluded_variables: tuple[str, ...]
+    """Shell patterns of the variables that are not stored with a job."""
+    uploads: str
+    user_bin: str
+    references: Mapping[str, str]
+    clusters: Mapping[str, ClusterSettings] = EMPTY
+
+    def cluster(self, name: str) -> ClusterSettings:
+        """A scheduler's own name works with no table."""
+        from jobfit.settings.clusters import SCHEDULERS, read_cluster
+
+        if name in self.clusters:
+            return self.clusters[name]
+        if name in SCHEDULERS:
+            return read_cluster(name, Table({}, self.path))
+        known = [LOCAL, *self.clusters, *SCHEDULERS]
+        hint = did_you_mean(name, known) or f" Choose from {', '.join(known)}."
+        raise InputError(f"there is no cluster named {name!r} in {self.path}.{hint}")
+
+
+def config_path() -> str:
+    default = os.path.join(user_folder("XDG_CONFIG_HOME", ".config"), "config.toml")
+    return os.path.abspath(os.path.expanduser(os.environ.get("JOBFIT_CONFIG") or default))
+
+
+def user_folder(variable: str, default: str) -> str:
+    """jobfit's folder under an XDG base directory. The standard says to ignore a relative one."""
+    base = os.environ.get(variable, "")
+    return os.path.join(base if os.path.isabs(base) else os.path.expanduser(f"~/{default}"), "jobfit")
+
+
+def load_config() -> Config:
+    path = config_path()
+    table = parse_toml(read_document(path), path) if os.path.lexists(path) else Table({}, path)
+    table.allow(_KEYS)
+    worker, environment, folders, references = map(
+        table.table, ("worker", "environment", "folders", "references")
+    )
+    worker.allow(("idle_exit", "kill_grace", "log_cap"))
+    environment.allow(("exclude",))
+    folders.allow(("uploads", "user_bin"))
+    table.table("notify").allow(("command", "mail"))
+    data = user_folder("XDG_DATA_HOME", ".local/share")
+    idle_exit_s, kill_grace_s = worker.duration("idle_exit"), worker.duration("kill_grace")
+    config = Config(
+        path=path,
+        default_cluster=table.text("default_cluster") or LOCAL,
+        pool=read_pool(table.table("pool")),
+        idle_exit_s=5.0 if idle_exit_s is None else idle_exit_s,
+        kill_grace_s=5.0 if kill_grace_s is None else kill_grace_s,
+        log_cap_bytes=worker.size("log_cap") or None,
+        excluded_variables=environment.texts("exclude"),
+        uploads=_path(folders, "uploads") or os.path.join(data, "uploads"),
+        user_bin=_path(folders, "user_bin") or os.path.join(data, "bin"),
+        references={name: _path(references, name) or "" for name in references.values},
+        clusters=_read_clusters(table.table("clusters")),
+    )
+    if config.default_cluster != LOCAL:
+        config.cluster(config.default_cluster)
+    return config
+
+
+def _path(table: Table, key: str) -> str | None:
+    """A relative path starts at the configuration's own folder."""
+    path = table.text(key)
+    return path and os.path.normpath(os.path.join(os.path.dirname(table.source), os.path.expanduser(path)))
+
+
+def _read_clusters(table: Table) -> Mapping[str, ClusterSettings]:
+    if not table.values:
+        return EMPTY
+    from jobfit.settings.clusters import read_cluster
+
+    if LOCAL in table.values:
+        raise table.error(LOCAL, "this name means the machine itself. Give the cluster another.")
+    return {name: read_cluster(name, table.table(name)) for name in table.values}

@@ -1,0 +1,138 @@
+"""The pool: what the worker may hand out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from jobfit.model.plan import EMPTY, Need
+from jobfit.model.resources import Resources
+from jobfit.model.table import Table
+from jobfit.model.units import format_size, from_millicpus, to_millicpus
+
+_LOGIN_NODE_CPUS = 4
+_SHARE_OF_PHYSICAL_MEMORY = 0.9  # the rest is for the system and the person at the machine
+
+
+class PoolSettings(NamedTuple):
+    """What the user set. None is found from the machine."""
+
+    cpus: float | None = None
+    memory_bytes: int | None = None
+    disk_bytes: int | None = None
+    guaranteed_cpus: float | None = None
+    gpu_ids: tuple[str, ...] | None = None
+    scale: float = 1.0
+    resources: Mapping[str, int] = EMPTY
+    reserve_after_s: float = 30.0
+
+
+class Pool(NamedTuple):
+    millicpus: int
+    memory_bytes: int
+    disk_bytes: int
+    """With 0, only what is free on a file system limits a step."""
+    gpu_ids: Sequence[str]
+    named: Mapping[str, int]
+    guaranteed_millicpus: int
+    scale: float
+    reserve_after_s: float
+    memory_is_user_set: bool
+    notices: Sequence[str]
+
+    @property
+    def resources(self) -> Resources:
+        return Resources(self.millicpus, self.memory_bytes, self.disk_bytes, len(self.gpu_ids), self.named)
+
+    def cannot_hold(self, need: Need) -> str | None:
+        """Why a declared need can never fit, with the numbers. A formula is capped, so it always fits."""
+        cpus = (need.cpus or 0) * (need.nodes or 1)
+        if cpus and to_millicpus(cpus * self.scale) > self.millicpus:
+            scaled = f" ({cpus * self.scale:g} at a scale of {self.scale:g})" if self.scale != 1 else ""
+            return f"it needs {cpus:g} CPUs{scaled} and the pool has {from_millicpus(self.millicpus):g}"
+        for what, size, most in (
+            ("memory", need.mem, self.memory_bytes),
+            ("disk", need.disk, self.disk_bytes),
+        ):
+            if isinstance(size, int) and 0 < most < size:
+                return f"it needs {format_size(size)} of {what} and the pool has {format_size(most)}"
+        if (need.gpus or 0) > len(self.gpu_ids):
+            return f"it needs {need.gpus} of the GPUs and the pool has {len(self.gpu_ids)}"
+        for name, count in need.resources.items():
+            if count > self.named.get(name, 0):
+                return f"it needs {count} of the resource {name!r} and the pool has {self.named.get(name, 0)}"
+        return None
+
+
+def read_pool(table: Table) -> PoolSettings:
+    table.allow(("cpus", "guaranteed_cpus", "mem", "disk", "gpus", "scale", "resources", "reserve_after"))
+    for key in ("mem", "disk"):
+        if table.size(key) == 0:
+            raise table.error(key, "expected a size above 0.")
+    resources = table.table("resources")
+    reserve_after_s = table.duration("reserve_after")
+    return PoolSettings(
+        cpus=table.cpus("cpus"),
+        memory_bytes=table.size("mem"),
+        disk_bytes=table.size("disk"),
+        guaranteed_cpus=0 if table.values.get("guaranteed_cpus") == 0 else table.cpus("guaranteed_cpus"),
+        gpu_ids=_gpu_ids(table),
+        scale=table.number("scale") or 1.0,
+        resources={name: resources.count(name) or 0 for name in resources.values},
+        reserve_after_s=PoolSettings().reserve_after_s if reserve_after_s is None else reserve_after_s,
+    )
+
+
+def _gpu_ids(table: Table) -> tuple[str, ...] | None:
+    """A count, or a list of ids."""
+    if isinstance(ids := table.values.get("gpus"), list):
+        if not all(type(item) in (int, str) for item in ids) or len(set(map(str, ids))) < len(ids):
+            raise table.error("gpus", "expected a count, or a list of different ids like [0, 2].")
+        return tuple(map(str, ids))
+    count = table.count("gpus")
+    if count and count > 1024:
+        raise table.error("gpus", f"expected the number of GPUs in this machine, not {count}.")
+    return None if count is None else tuple(map(str, range(count)))
+
+
+def find_pool(settings: PoolSettings, with_gpus: bool = True) -> Pool:
+    """The settings, completed from the machine and lowered to it. Asking for the GPUs can take seconds."""
+    from jobfit.settings import hardware
+
+    notices = []
+    cpu_limit = hardware.cpu_limit()
+    cpus = min(settings.cpus or cpu_limit.amount, cpu_limit.amount)
+    if settings.cpus and settings.cpus > cpus:
+        notices.append(
+            f"the pool's {settings.cpus:g} CPUs were lowered to {cpus:g}, to fit {cpu_limit.source}"
+        )
+    if not settings.cpus and cpus > _LOGIN_NODE_CPUS and (program := hardware.login_node_program()):
+        cpus = _LOGIN_NODE_CPUS
+        notices.append(
+            f"{program} is on PATH, so this may be a login node: using {cpus} CPUs (set pool.cpus)"
+        )
+
+    memory_limit = hardware.memory_limit()
+    default_bytes = hardware.physical_memory_bytes() * _SHARE_OF_PHYSICAL_MEMORY
+    memory_bytes = int(min(settings.memory_bytes or default_bytes, memory_limit.amount))
+    if settings.memory_bytes and settings.memory_bytes > memory_bytes:
+        asked, lowered = format_size(settings.memory_bytes), format_size(memory_bytes)
+        notices.append(f"the pool's {asked} of memory was lowered to {lowered}, to fit {memory_limit.source}")
+
+    gpu_ids = settings.gpu_ids
+    if gpu_ids is None and with_gpus:
+        gpu_ids, problem = hardware.find_gpus()
+        notices += [problem] if problem else []
+    guaranteed_cpus = cpus if settings.guaranteed_cpus is None else min(cpus, settings.guaranteed_cpus)
+    return Pool(
+        millicpus=to_millicpus(cpus),
+        memory_bytes=memory_bytes,
+        disk_bytes=settings.disk_bytes or 0,
+        gpu_ids=gpu_ids or (),
+        named=settings.resources,
+        guaranteed_millicpus=round(guaranteed_cpus * 1000),
+        scale=settings.scale,
+        reserve_after_s=settings.reserve_after_s,
+        memory_is_user_set=settings.memory_bytes is not None,
+        notices=notices,
+    )

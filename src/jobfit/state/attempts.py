@@ -1,0 +1,172 @@
+"""Attempts as the database knows them: the intent, and later what the record said."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from jobfit.keeper.records import Start
+from jobfit.model.plan import EMPTY
+from jobfit.model.resources import Resources, Usage
+from jobfit.model.states import State
+from jobfit.model.text import as_unicode
+from jobfit.state.jobs import Job
+from jobfit.state.store import Store
+
+_LONGEST_COMMAND = 4000
+
+
+class Intent(NamedTuple):
+    cluster: str
+    grant: Resources
+    command: str = ""
+    input_bytes: int | None = None
+    gpu_ids: Sequence[str] = ()
+    why: str | None = None
+    """Where the grant's memory comes from."""
+    expected_s: float | None = None
+    products: Mapping[str, str] = EMPTY
+    """The user's files that it writes, under the keys `stdout`, `stderr` and `result`."""
+    started_at: float | None = None
+    """None if it first waits in a scheduler's queue or for a pilot."""
+
+
+class Attempt(NamedTuple):
+    job: int
+    serial: int
+    step: int
+    cluster: str
+    kind: str
+    command: str
+    input_bytes: int | None
+    millicpus: int
+    memory_bytes: int
+    disk_bytes: int
+    gpu_ids: str | None
+    why: str | None
+    expected_s: float | None
+    products: str | None
+    host: str | None
+    cluster_id: str | None
+    started_at: float | None
+    outcome: State | None
+    reason: str | None
+    detail: str | None
+    ended_at: float | None
+    duration_s: float | None
+    exit_code: int | None
+    signal: int | None
+    used_cpus: float | None
+    used_memory_bytes: int | None
+    used_disk_bytes: int | None
+    used_virtual_bytes: int | None
+
+    @property
+    def gpus(self) -> list[str]:
+        return self.gpu_ids.split(",") if self.gpu_ids else []
+
+    @property
+    def files(self) -> Mapping[str, str]:
+        return json.loads(self.products) if self.products else EMPTY
+
+    @property
+    def grant(self) -> Resources:
+        return Resources(self.millicpus, self.memory_bytes, self.disk_bytes, len(self.gpus))
+
+    @property
+    def used(self) -> Usage:
+        return Usage(self.used_cpus, self.used_memory_bytes, self.used_disk_bytes, self.used_virtual_bytes)
+
+
+_SELECT = f"SELECT {', '.join(Attempt._fields)} FROM attempts"
+
+
+def begin_attempt(store: Store, job: Job, intent: Intent) -> None:
+    """Its serial is the job's plus one. Commit this before anything can win that record."""
+    running = intent.started_at is not None
+    command = (
+        intent.command
+        if len(intent.command) <= _LONGEST_COMMAND
+        else intent.command[:_LONGEST_COMMAND] + "..."
+    )
+    store.execute(
+        "INSERT INTO attempts (job, serial, step, cluster, kind, command, input_bytes, millicpus,"
+        " memory_bytes, disk_bytes, gpu_ids, why, expected_s, products, host, started_at)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        (
+            *(
+                job.id,
+                job.serial + 1,
+                job.step,
+                intent.cluster,
+                as_unicode(job.next_step.kind),
+                as_unicode(command),
+            ),
+            *(
+                intent.input_bytes,
+                *intent.grant[:3],
+                ",".join(intent.gpu_ids) or None,
+                intent.why,
+                intent.expected_s,
+            ),
+            json.dumps(intent.products) if intent.products else None,
+            *(store.layout.host_name if running else None, intent.started_at),
+        ),
+    )
+    store.execute(
+        "UPDATE jobs SET serial = serial + 1, in_flight = 1, state = ?, reason = ?, detail = NULL"
+        " WHERE id = ?",
+        ("running", None, job.id) if running else ("waiting", "cluster", job.id),
+    )
+
+
+def mark_started(store: Store, job_id: int, serial: int, start: Start) -> None:
+    """An attempt that was queued elsewhere has begun."""
+    store.execute(
+        "UPDATE attempts SET host = ?, started_at = ?, cluster_id = coalesce(?, cluster_id)"
+        " WHERE job = ? AND serial = ? AND outcome IS NULL",
+        (start.host, start.at, start.cluster_id, job_id, serial),
+    )
+    store.execute(
+        "UPDATE jobs SET state = 'running', reason = NULL, detail = NULL"
+        " WHERE id = ? AND serial = ? AND in_flight AND state = 'waiting'",
+        (job_id, serial),
+    )
+
+
+def explain_queued(
+    store: Store, job_id: int, serial: int, cluster_id: str | None, detail: str | None
+) -> None:
+    """What a scheduler calls an attempt, and why it has not begun."""
+    store.execute(
+        "UPDATE attempts SET cluster_id = ? WHERE job = ? AND serial = ?", (cluster_id, job_id, serial)
+    )
+    store.execute(
+        "UPDATE jobs SET detail = ? WHERE id = ? AND serial = ? AND in_flight AND state = 'waiting'",
+        (detail and as_unicode(detail), job_id, serial),
+    )
+
+
+def find_attempt(store: Store, job_id: int, serial: int) -> Attempt | None:
+    return next(iter(_query(store, "WHERE job = ? AND serial = ?", job_id, serial)), None)
+
+
+def attempts_of(store: Store, job_id: int) -> list[Attempt]:
+    return _query(store, "WHERE job = ? ORDER BY serial", job_id)
+
+
+def open_attempts(store: Store, only_doomed: bool = False) -> list[Attempt]:
+    doomed = "AND (SELECT kill_requested FROM jobs WHERE id = job)" if only_doomed else ""
+    return _query(store, f"INDEXED BY attempts_open WHERE outcome IS NULL {doomed} ORDER BY job")
+
+
+def count_open(store: Store, first_job: int, last_job: int) -> int:
+    query = (
+        "SELECT count(*) FROM attempts INDEXED BY attempts_open WHERE outcome IS NULL AND job BETWEEN ? AND ?"
+    )
+    return int(store.value(query, (first_job, last_job)))
+
+
+def _query(store: Store, clauses: str, *parameters: Any) -> list[Attempt]:
+    return [Attempt(*row) for row in store.execute(f"{_SELECT} {clauses}", parameters)]

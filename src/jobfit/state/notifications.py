@@ -1,0 +1,3 @@
+"""Which notifications have been sent."""
+
+TABLES = ""

@@ -1,0 +1,3 @@
+"""Pilots."""
+
+TABLES = ""

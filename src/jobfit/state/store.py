@@ -1,0 +1,200 @@
+"""This host's database: opening it, transactions, and what its errors mean to a user."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from jobfit.keeper.files import sync_path
+from jobfit.model.errors import UnavailableError
+from jobfit.state import schema
+from jobfit.state.layout import Layout, find_layout
+
+_OLDEST_SQLITE = (3, 24)
+_PATIENCE_S = 600.0
+_MOST_REMEMBERED = 4096
+
+
+class Busy(UnavailableError):
+    """Another process is writing."""
+
+
+class Damaged(UnavailableError):
+    """Trying again will not help."""
+
+
+class Store:
+    """Never open one database from two hosts: neither WAL nor the locks hold across them."""
+
+    def __init__(self, layout: Layout, connection: sqlite3.Connection, write_lock: int | None) -> None:
+        self.layout = layout
+        self.execute = connection.execute
+        self.execute_many = connection.executemany
+        self.changed_lanes: set[int] = set()
+        """Lanes that this process has added jobs to, for the worker to look at again."""
+        self._connection = connection
+        self._write_lock = write_lock
+        self._remembered: dict[Any, Any] = {}
+        self._data_version = -1
+
+    @contextlib.contextmanager
+    def transaction(self, durable: bool = True, patience_s: float = _PATIENCE_S) -> Iterator[None]:
+        """All or nothing. Without `durable`, a power cut may undo it."""
+        with explained_errors(self.layout), self._writing(patience_s):
+            self.execute("BEGIN IMMEDIATE")
+            try:
+                yield
+                self.execute("COMMIT")
+            except BaseException:
+                self._remembered.clear()
+                self._connection.rollback()
+                raise
+        if durable:
+            self.sync()
+
+    def sync(self) -> None:
+        """Make every commit so far durable. With a rollback journal they are already."""
+        if self.layout.on_local_disk and self._write_lock is not None:
+            with explained_errors(self.layout), contextlib.suppress(FileNotFoundError):
+                sync_path(self.layout.own("queue.db-wal"))
+
+    def changed_elsewhere(self) -> bool:
+        """Whether another process has committed since the last call."""
+        version = self.value("PRAGMA data_version")
+        changed, self._data_version = version != self._data_version, version
+        if changed:
+            self._remembered.clear()
+        return bool(changed)
+
+    def value(self, sql: str, parameters: Sequence[Any] = ()) -> Any:
+        row = self.execute(sql, parameters).fetchone()
+        return row and row[0]
+
+    def recall(self, key: Any) -> Any:
+        """What `remember` was given: a cache for rows that do not change."""
+        return self._remembered.get(key)
+
+    def remember(self, key: Any, value: Any) -> Any:
+        if len(self._remembered) > _MOST_REMEMBERED:
+            self._remembered.clear()
+        self._remembered[key] = value
+        return value
+
+    def get_meta(self, key: str) -> Any:
+        return json.loads(self.value("SELECT value FROM meta WHERE key = ?", (key,)) or "null")
+
+    def set_meta(self, key: str, value: Any) -> None:
+        self.execute("REPLACE INTO meta VALUES (?, ?)", (key, json.dumps(value, default=dict)))
+
+    def close(self) -> None:
+        self._connection.close()
+        if self._write_lock is not None:
+            os.close(self._write_lock)
+
+    def prepare(self) -> None:
+        version = self.value("PRAGMA user_version")
+        if version > schema.VERSION:
+            raise self.layout.too_new(version, schema.VERSION)
+        self.execute(
+            "PRAGMA synchronous = NORMAL" if self.layout.on_local_disk else "PRAGMA synchronous = FULL"
+        )
+        self.execute("PRAGMA journal_size_limit = 16777216")
+        mode = "wal" if self.layout.on_local_disk else "delete"
+        if version == schema.VERSION and self.value("PRAGMA journal_mode") == mode:
+            return
+        with self._writing(_PATIENCE_S):
+            self.execute(f"PRAGMA journal_mode = {mode}")
+            if self.value("PRAGMA user_version") == 0:
+                self._connection.executescript(f"BEGIN IMMEDIATE; {schema.creation_script()} COMMIT;")
+
+    @contextlib.contextmanager
+    def _writing(self, patience_s: float) -> Iterator[None]:
+        """Writers take turns here: SQLite's own waiting is coarse, and does not cover every statement."""
+        if self._write_lock is None:
+            yield
+            return
+        waited_s = 0.0
+        while True:
+            try:
+                fcntl.flock(self._write_lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if waited_s >= patience_s:
+                    raise Busy(
+                        f"another jobfit keeps {self.layout.own('write.lock')} locked. Is it suspended?"
+                    ) from None
+                time.sleep(pause_s := min(0.0005 + waited_s / 10, 0.05))
+                waited_s += pause_s
+        try:
+            yield
+        finally:
+            fcntl.flock(self._write_lock, fcntl.LOCK_UN)
+
+
+@contextlib.contextmanager
+def open_store(create: bool = True) -> Iterator[Store]:
+    """Without `create`, a state directory that is not there yet reads as empty, and stays absent."""
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise UnavailableError(
+            f"this Python has SQLite {sqlite3.sqlite_version}. Use one with 3.24 or later."
+        )
+    layout = find_layout()
+    with explained_errors(layout):
+        path = layout.own("queue.db")
+        exists = layout.check_format() and os.path.exists(path)
+        if create and not exists:
+            layout.create()
+            os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
+        write_lock = (
+            os.open(layout.own("write.lock"), os.O_RDWR | os.O_CREAT, 0o600) if create or exists else None
+        )
+        connection = sqlite3.connect(
+            path if create or exists else ":memory:", _PATIENCE_S, isolation_level=None
+        )
+    with (
+        explained_errors(layout, sql_only=True),
+        contextlib.closing(Store(layout, connection, write_lock)) as store,
+    ):
+        with explained_errors(layout):
+            store.prepare()
+        yield store
+
+
+@contextlib.contextmanager
+def explained_errors(layout: Layout, sql_only: bool = False) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        raise _unusable(layout, str(error)) from error
+    except sqlite3.DatabaseError as error:
+        if type(error) is not sqlite3.DatabaseError:
+            raise
+        raise Damaged(
+            f"the database {layout.own('queue.db')} is damaged ({error}), and was left as it is. "
+            "Restore it from a backup, or move it away to start afresh; logs and results are not in it."
+        ) from error
+    except OSError as error:
+        if sql_only:
+            raise
+        raise _unusable(
+            layout, f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        ) from error
+
+
+def _unusable(layout: Layout, cause: str) -> UnavailableError:
+    no_room = any(word in cause for word in ("full", "space", "quota", "I/O error"))
+    remedy = (
+        "Check that its disk and your quota have room"
+        if no_room
+        else "Check that it is a folder you can write to"
+    )
+    return UnavailableError(
+        f"cannot use the state directory {layout.root} ({cause}). {remedy},"
+        " or set JOBFIT_STATE_DIR to another."
+    )

@@ -1,0 +1,3 @@
+"""What was handed to batch schedulers."""
+
+TABLES = ""

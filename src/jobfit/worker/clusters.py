@@ -1,0 +1,5 @@
+from jobfit.worker.service import Service
+
+
+class ClusterService(Service):
+    pass

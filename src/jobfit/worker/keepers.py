@@ -1,0 +1,133 @@
+"""The worker's end of its keepers: starting them, reusing them, and hearing from them."""
+
+from __future__ import annotations
+
+import os
+import resource
+import socket
+import subprocess
+import sys
+from collections.abc import Mapping
+from typing import Protocol
+
+import jobfit
+from jobfit.keeper.order import Order
+from jobfit.keeper.records import Exit, LiveUse, Record, Start
+from jobfit.keeper.wire import Wire
+from jobfit.worker.events import Events
+
+_START_NURSERY = "import sys; sys.path.append(sys.argv[1]); from jobfit.keeper.nursery import main; main()"
+_OWN_DESCRIPTORS = 24
+_LEAST_IDLE = 4
+
+
+class Listener(Protocol):
+    def on_use(self, use: LiveUse) -> None: ...
+
+    def on_end(self, record: Record | None, problem: str | None) -> None:
+        """With no record the keeper lost the race or, if there is a `problem`, failed: read the file."""
+
+
+class KeeperLink:
+    def __init__(self, descriptor: int) -> None:
+        self.wire = Wire(descriptor)
+        self.listener: Listener | None = None
+        self.environment: Mapping[str, str] | None = None
+
+
+class Keepers:
+    def __init__(self, events: Events) -> None:
+        self._events = events
+        self._nursery: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._links: set[KeeperLink] = set()
+        self._idle: list[KeeperLink] = []
+        self._most = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _OWN_DESCRIPTORS
+
+    def take(self) -> KeeperLink:
+        """Raises OSError if the system allows no more. Follow with `run` or `give_back`."""
+        return self._idle.pop() if self._idle else self._create()
+
+    def give_back(self, link: KeeperLink) -> None:
+        link.listener = None
+        if link in self._links:
+            self._idle.append(link)
+
+    def run(self, link: KeeperLink, order: Order, listener: Listener) -> None:
+        """If the keeper is gone, the listener hears of it when the events are next read."""
+        known, link.environment, link.listener = link.environment, order.environment, listener
+        environment = None if known is order.environment else dict(order.environment)
+        link.wire.send(*order._replace(environment=environment, variables=dict(order.variables)))  # type: ignore[arg-type]
+
+    def keep_warm(self) -> None:
+        """Have one keeper ready, so that the next job does not wait for it, and let go of a crowd."""
+        while len(self._idle) > max(_LEAST_IDLE, len(self._links) // 4):
+            self._drop(self._idle.pop(0))
+        if not self._links:
+            self._idle.append(self._create())
+
+    def close(self) -> None:
+        """A keeper in the middle of an attempt finishes it."""
+        for link in list(self._links):
+            self._drop(link)
+        self._idle.clear()
+        self._close_nursery()
+
+    def _create(self) -> KeeperLink:
+        if len(self._links) >= max(1, self._most) and self._most > -_OWN_DESCRIPTORS:
+            raise OSError("the limit on open files allows no more steps at once (see ulimit -n)")
+        if self._nursery and self._nursery[0].poll() is not None:
+            self._close_nursery()
+        self._nursery = self._nursery or _start_nursery()
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            socket.send_fds(self._nursery[1], [b"k"], [theirs.fileno()])
+            link = KeeperLink(ours.detach())
+        self._links.add(link)
+        self._events.watch(link.wire.descriptor, lambda: self._hear(link))
+        return link
+
+    def _hear(self, link: KeeperLink) -> None:
+        messages, listener = link.wire.receive(), link.listener
+        if messages is None:
+            self._drop(link)
+            if link in self._idle:
+                self._idle.remove(link)
+            if listener:
+                listener.on_end(None, "its keeper is gone")
+            return
+        for kind, *fields in messages:
+            assert listener, "a keeper speaks only of an order"
+            if kind == "use":
+                listener.on_use(LiveUse(*fields))
+                continue
+            self.give_back(link)
+            if kind == "ended":
+                listener.on_end(Record(Start(*fields[0]), Exit(*fields[1])), None)
+            else:
+                listener.on_end(None, fields[0] if fields else None)
+
+    def _drop(self, link: KeeperLink) -> None:
+        self._links.remove(link)
+        self._events.unwatch(link.wire.descriptor)
+        os.close(link.wire.descriptor)
+
+    def _close_nursery(self) -> None:
+        if self._nursery:
+            process, requests = self._nursery
+            requests.close()
+            process.wait()
+            self._nursery = None
+
+
+def _start_nursery() -> tuple[subprocess.Popen[bytes], socket.socket]:
+    ours, theirs = socket.socketpair()
+    packages = os.path.dirname(os.path.dirname(jobfit.__file__))
+    lean = ["-S"] if os.path.exists(f"/proc/self/task/{os.getpid()}/children") else []  # else it needs psutil
+    argv = [sys.executable, "-I", *lean, "-X", "utf8", "-c", _START_NURSERY, packages]
+    with theirs:
+        # Keepers outlive the worker, so they must hold nothing of its caller's.
+        null = subprocess.DEVNULL
+        process = subprocess.Popen(
+            argv, stdin=theirs.fileno(), stdout=null, stderr=null, cwd="/", env={}, start_new_session=True
+        )
+    return process, ours

@@ -1,0 +1,221 @@
+"""The worker's loop: wait for an event, take a turn, and leave when there is no more to do."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import signal
+import time
+from typing import Literal
+
+from jobfit.model.errors import UnavailableError
+from jobfit.model.units import format_size, from_millicpus
+from jobfit.state import gates
+from jobfit.state.control import stop_doomed
+from jobfit.state.presence import Instructions, Post, instruct, instructions_for, publish_pool, take_post
+from jobfit.state.recovery import note_window, recover
+from jobfit.state.store import Busy, Damaged, Store
+from jobfit.worker.clusters import ClusterService
+from jobfit.worker.local import LocalService
+from jobfit.worker.notifications import NotificationService
+from jobfit.worker.peers import PeerService
+from jobfit.worker.pilots import PilotService
+from jobfit.worker.service import Context, Service
+from jobfit.worker.settings_watch import SettingsWatch
+
+log = logging.getLogger(__name__)
+
+Stay = Literal["always", "a-while", "while-busy", "one-round"]
+"""`a-while` lingers for the configured time, since the next submit often follows."""
+
+_SERVICES: tuple[type[Service], ...] = (
+    PeerService,
+    LocalService,
+    ClusterService,
+    PilotService,
+    NotificationService,
+)
+_SETTINGS_INTERVAL_S = 2.0
+_LOCK_PATIENCE_S = 0.05
+_RETRY_S = 1.0
+
+
+class Worker:
+    def __init__(self, store: Store, post: Post, stay: Stay, instructions: Instructions) -> None:
+        self._store = store
+        self._post: Post | None = post
+        self._stay = stay
+        self._instructions = instructions
+        self._settings = SettingsWatch(instructions)
+        self._context = Context(store, self._settings.config, self._settings.pool)
+        self._services: list[Service] = []
+        self._signalled = False
+        self._check_settings_at = 0.0
+        self._pool_is_published = False
+        self._next_opening: float | None = None
+        self._trouble: str | None = None
+
+    def run(self) -> None:
+        self._listen()
+        with self._store.transaction():
+            if self._instructions != Instructions():
+                instruct(self._store, os.getpid(), self._instructions)
+            recover(self._store, self._context.pool.memory_bytes)
+        self._services = [service(self._context) for service in _SERVICES]
+        try:
+            self._loop()
+        finally:
+            for service in self._services:
+                service.close()
+        if self._post:
+            self._hand_over()
+            self._post.close()
+
+    def _listen(self) -> None:
+        signal.set_wakeup_fd(self._context.events.wake_descriptor, warn_on_full_buffer=False)
+        signal.signal(signal.SIGHUP, lambda *_: None)  # the queue outlasts the terminal
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: setattr(self, "_signalled", True))
+        self._watch_post()
+
+    def _watch_post(self) -> None:
+        assert self._post
+        wake = self._post.wake
+        self._post.sign(os.getpid())
+        self._context.events.watch(wake, lambda: os.read(wake, 65536))
+
+    def _loop(self) -> None:
+        idle_since: float | None = None
+        while True:
+            now = time.monotonic()
+            for service in self._services:
+                service.watch(now)
+            retry_in_s = self._turn(now)
+            mode = self._instructions.mode
+            if self._signalled or mode == "stop":
+                return
+            if retry_in_s is not None:
+                self._context.events.wait(retry_in_s)
+                continue
+            if mode == "drain" and not any(service.is_running() for service in self._services):
+                return
+            if self._stay == "one-round" and self._has_made_a_round():
+                return
+            due = [
+                self._check_settings_at,
+                *filter(None, (service.due_at(now) for service in self._services)),
+            ]
+            if self._has_work():
+                idle_since = None
+            elif self._stay in ("a-while", "while-busy"):
+                idle_since = idle_since or now
+                due.append(idle_since + (self._context.config.idle_exit_s if self._stay == "a-while" else 0))
+                if now >= due[-1] and self._leave_unless_needed():
+                    return
+            if self._next_opening is not None:
+                due.append(now + self._next_opening - time.time())
+            self._context.events.wait(0 if self._store.changed_lanes else min(due) - time.monotonic())
+
+    def _turn(self, now: float) -> float | None:
+        """None if it was committed; else how long to wait before the next try."""
+        context = self._context
+        try:
+            with self._store.transaction(durable=False, patience_s=_LOCK_PATIENCE_S):
+                self._notice_changes(now)
+                for service in self._services:
+                    service.collect(now)
+                gates.settle(self._store)
+                context.heads.refresh()
+                if self._instructions.mode == "run" and not self._signalled:
+                    for service in self._services:
+                        service.dispatch(now)
+                    gates.settle(self._store)
+            if context.must_sync:
+                self._sync()
+        except Busy:
+            return 0.0
+        except Damaged:
+            raise
+        except UnavailableError as error:
+            self._recover_from(error)
+            return _RETRY_S
+        context.changed_elsewhere = context.must_sync = False
+        self._trouble = None
+        for service in self._services:
+            service.act(now)
+        return None
+
+    def _sync(self) -> None:
+        try:
+            self._store.sync()
+        except UnavailableError as error:
+            # The commit stands and cannot be undone here. The next worker starts from the records.
+            raise Damaged(str(error)) from error
+
+    def _recover_from(self, error: UnavailableError) -> None:
+        if str(error) != self._trouble:
+            self._trouble = str(error)
+            log.warning("waiting: %s", error)
+        for service in self._services:
+            service.undo()
+        self._context.heads.forget()
+        self._context.models.forget()
+        self._context.changed_elsewhere, self._pool_is_published = True, False
+
+    def _notice_changes(self, now: float) -> None:
+        store, context = self._store, self._context
+        context.changed_elsewhere |= store.changed_elsewhere()
+        if context.changed_elsewhere:
+            self._instructions = instructions_for(store, os.getpid())
+            context.heads.invalidate()
+            context.models.refresh()
+            stop_doomed(store)  # in case `kill` was itself killed after its commit
+        if context.changed_elsewhere or (
+            self._next_opening is not None and time.time() >= self._next_opening
+        ):
+            gates.open_timed_gates(store, time.time())
+            self._next_opening = gates.next_opening(store)
+        if context.changed_elsewhere or now >= self._check_settings_at:
+            self._check_settings_at = now + _SETTINGS_INTERVAL_S
+            if not os.path.exists(store.layout.own("queue.db")):
+                raise Damaged(f"the state directory {store.layout.root} was removed while the worker ran.")
+            if self._settings.update(self._instructions) or not self._pool_is_published:
+                self._use_settings()
+
+    def _use_settings(self) -> None:
+        self._context.config = self._settings.config
+        self._context.pool = pool = self._settings.pool
+        publish_pool(self._store, pool)
+        self._pool_is_published = True
+        log.info(
+            "the pool has %g CPUs and %s", from_millicpus(pool.millicpus), format_size(pool.memory_bytes)
+        )
+        for notice in pool.notices:
+            log.warning("%s", notice)
+
+    def _has_work(self) -> bool:
+        waits = self._next_opening is not None or bool(self._store.changed_lanes)
+        return waits or any(service.has_work() for service in self._services)
+
+    def _has_made_a_round(self) -> bool:
+        return not self._store.changed_lanes and all(service.has_made_a_round() for service in self._services)
+
+    def _leave_unless_needed(self) -> bool:
+        """Give up the post first and look again afterwards, or a wake-up sent in between would be lost."""
+        assert self._post
+        self._hand_over()
+        self._context.events.unwatch(self._post.wake)
+        self._post.close()
+        self._post = take_post(self._store.layout) if self._store.changed_elsewhere() else None
+        if self._post:
+            self._watch_post()
+            self._context.changed_elsewhere = True
+            for service in self._services:
+                service.undo()  # the window that they rely on has been emptied
+        return self._post is None
+
+    def _hand_over(self) -> None:
+        """With all that it started on disk, a later reboot need not doubt any waiting job."""
+        with contextlib.suppress(UnavailableError), self._store.transaction():
+            note_window(self._store, ())

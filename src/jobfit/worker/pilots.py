@@ -1,0 +1,5 @@
+from jobfit.worker.service import Service
+
+
+class PilotService(Service):
+    pass

@@ -1,0 +1,20 @@
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support.cli import Jobfit  # noqa: E402
+
+
+@pytest.fixture
+def jobfit(tmp_path):
+    queue = Jobfit(tmp_path.resolve())
+    yield queue
+    queue.close()
+
+
+@pytest.fixture(autouse=True)
+def _away_from_the_users_state(tmp_path_factory, monkeypatch):
+    """For the tests that call jobfit's code in this process."""
+    nowhere = tmp_path_factory.getbasetemp() / "in-process"
+    monkeypatch.setenv("JOBFIT_STATE_DIR", str(nowhere / "state"))
+    monkeypatch.setenv("JOBFIT_CONFIG", str(nowhere / "config.toml"))
