@@ -1,10 +1,10 @@
-"""Whatever is typed, a parser gives a result or an InputError. JOBFIT_FUZZ_EXAMPLES makes the search longer."""
+"""Whatever is typed, a parser gives a result or an InputError. JOBFIT_FUZZ_EXAMPLES searches longer."""
 
 import contextlib
 import os
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from jobfit.model.errors import InputError
@@ -65,9 +65,11 @@ CELLS = texts(*',;\t"\n\r ab#\ufeff\0é', "sample", "sep=", "{History:1-x}", "\r
 
 @fuzz
 @given(line=SHELL)
+@example(line="\\ ")
+@example(line=">&{v}")
 def test_no_line_crashes_the_lexer_or_lets_bash_run_a_value(desk, line):
-    # The command is assembled only by an expansion, so a file appears only if the value was parsed.
-    value = 'a[$(touch${IFS}"$MARK")]\'"`touch${IFS}"$MARK"`'
+    # The file is named by a variable, so it appears only if the value was parsed.
+    value = "a[$(touch${IFS}$MARK)]`touch${IFS}$MARK`"
     with contextlib.suppress(InputError):
         (scope,) = desk.scopes(
             shell=line, params=(f"v={value}",), inputs=("/no/a", "/no/b"), check_files=False

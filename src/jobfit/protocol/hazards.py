@@ -28,14 +28,16 @@ class Hazard(NamedTuple):
         if self.reader in SHELLS:
             remedy = f"""{self.reader} -c 'echo "$1"' _ {written}"""
         elif self.reader.endswith("awk"):
-            remedy = f"""V={written} {self.reader} '{{print ENVIRON["V"]}}'"""
+            remedy = f"{self.reader} -v value={written} '{{print value}}'"
         elif "py" in self.reader:
             remedy = f"python -c 'import sys; print(sys.argv[1])' {written}"
+        elif self.reader == "the shell":
+            remedy = "write $(...) for backticks, and > FILE 2>&1 for >& FILE"
         else:
-            remedy = f"V={written} PROGRAM, which then reads V from its environment"
+            remedy = f"pass {written} to it as an argument or in a variable"
         raise InputError(
             f"{written} stands in text that {self.reader} runs as code, so its value may hold only letters, "
-            f"digits and @%+=:,./-_, and {shown} does not. Pass it from outside instead: {remedy}"
+            f"digits and @%+=:,./-_, and {shown} does not. Instead: {remedy}"
         )
 
 
@@ -46,9 +48,10 @@ def find_hazards(syntax: Syntax) -> dict[int, Hazard]:
     """By the start of each slot. A value is followed through the shell variables that it is assigned to."""
     assigned: dict[str, list[Slot | str]] = {}
     pending = [(source, _ARITHMETIC) for word in syntax.arithmetic for source in word.sources]
+    pending += ((source, Hazard("the shell")) for word in syntax.expanded_twice for source in word.sources)
     for command in syntax.commands:
         texts = [word.text for word in command.words]
-        for name, word in _assignments(command, texts):
+        for name, word in _assignments(command, texts, syntax.functions):
             assigned.setdefault(name, []).extend(word.sources)
         for words, hazard in _parsed_again(command, texts):
             pending += ((source, hazard) for word in words for source in word.sources)
@@ -64,7 +67,7 @@ def find_hazards(syntax: Syntax) -> dict[int, Hazard]:
     return hazards
 
 
-def _assignments(command: SimpleCommand, texts: list[str]) -> Iterator[tuple[str, Word]]:
+def _assignments(command: SimpleCommand, texts: list[str], functions: set[str]) -> Iterator[tuple[str, Word]]:
     start = program_index(texts)
     program = texts[start] if start < len(texts) else ""
     for index, (text, word) in enumerate(zip(texts, command.words, strict=True)):
@@ -72,6 +75,9 @@ def _assignments(command: SimpleCommand, texts: list[str]) -> Iterator[tuple[str
             yield re.split(r"\W", text, maxsplit=1)[0], word
         elif program == "for" and index > start + 2:
             yield texts[start + 1], word
+        elif (program in functions or program == "set") and index > start:
+            position = index - start - (program == "set")  # after its `--`
+            yield from ((name, word) for name in (str(position), "@", "*"))
         elif program == "read" and index > start:
             yield from ((text, fed) for fed in command.fed)
 
@@ -79,9 +85,6 @@ def _assignments(command: SimpleCommand, texts: list[str]) -> Iterator[tuple[str
 def _parsed_again(command: SimpleCommand, texts: list[str]) -> Iterator[tuple[Sequence[Word], Hazard]]:
     words = command.words
     start = program_index(texts)
-    for word, text in zip(words[:start], texts, strict=False):
-        if re.match(r"\w+\[", text):
-            yield [_before_equals(word)], Hazard("bash's array index")
     while texts[start : start + 1] in (["command"], ["builtin"]):
         start += 1
     if start == len(texts):
@@ -109,13 +112,11 @@ def _by_builtin(name: str, words: list[Word], texts: list[str]) -> Iterator[tupl
         yield [w for n, w in enumerate(words) if not n or texts[n - 1] not in ("-d", "-p")], Hazard(name)
     elif name == "let":
         for word, text in zip(words, texts, strict=True):
-            named = Word()
-            named.sources = [*word.sources, *re.findall(r"[A-Za-z_]\w*", text)]
-            yield [named], _ARITHMETIC
+            yield [word, Word(*re.findall(r"[A-Za-z_]\w*", text))], _ARITHMETIC
     elif name in _DECLARERS:
         flags = "".join(text for text in texts if text.startswith("-"))
         if "i" in flags:
-            yield words, _ARITHMETIC
+            yield [*words, Word(*(text.partition("=")[0] for text in texts))], _ARITHMETIC
         yield words if {"n", "a", "A"} & set(flags) else [_before_equals(w) for w in words], Hazard(name)
     elif name in ("[[", "[", "test", "printf"):
         for index, text in enumerate(texts):
@@ -123,9 +124,7 @@ def _by_builtin(name: str, words: list[Word], texts: list[str]) -> Iterator[tupl
                 yield words[index + 1 : index + 2], Hazard(f"{name} -v")
             elif text in _COMPARISONS and name == "[[":
                 for operand in words[max(0, index - 1) : index + 2]:
-                    named = Word()
-                    named.sources = [*operand.sources, operand.text]
-                    yield [named], _ARITHMETIC
+                    yield [operand, Word(operand.text)], _ARITHMETIC
 
 
 def _before_equals(word: Word) -> Word:

@@ -90,6 +90,6 @@ def _checksum(text: str) -> str:
 
 def _shorten(kind: str) -> str:
     if len(kind) <= _MAX_LENGTH and kind.isprintable():
-        return kind or "command"
+        return kind.strip() or "command"
     readable = "".join(char if char.isprintable() else "?" for char in kind[: _MAX_LENGTH - 10])
     return f"{readable} {_checksum(kind)}"

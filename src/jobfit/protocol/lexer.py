@@ -7,11 +7,10 @@ It accepts any text: judging syntax is left to bash. Values reach the script onl
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from typing import NamedTuple
 
 from jobfit.model.errors import InputError
-from jobfit.protocol.programs import KEYWORDS
+from jobfit.protocol.programs import KEYWORDS, is_assignment
 from jobfit.protocol.syntax import (
     UNKNOWN,
     Edit,
@@ -29,6 +28,8 @@ _ORDINARY = re.compile(r"""[^\s\\'"`$;&|()<>{}\[\]]+|.""", re.S)
 _REDIRECTION = re.compile(r"(?:[0-9]{0,4}|&)(<<<|<<-?|<>|[<>]&|>[>|]|[<>](?!\())[ \t]*")
 _OPERATOR = re.compile(r"\|[|&]?|.", re.S)
 _VARIABLE = re.compile(r"[A-Za-z_]\w*", re.A)
+_POSITIONAL = re.compile(r"[0-9@*]")
+_INDEX_AHEAD = r"\[(?=[\s\S]{0,1000}?\]\+?=)"
 _HEREDOC_END = "_JOBFIT_END_"
 
 
@@ -51,6 +52,7 @@ class _Lexer:
         self.at = 0
         self.end = len(text)
         self.depth = 0
+        self.has_associative_arrays = " -A " in text
         self.heredocs: list[_Heredoc] = []
         self.syntax = Syntax()
 
@@ -76,7 +78,7 @@ class _Lexer:
         if self.depth > _MAX_DEPTH:
             raise InputError(f"the command nests more than {_MAX_DEPTH} levels deep. Move it into a script.")
 
-    def commands(self, closer: str) -> None:
+    def commands(self, closer: str, in_array: bool = False) -> None:
         command = SimpleCommand()
         parentheses = cases = 0
         in_test, at_start = False, True
@@ -103,12 +105,15 @@ class _Lexer:
                     step = (operator == "(") - (operator == ")" and parentheses > 0)
                     parentheses += step
                     self.descend(step)
+                    if operator == "(" and command.words:
+                        self.syntax.functions.add(command.words[-1].text)
                     if command.words or command.reads or command.writes or command.fed:
                         self.syntax.commands.append(command)
                         command = SimpleCommand(command if operator in ("|", "|&") else None)
                     at_start = True
             else:
-                command.words.append(self.word(closer))
+                may_assign = at_start or (bool(command.words) and is_assignment(command.words[-1].text))
+                command.words.append(self.word(closer, "" if in_array else r"\w+" if may_assign else None))
                 text = command.words[-1].text
                 in_test = (in_test and text != "]]") or (at_start and text == "[[")
                 if at_start:
@@ -118,16 +123,20 @@ class _Lexer:
         self.syntax.commands.append(command)
         self.close(closer)
 
-    def word(self, closer: str) -> Word:
+    def word(self, closer: str, before_index: str | None = None) -> Word:
+        """Where `a[index]=` can be an assignment, `before_index` is the pattern of what precedes the `[`."""
         word = Word()
         start = self.at
+        if before_index is not None and (name := self.match(re.compile(before_index + _INDEX_AHEAD))):
+            word.parts.append(f"{name}]")
+            self.index()
         while self.at < self.end:
             char = self.text[self.at]
             if self.take("<(") or self.take(">("):
                 self.substitution(word, ")")
             elif char == "(" and self.at > start and self.text[self.at - 1] == "=":
                 self.at += 1
-                self.substitution(word, ")", lambda _: True)  # an array's items
+                self.substitution(word, ")", in_array=True)
             elif char in " \t\n;&|()<>" or char == closer:
                 break
             else:
@@ -187,30 +196,39 @@ class _Lexer:
             self.arithmetic("[", "]")
         elif self.take("{"):
             self.parameter(word, quotes)
-        elif name := self.match(_VARIABLE):
+        elif name := self.match(_VARIABLE) or self.match(_POSITIONAL):
             word.sources.append(name)
 
-    def substitution(
-        self, word: Word, closer: str, passes: Callable[[str], bool] = {"echo", "printf"}.__contains__
-    ) -> None:
-        """`passes` says which programs print their arguments, which then end up in the word."""
-        first = len(self.syntax.commands)
+    def substitution(self, word: Word, closer: str, in_array: bool = False) -> None:
+        start, commands, slots = self.at, len(self.syntax.commands), len(self.syntax.slots)
         self.descend(1)
-        self.commands(closer)
+        self.commands(closer, in_array)
         self.descend(-1)
         word.parts.append(UNKNOWN)
-        inner = (c.words for c in self.syntax.commands[first:] if c.words and passes(c.words[0].text))
-        word.sources += dict.fromkeys(source for words in inner for each in words for source in each.sources)
+        inner = (command.words for command in self.syntax.commands[commands:] if command.words)
+        passed_on = (words for words in inner if in_array or words[0].text in ("echo", "printf"))
+        word.sources += dict.fromkeys(
+            source for words in passed_on for each in words for source in each.sources
+        )
+        # Bash removes a layer of backslashes between backticks, so it may read them otherwise than this does.
+        if closer == "`" and re.search(r'\\[$`"\\]|<<', self.text[start : self.at]):
+            self.syntax.expanded_twice.append(Word(*self.syntax.slots[slots:]))
+
+    def index(self) -> None:
+        """An array's index is arithmetic, unless the array is associative."""
+        self.arithmetic("[", "]")
+        if self.has_associative_arrays:
+            self.syntax.expanded_twice.append(self.syntax.arithmetic.pop())
 
     def parameter(self, word: Word, quotes: str) -> None:
         is_length, is_indirect = self.take("#"), self.take("!")
-        name = self.match(_VARIABLE) or self.match(re.compile(r"[0-9]+|[@*]"))
+        name = self.match(_VARIABLE) or self.match(_POSITIONAL)
         if not is_length:
             word.sources.append(name)
-        if is_indirect and not self.text.startswith("[", self.at):
-            self.syntax.arithmetic.append(word)
         if self.take("["):
-            self.arithmetic("[", "]")
+            self.index()
+        if (is_indirect and not self.text.endswith("[@]", 0, self.at)) or self.take("@P"):
+            self.syntax.expanded_twice.append(Word(name))
         if self.match(re.compile(r":(?![-=?+])")):
             self.arithmetic("{", "}")
             return
@@ -265,6 +283,8 @@ class _Lexer:
             )
         else:
             (command.reads if operator == "<" else command.writes).append(word)
+            if operator == ">&":
+                self.syntax.expanded_twice.append(word)
 
     def heredoc_bodies(self) -> None:
         pending, self.heredocs = self.heredocs, []

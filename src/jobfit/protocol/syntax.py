@@ -26,9 +26,9 @@ class Slot(NamedTuple):
 class Word:
     __slots__ = ("parts", "sources")
 
-    def __init__(self) -> None:
+    def __init__(self, *sources: str | Slot) -> None:
         self.parts: list[str | Slot] = []
-        self.sources: list[str | Slot] = []
+        self.sources = list(sources)
         """The slots and shell variables whose text ends up in this word."""
 
     def add(self, slot: Slot) -> None:
@@ -64,8 +64,11 @@ class Syntax:
         self.slots: list[Slot] = []
         self.commands: list[SimpleCommand] = []
         self.arithmetic: list[Word] = []
+        self.expanded_twice: list[Word] = []
+        """Such as the target of `>&`, and the variables of `${!name}` and `${name@P}`."""
         self.edits: list[Edit] = []
         """What turns quoted here-documents into equal ones in which a variable can be used."""
+        self.functions: set[str] = set()
         self.unclosed = False
 
 
