@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import os
 import sys
 
 from jobfit.keeper.attempt import Keeper
@@ -16,7 +17,8 @@ from jobfit.keeper.order import Order
 def main(orders_file: str, index: str) -> None:
     with open(orders_file, "rb") as file:
         order = Order(**json.loads(next(itertools.islice(file, int(index), None))))
-    Keeper().run(order)
+    # The submit script has laid the submitter's variables over the node's, and has run the site's set-up.
+    Keeper().run(order._replace(environment=dict(os.environ), host=os.uname().nodename))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,0 @@
-from jobfit.worker.service import Service
-
-
-class ClusterService(Service):
-    pass

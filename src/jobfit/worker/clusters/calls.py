@@ -1,0 +1,160 @@
+"""The slow work: calling a scheduler, and reading records from shared storage. It never uses the database."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from jobfit.cluster.scheduler import Scheduler
+from jobfit.cluster.submission import NoAnswer, Refusal, Submission, Task
+from jobfit.keeper.files import replace_file
+from jobfit.keeper.order import Order
+from jobfit.keeper.records import Record, read_record, request_stop, void_attempt
+from jobfit.model.errors import InputError
+from jobfit.worker.clusters.verdicts import tells_all
+
+Key = tuple[str, int]
+"""A task: its submission's token, and its position in that."""
+
+ORDERS_FILE = "orders.jsonl"
+
+
+class Delivery(NamedTuple):
+    scheduler: Scheduler
+    submission: Submission
+    orders: Sequence[Order]
+
+
+class Receipt(NamedTuple):
+    token: str
+    tasks: int
+    ids: Sequence[str] = ()
+    failure: Refusal | NoAnswer | None = None
+
+    @property
+    def is_too_large(self) -> bool:
+        return isinstance(self.failure, Refusal) and self.failure.kind == "limit" and self.tasks > 1
+
+    @property
+    def is_final(self) -> bool:
+        return isinstance(self.failure, Refusal) and self.failure.kind == "final"
+
+
+class Survey(NamedTuple):
+    tokens: Collection[str]
+    """The submissions that it covers."""
+    tasks: Mapping[Key, Task]
+    records: Mapping[Key, Record]
+    """Of tasks that have stopped, read after the scheduler said so."""
+    logs: Mapping[Key, str]
+    """The end of the scheduler's log, for those whose record leaves something open."""
+    listed_nothing: bool = False
+    failure: str | None = None
+
+
+class Reading(NamedTuple):
+    records: Mapping[Key, Record]
+    took_s: float
+
+
+def deliver(deliveries: Iterable[Delivery]) -> list[Receipt]:
+    """Once the scheduler has shown that it is down or full, the rest is only made ready."""
+    receipts: list[Receipt] = []
+    obstacle: Refusal | None = None
+    for scheduler, submission, orders in deliveries:
+        receipt = Receipt(submission.token, submission.tasks)
+        try:
+            if orders:
+                lines = (
+                    json.dumps(order._replace(environment={})._asdict(), default=dict) for order in orders
+                )
+                replace_file(
+                    f"{submission.folder}/{ORDERS_FILE}", "".join(f"{line}\n" for line in lines).encode()
+                )
+            receipt = receipt._replace(failure=obstacle, ids=() if obstacle else scheduler.submit(submission))
+        except (Refusal, NoAnswer) as error:
+            receipt = receipt._replace(failure=error)
+        except InputError as error:
+            receipt = receipt._replace(failure=Refusal(str(error), "final"))
+        except OSError as error:
+            receipt = receipt._replace(
+                failure=Refusal(f"cannot write in {submission.folder}: {error.strerror}", "down")
+            )
+        if receipt.failure and not receipt.is_final:
+            obstacle = Refusal(str(receipt.failure), "down")
+        receipts.append(receipt)
+    return receipts
+
+
+def read_records(paths: Mapping[Key, str]) -> Reading:
+    """Lists each folder first: that is one call for a thousand jobs, and it makes NFS look afresh."""
+    began = time.monotonic()
+    present: set[str] = set()
+    for folder in {os.path.dirname(path) for path in paths.values()}:
+        with contextlib.suppress(OSError):
+            present.update(f"{folder}/{name}" for name in os.listdir(folder))
+    records = {}
+    for key, path in paths.items():
+        with contextlib.suppress(OSError):
+            if path in present and (record := read_record(path)):
+                records[key] = record
+    return Reading(records, time.monotonic() - began)
+
+
+def survey(
+    scheduler: Scheduler,
+    submissions: Mapping[str, Submission],
+    open_records: Mapping[Key, str],
+    doomed: Collection[Key],
+    host: str,
+) -> Survey:
+    """One look at the queue. It cancels what is killed, stuck or no longer wanted."""
+    for key in doomed:
+        with contextlib.suppress(OSError):  # cancelling will do
+            if not void_attempt(open_records[key], "killed", host):
+                request_stop(open_records[key], "killed")
+    try:
+        listing = scheduler.queue()
+        tasks = _by_key(listing, submissions)
+        scheduler.cancel(
+            task
+            for key, task in tasks.items()
+            if task.state == "stuck" or key in doomed or (key not in open_records and task.state != "running")
+        )
+    except NoAnswer as error:
+        return Survey((), {}, {}, {}, failure=str(error))
+    stopped = {
+        key: path for key, path in open_records.items() if key not in tasks or tasks[key].state == "ended"
+    }
+    records = read_records(stopped).records
+    mysteries = [key for key in stopped if key not in doomed and not tells_all(records.get(key))]
+    with contextlib.suppress(NoAnswer):
+        unlisted = [submissions[token] for token in {key[0] for key in mysteries if key not in tasks}]
+        tasks = {**_by_key(scheduler.history(unlisted), submissions), **tasks}
+    logs = {}
+    for key in mysteries:
+        token, position = key
+        logs[key] = scheduler.log_tail(submissions[token], position)
+        task = tasks.get(key) or Task(token, position, "", "ended")
+        if task.cause in (None, "cancelled") and (
+            found := scheduler.cause_in_log(submissions[token], position)
+        ):
+            tasks[key] = task._replace(cause=found[0], reason=found[1])
+    return Survey(submissions.keys(), tasks, records, logs, listed_nothing=not listing)
+
+
+def _by_key(listing: Iterable[Task], submissions: Mapping[str, Submission]) -> dict[Key, Task]:
+    """Slurm also lists a job that it refused, and a pending array that was cancelled whole as one job."""
+    tasks: dict[Key, Task] = {}
+    for task in sorted(
+        listing, key=lambda task: (task.state != "ended", not task.id.isdigit(), len(task.id), task.id)
+    ):
+        if submission := submissions.get(task.token):
+            whole = task.id.isdigit() and task.cause == "cancelled"
+            for position in range(submission.tasks) if whole else [task.position]:
+                tasks[task.token, position] = task
+    return tasks

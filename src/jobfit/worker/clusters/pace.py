@@ -1,0 +1,57 @@
+"""How often a scheduler is called. A site's controller serves everyone, so the default is seldom."""
+
+from __future__ import annotations
+
+_PROMPT_S = 1.0
+_SURVEY_GROWTH = 1.5
+_MOST_POLLS_OF_PATIENCE = 10
+
+
+class Pace:
+    """Times are `time.monotonic()`."""
+
+    def __init__(self, poll_s: float) -> None:
+        self.poll_s = poll_s
+        self.survey_at = 0.0
+        self.most_tasks: int | None = None
+        """For one submission, once the scheduler has refused one as too large."""
+        self._surveyed_at = self._sent_at = self._retry_at = 0.0
+        self._survey_gap_s = self._send_gap_s = self._retry_gap_s = 0.0
+        self._survey_failed = False
+
+    @property
+    def _prompt_s(self) -> float:
+        return min(self.poll_s, _PROMPT_S)
+
+    def surveyed(self, now: float, failed: bool) -> None:
+        longest_s = self.poll_s * (_MOST_POLLS_OF_PATIENCE if failed else 1)
+        gap_s = self._survey_gap_s * (2 if failed else _SURVEY_GROWTH)
+        self._survey_gap_s = min(max(gap_s, self._prompt_s), longest_s)
+        self._surveyed_at, self._survey_failed = now, failed
+        self.survey_at = now + self._survey_gap_s
+
+    def hurry(self) -> None:
+        """Someone waits for the next survey. That is no reason to press a scheduler that is in trouble."""
+        if not self._survey_failed:
+            self._survey_gap_s = 0.0
+            self.survey_at = min(self.survey_at, self._surveyed_at + self._prompt_s)
+
+    def send_at(self, some_are_pending: bool) -> float:
+        """While earlier tasks still wait in the queue, later ones lose nothing by gathering into an array."""
+        gap_s = self._send_gap_s if some_are_pending else min(self._send_gap_s, self._prompt_s)
+        return max(self._retry_at, self._sent_at + gap_s)
+
+    def accepted(self, now: float, tasks: int, more_wait: bool) -> None:
+        in_a_row = now - self._sent_at < 2 * self._send_gap_s
+        gap_s = min(2 * self._send_gap_s, self.poll_s) if in_a_row else self._prompt_s
+        self._sent_at, self._send_gap_s, self._retry_gap_s = now, 0.0 if more_wait else gap_s, 0.0
+        if self.most_tasks and tasks >= self.most_tasks:
+            self.most_tasks += self.most_tasks // 4 + 1
+
+    def refused_as_too_many(self, tasks: int) -> None:
+        self.most_tasks = max(1, tasks // 2)
+
+    def failed_to_send(self, now: float) -> None:
+        longest_s = self.poll_s * _MOST_POLLS_OF_PATIENCE
+        self._retry_gap_s = min(max(2 * self._retry_gap_s, self._prompt_s), longest_s)
+        self._retry_at = now + self._retry_gap_s

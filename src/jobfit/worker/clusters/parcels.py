@@ -1,0 +1,107 @@
+"""Opens attempts for a cluster's waiting steps, and packs those that ask for the same into arrays."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jobfit.cluster.sizes import Miss, request_for
+from jobfit.cluster.submission import Size, new_token
+from jobfit.keeper.order import Order
+from jobfit.keeper.records import Exit, Record
+from jobfit.model.errors import InputError
+from jobfit.model.units import GIB
+from jobfit.settings.clusters import ClusterSettings
+from jobfit.state.attempts import Intent, attempts_of, begin_attempt, open_attempts
+from jobfit.state.jobs import Job, get_job
+from jobfit.state.outcomes import close_attempt, end_job
+from jobfit.state.store import Store
+from jobfit.state.submissions import Sent
+from jobfit.worker.heads import Candidate
+from jobfit.worker.orders import prepare, result_exists
+from jobfit.worker.service import Context
+
+_USUAL_DEFAULT_BYTES = GIB
+
+
+class Parcel(NamedTuple):
+    sent: Sent
+    orders: Sequence[Order] = ()
+    """Empty on a second try, when they are in the submission's folder."""
+
+
+def pack(context: Context, settings: ClusterSettings, most: int) -> list[Parcel]:
+    """Takes up to `most` steps from the queue, by priority. The caller stores the submissions."""
+    groups: dict[tuple[int, Size], list[tuple[Job, Order]]] = {}
+    in_use = _named_in_use(context, settings.name)
+    for _ in range(most):
+        heads = [head for head in context.heads.on(settings.name) if _may_go(context, head, in_use)]
+        if not heads:
+            break
+        head = min(heads, key=lambda head: (-head.job.priority, -head.job.step, head.job.id))
+        if opened := _open_attempt(context, settings, head):
+            size, order = opened
+            groups.setdefault((head.batch.environment, size), []).append((head.job, order))
+            in_use.update(head.job.next_step.need.resources)
+        context.heads.advance(head.lane.id)
+    parcels = []
+    for (environment, size), tasks in groups.items():
+        for first in range(0, len(tasks), settings.max_array):
+            part = tasks[first : first + settings.max_array]
+            attempts = [(job.id, job.serial + 1) for job, _ in part]
+            sent = Sent(new_token(), settings.name, environment, size._asdict(), attempts)
+            parcels.append(Parcel(sent, [order for _, order in part]))
+    return parcels
+
+
+def _named_in_use(context: Context, cluster: str) -> Counter[str]:
+    in_use: Counter[str] = Counter()
+    if any(head.job.next_step.need.resources for head in context.heads.on(cluster)):
+        for attempt in open_attempts(context.store):
+            in_use.update(get_job(context.store, attempt.job).next_step.need.resources)
+    return in_use
+
+
+def _may_go(context: Context, head: Candidate, in_use: Counter[str]) -> bool:
+    if context.heads.room_in_batch(head) == 0:
+        context.heads.explain(head, "max-running", f"its batch runs {head.batch.max_running} at a time")
+        return False
+    for name, count in head.job.next_step.need.resources.items():
+        if in_use[name] + count > context.pool.named.get(name, 0):
+            context.heads.explain(head, "resource", f"it needs {count} of {name}")
+            return False
+    return True
+
+
+def _open_attempt(context: Context, settings: ClusterSettings, head: Candidate) -> tuple[Size, Order] | None:
+    """None if the job has ended instead."""
+    store, job = context.store, head.job
+    model = context.models.of(head.lane.kind)
+    request = request_for(settings, job.next_step, head.input_bytes, model, _miss(store, job))
+    intent = Intent(settings.name, request.grant, input_bytes=head.input_bytes, why=request.why)
+    try:
+        if result_exists(store, job, head.scope):
+            end_job(store, job, "skipped")
+            return None
+        threads = request.grant.millicpus // 1000
+        order, products = prepare(store, context.config, job, head.scope, request.grant, threads)
+    except InputError as error:
+        begin_attempt(store, job, intent)
+        close_attempt(store, job.id, job.serial + 1, Record(exit=Exit(time.time(), error=str(error))))
+        return None
+    begin_attempt(store, job, intent._replace(command=order.display, products=products))
+    return request.size, order
+
+
+def _miss(store: Store, job: Job) -> Miss:
+    earlier = (
+        [attempt for attempt in attempts_of(store, job.id) if attempt.step == job.step] if job.serial else []
+    )
+    memory_bytes = job.miss_bytes
+    if memory_bytes is not None and not any(attempt.memory_bytes for attempt in earlier):
+        # The scheduler's default was too little, and the last measurement may be far below it.
+        memory_bytes = max(memory_bytes, _USUAL_DEFAULT_BYTES)
+    timed_out_s = [attempt.duration_s or 0 for attempt in earlier if attempt.reason == "timeout"]
+    return Miss(memory_bytes, max(timed_out_s, default=None))
