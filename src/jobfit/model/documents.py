@@ -8,7 +8,6 @@ from collections.abc import Callable
 from jobfit.model.errors import InputError
 from jobfit.model.limits import MAX_DOCUMENT_BYTES
 from jobfit.model.table import Table
-from jobfit.model.units import format_size
 
 
 def read_document(path: str) -> str:
@@ -18,8 +17,8 @@ def read_document(path: str) -> str:
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}.") from None
     if len(data) > MAX_DOCUMENT_BYTES:
-        limit = format_size(MAX_DOCUMENT_BYTES)
-        raise InputError(f"{path} is past the limit of {limit}iB for a protocol or configuration.")
+        limit = MAX_DOCUMENT_BYTES >> 20
+        raise InputError(f"{path} is past the limit of {limit} MiB for a protocol or configuration.")
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         return data.decode("utf-16" if wide else "utf-8-sig")

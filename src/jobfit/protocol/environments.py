@@ -98,7 +98,11 @@ def _binds(scope: Scope, folders: list[str], files: Iterable[str]) -> list[str]:
             folders.append(place if whole else parent)
     options: list[str] = []
     last = None
-    for folder in sorted({f for f in folders if f != "/" and os.path.exists(f)}, key=lambda f: f.split("/")):
+    # The workspace is made just before the step starts.
+    present = {
+        folder for folder in folders if folder != "/" and (folder == scope.cwd or os.path.exists(folder))
+    }
+    for folder in sorted(present, key=lambda folder: folder.split("/")):
         if last is None or not is_within(folder, last):
             last = folder
             if any(char in folder for char in ',:"\\'):
