@@ -1,0 +1,43 @@
+# Each target sets up the virtual environment that it needs.
+PYTHON ?= python3
+PYTEST_ARGS ?= -n auto --maxprocesses 4
+
+.PHONY: demo test test-clusters test-crashes lint benchmark completions clean
+
+demo: export JOBFIT_STATE_DIR = $(CURDIR)/build/demo/state
+demo: export JOBFIT_CONFIG = $(CURDIR)/build/demo/config.toml
+demo: export PATH := $(CURDIR)/.venv-demo/bin:$(PATH)
+demo: .venv-demo/.installed
+	rm -rf build/demo
+	.venv-demo/bin/jobfit run-local --protocol examples/demo/walks.toml --samples examples/demo/samples.csv \
+		--ref walk=examples/demo/walk.py --out build/demo/results
+	.venv-demo/bin/jobfit status
+	.venv-demo/bin/jobfit usage
+	.venv-demo/bin/jobfit worker --stop 2> /dev/null
+	cat build/demo/results/ranges.csv
+
+test: .venv/.installed
+	.venv/bin/pytest $(PYTEST_ARGS)
+
+lint: .venv/.linters
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+clean:
+	rm -rf .venv .venv-demo build dist
+
+.venv-demo/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv-demo
+	.venv-demo/bin/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet --editable '.[test]'
+	touch $@
+
+.venv/.linters: .venv/.installed
+	.venv/bin/python -m pip install --quiet --editable '.[test,lint]'
+	touch $@
