@@ -183,8 +183,3 @@ def test_a_broken_template_is_refused_with_its_name_and_the_cause(tmp_path, sour
 def test_bad_settings_are_refused_by_key(scheduler, keys, message):
     with pytest.raises(InputError, match=re.escape(message)):
         cluster(scheduler, **keys)
-
-
-def test_htcondor_refuses_several_nodes():
-    with pytest.raises(InputError, match="runs on one node"):
-        submit_file("htcondor", PLAIN._replace(size=Size(nodes=2)))

@@ -8,6 +8,7 @@ from jobfit.cli.output import print_json, say
 from jobfit.model.text import as_unicode, printable
 from jobfit.model.units import format_duration, format_size, from_millicpus
 from jobfit.operations.dry_run import PlannedJob, PlannedStep, planned_jobs
+from jobfit.operations.render import submit_files
 from jobfit.operations.submission import Submission, check
 from jobfit.settings.config import Config
 from jobfit.state.store import open_store
@@ -17,10 +18,12 @@ def print_dry_run(config: Config, submission: Submission, as_json: bool) -> int:
     with open_store(create=False) as store:
         checked = check(store, config, submission)
         jobs = planned_jobs(store, config, checked)
+        files = list(submit_files(store, config, checked))
         for notice in checked.notices:
             say(notice)
         if as_json:
-            print_json({"cluster": checked.cluster}, map(_as_json, jobs))
+            texts = [{"name": f.name, "text": as_unicode(f.text), "jobs": f.tasks} for f in files]
+            print_json({"cluster": checked.cluster, "submit_files": texts}, map(_as_json, jobs))
             return 0
         for job in jobs:
             print(
@@ -30,15 +33,19 @@ def print_dry_run(config: Config, submission: Submission, as_json: bool) -> int:
                 label = f"{step.step.name}: " if job.spec.workspace else ""
                 print(printable(f"#   {label}{_describe(step) if step.will_run else step.why}"))
                 if step.will_run:
-                    print("\n".join(map(printable, step.command.split("\n"))))
+                    print("\n".join(map(printable, step.command.display.split("\n"))))
+    for file in files:
+        jobs_of = f"{file.tasks:,} job{'s' * (file.tasks > 1)}" + (file.step and f", step {file.step}")
+        print("\n" + printable(f"# {file.name} for {checked.cluster}: {jobs_of}"))
+        print("\n".join(map(printable, file.text.splitlines())))
     return 0
 
 
 def _describe(step: PlannedStep) -> str:
-    grant, limit_s = step.sizing.grant, step.step.need.time_s
+    grant, limit_s = step.grant, (step.size or step.step.need).time_s
     parts = [
         f"cpus {from_millicpus(grant.millicpus):g}",
-        f"mem {format_size(grant.memory_bytes)} ({step.sizing.why})",
+        f"mem {format_size(grant.memory_bytes) if grant.memory_bytes else 'unset'} ({step.why_granted})",
     ]
     parts += [f"disk {format_size(grant.disk_bytes)}"] if grant.disk_bytes else []
     parts += [f"gpus {grant.gpus}"] if grant.gpus else []
@@ -52,15 +59,15 @@ def _as_json(job: PlannedJob) -> dict[str, Any]:
         {
             "name": as_unicode(step.step.name),
             "kind": as_unicode(step.step.kind),
-            "command": as_unicode(step.command),
+            "command": as_unicode(step.command.display),
             "will_run": step.will_run,
             "why": step.why and as_unicode(step.why),
             "grant": {
-                "cpus": from_millicpus(step.sizing.grant.millicpus),
-                "memory_bytes": step.sizing.grant.memory_bytes,
-                "disk_bytes": step.sizing.grant.disk_bytes,
-                "gpus": step.sizing.grant.gpus,
-                "why": step.sizing.why,
+                "cpus": from_millicpus(step.grant.millicpus),
+                "memory_bytes": step.grant.memory_bytes,
+                "disk_bytes": step.grant.disk_bytes,
+                "gpus": step.grant.gpus,
+                "why": step.why_granted,
             },
         }
         for step in job.steps

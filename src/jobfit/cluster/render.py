@@ -15,6 +15,7 @@ from typing import Any
 import jinja2
 
 from jobfit.cluster.adapters import ADAPTERS
+from jobfit.cluster.checks import check_folder
 from jobfit.cluster.submission import Submission, is_token
 from jobfit.model.documents import read_document
 from jobfit.model.errors import InputError
@@ -29,14 +30,7 @@ _SCRIPT_TEMPLATE = "script.j2"
 def render(settings: ClusterSettings, submission: Submission) -> dict[str, str]:
     """The text of each file by its name, the submit file first."""
     adapter = ADAPTERS[settings.scheduler]
-    if submission.size.nodes > 1 and not adapter.spans_nodes:
-        raise InputError(f"--nodes: a job on {settings.scheduler} runs on one node. Ask for --cpus instead.")
-    for text in (*adapter.bad_in_folder, "\n"):
-        if text in submission.folder:
-            raise InputError(
-                f"{settings.scheduler} cannot keep its logs in {submission.folder!r}: it has {text!r}. "
-                "Use a folder without it; for the state directory, set JOBFIT_STATE_DIR."
-            )
+    check_folder(settings, submission.folder)
     values = _values(settings, submission)
     files = {adapter.submit_file: _fill(settings.template, adapter.template, values)}
     if SCRIPT_FILE not in files:

@@ -6,9 +6,9 @@ import math
 from typing import NamedTuple, TypeVar
 
 from jobfit.cluster.submission import Size
-from jobfit.model.plan import Need, Step
+from jobfit.model.plan import Step
 from jobfit.model.resources import Resources
-from jobfit.model.units import GIB, MIB, format_duration, format_size
+from jobfit.model.units import GIB, MIB, format_size
 from jobfit.policy.estimator import KindModel
 from jobfit.policy.sizing import size_for_cluster
 from jobfit.settings.clusters import ClusterSettings
@@ -67,19 +67,6 @@ def request_for(
     if need.mem is not None:
         return Request(size, grant, "declared")
     return Request(size, grant, "learned, with a margin" if sizing.memory_bytes else "the cluster's default")
-
-
-def cannot_hold(settings: ClusterSettings, need: Need) -> str | None:
-    """Why no job on this cluster can have what was declared."""
-    memory_bytes = need.mem if isinstance(need.mem, int) else None
-    for key, asked, most, show in (
-        ("max_cpus", need.cpus, settings.max_cpus, "{:g} CPUs".format),
-        ("max_mem", memory_bytes, settings.max_memory_bytes, format_size),
-        ("max_time", need.time_s, settings.max_time_s, format_duration),
-    ):
-        if asked and most and asked > most:
-            return f"it needs {show(asked)}, and {settings.name} gives a job {show(most)} at most ({key})"
-    return None
 
 
 def _at_most(amount: N, ceiling: N | None) -> N:

@@ -6,15 +6,18 @@ from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
+from jobfit.cluster.sizes import Miss, request_for
+from jobfit.cluster.submission import Size
 from jobfit.model.plan import JobSpec, Step
+from jobfit.model.resources import Resources
 from jobfit.model.text import as_unicode
 from jobfit.operations.submission import Checked, standings
 from jobfit.operations.workers import current_pool
 from jobfit.policy.estimator import KindModel
-from jobfit.policy.sizing import Situation, Sizing, size_step
-from jobfit.protocol.render import input_bytes, render
+from jobfit.policy.sizing import Situation, size_step
+from jobfit.protocol.render import Command, input_bytes, render
 from jobfit.protocol.scope import Scope
-from jobfit.settings.config import Config
+from jobfit.settings.config import LOCAL, Config
 from jobfit.state.history import load_runs
 from jobfit.state.jobs import folder_of
 from jobfit.state.store import Store
@@ -22,8 +25,11 @@ from jobfit.state.store import Store
 
 class PlannedStep(NamedTuple):
     step: Step
-    command: str
-    sizing: Sizing
+    command: Command
+    grant: Resources
+    why_granted: str
+    size: Size | None
+    """What a scheduler is asked for, if the step goes to one."""
     will_run: bool
     why: str | None
     """In an OUT that was used before: why it runs again, or need not."""
@@ -44,6 +50,7 @@ def _plan_each(store: Store, config: Config, checked: Checked) -> Iterator[Plann
     expansion = checked.expansion
     pool = current_pool(store, config, with_gpus=False)
     situation = Situation(pool.resources, pool.scale, pool.memory_bytes, expansion.count)
+    settings = None if checked.cluster == LOCAL else config.cluster(checked.cluster)
     model_of = cache(lambda kind: KindModel(load_runs(store, as_unicode(kind))))
     each = cache(lambda: [spec.workspace or "" for spec in expansion.jobs()])
     for plan, spec, standing in standings(store, checked):
@@ -52,10 +59,16 @@ def _plan_each(store: Store, config: Config, checked: Checked) -> Iterator[Plann
             scope = Scope(
                 plan, spec, 0, index, outputs=None, each=each, workspace_of=partial(folder_of, store)
             )
-            sizing = size_step(step, input_bytes(scope), model_of(step.kind), situation)
-            command = render(scope._replace(threads=sizing.threads, memory_bytes=sizing.grant.memory_bytes))
+            model, size = model_of(step.kind), None
+            if settings and not step.local:
+                size, grant, why_granted = request_for(settings, step, input_bytes(scope), model, Miss())
+                threads = grant.millicpus // 1000
+            else:
+                sizing = size_step(step, input_bytes(scope), model, situation)
+                grant, why_granted, threads = sizing.grant, sizing.why, sizing.threads
+            command = render(scope._replace(threads=threads, memory_bytes=grant.memory_bytes))
             why = standing and (
                 "up to date" if index < first else standing.why if index == first else "an earlier step runs"
             )
-            steps.append(PlannedStep(step, command.display, sizing, index >= first, why))
+            steps.append(PlannedStep(step, command, grant, why_granted, size, index >= first, why))
         yield PlannedJob(spec, steps)

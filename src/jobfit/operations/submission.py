@@ -79,6 +79,10 @@ def check(store: Store, config: Config, submission: Submission) -> Checked:
     after += known_ranges(store, ranges_of(expansion.after))
     for plan in (expansion.plan, *(expansion.gather or ())[:1]):
         check_fit(store, config, [step for step in plan.steps if step.local or cluster == LOCAL], plan)
+        if cluster != LOCAL:
+            from jobfit.operations.clusters import check_cluster
+
+            check_cluster(config, cluster, [step for step in plan.steps if not step.local], plan)
     return Checked(submission, expansion, cluster, after, after_any, out_was_used, expansion.notices)
 
 
@@ -141,8 +145,8 @@ def submitters_environment(config: Config) -> dict[str, str]:
     environment = dict(os.environ)
     if "LC_CTYPE" in environment and not _was_inherited(b"LC_CTYPE"):
         del environment["LC_CTYPE"]  # Python sets it for itself in the C locale
-    for name in ("JOBFIT_JOB_ID", "JOBFIT_ATTEMPT", "JOBFIT_CPUS", "JOBFIT_MEMORY_BYTES", "JOBFIT_RECORD"):
-        environment.pop(name, None)
+    for name in ("JOB_ID", "ATTEMPT", "CPUS", "MEMORY_BYTES", "RECORD", "QUEUE_HOST"):
+        environment.pop(f"JOBFIT_{name}", None)
     for name in ("JOBFIT_STATE_DIR", "JOBFIT_CONFIG"):  # a job that submits may do so from another folder
         if environment.get(name):
             environment[name] = os.path.abspath(os.path.expanduser(environment[name]))

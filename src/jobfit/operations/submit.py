@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -13,12 +13,13 @@ from jobfit.model.text import as_unicode
 from jobfit.operations.submission import Checked, Submission, check, standings, submitters_environment
 from jobfit.operations.targets import Target
 from jobfit.operations.workers import catch_up, enclosing_attempt
-from jobfit.settings.config import Config
+from jobfit.settings.config import LOCAL, Config
 from jobfit.state import gates
 from jobfit.state.batches import Batch, add_batch, get_batch, unfinished_with_key
 from jobfit.state.documents import save_environment
 from jobfit.state.ids import take_ids
 from jobfit.state.jobs import Job, NewJob, Selection, add_jobs, find_job
+from jobfit.state.layout import find_layout
 from jobfit.state.store import Store
 
 
@@ -29,6 +30,8 @@ class Origin(NamedTuple):
     umask: int
     attempt: tuple[int, int] | None
     """The job id and serial of the attempt that it is part of."""
+    note: str | None = None
+    """The note in which it came from a cluster's node."""
 
 
 class Receipt(NamedTuple):
@@ -53,9 +56,33 @@ def this_origin(store: Store, config: Config) -> Origin:
     return Origin(submitters_environment(config), umask, enclosing_attempt(store.layout))
 
 
-def submit(store: Store, config: Config, submission: Submission) -> Receipt:
-    """The caller wakes the worker."""
+def queue_host() -> str | None:
+    """On a cluster's node, the host whose queue holds the job that this process is part of."""
+    host = os.environ.get("JOBFIT_QUEUE_HOST")
+    return host if host and enclosing_attempt(find_layout()) else None
+
+
+def submit(
+    store: Store, config: Config, submission: Submission, say: Callable[[str], None] = lambda text: None
+) -> Receipt:
+    """The caller wakes the worker. `say` is told of a long wait."""
     origin = this_origin(store, config)
+    if host := queue_host():
+        from jobfit.operations.relay import relay
+
+        return relay(store.layout, host, submission, origin, say)
+    return submit_as(store, config, submission, origin)
+
+
+def last_relayed(store: Store) -> tuple[str | None, int]:
+    """The latest note whose submission was stored, and its batch."""
+    note, batch_id = store.get_meta("relayed") or (None, 0)
+    return note, batch_id
+
+
+def submit_as(store: Store, config: Config, submission: Submission, origin: Origin) -> Receipt:
+    if origin.note and (last := last_relayed(store))[0] == origin.note:
+        return Receipt(get_batch(store, last[1]))
     if submission.unique is not None or submission.request.out:
         catch_up(store, config)
     if receipt := _duplicate(store, submission):
@@ -64,18 +91,33 @@ def submit(store: Store, config: Config, submission: Submission) -> Receipt:
         submission = submission._replace(cluster=get_batch(store, _parent(store, origin).batch).cluster)
     if submission.request.protocol:
         return _submit_protocol(store, config, submission, origin)
-    checked = check(store, config, submission)
+    checked = _check_for_queue(store, config, submission)
     with store.transaction():
         return _duplicate(store, submission) or _store(
             store, checked, origin, map(NewJob, checked.expansion.jobs())
         )
 
 
+def _check_for_queue(store: Store, config: Config, submission: Submission) -> Checked:
+    """Unlike a dry run, this needs the scheduler to be here."""
+    checked = check(store, config, submission)
+    plan, gather = checked.expansion.plan, checked.expansion.gather
+    if checked.cluster == LOCAL or all(
+        step.local for step in (*plan.steps, *(gather[0].steps if gather else ()))
+    ):
+        return checked
+    from jobfit.operations.clusters import check_site
+
+    warnings = check_site(store.layout, config.cluster(checked.cluster), plan)
+    # A job's own submissions would only repeat what its submitter was told.
+    return checked if submission.child else checked._replace(notices=[*checked.notices, *warnings])
+
+
 def _submit_protocol(store: Store, config: Config, submission: Submission, origin: Origin) -> Receipt:
     from jobfit.operations.out_folder import Occupants, OutWasTaken, created_out
     from jobfit.state.control import mark_replaced
 
-    checked = check(store, config, submission)
+    checked = _check_for_queue(store, config, submission)
     out = checked.expansion.plan.out or ""
     jobs: Iterable[NewJob] = (
         NewJob(spec, standing.finished if standing else ()) for _, spec, standing in standings(store, checked)
@@ -147,6 +189,8 @@ def _store(store: Store, checked: Checked, origin: Origin, jobs: Iterable[NewJob
     elif next(rest, None):  # also lets the source run its last checks
         raise InputError("the list of jobs changed while it was being read. Submit it again.")
     _add_gates(store, checked, batch)
+    if origin.note:
+        store.set_meta("relayed", (origin.note, batch.id))
     gates.settle(store)
     return Receipt(batch, notices=checked.notices)
 

@@ -19,6 +19,9 @@ VERSION = 1
 HOST_VARIABLE = "JOBFIT_QUEUE_HOST"
 """Set for a step that runs on a node: the host whose queue holds its job."""
 
+SUBMIT = "submit"
+"""The subject of a submission from a node."""
+
 _NOTE, _REPLY = ".note", ".reply"
 
 

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from jobfit.cluster.scheduler import Scheduler
+from jobfit.cluster.steps import write_orders
 from jobfit.cluster.submission import NoAnswer, Refusal, Submission, Task
-from jobfit.keeper.files import replace_file
 from jobfit.keeper.order import Order
 from jobfit.keeper.records import Record, read_record, request_stop, void_attempt
 from jobfit.model.errors import InputError
@@ -19,8 +18,6 @@ from jobfit.worker.clusters.verdicts import tells_all
 
 Key = tuple[str, int]
 """A task: its submission's token, and its position in that."""
-
-ORDERS_FILE = "orders.jsonl"
 
 
 class Delivery(NamedTuple):
@@ -69,12 +66,7 @@ def deliver(deliveries: Iterable[Delivery]) -> list[Receipt]:
         receipt = Receipt(submission.token, submission.tasks)
         try:
             if orders:
-                lines = (
-                    json.dumps(order._replace(environment={})._asdict(), default=dict) for order in orders
-                )
-                replace_file(
-                    f"{submission.folder}/{ORDERS_FILE}", "".join(f"{line}\n" for line in lines).encode()
-                )
+                write_orders(submission, orders)
             receipt = receipt._replace(failure=obstacle, ids=() if obstacle else scheduler.submit(submission))
         except (Refusal, NoAnswer) as error:
             receipt = receipt._replace(failure=error)

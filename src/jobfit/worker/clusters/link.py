@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import logging
 import shutil
-import sys
 import time
 
 from jobfit.cluster.scheduler import Scheduler
+from jobfit.cluster.steps import submission_of
 from jobfit.cluster.submission import Size, Submission
 from jobfit.model.errors import InputError
 from jobfit.settings.clusters import ClusterSettings
@@ -16,7 +16,7 @@ from jobfit.state.documents import load_environment
 from jobfit.state.lanes import ready_ids
 from jobfit.state.submissions import Sent, submission_folder
 from jobfit.worker.clusters import calls
-from jobfit.worker.clusters.calls import ORDERS_FILE, Delivery, Reading, Receipt, Survey
+from jobfit.worker.clusters.calls import Delivery, Reading, Receipt, Survey
 from jobfit.worker.clusters.pace import Pace
 from jobfit.worker.clusters.parcels import Parcel, pack
 from jobfit.worker.clusters.tracker import Tracker
@@ -227,6 +227,6 @@ class Link(Service):
 
     def _submission(self, sent: Sent) -> Submission:
         folder = submission_folder(self.store.layout, sent.token)
-        python = self._tracker.settings.python or sys.executable
-        command = (python, "-m", "jobfit.keeper", f"{folder}/{ORDERS_FILE}")
-        return Submission(sent.token, folder, Size(**sent.size), command, len(sent.attempts))
+        return submission_of(
+            self._tracker.settings, sent.token, folder, Size(**sent.size), len(sent.attempts)
+        )

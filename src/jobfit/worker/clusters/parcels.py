@@ -15,6 +15,7 @@ from jobfit.model.errors import InputError
 from jobfit.model.units import GIB
 from jobfit.settings.clusters import ClusterSettings
 from jobfit.state.attempts import Intent, attempts_of, begin_attempt, open_attempts
+from jobfit.state.inbox import HOST_VARIABLE
 from jobfit.state.jobs import Job, get_job
 from jobfit.state.outcomes import close_attempt, end_job
 from jobfit.state.store import Store
@@ -85,8 +86,8 @@ def _open_attempt(context: Context, settings: ClusterSettings, head: Candidate) 
         if result_exists(store, job, head.scope):
             end_job(store, job, "skipped")
             return None
-        threads = request.grant.millicpus // 1000
-        order, products = prepare(store, context.config, job, head.scope, request.grant, threads)
+        threads, on_a_node = request.grant.millicpus // 1000, {HOST_VARIABLE: store.layout.host}
+        order, products = prepare(store, context.config, job, head.scope, request.grant, threads, on_a_node)
     except InputError as error:
         begin_attempt(store, job, intent)
         close_attempt(store, job.id, job.serial + 1, Record(exit=Exit(time.time(), error=str(error))))

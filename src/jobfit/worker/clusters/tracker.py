@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping
 
 from jobfit.cluster.render import SCRIPT_FILE
+from jobfit.cluster.steps import ORDERS_FILE
 from jobfit.cluster.submission import Refusal, Size, Task
 from jobfit.keeper import records
 from jobfit.keeper.records import Exit, Record, Void
@@ -24,7 +25,7 @@ from jobfit.state.submissions import (
     submissions_to,
 )
 from jobfit.state.verdicts import Verdict
-from jobfit.worker.clusters.calls import ORDERS_FILE, Key, Receipt, Survey
+from jobfit.worker.clusters.calls import Key, Receipt, Survey
 from jobfit.worker.clusters.verdicts import judge_departure, judge_record, tells_all
 from jobfit.worker.service import Context
 

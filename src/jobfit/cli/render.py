@@ -1,0 +1,53 @@
+"""`jobfit render`"""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import click
+
+from jobfit.cli.output import print_json, say
+from jobfit.cli.submit_options import CONTEXT, read_submission, submit_options
+from jobfit.model.text import as_unicode, printable
+from jobfit.operations.submission import Submission, check
+from jobfit.settings.config import load_config
+from jobfit.state.store import open_store
+
+_NEED_A_QUEUE = (
+    *(name for name in Submission._fields if name not in ("cluster", "force")),
+    *("wait", "dry_run", "no_worker", "retries", "rerun", "skip_if", "skip_if_exists"),
+)
+
+
+@click.command("render", context_settings=CONTEXT)
+@click.option(
+    "--to", "folder", required=True, type=click.Path(), metavar="DIR", help="A new or empty folder."
+)
+@submit_options
+def command(folder: str, as_json: bool, **options: Any) -> int:
+    """Write a cluster's submit files to a folder, and print their paths. Nothing is queued.
+
+    \b
+    Example:
+      jobfit render --cluster slurm --to files --mem 4G --sweep seed=1..50 -- ./simulate {seed}
+    """
+    from jobfit.operations.render import write_files
+
+    config = load_config()
+    with open_store(create=False) as store:
+        checked = check(store, config, read_submission(options))
+        written = write_files(store, config, checked, os.path.abspath(folder))
+    for notice in checked.notices:
+        say(notice)
+    if not written.can_run:
+        say("these files are for reading: a protocol's steps are put together only as its jobs run")
+    if as_json:
+        print_json({"files": list(map(as_unicode, written.submit_files)), "can_run": written.can_run})
+    else:
+        for path in written.submit_files:
+            print(printable(path))
+    return 0
+
+
+command.params = [param for param in command.params if param.name not in _NEED_A_QUEUE]

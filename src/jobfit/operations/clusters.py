@@ -1,0 +1,49 @@
+"""What is checked before steps are queued for a cluster."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+
+from jobfit.cluster.checks import cannot_hold, check_folder, check_program
+from jobfit.cluster.storage import storage_warning
+from jobfit.cluster.submission import Size, Submission, new_token
+from jobfit.model.errors import InputError
+from jobfit.model.plan import Plan, Step
+from jobfit.settings.clusters import ClusterSettings
+from jobfit.settings.config import Config
+from jobfit.state.layout import Layout
+
+
+def check_cluster(config: Config, cluster: str, steps: Sequence[Step], plan: Plan) -> None:
+    """Refuse a step that could never start there. `steps` are those that go to the cluster."""
+    settings = config.cluster(cluster)
+    if settings.pilots:
+        return
+    for step in steps:
+        if problem := cannot_hold(settings, step.need) or _lacks_resource(config, step):
+            what = f"step {step.name!r}" if plan.out else "this job"
+            raise InputError(f"{what} can never start: {problem}. Ask for less, or change {config.path}.")
+
+
+def check_site(layout: Layout, settings: ClusterSettings, plan: Plan) -> list[str]:
+    """Refuse a cluster that can't be used from here, and return warnings."""
+    check_folder(settings, layout.root)
+    if settings.template:
+        from jobfit.cluster.render import render
+
+        size = Size(settings.cpus or 1, settings.memory_bytes, settings.time_s)
+        render(settings, Submission(new_token(), layout.root, size, (sys.executable,)))
+    check_program(settings)
+    paths = {"the workspaces" if plan.out else "the working directory": plan.out or plan.cwd}
+    paths["the state directory"] = layout.root
+    if not settings.python:
+        paths["jobfit's Python"] = sys.executable
+    return list(filter(None, [storage_warning(settings, paths)]))
+
+
+def _lacks_resource(config: Config, step: Step) -> str | None:
+    for name, count in step.need.resources.items():
+        if count > (most := config.pool.resources.get(name, 0)):
+            return f"it needs {count} of the resource {name!r} and the pool has {most}"
+    return None
