@@ -112,6 +112,15 @@ def test_after_a_miss_the_grant_is_larger_up_to_the_pool():
     assert again(step(), 1, running_siblings=[sibling(0, gib=10)]) == pytest.approx(11)
 
 
+def test_running_siblings_overrule_the_history_when_most_of_them_use_more():
+    def beside(*gibs):
+        situation = IDLE._replace(running_siblings=[sibling(0, gib) for gib in gibs])
+        return size_step(step(), 0, learned(gib=1), situation).grant.memory_bytes / GIB
+
+    assert beside(5, 5, 0.5) == pytest.approx(5.5)
+    assert beside(5, 1, 1) < 1.1
+
+
 def test_a_guess_gives_up_margin_rather_than_wait_for_memory_that_others_hold():
     tight = IDLE._replace(reachable_memory_bytes=100 * GIB)
     assert 90 * GIB <= size_step(step(), 0, learned(gib=90, count=1), tight).grant.memory_bytes <= 100 * GIB

@@ -172,6 +172,10 @@ def _memory(
         waits = not _may_join(situation.running_siblings)
         return _Memory(size, "its CPUs' share of the pool, for a trial", True, waits)
     if estimate and estimate.memory_bytes is not None:
+        # Long steps show that a kind has changed hours before the first of them has finished.
+        if (shown_bytes := _shown_by_most(situation.running_siblings, input_bytes)) > estimate.memory_bytes:
+            why = f"its running siblings use {format_size(shown_bytes)}, more than was learned"
+            return _Memory(_within_reach(int(shown_bytes * 1.1), shown_bytes, situation), why, True)
         size = _within_reach(estimate.memory_bytes, estimate.typical_memory_bytes or 0, situation)
         # Large grants are few, so it costs little to keep checking them against the machine.
         return _Memory(size, estimate.why, provisional=estimate.memory_bytes > pool.memory_bytes // 4)
@@ -214,6 +218,16 @@ def _peak_of(siblings: Sequence[Sibling], input_bytes: int | None) -> int:
         for_larger_input(s.used.memory_bytes or 0, s.input_bytes or 0, input_bytes or 0) for s in siblings
     ]
     return int(max(peaks, default=0))
+
+
+def _shown_by_most(siblings: Sequence[Sibling], input_bytes: int | None) -> int:
+    """What half of the siblings have used, lowered where this step has the smaller input."""
+    peaks = sorted(
+        s.used.memory_bytes * min(1.0, ((input_bytes or 0) + 1) / ((s.input_bytes or 0) + 1))
+        for s in siblings
+        if s.used.memory_bytes
+    )
+    return int(peaks[len(peaks) // 2]) if peaks else 0
 
 
 def size_for_cluster(

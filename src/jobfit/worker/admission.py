@@ -53,9 +53,13 @@ class Admission:
         capacity = self._ledger.capacity(now)
         choices: dict[int, Choice] = {}
         planned = []
+        free_memory_bytes = self._ledger.free_memory_bytes(capacity)
+        overrunning = self._ledger.overrunning_kinds()
         for candidate in candidates:
             job, need = candidate.job, candidate.job.next_step.need
-            sizing = self._size(candidate, capacity, now)
+            if candidate.lane.kind in overrunning:  # it too may need more than was thought
+                self._sized.pop(candidate.lane.id, None)
+            sizing = self._size(candidate, capacity, free_memory_bytes, now)
             if heads.room_in_batch(candidate) == 0:
                 heads.explain(
                     candidate, "max-running", f"its batch runs {candidate.batch.max_running} at a time"
@@ -83,7 +87,7 @@ class Admission:
             heads.explain(candidate, reason, hopeless or _describe(reason, head, capacity))
         return None
 
-    def _size(self, candidate: Candidate, capacity: Capacity, now: float) -> Sizing:
+    def _size(self, candidate: Candidate, capacity: Capacity, free_memory_bytes: int, now: float) -> Sizing:
         pool, lane, job = self._context.pool, candidate.lane, candidate.job
         model = self._context.models.of(lane.kind)
         latest_run = model.runs[-1] if model.runs else None
@@ -98,7 +102,7 @@ class Admission:
         situation = Situation(
             capacity.pool,
             pool.scale,
-            self._ledger.free_memory_bytes(capacity),
+            free_memory_bytes,
             len(ready_ids(self._context.store, lane.id, most_siblings)) if step.self_sized_cpus else 1,
             self._ledger.siblings(lane.kind, now),
             job.miss_bytes,

@@ -16,6 +16,8 @@ from jobfit.settings.pool import Pool
 from jobfit.worker.machine import Machine, file_system_of, is_crowded
 
 _MEMORY_READING_LASTS_S = 0.1
+_OWN_MEMORY_BYTES = 128 << 20
+_SATURATED = 0.9
 _MATERIAL_GROWTH = 1.05
 _CLEARLY_MORE_CPU = 1.25
 
@@ -80,7 +82,7 @@ class Ledger:
     def note_use(self, slot: Slot, use: LiveUse) -> None:
         """From now on the attempt counts as the larger of its grant and its use."""
         slot.use = use
-        slot.crowding += 1 if is_crowded() else -1
+        slot.crowding += 1 if is_crowded() or self._is_packed_too_tightly() else -1
         if use.peak_bytes > slot.grown_to_bytes * _MATERIAL_GROWTH:
             slot.grown_to_bytes, slot.grew_at = use.peak_bytes, time.monotonic()
         grant = slot.grant
@@ -94,6 +96,13 @@ class Ledger:
         held = grant._replace(millicpus=millicpus, memory_bytes=memory_bytes, disk_bytes=disk_bytes)
         slot.running = slot.running._replace(held=held)
 
+    def _is_packed_too_tightly(self) -> bool:
+        """Under a CPU quota or an affinity, the pool can be crowded on a machine that is not."""
+        if self.pool.scale >= 1:
+            return False
+        used_cpus = sum(slot.use.cpus for slot in self.slots.values() if slot.use)
+        return used_cpus * 1000 >= _SATURATED * self.pool.millicpus
+
     def running(self) -> list[Running]:
         return [slot.running for slot in self.slots.values()]
 
@@ -104,9 +113,9 @@ class Ledger:
             self._reachable_bytes = self._machine.available_memory_bytes() + used_bytes
             self._memory_read_at = now
         idle = self._machine.idle_millicpus(now) if pool.guaranteed_millicpus < pool.millicpus else 0
-        return Capacity(
-            pool.resources, self._reachable_bytes, pool.guaranteed_millicpus, idle, pool.reserve_after_s
-        )
+        # Where the pool is all of a cgroup, a step that needs it all would wait for jobfit to leave.
+        memory_bytes = self._reachable_bytes + (0 if self.slots else _OWN_MEMORY_BYTES)
+        return Capacity(pool.resources, memory_bytes, pool.guaranteed_millicpus, idle, pool.reserve_after_s)
 
     def free_memory_bytes(self, capacity: Capacity) -> int:
         held_bytes = sum(slot.running.held.memory_bytes for slot in self.slots.values())
@@ -137,8 +146,11 @@ class Ledger:
             if slot.kind == kind
         ]
 
+    def overrunning_kinds(self) -> set[str]:
+        return {slot.kind for slot in self.slots.values() if slot.used_bytes > slot.grant.memory_bytes}
+
     def has_overrun(self) -> bool:
-        return any(slot.used_bytes > slot.grant.memory_bytes for slot in self.slots.values())
+        return bool(self.overrunning_kinds())
 
     def guard_memory(self) -> list[Slot]:
         """Stop the attempts that threaten the pool, and return them."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from jobfit.policy.estimator import KindModel, Run
-from jobfit.state.history import load_runs
+from jobfit.state.history import edition, load_runs
 from jobfit.state.store import Store
 
 _MOST_KINDS = 1200
@@ -13,7 +13,7 @@ class Models:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._models: dict[str, KindModel] = {}
-        self._edition = store.get_meta("history_edition")
+        self._edition = edition(store)
 
     def of(self, kind: str) -> KindModel:
         if kind not in self._models:
@@ -29,8 +29,8 @@ class Models:
 
     def refresh(self) -> None:
         """Whoever else changes the history also changes its edition."""
-        if (edition := self._store.get_meta("history_edition")) != self._edition:
-            self._edition = edition
+        if (latest := edition(self._store)) != self._edition:
+            self._edition = latest
             self.forget()
 
     def forget(self) -> None:

@@ -1,0 +1,182 @@
+"""`jobfit usage`: what was learned of each kind of step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+
+from jobfit.cli.columns import align, percent
+from jobfit.cli.options import Parsed, json_option
+from jobfit.cli.output import print_json, say
+from jobfit.model.errors import InputError
+from jobfit.model.resources import Usage
+from jobfit.model.text import count_of
+from jobfit.model.units import format_duration, format_size, from_millicpus, parse_size
+from jobfit.operations import sharing, usage
+from jobfit.operations.usage import KindUsage
+from jobfit.operations.workers import current_pool
+from jobfit.settings.config import load_config
+from jobfit.state.presence import wake_worker
+from jobfit.state.store import open_store
+
+_EXAMPLE = """\b
+Examples:
+  jobfit usage
+  jobfit usage bwa --input-size 20G
+  jobfit usage --export lab.json"""
+
+
+@click.command("usage", epilog=_EXAMPLE)
+@click.argument("texts", metavar="[TEXT]...", nargs=-1)
+@click.option(
+    "--input-size",
+    type=Parsed("size", parse_size),
+    help="Size the next run for this input. Default: the usual one.",
+)
+@json_option
+@click.option(
+    "--forget", metavar="KIND", multiple=True, help="Drop what was learned of this kind. Repeatable."
+)
+@click.option(
+    "--export",
+    "export_to",
+    type=click.Path(),
+    metavar="FILE",
+    help="Write the history to a new file (- is standard output).",
+)
+@click.option(
+    "--import",
+    "import_from",
+    type=click.Path(),
+    metavar="FILE",
+    help="Merge an exported history into this one.",
+)
+def command(
+    texts: tuple[str, ...],
+    input_size: int | None,
+    as_json: bool,
+    forget: tuple[str, ...],
+    export_to: str | None,
+    import_from: str | None,
+) -> None:
+    """Show what steps were granted, what they used, and what the next run would get.
+
+    With TEXT, show or export only the kinds whose name holds it.
+    """
+    actions = [bool(forget), export_to is not None, import_from is not None, input_size is not None]
+    if sum(actions) > 1:
+        raise InputError("give only one of --forget, --export, --import and --input-size.")
+    if texts and (forget or import_from is not None):
+        raise InputError(f"unexpected argument {texts[0]!r}. Put a name that holds spaces in quotes.")
+    if forget:
+        _forget(forget, as_json)
+    elif import_from is not None:
+        _import(import_from, as_json)
+    elif export_to is not None:
+        _export(export_to, texts)
+    else:
+        _show(texts, input_size, as_json)
+
+
+def _forget(kinds: Sequence[str], as_json: bool) -> None:
+    with open_store(create=False) as store:
+        runs = usage.forget(store, kinds)
+        wake_worker(store.layout)
+    _tell("forgot", len(set(kinds)), runs, as_json)
+
+
+def _import(path: str, as_json: bool) -> None:
+    kinds = sharing.read_export(path)
+    with open_store() as store:
+        imported = sharing.import_history(store, kinds)
+        wake_worker(store.layout)
+    _tell("imported", imported.kinds, imported.runs, as_json)
+
+
+def _tell(verb: str, kinds: int, runs: int, as_json: bool) -> None:
+    if as_json:
+        print_json({verb: {"kinds": kinds, "runs": runs}})
+    else:
+        say(f"{verb} {count_of(runs, 'run')} of {count_of(kinds, 'kind')}")
+
+
+def _export(path: str, texts: Sequence[str]) -> None:
+    with open_store(create=False) as store:
+        text = sharing.export_history(store, texts)
+    if path == "-":
+        click.echo(text, nl=False)
+        return
+    try:
+        with open(path, "x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError:
+        raise InputError(f"{path} exists. Remove it, or export to another name.") from None
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}.") from None
+
+
+def _show(texts: Sequence[str], input_bytes: int | None, as_json: bool) -> None:
+    with open_store(create=False) as store:
+        pool = current_pool(store, load_config(), with_gpus=False)
+        kinds = usage.report(store, pool, texts, input_bytes)
+    if as_json:
+        print_json({"kinds": [_document(kind) for kind in kinds]})
+    elif kinds:
+        click.echo(_table(kinds))
+    else:
+        say("nothing has been learned yet: no step has finished")
+
+
+def _document(kind: KindUsage) -> dict[str, Any]:
+    def amounts(of: Usage) -> dict[str, Any]:
+        return {"cpus": of.cpus, "memory_bytes": of.memory_bytes, "disk_bytes": of.disk_bytes}
+
+    grant = kind.next_run.grant
+    return {
+        "kind": kind.kind,
+        "runs": kind.runs,
+        "out_of_memory": kind.out_of_memory,
+        "grant": amounts(kind.granted),
+        "used": amounts(kind.used),
+        "duration_s": kind.duration_s,
+        "peak_memory_bytes": kind.peak_memory_bytes,
+        "memory_efficiency": kind.memory_efficiency,
+        "next": {
+            "input_bytes": kind.input_bytes,
+            "grant": amounts(Usage(from_millicpus(grant.millicpus), grant.memory_bytes, grant.disk_bytes)),
+            "duration_s": kind.next_run.expected_s,
+            "why": kind.next_run.why,
+        },
+    }
+
+
+def _table(kinds: Sequence[KindUsage]) -> str:
+    rows = [["KIND", "RUNS", "TIME", "CPUS USED", "MEMORY USED", "PEAK", "EFFICIENCY", "NEXT RUN", "WHY"]]
+    for kind in kinds:
+        used, granted, grant = kind.used, kind.granted, kind.next_run.grant
+        disk = f", {format_size(grant.disk_bytes)} disk" if grant.disk_bytes else ""
+        missed = f"; {kind.out_of_memory} ran out of memory" if kind.out_of_memory else ""
+        rows.append(
+            [
+                kind.kind,
+                f"{kind.runs:,}",
+                _shown(kind.duration_s, format_duration),
+                f"{_shown(used.cpus, _format_cpus)} of {_shown(granted.cpus, _format_cpus)}",
+                f"{_shown(used.memory_bytes, format_size)} of {_shown(granted.memory_bytes, format_size)}",
+                _shown(kind.peak_memory_bytes, format_size),
+                percent(kind.memory_efficiency),
+                f"{_format_cpus(grant.millicpus / 1000)} CPU, {format_size(grant.memory_bytes)}{disk}",
+                kind.next_run.why + missed,
+            ]
+        )
+    return align(rows, "<>>>>>><<")
+
+
+def _shown(value: float | None, form: Callable[[float], str]) -> str:
+    return "-" if value is None else form(value)
+
+
+def _format_cpus(cpus: float) -> str:
+    return f"{round(cpus, 2):g}"
