@@ -168,8 +168,6 @@ class Jobfit:
         return found
 
     def close(self):
-        """Keepers have no mark, but leave by themselves once their worker and their attempt are gone."""
-
         def all_gone():
             processes = self.processes()
             for process in processes:

@@ -20,7 +20,7 @@ ARGUMENTS = (
 
 
 def prepare_variants(folder):
-    """Put the reads, the sheet and the protocol in `folder`, and return the records that plain shell gives."""
+    """Put the reads, the sheet and the protocol in `folder`. Returns the records that plain shell gives."""
     require("bwa", "samtools", "bcftools")
     if not Path("/usr/share/doc/bowtie2/examples/reads").is_dir():
         missing("bowtie2-examples")

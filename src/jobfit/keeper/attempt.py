@@ -149,11 +149,12 @@ class _Attempt:
             return self._run_command(order.skip_argv, [nothing.fileno()] * 3) == 0
 
     def _ending(self, error: str | None = None, skipped: bool = False) -> Exit:
-        # Wall time would be wrong, or negative, after the clock is set.
         elapsed_s = time.monotonic() - self._began
         duration_s = elapsed_s - self._paused_s
         used = self._meter.total(duration_s) if self._pid else ()
-        at = self._started_at + elapsed_s
+        at = max(
+            time.time(), self._started_at + elapsed_s
+        )  # never before its start, even if the clock was set back
         return Exit(at, round(duration_s, 6), None, None, self._stop, error, skipped, None, *used)
 
     def _run_command(

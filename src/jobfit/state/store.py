@@ -109,6 +109,8 @@ class Store:
         if version == schema.VERSION and self.value("PRAGMA journal_mode") == mode:
             return
         with self._writing(_PATIENCE_S):
+            if self._write_lock is not None:
+                self.layout.create()  # an earlier first command may not have got that far
             self.execute(f"PRAGMA journal_mode = {mode}")
             if self.value("PRAGMA user_version") == 0:
                 self._connection.executescript(f"BEGIN IMMEDIATE; {schema.creation_script()} COMMIT;")

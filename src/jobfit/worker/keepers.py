@@ -123,11 +123,11 @@ def _start_nursery() -> tuple[subprocess.Popen[bytes], socket.socket]:
     ours, theirs = socket.socketpair()
     packages = os.path.dirname(os.path.dirname(jobfit.__file__))
     lean = ["-S"] if os.path.exists(f"/proc/self/task/{os.getpid()}/children") else []  # else it needs psutil
-    argv = [sys.executable, "-I", *lean, "-X", "utf8", "-c", _START_NURSERY, packages]
+    argv = [sys.executable, *lean, "-X", "utf8", "-c", _START_NURSERY, packages]
     with theirs:
         # Keepers outlive the worker, so they must hold nothing of its caller's.
         null = subprocess.DEVNULL
         process = subprocess.Popen(
-            argv, stdin=theirs.fileno(), stdout=null, stderr=null, cwd="/", env={}, start_new_session=True
+            argv, stdin=theirs.fileno(), stdout=null, stderr=null, cwd="/", start_new_session=True
         )
     return process, ours
