@@ -130,7 +130,9 @@ def test_a_real_container_sees_the_workspace_and_the_inputs(jobfit):
         ["apptainer", "exec", image, "bash", "-c", ":"], env=jobfit.env, capture_output=True
     )
     if probe.returncode:
-        pytest.skip(f"apptainer cannot start a container here: {probe.stderr.splitlines()[-1:]}")
+        pytest.skip(
+            f"apptainer cannot start a container here: {probe.stderr.decode().partition('ERROR')[2][:120]}"
+        )
     jobfit.write("p.toml", CONTAINER_STEP)
     jobfit.write("data/in", "seen")
     options = (f"--env=V={ODD}", "--env=APPTAINER_CONTAIN=1")

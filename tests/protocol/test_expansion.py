@@ -98,6 +98,9 @@ def test_bad_placeholders(desk, run, cause):
     ("text", "cause"),
     [
         ("name = 'x'", "has no steps"),
+        ("name =\xa0'x'", "no-break spaces"),
+        ('name = "\\u0000"\n[[step]]\nrun = "true"', "NUL byte"),
+        ("references.r = ''\r[[step]]\rrun = 'cat {r}'", r"\{r\} has no value"),
         ("[step]\nrun = 'true'", r"each under a \[\[step\]\] line"),
         ("[[step]]\nrun = true", r"step\[1\].run: expected text"),
         ("[[step]]\nrun = 'true'\nmemory = '1G'", "Did you mean 'mem'"),

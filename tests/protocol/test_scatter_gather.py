@@ -27,8 +27,8 @@ def expected():
 
 def before_counting(jobfit, line):
     script = (EXAMPLE / "gc_content.py").read_text()
-    hook = f"def count(chunk):\n    __import__('subprocess').run({line!r}.replace('CHUNK', chunk), shell=True, check=True)\n"
-    jobfit.write("gc_content.py", script.replace("def count(chunk):\n", hook))
+    hook = f"__import__('subprocess').check_call({line!r}.replace('CHUNK', chunk), shell=True)"
+    jobfit.write("gc_content.py", script.replace("def count(chunk):", f"def count(chunk):\n    {hook}"))
 
 
 def test_each_chunk_gets_a_job_sized_by_its_input_and_a_merge_follows(jobfit):
@@ -64,3 +64,28 @@ def test_a_failed_chunk_is_the_only_one_to_run_again(jobfit):
     assert jobfit.counts() == {"done": JOBS}
     assert sorted(jobfit.read("counted").split()) == [f"chunks/{n}.fa" for n in (1, 2, 2, 3, 4, 5)]
     assert jobfit.read("results/gc-content/gc.tsv") == expected()
+
+
+def test_submitting_again_finishes_what_a_failed_child_left_and_then_runs_nothing(jobfit):
+    broken = jobfit.write("broken", "")
+    before_counting(jobfit, f"[ CHUNK != chunks/2.fa -o ! -e {broken} ]")
+    jobfit.run("submit", "--wait", *SUBMIT, code=1)
+    jobfit.run("wait", "--all", code=1)
+    broken.unlink()
+    jobfit.run("submit", "--wait", *SUBMIT)
+    assert jobfit.read("results/gc-content/gc.tsv") == expected()
+    jobfit.run("wait", "--all")
+    before = len(jobfit.jobs())
+    jobfit.run("submit", "--wait", *SUBMIT)
+    assert len(jobfit.jobs()) == before + 1
+
+
+def test_the_childrens_files_are_rebuilt_when_purged_and_cleared_when_out_of_date(jobfit):
+    workspace = jobfit.dir / "results/gc-content"
+    jobfit.run("submit", "--wait", *SUBMIT)
+    (workspace / "gc.tsv").unlink()
+    jobfit.run("submit", "--wait", *SUBMIT)
+    assert (workspace / "gc.tsv").read_text() == expected()
+    jobfit.run("submit", "--wait", "--param=chunk_bases=1000", *SUBMIT)
+    assert sorted(path.name for path in (workspace / "counts").iterdir()) == ["1.tsv", "2.tsv"]
+    assert (workspace / "gc.tsv").read_text() == expected()

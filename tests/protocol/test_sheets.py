@@ -33,6 +33,7 @@ SAVED = {
     "padded title": "Sample;;\nExported by;Ann;\n;;\n" + separated(";"),
     "headers": CLEAN.replace("sample,note,dose", " Sample ,NOTE,Dose\xa0"),
     "commented header": "#" + CLEAN + "# the end\n",
+    "pasted with its code fence": f"```csv\n{CLEAN}```\n",
     "empty columns": "".join(f",{line},\n" for line in CLEAN.splitlines()),
     "joined with its header twice": CLEAN.replace("\nM", "\nsample,note,dose\nM"),
 }
@@ -52,6 +53,7 @@ def test_the_same_jobs_however_it_was_saved(desk, way, line):
     ("content", "names"),
     [
         ("id,name,sample\n1,2,3\n", ["3"]),
+        ("sample,file\npolyA,1.fq\ntotal,2.fq\n", ["polyA", "total"]),
         ("x,ID\n1,2\n", ["2"]),
         ("subject,type\ns1,sample\ns2,control\n", ["s1", "s2"]),
         ('"","dose"\n"s1",1\n', ["s1"]),
@@ -84,6 +86,7 @@ def test_columns_match_in_any_case_and_spacing(desk):
         (CLEAN + "c,x,1,5\n", "row 4: this has 4 cells, but the header in row 1 has 3"),
         (CLEAN + "Exported today\n", "row 4: this has 1 cell"),
         (CLEAN + "Total,,3\n", "row 4: this looks like a row of totals"),
+        (CLEAN + "Sum,2,3\n", "row 4: this looks like a row of totals"),
         (CLEAN + ",x,y\n", "row 4: the column 'sample' is empty"),
         (CLEAN + 'c,"x,y\nd,x,y\n', "row 4: a cell's quotes do not pair up"),
         (CLEAN + "c,x,#DIV/0!\n", "row 4: the column 'dose' holds the spreadsheet error"),

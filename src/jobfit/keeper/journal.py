@@ -2,10 +2,12 @@
 
 `.jobfit/journal.json` has the finished steps, and what is known of an attempt that did not finish.
 `.jobfit/commands.sh` has the same commands for people to read.
+`.jobfit/children` tells the keeper that the running step has submitted children.
 """
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import time
@@ -19,6 +21,7 @@ VERSION = 1
 FOLDER = ".jobfit"
 _WHOLE_CHECKSUM_BYTES = 64 << 20
 _BLOCK_BYTES = 1 << 20
+_MAX_FOLDER_ENTRIES = 10_000
 
 
 class NewerJournal(Exception):
@@ -40,6 +43,8 @@ class Entry(NamedTuple):
     removed: Sequence[str]
     temp: Sequence[str]
     """Glob patterns of what to delete when the job is done."""
+    by_children: Sequence[str] = ()
+    """The files that its children made after it had ended."""
 
 
 class Journal(NamedTuple):
@@ -49,6 +54,8 @@ class Journal(NamedTuple):
     leftovers: Sequence[str] | None = None
     """What an attempt that failed had created."""
     deleted_temp: Sequence[str] = ()
+    before_children: Sequence[str] | None = None
+    """All that was in the workspace when the last step ended, until its children are known to be done."""
 
 
 def read_journal(workspace: str) -> Journal:
@@ -68,6 +75,10 @@ def write_journal(workspace: str, journal: Journal) -> None:
     replace_file(os.path.join(workspace, FOLDER, "journal.json"), json.dumps(fields).encode(), 0o666)
 
 
+def children_mark(workspace: str) -> str:
+    return os.path.join(workspace, FOLDER, "children")
+
+
 def write_commands(workspace: str, steps: Sequence[Entry]) -> None:
     lines = ["# The commands that made this folder, in order. Each ran here, under bash -e -o pipefail."]
     for entry in steps:
@@ -80,13 +91,34 @@ def fingerprint(path: str) -> list[int] | None:
     """Size, checksum, and the times of the last write and the last change of any kind."""
     try:
         status = os.stat(path)
+        if os.path.isdir(path):
+            return _folder_fingerprint(path)
         checksum = _checksum(path, status.st_size) if os.path.isfile(path) else 0
     except OSError:
         return None
     return [status.st_size, checksum, status.st_mtime_ns, status.st_ctime_ns]
 
 
+def _folder_fingerprint(folder: str) -> list[int]:
+    """The names, sizes and times of its files, but for hidden ones and jobfit's own results."""
+    size = checksum = count = 0
+    for parent, folders, files in os.walk(folder):
+        visible = (name for name in folders if not name.startswith((".", "__pycache__")))
+        folders[:] = sorted(name for name in visible if not os.path.isdir(os.path.join(parent, name, FOLDER)))
+        for path in sorted(os.path.join(parent, name) for name in files if not name.startswith(".")):
+            with contextlib.suppress(OSError):
+                status = os.stat(path)
+                size += status.st_size
+                checksum = zlib.crc32(os.fsencode(f"{path} {status.st_size} {status.st_mtime_ns}"), checksum)
+        count += len(folders) + len(files)
+        if count > _MAX_FOLDER_ENTRIES:
+            break
+    return [size, checksum, 0, 0]
+
+
 def is_untouched(path: str, recorded: Sequence[int]) -> bool:
+    if os.path.isdir(path):
+        return _folder_fingerprint(path) == list(recorded)
     try:
         status = os.stat(path)
     except OSError:

@@ -48,9 +48,10 @@ class Workspace:
         return self._journal.before is not None or self._journal.leftovers is not None
 
     def begin(self) -> None:
-        order, journal = self._order, self._journal
+        order, listing = self._order, _list(self._root)
+        journal = _with_childrens_files(self._journal, listing)
+        remove_file(journals.children_mark(self._root))
         kept, undone = journal.steps[: order.step_index], journal.steps[order.step_index :]
-        listing = self._list()
         partial = journal.leftovers or ()
         if journal.before is not None:
             partial = list(listing.keys() - set(journal.before))
@@ -61,10 +62,13 @@ class Workspace:
         stale.update(set(partial) - carried)
         if stale & listing.keys():
             self._move_aside(stale & listing.keys(), listing)
-            listing = self._list()
+            listing = _list(self._root)
         self._before = {path: file for path, file in listing.items() if path not in carried}
-        made_here = {os.path.join(self._root, path) for entry in kept for path in entry.outputs}
-        prints = ((path, journals.fingerprint(path)) for path in order.named_files if path not in made_here)
+        made = (path for entry in kept for path in (*entry.outputs, *entry.by_children))
+        named = {*order.named_files, *order.required_files} - {
+            os.path.join(self._root, path) for path in made
+        }
+        prints = ((path, journals.fingerprint(path)) for path in sorted(named))
         self._inputs = {path: found for path, found in prints if found}
         self._save(Journal(kept, before=sorted(self._before), deleted_temp=journal.deleted_temp))
 
@@ -72,22 +76,24 @@ class Workspace:
         """Files that a step removes again count too, so look while it runs."""
         if now < self._scan_at:
             return None
-        growth_bytes = self._growth(self._list())
+        growth_bytes = self._growth(_list(self._root))
         self._scan_at = now + max(_SCAN_INTERVAL_S, (time.monotonic() - now) / _SCANNING_SHARE)
         return growth_bytes
 
     def finish(self, succeeded: bool) -> tuple[list[str], int]:
         """The outputs, and the bytes by which the workspace grew."""
-        order, after = self._order, self._list()
+        order, after = self._order, _list(self._root)
         created = sorted(after.keys() - self._before.keys())
         journal = self._journal._replace(before=None)
+        has_children = os.path.exists(journals.children_mark(self._root))
         if not succeeded:
-            self._save(journal._replace(leftovers=created))
+            if not has_children:  # which may still add to what it left
+                self._save(journal._replace(leftovers=created))
             return [], self._growth(after)
         outputs = sorted(path for path, file in after.items() if file and file != self._before.get(path))
         removed = sorted(self._before.keys() - after.keys())
-        # A file that the step itself wrote to is no input, unless it was declared as one.
-        declared = set(order.required_files)
+        # What the step itself wrote to is no input, unless it is a file that was declared as one.
+        declared = set(filter(os.path.isfile, order.required_files))
         inputs = {
             path: found
             for path, found in self._inputs.items()
@@ -104,7 +110,8 @@ class Workspace:
             removed,
             order.temp,
         )
-        self._save(journal._replace(steps=[*journal.steps, entry]))
+        before_children = sorted(after) if has_children else None
+        self._save(journal._replace(steps=[*journal.steps, entry], before_children=before_children))
         journals.write_commands(self._root, self._journal.steps)
         return outputs, self._growth(after)
 
@@ -121,30 +128,6 @@ class Workspace:
         )
         return max(0, after - before)
 
-    def _list(self) -> _Listing:
-        """Leaves out other jobs' workspaces, which lie inside that of a gather step."""
-        listing: _Listing = {}
-        folders = [""]
-        while folders:
-            prefix = folders.pop()
-            try:
-                entries = list(os.scandir(os.path.join(self._root, prefix)))
-            except OSError:
-                continue
-            for entry in entries:
-                try:
-                    if not entry.is_dir(follow_symlinks=False):
-                        status = entry.stat(follow_symlinks=False)
-                        listing[prefix + entry.name] = _File(
-                            status.st_size, status.st_mtime_ns, status.st_ino
-                        )
-                    elif entry.name != FOLDER and not os.path.isdir(os.path.join(entry.path, FOLDER)):
-                        listing[prefix + entry.name] = None
-                        folders.append(f"{prefix}{entry.name}/")
-                except OSError:
-                    continue
-        return listing
-
     def _move_aside(self, stale: set[str], listing: _Listing) -> None:
         folder = os.path.join(self._root, FOLDER, "aside")
         os.makedirs(folder, exist_ok=True)
@@ -157,6 +140,53 @@ class Workspace:
                 os.rename(source, target)
             elif not os.listdir(source):
                 os.rmdir(source)
+
+
+def _list(root: str) -> _Listing:
+    """Leaves out other jobs' workspaces, which lie inside that of a gather step."""
+    listing: _Listing = {}
+    folders = [""]
+    while folders:
+        prefix = folders.pop()
+        try:
+            entries = list(os.scandir(os.path.join(root, prefix)))
+        except OSError:
+            continue
+        for entry in entries:
+            try:
+                if not entry.is_dir(follow_symlinks=False):
+                    status = entry.stat(follow_symlinks=False)
+                    listing[prefix + entry.name] = _File(status.st_size, status.st_mtime_ns, status.st_ino)
+                elif entry.name != FOLDER and not os.path.isdir(os.path.join(entry.path, FOLDER)):
+                    listing[prefix + entry.name] = None
+                    folders.append(f"{prefix}{entry.name}/")
+            except OSError:
+                continue
+    return listing
+
+
+def _with_childrens_files(journal: Journal, listing: _Listing) -> Journal:
+    """What changed while a step's children ran counts as that step's doing."""
+    if journal.before_children is None or not journal.steps:
+        return journal
+    *earlier, last = journal.steps
+    created = sorted(listing.keys() - set(journal.before_children))
+    last = last._replace(
+        created=[*last.created, *created],
+        removed=[*last.removed, *sorted(set(journal.before_children) - listing.keys())],
+        by_children=[path for path in created if listing[path]],
+    )
+    return journal._replace(steps=[*earlier, last], before_children=None)
+
+
+def finish_job(workspace: str, has_temp: bool) -> None:
+    """For when the job is done, and so are its children."""
+    if os.path.exists(mark := journals.children_mark(workspace)):
+        journal = journals.read_journal(workspace)
+        journals.write_journal(workspace, _with_childrens_files(journal, _list(workspace)))
+        remove_file(mark)
+    if has_temp:
+        delete_temp(workspace)
 
 
 def delete_temp(workspace: str) -> None:

@@ -21,10 +21,11 @@ def read_document(path: str) -> str:
         raise InputError(f"{path} is past the limit of {limit} MiB for a protocol or configuration.")
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return data.decode("utf-16" if wide else "utf-8-sig")
+        text = data.decode("utf-16" if wide else "utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+    return text if "\n" in text else text.replace("\r", "\n")
 
 
 def parse_toml(text: str, path: str, parse_float: Callable[[str], object] = float) -> Table:
@@ -33,4 +34,8 @@ def parse_toml(text: str, path: str, parse_float: Callable[[str], object] = floa
     try:
         return Table(tomli.loads(text, parse_float=parse_float), path)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
+        pasted = any(char in text for char in "\xa0\u201c\u201d\u2018\u2019")
+        hint = (
+            " It holds no-break spaces or curly quotes, as pasted text does; retype them." if pasted else ""
+        )
+        raise InputError(f"{path} is not valid TOML: {error}.{hint}") from None

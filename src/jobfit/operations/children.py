@@ -6,6 +6,8 @@ import hashlib
 import json
 from collections.abc import Sequence
 
+from jobfit.keeper.files import replace_file
+from jobfit.keeper.journal import children_mark
 from jobfit.model.ids import IdRange, merge_ranges
 from jobfit.model.states import RESUMABLE
 from jobfit.operations.submission import Checked
@@ -29,7 +31,12 @@ def child_key(checked: Checked) -> str:
 
 
 def take_back_children(store: Store, parent: Job, key: str) -> Batch | None:
-    """If an earlier attempt of the parent made this submission, go on with those jobs and add none."""
+    """If an earlier attempt of the parent made this submission, go on with those jobs and add none.
+
+    Either way the parent's workspace is marked, so that it does not count as finished before they are.
+    """
+    if parent.spec.workspace:
+        replace_file(children_mark(parent.spec.workspace), b"", 0o666)
     batch = earlier_children(store, parent.id, parent.serial, key)
     if batch:
         for job in select_jobs(store, Selection([batch.ids], RESUMABLE, without_replaced=True)):

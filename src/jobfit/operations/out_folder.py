@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from jobfit.keeper.journal import FOLDER
 from jobfit.model.errors import InputError
 from jobfit.model.states import UNFINISHED
-from jobfit.state.batches import batches_in
+from jobfit.operations.children import with_descendants
+from jobfit.state.batches import batches_in, child_batches
 from jobfit.state.jobs import Selection, select_jobs
 from jobfit.state.store import Store
 
@@ -68,20 +69,27 @@ def created_out(out: str, must_be_new: bool) -> Iterator[None]:
 
 
 class Occupants:
-    """The earlier jobs whose workspaces are in one OUT."""
+    """The earlier jobs whose workspaces are in one OUT. Their children work there too."""
 
     def __init__(self, store: Store, out: str) -> None:
-        selection = Selection([batch.ids for batch in batches_in(store, out)], without_replaced=True)
+        self._store = store
+        batches = [batch.ids for batch in batches_in(store, out)]
+        selection = Selection(batches, without_replaced=True)
         self._jobs = {job.spec.workspace: (job.id, job.state) for job in select_jobs(store, selection)}
+        self._parents = {batch.parent for ids in batches for batch in child_batches(store, *ids)}
         self.displaced: list[int] = []
 
     def take(self, workspace: str | None) -> None:
         if workspace not in self._jobs:
             return
-        job_id, state = self._jobs[workspace]
-        if state in UNFINISHED:
-            raise InputError(
-                f"job {job_id} is still {state} in {workspace}, and two jobs cannot share a workspace."
-                " Wait for it, kill it, or choose another --out."
-            )
-        self.displaced.append(job_id)
+        family = [self._jobs[workspace]]
+        if (parent := family[0][0]) in self._parents:
+            selection = Selection(with_descendants(self._store, [(parent, parent)]), without_replaced=True)
+            family = [(job.id, job.state) for job in select_jobs(self._store, selection)]
+        for job_id, state in family:
+            if state in UNFINISHED:
+                raise InputError(
+                    f"job {job_id} is still {state} in {workspace}, and two jobs cannot share a workspace."
+                    " Wait for it, kill it, or choose another --out."
+                )
+            self.displaced.append(job_id)

@@ -51,10 +51,10 @@ def _table(values: Mapping[str, Any], path: str, prefix: str = "") -> Table:
 
 
 def _order(position: int, table: Table) -> int:
-    written = table.parsed("step_order", (int, str), "a whole number", str)
-    if written is not None and not re.fullmatch(r"\s*-?[0-9]{1,9}\s*", written):
-        raise table.error("step_order", f"expected a whole number, not {written!r}.")
-    return position if written is None else int(written)
+    written = table.parsed("step_order", (int, float, str), "a whole number", str) or str(position)
+    if whole := re.fullmatch(r"\s*(-?[0-9]{1,9})(\.0)?\s*", written):
+        return int(whole[1])
+    raise table.error("step_order", f"expected a whole number, not {written!r}.")
 
 
 def _step(table: Table, export: Table, taken: set[str]) -> Step:

@@ -193,13 +193,14 @@ def _references(
     is_export = any(step.form == "bioqueue" for step in plan.steps)
     folder = os.path.dirname(os.path.abspath(request.protocol or "."))
     standing = {
-        **{key: absolute(path, folder) for key, path in protocol.references.items()},
+        **{key: path and absolute(path, folder) for key, path in protocol.references.items()},
         **request.references,
     }
     references = {
         key: absolute(path, plan.origin)
         for key, path in standing.items()
-        if (key in used or request.commands is not None)
+        if path
+        and (key in used or request.commands is not None)
         and key not in swept
         and (is_export or not (key in typed or column_key(key) in plan.columns))
     }

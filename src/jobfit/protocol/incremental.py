@@ -44,7 +44,9 @@ def standing_on_submit(scope: Scope) -> Standing:
     )
     if journal.before is not None or journal.leftovers is not None:
         standing = standing._replace(why="its last attempt did not finish")
-    for index, entry in enumerate(journal.steps[: len(scope.plan.steps)]):
+    if journal.before_children is not None and len(journal.steps) <= len(scope.plan.steps):
+        standing = Standing(standing.finished[:-1], "its children did not all succeed")
+    for index, entry in enumerate(journal.steps[: len(standing.finished)]):
         if why := _change(_at_step(scope, journal, index), entry):
             standing = Standing(standing.finished[:index], why)
             break
@@ -98,10 +100,10 @@ def _with_what_is_missing(scope: Scope, journal: Journal, standing: Standing, un
 def _first_to_redo(scope: Scope, journal: Journal, kept: int, undo_changes: bool) -> tuple[int, str] | None:
     maker: dict[str, int] = {}
     for index, entry in enumerate(journal.steps[:kept]):
+        for path in (*entry.outputs, *entry.by_children):
+            maker.setdefault(path, index)
         for path in entry.removed:
             maker.pop(path, None)
-        for path in entry.outputs:
-            maker.setdefault(path, index)
     undone, temp = journal.steps[kept:], set(journal.deleted_temp)
     changed_in_place = {path for entry in undone for path in entry.outputs} if undo_changes else set()
     for path, index in maker.items():

@@ -148,7 +148,7 @@ def _candidates(scope: Scope) -> Iterator[str]:
             if slot.placeholder.name in (*OUTPUTS, "Each") or names_files(scope, slot.placeholder):
                 for path in bound.values.get(slot.start, ()):
                     yield from index_files(path) if _is_index_prefix(scope, path) else [path]
-    for text in words:
+    for text in (*words, *(fill(scope, value) for value in step.env.values() if "{" in value)):
         yield text
         if "=" in text:
             yield text.partition("=")[2]

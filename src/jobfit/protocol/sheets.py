@@ -92,7 +92,7 @@ class _Sheet:
             for cells in csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict):
                 number += 1
                 cells = [cell.strip() for cell in cells]
-                if any(cells):
+                if any(cells) and not (len(cells) == 1 and cells[0].startswith("```")):
                     yield number, cells
         except csv.Error as error:
             if strict:
@@ -140,9 +140,9 @@ class _Sheet:
             after |= history_ids(cells)
         if not size:
             raise InputError(f"{self.file.name} has no rows under its header in row {self.header_number}.")
-        if size > 1 and _is_total(cells[:width]):
+        if size > 1 and width > 1 and _is_total(cells):
             raise self.error(
-                number, "this looks like a row of totals. Delete it, or fill in its empty cells."
+                number, "this looks like a row of totals. Delete it, or move it up if it is a job."
             )
         if self.titles:
             notices.append(
@@ -178,8 +178,8 @@ class _Sheet:
 
 
 def _is_total(cells: list[str]) -> bool:
-    label = next(filter(None, cells))
-    return column_key(label) in _TOTALS and "" in cells
+    label, *rest = filter(None, cells)
+    return column_key(label) in _TOTALS and not any(map(str.isalpha, "".join(rest)))
 
 
 def _extent(cells: list[str]) -> int:

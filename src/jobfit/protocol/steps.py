@@ -55,6 +55,7 @@ def protocol_of(request: Request) -> Protocol:
     from jobfit.protocol.loader import load_protocol
 
     protocol = load_protocol(request.protocol)
+    check_text((protocol.name,), f"the name in {request.protocol}")
     alone = len(protocol.steps) + len(protocol.gather) == 1
     return protocol._replace(
         steps=tuple(_with_options(step, request, alone) for step in protocol.steps),
@@ -144,7 +145,9 @@ class CommandFile:
         self.size = 0
         self.after: set[int] = set()
         self.has_placeholders = False
-        for _, line in self.file.entries():
+        for number, line in self.file.entries():
+            if not line.isascii():
+                check_text((line,), f"{self.file.name}, line {number}")
             self.size += 1
             check_job_count(self.size, "the command file is")
             if "{" in line or "JOBFIT_" in line:
