@@ -125,6 +125,7 @@ class _Attempt:
             replace_file(order.record + ".sh", os.fsencode(order.script))
             argv = [*argv, order.record + ".sh"]
         code = self._run_command(argv, self._streams.descriptors, order.fallback)
+        self._streams.close()
         ending = self._ending()._replace(
             exit_code=code if code >= 0 else None, signal=-code if code < 0 else None
         )
@@ -200,7 +201,6 @@ class _Attempt:
     def _sample(self, now: float) -> float:
         interval_s = self._meter.sample(now - self._began)
         self._keeper.kernel_kills.forget_old()
-        self._streams.enforce_cap()
         if self._workspace and (growth_bytes := self._workspace.growth_if_due(now)) is not None:
             self._meter.count_disk(growth_bytes)
         use = self._meter.live()

@@ -61,6 +61,10 @@ def ensure_worker(layout: Layout) -> bool:
 
 def catch_up(store: Store, config: Config) -> None:
     """With no worker, read the records of attempts that have ended since the last one left."""
+    if store.layout.is_shared:
+        from jobfit.state.exchange import exchange
+
+        exchange(store)
     if worker_is_running(store.layout):
         return
     from jobfit.state.recovery import needs_recovery, recover

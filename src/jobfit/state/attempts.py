@@ -157,8 +157,10 @@ def attempts_of(store: Store, job_id: int) -> list[Attempt]:
 
 
 def open_attempts(store: Store, only_doomed: bool = False) -> list[Attempt]:
-    doomed = "AND (SELECT kill_requested FROM jobs WHERE id = job)" if only_doomed else ""
-    return _query(store, f"INDEXED BY attempts_open WHERE outcome IS NULL {doomed} ORDER BY job")
+    """Of this host's own jobs."""
+    doomed = "AND kill_requested" if only_doomed else ""
+    own = f"(SELECT owner IS NULL {doomed} FROM jobs WHERE id = job)"
+    return _query(store, f"INDEXED BY attempts_open WHERE outcome IS NULL AND {own} ORDER BY job")
 
 
 def count_open(store: Store, first_job: int, last_job: int) -> int:

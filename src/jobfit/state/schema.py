@@ -6,7 +6,7 @@ VERSION = 1
 
 _MODULES_WITH_TABLES = ("history", "submissions", "pilots", "peers", "notifications")
 
-READY = "state = 'waiting' AND closed_gates = 0 AND NOT in_flight"
+READY = "state = 'waiting' AND closed_gates = 0 AND NOT in_flight AND owner IS NULL"
 """A job whose next step may start as soon as there is room."""
 
 GATE_STATUS = "CASE WHEN broken THEN 'broken' WHEN pending THEN 'closed' ELSE 'open' END"
@@ -81,6 +81,8 @@ CREATE TABLE jobs (
     miss_bytes INTEGER,  -- at which this step last ran out of memory
     reason TEXT,
     detail TEXT,
+    owner TEXT,  -- the other host that runs it, of whose row this is a copy
+    tenure INTEGER NOT NULL DEFAULT 0,  -- the serial of the record by which its owner took it over
     replaced_by INTEGER  -- the batch that took over its workspace
 );
 CREATE INDEX jobs_ready ON jobs (lane, priority DESC) WHERE {READY};

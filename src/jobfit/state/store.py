@@ -165,7 +165,13 @@ def open_store(create: bool = True) -> Iterator[Store]:
     ):
         with explained_errors(layout):
             store.prepare()
-        yield store
+        if not layout.is_shared:
+            yield store
+            return
+        from jobfit.state.exchange import in_touch
+
+        with in_touch(store):
+            yield store
 
 
 @contextlib.contextmanager
