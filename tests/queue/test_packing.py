@@ -1,16 +1,15 @@
 """The pool, how it is handed out, and what is measured."""
 
-import contextlib
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from jobfit.model.cgroups import cgroup_folders
-from jobfit.settings.hardware import cgroup_cpus, cgroup_memory_limits, read_text
+from jobfit.settings.hardware import cgroup_cpus, cgroup_memory_limits
 from support.cli import PYTHON, until
-from support.tools import missing, require
+from support.machines import own_cgroup
+from support.tools import require
 
 MIB = 1 << 20
 SMALL = ("--cpus", "0.1", "--mem", "10M")
@@ -178,22 +177,11 @@ def test_the_pool_follows_an_allocation(jobfit, variables, memory_mib):
 
 
 def test_the_pool_follows_a_real_cgroup(jobfit):
-    limits = {"cpu": {"cpu.cfs_quota_us": "50000", "cpu.max": "50000 100000"}}
-    limits["memory"] = {"memory.limit_in_bytes": str(400 * MIB), "memory.max": str(400 * MIB)}
-    with contextlib.ExitStack() as stack:
-        joins = ""
-        for controller, files in limits.items():
-            parents = cgroup_folders(controller, read_text)
-            folder = Path(parents[0] if parents else "/proc", f"jobfit-test-{os.getpid()}-{controller}")
-            try:
-                folder.mkdir()
-                stack.callback(folder.rmdir)
-                name = next(name for name in files if (folder / name).exists())
-            except (OSError, StopIteration):
-                missing("the right to create a cgroup")
-            (folder / name).write_text(files[name])
-            joins += f"echo $$ > {folder}/cgroup.procs; "
-        pool = jobfit.status(prefix=["sh", "-ec", joins + 'exec "$@"', "sh"])["pool"]
+    with (
+        own_cgroup("cpu", {"cpu.cfs_quota_us": 50000, "cpu.max": "50000 100000"}) as within_cpu,
+        own_cgroup("memory", {"memory.limit_in_bytes": 400 * MIB, "memory.max": 400 * MIB}) as within_memory,
+    ):
+        pool = jobfit.status(prefix=[*within_cpu, *within_memory])["pool"]
     assert (pool["cpus"], pool["memory_bytes"]) == (0.5, 400 * MIB)
 
 

@@ -167,7 +167,7 @@ class Jobfit:
                 continue
         return found
 
-    def close(self):
+    def end_processes(self):
         def all_gone():
             processes = self.processes()
             for process in processes:
@@ -176,6 +176,9 @@ class Jobfit:
             return not processes
 
         until(all_gone, what="the test's processes to end")
+
+    def close(self):
+        self.end_processes()
         for process in self._started:
             process.kill()
             process.wait()

@@ -12,10 +12,10 @@ from jobfit.keeper import records
 from jobfit.keeper.evidence import KernelKills, memory_evidence
 from jobfit.keeper.files import create_exclusively, remove_file, replace_file, write_all
 from jobfit.keeper.identity import identify, send_signal
-from jobfit.keeper.launch import CannotStart, enter_directory, environment_of, spawn
+from jobfit.keeper.launch import CannotStart, OutOfProcesses, enter_directory, environment_of, spawn
 from jobfit.keeper.meter import FIRST_SAMPLE_S, Meter
 from jobfit.keeper.order import Order
-from jobfit.keeper.records import Exit, LiveUse, Record, Start, StopCause
+from jobfit.keeper.records import Exit, LiveUse, Record, Start, StopCause, Void
 from jobfit.keeper.signals import ENDINGS, NUDGE, SignalPipe
 from jobfit.keeper.streams import Streams
 from jobfit.keeper.tree import own_tree
@@ -45,9 +45,13 @@ class Keeper:
         descriptor = create_exclusively(order.record, records.encode(start))
         if descriptor is None:
             return None
-        ending = _Attempt(self, order, start.at).run()
+        ending: Exit | Void
+        try:
+            ending = _Attempt(self, order, start.at).run()
+        except OutOfProcesses:
+            ending = Void("withdrawn", order.host, time.time())
         self._append(descriptor, records.encode(ending))
-        return Record(start, ending)
+        return Record(start, ending) if isinstance(ending, Exit) else Record(start, void=ending)
 
     def wait(self, timeout_s: float) -> bytes:
         arrived = self.signals.wait(timeout_s)

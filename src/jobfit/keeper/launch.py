@@ -17,6 +17,10 @@ class CannotStart(Exception):
     """The message is shown to the user as it is."""
 
 
+class OutOfProcesses(Exception):
+    """The system allows no new process just now. That is no fault of the step's."""
+
+
 def enter_directory(path: str) -> None:
     try:
         os.chdir(path)
@@ -53,6 +57,8 @@ def spawn(
             setsigdef=_IGNORED_BY_PYTHON,
         )
     except OSError as error:
+        if error.errno == errno.EAGAIN:
+            raise OutOfProcesses from None
         if fallback:
             return spawn(fallback, environment, streams)
         if error.errno == errno.ENOEXEC and program:  # a script with no #! line, which execvp gives to sh too

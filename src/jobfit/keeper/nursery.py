@@ -31,10 +31,12 @@ def main() -> None:
     gc.freeze()  # a collection in a keeper would copy every shared page
     requests = socket.socket(fileno=0)
     while descriptors := socket.recv_fds(requests, 1, 1)[1]:
-        with contextlib.suppress(BlockingIOError):  # out of processes: the worker sees its socket close
+        try:
             if os.fork() == 0:
                 os.dup2(os.open(os.devnull, os.O_RDONLY), requests.detach())
                 _live_as_keeper(descriptors[0])
+        except BlockingIOError:
+            Wire(descriptors[0]).send("out-of-processes")
         os.close(descriptors[0])
 
 
@@ -76,7 +78,10 @@ def _serve(wire: Wire) -> None:
             except OSError as error:
                 wire.send("unrecordable", f"cannot write {order.record}: {error.strerror}")
                 continue
-            if record and record.start and record.exit:
+            if record is None:
+                wire.send("lost-race")
+            elif record.start and record.exit:
                 wire.send("ended", tuple(record.start), tuple(record.exit))
             else:
-                wire.send("lost-race")
+                wire.send("out-of-processes")
+                return

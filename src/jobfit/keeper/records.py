@@ -2,9 +2,9 @@
 
 A record is a file of JSON lines. The first line is created exclusively, so an attempt has one winner, and
 that is the only fence against running twice. The winner is a keeper, which writes a `start` line and later
-appends an `exit` line, or someone who wants the attempt never to run, who writes a `void` line. A line
-that is torn or garbled counts as absent. The exit line goes into a block that is already allocated, so it
-is usually written even on a full disk.
+appends an `exit` line, or someone who wants the attempt never to run, who writes a `void` line. (A keeper
+that the system allows no process appends one too.) A line that is torn or garbled counts as absent. The exit
+line goes into a block that is already allocated, so it is usually written even on a full disk.
 
 Beside RECORD lie RECORD.out and RECORD.err (the logs, unless empty), RECORD.use (the latest measurement),
 and RECORD.stop and RECORD.pause, which the keeper obeys when it is nudged and otherwise at its next sample.
@@ -12,6 +12,7 @@ and RECORD.stop and RECORD.pause, which the keeper obeys when it is nudged and o
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import time
@@ -117,21 +118,27 @@ def read_record(record: str) -> Record | None:
     except FileNotFoundError:
         return None
     events: dict[str, Any] = {}
-    for line in lines:
-        try:
+    for line in filter(None, lines):
+        with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):
             fields = json.loads(line)
             if fields["version"] > VERSION:
                 raise UnavailableError(f"{record} was written by a newer jobfit. Upgrade jobfit to read it.")
-            event = _EVENTS[fields["event"]]
-            events[fields["event"]] = event(
-                **{name: fields[name] for name in event._fields if name in fields}
-            )
-        except (ValueError, KeyError, TypeError):
-            continue
+            events[fields["event"]] = _decode(fields)
     return Record(**events)
 
 
+def _decode(fields: dict[str, Any]) -> Any:
+    event = _EVENTS[fields["event"]]
+    known = {name: fields[name] for name in event._fields if fields.get(name) is not None}
+    if not all(isinstance(value, _TYPES.get(name, (int, float))) for name, value in known.items()):
+        raise TypeError("a field has the wrong type")
+    return event(**known)
+
+
 _EVENTS: dict[str, Any] = {"start": Start, "exit": Exit, "void": Void}
+_TEXTS = ("host", "boot", "cluster_id", "pilot", "stop", "error", "memory_evidence", "cause")
+_TYPES: dict[str, type] = {"grant": list, "outputs": list, **dict.fromkeys(_TEXTS, str)}
+"""The other fields are numbers."""
 
 
 def request_stop(record: str, cause: StopCause) -> None:

@@ -1,8 +1,8 @@
 """Messages between a worker and its keepers: a length, then plain values.
 
 A worker sends an order. The keeper answers with any number of ("use", LiveUse), and then one of
-("ended", Start, Exit), ("lost-race",) or ("unrecordable", why). Both ends run the same Python, so they
-can use marshal; nothing in this format is ever stored.
+("ended", Start, Exit), ("lost-race",), ("unrecordable", why) or, as its last words, ("out-of-processes",).
+Both ends run the same Python, so they can use marshal; nothing in this format is ever stored.
 """
 
 from __future__ import annotations

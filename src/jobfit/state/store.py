@@ -15,6 +15,7 @@ from jobfit.keeper.files import sync_path
 from jobfit.model.errors import UnavailableError
 from jobfit.state import schema
 from jobfit.state.layout import Layout, find_layout
+from jobfit.state.reserve import give_up_reserve, keep_reserve
 
 _OLDEST_SQLITE = (3, 24)
 _PATIENCE_S = 600.0
@@ -23,6 +24,10 @@ _MOST_REMEMBERED = 4096
 
 class Busy(UnavailableError):
     """Another process is writing."""
+
+
+class NoRoom(UnavailableError):
+    """The disk or a quota is full, or seems so."""
 
 
 class Damaged(UnavailableError):
@@ -46,15 +51,20 @@ class Store:
     @contextlib.contextmanager
     def transaction(self, durable: bool = True, patience_s: float = _PATIENCE_S) -> Iterator[None]:
         """All or nothing. Without `durable`, a power cut may undo it."""
-        with explained_errors(self.layout), self._writing(patience_s):
-            self.execute("BEGIN IMMEDIATE")
-            try:
-                yield
-                self.execute("COMMIT")
-            except BaseException:
-                self._remembered.clear()
-                self._connection.rollback()
-                raise
+        try:
+            with explained_errors(self.layout), self._writing(patience_s):
+                self.execute("BEGIN IMMEDIATE")
+                try:
+                    yield
+                    self.execute("COMMIT")
+                except BaseException:
+                    self._remembered.clear()
+                    self._connection.rollback()
+                    raise
+        except NoRoom:
+            if durable:  # a user's command, whose next try then works; the worker would only start more
+                give_up_reserve(self.layout)
+            raise
         if durable:
             self.sync()
 
@@ -63,6 +73,11 @@ class Store:
         if self.layout.on_local_disk and self._write_lock is not None:
             with explained_errors(self.layout), contextlib.suppress(FileNotFoundError):
                 sync_path(self.layout.own("queue.db-wal"))
+
+    def require_room(self) -> None:
+        """Before accepting new work."""
+        with explained_errors(self.layout):
+            keep_reserve(self.layout)
 
     def changed_elsewhere(self) -> bool:
         """Whether another process has committed since the last call."""
@@ -147,24 +162,13 @@ def open_store(create: bool = True) -> Iterator[Store]:
             f"this Python has SQLite {sqlite3.sqlite_version}. Use one with 3.24 or later."
         )
     layout = find_layout()
-    with explained_errors(layout):
-        path = layout.own("queue.db")
-        exists = layout.check_format() and os.path.exists(path)
-        if create and not exists:
-            layout.create()
-            os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
-        write_lock = (
-            os.open(layout.own("write.lock"), os.O_RDWR | os.O_CREAT, 0o600) if create or exists else None
-        )
-        connection = sqlite3.connect(
-            path if create or exists else ":memory:", _PATIENCE_S, isolation_level=None
-        )
-    with (
-        explained_errors(layout, sql_only=True),
-        contextlib.closing(Store(layout, connection, write_lock)) as store,
-    ):
-        with explained_errors(layout):
-            store.prepare()
+    try:
+        store = _connect(layout, create)
+    except NoRoom:
+        if not give_up_reserve(layout):
+            raise
+        store = _connect(layout, create)
+    with explained_errors(layout, sql_only=True), contextlib.closing(store):
         if not layout.is_shared:
             yield store
             return
@@ -172,6 +176,27 @@ def open_store(create: bool = True) -> Iterator[Store]:
 
         with in_touch(store):
             yield store
+
+
+def _connect(layout: Layout, create: bool) -> Store:
+    with explained_errors(layout):
+        path = layout.own("queue.db")
+        exists = layout.check_format() and os.path.exists(path)
+        if create and not exists:
+            layout.create()
+            os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
+        elif not exists:
+            path = ":memory:"
+        write_lock = (
+            os.open(layout.own("write.lock"), os.O_RDWR | os.O_CREAT, 0o600) if create or exists else None
+        )
+        store = Store(layout, sqlite3.connect(path, _PATIENCE_S, isolation_level=None), write_lock)
+        try:
+            store.prepare()
+        except BaseException:
+            store.close()
+            raise
+    return store
 
 
 @contextlib.contextmanager
@@ -196,13 +221,9 @@ def explained_errors(layout: Layout, sql_only: bool = False) -> Iterator[None]:
 
 
 def _unusable(layout: Layout, cause: str) -> UnavailableError:
-    no_room = any(word in cause for word in ("full", "space", "quota", "I/O error"))
-    remedy = (
-        "Check that its disk and your quota have room"
-        if no_room
-        else "Check that it is a folder you can write to"
-    )
+    problem = f"cannot use the state directory {layout.root} ({cause})."
+    if any(words in cause for words in ("is full", "No space", "quota", "I/O error")):
+        return NoRoom(f"{problem} Make room on its disk or in your quota, and try again.")
     return UnavailableError(
-        f"cannot use the state directory {layout.root} ({cause}). {remedy},"
-        " or set JOBFIT_STATE_DIR to another."
+        f"{problem} Make it a folder that you can write to, or set JOBFIT_STATE_DIR to another."
     )

@@ -7,6 +7,7 @@ import resource
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Mapping
 from typing import Protocol
 
@@ -19,6 +20,8 @@ from jobfit.worker.events import Events
 _START_NURSERY = "import sys; sys.path.append(sys.argv[1]); from jobfit.keeper.nursery import main; main()"
 _OWN_DESCRIPTORS = 24
 _LEAST_IDLE = 4
+_CUT_BACK_S = 30.0
+_NO_PROCESSES = "the limit on processes allows no more steps at once (see ulimit -u)"
 
 
 class Listener(Protocol):
@@ -41,7 +44,11 @@ class Keepers:
         self._nursery: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._links: set[KeeperLink] = set()
         self._idle: list[KeeperLink] = []
-        self._most = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _OWN_DESCRIPTORS
+        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self._most = (
+            sys.maxsize if descriptors == resource.RLIM_INFINITY else max(1, descriptors - _OWN_DESCRIPTORS)
+        )
+        self._cut_back_to, self._cut_back_until = 0, 0.0
 
     def take(self) -> KeeperLink:
         """Raises OSError if the system allows no more. Follow with `run` or `give_back`."""
@@ -73,7 +80,9 @@ class Keepers:
         self._close_nursery()
 
     def _create(self) -> KeeperLink:
-        if len(self._links) >= max(1, self._most) and self._most > -_OWN_DESCRIPTORS:
+        if len(self._links) >= self._cut_back_to and time.monotonic() < self._cut_back_until:
+            raise OSError(_NO_PROCESSES)
+        if len(self._links) >= self._most:
             raise OSError("the limit on open files allows no more steps at once (see ulimit -n)")
         if self._nursery and self._nursery[0].poll() is not None:
             self._close_nursery()
@@ -88,12 +97,8 @@ class Keepers:
 
     def _hear(self, link: KeeperLink) -> None:
         messages, listener = link.wire.receive(), link.listener
-        if messages is None:
-            self._drop(link)
-            if link in self._idle:
-                self._idle.remove(link)
-            if listener:
-                listener.on_end(None, "its keeper is gone")
+        if messages is None or ("out-of-processes",) in messages:
+            self._lose(link, out_of_processes=messages is not None)
             return
         for kind, *fields in messages:
             assert listener, "a keeper speaks only of an order"
@@ -105,6 +110,21 @@ class Keepers:
                 listener.on_end(Record(Start(*fields[0]), Exit(*fields[1])), None)
             else:
                 listener.on_end(None, fields[0] if fields else None)
+
+    def _lose(self, link: KeeperLink, out_of_processes: bool) -> None:
+        self._drop(link)
+        if link in self._idle:
+            self._idle.remove(link)
+        if out_of_processes:
+            # Keepers count against the limit too, and must leave room for the steps.
+            self._cut_back_to, self._cut_back_until = (
+                max(1, len(self._links) // 2),
+                time.monotonic() + _CUT_BACK_S,
+            )
+            while self._idle:
+                self._drop(self._idle.pop())
+        if link.listener:
+            link.listener.on_end(None, _NO_PROCESSES if out_of_processes else "its keeper is gone")
 
     def _drop(self, link: KeeperLink) -> None:
         self._links.remove(link)
