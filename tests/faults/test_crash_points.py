@@ -1,7 +1,7 @@
 """Kills a keeper, the worker or `submit` at each system call by which it changes anything.
 
-strace does the killing, so the product needs no hooks. JOBFIT_TEST_KILLS (see `make test-crashes`) takes every
-point; otherwise the many writes of pages inside one commit are thinned out.
+strace does the killing, so the product needs no hooks. JOBFIT_TEST_KILLS (see `make test-crashes`) takes
+every point; otherwise the many writes of pages inside one commit are thinned out.
 """
 
 import contextlib

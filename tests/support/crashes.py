@@ -14,7 +14,7 @@ class Audit:
         jobfit.write("ran", "")
 
     def arguments(self, jobs, work="true"):
-        line = f'echo "$JOBFIT_JOB_ID" >> ran; {work}; exit $((JOBFIT_JOB_ID % 3))'
+        line = f'echo "$JOBFIT_JOB_ID" >> ran; : {{n}}; {work}; exit $((JOBFIT_JOB_ID % 3))'
         return ("--cpus", "1", "--mem", "20M", "--sweep", f"n=1..{jobs}", "-c", line)
 
     def submit(self, jobs, *options, work="true", **launch):

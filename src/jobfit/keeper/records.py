@@ -43,7 +43,6 @@ class Start(NamedTuple):
     step_index: int
     grant: Sequence[int]
     cluster_id: str | None = None
-    pilot: str | None = None
 
     @property
     def keeper(self) -> Identity:
@@ -136,7 +135,7 @@ def _decode(fields: dict[str, Any]) -> Any:
 
 
 _EVENTS: dict[str, Any] = {"start": Start, "exit": Exit, "void": Void}
-_TEXTS = ("host", "boot", "cluster_id", "pilot", "stop", "error", "memory_evidence", "cause")
+_TEXTS = ("host", "boot", "cluster_id", "stop", "error", "memory_evidence", "cause")
 _TYPES: dict[str, type] = {"grant": list, "outputs": list, **dict.fromkeys(_TEXTS, str)}
 """The other fields are numbers."""
 
@@ -152,7 +151,7 @@ def request_stop(record: str, cause: StopCause) -> None:
 def requested_stop(record: str) -> StopCause | None:
     if not os.access(record + _STOP, os.F_OK):
         return None
-    causes: dict[bytes, StopCause] = {b"out-of-memory": "out-of-memory", b"timeout": "timeout"}
+    causes: dict[bytes, StopCause] = {b"out-of-memory": "out-of-memory", b"terminated": "terminated"}
     with open(record + _STOP, "rb") as file:
         return causes.get(file.read(), "killed")
 

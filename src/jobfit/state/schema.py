@@ -4,7 +4,7 @@ import importlib
 
 VERSION = 1
 
-_MODULES_WITH_TABLES = ("history", "submissions", "pilots", "peers", "notifications")
+_MODULES_WITH_TABLES = ("history", "submissions", "peers", "notifications")
 
 READY = "state = 'waiting' AND closed_gates = 0 AND NOT in_flight AND owner IS NULL"
 """A job whose next step may start as soon as there is room."""
