@@ -40,7 +40,17 @@ def submit_s(rows: int) -> float:
             "sample,r1,r2\n" + "".join(f"s{n},1.fq,2.fq\n" for n in range(rows))
         )
         env = {**os.environ, "JOBFIT_STATE_DIR": f"{name}/state", "JOBFIT_CONFIG": f"{name}/none.toml"}
-        argv = [JOBFIT, "submit", "--no-worker", "--protocol", "protocol.toml", "--samples", "sheet.csv"]
+        argv = [
+            JOBFIT,
+            "submit",
+            "--no-worker",
+            "--protocol",
+            "protocol.toml",
+            "--samples",
+            "sheet.csv",
+            "--out",
+            "o",
+        ]
         started_s = time.perf_counter()
         ids = subprocess.run(argv, cwd=folder, env=env, stdout=subprocess.PIPE, check=True).stdout.split()
         took_s = time.perf_counter() - started_s

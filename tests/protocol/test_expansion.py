@@ -204,6 +204,7 @@ def test_a_url_is_passed_on_with_an_unknown_size(desk):
         ("python train.py --lr 0.1 --seed=1 -j4", "python train.py -j8 --seed=2 --lr -3", True),
         ("zcat a.gz | wc -l > a.n", "zcat 'b c.gz' | wc -l > b.n", True),
         ("python -c 'f(100, \"a\")'", "python -c 'f(2, \"b\")'", True),
+        ("find here -delete", "find there -delete", True),
         ("A=1 tool x", "A=2 tool y", True),
         ("timeout 5 tool x", "timeout 9 tool y", True),
         ("python train.py", "python plot.py", False),

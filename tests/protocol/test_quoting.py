@@ -161,6 +161,7 @@ def test_a_program_with_no_shell_is_guarded_too_and_the_row_is_named(desk):
         ("{InputFile:3||none}", "[none]"),
         ("{Words:flags}", "[-R][x y][*][$(z)]"),
         ("{flags}", "[-R 'x y' * $(z)]"),
+        ("{{3prime||AGATC}} '{3}'", "[AGATC][{3}]"),
         ("a {Words:empty} b {empty}", "[a][b][]"),
         ("{absent||one two} {empty||} {absent||'in one'}", "[one][two][in one]"),
         ("{{absent||chrM|chrY}} '{absent||a|b}'", "[chrM|chrY][a|b]"),

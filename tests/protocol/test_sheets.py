@@ -54,6 +54,7 @@ def test_the_same_jobs_however_it_was_saved(desk, way, line):
     [
         ("id,name,sample\n1,2,3\n", ["3"]),
         ("sample,file\npolyA,1.fq\ntotal,2.fq\n", ["polyA", "total"]),
+        ("sample,CD4+,CD4-\na,1,2\n", ["a"]),
         ("x,ID\n1,2\n", ["2"]),
         ("subject,type\ns1,sample\ns2,control\n", ["s1", "s2"]),
         ('"","dose"\n"s1",1\n', ["s1"]),
@@ -70,6 +71,17 @@ def test_which_column_names_the_job(desk, content, names):
 def test_a_cell_that_spells_a_parameter_is_not_taken_for_the_header(desk):
     sheet = desk.write("s.csv", "subject,type\ns1,control\ns2,case\n")
     assert len(desk.jobs(shell="echo {control} {case||}", params=("control=x",), samples=sheet)) == 2
+
+
+def test_a_header_that_nothing_confirms_gets_a_notice(desk):
+    expansion = desk.expand(shell="echo {JobName}", samples=desk.write("s.csv", "s1\ns2\n"))
+    assert expansion.notices == ("s.csv: row 1 ('s1') is taken as the header.",)
+
+
+def test_a_cell_may_list_several_inputs(desk):
+    sheet = desk.write("s.csv", "sample,r1,r2\na,/x;/y,/z\n")
+    protocol = desk.protocol("cat {r1} - {InputFile}", head='inputs = ["r1", "r2"]')
+    assert desk.shown(protocol=protocol, samples=sheet, check_files=False) == ["cat /x /y - /x /y /z"]
 
 
 def test_columns_match_in_any_case_and_spacing(desk):
@@ -93,6 +105,7 @@ def test_columns_match_in_any_case_and_spacing(desk):
         (CLEAN + "c,x\0,y\n", "line 4: this holds a NUL byte"),
         ("sample,note,dose,Note\na,b,c,d\n", "row 1: 2 columns are called 'note'"),
         (b"\xd0\xcf\x11\xe0 an old workbook", "Save it as .xlsx or CSV"),
+        (CLEAN.encode("utf-8-sig") + b"\xe9,x,y\n", "starts as Unicode but is damaged"),
         (b"PK\3\4 cut short", "not an .xlsx workbook"),
     ],
 )

@@ -186,10 +186,10 @@ def finish_job(workspace: str, has_temp: bool) -> None:
         journals.write_journal(workspace, _with_childrens_files(journal, _list(workspace)))
         remove_file(mark)
     if has_temp:
-        delete_temp(workspace)
+        _delete_temp(workspace)
 
 
-def delete_temp(workspace: str) -> None:
+def _delete_temp(workspace: str) -> None:
     """Delete the `temp` files that the job's steps created, and no others."""
     journal = journals.read_journal(workspace)
     created = sorted({path for entry in journal.steps for path in entry.created}, reverse=True)

@@ -69,7 +69,8 @@ class JobChecker:
 
     def check(self, job: JobSpec) -> None:
         values = job.values
-        shape = (len(job.inputs), job.step and job.step.run, *values, *map(bool, values.values()))
+        own_line = job.step.run if job.step and "{" in job.step.run else None
+        shape = (len(job.inputs), own_line, *values, *map(bool, values.values()))
         hazardous = self._hazardous.get(shape)
         if hazardous is None:
             hazardous = self._check_whole(job)
@@ -164,15 +165,14 @@ def _is_meant(slot: Slot, step: Step) -> bool:
     """An unknown name looks like a placeholder, not like a piece of some program's own syntax."""
     placeholder = slot.placeholder
     name = placeholder.name
+    is_doubled = step.form == "bioqueue" and placeholder.text.startswith("{{")
     if not re.fullmatch(NAME, name):
-        return False
+        return is_doubled and slot.quoting == "bare"
     if (proper := _BUILT_IN_BY_FOLDED.get(name.casefold())) and placeholder._replace(name=proper).is_built_in:
         return True
     if placeholder.argument is not None and not (name[0].isupper() and name[1:2].islower()):
         return False
-    if step.form == "bioqueue" and placeholder.text.startswith("{{"):
-        return True
-    return slot.quoting not in ("single", "ansi", "quoted-heredoc")
+    return is_doubled or slot.quoting not in ("single", "ansi", "quoted-heredoc")
 
 
 class StreamChecker:

@@ -63,9 +63,7 @@ class JobStream(NamedTuple):
                     try:
                         inputs = self._inputs(row, values) if self.input_keys or row.inputs else ()
                         job = JobSpec(name, values or EMPTY, inputs, workspace, line.step)
-                        if check and (
-                            not line.step or "{" in line.step.run or self.plan.env or self.plan.skip_if
-                        ):
+                        if check:
                             check(job)
                     except InputError as error:
                         where = self._where(line, row)

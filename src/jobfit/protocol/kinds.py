@@ -56,7 +56,7 @@ def _outline(words: Sequence[str]) -> list[str]:
     kept = {0: program}
     if (program in _WITH_SUBCOMMANDS or program.endswith(("tools", "kit"))) and words[1][:1].isalpha():
         kept[1] = words[1]
-    if is_wrapper(program):
+    if is_wrapper(program) and program not in ("find", "flock", "jobfit"):  # whose operand is a value
         wrapped = (
             n for n, word in enumerate(words) if n not in kept and re.fullmatch(r"[./a-zA-Z][^=]+", word)
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from jobfit.model.errors import InputError
@@ -28,7 +29,7 @@ BUILT_IN = {
     },
 }
 OUTPUTS = ("LastOutput", "Output", "AllOutputBefore", "Suffix")
-NAME = r"[^\W\d]\w*(?:[.-]\w+)*"
+NAME = r"\d*[^\W\d]\w*(?:[.-]\w+)*"
 
 _NEED_ARGUMENT = ("Output", "Suffix", "Uploaded", "History", "Each", "Words")
 _HEAD = r"""\{(\w[\w .-]{0,200})(?::([^{}|'"`$\\\n]{0,1000}))?(\}|\|\||(?=\{))"""
@@ -103,6 +104,7 @@ def _single_braced(text: str, start: int) -> Placeholder | None:
     return None
 
 
+@lru_cache(maxsize=4096)
 def column_key(header: str) -> str:
     """The one spelling of a column's name: `Read 1`, `read-1` and `READ_1` are all `read_1`."""
     if not header.isascii():

@@ -62,8 +62,8 @@ def resolve(scope: Scope, placeholder: Placeholder, split: bool = False) -> Sequ
         value = look_up(scope, key)
         if value is None:
             return None
-        if value in scope.job.inputs or value in scope.plan.inputs:
-            return _inputs(scope, [value])
+        if files := _as_inputs(scope, value):
+            return _inputs(scope, files)
         if (split or placeholder.is_built_in) and key not in scope.plan.references:
             return split_words(value)
         return [value]
@@ -94,8 +94,15 @@ def names_files(scope: Scope, placeholder: Placeholder) -> bool:
     """Its items are input or reference files, which must exist."""
     if (key := placeholder.key) is None:
         return placeholder.is_built_in and placeholder.name in ("InputFile", "Uploaded", "History")
-    value = look_up(scope, key)
-    return key in scope.plan.references or value in scope.job.inputs or value in scope.plan.inputs
+    return key in scope.plan.references or bool(_as_inputs(scope, look_up(scope, key) or ""))
+
+
+def _as_inputs(scope: Scope, value: str) -> list[str]:
+    """The input, or the several that one cell lists, which a value stands for."""
+    inputs = scope.job.inputs
+    if value in inputs or value in scope.plan.inputs:
+        return [value]
+    return value.split(";") if ";" in value and all(path in inputs for path in value.split(";")) else []
 
 
 def split_words(value: str) -> list[str]:

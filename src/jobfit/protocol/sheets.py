@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import csv
 import os
 import sys
@@ -54,6 +55,8 @@ def read_sheet(path: str, wanted: Collection[str]) -> Rows:
     try:
         return _Sheet(file, file.unicode_encoding, delimiters, wanted).survey(folder, notices)
     except UnicodeError:
+        if file.head.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise InputError(f"{file.name} starts as Unicode but is damaged. Save it as CSV UTF-8.") from None
         notices.append(f"{file.name} is not UTF-8, so it was read as Windows-1252.")
     try:
         return _Sheet(file, "cp1252", delimiters, wanted).survey(folder, notices)
@@ -68,22 +71,32 @@ def _is_stream(path: str) -> bool:
 class _Sheet:
     def __init__(self, file: ListFile, encoding: str, delimiters: str, wanted: Collection[str]) -> None:
         self.file, self.encoding, self.wanted = file, encoding, wanted
-        first = next(file.lines(encoding), "").strip("\r\n").replace('"', "")
+        first = next(file.lines(encoding), "").strip("\r\n").replace('"', "").replace("\\t", "\t")
         self.skipped_lines = int(first[:4].lower() == "sep=" and len(first) > 4)
         layouts = [self.layout(each, wanted) for each in (first[4] if self.skipped_lines else delimiters)]
         best = max(layouts, key=lambda layout: layout.fit)
         self.delimiter, self.header_number, self.titles = best.delimiter, best.header_number, best.titles
         self.header = best.header
         self.keys = [column_key(cell) for cell in best.header]
+        self.drop_lookalikes()
         if not any(self.keys):
             raise InputError(f"{file.name} has no header. Its first row must name the columns.")
-        key, count = Counter(filter(None, self.keys)).most_common(1)[0]
-        if count > 1:
-            raise self.error(self.header_number, f"{count} columns are called {key!r}. Rename all but one.")
         self.naming = next((key for key in _NAME_COLUMNS if key in self.keys), None)
 
     def error(self, number: int, problem: str) -> InputError:
         return InputError(f"{self.file.name}, row {number}: {problem}")
+
+    def drop_lookalikes(self) -> None:
+        """`CD4+` and `CD4-` have one key, which is no harm while nothing asks for it."""
+        for key, count in Counter(filter(None, self.keys)).items():
+            if count == 1:
+                continue
+            spellings = {cell.casefold() for cell in self.header if column_key(cell) == key}
+            if len(spellings) < count or key in (*self.wanted, *_NAME_COLUMNS, self.keys[0]):
+                raise self.error(
+                    self.header_number, f"{count} columns are called {key!r}. Rename all but one."
+                )
+            self.keys = ["" if each == key else each for each in self.keys]
 
     def records(self, delimiter: str, strict: bool = True) -> Iterator[_Record]:
         number = self.skipped_lines
@@ -148,6 +161,9 @@ class _Sheet:
             notices.append(
                 f"{self.file.name}: row {self.header_number} is the header; those above are left out."
             )
+        if not self.naming and not any(key in self.wanted for key in self.keys):
+            first = next(filter(None, self.header))
+            notices.append(f"{self.file.name}: row {self.header_number} ({first!r}) is taken as the header.")
         if short:
             notices.append(
                 f"{self.file.name}: row {short} is short; cells that rows lack are taken as empty."

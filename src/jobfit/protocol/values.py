@@ -15,9 +15,7 @@ from jobfit.protocol.placeholders import NAME, Placeholder, column_key, placehol
 
 def check_key(key: str, where: str) -> None:
     if not re.fullmatch(NAME, key):
-        raise InputError(
-            f"{where}: {key!r} can't be a name. Use letters, digits and _, and start with a letter."
-        )
+        raise InputError(f"{where}: {key!r} can't be a name. Use letters, digits and _.")
     if key != "ThreadN" and Placeholder("", key, None, None).is_built_in:
         raise InputError(f"{where}: {{{key}}} is a built-in placeholder. Choose another name.")
 

@@ -65,7 +65,7 @@ def _rows(file: ListFile, wanted: Collection[str], notices: list[str]) -> Iterat
                         )
             texts = [_shown(cell) for cell in cells]
             width = max(width, len(texts))
-            yield texts + [""] * (width - len(texts))
+            yield texts + [""] * (width - len(texts)) if any(texts) else []
 
 
 def _choose(book: Any, name: str, wanted: Collection[str], notices: list[str]) -> Any:
