@@ -21,6 +21,7 @@ class Queue:
     def __init__(self, folder: Path, config: str) -> None:
         self.folder = folder
         (folder / "config.toml").write_text(config)
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed jobfit is compiled once
         self.env = {
             **os.environ,
             "JOBFIT_STATE_DIR": str(folder / "state"),

@@ -18,7 +18,7 @@ LASTING = 'pool.cpus = 2\nworker.idle_exit = "1h"\n'
 
 
 def fill(queue: Queue, jobs: int) -> tuple[float, int]:
-    """Queue jobs behind one that holds the whole pool. Returns the seconds and the peak memory of the submit."""
+    """Queue jobs behind one that holds the whole pool. Returns the submit's seconds and peak memory."""
     queue.run("submit", "--cpus", "2", "--", "sleep", "3600")
     argv = [PROGRAM, "submit", "--cpus", "1", "--sweep", f"n=1..{jobs}", "--", "true", "{n}"]
     began = time.perf_counter()

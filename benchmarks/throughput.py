@@ -1,6 +1,6 @@
 """No-op jobs on two slots, submission included, as a share of the rate of `xargs -P2`.
 
-python benchmarks/throughput.py [--jobs N] [--rounds N] [--only NAME...]; peers that are not on PATH are left out.
+Peers that are not on PATH are left out.
 """
 
 from __future__ import annotations

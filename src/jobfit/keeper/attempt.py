@@ -39,7 +39,9 @@ class Keeper:
 
     def run(self, order: Order, cluster_id: str | None = None) -> Record | None:
         """None if someone else won it. Raises OSError, having run nothing, if it can't be recorded."""
-        start = Start(order.host, *self._identity, time.time(), order.step_index, order.grant, cluster_id)
+        start = Start(
+            order.host, *self._identity, time.time(), order.step_index, order.grant, cluster_id, order.local
+        )
         descriptor = create_exclusively(order.record, records.encode(start))
         if descriptor is None:
             return None

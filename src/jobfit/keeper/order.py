@@ -48,3 +48,4 @@ class Order(NamedTuple):
     keep_partial: bool = False
     temp: Sequence[str] = ()
     """Glob patterns, relative to the workspace."""
+    local: bool = False

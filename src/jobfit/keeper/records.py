@@ -43,6 +43,8 @@ class Start(NamedTuple):
     step_index: int
     grant: Sequence[int]
     cluster_id: str | None = None
+    local: bool = False
+    """Its keeper belongs to the worker of the job's own host, not to a cluster job or a pilot."""
 
     @property
     def keeper(self) -> Identity:

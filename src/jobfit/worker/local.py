@@ -104,7 +104,7 @@ class LocalService(Service):
 
     def act(self, now: float) -> None:
         for start in self._starting:
-            self._keepers.run(start.link, start.order, start.watch)
+            self._keepers.run(start.link, start.order._replace(local=True), start.watch)
         self._starting.clear()
         self._ended.clear()
         if now >= self._paused_until:
