@@ -12,6 +12,7 @@ import contextlib
 import os
 import shlex
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -53,6 +54,7 @@ class Bench:
 
     def __init__(self, folder: Path, budget_mib: int) -> None:
         self.folder, self.budget_bytes = folder, budget_mib * MIB
+        self._older_pids = set(psutil.pids())  # looking at them too would take CPU from the jobs
         self.script = folder / "work.py"
         self.script.write_text(WORK)
         config = folder / "config.toml"
@@ -78,8 +80,9 @@ class Bench:
 
     def _resident_bytes(self) -> int:
         total = 0
-        for process in psutil.process_iter():
+        for pid in set(psutil.pids()) - self._older_pids:
             with contextlib.suppress(psutil.Error):
+                process = psutil.Process(pid)
                 if process.cmdline()[2:3] == [str(self.script)]:
                     total += process.memory_info().rss
         return total
@@ -131,8 +134,24 @@ def three_step_protocol() -> None:
         )
 
 
+def no_op_jobs(count: int = 5000, rounds: int = 3) -> None:
+    needs = {"declared": ("--cpus", "1", "--mem", "16M"), "learned": ()}
+    seconds: dict[str, list[float]] = {label: [] for label in needs}
+    for _ in range(rounds):
+        for label, options in needs.items():
+            with bench(1024) as b:
+                (b.folder / "lines").write_text("/bin/true\n" * count)
+                run = (JOBFIT, "run-local", *options, "--commands", "lines")
+                began = time.monotonic()
+                subprocess.run(run, cwd=b.folder, env=b.env, capture_output=True, check=True)
+                seconds[label].append(time.monotonic() - began)
+    ratio = statistics.median(seconds["declared"]) / statistics.median(seconds["learned"])
+    print(f"{count} no-op jobs with nothing declared run at {ratio:.2f} of the rate with all declared")
+
+
 if __name__ == "__main__":
     if not shutil.which("parallel"):
         sys.exit("This needs GNU parallel.")
     eight_large_jobs()
     three_step_protocol()
+    no_op_jobs()

@@ -67,7 +67,7 @@ def test_a_close_line_is_followed_far_beyond_the_sizes_seen():
         run(20 + 3 * size, size, seconds=size, disk_mib=2 * size) for size in (10, 20, 30, 40, 50, 60)
     )
     estimate = model.estimate(1000 * MIB)
-    assert 3020 <= estimate.memory_bytes / MIB <= 3400
+    assert 3020 <= estimate.memory_bytes / MIB <= 3700
     assert 2000 <= estimate.disk_bytes / MIB <= 2400
     assert estimate.duration_s == pytest.approx(1000)
     assert estimate.longest_s > 1000
@@ -75,6 +75,15 @@ def test_a_close_line_is_followed_far_beyond_the_sizes_seen():
 
 def test_memory_that_ignores_input_size_stays_level_beyond_the_sizes_seen():
     assert grant_mib(live(run(500, size) for size in (10, 20, 40, 80, 160, 320)), 10_000) < 550
+
+
+def test_two_runs_that_clearly_rise_are_taken_for_a_line():
+    assert 400 <= grant_mib(KindModel([run(50, 10), run(100, 20)]), 80) <= 520
+
+
+def test_a_slope_within_a_narrow_range_of_sizes_is_not_followed_far():
+    model = KindModel(run(100 + n, 1 + n / 100) for n in range(10))
+    assert grant_mib(model, 100) < 300
 
 
 def test_one_run_says_nothing_of_growth_so_a_larger_input_gets_more():

@@ -37,7 +37,8 @@ def forecast(store: Store, pool: Pool) -> Forecast | None:
             tally.add(job, 1, attempt)
     sample, weight = sample_waiting(store)
     for job in sample:
-        tally.add(job, weight, None)
+        if job.owner is None:
+            tally.add(job, weight, None)
     return tally.forecast()
 
 

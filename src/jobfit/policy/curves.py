@@ -15,6 +15,8 @@ from typing import NamedTuple
 from jobfit.policy.trend import fit_line
 
 _NEIGHBOURS = 2  # on each side
+_LINEAR = "in line with input size"
+_CLEAR_RISE = 1.25
 _FARTHEST = 16.0  # times the largest size seen: growth is not followed further
 
 
@@ -31,10 +33,13 @@ def level(values: Sequence[float]) -> Curve:
 
 def by_size(sizes: Sequence[float], values: Sequence[float]) -> list[Curve]:
     """The shapes that these points can support."""
-    if len(sizes) < 3 or sizes[0] == sizes[-1]:
+    if sizes[0] == sizes[-1]:
         return []
+    if len(sizes) == 2:  # nothing can be left out, so a clear rise is taken on trust
+        line = fit_line(sizes, values)
+        return [Curve(_LINEAR, line.at, values)] if line and values[1] > _CLEAR_RISE * values[0] else []
     curves = [
-        _line("in line with input size", sizes, values, float),
+        _line(_LINEAR, sizes, values, float),
         _line("rising slowly with input size", sizes, values, math.log1p),
         _ceiling(sizes, values),
         _neighbours(sizes, values) if len(sizes) > 2 * _NEIGHBOURS else None,

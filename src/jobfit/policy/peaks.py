@@ -19,13 +19,16 @@ LEAST_MEMORY_BYTES = 16 * MIB
 """No learned grant is smaller. Below this, a step's keeper and the noise of measuring outweigh the step."""
 
 _MISS_PENALTY = 0.6  # of an average run, on top of its waste: a miss also loses time and may need a person
-_MOST_MISSES = 0.25
+_MOST_MISSES = 0.2
 _BLEND = 0.15  # with one run, a shape that wastes this much more than the best has 1/e of its weight
 _LEAST_WEIGHT = 0.02
 _RUNS_TO_TRUST = 5
+_TELLING_RANGE = 1.3  # of input sizes: within less, a slope is mostly noise
 _LEAST_RAISE = 1.25
 _LEAST_POWER = 0.5  # of the input size, by which a loose fit may grow beyond the sizes seen
 _DOUBT_PER_SCATTER = 3.0
+_CLOSE_FIT = 0.08
+_FAR_MARGIN = 0.15
 
 
 class Peak(NamedTuple):
@@ -56,7 +59,7 @@ class PeakModel:
         shapes = [curves.level(values)]
         if self.largest_bytes > LEAST_MEMORY_BYTES:
             shapes += curves.by_size(sizes, values)
-        self._knows_growth = len(shapes) > 1 or self._largest_size > 2 * sizes[0] > 0
+        self._knows_growth = sizes[-1] > _TELLING_RANGE * sizes[0]
         weights = [duration_s + 1 for duration_s in durations]
         candidates = sorted((_judge(shape, values, weights) for shape in shapes), key=lambda c: c.cost)
         self._best = best = candidates[0]
@@ -79,7 +82,9 @@ class PeakModel:
         growth = 2.0
         if granted_bytes <= 1.1 * self.predict(input_bytes)[1]:
             beyond = max(1.0, (input_bytes or 0) / (self._largest_size or math.inf))
-            growth = min(growth, (_LEAST_RAISE + 0.75 / self.runs) * math.sqrt(beyond))
+            growth = min(
+                growth, (_LEAST_RAISE + 0.75 / self.runs) * math.pow(beyond, min(0.5, 2 * self._best.scatter))
+            )
         return _raised(granted_bytes, self.largest_bytes, growth)
 
     def _blended(self, size: float) -> float:
@@ -92,8 +97,12 @@ class PeakModel:
         grant = max(blended_bytes, best.curve.at(size) * best.generous)
         if self._largest_size:
             # Most tools level off somewhere, so only a close fit is followed far.
-            power = max(_LEAST_POWER, 1 - _DOUBT_PER_SCATTER * best.scatter)
-            grant = min(grant, self._blended(self._largest_size) * math.pow(size / self._largest_size, power))
+            power = max(_LEAST_POWER, 1 - _DOUBT_PER_SCATTER * max(0.0, best.scatter - _CLOSE_FIT))
+            most = min(math.pow(size / self._largest_size, power), math.inf if self._knows_growth else 2)
+            edge_bytes = self._blended(self._largest_size)
+            grant = min(grant, edge_bytes * most)
+            # An error in the slope counts for more with distance, and the largest runs cost most to repeat.
+            grant *= 1 + _FAR_MARGIN * math.sqrt(min(1.0, math.log(max(1.0, grant / edge_bytes))))
         if self.runs < _RUNS_TO_TRUST or not self._knows_growth:
             grant = max(grant, for_larger_input(self.largest_bytes, self._largest_size, size) * 1.1)
         return grant
