@@ -20,7 +20,16 @@ _COMMANDS = (
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
+class _Context(click.Context):
+    def get_help(self) -> str:
+        from jobfit.cli.help import help_text
+
+        return help_text(self)
+
+
 class _LazyGroup(click.Group):
+    context_class = _Context
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
@@ -29,6 +38,8 @@ class _LazyGroup(click.Group):
             command: click.Command = importlib.import_module(
                 f"jobfit.cli.{cmd_name.replace('-', '_')}"
             ).command
+            for each in (command, *getattr(command, "commands", {}).values()):
+                each.context_class = _Context
             return command
         if ctx.resilient_parsing:
             return None
@@ -65,7 +76,8 @@ def jobfit() -> None:
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="backslashreplace")
+            # PYTHONUNBUFFERED would make a system call of each of a million lines.
+            stream.reconfigure(errors="backslashreplace", write_through=False)
     try:
         sys.exit(jobfit.main(prog_name="jobfit", standalone_mode=False))
     except click.UsageError as error:

@@ -12,6 +12,7 @@ from jobfit.model.plan import Amount, Need
 from jobfit.model.units import parse_cpus, parse_duration, parse_size
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_MOST = 1 << 31
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]  # generic only in the newest click
@@ -53,11 +54,21 @@ def _parse_use(text: str) -> tuple[str, int]:
 CPUS = Parsed("n", parse_cpus)
 SIZE = Parsed("size", _above_zero(parse_size))
 TIME = Parsed("time", parse_duration)
-PRIORITY = click.IntRange(-(1 << 31), 1 << 31)
 
 
-def count(least: int) -> click.IntRange:
-    return click.IntRange(least, 1 << 31)
+def count(least: int) -> Parsed:
+    def parse(text: str) -> int:
+        digits = text.strip().lstrip("+-")
+        if len(text.strip()) - len(digits) > 1 or not (digits.isascii() and digits.isdecimal()):
+            raise InputError(f"{text!r} is not a whole number.")
+        if len(digits) > 10 or not least <= int(text) <= _MOST:
+            raise InputError(f"expected a number from {least} to {_MOST}, not {text}.")
+        return int(text)
+
+    return Parsed("n", parse)
+
+
+PRIORITY = count(-_MOST)
 
 
 def stacked(*decorators: Callable[[Any], Any]) -> Callable[[Function], Function]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import click
 
 from jobfit.cli.options import batch_option, ids_argument, json_option
-from jobfit.cli.output import describe_counts, print_json
+from jobfit.cli.output import print_json
 from jobfit.model.states import STATES, State
-from jobfit.model.text import printable
+from jobfit.operations.finish import queue_finish
 from jobfit.operations.status import Status
 from jobfit.operations.targets import find_target
 from jobfit.operations.workers import catch_up
@@ -18,9 +18,17 @@ from jobfit.state.store import open_store
 @click.command("status")
 @ids_argument
 @batch_option
-@click.option("--state", "states", type=click.Choice(STATES), multiple=True, help="Only jobs in this state.")
+@click.option(
+    "--state",
+    "states",
+    type=click.Choice(STATES),
+    multiple=True,
+    metavar="STATE",
+    help=f"List the jobs in this state: {', '.join(STATES)}. Repeatable.",
+)
 @click.option("--all", "everything", is_flag=True, help="List every job, not a screenful.")
 @click.option("--summary", is_flag=True, help="Leave out the jobs.")
+@click.option("-w", "--watch", is_flag=True, help="Keep it up to date, until Ctrl-C.")
 @json_option
 def command(
     ids: tuple[str, ...],
@@ -28,22 +36,32 @@ def command(
     states: tuple[State, ...],
     everything: bool,
     summary: bool,
+    watch: bool,
     as_json: bool,
 ) -> None:
     """Show what runs, what waits and why, and what failed and why.
 
+    With IDS, show those jobs' steps and attempts, and the end of a failure's log.
+
     \b
     Examples:
-      jobfit status
+      jobfit status --watch
+      jobfit status 7
       jobfit status --json --state failed
     """
+    if watch and (as_json or everything):
+        raise click.UsageError("--watch shows a screenful of text, so it goes with neither --json nor --all.")
     config = load_config()
     with open_store() as store:
         catch_up(store, config)
-        target, status = find_target(store, ids, batch), Status(store, config)
+        target = find_target(store, ids, batch)
         if as_json:
-            print_json(status.summary(target), None if summary else status.jobs(target, states))
+            status, finish = Status(store, config), queue_finish(store, config)
+            forecast = finish and {"finish_at": finish.at, "complete": finish.is_complete}
+            document = {**status.summary(target), "forecast": forecast}
+            print_json(document, None if summary else status.jobs(target, states))
             return
-        print(describe_counts(target.counts(store)))
-        for job in () if summary else status.jobs(target, states):
-            print(printable(f"{job['id']:>6}  {job['state']:8} {job['name']}  {job['detail'] or ''}"))
+        from jobfit.cli.views.status import StatusView
+
+        view = StatusView(store, config, target, states, everything, summary)
+        view.watch() if watch else view.show()

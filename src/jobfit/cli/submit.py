@@ -12,7 +12,7 @@ from jobfit.cli.output import print_json, say
 from jobfit.cli.submit_options import CONTEXT, read_submission, submit_options
 from jobfit.model.text import as_unicode
 from jobfit.operations.submission import Submission
-from jobfit.operations.submit import Receipt, submit
+from jobfit.operations.submit import Receipt, queue_host, submit
 from jobfit.operations.workers import ensure_worker
 from jobfit.settings.config import Config, load_config
 from jobfit.settings.pool import find_pool
@@ -38,7 +38,7 @@ def command(wait: bool, dry_run: bool, as_json: bool, no_worker: bool, **options
         from jobfit.cli.dry_run import print_dry_run
 
         return print_dry_run(config, submission, as_json)
-    with open_store() as store:
+    with open_store(create=queue_host() is None) as store:
         receipt = queue(store, config, submission, no_worker)
         if not as_json:
             sys.stdout.writelines(f"{job_id}\n" for job_id in receipt.ids)
@@ -54,7 +54,7 @@ def command(wait: bool, dry_run: bool, as_json: bool, no_worker: bool, **options
 
 
 def queue(store: Store, config: Config, submission: Submission, no_worker: bool) -> Receipt:
-    receipt = submit(store, config, submission)
+    receipt = submit(store, config, submission, say)
     notices = list(receipt.notices)
     if no_worker or not receipt.batch:
         wake_worker(store.layout)

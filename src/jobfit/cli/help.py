@@ -1,0 +1,72 @@
+"""The layout of `--help`: long lists come in groups, and the examples last, where the eye ends up."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping, Sequence
+
+import click
+
+_COMMAND_GROUPS = {
+    "Run": "submit run-local resume worker",
+    "Look": "status wait logs report usage",
+    "Steer": "kill hold release priority pause unpause",
+    "Clusters and protocols": "pilots render protocol backtest",
+    "Keep house": "config doctor clean completions",
+}
+_OPTION_GROUPS = {
+    "What to run, exactly one": "-- --shell --commands --protocol --call --barrier",
+    "How many": "--samples --job-list --sweep",
+    "Values": "--input --param --param-string --ref --env --name",
+    "Places": "--cwd --out --stdin --stdout --stderr",
+    "Needs of each job, all optional": "--cpus --mem --disk --gpus --time --nodes --use --kind",
+    "Order": "--max-running --priority --after --after-any --at --hold --child",
+    "Whether": "--unique --skip-if-exists --skip-if --force --retries --rerun --pipefail",
+    "Where": "--cluster --conda --venv --module --container --python",
+    "Mode": "--wait --notify --dry-run --json --no-worker --help",
+}
+_PROGRAM = ("-- PROGRAM ARG...", "A program and its arguments, with no shell in between.")
+_WIDEST_TERM = 22
+
+
+def help_text(ctx: click.Context) -> str:
+    command, formatter = ctx.command, ctx.make_formatter()
+    command.format_usage(ctx, formatter)
+    description, marker, examples = inspect.cleandoc(command.help or "").partition("\b\nExample")
+    formatter.write_paragraph()
+    with formatter.indentation():
+        formatter.write_text(description.strip())
+
+    options = {
+        max(parameter.opts, key=len): record
+        for parameter in command.get_params(ctx)
+        if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx))
+    }
+    if "--commands" in options:
+        _write_groups(formatter, _OPTION_GROUPS, {"--": _PROGRAM, **options}, "Other options")
+    elif isinstance(command, click.Group):
+        found = {name: command.get_command(ctx, name) for name in command.list_commands(ctx)}
+        summaries = {name: (name, each.get_short_help_str(200)) for name, each in found.items() if each}
+        _write_groups(formatter, {} if ctx.parent else _COMMAND_GROUPS, summaries, "Commands")
+    if "--commands" not in options:
+        _write_groups(formatter, {}, options, "Options")
+    last = marker + examples or inspect.cleandoc(command.epilog or "")
+    return formatter.getvalue() + "\n" + last.replace("\b\n", "")
+
+
+def _write_groups(
+    formatter: click.HelpFormatter, groups: Mapping[str, str], rows: Mapping[str, tuple[str, str]], rest: str
+) -> None:
+    """What no group names comes last, under the title `rest`."""
+    named = {title: [name for name in names.split() if name in rows] for title, names in groups.items()}
+    named[rest] = [name for name in rows if not any(name in names for names in named.values())]
+    width = min(max(len(term) for term, _ in rows.values()), _WIDEST_TERM)
+    for title, names in named.items():
+        if names:
+            with formatter.section(title):
+                formatter.write_dl(_padded([rows[name] for name in names], width), col_max=width)
+
+
+def _padded(rows: Sequence[tuple[str, str]], width: int) -> list[tuple[str, str]]:
+    """So that all groups share one column."""
+    return [(term.ljust(width), text) for term, text in rows]

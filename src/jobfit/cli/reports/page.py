@@ -1,0 +1,99 @@
+"""The report as one HTML file, with no script and nothing to fetch."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jinja2
+
+from jobfit import __version__
+from jobfit.cli.reports import charts
+from jobfit.cli.views.phrases import cpus
+from jobfit.model.ids import format_ids, ranges_of
+from jobfit.model.states import STATES
+from jobfit.model.text import count_of, printable
+from jobfit.model.units import format_duration, format_size
+from jobfit.operations.report import Report, Span
+from jobfit.settings.config import LOCAL
+from jobfit.settings.package import templates_folder
+
+_COLOURS = 8
+_SHORTEST_S = 0.01
+
+
+class Fit(NamedTuple):
+    """Means over the time that was measured."""
+
+    granted: float
+    used: float
+
+    @property
+    def share(self) -> float:
+        return self.used / self.granted
+
+
+def render_page(report: Report, title: str) -> str:
+    spans = report.spans
+    began = min((span.start for span in spans), default=0.0)
+    seconds = max(max((span.end for span in spans), default=0.0) - began, _SHORTEST_S)
+    is_local = report.batch is not None and report.batch.cluster == LOCAL
+    pool = report.pool.millicpus / 1000 * is_local, report.pool.memory_bytes * is_local
+    return _template().render(
+        title=title,
+        report=report,
+        counts={state: report.counts[state] for state in STATES if state in report.counts},
+        began=began,
+        seconds=seconds,
+        cpu_seconds=sum((span.used_cpus or 0) * span.seconds for span in spans),
+        colours={kind.key: number % _COLOURS for number, kind in enumerate(report.kinds)},
+        timeline=spans and charts.timeline(spans, seconds),
+        cpu_load=spans and charts.load(spans, began, seconds, pool[0], of_memory=False),
+        memory_load=spans and charts.load(spans, began, seconds, pool[1], of_memory=True),
+        scatters=[(kind, scatter) for kind in report.kinds if (scatter := charts.scatter(kind))],
+        now=time.time(),
+        version=__version__,
+    )
+
+
+def _fit(spans: Sequence[Span], amounts: Callable[[Span], tuple[float, float | None]]) -> Fit | None:
+    """A grant of nothing was a cluster's default, whose size is not known."""
+    granted = used = seconds = 0.0
+    for span in spans:
+        grant, use = amounts(span)
+        if grant and use is not None:
+            weight = max(span.seconds, _SHORTEST_S)
+            granted, used, seconds = granted + grant * weight, used + use * weight, seconds + weight
+    return Fit(granted / seconds, used / seconds) if seconds else None
+
+
+def _as_text(value: object) -> object:
+    """Jinja escapes markup; this spells out control characters, which could reorder what is shown."""
+    return printable(value) if type(value) is str else value
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(templates_folder()),
+        autoescape=True,
+        finalize=_as_text,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        size=format_size,
+        duration=lambda seconds: f"{seconds:.2f}s" if seconds < 1 else format_duration(seconds),
+        cpus=cpus,
+        count_of=count_of,
+        number="{:,}".format,
+        percent="{:.0%}".format,
+        median=statistics.median,
+        moment=lambda at: time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(at)),
+        ids=lambda ids: format_ids(ranges_of(ids)),
+        cpu_fit=lambda spans: _fit(spans, lambda span: (span.granted_cpus, span.used_cpus)),
+        memory_fit=lambda spans: _fit(spans, lambda span: (span.granted_bytes, span.used_bytes)),
+    )
+    return environment.get_template("report.html.j2")

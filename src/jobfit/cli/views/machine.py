@@ -1,0 +1,81 @@
+"""The top of `status`: the counts, the worker and the pool."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+
+from jobfit.cli.views import phrases
+from jobfit.cli.views.screen import Line, Screen
+from jobfit.cli.views.table import Cell, Column, hanging, table
+from jobfit.model.units import format_size
+from jobfit.operations.finish import Finish
+from jobfit.operations.status import Document
+
+LABEL_CELLS = 7
+_UNTIL_FROM_S = 600
+
+
+def headline(screen: Screen, summary: Document, finish: Finish | None, aside: str = "") -> Iterator[Line]:
+    line = phrases.counts(screen, summary["counts"]) or screen.text("no jobs")
+    if finish and (left := phrases.time_left(finish)):
+        left_s = finish.at - time.time()
+        day = "%b %d " if left_s > 6 * 86400 else "%a " if left_s > 12 * 3600 else ""
+        until = time.strftime(f" (until {day}%H:%M)", time.localtime(finish.at))
+        line += screen.text(f"; {left}{until * (left_s > _UNTIL_FROM_S)}")
+    yield from hanging(screen, _label(screen, "Jobs"), line + screen.text(aside, "dim"))
+
+
+def worker(screen: Screen, summary: Document) -> Iterator[Line]:
+    state, pid, host = (summary["worker"][key] for key in ("state", "pid", "host"))
+    is_missed = state != "running" and "waiting" in summary["counts"]
+    line = screen.text(state, "yellow" if is_missed else "") + screen.text(f" on {host}")
+    aside = f" (pid {pid})" if pid else "" if is_missed else "; it starts by itself when there is work"
+    yield from hanging(screen, _label(screen, "Worker"), line + screen.text(aside, "dim"))
+
+
+def other_hosts(screen: Screen, summary: Document) -> Iterator[Line]:
+    for host in summary.get("hosts", ()):
+        state = host["worker"]["state"].replace("-", " ")
+        line = screen.text(state, "yellow" if state == "not responding" else "")
+        line += screen.text(f" on {host['name']}")
+        line += screen.text(f" (last heard from {screen.moment(host['updated_at'])})", "dim")
+        yield from hanging(screen, _label(screen, ""), line)
+
+
+def pilots(screen: Screen, summary: Document) -> Iterator[Line]:
+    for number, row in enumerate(summary.get("pilots", ())):
+        where = f"{row['cluster']}/{row['partition']}"
+        line = screen.text(f"{row['running']} running, {row['pending']} pending on {where}")
+        if row["cause"]:
+            trouble = "paused" if row["paused_until"] else "trouble"
+            line += screen.text("; ") + screen.text(f"{trouble}: {row['cause']}", "yellow")
+        yield from hanging(screen, _label(screen, "" if number else "Pilots"), line)
+
+
+def pool(screen: Screen, summary: Document) -> Iterator[Line]:
+    sizes = summary["pool"]
+    amounts: list[tuple[str, str, Callable[[float], str]]] = [
+        ("CPUs", "cpus", phrases.cpus),
+        ("Memory", "memory_bytes", format_size),
+        ("Disk", "disk_bytes", format_size),
+        ("GPUs", "gpus", str),
+    ]
+    rows: list[list[Cell]] = []
+    for label, key, form in amounts:
+        if not (whole := sizes[key]):
+            continue
+        granted, used = sizes["granted"][key], sizes["used"].get(key)
+        solid = granted if used is None else used
+        parts = [(solid, screen.glyphs.full, "cyan"), (max(0, granted - solid), screen.glyphs.half, "cyan")]
+        words = f"{form(granted)} of {form(whole)} granted" + (f", {form(used)} used" if used else "")
+        rows.append([screen.text(label, "bold"), screen.bar(bar_cells(screen), whole, parts), words])
+    yield from table(screen, [Column("", least=LABEL_CELLS), Column(""), Column("", narrowest=12)], rows)
+
+
+def bar_cells(screen: Screen) -> int:
+    return min(40, (screen.width or 0) * 3 // 10)
+
+
+def _label(screen: Screen, text: str) -> Line:
+    return screen.text(text, "bold") + screen.text(" " * (LABEL_CELLS + 2 - len(text)))

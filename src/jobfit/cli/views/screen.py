@@ -1,0 +1,156 @@
+"""Where text goes. A terminal gets colour, bars and lines that fit; a pipe gets whole, plain lines.
+
+Every piece of text passes through `Screen.text`, which spells out control characters, and none is ever
+read as markup.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple, TextIO
+
+from jobfit.model.text import printable
+from jobfit.model.units import format_duration
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
+
+
+class Span(NamedTuple):
+    text: str
+    style: str = ""
+
+
+Line = list[Span]
+
+
+class Glyphs(NamedTuple):
+    full: str
+    half: str
+    empty: str
+    broken: str
+    quote: str
+    ellipsis: str
+    rule: str
+
+
+_UNICODE = Glyphs("━", "─", "·", "━", "│", "…", "─")
+_ASCII = Glyphs("#", "=", ".", "x", "|", "~", "-")
+_NARROWEST, _LINES_AT_ONCE = 40, 200
+
+
+class Screen:
+    def __init__(self, stream: TextIO) -> None:
+        self.stream = stream
+        self.console: Console | None = None
+        self.glyphs = _ASCII
+        self._encoding = stream.encoding or "ascii"
+        if not stream.isatty():
+            return
+        from rich.console import Console
+
+        self.console = Console(file=stream, markup=False, emoji=False, highlight=False)
+        # Python writes UTF-8 even in the C locale, which the terminal then may not read.
+        if (os.environ.get("LC_ALL") or os.environ.get("LANG")) in ("C", "POSIX"):
+            self._encoding = "ascii"
+        if self._encoding.lower().startswith("utf"):
+            has_colour = self.console.color_system and not self.console.no_color
+            self.glyphs = _UNICODE if has_colour else _UNICODE._replace(broken="x")
+
+    @property
+    def width(self) -> int | None:
+        return max(self.console.width, _NARROWEST) if self.console else None
+
+    @property
+    def height(self) -> int | None:
+        return self.console.height if self.console else None
+
+    @property
+    def can_redraw(self) -> bool:
+        return bool(self.console and self.console.is_terminal and not self.console.is_dumb_terminal)
+
+    def text(self, text: str, style: str = "") -> Line:
+        text = printable(text)
+        if not text.isascii():
+            text = text.encode(self._encoding, "backslashreplace").decode(self._encoding)
+        return [Span(text, style)] if text else []
+
+    def bar(self, cells: int, whole: float, parts: Sequence[tuple[float, str, str]]) -> Line:
+        """Each part is an amount, a glyph and a style. One that is not zero takes a cell at least."""
+        if not self.console:
+            return []
+        parts = [*parts, (whole - sum(part[0] for part in parts), self.glyphs.empty, "dim")]
+        parts = [part for part in parts if part[0] > 1e-9] or [(1, self.glyphs.empty, "dim")]
+        total = sum(part[0] for part in parts)
+        widths = [max(1, round(cells * part[0] / total)) for part in parts]
+        widths[widths.index(max(widths))] += cells - sum(widths)
+        return [Span(glyph * width, style) for (_, glyph, style), width in zip(parts, widths, strict=True)]
+
+    def moment(self, at: float | None) -> str:
+        """In a pipe it does not depend on when it is printed."""
+        if at is None:
+            return ""
+        if not self.console:
+            return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))
+        age_s = max(0.0, time.time() - at)
+        return f"{format_duration(age_s // 60 * 60 or int(age_s))} ago" if age_s >= 1 else "just now"
+
+    def cut(self, line: Line, cells: int) -> Line:
+        if width_of(line) <= cells:
+            return line
+        from rich.cells import set_cell_size
+
+        kept: Line = []
+        for span in line:
+            room = cells - 1 - width_of(kept)
+            if width_of([span]) > room:
+                return [*kept, Span(set_cell_size(span.text, room) + self.glyphs.ellipsis, span.style)]
+            kept.append(span)
+        return kept
+
+    def wrap(self, line: Line, cells: int | None) -> list[Line]:
+        if not self.console or cells is None or width_of(line) <= cells:
+            return [line]
+        folded = _as_rich([line]).wrap(self.console, max(cells, 10), overflow="fold")
+        return [
+            [Span(piece.text, str(piece.style or "")) for piece in text.render(self.console)]
+            for text in folded
+        ]
+
+    def renderable(self, lines: Iterable[Line]) -> Text:
+        return _as_rich(lines)
+
+    def write(self, lines: Iterable[Line]) -> None:
+        if not self.console:
+            self.stream.writelines(plain(line) + "\n" for line in lines)
+            self.stream.flush()
+            return
+        rest = iter(lines)
+        while some := list(islice(rest, _LINES_AT_ONCE)):
+            self.console.print(_as_rich(some), soft_wrap=True)
+
+
+def plain(line: Line) -> str:
+    return "".join(span.text for span in line).rstrip()
+
+
+def width_of(line: Line) -> int:
+    text = "".join(span.text for span in line)
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _as_rich(lines: Iterable[Line]) -> Text:
+    from rich.text import Text
+
+    text = Text(end="\n")
+    for number, line in enumerate(lines):
+        text.append_tokens([("\n", None), *line] if number else line)
+    return text

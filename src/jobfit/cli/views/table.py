@@ -1,0 +1,72 @@
+"""Aligns rows in columns. On a terminal, the widest ones give way until the table fits."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import NamedTuple
+
+from jobfit.cli.views.screen import Line, Screen, Span, width_of
+
+_GAP = 2
+_ROWS_MEASURED = 1000
+
+Cell = Line | str
+
+
+class Column(NamedTuple):
+    title: str
+    right: bool = False
+    narrowest: int | None = None
+    """With None it is never cut. The last column is wrapped instead."""
+    least: int = 0
+    style: str = "dim"
+
+
+def table(screen: Screen, columns: Sequence[Column], rows: Iterable[Sequence[Cell]]) -> Iterator[Line]:
+    """The first rows set the widths, so that a million can pass through. An empty column is left out."""
+    cells = ([screen.text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    first = list(islice(cells, _ROWS_MEASURED))
+    if not first:
+        return
+    goes_on = len(first) == _ROWS_MEASURED
+    shown = [n for n in range(len(columns)) if goes_on or any(row[n] for row in first)]
+    titles = [screen.text(column.title, column.style) for column in columns]
+    first = [titles, *first] if any(titles) else first
+    widths = {n: max(columns[n].least, *(width_of(row[n]) for row in first)) for n in shown}
+    room = screen.width
+    while room and sum(widths.values()) + _GAP * (len(shown) - 1) > room:
+        spare = {n: widths[n] - (columns[n].narrowest or widths[n]) for n in shown}
+        widest = max(spare, key=spare.__getitem__)
+        if spare[widest] <= 0:
+            break
+        widths[widest] -= max(1, spare[widest] // 8)
+
+    wrapped = shown.pop() if columns[shown[-1]].narrowest and shown[-1] == len(columns) - 1 else None
+    for row in chain(first, cells):
+        line: Line = []
+        for n in shown:
+            cell = screen.cut(row[n], widths[n]) if room and columns[n].narrowest else row[n]
+            padding = Span(" " * (widths[n] - width_of(cell)))
+            line += [*([padding, *cell] if columns[n].right else [*cell, padding]), Span(" " * _GAP)]
+        if wrapped is None or not row[wrapped]:
+            while line and not line[-1].text.strip():
+                line.pop()
+            yield line
+        else:
+            yield from hanging(screen, line, row[wrapped])
+
+
+def hanging(screen: Screen, lead: Line, text: Line) -> Iterator[Line]:
+    """`text` after `lead`, wrapped under itself."""
+    indent, room = width_of(lead), screen.width
+    for number, part in enumerate(screen.wrap(text, room and room - indent)):
+        yield [*([Span(" " * indent)] if number else lead), *part]
+
+
+def paragraphs(*sections: Iterable[Line]) -> list[Line]:
+    """With an empty line between those that have any."""
+    lines: list[Line] = []
+    for section in map(list, sections):
+        lines += [[], *section] if lines and section else section
+    return lines

@@ -1,0 +1,75 @@
+"""Sorts the latest failures by their cause, so that a hundred alike take the room of one."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+from jobfit.model.states import State
+from jobfit.operations.logs import last_lines, log_path
+from jobfit.state.attempts import attempts_of
+from jobfit.state.jobs import Job
+from jobfit.state.store import Store
+
+_LOG_LINES = 10
+_MOST_CAUSES = 6
+
+
+class LogTail(NamedTuple):
+    lines: Sequence[str] = ()
+    is_stderr: bool = False
+
+
+class Failure(NamedTuple):
+    job: Job
+    log: Sequence[str]
+    """The last lines of the attempt that failed."""
+
+
+Cause = Sequence[Failure]
+"""Failures that look alike, in the order given."""
+
+
+def failures_by_cause(store: Store, jobs: Iterable[Job]) -> list[Cause]:
+    """The last line of the log tells causes apart, unless it differs so often that it says nothing."""
+    failures = [Failure(job, log_tail(store, job.id, job.state).lines) for job in jobs]
+    causes = _grouped(failures, lambda failure: (_verdict(failure), _last_words(failure)))
+    return causes if len(causes) <= _MOST_CAUSES else _grouped(failures, _verdict)
+
+
+def log_tail(store: Store, job_id: int, state: State) -> LogTail:
+    """Of the attempt that left the job in this state, or that still runs."""
+    attempts = attempts_of(store, job_id)
+    if not attempts or attempts[-1].outcome not in (state, None):
+        return LogTail()
+    errors = log_path(store.layout, attempts[-1], "stderr")
+    has_errors = os.path.isfile(errors) and os.path.getsize(errors) > 0
+    return LogTail(last_lines(store.layout, attempts[-1], _LOG_LINES), has_errors)
+
+
+def _grouped(failures: Iterable[Failure], key: Callable[[Failure], Hashable]) -> list[Cause]:
+    groups: dict[Hashable, list[Failure]] = {}
+    for failure in failures:
+        groups.setdefault(key(failure), []).append(failure)
+    return list(groups.values())
+
+
+def _verdict(failure: Failure) -> Hashable:
+    job = failure.job
+    step = job.next_step.kind if job.step < len(job.steps) else None
+    detail = job.detail if job.reason in ("exit", "signal") else _outline(job.detail or "", job)
+    return job.state, job.reason, step, detail
+
+
+def _last_words(failure: Failure) -> tuple[str, ...]:
+    """Of a step that was ended from outside, they are chance."""
+    return _outline(failure.log[-1], failure.job) if failure.log and failure.job.reason == "exit" else ()
+
+
+def _outline(text: str, job: Job) -> tuple[str, ...]:
+    """Without what differs from job to job: numbers, paths and the job's own values."""
+    own = {job.name, *job.spec.values.values()}
+    words = (word.strip("'\"`:;,.()[]") for word in text.split())
+    return tuple(word for word in words if word not in own and not re.search(r"[0-9/.]", word))

@@ -1,0 +1,27 @@
+"""The estimated end of this host's queue, for those who must start quickly when there is none."""
+
+from __future__ import annotations
+
+import time
+from typing import NamedTuple
+
+from jobfit.operations.workers import current_pool
+from jobfit.settings.config import Config
+from jobfit.state.batches import count_states
+from jobfit.state.presence import worker_is_running
+from jobfit.state.store import Store
+
+
+class Finish(NamedTuple):
+    at: float
+    is_complete: bool
+    """If not, some steps could not be estimated, and it will be later."""
+
+
+def queue_finish(store: Store, config: Config) -> Finish | None:
+    if not count_states(store).keys() & {"waiting", "running"} or not worker_is_running(store.layout):
+        return None
+    from jobfit.operations.forecast import forecast
+
+    estimate = forecast(store, current_pool(store, config))
+    return estimate and Finish(time.time() + estimate.seconds, estimate.is_complete)

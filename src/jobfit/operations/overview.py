@@ -1,0 +1,206 @@
+"""A screenful of the queue. Every part reads a bounded number of rows, however many there are."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from jobfit.model.ids import IdRange, merge_ranges
+from jobfit.model.states import ACTIVE, STATES, UNFINISHED, State
+from jobfit.operations.failures import Cause, failures_by_cause
+from jobfit.operations.finish import Finish, queue_finish
+from jobfit.operations.status import Document, Status
+from jobfit.operations.targets import Target
+from jobfit.settings.config import LOCAL, Config
+from jobfit.state import overview as queries
+from jobfit.state.batches import Batch, count_states, get_batch
+from jobfit.state.jobs import LAST_ID, Job, find_job
+from jobfit.state.store import Store
+
+_RECENT_S = 7 * 86400.0  # older failures are only counted, as `resume --failed` leaves them out
+_MOST_BATCHES = 24
+_MOST_PLACES = 300
+_MOST_QUEUES = 12
+_MOST_FAILURES = 100
+_MOST_RANGES = 50
+_MOST_ENDED = 12
+_PACE_JOBS, _FEWEST_FOR_A_PACE = 200, 5
+
+
+class Progress(NamedTuple):
+    batch: Batch
+    counts: Mapping[State, int]
+    finish: Finish | None
+
+    @property
+    def is_unfinished(self) -> bool:
+        return any(state in self.counts for state in UNFINISHED)
+
+
+class Queue(NamedTuple):
+    """Jobs that wait for the same reason."""
+
+    first: Document
+    ids: Sequence[IdRange]
+    jobs: int
+    name: str
+
+
+class Overview(NamedTuple):
+    summary: Document
+    finish: Finish | None
+    batches: Sequence[Progress] = ()
+    """Of several jobs: the unfinished ones, then the latest."""
+    running: Sequence[Document] = ()
+    waiting: Sequence[Queue] = ()
+    failed: Sequence[Cause] = ()
+    ended: Sequence[Document] = ()
+    """The latest of the rest, but for the successes of a large batch."""
+
+
+class Observer:
+    """Looks at the target's jobs on this host, once or again and again. Call `catch_up` before each look."""
+
+    def __init__(
+        self, store: Store, config: Config, target: Target, ended_since: float | None = None
+    ) -> None:
+        self._store = store
+        self._config = config
+        self._target = target
+        self._ended_since = ended_since
+        self._ranges = target.ranges[:_MOST_RANGES] or [(0, LAST_ID)]
+
+    def summary(self) -> Overview:
+        summary = self._begin()
+        return Overview(summary, None if self._target.ranges else queue_finish(self._store, self._config))
+
+    def overview(self, most_running: int) -> Overview:
+        summary = self._begin()
+        since = 0.0 if self._target.ranges else self._ended_since or time.time() - _RECENT_S
+        finish = queue_finish(self._store, self._config)
+        running = [job for state in ACTIVE for job in self._foremost(state, most_running)]
+        failed = self._latest(("failed", "lost"), _MOST_FAILURES, since)
+        return Overview(
+            summary,
+            None if self._target.ranges else finish,
+            self._progress(finish),
+            [self._status.job(job) for job in running],
+            [*self._queues("waiting"), *self._queues("held")],
+            failures_by_cause(self._store, (job for job in failed if not job.replaced_by)),
+            [self._status.job(job) for job in self._ended(since)],
+        )
+
+    def listing(self, states: Sequence[State], most: int) -> tuple[list[Document], int]:
+        """Up to `most` jobs in the order of their ids, and how many more there are."""
+        counts = self._begin()["counts"]
+        total = sum(counts.get(state, 0) for state in set(states or STATES))
+        if total <= most or not states:
+            jobs = list(islice(self._status.jobs(self._target, states), most))
+        else:
+            found = (job for state in STATES if state in states for job in self._foremost(state, most))
+            jobs = sorted(map(self._status.job, islice(found, most)), key=lambda job: job["id"])
+        return jobs, max(0, total - len(jobs))
+
+    def _begin(self) -> Document:
+        self._status = Status(self._store, self._config)
+        summary = self._status.summary(self._target)
+        self._counts: Mapping[State, int] = summary["counts"]
+        return summary
+
+    def _foremost(self, state: State, most: int) -> Iterator[Job]:
+        most = min(most, self._counts.get(state, 0))
+        ids = (job_id for ids in self._ranges for job_id in queries.foremost(self._store, state, ids, most))
+        return filter(None, (find_job(self._store, job_id) for job_id in islice(ids, most)))
+
+    def _latest(self, states: Sequence[State], most: int, since: float) -> list[Job]:
+        jobs = [job for state in states for job in self._foremost(state, most)]
+        recent = [job for job in jobs if (job.ended_at or 0) >= since]
+        return sorted(recent, key=lambda job: (job.ended_at or 0, job.id), reverse=True)[:most]
+
+    def _ended(self, since: float) -> list[Job]:
+        stuck = [job for job in self._latest(("blocked",), _MOST_ENDED // 4, since) if not job.replaced_by]
+        others = self._latest(("done", "skipped", "killed"), _MOST_ENDED, 0.0)
+        return stuck + [job for job in others if _size(get_batch(self._store, job.batch)) <= _MOST_ENDED]
+
+    def _batches_with(self, state: State) -> Iterator[Batch]:
+        found = (batch for ids in self._ranges for batch in queries.batches_with(self._store, state, ids))
+        return islice(found, _MOST_BATCHES if state in self._counts else 0)
+
+    def _progress(self, finish: Finish | None) -> list[Progress]:
+        store, target = self._store, self._target
+        if target.batch:
+            batches = [get_batch(store, target.batch)]
+        else:
+            states = (*ACTIVE, "waiting", "held")
+            batches = [batch for state in states for batch in self._batches_with(state)]
+            batches += [] if target.ranges else queries.latest_batches(store, _MOST_BATCHES)
+        rows = [
+            Progress(batch, count_states(store, batch.id), None)
+            for batch in dict.fromkeys(batches)
+            if _size(batch) > 1 or target.batch
+        ]
+        left, successes = _left(count_states(store)), queries.latest_successes(store, _PACE_JOBS)
+        for index, row in enumerate(rows):
+            if finish and _left(row.counts) == left:
+                rows[index] = row._replace(finish=finish)
+            elif "running" in row.counts:
+                ends = [at for batch_id, at in successes if batch_id == row.batch.id]
+                rows[index] = row._replace(finish=_at_its_pace(row, ends, finish))
+        return [row for row in rows if row.counts]
+
+    def _queues(self, state: State) -> list[Queue]:
+        merged: dict[object, Queue] = {}
+        for batch in self._batches_with(state):
+            for job_ids, jobs in islice(self._queues_of(batch, state), _MOST_QUEUES):
+                if (job := find_job(self._store, job_ids[0][0])) is None or job.state != state:
+                    continue
+                first = self._status.job(job)
+                key = (batch.name, job.step, job.plan.gather, first["reason"], first["detail"])
+                if known := merged.get(key):
+                    ids = merge_ranges([*known.ids, *job_ids])
+                    merged[key] = Queue(known.first, ids, known.jobs + jobs, batch.name)
+                else:
+                    merged[key] = Queue(first, job_ids, jobs, batch.name if jobs > 1 else job.name)
+            if len(merged) >= _MOST_QUEUES:
+                break
+        return list(merged.values())
+
+    def _queues_of(self, batch: Batch, state: State) -> Iterator[tuple[list[IdRange], int]]:
+        """Of a long batch, both ends are read. If they stand in one queue, so does what lies between."""
+        parts = [(max(first, batch.first_job), min(last, batch.last_job)) for first, last in self._ranges]
+        queues: dict[object, list[IdRange]] = {}
+        sizes: dict[object, int] = {}
+        for ids in (part for part in parts if part[0] <= part[1]):
+            head = queries.places(self._store, state, ids, _MOST_PLACES)
+            tail = []
+            if len(head) == _MOST_PLACES:
+                tail = queries.places(self._store, state, (head[-1].job_id + 1, ids[1]), 2, from_end=True)
+            for job_id, queue in (*head, *tail):
+                queues.setdefault(queue, []).append((job_id, job_id))
+                sizes[queue] = sizes.get(queue, 0) + 1
+            if tail and ids == batch.ids and {p.queue for p in head[_MOST_PLACES // 2 :]} == {tail[-1].queue}:
+                queues[tail[-1].queue].append((head[-1].job_id, tail[-1].job_id))
+                between = count_states(self._store, batch.id).get(state, 0) - len(head) - len(tail)
+                sizes[tail[-1].queue] += max(0, between)
+        return ((merge_ranges(ids), sizes[queue]) for queue, ids in queues.items())
+
+
+def _size(batch: Batch) -> int:
+    return batch.last_job - batch.first_job + 1
+
+
+def _left(counts: Mapping[State, int]) -> int:
+    return counts.get("waiting", 0) + counts.get("running", 0)
+
+
+def _at_its_pace(row: Progress, ends: Sequence[float], queue: Finish | None) -> Finish | None:
+    """For a batch that shares the pool, or runs on a cluster. It ends no later than the whole queue."""
+    if len(ends) < _FEWEST_FOR_A_PACE:
+        return None
+    now = time.time()
+    at = now + _left(row.counts) * max(0.0, now - ends[-1]) / len(ends)
+    return Finish(
+        min(at, queue.at) if queue and queue.is_complete and row.batch.cluster == LOCAL else at, True
+    )

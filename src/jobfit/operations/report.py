@@ -1,0 +1,125 @@
+"""What happened to a set of jobs: every attempt, and what they add up to for each kind of step."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from jobfit.model.errors import InputError
+from jobfit.model.states import State
+from jobfit.model.text import as_unicode
+from jobfit.operations.failures import Cause, failures_by_cause
+from jobfit.operations.targets import Target
+from jobfit.operations.workers import current_pool
+from jobfit.policy.estimator import KindModel
+from jobfit.settings.config import Config
+from jobfit.settings.pool import Pool
+from jobfit.state.attempts import Attempt, attempts_of
+from jobfit.state.batches import Batch, find_batch
+from jobfit.state.history import load_runs
+from jobfit.state.jobs import Job, select_jobs
+from jobfit.state.overview import latest_batches
+from jobfit.state.store import Store
+
+_MOST_FAILURES = 1000
+_MOST_KINDS = 24
+_CURVE_POINTS = 40
+
+
+class Span(NamedTuple):
+    """An attempt that began. Its end is now if it still runs, and its start if it was lost."""
+
+    job_id: int
+    job_name: str
+    kind: str
+    label: str
+    state: str
+    ran_out_of_memory: bool
+    start: float
+    end: float
+    input_bytes: int | None
+    granted_cpus: float
+    granted_bytes: int
+    used_cpus: float | None
+    used_bytes: int | None
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
+
+
+class Kind(NamedTuple):
+    key: str
+    label: str
+    spans: Sequence[Span]
+    estimate: Sequence[tuple[int, int]]
+    """The memory that a run would get today, by input size."""
+    why: str
+
+
+class Report(NamedTuple):
+    batch: Batch | None
+    counts: Mapping[State, int]
+    spans: Sequence[Span]
+    kinds: Sequence[Kind]
+    """Those that took the most time, in the order in which they first ran."""
+    more_kinds: int
+    failed: Sequence[Cause]
+    pool: Pool
+
+
+def latest_batch(store: Store) -> Target:
+    for batch in latest_batches(store, 1):
+        return Target([batch.ids], batch.id)
+    raise InputError("there is nothing to report: no job has been submitted.")
+
+
+def every_attempt(store: Store, target: Target) -> Iterator[tuple[Job, Attempt]]:
+    for job in select_jobs(store, target.selection):
+        for attempt in attempts_of(store, job.id) if job.serial else ():
+            yield job, attempt
+
+
+def build_report(store: Store, config: Config, target: Target) -> Report:
+    now = time.time()
+    spans: list[Span] = []
+    failed: dict[int, Job] = {}
+    for job, attempt in every_attempt(store, target):
+        if attempt.started_at is not None:
+            spans.append(_span(job, attempt, attempt.started_at, now))
+        if job.state in ("failed", "lost") and len(failed) < _MOST_FAILURES:
+            failed[job.id] = job
+    by_kind: dict[str, list[Span]] = {}
+    for span in sorted(spans, key=lambda span: span.start):
+        by_kind.setdefault(span.kind, []).append(span)
+    longest = set(sorted(by_kind, key=lambda key: -sum(s.seconds for s in by_kind[key]))[:_MOST_KINDS])
+    return Report(
+        find_batch(store, target.batch) if target.batch else None,
+        target.counts(store),
+        spans,
+        [_kind(store, key, of_kind) for key, of_kind in by_kind.items() if key in longest],
+        len(by_kind) - len(longest),
+        failures_by_cause(store, failed.values()),
+        current_pool(store, config, with_gpus=False),
+    )
+
+
+def _span(job: Job, attempt: Attempt, start: float, now: float) -> Span:
+    seconds = (attempt.duration_s or 0.0) if attempt.outcome else max(0.0, now - start)
+    label = as_unicode(job.steps[attempt.step].name) if job.spec.workspace else attempt.kind
+    return Span(
+        *(job.id, job.name, attempt.kind, label, attempt.outcome or "running"),
+        *(attempt.reason == "out-of-memory", start, start + seconds, attempt.input_bytes),
+        *(attempt.millicpus / 1000, attempt.memory_bytes, attempt.used_cpus, attempt.used_memory_bytes),
+    )
+
+
+def _kind(store: Store, key: str, spans: Sequence[Span]) -> Kind:
+    model = KindModel(load_runs(store, key))
+    sizes = [span.input_bytes or 0 for span in spans]
+    least, most = min(sizes), max(sizes)
+    points = sorted({least + (most - least) * n // _CURVE_POINTS for n in range(_CURVE_POINTS + 1)})
+    estimates = [(size, estimate) for size in points if (estimate := model.estimate(size or None))]
+    curve = [(size, estimate.memory_bytes) for size, estimate in estimates if estimate.memory_bytes]
+    return Kind(key, spans[0].label, spans, curve, estimates[len(estimates) // 2][1].why if curve else "")

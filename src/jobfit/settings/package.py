@@ -1,0 +1,12 @@
+"""The files that are installed with jobfit."""
+
+from __future__ import annotations
+
+import os
+
+
+def templates_folder() -> str:
+    """Inside the package once it is installed; at the top of a checkout."""
+    package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+    installed = os.path.join(package, "templates")
+    return installed if os.path.isdir(installed) else os.path.normpath(f"{package}/../../templates")
