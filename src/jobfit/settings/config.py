@@ -14,8 +14,10 @@ from jobfit.settings.pool import PoolSettings, read_pool
 
 if TYPE_CHECKING:
     from jobfit.settings.clusters import ClusterSettings
+    from jobfit.settings.notify import NotifySettings
 
 LOCAL = "local"
+_SMALLEST_LOG_CAP_BYTES = 1024
 _KEYS = ("default_cluster", "pool", "worker", "environment", "folders", "references", "notify", "clusters")
 
 
@@ -32,6 +34,7 @@ class Config(NamedTuple):
     user_bin: str
     references: Mapping[str, str]
     clusters: Mapping[str, ClusterSettings] = EMPTY
+    notify: NotifySettings | None = None
 
     def cluster(self, name: str) -> ClusterSettings:
         """A scheduler's own name works with no table."""
@@ -57,9 +60,13 @@ def user_folder(variable: str, default: str) -> str:
     return os.path.join(base if os.path.isabs(base) else os.path.expanduser(f"~/{default}"), "jobfit")
 
 
-def load_config() -> Config:
+def read_config_file() -> Table:
     path = config_path()
-    table = parse_toml(read_document(path), path) if os.path.lexists(path) else Table({}, path)
+    return parse_toml(read_document(path), path) if os.path.lexists(path) else Table({}, path)
+
+
+def load_config() -> Config:
+    table = read_config_file()
     table.allow(_KEYS)
     worker, environment, folders, references = map(
         table.table, ("worker", "environment", "folders", "references")
@@ -67,11 +74,12 @@ def load_config() -> Config:
     worker.allow(("idle_exit", "kill_grace", "log_cap"))
     environment.allow(("exclude",))
     folders.allow(("uploads", "user_bin"))
-    table.table("notify").allow(("command", "mail"))
+    if 0 < (worker.size("log_cap") or 0) < _SMALLEST_LOG_CAP_BYTES:
+        raise worker.error("log_cap", "expected 1K or more.")
     data = user_folder("XDG_DATA_HOME", ".local/share")
     idle_exit_s, kill_grace_s = worker.duration("idle_exit"), worker.duration("kill_grace")
     config = Config(
-        path=path,
+        path=table.source,
         default_cluster=table.text("default_cluster") or LOCAL,
         pool=read_pool(table.table("pool")),
         idle_exit_s=5.0 if idle_exit_s is None else idle_exit_s,
@@ -82,6 +90,7 @@ def load_config() -> Config:
         user_bin=_path(folders, "user_bin") or os.path.join(data, "bin"),
         references={name: _path(references, name) or "" for name in references.values},
         clusters=_read_clusters(table.table("clusters")),
+        notify=_read_notify(table.table("notify")),
     )
     if config.default_cluster != LOCAL:
         config.cluster(config.default_cluster)
@@ -91,7 +100,17 @@ def load_config() -> Config:
 def _path(table: Table, key: str) -> str | None:
     """A relative path starts at the configuration's own folder."""
     path = table.text(key)
+    if path is not None and (not path or not path.isprintable()):
+        raise table.error(key, f"expected a path, not {path!r}. For a backslash, use single quotes.")
     return path and os.path.normpath(os.path.join(os.path.dirname(table.source), os.path.expanduser(path)))
+
+
+def _read_notify(table: Table) -> NotifySettings | None:
+    if not table.values:
+        return None
+    from jobfit.settings.notify import read_notify
+
+    return read_notify(table)
 
 
 def _read_clusters(table: Table) -> Mapping[str, ClusterSettings]:
