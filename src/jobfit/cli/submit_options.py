@@ -3,11 +3,21 @@
 from __future__ import annotations
 
 import os
+import time
 from typing import Any
 
 import click
 
-from jobfit.cli.options import PRIORITY, count, json_option, need_options, param_option, stacked, take_need
+from jobfit.cli.options import (
+    PRIORITY,
+    Parsed,
+    count,
+    json_option,
+    need_options,
+    param_option,
+    stacked,
+    take_need,
+)
 from jobfit.model.errors import InputError
 from jobfit.operations.submission import Submission
 from jobfit.protocol.request import Request
@@ -22,6 +32,12 @@ def _repeatable(flag: str, name: str, metavar: str, text: str) -> Any:
 
 def _file(flag: str, text: str, metavar: str = "FILE") -> Any:
     return click.option(flag, type=_FILE, metavar=metavar, help=text)
+
+
+def _parse_start_time(text: str) -> float:
+    from jobfit.cli.start_time import parse_start_time
+
+    return parse_start_time(text, time.time())
 
 
 submit_options = stacked(
@@ -52,6 +68,12 @@ submit_options = stacked(
     click.option("--priority", type=PRIORITY, default=0, metavar="N", help="Higher goes first. Default: 0."),
     _repeatable("--after", "after", "IDS", "Start when these are done or skipped."),
     _repeatable("--after-any", "after_any", "IDS", "Start when these have ended in any way."),
+    click.option(
+        "--at",
+        "start_at",
+        type=Parsed("when", _parse_start_time),
+        help="Start no earlier than 18:00, +2h or '2030-01-31 08:00'.",
+    ),
     click.option("--hold", is_flag=True, help="Start only after `jobfit release`."),
     click.option("--child", is_flag=True, help="From inside a job, which then waits for these."),
     click.option("--unique", metavar="KEY", help="Add nothing while a job with this key is unfinished."),

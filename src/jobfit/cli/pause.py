@@ -1,0 +1,34 @@
+"""`jobfit pause`"""
+
+from __future__ import annotations
+
+import click
+
+from jobfit.cli.options import target_options
+from jobfit.cli.output import say
+from jobfit.model.text import count_of
+from jobfit.operations.pause import pause
+from jobfit.operations.targets import require_target
+from jobfit.settings.config import load_config
+from jobfit.state.store import open_store
+
+
+@click.command("pause")
+@target_options
+def command(ids: tuple[str, ...], batch: int | None, everything: bool) -> None:
+    """Suspend running jobs until they are unpaused.
+
+    They keep their memory and their grant. Their --time limit stands still, but a cluster's does not.
+
+    \b
+    Example:
+      jobfit pause --all
+    """
+    config = load_config()
+    with open_store() as store:
+        target = require_target(store, ids, batch, everything)
+        count = pause(store, config, target)
+        waiting = target.counts(store).get("waiting")
+    say(f"paused {count_of(count, 'job')}" if count else "nothing to pause: no such job is running")
+    if waiting:
+        say(f"{count_of(waiting, 'waiting job')} may still start; `jobfit hold` prevents that")

@@ -1,0 +1,70 @@
+import time
+
+import psutil
+import pytest
+
+from support.cli import is_alive, until
+
+
+def is_stopped(pid):
+    return psutil.Process(pid).status() == psutil.STATUS_STOPPED
+
+
+def start_with_a_detached_child(jobfit, *args):
+    gate = jobfit.gate()
+    jobfit.write("child.sh", gate.line)
+    job = jobfit.submit_one(*args, "-c", f"set -m; sh child.sh & {gate.line}; wait")
+    return job, gate, gate.wait(2)
+
+
+@pytest.mark.parametrize("with_worker", [True, False])
+def test_every_process_stops_and_goes_on(jobfit, with_worker):
+    job, gate, pids = start_with_a_detached_child(jobfit)
+    if not with_worker:
+        jobfit.kill_worker()
+    assert "paused 1 job" in jobfit.run("pause", job).stderr
+    assert all(map(is_stopped, pids))
+    gate.open()
+    assert jobfit.job(job)["state"] == "paused"
+    assert "nothing to pause" in jobfit.run("pause", "--all").stderr
+    assert "unpaused 1 job" in jobfit.run("unpause", "--all").stderr
+    jobfit.run("wait", job)
+    assert len(jobfit.attempts(job)) == 1
+
+
+def test_a_paused_job_can_be_killed_and_resumes_unpaused(jobfit):
+    job, gate, pids = start_with_a_detached_child(jobfit)
+    jobfit.run("pause", job)
+    jobfit.run("kill", job)
+    assert not any(map(is_alive, pids))
+    assert jobfit.job(job)["state"] == "killed"
+    gate.open()
+    jobfit.run("resume", "--wait", job)
+
+
+def test_the_time_limit_stands_still(jobfit):
+    gate = jobfit.gate()
+    job = jobfit.submit_one("--time", "4s", "-c", f"jobfit pause $JOBFIT_JOB_ID > /dev/null; {gate.line}")
+    gate.open()
+    started_at = jobfit.wait_for(job, "paused")["steps"][0]["attempts"][0]["started_at"]
+    until(lambda: time.time() > started_at + 5)
+    jobfit.run("unpause", job)
+    jobfit.run("wait", job)
+    assert jobfit.attempts(job)[0]["duration_s"] < 4
+
+
+def test_a_paused_job_keeps_its_grant_and_waiting_ones_are_pointed_out(jobfit):
+    jobfit.configure(slots=1)
+    job, _, _ = start_with_a_detached_child(jobfit, "--cpus", 1)
+    second = jobfit.submit_one("--cpus", 1, "--", "true")
+    assert "1 waiting job may still start" in jobfit.run("pause", "--all").stderr
+    jobfit.wait_for(second, "waiting", "cpus")
+    assert jobfit.counts() == {"waiting": 1, "paused": 1}
+    assert "nothing to unpause" in jobfit.run("unpause", second).stderr
+    assert jobfit.job(job)["state"] == "paused"
+
+
+@pytest.mark.parametrize("command", ["pause", "unpause"])
+def test_it_must_be_told_which_jobs(jobfit, command):
+    assert "say which jobs" in jobfit.run(command, code=2).stderr
+    assert "there is no job 9" in jobfit.run(command, 9, code=2).stderr
