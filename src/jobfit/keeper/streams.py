@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import os
+from typing import TYPE_CHECKING
 
 from jobfit.keeper import records
-from jobfit.keeper.files import write_all
 from jobfit.keeper.order import Order
 
-_WRITE = os.O_CREAT | os.O_APPEND
-_CUT_NOTICE = b"[jobfit: earlier output was dropped to keep this log under its cap]\n"
+if TYPE_CHECKING:
+    from jobfit.keeper.capped_log import CappedLog
+
+_WRITE = os.O_CREAT | os.O_APPEND | os.O_WRONLY
 
 
 class Streams:
     def __init__(self, order: Order) -> None:
         self._order = order
         self._logs: dict[str, int] = {}
+        self._capped: list[CappedLog] = []
         self.descriptors: list[int] = []
 
     def open(self) -> None:
@@ -28,32 +31,32 @@ class Streams:
         else:
             self.descriptors.append(self._open_output(order.stderr, records.STDERR))
 
-    def enforce_cap(self) -> None:
-        """Keep the end of a log, which says why a step failed. The user's own files are never cut."""
-        cap_bytes = self._order.log_cap_bytes
-        for descriptor in self._logs.values() if cap_bytes else ():
-            size = os.fstat(descriptor).st_size
-            if cap_bytes and size > cap_bytes:
-                kept_bytes = min(cap_bytes // 2, 4 << 20)
-                tail = os.pread(descriptor, kept_bytes, size - kept_bytes)
-                with contextlib.suppress(OSError):
-                    os.ftruncate(descriptor, 0)
-                    write_all(descriptor, _CUT_NOTICE + (tail.partition(b"\n")[2] or tail))
-
     def close(self) -> None:
-        self.enforce_cap()
+        """Only then are the logs complete. Calling it again is harmless."""
+        for log in self._capped:
+            log.close()
         empty = [path for path, descriptor in self._logs.items() if not os.lseek(descriptor, 0, os.SEEK_END)]
-        for descriptor in self.descriptors:
+        for descriptor in {*self.descriptors, *self._logs.values()}:
             os.close(descriptor)
+        self._logs, self._capped, self.descriptors = {}, [], []
         # A million quiet jobs must not use up a quota of files.
         for path in empty:
             with contextlib.suppress(OSError):
                 os.unlink(path)
 
     def _open_output(self, path: str | None, log_suffix: str) -> int:
+        """The user's own files have no cap."""
         if path is None:
-            log = self._order.record + log_suffix
-            self._logs[log] = os.open(log, _WRITE | os.O_RDWR, 0o600)
-            return self._logs[log]
+            return self._open_log(self._order.record + log_suffix)
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        return os.open(path, _WRITE | os.O_WRONLY | (0 if self._order.step_index else os.O_TRUNC), 0o666)
+        return os.open(path, _WRITE | (0 if self._order.step_index else os.O_TRUNC), 0o666)
+
+    def _open_log(self, path: str) -> int:
+        cap_bytes = self._order.log_cap_bytes
+        self._logs[path] = os.open(path, os.O_CREAT | os.O_RDWR if cap_bytes else _WRITE, 0o600)
+        if not cap_bytes:
+            return self._logs[path]
+        from jobfit.keeper.capped_log import CappedLog
+
+        self._capped.append(CappedLog(self._logs[path], cap_bytes))
+        return self._capped[-1].writer

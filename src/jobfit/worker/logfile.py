@@ -3,23 +3,42 @@
 from __future__ import annotations
 
 import logging
+import os
 from logging.handlers import RotatingFileHandler
 
+from jobfit.model.text import printable
 from jobfit.state.layout import Layout
 
 _FILE_BYTES = 1 << 20
 _OLDER_FILES = 2
 
 
+class _Formatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        """A message may quote a job's name or a program's output, which must not drive a terminal."""
+        return printable(super().formatMessage(record))
+
+
+class _Log(RotatingFileHandler):
+    def doRollover(self) -> None:
+        """A worker that a command started has the log as its standard error too, for a crash's traceback."""
+        followers = [number for number in (1, 2) if self._is_open_as(number)]
+        super().doRollover()
+        with open(self.baseFilename, "ab") as file:
+            for number in followers:
+                os.dup2(file.fileno(), number)
+
+    def _is_open_as(self, descriptor: int) -> bool:
+        try:
+            return os.path.samestat(os.fstat(descriptor), os.stat(self.baseFilename))
+        except OSError:
+            return False
+
+
 def start_logging(layout: Layout, to_terminal: bool) -> None:
     logging.raiseExceptions = False  # a full disk or a closed terminal must not stop the worker
-    file = RotatingFileHandler(
-        layout.own("worker.log"),
-        maxBytes=_FILE_BYTES,
-        backupCount=_OLDER_FILES,
-        errors="backslashreplace",
-        delay=True,
-    )
-    file.setFormatter(logging.Formatter("%(asctime)s [%(process)d] %(message)s"))
-    handlers: list[logging.Handler] = [file, logging.StreamHandler()] if to_terminal else [file]
-    logging.basicConfig(level=logging.INFO, format="jobfit: %(message)s", handlers=handlers)
+    file = _Log(layout.own("worker.log"), "a", _FILE_BYTES, _OLDER_FILES, "utf-8", delay=True)
+    file.setFormatter(_Formatter("%(asctime)s [%(process)d] %(message)s"))
+    terminal = logging.StreamHandler()
+    terminal.setFormatter(_Formatter("jobfit: %(message)s"))
+    logging.basicConfig(level=logging.INFO, handlers=[file, terminal] if to_terminal else [file])
