@@ -1,0 +1,79 @@
+"""`jobfit clean`"""
+
+from __future__ import annotations
+
+import click
+
+from jobfit.cli.options import TIME, json_option, target_options
+from jobfit.cli.output import describe_counts, print_json, say
+from jobfit.model.ids import format_ids
+from jobfit.model.states import RESUMABLE, SUCCEEDED, State
+from jobfit.model.text import count_of
+from jobfit.model.units import format_duration, format_size
+from jobfit.operations.targets import find_target
+from jobfit.settings.config import load_config
+from jobfit.state.store import open_store
+
+_REMOVABLE = (*SUCCEEDED, *RESUMABLE)
+_RANGES_SHOWN = 20
+_WHY_KEPT = {
+    "needed": "other jobs need them",
+    "on-cluster": "a scheduler still lists them or their siblings",
+}
+
+
+@click.command("clean")
+@target_options
+@click.option("--older-than", "age_s", type=TIME, help="Only jobs that ended this long ago, like 7d.")
+@click.option(
+    "--state", "states", type=click.Choice(_REMOVABLE), multiple=True, help="Only these. Repeatable."
+)
+@click.option("--logs-only", is_flag=True, help="Remove the logs, and keep the jobs.")
+@click.option("--dry-run", is_flag=True, help="Say what would be removed; change nothing.")
+@json_option
+def command(
+    ids: tuple[str, ...],
+    batch: int | None,
+    everything: bool,
+    age_s: float | None,
+    states: tuple[State, ...],
+    logs_only: bool,
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    """Forget jobs that have ended, and remove their logs.
+
+    If no jobs are chosen, it takes those that ended over 30 days ago. Results stay, and so do what was
+    learned and whatever the remaining jobs need.
+
+    \b
+    Examples:
+      jobfit clean --dry-run
+      jobfit clean --state done --older-than 7d
+    """
+    from jobfit.operations.clean import DEFAULT_AGE_S, clean
+
+    if everything and ids:
+        raise click.UsageError("give job ids or --all, not both.")
+    if age_s is None and not (ids or everything or states or batch is not None):
+        age_s = DEFAULT_AGE_S
+    config = load_config()
+    with open_store(create=False) as store:
+        target = find_target(store, ids, batch)
+        done = clean(store, config, target, states or _REMOVABLE, age_s, logs_only, dry_run)
+    if as_json:
+        print_json({**done._asdict(), "dry_run": dry_run, "logs_only": logs_only})
+        return
+    verb = "would remove" if dry_run else "removed"
+    files = f"{count_of(done.files, 'file')} ({format_size(done.freed_bytes)})"
+    if done.ids:
+        jobs = f"{count_of(sum(done.counts.values()), 'job')} ({describe_counts(done.counts)})"
+        what = f"{files}, the logs of {jobs}" if logs_only else f"{files} and {jobs}"
+        say(f"{verb} {what}: {format_ids(done.ids, _RANGES_SHOWN)}")
+    else:
+        age = f" that ended over {format_duration(age_s)} ago" if age_s else " that has ended"
+        say("no job to remove" if done.kept else f"there is no such job{age}")
+        if done.files:
+            say(f"{verb} {files} that nothing uses")
+    for why, ranges in done.kept.items():
+        say(f"kept {format_ids(ranges, _RANGES_SHOWN)}: {_WHY_KEPT[why]}")

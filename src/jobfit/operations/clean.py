@@ -1,0 +1,196 @@
+"""Forgets ended jobs. It removes files only from the state directory, so never a result.
+
+Rows go first, together with a note of whose files are to follow, so the next call finishes one that was
+interrupted. A record outlasts its job for as long as it may be all that keeps an attempt from running again:
+while a pilot lives that may have seen the job on offer, while another host may not have heard that it ended,
+and for good if it has changed hosts.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from jobfit.cluster.submission import is_token
+from jobfit.keeper.records import STDERR, STDOUT
+from jobfit.model.ids import IdRange, merge_ranges, ranges_of
+from jobfit.model.states import STATES, State
+from jobfit.operations.targets import Target
+from jobfit.operations.workers import catch_up
+from jobfit.settings.config import Config
+from jobfit.state.layout import Layout
+from jobfit.state.pilots import all_fleets, fleet_folder
+from jobfit.state.presence import wake_worker
+from jobfit.state.removal import Choice, drop_unused_rows, is_stored
+from jobfit.state.store import Store
+from jobfit.state.submissions import Sent, clusters_in_use, submissions_to
+from jobfit.state.upkeep import shrink
+
+DEFAULT_AGE_S = 30 * 86400.0
+_SETTLED_S = 86400.0  # far beyond any cache of a network file system, or any write under way
+_NOTE = "cleaned"
+
+
+class Cleaned(NamedTuple):
+    ids: Sequence[IdRange]
+    counts: Mapping[State, int]
+    files: int
+    freed_bytes: int
+    kept: Mapping[str, Sequence[IdRange]]
+    """By the reason: `needed` or `on-cluster`."""
+
+
+class _Remains(NamedTuple):
+    """Jobs that are gone, but for their files."""
+
+    ids: Sequence[IdRange]
+    records_until: float | None
+    """None: for good."""
+    pilots: Sequence[str]
+    """The tokens of those that the records must outlast."""
+
+    def holds(self, job_id: int) -> bool:
+        return Target(self.ids).holds(job_id)
+
+
+def clean(
+    store: Store,
+    config: Config,
+    target: Target,
+    states: Sequence[State],
+    age_s: float | None,
+    logs_only: bool,
+    dry_run: bool,
+) -> Cleaned:
+    catch_up(store, config)
+    now, layout, broom = time.time(), store.layout, _Broom(dry_run)
+    selection = target.selection._replace(states=states, ended_before=now - age_s if age_s else None)
+    kept: dict[str, Sequence[IdRange]] = {}
+    with store.transaction():
+        choice, sent, fleets = Choice(store, selection), _submissions(store), all_fleets(layout)
+        pilots = {pilot.token for fleet in fleets for pilot in fleet.pilots}
+        if logs_only:
+            serials = {job.id: job.serial for job in choice.jobs()}
+        else:
+            kept["on-cluster"] = choice.spare(job_id for each in sent for job_id, _ in each.attempts)
+            kept["needed"] = merge_ranges(choice.spare_needed())
+            remains = [*_noted(store), *_remains_of(choice, layout, sorted(pilots), now)]
+        ids, counts = ranges_of(job.id for job in choice.jobs()), choice.counts()
+        if not (dry_run or logs_only):
+            choice.remove()
+            drop_unused_rows(store, [fleet.environment for fleet in fleets if fleet.environment])
+            store.set_meta(_NOTE, remains)
+
+    if logs_only:
+        for entry, job_id, serial, suffix in _attempt_files(layout):
+            if suffix in (STDOUT, STDERR) and serial <= serials.get(job_id, 0):
+                broom.remove(entry)
+    else:
+        _sweep_remains(store, broom, remains, Target(ids) if dry_run and ids else None, pilots, now)
+        parents = [layout.own("submissions"), *(fleet_folder(layout, fleet.cluster) for fleet in fleets)]
+        before = now - max(_SETTLED_S, age_s or DEFAULT_AGE_S)
+        _sweep_folders(broom, parents, pilots | {each.token for each in sent}, before)
+        if not dry_run:
+            shrink(store)
+            wake_worker(layout)
+    ordered = {state: counts[state] for state in STATES if state in counts}
+    return Cleaned(ids, ordered, broom.files, broom.bytes, {why: kept[why] for why in kept if kept[why]})
+
+
+class _Broom:
+    def __init__(self, dry_run: bool) -> None:
+        self.dry_run = dry_run
+        self.files = self.bytes = 0
+
+    def remove(self, entry: os.DirEntry[str]) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            if entry.is_dir(follow_symlinks=False):
+                for inner in _entries(entry.path):
+                    self.remove(inner)
+                if not self.dry_run:
+                    os.rmdir(entry.path)
+                return
+            size = entry.stat(follow_symlinks=False).st_size
+            if not self.dry_run:
+                os.unlink(entry.path)
+            self.files, self.bytes = self.files + 1, self.bytes + size
+
+
+def _submissions(store: Store) -> list[Sent]:
+    return [sent for cluster in clusters_in_use(store) for sent in submissions_to(store, cluster)]
+
+
+def _noted(store: Store) -> list[_Remains]:
+    notes = store.get_meta(_NOTE) or ()
+    return [_Remains([(first, last) for first, last in ids], *rest) for ids, *rest in notes]
+
+
+def _remains_of(choice: Choice, layout: Layout, pilots: list[str], now: float) -> list[_Remains]:
+    groups: dict[tuple[float | None, bool], list[int]] = defaultdict(list)
+    for job in choice.jobs():
+        is_news = layout.is_shared and job.ended_at > now - _SETTLED_S
+        groups[None if job.has_moved else now + _SETTLED_S if is_news else 0, job.on_cluster].append(job.id)
+    return [_Remains(ranges_of(ids), until, pilots * remote) for (until, remote), ids in groups.items()]
+
+
+def _sweep_remains(
+    store: Store,
+    broom: _Broom,
+    remains: list[_Remains],
+    pretended: Target | None,
+    pilots: set[str],
+    now: float,
+) -> None:
+    """The `pretended` jobs are still stored, since this is a dry run."""
+    finished = [
+        each for each in remains if (each.records_until or 0) <= now and pilots.isdisjoint(each.pilots)
+    ]
+    for entry, job_id, _, suffix in _attempt_files(store.layout):
+        if suffix.endswith(".draft"):
+            if _is_older(entry, now - _SETTLED_S):
+                broom.remove(entry)
+            continue
+        among = remains if suffix else (each for each in finished if each.records_until is not None)
+        # Another host may have resumed the job just as it was removed here, which brings it back.
+        if any(each.holds(job_id) for each in among) and (
+            (pretended and pretended.holds(job_id)) or not is_stored(store, job_id)
+        ):
+            broom.remove(entry)
+    if finished and not broom.dry_run:
+        with store.transaction():
+            store.set_meta(_NOTE, [each for each in _noted(store) if each not in finished])
+
+
+def _sweep_folders(broom: _Broom, parents: Sequence[str], live_tokens: set[str], before: float) -> None:
+    """What was handed to a scheduler: submit files, a copy of the environment, and the scheduler's logs."""
+    for entry in (entry for parent in parents for entry in _entries(parent)):
+        if is_token(entry.name) and entry.name not in live_tokens and _is_older(entry, before):
+            broom.remove(entry)
+
+
+def _attempt_files(layout: Layout) -> Iterator[tuple[os.DirEntry[str], int, int, str]]:
+    """Each with its job, its serial, and its suffix, which a record does not have."""
+    for folder in _entries(f"{layout.root}/attempts"):
+        for entry in _entries(folder.path):
+            job_id, _, rest = entry.name.partition(".")
+            serial, dot, suffix = rest.partition(".")
+            if job_id.isdecimal() and serial.isdecimal():
+                yield entry, int(job_id), int(serial), dot + suffix
+
+
+def _is_older(entry: os.DirEntry[str], moment: float) -> bool:
+    try:
+        return entry.stat(follow_symlinks=False).st_mtime < moment
+    except FileNotFoundError:
+        return False
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        return list(os.scandir(folder))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
