@@ -1,0 +1,61 @@
+"""`jobfit config`"""
+
+from __future__ import annotations
+
+import click
+
+from jobfit.cli.columns import align
+from jobfit.cli.options import json_option
+from jobfit.cli.output import print_json, say
+from jobfit.model.text import as_unicode, printable
+from jobfit.settings.config import config_path, load_config
+from jobfit.state.layout import find_layout
+from jobfit.state.store import open_store
+
+
+@click.command("config")
+@click.option("--init", is_flag=True, help="Write a file that explains every setting, if there is none.")
+@click.option("--systemd", is_flag=True, help="Print a systemd user unit that keeps a worker running.")
+@click.option("--cron", is_flag=True, help="Print a crontab line that starts a worker when none runs.")
+@json_option
+def command(init: bool, systemd: bool, cron: bool, as_json: bool) -> None:
+    """Show the settings in force, and where each came from.
+
+    \b
+    Examples:
+      jobfit config
+      jobfit config --init
+      jobfit config --systemd > ~/.config/systemd/user/jobfit.service
+    """
+    from jobfit.operations import installation
+
+    if init + systemd + cron + as_json > 1:
+        raise click.UsageError("give only one of --init, --systemd, --cron and --json.")
+    if init:
+        installation.write_first_config(config_path())
+        say(f"wrote {config_path()}; every setting in it is commented out")
+    elif systemd or cron:
+        print((installation.systemd_unit if systemd else installation.cron_line)(find_layout()), end="")
+    else:
+        _show(as_json)
+
+
+def _show(as_json: bool) -> None:
+    from jobfit.operations.settings_in_force import places, settings_in_force
+
+    config = load_config()
+    with open_store(create=False) as store:
+        where, settings = places(store.layout), settings_in_force(store, config)
+    if as_json:
+        print_json(
+            {
+                **{place.key: {"path": as_unicode(place.value), "source": place.source} for place in where},
+                "settings": {each.key: {"value": each.value, "source": each.source} for each in settings},
+            }
+        )
+        return
+    for place in where:
+        print(f"{place.key}: {printable(place.text)} ({place.source})")
+    print()
+    # The value goes last, since a long one would push the rest off the screen.
+    print(align([("SETTING", "FROM", "VALUE"), *((s.key, s.source, s.text) for s in settings)], "<<<"))

@@ -1,0 +1,61 @@
+"""The files that settle jobfit on a machine: a first configuration, a systemd unit and a cron line."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+from pathlib import Path
+from string import Template
+
+from jobfit.model.errors import InputError
+from jobfit.settings.config import config_path
+from jobfit.state.layout import Layout
+
+
+def write_first_config(path: str) -> None:
+    text = _template("config.toml")
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    try:
+        with open(path, "x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError:
+        raise InputError(f"{path} exists, and was left as it is. To start afresh, move it away.") from None
+
+
+def systemd_unit(layout: Layout) -> str:
+    variables, python = _context(layout)
+    return Template(_template("jobfit.service")).substitute(
+        environment=" ".join(_systemd_word(f"{name}={value}") for name, value in variables.items()),
+        jobfit=f"{_systemd_word(python)} -m jobfit",
+    )
+
+
+def cron_line(layout: Layout) -> str:
+    variables, python = _context(layout)
+    words = [*(f"{name}={shlex.quote(value)}" for name, value in variables.items()), shlex.quote(python)]
+    command = " ".join(words)
+    if "%" in command:  # the crons do not agree on how it is escaped within quotes
+        raise InputError(f"cron takes a % for the end of a command. Use folders without one: {command}")
+    return f"*/5 * * * * {command} -m jobfit worker --exit-when-idle >/dev/null 2>&1\n"
+
+
+def _context(layout: Layout) -> tuple[dict[str, str], str]:
+    """The variables and the interpreter that reach this queue, since neither cron nor systemd has ours."""
+    variables = {"JOBFIT_STATE_DIR": layout.root, "JOBFIT_CONFIG": config_path()}
+    if os.environ.get("JOBFIT_HOST"):
+        variables["JOBFIT_HOST"] = layout.host_name
+    for text in (*variables.values(), sys.executable):
+        if not text.isprintable():
+            raise InputError(f"the path {text!r} has a character that this format cannot hold. Use another.")
+    return variables, sys.executable
+
+
+def _systemd_word(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
+
+
+def _template(name: str) -> str:
+    package = Path(__file__).resolve().parents[1]
+    installed, checked_out = package / "templates", package.parents[1] / "templates"
+    return ((installed if installed.is_dir() else checked_out) / name).read_text("utf-8")
