@@ -56,3 +56,13 @@ def test_a_running_step_counts_for_what_is_left_of_it(jobfit, seconds_left):
     jobfit.submit("--kind", "minute", "-c", gate.line)
     gate.wait()
     assert 0 < seconds_left().seconds < 60
+
+
+def test_status_shows_it_while_a_worker_runs(jobfit, seconds_left):
+    jobfit.configure(slots=1)
+    gate = jobfit.gate()
+    jobfit.submit("--kind", "minute", "--sweep", "n=1..10", "-c", gate.line + " # {n}")
+    gate.wait()
+    shown = jobfit.status("--summary")["forecast"]
+    assert shown["complete"]
+    assert shown["finish_at"] == pytest.approx(jobfit.attempts(1)[0]["started_at"] + 600, abs=5)

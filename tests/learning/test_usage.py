@@ -53,9 +53,9 @@ def test_it_shows_granted_against_used_and_the_grant_that_the_next_run_then_gets
 
 def test_kinds_can_be_picked_by_part_of_their_name_and_sized_for_an_input(jobfit):
     load(jobfit, export(align=[measured(n, 10 * n, 20 * n) for n in range(1, 9)], sort=[measured(1)]))
-    picked = kinds(jobfit, "ali", "--input-size", "200M")
+    picked = kinds(jobfit, "ali", "--input-size", "75M")
     assert list(picked) == ["align"]
-    assert 400 * MIB <= picked["align"]["next"]["grant"]["memory_bytes"] <= 440 * MIB
+    assert 150 * MIB <= picked["align"]["next"]["grant"]["memory_bytes"] <= 165 * MIB
 
 
 def test_a_forgotten_kind_gets_a_trial_again_even_from_a_running_worker(jobfit):
