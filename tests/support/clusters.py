@@ -42,6 +42,7 @@ _FAKE_PROGRAMS = {
     "torque": ("qsub", "qstat", "qdel"),
     "lsf": ("bsub", "bjobs", "bkill"),
 }
+_SUBMITTERS = {"slurm": "sbatch", "htcondor": "condor_submit", "lsf": "bsub"}
 # Unfinished tasks, each with its job's name, and how to cancel by that name: not through jobfit's adapters.
 _LISTINGS = {
     "slurm": ("squeue", "-h", "-r", "-o", "%j"),
@@ -74,13 +75,18 @@ class Site:
         """A fake's folder, whose switches support.fake_schedulers.engine lists."""
         self.environment = {
             **environment,
-            "PATH": f"{home / 'bin'}:{Path(python).parent}:{environment['PATH']}",
+            "PATH": f"{home / 'bin'}:{home / 'spy'}:{Path(python).parent}:{environment['PATH']}",
             "HOME": str(home),
             "LANG": "C.UTF-8",
             "JOBFIT_STATE_DIR": str(self.state),
             "JOBFIT_CONFIG": str(home / "config.toml"),
         }
         self.configure()
+        program = _SUBMITTERS.get(scheduler, "qsub")
+        real = shlex.quote(shutil.which(program, path=environment["PATH"]))
+        self._submitted = self.write("submitted", "")
+        spy = f'printf "%s\\0" "$(cat job.s* 2>/dev/null)" >>{shlex.quote(str(self._submitted))}'
+        self.write(f"spy/{program}", f'#!/bin/bash\n{spy}\nexec {real} "$@"\n', 0o755)
 
     def write(self, name, text, mode=0o644):
         path = self.home / name
@@ -148,18 +154,29 @@ class Site:
         return [attempt for step in self.job(job_id)["steps"] for attempt in step["attempts"]]
 
     def submit_files(self):
-        """The text of every submit file by its token, oldest first."""
-        paths = sorted(self.home.rglob("jf-*/job.s[hu]*"), key=lambda path: path.stat().st_mtime_ns)
-        return {
-            p.parent.name: p.read_text() for p in paths if p.suffix == ".sub" or self.scheduler != "htcondor"
-        }
+        """What the scheduler was given at each call of its submit program, accepted or not."""
+        return self._submitted.read_text().split("\0")[:-1]
+
+    def gate(self, name="gate"):
+        """A shell line that waits, and the function that lets it go on."""
+        path = self.home / name
+        return f"until [ -e {shlex.quote(str(path))} ]; do sleep 0.1; done", path.touch
+
+    def until_state(self, job_id, state):
+        return until(lambda: (job := self.job(job_id))["state"] == state and job)
+
+    def kill_worker(self):
+        worker = psutil.Process(until(lambda: self.status()["worker"]["pid"]))
+        assert worker in self.processes()
+        worker.kill()
+        until(lambda: not self.status()["worker"]["pid"])
 
     def queued(self):
         """The token of each of this site's tasks that the scheduler still holds."""
         if self.scheduler in FAKE:
             tasks = [json.loads(path.read_text()) for path in self.queue.glob("task-*.json")]
             return [task["name"] for task in tasks if task["state"] != "ended"]
-        ours = {path.name for path in self.home.rglob("jf-*")}
+        ours = set(re.findall(r"jf-[0-9a-f]{12}", self._submitted.read_text()))
         listing = self.run(*_LISTINGS[self.scheduler]).stdout
         return [token for token in re.findall(r"jf-[0-9a-f]{12}", listing) if token in ours]
 
@@ -181,6 +198,7 @@ class Site:
         return found
 
     def close(self):
+        shutil.rmtree(self.home / "bin", ignore_errors=True)
         for process in self.processes():
             with contextlib.suppress(psutil.Error):
                 if "worker" in " ".join(process.cmdline()):
@@ -195,7 +213,7 @@ class Site:
 def open_site(scheduler, alone=False, accounting=False):
     """`alone`: no other test uses the cluster meanwhile. `accounting` restarts Slurm with sacct working."""
     if scheduler in REAL and os.environ.get("JOBFIT_TEST_CLUSTERS") != "1":
-        pytest.skip(f"needs a real {scheduler}: run `make cluster-test` as root")
+        pytest.skip(f"needs a real {scheduler}: run `make test-clusters` as root")
     with contextlib.ExitStack() as stack:
         # Not pytest's own folder, which the clusters' user can't enter.
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="jobfit-site-")))
@@ -276,3 +294,8 @@ def _fake(scheduler, home):
         (home / "fake" / program).write_text(f'#!/bin/sh\nexec {line} "$@"\n')
         (home / "fake" / program).chmod(0o755)
     return home / "fake"
+
+
+def on(*schedulers):
+    """Runs a test once per scheduler, with the `site` fixture of tests/cluster/conftest.py."""
+    return pytest.mark.parametrize("site", schedulers, indirect=True)

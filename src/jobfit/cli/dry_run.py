@@ -10,7 +10,7 @@ from jobfit.model.units import format_duration, format_size, from_millicpus
 from jobfit.operations.dry_run import PlannedJob, PlannedStep, planned_jobs
 from jobfit.operations.render import submit_files
 from jobfit.operations.submission import Submission, check
-from jobfit.settings.config import Config
+from jobfit.settings.config import LOCAL, Config
 from jobfit.state.store import open_store
 
 
@@ -21,6 +21,10 @@ def print_dry_run(config: Config, submission: Submission, as_json: bool) -> int:
         files = list(submit_files(store, config, checked))
         for notice in checked.notices:
             say(notice)
+        if checked.cluster != LOCAL and config.cluster(checked.cluster).pilots:
+            say(
+                f"on {checked.cluster} steps run in pilots; `jobfit pilots --dry-run` shows their submit files"
+            )
         if as_json:
             texts = [{"name": f.name, "text": as_unicode(f.text), "jobs": f.tasks} for f in files]
             print_json({"cluster": checked.cluster, "submit_files": texts}, map(_as_json, jobs))

@@ -21,6 +21,7 @@ from jobfit.model.documents import read_document
 from jobfit.model.errors import InputError
 from jobfit.model.units import MIB
 from jobfit.settings.clusters import ClusterSettings
+from jobfit.settings.package import templates_folder
 
 SCRIPT_FILE = "job.sh"
 ENVIRONMENT_FILE = "environment.sh"
@@ -118,12 +119,8 @@ def _fill(site_template: str | None, built_in: str, values: dict[str, Any]) -> s
 
 @functools.cache
 def _jinja(*site_folders: str) -> jinja2.Environment:
-    package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-    built_in = os.path.join(package, "templates")
-    if not os.path.isdir(built_in):  # a checkout
-        built_in = os.path.join(package, os.pardir, os.pardir, "templates")
     return jinja2.Environment(
-        loader=jinja2.FileSystemLoader([built_in, *site_folders]),
+        loader=jinja2.FileSystemLoader([templates_folder(), *site_folders]),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

@@ -19,9 +19,12 @@ def check_cluster(config: Config, cluster: str, steps: Sequence[Step], plan: Pla
     """Refuse a step that could never start there. `steps` are those that go to the cluster."""
     settings = config.cluster(cluster)
     if settings.pilots:
-        return
+        from jobfit.operations.pilots import check_fits_a_pilot
+
+        check_fits_a_pilot(settings, steps)
     for step in steps:
-        if problem := cannot_hold(settings, step.need) or _lacks_resource(config, step):
+        too_large = None if settings.pilots else cannot_hold(settings, step.need)
+        if problem := too_large or _lacks_resource(config, step):
             what = f"step {step.name!r}" if plan.out else "this job"
             raise InputError(f"{what} can never start: {problem}. Ask for less, or change {config.path}.")
 

@@ -52,6 +52,10 @@ def write_files(store: Store, config: Config, checked: Checked, folder: str) -> 
     if checked.cluster == LOCAL:
         raise InputError("there is no submit file for this machine. Add --cluster NAME.")
     settings = config.cluster(checked.cluster)
+    if settings.pilots:
+        raise InputError(
+            f"on {settings.name} steps run in pilots. `jobfit pilots --dry-run` shows their files."
+        )
     if os.path.lexists(folder) and (not os.path.isdir(folder) or os.listdir(folder)):
         raise InputError(f"--to {folder} is there already. Give a new folder, or an empty one.")
     groups: dict[tuple[str, Size], list[PlannedStep]] = {}

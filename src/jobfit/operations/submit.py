@@ -81,6 +81,7 @@ def last_relayed(store: Store) -> tuple[str | None, int]:
 
 
 def submit_as(store: Store, config: Config, submission: Submission, origin: Origin) -> Receipt:
+    store.require_room()
     if origin.note and (last := last_relayed(store))[0] == origin.note:
         return Receipt(get_batch(store, last[1]))
     if submission.unique is not None or submission.request.out:

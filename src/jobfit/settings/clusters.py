@@ -37,7 +37,7 @@ _KEYS = (
     *("scheduler", "queue", "account", "owner", "directives", "setup", "template", "commands", "python"),
     *("cpus", "mem", "time", "max_cpus", "max_mem", "max_time", "max_jobs", "max_array"),
     *("memory_per", "memory_resource", "gpu_resource", "parallel_environment", "mpi_environment"),
-    *("shared_paths", "poll", "command_timeout", "record_wait", "pilots"),
+    *("shared_paths", "poll", "command_timeout", "record_wait", "pilots", "provision"),
 )
 
 
@@ -75,6 +75,7 @@ class ClusterSettings(NamedTuple):
     record_wait_s: float = 90.0
     """How long a record may stay unseen after its job has left the scheduler: NFS caches absence."""
     pilots: tuple[Table, ...] = ()
+    provision: Table | None = None
 
     @property
     def limits_address_space(self) -> bool:
@@ -112,6 +113,7 @@ def read_cluster(name: str, table: Table) -> ClusterSettings:
         "command_timeout_s": _interval(table, "command_timeout"),
         "record_wait_s": table.duration("record_wait"),
         "pilots": tuple(table.tables("pilots")),
+        "provision": table.table("provision") if "provision" in table.values else None,
     }
     settings = ClusterSettings(name, scheduler)._replace(
         **{field: value for field, value in given.items() if value is not None}  # type: ignore[arg-type]
@@ -123,6 +125,10 @@ def read_cluster(name: str, table: Table) -> ClusterSettings:
     ):
         if default and ceiling and default > ceiling:
             raise table.error(key, f"this is more than max_{key}. Lower it, or raise max_{key}.")
+    if settings.pilots or settings.provision:
+        from jobfit.settings.pilots import read_pilots
+
+        read_pilots(settings)  # for its errors
     return settings
 
 

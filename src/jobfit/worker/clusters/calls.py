@@ -6,7 +6,7 @@ import contextlib
 import os
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jobfit.cluster.scheduler import Scheduler
 from jobfit.cluster.steps import write_orders
@@ -54,7 +54,7 @@ class Survey(NamedTuple):
 
 
 class Reading(NamedTuple):
-    records: Mapping[Key, Record]
+    records: Mapping[Any, Record]
     took_s: float
 
 
@@ -82,7 +82,7 @@ def deliver(deliveries: Iterable[Delivery]) -> list[Receipt]:
     return receipts
 
 
-def read_records(paths: Mapping[Key, str]) -> Reading:
+def read_records(paths: Mapping[Any, str]) -> Reading:
     """Lists each folder first: that is one call for a thousand jobs, and it makes NFS look afresh."""
     began = time.monotonic()
     present: set[str] = set()
@@ -111,7 +111,7 @@ def survey(
                 request_stop(open_records[key], "killed")
     try:
         listing = scheduler.queue()
-        tasks = _by_key(listing, submissions)
+        tasks = tasks_by_key(listing, submissions)
         scheduler.cancel(
             task
             for key, task in tasks.items()
@@ -126,7 +126,7 @@ def survey(
     mysteries = [key for key in stopped if key not in doomed and not tells_all(records.get(key))]
     with contextlib.suppress(NoAnswer):
         unlisted = [submissions[token] for token in {key[0] for key in mysteries if key not in tasks}]
-        tasks = {**_by_key(scheduler.history(unlisted), submissions), **tasks}
+        tasks = {**tasks_by_key(scheduler.history(unlisted), submissions), **tasks}
     logs = {}
     for key in mysteries:
         token, position = key
@@ -139,7 +139,7 @@ def survey(
     return Survey(submissions.keys(), tasks, records, logs, listed_nothing=not listing)
 
 
-def _by_key(listing: Iterable[Task], submissions: Mapping[str, Submission]) -> dict[Key, Task]:
+def tasks_by_key(listing: Iterable[Task], submissions: Mapping[str, Submission]) -> dict[Key, Task]:
     """Slurm also lists a job that it refused, and a pending array that was cancelled whole as one job."""
     tasks: dict[Key, Task] = {}
     for task in sorted(

@@ -36,9 +36,9 @@ class Parcel(NamedTuple):
 def pack(context: Context, settings: ClusterSettings, most: int) -> list[Parcel]:
     """Takes up to `most` steps from the queue, by priority. The caller stores the submissions."""
     groups: dict[tuple[int, Size], list[tuple[Job, Order]]] = {}
-    in_use = _named_in_use(context, settings.name)
+    in_use = named_in_use(context, settings.name)
     for _ in range(most):
-        heads = [head for head in context.heads.on(settings.name) if _may_go(context, head, in_use)]
+        heads = [head for head in context.heads.on(settings.name) if may_go(context, head, in_use)]
         if not heads:
             break
         head = min(heads, key=lambda head: (-head.job.priority, -head.job.step, head.job.id))
@@ -57,7 +57,7 @@ def pack(context: Context, settings: ClusterSettings, most: int) -> list[Parcel]
     return parcels
 
 
-def _named_in_use(context: Context, cluster: str) -> Counter[str]:
+def named_in_use(context: Context, cluster: str) -> Counter[str]:
     in_use: Counter[str] = Counter()
     if any(head.job.next_step.need.resources for head in context.heads.on(cluster)):
         for attempt in open_attempts(context.store):
@@ -65,7 +65,7 @@ def _named_in_use(context: Context, cluster: str) -> Counter[str]:
     return in_use
 
 
-def _may_go(context: Context, head: Candidate, in_use: Counter[str]) -> bool:
+def may_go(context: Context, head: Candidate, in_use: Counter[str]) -> bool:
     if context.heads.room_in_batch(head) == 0:
         context.heads.explain(head, "max-running", f"its batch runs {head.batch.max_running} at a time")
         return False
