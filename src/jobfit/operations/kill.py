@@ -5,11 +5,12 @@ from __future__ import annotations
 import time
 
 from jobfit.operations.children import with_descendants
+from jobfit.operations.kill_elsewhere import KillElsewhere
 from jobfit.operations.targets import Target
 from jobfit.operations.workers import catch_up, ensure_worker
 from jobfit.settings.config import LOCAL, Config
 from jobfit.state import gates
-from jobfit.state.attempts import Attempt, find_attempt
+from jobfit.state.attempts import is_open
 from jobfit.state.control import request_kill, stop_doomed
 from jobfit.state.presence import wake_worker
 from jobfit.state.store import Store
@@ -18,21 +19,19 @@ from jobfit.state.store import Store
 def kill(store: Store, config: Config, target: Target) -> int:
     """Returns when they are gone, with how many had not ended already."""
     catch_up(store, config)
+    elsewhere = KillElsewhere(store, config) if store.layout.is_shared else None
     with store.transaction():
         target = Target(with_descendants(store, target.ranges))
-        count = request_kill(store, target.selection)
+        count = elsewhere.request(target) if elsewhere else request_kill(store, target.selection)
         gates.settle(store)
     wake_worker(store.layout)
     attempts = [attempt for attempt in stop_doomed(store) if target.holds(attempt.job)]
     pause_s = 0.002
-    while attempts := [attempt for attempt in attempts if _is_open(store, attempt)]:
+    while attempts := [attempt for attempt in attempts if is_open(store, attempt)]:
         time.sleep(pause_s := min(pause_s * 1.3, 0.1))
         catch_up(store, config)
         if any(attempt.cluster != LOCAL for attempt in attempts):
             ensure_worker(store.layout)  # only a worker talks to schedulers
+    if elsewhere:
+        elsewhere.finish()
     return count
-
-
-def _is_open(store: Store, attempt: Attempt) -> bool:
-    latest = find_attempt(store, attempt.job, attempt.serial)
-    return latest is not None and latest.outcome is None

@@ -22,7 +22,18 @@ from jobfit.settings.config import LOCAL, Config
 from jobfit.state import gates
 from jobfit.state.batches import forget_children, get_batch
 from jobfit.state.control import revive
-from jobfit.state.jobs import Job, Selection, count_selected, find_job, folder_of, select_jobs, workspaces_of
+from jobfit.state.jobs import (
+    Job,
+    Selection,
+    count_selected,
+    find_job,
+    folder_of,
+    get_job,
+    select_jobs,
+    workspaces_of,
+)
+from jobfit.state.ownership import take
+from jobfit.state.peers import known_peers
 from jobfit.state.store import Store
 
 _FAILED: tuple[State, ...] = ("failed", "lost")
@@ -62,7 +73,26 @@ def resume(
             run.resume(job, changes)
         run.mend_gathers()
         freed = set(gates.settle(store)) - run.ids
+        if store.layout.is_shared:
+            _take_along(store, sorted(freed))
+    if jobs and not run.ids:
+        raise InputError(f"{run.notices[-1]}. See `jobfit status {jobs[-1].id}`.")
     return Resumed(sorted(run.ids), sorted(freed), too_old, run.notices)
+
+
+def _take_along(store: Store, freed: Sequence[int]) -> None:
+    """Their own host's worker will have left while they were blocked."""
+    for job in (get_job(store, job_id) for job_id in freed):
+        if job.owner and not job.in_flight and job.state in ("waiting", "held"):
+            take(store, job)
+    gates.settle(store)
+
+
+def _stranded(store: Store, target: Target) -> list[Job]:
+    """Those that wait on a host whose worker is away."""
+    away = [peer.name for peer in known_peers(store).values() if peer.is_away]
+    waiting = target.selection._replace(states=("waiting",))
+    return [job for host in away for job in select_jobs(store, waiting._replace(owner=host))]
 
 
 def _resumable(store: Store, target: Target, changes: Changes) -> list[Job]:
@@ -72,6 +102,7 @@ def _resumable(store: Store, target: Target, changes: Changes) -> list[Job]:
     jobs = [
         job for job in jobs if job.state != "blocked" or changes.from_step or _broken_children(store, job)
     ]
+    jobs += _stranded(store, target)
     if changes.from_step and not any(
         changes.from_step == s.name for j in jobs if j.plan.gather for s in j.steps
     ):
@@ -132,10 +163,15 @@ class _Resumption:
                 self._revive(gather, 0)
 
     def _revive(self, job: Job, step: int) -> None:
-        if step < job.step:
+        goes_back = step < job.step
+        if not revive(self._store, job._replace(step=step, miss_bytes=None) if goes_back else job):
+            latest = get_job(self._store, job.id)
+            self.notices.append(
+                f"job {job.id} is {latest.state}: {latest.owner or 'another host'} got to it first"
+            )
+            return
+        if goes_back:
             forget_children(self._store, job.id, step)
-            job = job._replace(step=step, miss_bytes=None)
-        revive(self._store, job)
         self.ids.add(job.id)
         self._batches.add(job.batch)
 
@@ -162,8 +198,12 @@ class _Resumption:
         )
         plan, own = job.plan._replace(steps=steps), job.spec.step
         if job.batch not in self._fitting:
-            is_local = get_batch(self._store, job.batch).cluster == LOCAL
-            check_fit(self._store, self._config, [step for step in steps if is_local or step.local], plan)
+            cluster = get_batch(self._store, job.batch).cluster
+            check_fit(self._store, self._config, [s for s in steps if cluster == LOCAL or s.local], plan)
+            if cluster != LOCAL:
+                from jobfit.operations.clusters import check_cluster
+
+                check_cluster(self._config, cluster, [step for step in steps if not step.local], plan)
             self._fitting.add(job.batch)
         spec = job.spec._replace(step=own and own._replace(need=steps[0].need, kind=changes.kind or own.kind))
         return job._replace(

@@ -11,6 +11,9 @@ from jobfit.model.ids import format_ids, ranges_of
 from jobfit.model.states import STATES, SUCCEEDED, State
 from jobfit.model.text import as_unicode
 from jobfit.model.units import from_millicpus
+from jobfit.operations.finish import queue_finish
+from jobfit.operations.logs import log_path
+from jobfit.operations.pilots import pilot_summary
 from jobfit.operations.targets import Target
 from jobfit.operations.workers import current_pool
 from jobfit.settings.config import LOCAL, Config
@@ -19,6 +22,7 @@ from jobfit.state.attempts import Attempt, attempts_of, open_attempts
 from jobfit.state.batches import get_batch
 from jobfit.state.jobs import Job, select_jobs
 from jobfit.state.lanes import get_lane
+from jobfit.state.peers import Peer, known_peers
 from jobfit.state.presence import instructions_for, worker_pid
 from jobfit.state.store import Store
 
@@ -34,11 +38,13 @@ class Status:
         self._config = config
         self._pid = worker_pid(store.layout)
         self._mode = instructions_for(store, self._pid).mode if self._pid else None
+        self._peers = known_peers(store) if store.layout.is_shared else {}
 
     def summary(self, target: Target) -> Document:
         counts, pool = target.counts(self._store), current_pool(self._store, self._config)
         local = [attempt for attempt in open_attempts(self._store) if attempt.cluster == LOCAL]
         live = [use for attempt in local if (use := read_use(self._record(attempt)))]
+        finish = queue_finish(self._store, self._config)
         return {
             "counts": {state: counts[state] for state in STATES if state in counts},
             "pool": {
@@ -66,6 +72,9 @@ class Status:
                 "pid": self._pid,
                 "host": self._store.layout.host_name,
             },
+            "forecast": finish and {"finish_at": finish.at, "complete": finish.is_complete},
+            "pilots": pilot_summary(self._store.layout),
+            "hosts": [_host(peer) for peer in self._peers.values()],
         }
 
     def jobs(self, target: Target, states: Sequence[State] = ()) -> Iterator[Document]:
@@ -87,6 +96,7 @@ class Status:
             "signal": last and last.signal,
             "workspace": job.spec.workspace and as_unicode(job.spec.workspace),
             "cwd": as_unicode(job.spec.workspace or job.plan.cwd),
+            "host": job.owner or self._store.layout.host_name,
             "cluster": batch.cluster,
             "priority": job.priority,
             "parent": batch.parent,
@@ -111,6 +121,10 @@ class Status:
                 return "dependency", f"it waits for {_jobs_phrase(awaited)}"
             start_at = time.localtime(get_batch(store, job.batch).start_at)
             return "scheduled", time.strftime("it starts at %Y-%m-%d %H:%M:%S", start_at)
+        if job.owner:
+            return _reason_elsewhere(
+                self._peers.get(job.owner) or Peer(job.owner), job, get_batch(store, job.batch).cluster
+            )
         if self._mode != "run":
             return (
                 "no-worker",
@@ -161,10 +175,33 @@ class Status:
             },
             "used": attempt.used._asdict(),
             "live": live and live._asdict(),
+            "logs": {
+                name: as_unicode(log_path(self._store.layout, attempt, name)) for name in ("stdout", "stderr")
+            },
         }
 
     def _record(self, attempt: Attempt) -> str:
         return self._store.layout.record(attempt.job, attempt.serial)
+
+
+def _host(peer: Peer) -> Document:
+    return {
+        "name": peer.name,
+        "worker": {"state": peer.worker, "pid": peer.presence.pid},
+        "pool": peer.presence.pool,
+        "updated_at": peer.presence.at or None,
+        "age_s": round(peer.age_s, 1) if peer.presence.at else None,
+        "problem": peer.problem and as_unicode(peer.problem),
+    }
+
+
+def _reason_elsewhere(peer: Peer, job: Job, cluster: str) -> tuple[str | None, str | None]:
+    if peer.worker != "running":
+        remedy = "; `jobfit wait` or `jobfit resume` takes the job over" if peer.is_away else ""
+        return "no-worker", f"the worker on {peer.name} is {peer.worker.replace('-', ' ')}{remedy}"
+    usual = ("cpus" if cluster == LOCAL else "cluster", "others are ahead of it")
+    reason, detail = peer.presence.lanes.get(str(job.lane), usual)
+    return reason, f"on {peer.name}" + (f": {detail}" if detail else "")
 
 
 def _unexpanded(job: Job, index: int) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from jobfit.model.errors import JobfitError, UnavailableError
@@ -33,20 +33,30 @@ class Outcome(NamedTuple):
 
 
 def follow(
-    store: Store, config: Config, target: Target, timeout_s: float | None = None, start_worker: bool = True
+    store: Store,
+    config: Config,
+    target: Target,
+    timeout_s: float | None = None,
+    start_worker: bool = True,
+    tell: Callable[[str], None] = lambda notice: None,
 ) -> Iterator[Mapping[State, int]]:
     """The target's counts, again and again, until none of its jobs is unfinished."""
     began = time.monotonic()
     restarts: list[float] = []
+    stand_in = _stand_in(store, target, tell) if start_worker and store.layout.is_shared else None
     while True:
         looked_at = time.monotonic()
         catch_up(store, config)
+        caught_up_at = time.monotonic()
         counts = target.counts(store)
-        cost_s = time.monotonic() - looked_at
+        # Counting a long range must not take CPU time from the jobs.
+        rest_s = min(caught_up_at - looked_at, 1.0) * 5 + (time.monotonic() - caught_up_at) * 50
         yield counts
         if not any(state in counts for state in UNFINISHED):
             return
         needs_worker = any(state in counts for state in UNFINISHED if state != "held")
+        if stand_in and needs_worker:
+            needs_worker = next(stand_in)
         if (
             start_worker
             and needs_worker
@@ -59,8 +69,21 @@ def follow(
         waited_s = time.monotonic() - began
         if timeout_s is not None and waited_s >= timeout_s:
             raise TimedOut("the time is up; the jobs go on.")
-        pause_s = max(min(_SHORTEST_PAUSE_S + waited_s / 100, _LONGEST_PAUSE_S), cost_s * 5)
+        pause_s = max(min(_SHORTEST_PAUSE_S + waited_s / 100, _LONGEST_PAUSE_S), rest_s)
         time.sleep(pause_s if timeout_s is None else min(pause_s, timeout_s - waited_s))
+
+
+def _stand_in(store: Store, target: Target, tell: Callable[[str], None]) -> Iterator[bool]:
+    """Starting another host's worker is not possible, so take its jobs. Yields whether this host has work."""
+    from jobfit.operations.takeover import Takeover
+    from jobfit.state.ownership import has_own_work
+
+    takeover, told = Takeover(store, target), set[str]()
+    while True:
+        for host in sorted(set(takeover.top_up()) - told):
+            tell(f"no worker answers on {host}, so {store.layout.host} takes over its waiting jobs")
+            told.add(host)
+        yield has_own_work(store)
 
 
 def outcome_of(store: Store, target: Target, ended_since: float | None = None) -> Outcome:

@@ -163,6 +163,17 @@ def open_attempts(store: Store, only_doomed: bool = False) -> list[Attempt]:
     return _query(store, f"INDEXED BY attempts_open WHERE outcome IS NULL AND {own} ORDER BY job")
 
 
+def open_attempts_elsewhere(store: Store) -> list[Attempt]:
+    """Of other hosts' jobs."""
+    theirs = "(SELECT owner IS NOT NULL FROM jobs WHERE id = job)"
+    return _query(store, f"INDEXED BY attempts_open WHERE outcome IS NULL AND {theirs} ORDER BY job")
+
+
+def is_open(store: Store, attempt: Attempt) -> bool:
+    latest = find_attempt(store, attempt.job, attempt.serial)
+    return latest is not None and latest.outcome is None
+
+
 def count_open(store: Store, first_job: int, last_job: int) -> int:
     query = (
         "SELECT count(*) FROM attempts INDEXED BY attempts_open WHERE outcome IS NULL AND job BETWEEN ? AND ?"

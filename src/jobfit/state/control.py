@@ -9,13 +9,17 @@ from collections.abc import Iterable
 
 from jobfit.keeper.records import read_record, request_stop, void_attempt
 from jobfit.keeper.signals import NUDGE
+from jobfit.model.errors import InputError
+from jobfit.model.states import SUCCEEDED
 from jobfit.settings.config import LOCAL
 from jobfit.state import gates
 from jobfit.state.attempts import Attempt, open_attempts
 from jobfit.state.batches import get_batch
 from jobfit.state.documents import encode_spec, save_plan
-from jobfit.state.jobs import Job, Selection
+from jobfit.state.jobs import Job, Selection, get_job
 from jobfit.state.lanes import lane_for
+from jobfit.state.outcomes import close_attempt
+from jobfit.state.ownership import take
 from jobfit.state.store import Store
 
 
@@ -24,7 +28,10 @@ def set_held(store: Store, selection: Selection, held: bool) -> int:
     queued, wanted = ("waiting", "held") if held else ("held", "waiting")
     state = f"CASE WHEN state = '{queued}' AND NOT in_flight THEN '{wanted}' ELSE state END"
     unended = "(+ended_at IS NULL OR +state = 'blocked')"
-    return _update(store, selection, f"held = {held:d}, state = {state}", f"held != {held:d} AND {unended}")
+    count = _update(store, selection, f"held = {held:d}, state = {state}", f"held != {held:d} AND {unended}")
+    if held and count:
+        _withdraw_held(store)
+    return count
 
 
 def set_priority(store: Store, selection: Selection, priority: int) -> int:
@@ -63,13 +70,25 @@ def set_paused(store: Store, job_id: int, paused: bool) -> None:
 
 def mark_replaced(store: Store, job_ids: Iterable[int], batch_id: int) -> None:
     """A blocked job must not come back to life in a workspace that is now another's."""
+    job_ids = list(job_ids)
+    for job in (get_job(store, job_id) for job_id in job_ids) if store.layout.is_shared else ():
+        if (job.owner or job.state not in SUCCEEDED) and not take(store, job):
+            raise InputError(
+                f"another host has just resumed job {job.id}, and two jobs cannot share a workspace."
+                " Wait for it, kill it, or choose another --out."
+            )
     state = "CASE state WHEN 'blocked' THEN 'killed' ELSE state END"
     query = f"UPDATE jobs SET replaced_by = {batch_id:d}, state = {state} WHERE id = ?"
     store.execute_many(query, ((job_id,) for job_id in job_ids))
 
 
-def revive(store: Store, job: Job) -> None:
-    """Queue an ended job again, with the plan, values and step that `job` now has."""
+def revive(store: Store, job: Job) -> bool:
+    """Queue an ended job again on this host, with the plan, values and step that `job` now has.
+
+    False if another host has resumed it first.
+    """
+    if store.layout.is_shared and not take(store, get_job(store, job.id)):
+        return False
     gates.release_children(store, job.id, job.step)
     store.execute(
         f"UPDATE jobs SET {gates.QUEUE_AGAIN}, detail = NULL, plan = :plan, spec = :spec, step = :step,"
@@ -86,6 +105,17 @@ def revive(store: Store, job: Job) -> None:
             "now": time.time(),
         },
     )
+    return True
+
+
+def _withdraw_held(store: Store) -> None:
+    """From the queues of schedulers and pilots."""
+    for attempt in open_attempts(store):
+        if attempt.cluster == LOCAL or attempt.started_at or not get_job(store, attempt.job).held:
+            continue
+        path = store.layout.record(attempt.job, attempt.serial)
+        if void_attempt(path, "withdrawn", store.layout.host_name) and (record := read_record(path)):
+            close_attempt(store, attempt.job, attempt.serial, record)
 
 
 def _update(store: Store, selection: Selection, assignments: str, only: str) -> int:

@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Iterable
-from typing import Literal
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, get_args
 
+from jobfit.model.ids import IdRange, merge_ranges, ranges_of
 from jobfit.model.states import State
+from jobfit.state.changes import log_change
 from jobfit.state.jobs import Job, Selection, first_in_lane, select_ids
 from jobfit.state.lanes import NOTHING_TO_RUN
 from jobfit.state.schema import GATE_STATUS, edge_standing
@@ -27,8 +29,9 @@ QUEUE_AGAIN = """state = CASE WHEN broken_gates THEN 'blocked' WHEN held THEN 'h
 def add_gate(
     store: Store, first_job: int, last_job: int, purpose: Purpose, opens_at: float | None = None
 ) -> int:
-    query = "INSERT INTO gates (first_job, last_job, purpose, opens_at, pending) VALUES (?, ?, ?, ?, ?)"
-    return store.execute(query, (first_job, last_job, purpose, opens_at, opens_at is not None)).lastrowid or 0
+    gate = _insert_gate(store, first_job, last_job, purpose, opens_at)
+    log_change(store, "gate", gate)
+    return gate
 
 
 def add_edges(store: Store, gate: int, upstream: Selection, any_end: bool = False) -> None:
@@ -36,6 +39,56 @@ def add_edges(store: Store, gate: int, upstream: Selection, any_end: bool = Fals
         jobs = f"SELECT id, state, {any_end:d} AS any_end FROM jobs WHERE {condition}"
         rows = f"SELECT id, {gate:d}, any_end, {edge_standing('state')} FROM ({jobs})"
         store.execute(f"INSERT OR IGNORE INTO edges {rows}", values)
+    log_change(store, "gate", gate)
+
+
+def describe(store: Store, gate: int) -> list[Any] | None:
+    """For `restore` on another host."""
+    row = store.execute(
+        "SELECT first_job, last_job, purpose, opens_at FROM gates WHERE id = ?", (gate,)
+    ).fetchone()
+    edges = store.execute("SELECT upstream, any_end, standing FROM edges WHERE gate = ?", (gate,)).fetchall()
+    return [*row, edges] if row else None
+
+
+def restore(store: Store, gate: int, description: Sequence[Any]) -> None:
+    """An edge keeps its described standing only if its upstream job is unknown here."""
+    first_job, last_job, purpose, opens_at, edges = description
+    if not store.value("SELECT 1 FROM gates WHERE id = ?", (gate,)):
+        _insert_gate(store, first_job, last_job, purpose, opens_at)
+    elif purpose != "children" or not store.value("SELECT owner FROM jobs WHERE id = ?", (first_job,)):
+        return  # no other gate ever changes, and a parent's owner knows best
+    store.execute("DELETE FROM edges WHERE gate = ?", (gate,))
+    known = f"SELECT {edge_standing('state')} FROM jobs, (SELECT ?2 AS any_end) WHERE id = ?1"
+    store.execute_many(f"INSERT INTO edges VALUES (?1, {gate:d}, ?2, coalesce(({known}), ?3))", edges)
+
+
+def is_awaited(store: Store, first_job: int, last_job: int) -> bool:
+    return bool(store.value("SELECT 1 FROM edges WHERE upstream BETWEEN ? AND ?", (first_job, last_job)))
+
+
+def awaits_another_host(store: Store) -> bool:
+    """Whether a job of this host waits for one that another host runs."""
+    foreign = "SELECT 1 FROM edges JOIN jobs ON id = upstream WHERE gate = gates.id AND standing = 'pending'"
+    waiting = "SELECT 1 FROM jobs WHERE id BETWEEN first_job AND last_job AND +state = 'waiting'"
+    return bool(
+        store.value(
+            f"SELECT 1 FROM gates WHERE pending AND EXISTS ({waiting} AND owner IS NULL)"
+            f" AND EXISTS ({foreign} AND +owner IS NOT NULL)"
+        )
+    )
+
+
+def with_awaited(store: Store, ranges: Sequence[IdRange]) -> list[IdRange]:
+    """These jobs, and all that must end before they can start."""
+    found, latest, passed = list(ranges), ranges, set[int]()
+    closed = "SELECT id FROM gates WHERE last_job >= ? AND first_job <= ? AND pending"
+    pending = "SELECT upstream FROM edges WHERE gate = ? AND standing = 'pending'"
+    while reached := {row[0] for ids in latest for row in store.execute(closed, ids)} - passed:
+        passed |= reached
+        latest = ranges_of(row[0] for gate in reached for row in store.execute(pending, (gate,)))
+        found += latest
+    return merge_ranges(found)
 
 
 def note_states(store: Store, states: Iterable[tuple[int, State]]) -> None:
@@ -53,6 +106,7 @@ def release_children(store: Store, parent: int, step: int) -> None:
         query = "SELECT ?, first_job, last_job FROM batches WHERE parent = ? AND parent_step >= ?"
         ranges = store.execute(query, (gate, parent, step)).fetchall()
         store.execute_many("DELETE FROM edges WHERE gate = ? AND upstream BETWEEN ? AND ?", ranges)
+        log_change(store, "gate", gate)
 
 
 def awaited_jobs(
@@ -71,7 +125,11 @@ def awaited_jobs(
 
 
 def next_opening(store: Store) -> float | None:
-    opens_at: float | None = store.value("SELECT min(opens_at) FROM gates WHERE opens_at IS NOT NULL")
+    """For a job of this host."""
+    own = "SELECT 1 FROM jobs WHERE id BETWEEN first_job AND last_job AND owner IS NULL"
+    opens_at: float | None = store.value(
+        f"SELECT opens_at FROM gates WHERE opens_at IS NOT NULL AND EXISTS ({own}) ORDER BY opens_at LIMIT 1"
+    )
     return opens_at
 
 
@@ -99,16 +157,29 @@ def settle(store: Store) -> list[int]:
 
 
 def complete(store: Store, job: Job, at: float) -> None:
-    if job.spec.workspace and any(step.temp for step in job.steps):
-        from jobfit.keeper.workspace import delete_temp
+    if job.spec.workspace and not job.owner:
+        from jobfit.keeper.workspace import finish_job
 
         with contextlib.suppress(OSError):  # a file that stays costs room, but is no reason to fail
-            delete_temp(job.spec.workspace)
+            finish_job(job.spec.workspace, any(step.temp for step in job.steps))
     store.execute(
         "UPDATE jobs SET state = 'done', reason = NULL, detail = NULL, in_flight = 0, kill_requested = 0,"
         " step = ?, lane = ?, ended_at = ? WHERE id = ?",
         (len(job.steps), NOTHING_TO_RUN, at, job.id),
     )
+
+
+def _insert_gate(
+    store: Store, first_job: int, last_job: int, purpose: Purpose, opens_at: float | None
+) -> int:
+    """Its id is the same on every host."""
+    purposes = get_args(Purpose)
+    gate = first_job * len(purposes) + purposes.index(purpose)
+    store.execute(
+        "INSERT INTO gates (id, first_job, last_job, purpose, opens_at, pending) VALUES (?, ?, ?, ?, ?, ?)",
+        (gate, first_job, last_job, purpose, opens_at, opens_at is not None),
+    )
+    return gate
 
 
 def _apply(store: Store, gate: int, first: int, last: int, before: str, after: str) -> list[int]:

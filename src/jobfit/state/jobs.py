@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jobfit.model.ids import IdRange, merge_ranges
@@ -22,6 +22,8 @@ Outputs = Sequence[Sequence[str]]
 """For each finished step, its outputs relative to the workspace."""
 
 LAST_ID = (1 << 63) - 1
+OWN = ""
+"""As a selection's owner: this host."""
 _PAGE = 500
 
 
@@ -49,6 +51,9 @@ class Job(NamedTuple):
     reason: str | None
     detail: str | None
     replaced_by: int | None
+    owner: str | None
+    """The other host that runs it, if this is a copy."""
+    tenure: int
 
     @property
     def steps(self) -> tuple[Step, ...]:
@@ -73,11 +78,16 @@ class Selection(NamedTuple):
     ended_since: float | None = None
     ended_before: float | None = None
     without_replaced: bool = False
+    owner: str | None = None
 
     def clauses(self) -> Iterator[tuple[str, list[Any]]]:
         """SQL conditions on `jobs`, with their parameters, in the order of the ids."""
         terms, values = ["id BETWEEN ? AND ?"], list[Any]()
-        for term, value in (("ended_at >= ?", self.ended_since), ("ended_at < ?", self.ended_before)):
+        for term, value in (
+            ("ended_at >= ?", self.ended_since),
+            ("ended_at < ?", self.ended_before),
+            ("coalesce(owner, '') = ?", self.owner),
+        ):
             if value is not None:
                 terms.append(term)
                 values.append(value)
@@ -122,10 +132,15 @@ def add_jobs(
         f" VALUES ({batch.id:d}, {plan_id:d}, {priority:d}, {held:d}, ?, ?, ?, ?, ?, ?, ?, ?)",
         rows(),
     )
+    add_counts(store, {(batch.id, state): count for state, count in counts.items()})
+
+
+def add_counts(store: Store, new_jobs: Mapping[tuple[int, State], int]) -> None:
+    """By batch and state. No trigger counts inserts."""
     store.execute_many(
         "INSERT INTO counts VALUES (?, ?, ?)"
         " ON CONFLICT (batch, state) DO UPDATE SET jobs = jobs + excluded.jobs",
-        [(counted, state, count) for state, count in counts.items() for counted in (0, batch.id)],
+        [(counted, state, count) for (batch, state), count in new_jobs.items() for counted in (0, batch)],
     )
 
 

@@ -4,6 +4,8 @@
     ids/{jobs,batches}/FIRST   blocks of ids, each claimed by one host
     attempts/K/JOB.SERIAL      an attempt's record, with its logs beside it; K is JOB // 1000
     hosts/NAME/                what only one host writes: its database, its locks and its worker's log
+    hosts/NAME/view/           what it tells the other hosts
+    hosts/NAME/inbox/          what they, and cluster nodes, ask of it
 
 On a local disk the only host is `local`, since laptops get renamed.
 """

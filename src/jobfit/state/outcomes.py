@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Iterable
 
-from jobfit.keeper.records import Exit, Record, Void
+from jobfit.keeper.records import Exit, Record, Void, read_record, void_attempt
 from jobfit.model.states import State
 from jobfit.model.text import as_unicode
 from jobfit.policy.estimator import Run
@@ -15,11 +15,14 @@ from jobfit.policy.retries import second_chance
 from jobfit.state import gates
 from jobfit.state.attempts import Attempt, find_attempt
 from jobfit.state.batches import get_batch
+from jobfit.state.changes import log_change, log_run
 from jobfit.state.history import add_run
 from jobfit.state.jobs import Job, get_job
 from jobfit.state.lanes import lane_for
 from jobfit.state.store import Store
 from jobfit.state.verdicts import Verdict, judge
+
+_NO_LANE = -1
 
 
 def close_attempt(
@@ -39,6 +42,8 @@ def close_attempt(
     if attempt is None or attempt.outcome:
         return None
     job = get_job(store, job_id)
+    if store.layout.is_shared and not (record.start or record.void):
+        record = _leave_no_gap(store, job, record)
     if record.void:
         _close_void(store, job, record.void, verdict)
         return None
@@ -58,7 +63,7 @@ def close_attempt(
         _fail(store, job, verdict, max(attempt.memory_bytes, ending.memory_bytes or 0), ending.at)
 
     missed = verdict.reason == "out-of-memory"
-    if verdict.outcome != "done" and not missed:
+    if job.owner or (verdict.outcome != "done" and not missed):  # a copy's owner tells what it learned
         return None
     step = job.next_step
     self_sized = (step.self_sized_cpus, step.self_sized_memory)
@@ -66,7 +71,19 @@ def close_attempt(
         attempt.input_bytes, ending.duration_s, attempt.grant, ending.used, missed, crowded, *self_sized
     )
     add_run(store, attempt.kind, run, ending.at)
+    if store.layout.is_shared:
+        log_run(store, (attempt.kind, ending.at, run))
     return run
+
+
+def change_owner(store: Store, job: Job, host: str, serial: int) -> None:
+    """The host has won the job's record with this serial."""
+    owner = None if host == store.layout.host else host
+    store.execute(
+        "UPDATE jobs SET owner = ?, tenure = ?, kill_requested = 0 WHERE id = ?", (owner, serial, job.id)
+    )
+    if job.in_flight or job.state in ("waiting", "held", "blocked"):
+        _queue_again(store, job._replace(owner=owner))
 
 
 def end_job(
@@ -88,6 +105,21 @@ def is_leftover(store: Store, path: str) -> bool:
     """Whether the file is as a failed job left it."""
     written_ns = store.value("SELECT written_ns FROM leftovers WHERE path = ?", (os.fsencode(path),))
     return written_ns is not None and written_ns == _written_ns(path)
+
+
+def set_leftover(store: Store, path: str, written_ns: int | None) -> bool:
+    """Whether that changed anything."""
+    if written_ns is None:
+        return bool(store.execute("DELETE FROM leftovers WHERE path = ?", (os.fsencode(path),)).rowcount)
+    store.execute("REPLACE INTO leftovers VALUES (?, ?)", (os.fsencode(path), written_ns))
+    return True
+
+
+def _leave_no_gap(store: Store, job: Job, record: Record) -> Record:
+    """For an attempt that ended with no keeper. Another host could still win its record, or already has."""
+    path = store.layout.record(job.id, job.serial)
+    found = None if void_attempt(path, "withdrawn", store.layout.host) else read_record(path)
+    return found if found and found.void and found.void.cause == "moved" else record
 
 
 def _store_result(store: Store, attempt: Attempt, record: Record, ending: Exit, verdict: Verdict) -> None:
@@ -112,7 +144,9 @@ def _store_result(store: Store, attempt: Attempt, record: Record, ending: Exit, 
 def _close_void(store: Store, job: Job, void: Void, verdict: Verdict | None) -> None:
     """Nothing ran, so there is no attempt to show."""
     _forget(store, job.id, job.serial)
-    if job.kill_requested or void.cause == "killed":
+    if void.cause == "moved":
+        change_owner(store, job, void.host, job.serial)
+    elif job.kill_requested or void.cause == "killed":
         end_job(store, job, "killed")
     elif verdict:
         end_job(store, job, verdict.outcome, verdict.reason, verdict.detail)
@@ -146,7 +180,10 @@ def _fail(store: Store, job: Job, verdict: Verdict, reached_bytes: int, at: floa
 
 
 def _queue_again(store: Store, job: Job) -> None:
-    lane = lane_for(store, get_batch(store, job.batch), job.steps, job.step, job.miss_bytes is not None)
+    missed = job.miss_bytes is not None
+    lane = (
+        _NO_LANE if job.owner else lane_for(store, get_batch(store, job.batch), job.steps, job.step, missed)
+    )
     store.execute(
         f"UPDATE jobs SET {gates.QUEUE_AGAIN}, detail = NULL, in_flight = 0, lane = :lane, step = :step,"
         " retries_used = :retries_used, restarts_used = :restarts_used, miss_bytes = :miss_bytes"
@@ -161,10 +198,9 @@ def _forget(store: Store, job_id: int, serial: int) -> None:
 
 def _note_leftovers(store: Store, paths: Iterable[str], failed: bool) -> None:
     for path in paths:
-        if failed and (written_ns := _written_ns(path)) is not None:
-            store.execute("REPLACE INTO leftovers VALUES (?, ?)", (os.fsencode(path), written_ns))
-        else:
-            store.execute("DELETE FROM leftovers WHERE path = ?", (os.fsencode(path),))
+        written_ns = _written_ns(path) if failed else None
+        if set_leftover(store, path, written_ns):
+            log_change(store, "leftover", json.dumps(path), written_ns)
 
 
 def _written_ns(path: str) -> int | None:

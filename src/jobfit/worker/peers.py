@@ -1,5 +1,59 @@
-from jobfit.worker.service import Service
+"""Keeps the worker in touch with the other hosts on its state directory. On a local disk it does nothing."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+
+from jobfit.model.errors import UnavailableError
+from jobfit.state import gates
+from jobfit.state.peers import HEARTBEAT_S
+from jobfit.worker.service import Context, Service
+
+_SHORTEST_INTERVAL_S = 0.5
+_IDLE_SHARE = 20  # on a slow file system, look less often rather than hold up the steps
+_LOCK_PATIENCE_S = 0.05
 
 
 class PeerService(Service):
-    pass
+    """It is the first service, so that another host's kill is obeyed before anything starts."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._due_at = 0.0 if self.store.layout.is_shared else None
+        self._cost_s: float | None = None
+        """Of listening, if this turn did."""
+        self._is_needed = False
+
+    def collect(self, now: float) -> None:
+        context = self.context
+        if self._due_at is None or (now < self._due_at and not context.changed_elsewhere):
+            return
+        from jobfit.state.exchange import listen
+
+        began = time.monotonic()
+        if listen(self.store):
+            context.changed_elsewhere = True
+            context.heads.invalidate()
+            context.models.refresh()
+        self._is_needed = gates.awaits_another_host(self.store)
+        self._cost_s = time.monotonic() - began
+
+    def act(self, now: float) -> None:
+        if self._cost_s is None:
+            return
+        from jobfit.state.exchange import publish
+
+        began = time.monotonic()
+        with contextlib.suppress(
+            UnavailableError, OSError
+        ):  # the loop reports a full disk, and this comes again
+            publish(self.store, _LOCK_PATIENCE_S)
+        cost_s, self._cost_s = self._cost_s + time.monotonic() - began, None
+        self._due_at = time.monotonic() + min(max(_SHORTEST_INTERVAL_S, cost_s * _IDLE_SHARE), HEARTBEAT_S)
+
+    def due_at(self, now: float) -> float | None:
+        return self._due_at
+
+    def has_work(self) -> bool:
+        return self._is_needed

@@ -1,0 +1,95 @@
+"""What `kill` adds on a shared state directory, where a job may be on any host, whatever this one thinks."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Sequence
+
+from jobfit.model.errors import InputError, UnavailableError
+from jobfit.model.ids import format_ids, ranges_of
+from jobfit.model.states import ACTIVE
+from jobfit.operations.targets import Target
+from jobfit.operations.workers import catch_up
+from jobfit.settings.config import LOCAL, Config
+from jobfit.state.attempts import Attempt, is_open, open_attempts_elsewhere
+from jobfit.state.batches import get_batch
+from jobfit.state.documents import load_environment
+from jobfit.state.jobs import get_job, select_ids
+from jobfit.state.ownership import follow_records, strike
+from jobfit.state.peers import known_peers
+from jobfit.state.requests import request
+from jobfit.state.store import Store
+
+_MOST_QUEUED_STRUCK = 1000  # each costs a file, and the note reaches the owner before it gets to the rest
+_CACHE_DELAY_S = 90.0  # NFS may hide a stop file, and then an exit record, for about this long
+
+
+class KillElsewhere:
+    def __init__(self, store: Store, config: Config) -> None:
+        self._store = store
+        self._config = config
+        self._queued: list[Attempt] = []
+        self._running: list[Attempt] = []
+
+    def request(self, target: Target) -> int:
+        """Within a transaction, for the jobs of every host. Returns how many had not ended."""
+        store, selection = self._store, target.selection
+        elsewhere = [attempt for attempt in open_attempts_elsewhere(store) if target.holds(attempt.job)]
+        self._queued = [
+            attempt for attempt in elsewhere if attempt.cluster != LOCAL and not attempt.started_at
+        ]
+        ids = {
+            *(attempt.job for attempt in elsewhere),
+            *select_ids(store, selection._replace(states=ACTIVE)),
+            *select_ids(store, selection._replace(states=("waiting",)), _MOST_QUEUED_STRUCK),
+        }
+        for job_id in ids:
+            strike(store, get_job(store, job_id))
+        count = request(store, "kill", selection)
+        for job_id in ids:
+            follow_records(store, job_id)
+        self._running = [attempt for attempt in open_attempts_elsewhere(store) if attempt.job in ids]
+        return count
+
+    def finish(self) -> None:
+        """Returns when the records say that they are gone."""
+        self._cancel_queued()
+        patience_s = self._config.kill_grace_s + _CACHE_DELAY_S
+        deadline, pause_s = time.monotonic() + patience_s, 0.02
+        while running := [attempt for attempt in self._running if is_open(self._store, attempt)]:
+            if time.monotonic() > deadline:
+                raise _no_answer(running)
+            time.sleep(pause_s := min(pause_s * 1.3, 0.25))
+            catch_up(self._store, self._config)
+
+    def _cancel_queued(self) -> None:
+        """Their records are void, so this only spares them the wait. A worker that runs does it by itself."""
+        store, peers = self._store, known_peers(self._store)
+        ids: dict[tuple[str, int], set[str | None]] = {}
+        for attempt in self._queued:
+            job = get_job(store, attempt.job)
+            if job.owner in peers and peers[job.owner].is_away and not is_open(store, attempt):
+                key = (attempt.cluster, get_batch(store, job.batch).environment)
+                ids.setdefault(key, set()).add(attempt.cluster_id)
+        for (cluster, environment), cluster_ids in ids.items():
+            self._cancel(cluster, environment, cluster_ids)
+
+    def _cancel(self, cluster: str, environment: int, ids: set[str | None]) -> None:
+        from jobfit.cluster.scheduler import Scheduler
+        from jobfit.cluster.submission import NoAnswer, Refusal
+
+        with contextlib.suppress(InputError, NoAnswer, Refusal):  # this host may not reach that scheduler
+            settings = self._config.cluster(cluster)
+            if not settings.pilots:  # a pilot's id is that of other steps too
+                scheduler = Scheduler(settings, load_environment(self._store, environment))
+                scheduler.cancel([task for task in scheduler.queue() if task.id in ids])
+
+
+def _no_answer(running: Sequence[Attempt]) -> UnavailableError:
+    hosts = ", ".join(sorted({attempt.host or "another host" for attempt in running}))
+    ids = format_ids(ranges_of(attempt.job for attempt in running), most=20)
+    return UnavailableError(
+        f"{hosts} has not confirmed the end of job {ids}, which may still run there. The request stands."
+        " If that machine went down, any jobfit command on the host that owns the job settles it."
+    )

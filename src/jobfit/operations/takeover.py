@@ -1,0 +1,62 @@
+"""Takes over the jobs of a host whose worker is away, for someone who wants them to run."""
+
+from __future__ import annotations
+
+import time
+
+from jobfit.model.ids import ranges_of
+from jobfit.operations.targets import Target
+from jobfit.state import gates
+from jobfit.state.jobs import OWN, Selection, get_job, select_ids
+from jobfit.state.ownership import never_started, take, waiting_on
+from jobfit.state.peers import known_peers
+from jobfit.state.store import Store
+
+_SHARE = 200
+_SHORTEST_INTERVAL_S = 0.5
+
+
+class Takeover:
+    """A job costs a file, so it takes a share at a time and leaves the rest in case their host returns."""
+
+    def __init__(self, store: Store, target: Target) -> None:
+        self._store = store
+        self._target = target
+        self._taken: list[int] = []
+        self._due_at = 0.0
+
+    def top_up(self) -> list[str]:
+        """Of the target's jobs that could start, and those they wait for. Returns the hosts that lost any."""
+        store, began = self._store, time.monotonic()
+        if began < self._due_at:
+            return []
+        self._taken = select_ids(store, Selection(ranges_of(self._taken), ("waiting",), owner=OWN))
+        found = self._stranded() if len(self._taken) < _SHARE / 2 else {}
+        self._due_at = time.monotonic() + max(_SHORTEST_INTERVAL_S, (time.monotonic() - began) * 20)
+        if not found:
+            return []
+        with store.transaction():
+            taken = [
+                i
+                for i, host in found.items()
+                if (job := get_job(store, i)).owner == host and take(store, job)
+            ]
+            gates.settle(store)
+        self._taken += taken
+        return sorted({found[job_id] for job_id in taken})
+
+    def _stranded(self) -> dict[int, str]:
+        store = self._store
+        away = [peer for peer in known_peers(store).values() if peer.is_away]
+        away = [
+            peer for peer in away if never_started(store, peer) or waiting_on(store, peer, Selection(), 1)
+        ]
+        if not away:
+            return {}
+        wanted = Target(gates.with_awaited(store, self._target.ranges))
+        return {
+            job_id: peer.name
+            for peer in away
+            for job_id in (*never_started(store, peer), *waiting_on(store, peer, wanted.selection, _SHARE))
+            if wanted.holds(job_id)
+        }
