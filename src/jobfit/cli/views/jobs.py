@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from jobfit.cli.views import phrases
 from jobfit.cli.views.screen import Line, Screen
 from jobfit.cli.views.table import Cell, Column, hanging, paragraphs, table
-from jobfit.model.states import ACTIVE, RESUMABLE
+from jobfit.model.states import ACTIVE, RESUMABLE, SUCCEEDED
 from jobfit.model.units import format_size
 from jobfit.operations.failures import LogTail
 from jobfit.operations.status import Document
@@ -69,7 +69,9 @@ def _step(screen: Screen, job: Document, index: int, log: LogTail) -> Iterator[L
     step = job["steps"][index]
     if job["workspace"]:
         title = screen.text(f"Step {index + 1}".ljust(_LABEL_CELLS) + step["name"], "bold")
-        yield title + screen.text("  ") + phrases.state(screen, step["state"])
+        is_unreached = step["state"] == "waiting" and (job["state"] != "waiting" or not _is_next(job, index))
+        state = screen.text("not begun", "dim") if is_unreached else phrases.state(screen, step["state"])
+        yield title + screen.text("  ") + state
     command = step["command"].strip("\n").split("\n")
     if screen.width and len(command) > _MOST_COMMAND_LINES:
         command[_MOST_COMMAND_LINES - 1 :] = ["..."]
@@ -80,7 +82,7 @@ def _step(screen: Screen, job: Document, index: int, log: LogTail) -> Iterator[L
     more = len(step["outputs"]) - _MOST_OUTPUTS
     notes = {
         "input": last and last["input_bytes"] and format_size(last["input_bytes"]),
-        "memory": last and last["grant"]["why"],
+        "sizing": last and last["grant"]["why"],
         "outputs": ", ".join(step["outputs"][:_MOST_OUTPUTS]) + f" and {more:,} more" * (more > 0),
     }
     for label, note in notes.items():
@@ -90,6 +92,10 @@ def _step(screen: Screen, job: Document, index: int, log: LogTail) -> Iterator[L
             )
     if last and step["state"] in (*RESUMABLE, *ACTIVE):
         yield from phrases.quoted_log(screen, 2, log.lines)
+
+
+def _is_next(job: Document, index: int) -> bool:
+    return all(step["state"] in SUCCEEDED for step in job["steps"][:index])
 
 
 def _attempts(screen: Screen, attempts: list[Document]) -> Iterator[Line]:

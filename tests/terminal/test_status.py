@@ -1,0 +1,142 @@
+"""What `status` says, read through a pipe."""
+
+import re
+import subprocess
+
+import pytest
+
+from jobfit.operations.overview import Observer
+from jobfit.operations.targets import Target, find_target
+from jobfit.settings.config import load_config
+from jobfit.state.store import open_store
+from support.cli import until
+
+
+def text(jobfit, *args):
+    return re.sub(" +", " ", jobfit.run("status", *args).stdout)
+
+
+def test_an_empty_queue_says_how_to_begin(jobfit):
+    shown = text(jobfit)
+    assert "no jobs" in shown
+    assert "jobfit submit --" in shown
+
+
+def test_each_wait_has_its_reason(jobfit):
+    jobfit.configure(slots=1)
+    gate = jobfit.gate()
+    jobfit.submit("--name", "first", "--cpus", 1, "--mem", "64M", "-c", gate.line)
+    gate.wait()
+    jobfit.submit("--name", "next", "--cpus", 1, "--mem", "1M", "--sweep", "n=1..3", "--", "true")
+    jobfit.submit("--name", "later", "--after", 1, "--", "true")
+    jobfit.submit("--name", "parked", "--hold", "--", "true")
+    until(lambda: jobfit.attempts(1)[0]["live"] and "needs" in jobfit.job(2)["detail"])
+
+    shown = text(jobfit)
+    assert "4 waiting, 1 held, 1 running" in shown
+    assert re.search(r"^1 first \S+ \S+ of 1 \S+M of 64M$", shown, re.M)
+    assert "2-4 3 next cpus: needs 1 of the CPUs" in shown
+    assert "5 1 later dependency: waits for job 1" in shown
+    assert "6 1 parked held: until `jobfit release`" in shown
+
+
+def test_failures_are_grouped_by_cause_and_their_command_continues_them(jobfit, pipeline):
+    shown = text(jobfit)
+    assert re.search(
+        r"2 jobs \(s2, s5\) at check: exit code 1\n \| s./size is truncated.*\n.*resume 2,5\n", shown
+    )
+    assert "job 3 (s3) at check: exit code 1\n | no licence left\n to go on: jobfit resume 3\n" in shown
+    assert "1 steps.toml 3/7 3 failed, 1 blocked" in shown
+    assert "jobs 2-3,5 did not succeed" in shown
+    commands = re.findall(r"to go on: jobfit (.*)", shown)
+    resumed = [jobfit.run(*command.split(), "--no-worker").stdout for command in commands]
+    assert sorted(resumed) == ["2\n5\n", "3\n"]
+    assert "FAILED" not in text(jobfit)
+
+
+def test_logs_that_all_differ_do_not_make_a_cause_each(jobfit):
+    lines = "".join(f"echo lost {letter * 3} >&2; exit 4\n" for letter in "abcdefghij")
+    jobfit.run("run-local", "--commands", "-", input=lines, code=1)
+    assert re.findall(r"(\d+) jobs \(.*exit code 4", text(jobfit)) == ["10"]
+
+
+def test_an_id_gives_steps_attempts_and_the_end_of_the_log(jobfit, pipeline):
+    shown = text(jobfit, 3)
+    assert "Step 1 count done" in shown
+    assert "outputs size" in shown
+    assert re.search(
+        r"Step 2 check failed\n(.*\n)+ 1 failed .* exit code 1\n(.*\n)* \| no licence left\n", shown
+    )
+    assert "no licence left" in jobfit.run(*re.search("whole log jobfit (.*)", shown)[1].split()).stdout
+
+
+def test_lists_are_a_screenful_unless_all_is_asked_for(jobfit):
+    jobfit.submit("--hold", "--sweep", "n=1..1500", "--", "true")
+    jobfit.run("kill", "700-702")
+    assert text(jobfit, "--state", "held").endswith("\nand 1,457 more: add --all\n")
+    assert re.findall(r"^\d+", text(jobfit, "--state", "killed"), re.M) == ["700", "701", "702"]
+    assert re.findall(r"^\d+", text(jobfit, "--all"), re.M) == [str(n) for n in range(1, 1501)]
+    assert text(jobfit, "--state", "failed") == ""
+    assert "1-1500 1,497 true held" in text(jobfit)
+    assert "WAITING" not in text(jobfit, "--summary")
+
+
+def test_a_pipe_gets_the_same_plain_text_each_time(jobfit, pipeline):
+    until(lambda: jobfit.worker_pid() is None)
+    first = jobfit.run("status", env={"COLUMNS": "40", "FORCE_COLOR": "1"}).stdout
+    assert first.isascii()
+    assert "\x1b" not in first
+    assert " ago" not in first
+    assert first == jobfit.run("status").stdout
+
+
+@pytest.mark.parametrize("args", [("status", "--all"), ("status", "--json"), ("status", "--watch")])
+def test_a_closed_pipe_is_silent(jobfit, args):
+    jobfit.submit("--hold", "--sweep", "n=1..5000", "--", "true")
+    status = jobfit.start(*args)
+    subprocess.run(["head", "-c", "10"], stdin=status.stdout, stdout=subprocess.DEVNULL, check=True)
+    status.stdout.close()
+    assert (status.stderr.read(), status.wait()) == ("", 141)
+
+
+def test_the_finish_is_estimated_once_a_kind_is_known(jobfit):
+    jobfit.configure(slots=1)
+    jobfit.submit("--wait", "--cpus", 1, "--", "sleep", "1")
+    assert jobfit.status("--summary")["forecast"] is None
+    jobfit.submit("--cpus", 1, "--sweep", "n=1..3600", "--", "sleep", "1")
+    forecast = until(lambda: jobfit.status("--summary")["forecast"])
+    assert forecast["finish_at"] - jobfit.job(2)["submitted_at"] > 3000
+    assert re.search(r"^Jobs .*; (about|at least) \w+ left \(until ", text(jobfit), re.M)
+
+
+@pytest.mark.parametrize("args", [("submit", "--no-worker", "--", "true"), ("status", "--json"), ("status",)])
+def test_scripts_do_not_pay_for_drawing(jobfit, args):
+    jobfit.submit("-c", jobfit.gate().line)
+    report = jobfit.run(*args, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    imported = {line.rpartition("|")[2].strip() for line in report.splitlines()}
+    assert "click" in imported
+    assert not imported & {"rich", "jinja2"}
+
+
+def test_the_work_of_a_look_does_not_grow_with_the_queue(jobfit, monkeypatch):
+    """Counted in instructions of SQLite's virtual machine, which a busy computer does not change."""
+    monkeypatch.setenv("JOBFIT_STATE_DIR", str(jobfit.state))
+
+    def grow(jobs):
+        ids = jobfit.submit("--no-worker", "--sweep", f"n=1..{jobs}", "--", "true")
+        jobfit.run("kill", f"{ids[0]}-{ids[jobs // 2]}")
+
+    def instructions(batch):
+        ticks = []
+        with open_store() as store:
+            observer = Observer(store, load_config(), find_target(store, (), batch) if batch else Target())
+            store._connection.set_progress_handler(lambda: ticks.append(1), 10)
+            observer.overview(most_running=10)
+            observer.listing(("killed", "waiting"), 40)
+        return len(ticks)
+
+    grow(6000)
+    small = instructions(None), instructions(1)
+    grow(100_000)
+    assert instructions(None) < 2.2 * small[0]  # it now shows two batches
+    assert instructions(2) < 1.2 * small[1]
