@@ -1,0 +1,62 @@
+"""What other commands need to know of pilots: whether a step fits one, and how the partitions are faring."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from jobfit.model.errors import InputError, UnavailableError
+from jobfit.model.plan import Step
+from jobfit.state.layout import Layout
+from jobfit.state.pilots import Health, all_fleets, fleet_lock, load_fleet, save_fleet
+
+if TYPE_CHECKING:
+    from jobfit.settings.clusters import ClusterSettings
+
+
+def check_fits_a_pilot(cluster: ClusterSettings, steps: Iterable[Step]) -> None:
+    """Refuse a step that no partition can hold."""
+    from jobfit.policy.placement import why_no_partition
+    from jobfit.settings.pilots import read_pilots
+
+    settings = read_pilots(cluster)
+    for step in steps:
+        if problem := why_no_partition(step.need, settings.partitions):
+            raise InputError(
+                f"step {step.name!r} can never start on {cluster.name}: {problem}. "
+                f"Change its needs or [[clusters.{cluster.name}.pilots]], or use another --cluster."
+            )
+
+
+def pilot_summary(layout: Layout) -> list[dict[str, Any]]:
+    """The partitions that have pilots or trouble, as the last round left them."""
+    try:
+        fleets = all_fleets(layout)
+    except UnavailableError as error:
+        return [_row("?", "?", 0, 0, None, str(error))]
+    rows = [
+        _row(
+            *(fleet.cluster, name, fleet.count_in(name, "pending"), fleet.count_in(name, "running")),
+            health.paused_until if (health.paused_until or 0) > time.time() else None,
+            health.cause or fleet.trouble,
+        )
+        for fleet in fleets
+        for name, health in fleet.health.items()
+    ]
+    return [row for row in rows if row["pending"] or row["running"] or row["cause"]]
+
+
+def unpause(layout: Layout, cluster: str) -> list[str]:
+    """Forget the failures of a cluster's partitions. Returns those that had any."""
+    with fleet_lock(layout, cluster):
+        fleet = load_fleet(layout, cluster)
+        cleared = {name: Health(h.settings, launched=h.launched) for name, h in fleet.health.items()}
+        save_fleet(layout, fleet._replace(health=cleared))
+    return [name for name, health in fleet.health.items() if health.failures]
+
+
+def _row(*values: Any) -> dict[str, Any]:
+    return dict(
+        zip(("cluster", "partition", "pending", "running", "paused_until", "cause"), values, strict=True)
+    )

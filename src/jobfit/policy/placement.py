@@ -1,0 +1,119 @@
+"""What a step is granted inside a pilot, and for how long it needs one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jobfit.model.pilots import Partition, Shape
+from jobfit.model.plan import Need, Step
+from jobfit.model.resources import Resources
+from jobfit.model.units import format_duration, to_millicpus
+from jobfit.policy.estimator import KindModel
+from jobfit.policy.sizing import Situation, Sizing, size_step
+
+_AFTER_A_CUT = 2.0
+
+
+class Placement(NamedTuple):
+    sizing: Sizing
+    need: Shape
+    """The grant, less a learned need for disk: workspaces are not on a pilot's scratch disk."""
+    time_s: float | None
+
+
+def why_no_partition(need: Need, partitions: Sequence[Partition]) -> str | None:
+    """Goes by what was declared, since the rest is fitted to the partition."""
+    if any(partition.payload for partition in partitions):
+        return "its pilots work for another engine, and run no steps of jobfit's"
+    if (need.nodes or 1) > 1:
+        return f"it needs {need.nodes} nodes, and a pilot has one"
+    if any(_takes(partition, need) for partition in partitions):
+        return None
+    asked = [Shape(*(amount or 0 for amount in _declared(need))).describe()]
+    asked += [format_duration(need.time_s)] if need.time_s else []
+    offered = "; ".join(map(_describe, partitions))
+    return f"it needs {', '.join(filter(None, asked)) or 'no GPU'}, and {offered}"
+
+
+def place(
+    step: Step,
+    input_bytes: int | None,
+    model: KindModel,
+    partitions: Sequence[Partition],
+    waiting_siblings: int = 1,
+    miss_bytes: int | None = None,
+    cut_after_s: float = 0.0,
+) -> Placement:
+    """Sized for the first partition that suits it as it is, else for the one that gives it the most memory.
+
+    Some partition has to take what it declared. `cut_after_s` is how long an earlier attempt ran in vain.
+    """
+    time_s = _time_s(step, input_bytes, model, cut_after_s)
+    follows_the_pool = step.need.mem is None and not miss_bytes and (step.self_sized_memory or not model.runs)
+    fitted = []
+    for partition in partitions:
+        if not _takes(partition, step.need):
+            continue
+        least, most = partition.bounds.least, partition.bounds.most
+        memory_bytes = usable_bytes(partition)
+        pool = Resources(most.millicpus, memory_bytes, most.disk_bytes, most.gpus)
+        sizing = size_step(
+            step, input_bytes, model, Situation(pool, 1.0, memory_bytes, waiting_siblings, (), miss_bytes)
+        )
+        grant = sizing.grant
+        wanted = Shape(
+            grant.millicpus, grant.memory_bytes, grant.disk_bytes if step.need.disk else 0, grant.gpus
+        )
+        need = Shape(*map(max, wanted, least))
+        sizing = sizing._replace(
+            grant=grant._replace(millicpus=need.millicpus, memory_bytes=need.memory_bytes)
+        )
+        placement = Placement(sizing, need, time_s and min(time_s, partition.lifetime_s))
+        capped = need.memory_bytes == memory_bytes and not follows_the_pool
+        if need == wanted and placement.time_s == time_s and not capped:
+            return placement
+        fitted.append(placement)
+    return max(fitted, key=lambda placement: (placement.need.memory_bytes, placement.time_s or 0))
+
+
+def usable_bytes(partition: Partition) -> int:
+    """The most memory that jobfit itself would grant a step there."""
+    most_bytes, fixed = partition.bounds.most.memory_bytes, partition.fixed
+    return min(most_bytes, fixed.memory_bytes - fixed.own_bytes) if fixed else most_bytes
+
+
+def ceiling_bytes(need: Need, partitions: Sequence[Partition]) -> int | None:
+    return max((usable_bytes(partition) for partition in partitions if _takes(partition, need)), default=None)
+
+
+def _time_s(step: Step, input_bytes: int | None, model: KindModel, cut_after_s: float) -> float | None:
+    limit_s = step.need.time_s
+    if limit_s and not step.rerun:
+        return limit_s  # it has one chance, so an estimate will not do
+    estimate = model.estimate(input_bytes)
+    longest_s = estimate.longest_s if estimate else None
+    if longest_s is None and limit_s:
+        return limit_s
+    if cut_after_s:
+        longest_s = max(longest_s or 0, _AFTER_A_CUT * cut_after_s)
+    return min(longest_s, limit_s) if longest_s and limit_s else longest_s
+
+
+def _declared(need: Need) -> list[int | None]:
+    sizes = (size if isinstance(size, int) else None for size in (need.mem, need.disk))
+    return [None if need.cpus is None else to_millicpus(need.cpus), *sizes, need.gpus or 0]
+
+
+def _takes(partition: Partition, need: Need) -> bool:
+    limits = zip(_declared(need), partition.bounds.least, partition.bounds.most, strict=True)
+    in_bounds = all(amount is None or least <= amount <= most for amount, least, most in limits)
+    return in_bounds and (need.time_s or 0) <= partition.lifetime_s
+
+
+def _describe(partition: Partition) -> str:
+    least = partition.bounds.least.describe()
+    return (
+        f"partition {partition.name} takes {f'at least {least} and ' if least else ''}at most "
+        f"{partition.bounds.most.describe()} for {format_duration(partition.lifetime_s)}"
+    )

@@ -1,0 +1,137 @@
+"""How many pilots, of what size, and where.
+
+Demand is served once. It goes first into the free room of running pilots, then into pending ones, and only
+what is left asks for new pilots, partition by partition. A pending pilot that gets none is unneeded.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from jobfit.model.pilots import SORT_KEYS, Demand, Partition, Shape
+from jobfit.model.units import MIB
+
+_DISK_MARGIN = 1.1
+_FRESH_S = 30.0
+
+
+class Supply(NamedTuple):
+    """A pilot that the scheduler holds."""
+
+    name: str
+    partition: str
+    pending: bool
+    room: Shape
+    """What it could still take on."""
+    age_s: float = 0.0
+
+
+class Launch(NamedTuple):
+    partition: Partition
+    shape: Shape
+    pilots: int
+
+
+class Provision(NamedTuple):
+    launches: Sequence[Launch]
+    unneeded: Sequence[str]
+    homeless: Sequence[Demand]
+    """What no partition takes."""
+
+
+def provision(
+    demand: Iterable[Demand],
+    partitions: Sequence[Partition],
+    supply: Sequence[Supply],
+    prioritize: Sequence[str],
+    most_new: Mapping[str, int],
+) -> Provision:
+    """`most_new` holds back the partitions whose pilots have been failing."""
+    rows = grouped(demand, prioritize)
+    unserved = {row: row.jobs for row in rows}
+    by_name = {partition.name: partition for partition in partitions}
+    unneeded = []
+    for pilot in sorted(supply, key=lambda pilot: pilot.pending):
+        home = by_name.get(pilot.partition)
+        if not (home and _serve(unserved, home, pilot.room, pilot.age_s)) and pilot.pending:
+            unneeded.append(pilot.name)
+    launches = []
+    for partition in partitions:
+        shapes: Counter[Shape] = Counter()
+        for _ in range(min(budget(partition, supply), most_new.get(partition.name, partition.per_round))):
+            if (first := next(filter(partition.admits, unserved), None)) is None:
+                break
+            shape = shape_for(partition, first.need)
+            _serve(unserved, partition, shape.room, 0.0)
+            shapes[shape] += 1
+        launches += [Launch(partition, shape, count) for shape, count in shapes.items()]
+    homeless = [row for row in rows if not any(partition.admits(row) for partition in partitions)]
+    return Provision(launches, unneeded, homeless)
+
+
+def grouped(demand: Iterable[Demand], prioritize: Sequence[str]) -> list[Demand]:
+    """One row per need. Keys sort the largest first, or with a `-` the smallest; other keys break ties."""
+    counts: Counter[Demand] = Counter()
+    for row in demand:
+        counts[row._replace(jobs=0)] += row.jobs
+
+    def rank(row: Demand) -> list[int]:
+        need = row.need
+        amounts = (need.gpus, need.memory_bytes, need.millicpus, need.disk_bytes, row.jobs)
+        values = dict(zip(SORT_KEYS, amounts, strict=True))
+        return [values[key[1:]] if key[0] == "-" else -values[key] for key in (*prioritize, *SORT_KEYS)]
+
+    return sorted((row._replace(jobs=jobs) for row, jobs in counts.items() if jobs), key=rank)
+
+
+def budget(partition: Partition, supply: Sequence[Supply]) -> int:
+    """How many new pilots its limits allow in this round."""
+    pending = [pilot.pending for pilot in supply if pilot.partition == partition.name]
+    return max(
+        0, min(partition.per_round, partition.max_total - len(pending), partition.max_idle - sum(pending))
+    )
+
+
+def shape_for(partition: Partition, need: Shape) -> Shape:
+    """The pilot that this partition starts for a job."""
+    if partition.fixed:
+        return partition.fixed
+    memory_bytes = need.memory_bytes * partition.memory_margin + (0 if partition.payload else need.own_bytes)
+    cpus = max(1, math.ceil(need.millicpus / 1000))
+    if partition.bytes_per_core:
+        cpus = max(cpus, math.ceil(memory_bytes / partition.bytes_per_core))
+    return Shape(1000 * cpus, _whole_mib(memory_bytes), _whole_mib(need.disk_bytes * _DISK_MARGIN), need.gpus)
+
+
+def has_time_for(time_s: float | None, lifetime_s: float, retire_s: float, age_s: float) -> bool:
+    """A pilot that has only just begun counts as new, or nothing could take a job as long as its life."""
+    if age_s <= min(_FRESH_S, lifetime_s / 10):
+        age_s = 0.0
+    return (retire_s if time_s is None else time_s) <= lifetime_s - age_s
+
+
+def how_many_fit(need: Shape, room: Shape) -> int:
+    return max(0, min((free // amount for amount, free in zip(need, room, strict=True) if amount), default=1))
+
+
+def _serve(unserved: dict[Demand, int], partition: Partition, room: Shape, age_s: float) -> bool:
+    """Fills one pilot. True if it got anything."""
+    served = False
+    for row, jobs in list(unserved.items()):
+        if room.millicpus <= 0:
+            break
+        in_time = has_time_for(row.time_s, partition.lifetime_s, partition.retire_s, age_s)
+        if in_time and partition.admits(row) and (taken := min(jobs, how_many_fit(row.need, room))):
+            room = Shape(*(free - taken * amount for amount, free in zip(row.need, room, strict=True)))
+            served = True
+            unserved[row] -= taken
+            if not unserved[row]:
+                del unserved[row]
+    return served
+
+
+def _whole_mib(size_bytes: float) -> int:
+    return MIB * math.ceil(round(size_bytes / MIB, 6))

@@ -1,0 +1,214 @@
+"""A cluster's pilots: its `[[clusters.NAME.pilots]]` tables, and `[clusters.NAME.provision]`."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from jobfit.model.errors import InputError, did_you_mean
+from jobfit.model.pilots import SORT_KEYS, Bounds, Partition, Shape
+from jobfit.model.plan import EMPTY
+from jobfit.model.table import Table
+from jobfit.model.units import MIB, to_millicpus
+from jobfit.settings.clusters import ClusterSettings, read_cluster
+
+_SCHEDULER_KEYS = ("queue", "account", "directives", "setup", "template")
+_AMOUNTS = ("cpus", "mem", "disk", "gpus")
+_PARTITION_KEYS = (
+    *_SCHEDULER_KEYS,
+    *(f"{prefix}{amount}" for prefix in ("", "min_", "max_") for amount in _AMOUNTS),
+    *("whole_node", "mem_per_core", "mem_scale", "gpu_only", "cpu_only", "os", "time", "retire", "idle_exit"),
+    *("max_total", "max_idle", "per_round", "arrays", "max_failures", "pause", "payload", "join_time"),
+)
+_PROVISION_KEYS = ("prioritize", "demand_file", "demand_command", "report_command", "report_id", "keep_logs")
+
+_DEFAULT_ORDER = ("gpus", "memory")
+_DEFAULT_TIME_S = 4 * 3600.0
+_DEFAULT_BYTES_PER_CORE = 2000 * MIB
+_LARGEST_SIZED_TO_DEMAND = Shape(12_000, 24_000 * MIB, 100_000 * MIB, 8)
+_MEMORY_MARGIN = {"htcondor": 1.1}
+_USUAL_MEMORY_MARGIN = 1.05
+
+
+class PilotSettings(NamedTuple):
+    cluster: ClusterSettings
+    partitions: tuple[Partition, ...] = ()
+    submit_with: Mapping[str, ClusterSettings] = EMPTY
+    """By partition: the cluster's settings, with that partition's own queue and directives."""
+    prioritize: tuple[str, ...] = _DEFAULT_ORDER
+    demand_file: str | None = None
+    demand_command: str | None = None
+    report_command: str | None = None
+    report_id: str | None = None
+    keep_logs: bool = False
+    folder: str = "/"
+    """The configuration's, where commands run."""
+
+    @property
+    def serves_another_engine(self) -> bool:
+        return bool(self.demand_file or self.demand_command)
+
+
+def read_pilots(cluster: ClusterSettings) -> PilotSettings:
+    shared = cluster.provision or Table({}, "")
+    shared.allow((*_PROVISION_KEYS, *_PARTITION_KEYS))
+    if not cluster.pilots:
+        if cluster.provision:
+            raise shared.error("", f"there is no partition. Add a [[clusters.{cluster.name}.pilots]] table.")
+        return PilotSettings(cluster)
+    folder = os.path.dirname(cluster.pilots[0].source)
+    demand_file = shared.text("demand_file")
+    if demand_file and "demand_command" in shared.values:
+        raise shared.error("demand_file", "demand has one source. Remove this key or demand_command.")
+    settings = PilotSettings(
+        cluster,
+        prioritize=_sort_keys(shared),
+        demand_file=demand_file and os.path.join(folder, os.path.expanduser(demand_file)),
+        demand_command=shared.text("demand_command"),
+        report_command=shared.text("report_command"),
+        report_id=shared.text("report_id"),
+        keep_logs=bool(shared.flag("keep_logs")),
+        folder=folder,
+    )
+    partitions, submit_with = [], {}
+    for number, own in enumerate(cluster.pilots, 1):
+        own.allow(("name", *_PARTITION_KEYS))
+        table = _Inheriting(own, shared)
+        scheduling = _scheduling(cluster, shared, own)
+        name = own.text("name") or own.text("queue") or str(number)
+        if name in submit_with:
+            raise own.error("name", f"another partition is called {name!r}. Give each a name of its own.")
+        partition = _read_partition(name, table, cluster)
+        if bool(partition.payload) != settings.serves_another_engine:
+            raise table.error(
+                "payload",
+                "pilots for another engine need both a payload and, under "
+                f"[clusters.{cluster.name}.provision], a demand_file or demand_command.",
+            )
+        partitions.append(partition)
+        submit_with[name] = scheduling
+    return settings._replace(partitions=tuple(partitions), submit_with=submit_with)
+
+
+class _Inheriting(Table):
+    """A partition's keys over the shared ones. An error names the table in which the key was written."""
+
+    def __init__(self, own: Table, shared: Table) -> None:
+        super().__init__({**shared.values, **own.values}, own.source, own.prefix)
+        self._inherited = {key: shared for key in shared.values if key not in own.values}
+
+    def error(self, key: str, problem: str) -> InputError:
+        return (
+            self._inherited[key].error(key, problem)
+            if key in self._inherited
+            else super().error(key, problem)
+        )
+
+
+def _scheduling(cluster: ClusterSettings, *tables: Table) -> ClusterSettings:
+    """Directives and setup lines add up. For the other keys, the last one counts."""
+    for table in tables:
+        values = {key: table.values[key] for key in _SCHEDULER_KEYS if key in table.values}
+        own = read_cluster(cluster.scheduler, Table(values, table.source, table.prefix))
+        cluster = cluster._replace(
+            queue=own.queue or cluster.queue,
+            account=own.account or cluster.account,
+            template=own.template or cluster.template,
+            directives=cluster.directives + own.directives,
+            setup=cluster.setup + own.setup,
+        )
+    return cluster
+
+
+def _sort_keys(table: Table) -> tuple[str, ...]:
+    if "prioritize" not in table.values:
+        return _DEFAULT_ORDER
+    for key in table.texts("prioritize"):
+        if (name := key.removeprefix("-")) not in SORT_KEYS:
+            hint = did_you_mean(name, SORT_KEYS) or f" The keys are {', '.join(SORT_KEYS)}."
+            raise table.error("prioritize", f"demand cannot be sorted by {key!r}.{hint}")
+    return table.texts("prioritize")
+
+
+def _read_partition(name: str, table: Table, cluster: ClusterSettings) -> Partition:
+    for key in ("mem", "mem_per_core", "max_mem"):
+        if table.size(key) == 0:
+            raise table.error(key, "expected a size above 0.")
+    if table.duration("time") == 0:
+        raise table.error("time", 'expected a time above 0, like "4h".')
+    fixed = _fixed_shape(table)
+    time_s = table.duration("time") or cluster.time_s or min(_DEFAULT_TIME_S, cluster.max_time_s or math.inf)
+    margin = _MEMORY_MARGIN.get(cluster.scheduler, _USUAL_MEMORY_MARGIN)
+    if (scale := table.number("mem_scale") or 1.0) < 1:
+        raise table.error("mem_scale", "a pilot has to hold the job that it is for. Use 1 or more.")
+    given = {
+        "retire_s": table.duration("retire"),
+        "idle_exit_s": table.duration("idle_exit"),
+        "pause_s": table.duration("pause"),
+        "join_s": table.duration("join_time"),
+        **{key: table.count(key) for key in ("max_total", "max_idle", "per_round")},
+        "max_failures": table.count("max_failures", least=1),
+        "arrays": table.flag("arrays"),
+    }
+    partition = Partition(
+        name,
+        _bounds(table, fixed, cluster),
+        fixed,
+        time_s,
+        whole_node=bool(table.flag("whole_node")),
+        bytes_per_core=table.size("mem_per_core"),
+        memory_margin=margin * scale,
+        payload=table.text("payload"),
+        idle_exit_s=1200.0 if table.text("payload") else 120.0,
+        retire_s=min(1200.0, time_s / 5),
+    )._replace(**{field: value for field, value in given.items() if value is not None})  # type: ignore[arg-type]
+    if partition.retire_s >= partition.lifetime_s:
+        raise table.error("retire", "a pilot would retire before it has begun. Lower this, or raise time.")
+    return partition
+
+
+def _fixed_shape(table: Table) -> Shape | None:
+    cpus = table.count("cpus", least=1)
+    if cpus is None:
+        for key in ("whole_node", "mem", "disk", "gpus"):
+            if table.values.get(key):
+                raise table.error(
+                    key,
+                    "a pilot of a fixed size needs cpus too. To size pilots to the demand, remove this key.",
+                )
+        return None
+    memory_bytes = table.size("mem") or cpus * (table.size("mem_per_core") or _DEFAULT_BYTES_PER_CORE)
+    return Shape(1000 * cpus, memory_bytes, table.size("disk") or 0, table.count("gpus") or 0)
+
+
+def _bounds(table: Table, fixed: Shape | None, cluster: ClusterSettings) -> Bounds:
+    def amounts(prefix: str) -> list[int | None]:
+        cpus = table.cpus(f"{prefix}cpus")
+        sizes = (table.size(f"{prefix}{key}") for key in ("mem", "disk"))
+        return [None if cpus is None else to_millicpus(cpus), *sizes, table.count(f"{prefix}gpus")]
+
+    least = Shape(*(amount or 0 for amount in amounts("min_")))
+    if fixed:
+        limits = zip(amounts("max_"), fixed.room, strict=True)
+        most = Shape(*(held if given is None else min(given, held) for given, held in limits))
+    else:
+        usual = _LARGEST_SIZED_TO_DEMAND._replace(
+            millicpus=1000 * (cluster.max_cpus or 0) or _LARGEST_SIZED_TO_DEMAND.millicpus,
+            memory_bytes=cluster.max_memory_bytes or _LARGEST_SIZED_TO_DEMAND.memory_bytes,
+        )
+        limits = zip(amounts("max_"), usual, strict=True)
+        most = Shape(*(default if given is None else given for given, default in limits))
+    if table.flag("gpu_only"):
+        if table.flag("cpu_only") or not most.gpus:
+            raise table.error("gpu_only", "no job could run here. Set gpus, and leave out cpu_only.")
+        least = least._replace(gpus=max(1, least.gpus))
+    if table.flag("cpu_only"):
+        most = most._replace(gpus=0)
+    for key, low, high in zip(_AMOUNTS, least, most, strict=True):
+        if low > high:
+            raise table.error(
+                f"min_{key}", f"no job could run here. Lower this, or raise {key} or max_{key}."
+            )
+    return Bounds(least, most, table.text("os"))

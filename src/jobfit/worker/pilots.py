@@ -1,5 +1,0 @@
-from jobfit.worker.service import Service
-
-
-class PilotService(Service):
-    pass
