@@ -19,6 +19,14 @@ demo: .venv-demo/.installed
 test: .venv/.installed
 	.venv/bin/pytest $(PYTEST_ARGS)
 
+# Needs root on Debian 12: it installs and starts one-node Slurm, HTCondor and Grid Engine clusters.
+test-clusters: .venv/.installed
+	JOBFIT_TEST_CLUSTERS=1 .venv/bin/pytest tests/cluster tests/pilots $(PYTEST_ARGS); status=$$?; \
+		for name in slurm htcondor sge; do tests/cluster/test-clusters down $$name; done; exit $$status
+
+test-crashes: .venv/.installed
+	JOBFIT_TEST_KILLS=1000 .venv/bin/pytest -rsP tests/faults/test_crash_points.py tests/faults/test_crashes_under_load.py
+
 lint: .venv/.linters
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
