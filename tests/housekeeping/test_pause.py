@@ -1,9 +1,10 @@
+import shlex
 import time
 
 import psutil
 import pytest
 
-from support.cli import is_alive, until
+from support.cli import PYTHON, is_alive, until
 
 
 def is_stopped(pid):
@@ -13,7 +14,8 @@ def is_stopped(pid):
 def start_with_a_detached_child(jobfit, *args):
     gate = jobfit.gate()
     jobfit.write("child.sh", gate.line)
-    job = jobfit.submit_one(*args, "-c", f"set -m; sh child.sh & {gate.line}; wait")
+    jobfit.write("detach.py", "import os; os.setsid(); os.execlp('sh', 'sh', 'child.sh')")
+    job = jobfit.submit_one(*args, "-c", f"{shlex.quote(PYTHON)} detach.py & {gate.line}; wait")
     return job, gate, gate.wait(2)
 
 
@@ -44,13 +46,13 @@ def test_a_paused_job_can_be_killed_and_resumes_unpaused(jobfit):
 
 def test_the_time_limit_stands_still(jobfit):
     gate = jobfit.gate()
-    job = jobfit.submit_one("--time", "4s", "-c", f"jobfit pause $JOBFIT_JOB_ID > /dev/null; {gate.line}")
-    gate.open()
+    job = jobfit.submit_one("--time", "8s", "-c", f"jobfit pause $JOBFIT_JOB_ID; {gate.line}")
     started_at = jobfit.wait_for(job, "paused")["steps"][0]["attempts"][0]["started_at"]
-    until(lambda: time.time() > started_at + 5)
+    until(lambda: time.time() > started_at + 9)
+    gate.open()
     jobfit.run("unpause", job)
     jobfit.run("wait", job)
-    assert jobfit.attempts(job)[0]["duration_s"] < 4
+    assert jobfit.attempts(job)[0]["duration_s"] < 8
 
 
 def test_a_paused_job_keeps_its_grant_and_waiting_ones_are_pointed_out(jobfit):
@@ -62,6 +64,35 @@ def test_a_paused_job_keeps_its_grant_and_waiting_ones_are_pointed_out(jobfit):
     assert jobfit.counts() == {"waiting": 1, "paused": 1}
     assert "nothing to unpause" in jobfit.run("unpause", second).stderr
     assert jobfit.job(job)["state"] == "paused"
+
+
+def test_a_job_is_never_stopped_with_the_database_locked(jobfit):
+    gate, lock = jobfit.gate(), jobfit.state / "hosts/local/write.lock"
+    script = f"""if True:
+        import fcntl, time
+        while True:
+            with open({str(lock)!r}) as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                time.sleep(0.05)
+            time.sleep(0.01)
+    """
+    jobfit.write("writer.py", script)
+    job = jobfit.submit_one("-c", f"{shlex.quote(PYTHON)} writer.py & {gate.line}")
+    gate.wait()
+    for _ in range(3):
+        jobfit.run("pause", job)
+        jobfit.submit("--hold", "--", "true")
+        jobfit.run("unpause", job)
+    assert jobfit.counts() == {"held": 3, "running": 1}
+
+
+def test_another_hosts_job_is_left_running_and_pointed_out(jobfit):
+    gate = jobfit.gate()
+    job = jobfit.submit_one("-c", gate.line, env={"JOBFIT_HOST": "one"})
+    (shell,) = gate.wait()
+    until(lambda: jobfit.status(env={"JOBFIT_HOST": "two"})["counts"] == {"running": 1})
+    assert "on the host that started it" in jobfit.run("pause", job, env={"JOBFIT_HOST": "two"}).stderr
+    assert not is_stopped(shell)
 
 
 @pytest.mark.parametrize("command", ["pause", "unpause"])

@@ -28,7 +28,9 @@ def command(ids: tuple[str, ...], batch: int | None, everything: bool) -> None:
     with open_store() as store:
         target = require_target(store, ids, batch, everything)
         count = pause(store, config, target)
-        waiting = target.counts(store).get("waiting")
-    say(f"paused {count_of(count, 'job')}" if count else "nothing to pause: no such job is running")
-    if waiting:
-        say(f"{count_of(waiting, 'waiting job')} may still start; `jobfit hold` prevents that")
+        counts = target.counts(store)
+    say(f"paused {count_of(count, 'job')}" if count else "nothing to pause: no such job is running here")
+    if store.layout.is_shared and counts.get("running"):
+        say(f"left {count_of(counts['running'], 'job')} running; pause a job on the host that started it")
+    if counts.get("waiting"):
+        say(f"{count_of(counts['waiting'], 'waiting job')} may still start; `jobfit hold` prevents that")

@@ -27,4 +27,4 @@ def command(ids: tuple[str, ...], batch: int | None, everything: bool) -> None:
     with open_store() as store:
         if count := unpause(store, config, require_target(store, ids, batch, everything)):
             ensure_worker(store.layout)
-    say(f"unpaused {count_of(count, 'job')}" if count else "nothing to unpause: no such job is paused")
+    say(f"unpaused {count_of(count, 'job')}" if count else "nothing to unpause: no such job is paused here")

@@ -10,6 +10,7 @@ from string import Template
 
 from jobfit.model.errors import InputError
 from jobfit.settings.config import config_path
+from jobfit.settings.package import templates_folder
 from jobfit.state.layout import Layout
 
 
@@ -56,6 +57,4 @@ def _systemd_word(text: str) -> str:
 
 
 def _template(name: str) -> str:
-    package = Path(__file__).resolve().parents[1]
-    installed, checked_out = package / "templates", package.parents[1] / "templates"
-    return ((installed if installed.is_dir() else checked_out) / name).read_text("utf-8")
+    return Path(templates_folder(), name).read_text("utf-8")

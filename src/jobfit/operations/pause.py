@@ -7,7 +7,7 @@ import time
 from jobfit.keeper.records import pause_is_requested, read_record, request_pause
 from jobfit.operations.children import with_descendants
 from jobfit.operations.targets import Target
-from jobfit.operations.workers import catch_up
+from jobfit.operations.workers import catch_up, enclosing_attempt
 from jobfit.settings.config import LOCAL, Config
 from jobfit.state.attempts import Attempt, open_attempts
 from jobfit.state.control import nudge_keeper, set_paused
@@ -19,38 +19,53 @@ _PATIENCE_S = 5.0  # a process that is waiting for a disk stops only when the di
 
 def pause(store: Store, config: Config, target: Target) -> int:
     """Returns when the processes on this machine have stopped, with how many jobs that was."""
-    attempts = _request(store, config, target, paused=True)
-    deadline = time.monotonic() + _PATIENCE_S
-    for attempt in attempts:
-        while attempt.cluster == LOCAL and _is_active(store, attempt) and time.monotonic() < deadline:
-            time.sleep(0.01)
+    catch_up(store, config)
+    this_attempt = enclosing_attempt(store.layout)
+    # A job may be running jobfit itself. Stopped with the database locked, it would hold up the whole queue.
+    with store.transaction():
+        attempts = _not_yet(store, target, paused=True)
+        others = [attempt for attempt in attempts if attempt[:2] != this_attempt]
+        for attempt in attempts:
+            set_paused(store, attempt.job, True)
+        _tell_keepers(store, others, True)
+        deadline = time.monotonic() + _PATIENCE_S
+        for attempt in others:
+            while attempt.cluster == LOCAL and _is_active(store, attempt) and time.monotonic() < deadline:
+                time.sleep(0.005)
+    _tell_keepers(store, [attempt for attempt in attempts if attempt[:2] == this_attempt], True)
     return len(attempts)
 
 
 def unpause(store: Store, config: Config, target: Target) -> int:
-    return len(_request(store, config, target, paused=False))
-
-
-def _request(store: Store, config: Config, target: Target, paused: bool) -> list[Attempt]:
-    catch_up(store, config)
-    changed = []
+    """The keepers hear first, in case a stopped process does have the database locked."""
+    attempts = _not_yet(store, target, paused=False)
+    _tell_keepers(store, attempts, False)
     with store.transaction():
-        target = Target(with_descendants(store, target.ranges))
-        for attempt in open_attempts(store):
-            if not attempt.started_at or not target.holds(attempt.job):
-                continue
-            record = store.layout.record(attempt.job, attempt.serial)
-            # The two differ if an earlier command was interrupted between them.
-            if (pause_is_requested(record), get_job(store, attempt.job).state == "paused") != (
-                paused,
-                paused,
-            ):
-                request_pause(record, paused)
-                set_paused(store, attempt.job, paused)
-                changed.append(attempt)
-    for attempt in changed:
+        for attempt in attempts:
+            set_paused(store, attempt.job, False)
+    catch_up(store, config)
+    return len(attempts)
+
+
+def _not_yet(store: Store, target: Target, paused: bool) -> list[Attempt]:
+    """The pause file and the job's state both count: they differ after an interrupted command."""
+    family = Target(with_descendants(store, target.ranges))
+    return [
+        attempt
+        for attempt in open_attempts(store)
+        if attempt.started_at
+        and family.holds(attempt.job)
+        and (
+            pause_is_requested(store.layout.record(attempt.job, attempt.serial)) != paused
+            or (get_job(store, attempt.job).state == "paused") != paused
+        )
+    ]
+
+
+def _tell_keepers(store: Store, attempts: list[Attempt], paused: bool) -> None:
+    for attempt in attempts:
+        request_pause(store.layout.record(attempt.job, attempt.serial), paused)
         nudge_keeper(store, attempt)
-    return changed
 
 
 def _is_active(store: Store, attempt: Attempt) -> bool:
