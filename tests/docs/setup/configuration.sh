@@ -1,0 +1,2 @@
+stand_in import-results
+rm "$JOBFIT_CONFIG"
