@@ -1,11 +1,13 @@
 """`--help`, and the manual's page of commands."""
 
 import re
+from typing import get_args
 
 import click
 import pytest
 
 from jobfit.cli.main import jobfit as root
+from jobfit.model.states import STATES, FailureReason, WaitReason
 from support.tools import ROOT
 
 NAMES = root.list_commands(click.Context(root))
@@ -27,7 +29,7 @@ def test_help_ends_with_an_example(jobfit, name):
 
 def test_every_command_and_option_of_submit_has_its_group(jobfit):
     commands, options = jobfit.run("--help").stdout, jobfit.run("submit", "--help").stdout
-    assert sorted(re.findall(r"^  ([a-z-]+)  ", commands, re.M)) == sorted(NAMES)
+    assert sorted(re.findall(r"^  ([a-z][a-z-]+)  ", commands, re.M)) == sorted(NAMES)
     assert "\nCommands:" not in commands
     assert flags_of("submit") <= set(re.findall(r"--?[a-z][a-z-]*", options))
     assert "Other options" not in options
@@ -48,4 +50,17 @@ def test_a_bad_count_is_refused_by_name(jobfit, count):
 def test_the_manual_has_every_option(name):
     sections = (ROOT / "docs/commands.md").read_text().split("\n### ")
     (section,) = (text for text in sections if f"`{name}`" in text.partition("\n")[0])
-    assert flags_of(name) - {"--json"} <= set(re.findall(r"--?[a-z][a-z-]*", section))
+    inherited = flags_of("submit") if name == "render" else set()
+    assert flags_of(name) - inherited <= set(re.findall(r"--?[a-z][a-z-]*", section))
+
+
+def test_the_manual_has_every_state_reason_key_and_column(jobfit):
+    def keys(value):
+        if isinstance(value, dict):
+            return set(value).union(*map(keys, value.values()))
+        return set().union(*map(keys, value)) if isinstance(value, list) else set()
+
+    jobfit.run("run-local", "--", "true")
+    columns = jobfit.run("report", "--csv").stdout.partition("\n")[0].split(",")
+    words = {*STATES, *get_args(WaitReason), *get_args(FailureReason), *keys(jobfit.status()), *columns}
+    assert words <= set(re.findall(r"`([a-z_-]+)`", (ROOT / "docs/commands.md").read_text()))

@@ -18,7 +18,7 @@ _OPTION_GROUPS = {
     "What to run, exactly one": "-- --shell --commands --protocol --call --barrier",
     "How many": "--samples --job-list --sweep",
     "Values": "--input --param --param-string --ref --env --name",
-    "Places": "--cwd --out --stdin --stdout --stderr",
+    "Places": "--to --cwd --out --stdin --stdout --stderr",
     "Needs of each job, all optional": "--cpus --mem --disk --gpus --time --nodes --use --kind",
     "Order": "--max-running --priority --after --after-any --at --hold --child",
     "Whether": "--unique --skip-if-exists --skip-if --force --retries --rerun --pipefail",

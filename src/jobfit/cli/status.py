@@ -7,7 +7,6 @@ import click
 from jobfit.cli.options import batch_option, ids_argument, json_option
 from jobfit.cli.output import print_json
 from jobfit.model.states import STATES, State
-from jobfit.operations.finish import queue_finish
 from jobfit.operations.status import Status
 from jobfit.operations.targets import find_target
 from jobfit.operations.workers import catch_up
@@ -56,10 +55,8 @@ def command(
         catch_up(store, config)
         target = find_target(store, ids, batch)
         if as_json:
-            status, finish = Status(store, config), queue_finish(store, config)
-            forecast = finish and {"finish_at": finish.at, "complete": finish.is_complete}
-            document = {**status.summary(target), "forecast": forecast}
-            print_json(document, None if summary else status.jobs(target, states))
+            status = Status(store, config)
+            print_json(status.summary(target), None if summary else status.jobs(target, states))
             return
         from jobfit.cli.views.status import StatusView
 

@@ -40,7 +40,9 @@ class Waiting(NamedTuple):
             LogReader(self.store, job_id, name): streams[name] for name in ("stdout", "stderr") if job_id
         }
         with contextlib.closing(self._display(job_id)) as display:
-            for counts in follow(self.store, self.config, self.target, self.timeout_s, self.start_worker):
+            for counts in follow(
+                self.store, self.config, self.target, self.timeout_s, self.start_worker, tell=display.tell
+            ):
                 for reader, stream in readers.items():
                     stream.writelines(reader.read())
                     stream.flush()

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from jobfit.model.ids import IdRange, merge_ranges
 from jobfit.model.states import ACTIVE, STATES, UNFINISHED, State
 from jobfit.operations.failures import Cause, failures_by_cause
-from jobfit.operations.finish import Finish, queue_finish
+from jobfit.operations.finish import Finish
 from jobfit.operations.status import Document, Status
 from jobfit.operations.targets import Target
 from jobfit.settings.config import LOCAL, Config
@@ -74,12 +74,12 @@ class Observer:
 
     def summary(self) -> Overview:
         summary = self._begin()
-        return Overview(summary, None if self._target.ranges else queue_finish(self._store, self._config))
+        return Overview(summary, None if self._target.ranges else _finish_in(summary))
 
     def overview(self, most_running: int) -> Overview:
         summary = self._begin()
         since = 0.0 if self._target.ranges else self._ended_since or time.time() - _RECENT_S
-        finish = queue_finish(self._store, self._config)
+        finish = _finish_in(summary)
         running = [job for state in ACTIVE for job in self._foremost(state, most_running)]
         failed = self._latest(("failed", "lost"), _MOST_FAILURES, since)
         return Overview(
@@ -185,6 +185,11 @@ class Observer:
                 between = count_states(self._store, batch.id).get(state, 0) - len(head) - len(tail)
                 sizes[tail[-1].queue] += max(0, between)
         return ((merge_ranges(ids), sizes[queue]) for queue, ids in queues.items())
+
+
+def _finish_in(summary: Document) -> Finish | None:
+    forecast = summary["forecast"]
+    return Finish(forecast["finish_at"], forecast["complete"]) if forecast else None
 
 
 def _size(batch: Batch) -> int:

@@ -34,18 +34,19 @@ def listing(screen: Screen, jobs: Iterable[Document]) -> Iterator[Line]:
     return table(screen, columns, rows)
 
 
-def details(screen: Screen, job: Document, log: LogTail) -> list[Line]:
+def details(screen: Screen, job: Document, log: LogTail, here: str) -> list[Line]:
     steps = (_step(screen, job, number, log) for number in range(len(job["steps"])))
-    return paragraphs(_facts(screen, job), *steps, _next_moves(screen, job, log))
+    return paragraphs(_facts(screen, job, here), *steps, _next_moves(screen, job, log))
 
 
-def _facts(screen: Screen, job: Document) -> Iterator[Line]:
+def _facts(screen: Screen, job: Document, here: str) -> Iterator[Line]:
     title = screen.text(f"Job {job['id']}".ljust(_LABEL_CELLS - 1) + " ", "bold")
     yield from hanging(screen, title, screen.text(job["name"], "bold"))
     state, why = phrases.state(screen, job["state"]), phrases.why(screen, job)
     if why:
         state = why if job["state"] == "held" else state + screen.text(", ") + why
     asides = {
+        "queued on ": job["host"] != here and job["host"],
         "on ": job["cluster"] != "local" and job["cluster"],
         "priority ": job["priority"],
         "child of job ": job["parent"],

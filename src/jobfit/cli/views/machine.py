@@ -35,16 +35,19 @@ def worker(screen: Screen, summary: Document) -> Iterator[Line]:
 
 
 def other_hosts(screen: Screen, summary: Document) -> Iterator[Line]:
-    for host in summary.get("hosts", ()):
+    for host in summary["hosts"]:
         state = host["worker"]["state"].replace("-", " ")
         line = screen.text(state, "yellow" if state == "not responding" else "")
         line += screen.text(f" on {host['name']}")
-        line += screen.text(f" (last heard from {screen.moment(host['updated_at'])})", "dim")
+        if host["updated_at"]:
+            line += screen.text(f" (last heard from {screen.moment(host['updated_at'])})", "dim")
+        if host["problem"]:
+            line += screen.text("; ") + screen.text(host["problem"], "yellow")
         yield from hanging(screen, _label(screen, ""), line)
 
 
 def pilots(screen: Screen, summary: Document) -> Iterator[Line]:
-    for number, row in enumerate(summary.get("pilots", ())):
+    for number, row in enumerate(summary["pilots"]):
         where = f"{row['cluster']}/{row['partition']}"
         line = screen.text(f"{row['running']} running, {row['pending']} pending on {where}")
         if row["cause"]:
@@ -71,6 +74,8 @@ def pool(screen: Screen, summary: Document) -> Iterator[Line]:
         words = f"{form(granted)} of {form(whole)} granted" + (f", {form(used)} used" if used else "")
         rows.append([screen.text(label, "bold"), screen.bar(bar_cells(screen), whole, parts), words])
     yield from table(screen, [Column("", least=LABEL_CELLS), Column(""), Column("", narrowest=12)], rows)
+    for notice in sizes["notices"]:
+        yield from hanging(screen, _label(screen, ""), screen.text(notice, "dim"))
 
 
 def bar_cells(screen: Screen) -> int:

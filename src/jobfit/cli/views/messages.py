@@ -37,14 +37,20 @@ class Messages:
     def update(self, counts: Mapping[State, int]) -> None:
         if "held" in counts and "held" not in self._told_of:
             self._told_of.add("held")
-            say(f"{counts['held']:,} held, until you run `jobfit release {self._held_jobs(counts['held'])}`")
+            self.tell(
+                f"{counts['held']:,} held, until you run `jobfit release {self._held_jobs(counts['held'])}`"
+            )
         if self._is_echoed and "waiting" in counts:
             self._explain_silence()
         else:
             self._explain_at = time.monotonic() + _EXPLAIN_AFTER_S
 
+    def tell(self, message: str) -> None:
+        self.close()
+        say(message)
+
     def close(self) -> None:
-        pass
+        """Take away what is being redrawn, if anything."""
 
     def conclude(self, outcome: Outcome) -> None:
         store, target = self._store, self._target

@@ -34,7 +34,7 @@ class Room(NamedTuple):
 
 _USUAL = Room(6, 16, 8, 4, 3, 8)
 _ROOMS = (
-    Room(10, 48, 12, 6, 5, 12),
+    Room(10, 48, 12, 6, 3, 12),
     _USUAL,
     Room(4, 10, 5, 3, 3, 5),
     Room(3, 8, 4, 2, 2, 3),

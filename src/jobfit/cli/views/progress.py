@@ -32,6 +32,7 @@ class Progress(Messages):
         self._view.due_at = self._began_at + _QUIET_S
 
     def update(self, counts: Mapping[State, int]) -> None:
+        super().update(counts)
         self._view.refresh_if_due()
 
     def close(self) -> None:

@@ -97,4 +97,5 @@ class StatusView:
         rule = self._screen.text(self._screen.glyphs.rule * min(self._screen.width or 80, 80), "dim")
         for number, job in enumerate(found):
             yield from ([], rule) if number else ()
-            yield from jobs.details(self._screen, job, log_tail(self._store, job["id"], job["state"]))
+            log = log_tail(self._store, job["id"], job["state"])
+            yield from jobs.details(self._screen, job, log, self._store.layout.host_name)
