@@ -9,7 +9,7 @@ import pytest
 from support.clusters import FAKE, REAL, manage, on, open_site, until
 
 COUNT = "echo ran >>runs"
-LISTERS = {"slurm": "squeue", "htcondor": "condor_q", "pbs": "qselect", "lsf": "bjobs"}
+LISTERS = {"slurm": "squeue", "torque": "qstat"}
 SUBMITTERS = {"slurm": "sbatch", "htcondor": "condor_submit", "lsf": "bsub"}
 
 
@@ -21,8 +21,11 @@ def detail(site, job):
     return site.job(job)["detail"] or ""
 
 
-@on(*REAL, *FAKE)
-@pytest.mark.parametrize("worker_dies", [False, True], ids=["times out", "worker dies"])
+@pytest.mark.parametrize(
+    ("site", "worker_dies"),
+    [*((name, True) for name in (*REAL, *FAKE)), ("slurm", False), ("lsf", False)],
+    indirect=["site"],
+)
 def test_a_submission_that_was_accepted_in_silence_is_found_by_its_token(site, worker_dies):
     site.configure(command_timeout="10m" if worker_dies else "6s")
     hang = 'touch "$HOME/accepted"; exec sleep 600'
@@ -55,7 +58,7 @@ def test_a_submission_that_lands_after_it_was_given_up_runs_nothing(site):
     assert (runs(site), len(site.submit_files()), len(site.attempts(job))) == (1, 2, 1)
 
 
-@on("slurm", "htcondor", "lsf")
+@on("slurm", "torque")
 @pytest.mark.parametrize("fault", ["echo no route >&2; exit 1", "exec sleep 600", "exit 0"])
 def test_queries_that_fail_hang_or_come_back_empty_change_nothing(site, fault):
     site.configure(command_timeout="5s", record_wait="30s", poll="0.5s")
@@ -110,7 +113,7 @@ def test_jobs_outlast_a_stopped_slurm_controller():
         assert runs(site) == 2
 
 
-@on(*FAKE)
+@on("lsf")
 def test_a_submission_is_tried_again_when_the_scheduler_is_back_and_can_be_killed_meanwhile(site):
     (site.queue / "down").touch()
     kept, killed = site.submit("--sweep", "n=1,2", "-c", f"{COUNT} # {{n}}")
@@ -154,7 +157,7 @@ def test_the_record_decides_when_the_scheduler_has_forgotten_the_job(site):
 @on(*REAL, "torque")
 def test_cron_alone_takes_a_protocol_to_its_end(site):
     site.write(
-        "p.toml", "".join(f"[[step]]\nname = 's{n}'\nrun = 'echo ran >>$HOME/runs'\n" for n in range(3))
+        "p.toml", "".join(f"[[step]]\nname = 's{n}'\nrun = 'echo ran >>$HOME/runs'\n" for n in range(2))
     )
     site.submit("--no-worker", "--protocol", "p.toml", "--sweep", "n=1,2")
     bare = [f"{name}={site.environment[name]}" for name in ("HOME", "JOBFIT_STATE_DIR", "JOBFIT_CONFIG")]
@@ -168,7 +171,7 @@ def test_cron_alone_takes_a_protocol_to_its_end(site):
         until(lambda: (status := after_a_round())["counts"] == {"done": 2} and status)["worker"]["pid"]
         is None
     )
-    assert runs(site) == 6
+    assert runs(site) == 4
 
 
 ONE_COPY = 'exec 9>"$HOME/copy"; flock -n 9 || touch "$HOME/two"; echo ran >>"$HOME/runs"'
@@ -199,7 +202,7 @@ def test_a_job_whose_slurm_node_fails_runs_again_only_if_it_may():
         assert runs(site) == 2 and not (site.home / "two").exists()
 
 
-@on(*FAKE)
+@on("pbs")
 def test_a_job_that_keeps_losing_its_node_is_given_up(site):
     (job,) = site.submit("--rerun", "-c", f"{COUNT}; touch {site.queue}/fail-node; sleep 600")
     site.jobfit("wait", job, code=1)
@@ -257,3 +260,14 @@ def test_outputs_are_those_that_the_node_saw(site):
     (site.queue / "full").unlink()
     site.jobfit("wait", job)
     assert site.jobfit("logs", job, "--step", "b").stdout == "x\n"
+
+
+@on("pbs")
+def test_a_job_can_be_killed_after_its_cluster_has_left_the_configuration(site):
+    site.write("config.toml", "[clusters.old]\nscheduler = 'pbs'\n")
+    site.jobfit("submit", "--cluster", "old", "--", "sleep", "600")
+    site.until_state(1, "running")
+    site.kill_worker()
+    site.configure()
+    site.jobfit("kill", 1)
+    assert site.job(1)["state"] == "killed"

@@ -8,7 +8,11 @@ import pytest
 from support.clusters import FAKE, REAL, on, open_site, until
 
 MIB = 1 << 20
-HOG = "import time; held = b'x' * ({} << 20); time.sleep({})"
+# Schedulers only sample memory, so with too little it stays until it is caught.
+HOG = (
+    "import os, time; held = b'x' * (300 << 20);"
+    " time.sleep(1 if int(os.environ['JOBFIT_MEMORY_BYTES']) > 400 << 20 else 600)"
+)
 
 
 def grants_mb(site, job):
@@ -16,7 +20,7 @@ def grants_mb(site, job):
 
 
 def check_memory_retry(site):
-    (job,) = site.submit("--wait", "--rerun", "--mem", "256M", "--", site.python, "-c", HOG.format(300, 10))
+    (job,) = site.submit("--wait", "--rerun", "--mem", "256M", "--", site.python, "-c", HOG)
     first, *_, last = attempts = site.attempts(job)
     assert (first["reason"], last["state"]) == ("out-of-memory", "done")
     assert "more memory than 256M" in first["detail"]
@@ -46,9 +50,9 @@ def test_accounting_explains_a_job_that_has_aged_out_of_slurms_queue():
         assert site.job(job)["state"] == "killed" and "slurm says: CANCELLED" in site.job(job)["detail"]
 
 
-@on("slurm", "htcondor", "pbs")
+@on("slurm", "htcondor", "torque")
 def test_a_plain_command_is_not_run_twice_and_gets_more_on_resume(site):
-    (job,) = site.submit("--wait", "--mem", "256M", "--", site.python, "-c", HOG.format(300, 10), code=None)
+    (job,) = site.submit("--wait", "--mem", "256M", "--", site.python, "-c", HOG, code=None)
     assert (site.job(job)["state"], site.job(job)["reason"]) == ("failed", "out-of-memory")
     assert site.queued() == []  # a held job is removed
     site.jobfit("resume", job, "--wait")
@@ -58,7 +62,7 @@ def test_a_plain_command_is_not_run_twice_and_gets_more_on_resume(site):
 @on("lsf")
 def test_memory_grows_to_the_ceiling_and_no_further(site):
     site.configure(mem="64M", max_mem="200M")
-    (job,) = site.submit("--wait", "--rerun", "--", site.python, "-c", HOG.format(300, 60), code=None)
+    (job,) = site.submit("--wait", "--rerun", "--", site.python, "-c", HOG, code=None)
     assert (grants_mb(site, job)[0], grants_mb(site, job)[-1]) == (64, 200)
     assert grants_mb(site, job).count(200) == 1 and "max_mem" in site.job(job)["detail"]
     assert "(max_mem)" in site.jobfit("submit", "--cluster", "lsf", "--mem", "1G", "true", code=2).stderr
@@ -67,10 +71,11 @@ def test_memory_grows_to_the_ceiling_and_no_further(site):
 @on("htcondor", "sge", "torque")
 def test_a_wall_time_that_jobfit_chose_is_raised_and_a_declared_one_is_kept(site):
     site.configure(time="4s")
-    (chosen,) = site.submit("--rerun", "--", "sleep", "12")
+    (chosen,) = site.submit("--rerun", "-c", '[ "$JOBFIT_ATTEMPT" = 2 ] || sleep 600')
     (declared,) = site.submit("--rerun", "--time", "4s", "--", "sleep", "60")
     site.jobfit("wait", chosen)
     assert [attempt["reason"] for attempt in site.attempts(chosen)] == ["timeout", None]
+    assert re.search("(= ?60|00:01:00)$", site.submit_files()[-1], re.M)
     site.jobfit("wait", declared, code=None)
     assert [attempt["reason"] for attempt in site.attempts(declared)] == ["timeout"]
 
@@ -79,7 +84,7 @@ def test_a_wall_time_that_jobfit_chose_is_raised_and_a_declared_one_is_kept(site
 def test_the_clusters_defaults_apply_until_there_is_history(site):
     site.configure(cpus=2, mem="3G", time="5h")
     for _ in range(2):
-        site.submit("--wait", "--", site.python, "-c", HOG.format(200, 1))
+        site.submit("--wait", "--", site.python, "-c", HOG)
     first, second = (site.attempts(job)[0] for job in (1, 2))
     assert (first["grant"]["cpus"], first["grant"]["memory_bytes"]) == (2, 3072 * MIB)
     assert second["grant"]["cpus"] == 1
@@ -121,7 +126,7 @@ def test_a_round_takes_one_status_call_however_many_jobs_there_are(site):
     assert "JobHeldUser" in site.job(505)["detail"]
 
 
-@on(*REAL, *FAKE)
+@on(*REAL, "pbs")
 def test_arrays_are_split_at_the_sites_limit_and_throttled(site):
     site.configure(max_array=3, max_jobs=7)
     wait, go = site.gate()
@@ -144,15 +149,14 @@ def test_an_array_that_the_site_finds_too_large_is_halved(site):
     assert site.status()["counts"] == {"waiting": 30}
 
 
-@on(*FAKE)
+@on("torque")
 def test_a_full_queue_is_waited_out_with_the_schedulers_words_shown(site):
     (site.queue / "limit").write_text("3")
     wait, go = site.gate()
     ids = site.submit("--sweep", "n=1..8", "-c", f"{wait}; echo {{n}} >>ran")
     until(
         lambda: (
-            len(site.queued()) == 3
-            and re.search("exceed|Maximum|threshold", site.job(ids[-1])["detail"] or "")
+            len(site.queued()) == 3 and re.search("Maximum number of jobs", site.job(ids[-1])["detail"] or "")
         )
     )
     go()

@@ -102,15 +102,15 @@ def test_a_local_step_stays_on_the_submitting_host(site):
 def test_a_child_is_submitted_from_a_node_through_the_inbox_and_its_parent_waits(site):
     site.environment["JOBFIT_HOST"] = "login1"
     wait, go = site.gate()
-    site.write("child.sh", f'{wait}; echo "$FROM_PARENT $PWD"')
-    line = "cd bin; export FROM_PARENT=yes; echo 'sh ../child.sh' | jobfit submit --child --commands -"
+    site.write("sub/child.sh", f'{wait}; echo "$FROM_PARENT $PWD"')
+    line = "cd sub; export FROM_PARENT=yes; echo 'sh child.sh' | jobfit submit --child --commands -"
     (parent,) = site.submit("-c", line)
     until(lambda: site.attempts(parent) and site.attempts(parent)[0]["state"] == "done")
     child = int(site.jobfit("logs", parent).stdout)
     assert site.job(parent)["state"] == "waiting"
     go()
     site.jobfit("wait", parent)
-    assert site.jobfit("logs", child).stdout == f"yes {site.home}/bin\n"
+    assert site.jobfit("logs", child).stdout == f"yes {site.home}/sub\n"
     assert site.attempts(child)[0]["cluster"] == site.scheduler
     assert os.listdir(site.state / "hosts") == ["login1"]
 

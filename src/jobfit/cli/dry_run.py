@@ -22,9 +22,7 @@ def print_dry_run(config: Config, submission: Submission, as_json: bool) -> int:
         for notice in checked.notices:
             say(notice)
         if checked.cluster != LOCAL and config.cluster(checked.cluster).pilots:
-            say(
-                f"on {checked.cluster} steps run in pilots; `jobfit pilots --dry-run` shows their submit files"
-            )
+            say(f"on {checked.cluster} steps run in pilots; `jobfit pilots --dry-run` shows their files")
         if as_json:
             texts = [{"name": f.name, "text": as_unicode(f.text), "jobs": f.tasks} for f in files]
             print_json({"cluster": checked.cluster, "submit_files": texts}, map(_as_json, jobs))

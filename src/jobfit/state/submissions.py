@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
@@ -83,22 +82,6 @@ def submissions_to(store: Store, cluster: str) -> list[Sent]:
         )
         for token, cluster, environment, size, attempts, standing, departures in rows
     ]
-
-
-def fenced_jobs(store: Store) -> set[int]:
-    """The jobs whose records a task that may still start would try to win."""
-    rows = store.execute("SELECT attempts FROM submissions")
-    return {job for (attempts,) in rows for job, _ in json.loads(attempts)}
-
-
-def spent_folders(store: Store) -> list[str]:
-    """What is left of submissions that are no longer followed, as of one that was never seen queued."""
-    try:
-        tokens = set(os.listdir(submission_folder(store.layout, "")))
-    except FileNotFoundError:
-        return []
-    tokens -= {row[0] for row in store.execute("SELECT token FROM submissions")}
-    return [submission_folder(store.layout, token) for token in sorted(tokens)]
 
 
 def jobs_to_kill(store: Store, cluster: str) -> set[int]:

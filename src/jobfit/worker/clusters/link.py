@@ -132,10 +132,11 @@ class Link(Service):
         return min((max(at, now) for at in due if at is not None), default=None)
 
     def is_running(self) -> bool:
-        return self._is_calling() or (bool(self._sent()) and bool(self._tracker.open or not self._trouble))
+        can_tidy_up = not (self._trouble or self._not_configured)
+        return self._is_calling() or bool(self._sent() and (self._tracker.open or can_tidy_up))
 
     def has_work(self) -> bool:
-        return not self._not_configured and (self.is_running() or bool(self._tracker.open or self._heads()))
+        return self.is_running() or bool(self._tracker.open or (self._heads() and not self._not_configured))
 
     def has_made_a_round(self) -> bool:
         busy = self._is_calling() or self._reading.is_busy or self._must_survey_first()

@@ -115,7 +115,8 @@ class Tracker:
             if record.start and attempt.started_at is None:
                 mark_started(self._store, attempt.job, attempt.serial, record.start)
                 self.open[key] = attempt._replace(started_at=record.start.at)
-            if tells_all(record):
+            nobody_to_ask = not self.settings.scheduler  # the cluster has gone from the configuration
+            if tells_all(record) or (nobody_to_ask and (record.exit or record.void)):
                 verdict = None
                 if record.exit:
                     step = get_job(self._store, attempt.job).next_step
