@@ -50,7 +50,7 @@ def make_old(path, days):
 def test_by_default_it_removes_what_ended_a_month_ago(jobfit):
     run(jobfit, "--sweep", "n=1..3", "--", "echo", "{n}")
     sql(jobfit, "UPDATE jobs SET ended_at = ended_at - ? * (41 - id * 10)", DAY_S)
-    assert "1 job (1 done): 1\n" in jobfit.run("clean").stderr
+    assert "removed 1 job (1 done), with 2 files (" in jobfit.run("clean").stderr
     assert (ids(jobfit), files(jobfit)) == ([2, 3], ["2.1", "2.1.out", "3.1", "3.1.out"])
     assert "no such job that ended over 30d ago" in jobfit.run("clean").stderr
     assert clean(jobfit, "--older-than", "14d")["ids"] == [[2, 2]]

@@ -42,6 +42,13 @@ def test_each_setting_says_where_it_came_from(jobfit):
     assert not jobfit.state.exists()
 
 
+def test_pilots_are_shown_as_they_were_written(jobfit):
+    jobfit.configure("[clusters.lsf]\nprovision.keep_logs = true\n[[clusters.lsf.pilots]]\nmax_total = 3")
+    found = settings(jobfit)
+    assert found["clusters.lsf.pilots"] == ([{"max_total": 3}], "file")
+    assert found["clusters.lsf.provision"] == ({"keep_logs": True}, "file")
+
+
 def test_a_workers_own_limits_are_in_force(jobfit):
     jobfit.configure(mem="512M")
     jobfit.start("worker", "--mem", "256M")

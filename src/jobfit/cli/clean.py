@@ -68,8 +68,8 @@ def command(
     files = f"{count_of(done.files, 'file')} ({format_size(done.freed_bytes)})"
     if done.ids:
         jobs = f"{count_of(sum(done.counts.values()), 'job')} ({describe_counts(done.counts)})"
-        what = f"{files}, the logs of {jobs}" if logs_only else f"{files} and {jobs}"
-        say(f"{verb} {what}: {format_ids(done.ids, _RANGES_SHOWN)}")
+        freed = f", with {files}" if done.files else ""
+        say(f"{verb} {'the logs of ' * logs_only}{jobs}{freed}: {format_ids(done.ids, _RANGES_SHOWN)}")
     else:
         age = f" that ended over {format_duration(age_s)} ago" if age_s else " that has ended"
         say("no job to remove" if done.kept else f"there is no such job{age}")

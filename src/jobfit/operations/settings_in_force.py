@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from jobfit.model.table import Table
 from jobfit.model.text import as_unicode
 from jobfit.model.units import format_duration, format_size, from_millicpus
 from jobfit.operations.workers import current_pool
@@ -121,16 +122,18 @@ def _of_cluster(cluster: ClusterSettings) -> Iterator[Setting]:
             yield _size(prefix + field.removesuffix("_bytes").replace("memory", "mem"), value)
         elif field.endswith("_s"):
             yield _time(prefix + field.removesuffix("_s"), value)
-        elif field == "pilots":
-            yield _plain(prefix + field, [table.values for table in value])
         elif field != "name":
             yield _plain(prefix + field, value)
 
 
 def _plain(key: str, value: Any) -> Setting:
-    value = json.loads(json.dumps(as_unicode(value) if isinstance(value, str) else value, default=dict))
+    value = json.loads(json.dumps(as_unicode(value) if isinstance(value, str) else value, default=_as_dict))
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return Setting(key, value, "none" if value in (None, [], {}) else text, "")
+
+
+def _as_dict(value: Table | Mapping[str, Any]) -> dict[str, Any]:
+    return dict(value.values if isinstance(value, Table) else value)
 
 
 def _size(key: str, size_bytes: int | None, unset: str = "none") -> Setting:
