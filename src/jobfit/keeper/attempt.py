@@ -265,7 +265,9 @@ class _Attempt:
             self._keeper.wait(min(left_s, 0.05))
 
     def _signal_all(self, number: int) -> None:
-        for member in self._keeper.tree.members(self._order.record):
+        members = self._keeper.tree.members(self._order.record)
+        # A shell with job control that wakes before its child takes that child for stopped, and fails.
+        for member in reversed(members) if number == signal.SIGCONT else members:
             send_signal(member.pid, number)
 
 
