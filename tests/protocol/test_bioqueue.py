@@ -48,11 +48,13 @@ def test_steps_run_in_their_order_with_entities_decoded(desk, protocol):
 
 
 def test_a_bare_parameter_splits_into_words_but_is_never_executed(desk, protocol):
-    text = export("printf '[%s]' {{Flags}} \"{{Flags}}\" {{None||{{Two}} c}} {{Empty}} {{REF}} {{{JobName}}}")
+    text = export(
+        "printf '[%s]' {{Flags}} \"{{Flags}}\" {{None||{{Two}} c}} {{Empty}} {{Blank||x}} {{REF}} {{{JobName}}}"
+    )
     printed = desk.run(
         protocol=protocol(text),
         param_string="Two = a b;Empty=;",
-        params=("Flags=-x; touch ran $(y)",),
+        params=("Flags=-x; touch ran $(y)", "Blank= "),
         refs=("REF=/my ref",),
         name="k 5",
         check_files=False,
@@ -61,7 +63,11 @@ def test_a_bare_parameter_splits_into_words_but_is_never_executed(desk, protocol
 
 
 def test_all_that_is_missing_is_reported_at_once(desk):
-    text = export("a {{GENOME}} {{Layout}}", "b '{{Quoted}}' {{Given}}", reference={"GENOME": "The genome"})
+    text = export(
+        "a {{InputFile}} {{GENOME}} {{Layout}}",
+        "b '{{Quoted}}' {{Given}}",
+        reference={"GENOME": "The genome"},
+    )
     with pytest.raises(InputError) as refusal:
         desk.jobs(protocol=desk.write("e.json", text), params=("Given=1",))
     assert re.findall(r"\{\{(\w+)\}\} has no value", str(refusal.value)) == ["GENOME", "Layout", "Quoted"]

@@ -47,7 +47,7 @@ def test_no_name_or_value_is_executed_or_leaves_out(jobfit):
     ("rows", "cause"),
     [
         ("a/b\nx\na_b", "s.csv, row 2 ('a/b') and s.csv, row 4 ('a_b') would both be called 'a_b'"),
-        ("a\n../../x", "s.csv, row 3: step 1 (echo) would write"),
+        ("a\n../../x", "s.csv, row 3: step 1 (echo) would use"),
         ("a\n/x", "outside --out"),
     ],
 )

@@ -84,6 +84,20 @@ def test_a_cell_may_list_several_inputs(desk):
     assert desk.shown(protocol=protocol, samples=sheet, check_files=False) == ["cat /x /y - /x /y /z"]
 
 
+def test_history_is_awaited_in_an_input_column_and_is_text_in_any_other(desk):
+    sheet = desk.write("s.csv", "sample,R1,note\na,{History:3-x},{History:4-x}\n")
+    protocol = desk.protocol("cat {r1} {note} {p}", head='inputs = ["r1"]')
+    assert desk.expand(protocol=protocol, samples=sheet, params=("p={History:5-x}",)).after == (3,)
+
+
+@pytest.mark.parametrize("run", ["sort -o {sample}.txt in", 'touch "{sample}_1.done"', "echo >> {sample}"])
+def test_a_name_cannot_take_a_file_out_of_the_results(desk, run):
+    sheet = desk.write("s.csv", "sample,data\n../../x,../../data\n")
+    with pytest.raises(InputError, match=r"row 2: .* outside --out"):
+        desk.jobs(protocol=desk.protocol(run), samples=sheet)
+    assert desk.jobs(protocol=desk.protocol("tool {sample} {data}/in; echo {sample}.txt"), samples=sheet)
+
+
 def test_columns_match_in_any_case_and_spacing(desk):
     sheet = desk.write("s.csv", "Sample,Read 1,Dose (mg)\na,b,c\n")
     assert desk.shown(shell="echo {SAMPLE} {read_1} {Read 1} {dose_mg}", samples=sheet) == ["echo a b b c"]

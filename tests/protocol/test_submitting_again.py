@@ -3,8 +3,11 @@
 import json
 import os
 import shutil
+import subprocess
 
 import pytest
+
+from jobfit.keeper import journal
 
 PROTOCOL = """
     inputs = ["text"]
@@ -152,3 +155,33 @@ def test_a_folder_of_the_users_is_refused(jobfit):
     jobfit.write("p.toml", "[[step]]\nrun = 'true'")
     jobfit.write("mine/thesis.txt", "")
     assert "not made by jobfit" in jobfit.run("submit", "--protocol=p.toml", "--out=mine", code=2).stderr
+
+
+def test_out_is_still_known_once_its_empty_folders_are_purged(jobfit):
+    jobfit.write("p.toml", "[[step]]\nrun = 'touch made'")
+    jobfit.write("sheet.csv", "sample\none\n")
+    submit_again(jobfit)
+    subprocess.run(["find", jobfit.dir / "out", "-type", "d", "-empty", "-delete"], check=True)
+    assert submit_again(jobfit) == {}
+
+
+def test_an_input_that_was_not_read_whole_counts_as_changed_when_touched(tmp_path, monkeypatch):
+    monkeypatch.setattr(journal, "_READ_BYTES_PER_STEP", (64 << 20) + 1)
+    paths = [str(tmp_path / name) for name in ("a-large", "b-small", "c-past-the-bound")]
+    for path, size in zip(paths, (65 << 20, 1, 1), strict=True):
+        with open(path, "wb") as file:
+            file.truncate(size)
+    recorded = journal.fingerprints(paths)
+    assert all(journal.is_unchanged(path, recorded[path]) for path in paths)
+    for path in paths:
+        os.utime(path, (1, 1))
+    assert [journal.is_unchanged(path, recorded[path]) for path in paths] == [False, True, False]
+
+
+def test_of_several_submissions_at_once_one_gets_a_new_out_and_it_stays_marked(jobfit):
+    jobfit.write("p.toml", "[[step]]\nrun = 'true'")
+    jobfit.write("sheet.csv", "sample\none\n")
+    racers = [jobfit.start("submit", "--no-worker", *SUBMIT) for _ in range(4)]
+    assert sorted(racer.wait() for racer in racers) == [0, 2, 2, 2]
+    jobfit.run("wait", "--all")
+    assert submit_again(jobfit) == {}

@@ -12,7 +12,7 @@ import json
 import os
 import time
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from jobfit.keeper.files import replace_file
@@ -20,6 +20,7 @@ from jobfit.keeper.files import replace_file
 VERSION = 1
 FOLDER = ".jobfit"
 _WHOLE_CHECKSUM_BYTES = 64 << 20
+_READ_BYTES_PER_STEP = 1 << 30
 _BLOCK_BYTES = 1 << 20
 _MAX_FOLDER_ENTRIES = 10_000
 
@@ -87,13 +88,23 @@ def write_commands(workspace: str, steps: Sequence[Entry]) -> None:
     replace_file(os.path.join(workspace, FOLDER, "commands.sh"), os.fsencode("\n".join(lines) + "\n"), 0o666)
 
 
-def fingerprint(path: str) -> list[int] | None:
+def fingerprints(paths: Iterable[str]) -> dict[str, list[int]]:
+    """Reading is bounded, for a gather over thousands of files. Past that, any new time is a change."""
+    found, left_bytes = {}, _READ_BYTES_PER_STEP
+    for path in sorted(paths):
+        if recorded := _fingerprint(path, read=left_bytes > 0):
+            found[path] = recorded
+            left_bytes -= min(recorded[0], _WHOLE_CHECKSUM_BYTES)
+    return found
+
+
+def _fingerprint(path: str, read: bool = True) -> list[int] | None:
     """Size, checksum, and the times of the last write and the last change of any kind."""
     try:
         status = os.stat(path)
         if os.path.isdir(path):
             return _folder_fingerprint(path)
-        checksum = _checksum(path, status.st_size) if os.path.isfile(path) else 0
+        checksum = _checksum(path, status.st_size) if read and os.path.isfile(path) else -1
     except OSError:
         return None
     return [status.st_size, checksum, status.st_mtime_ns, status.st_ctime_ns]
@@ -131,7 +142,7 @@ def is_unchanged(path: str, recorded: Sequence[int]) -> bool:
     if is_untouched(path, recorded):
         return True
     compared = 2 if recorded[0] <= _WHOLE_CHECKSUM_BYTES else 3
-    return (fingerprint(path) or [])[:compared] == list(recorded[:compared])
+    return (_fingerprint(path) or [])[:compared] == list(recorded[:compared])
 
 
 def _checksum(path: str, size: int) -> int:

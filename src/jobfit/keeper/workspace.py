@@ -68,8 +68,7 @@ class Workspace:
         named = {*order.named_files, *order.required_files} - {
             os.path.join(self._root, path) for path in made
         }
-        prints = ((path, journals.fingerprint(path)) for path in sorted(named))
-        self._inputs = {path: found for path, found in prints if found}
+        self._inputs = journals.fingerprints(named)
         self._save(Journal(kept, before=sorted(self._before), deleted_temp=journal.deleted_temp))
 
     def growth_if_due(self, now: float) -> int | None:

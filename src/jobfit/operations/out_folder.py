@@ -6,6 +6,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 
+from jobfit.keeper.files import replace_file
 from jobfit.keeper.journal import FOLDER
 from jobfit.model.errors import InputError
 from jobfit.model.states import UNFINISHED
@@ -19,6 +20,10 @@ _DEFAULT_PARENT = "jobfit-runs"
 
 class OutWasTaken(Exception):
     """Another submission made the same numbered folder first."""
+
+
+class WorkspaceInUse(InputError):
+    """An unfinished job of another submission has it."""
 
 
 def next_free_out(cwd: str) -> str:
@@ -48,23 +53,28 @@ def check_out(out: str) -> bool:
 @contextlib.contextmanager
 def created_out(out: str, must_be_new: bool) -> Iterator[None]:
     """If the submission fails, the folders made for it are removed again."""
-    missing, path = [], os.path.join(out, FOLDER)
+    # A purge, git and some ways of copying drop empty folders, so the mark is a file.
+    mark = os.path.join(out, FOLDER, "out")
+    missing, path = [], mark
     while not os.path.lexists(path):
         missing.append(path)
         path = os.path.dirname(path)
     try:
         os.makedirs(out, exist_ok=not must_be_new)
         os.makedirs(os.path.join(out, FOLDER), exist_ok=True)
+        replace_file(mark, b"jobfit keeps a protocol's results in the folder above.\n", 0o666)
     except OSError as error:
         if must_be_new and error.filename == out and isinstance(error, FileExistsError):
             raise OutWasTaken from None
         raise InputError(f"cannot create {error.filename}: {error.strerror}. Choose another --out.") from None
     try:
         yield
+    except WorkspaceInUse:
+        raise  # that submission came at the same moment, and the folders are now its own
     except BaseException:
         for path in missing:
             with contextlib.suppress(OSError):
-                os.rmdir(path)
+                (os.unlink if path == mark else os.rmdir)(path)
         raise
 
 
@@ -88,7 +98,7 @@ class Occupants:
             family = [(job.id, job.state) for job in select_jobs(self._store, selection)]
         for job_id, state in family:
             if state in UNFINISHED:
-                raise InputError(
+                raise WorkspaceInUse(
                     f"job {job_id} is still {state} in {workspace}, and two jobs cannot share a workspace."
                     " Wait for it, kill it, or choose another --out."
                 )

@@ -141,7 +141,7 @@ def read_job_list(path: str, inputs: InputReader) -> Rows:
             yield Row(number, name, parse_param_string(parameters, where, inputs), entries)
 
     folder = os.getcwd() if path == "-" else os.path.dirname(os.path.abspath(path))
-    return Rows(file.name, size, rows, folder, after=frozenset(after))
+    return Rows(file.name, size, rows, folder, after={"": after})
 
 
 def _columns(line: str, where: str) -> tuple[str, str, str, str]:

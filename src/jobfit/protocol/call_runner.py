@@ -58,6 +58,8 @@ def main() -> None:
     del sys.argv[1:]
     function: Any = importlib.import_module(module)
     for attribute in name.split("."):
+        if not hasattr(function, attribute):
+            sys.exit(f"jobfit: the module {module} has no function {name}.")
         function = getattr(function, attribute)
     result = function(**keywords(function, order["values"], order["optional"]))
     if inspect.iscoroutine(result):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from jobfit.model.errors import InputError, did_you_mean
@@ -12,8 +12,18 @@ from jobfit.model.plan import JobSpec, Plan, Step
 from jobfit.protocol.files import absolute, check_exists, is_within
 from jobfit.protocol.placeholders import BUILT_IN, NAME, Placeholder
 from jobfit.protocol.scope import Scope, look_up
-from jobfit.protocol.syntax import Slot
-from jobfit.protocol.template import Bound, Source, bind, fill, is_known, parse, temp_patterns, with_defaults
+from jobfit.protocol.syntax import Slot, Word
+from jobfit.protocol.template import (
+    Bound,
+    Source,
+    bind,
+    fill,
+    is_known,
+    parse,
+    temp_patterns,
+    template_for,
+    with_defaults,
+)
 
 _MAX_SHAPES = 10_000
 _BUILT_IN_BY_FOLDED = {name.casefold(): name for name in BUILT_IN}
@@ -90,26 +100,23 @@ class JobChecker:
             raise InputError(f"{text.where}: {error}") if text.where else error from None
 
     def _check_whole(self, job: JobSpec) -> list[_Text]:
-        hazardous = []
+        texts = list(_texts(self.plan, job.steps(self.plan)))
         unknown: dict[str, tuple[Placeholder, str]] = {}
-        for text in _texts(self.plan, job.steps(self.plan)):
-            scope, bound = self._bind(job, text)
-            if bound.template.hazards:
-                hazardous.append(text)
-            for slot in bound.template.syntax.slots:
-                placeholder = slot.placeholder
-                if slot.escaped:
-                    continue
-                if placeholder.is_built_in and placeholder.name == "Uploaded" and self.check_files:
-                    check_exists(bound.values[slot.start][0], placeholder.text)
-                if placeholder.is_built_in:
-                    missing = placeholder.key is not None and look_up(scope, placeholder.key) is None
-                else:
-                    missing = text.strict and not is_known(scope, slot) and _is_meant(slot, scope.step)
-                if missing:
+        for text in texts:
+            scope = Scope(self.plan, job, 1, text.step_index, outputs=None)
+            for slot in template_for(scope, text.source).syntax.slots:
+                if not slot.escaped and _lacks_value(scope, slot, text.strict):
+                    placeholder = slot.placeholder
                     unknown.setdefault(placeholder.key or placeholder.text, (placeholder, text.where))
         if unknown:
             raise self._unknown(job, list(unknown.values()))
+        hazardous = []
+        for text in texts:
+            _, bound = self._bind(job, text)
+            hazardous += [text] if bound.template.hazards else []
+            for slot in bound.template.syntax.slots if self.check_files else ():
+                if slot.placeholder.name == "Uploaded" and slot.placeholder.argument and not slot.escaped:
+                    check_exists(bound.values[slot.start][0], slot.placeholder.text)
         self._check_temp(job)
         return hazardous
 
@@ -142,14 +149,27 @@ class JobChecker:
         """A sample called `../../x` must not make `> {sample}.txt` write outside the results."""
         for text in _texts(self.plan, self.plan.steps):
             scope, bound = self._bind(job, text)
-            for word in (word for command in bound.template.syntax.commands for word in command.writes):
-                slots = (part for part in word.parts if isinstance(part, Slot) and part.placeholder.key)
-                values = [value for slot in slots for value in bound.values.get(slot.start, ())]
+            for word, values in _file_names(job, bound):
                 path = os.path.normpath(os.path.join(scope.cwd, " ".join(bound.words(word))))
                 if leads_away(job, values) and not is_within(path, self.plan.out or "/"):
                     raise InputError(
-                        f"{text.where} would write {path}, outside --out. Use {{JobName}} in file names."
+                        f"{text.where} would use {path}, outside --out. Use {{JobName}} in file names."
                     )
+
+
+def _file_names(job: JobSpec, bound: Bound) -> Iterator[tuple[Word, list[str]]]:
+    """The targets of redirections, and words such as `{sample}.bam`; each with the values that are in it."""
+
+    def values(parts: Sequence[str | Slot]) -> list[str]:
+        slots = (part for part in parts if isinstance(part, Slot) and part.placeholder.key)
+        return [value for slot in slots for value in bound.values.get(slot.start, ())]
+
+    for command in bound.template.syntax.commands:
+        yield from ((word, values(word.parts)) for word in command.writes)
+        if not any(word.text in ("echo", "printf") for word in command.words[:2]):
+            for word in command.words:
+                if re.search(r"\}[\w-]*[./]\w", word.text):
+                    yield word, [value for value in values(word.parts) if job.name.startswith(value)]
 
 
 def leads_away(job: JobSpec, values: list[str]) -> bool:
@@ -159,6 +179,13 @@ def leads_away(job: JobSpec, values: list[str]) -> bool:
         value in own and (".." in value.split("/") or (value.startswith("/") and job.name.startswith(value)))
         for value in values
     )
+
+
+def _lacks_value(scope: Scope, slot: Slot, strict: bool) -> bool:
+    placeholder = slot.placeholder
+    if placeholder.is_built_in:
+        return placeholder.key is not None and look_up(scope, placeholder.key) is None
+    return strict and not is_known(scope, slot) and _is_meant(slot, scope.step)
 
 
 def _is_meant(slot: Slot, step: Step) -> bool:

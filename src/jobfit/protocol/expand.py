@@ -77,8 +77,7 @@ def expand(request: Request) -> Expansion:
         if check:
             JobChecker(gather[0], request.check_files, {}).check(gather[1])
 
-    after = history_ids((*plan.inputs, *request.sweeps, *request.params, *(each.text for each in used)))
-    after.update(rows.after if rows else (), commands.after if commands else ())
+    after = _awaited(request, plan, used, rows, input_keys) | (commands.after if commands else set())
     notices = [*(rows.notices if rows else ()), *_unused(request, keys, input_keys, sweeps)]
     if commands and not count:
         notices.append(f"{commands.file.name} holds no commands.")
@@ -245,6 +244,16 @@ def _input_keys(
         values = {**plan.values, **dict(zip(absent, paths, strict=False))}
         return plan._replace(values=values, inputs=plan.inputs[len(absent) :]), protocol.inputs
     return plan, protocol.inputs
+
+
+def _awaited(
+    request: Request, plan: Plan, used: list[Placeholder], rows: Rows | None, input_keys: Sequence[str]
+) -> set[int]:
+    """{History:} counts in a command and as an input. In any other value it is only text."""
+    swept = (text for text in request.sweeps if text.partition("=")[0] in input_keys)
+    given = (plan.values.get(key, "") for key in input_keys)
+    ids = history_ids((*plan.inputs, *swept, *given, *(placeholder.text for placeholder in used)))
+    return ids.union(*(rows.after.get(column_key(key), ()) for key in ("", *input_keys) if rows))
 
 
 def _unused(

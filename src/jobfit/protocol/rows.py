@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Set
 from typing import NamedTuple
+
+from jobfit.model.plan import EMPTY
 
 
 class Row(NamedTuple):
@@ -23,5 +25,6 @@ class Rows(NamedTuple):
     columns: tuple[str, ...] = ()
     named: bool = False
     """The rows say what they are called, so two of one name are a mistake even with no workspace."""
-    after: frozenset[int] = frozenset()
+    after: Mapping[str, Set[int]] = EMPTY
+    """The jobs that {History:} names, by column. A job list's inputs have the empty key."""
     notices: tuple[str, ...] = ()

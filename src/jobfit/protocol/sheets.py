@@ -137,7 +137,8 @@ class _Sheet:
     def survey(self, folder: str, notices: list[str]) -> Rows:
         """One pass that checks the shape of every row, and counts them."""
         width = _extent(self.keys)
-        size, short, after = 0, 0, set()
+        size = short = 0
+        after: dict[str, set[int]] = {}
         for number, cells in self.body():
             size += 1
             if size > MAX_JOBS:
@@ -150,7 +151,9 @@ class _Sheet:
                     "that hold one, and start a note with '# '.",
                 )
             short = short or number * (len(cells) < width)
-            after |= history_ids(cells)
+            for key, cell in zip(self.keys, cells, strict=False):
+                if key and "History:" in cell:
+                    after.setdefault(key, set()).update(history_ids([cell]))
         if not size:
             raise InputError(f"{self.file.name} has no rows under its header in row {self.header_number}.")
         if size > 1 and width > 1 and _is_total(cells):
@@ -170,7 +173,7 @@ class _Sheet:
             )
         columns = tuple(filter(None, self.keys))
         named = bool(self.naming)
-        return Rows(self.file.name, size, self.rows, folder, columns, named, frozenset(after), tuple(notices))
+        return Rows(self.file.name, size, self.rows, folder, columns, named, after, tuple(notices))
 
     def rows(self) -> Iterator[Row]:
         naming = self.naming or next(filter(None, self.keys))

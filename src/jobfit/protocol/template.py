@@ -10,7 +10,7 @@ from typing import NamedTuple
 from jobfit.protocol.files import inside
 from jobfit.protocol.hazards import Hazard, find_hazards
 from jobfit.protocol.lexer import lex
-from jobfit.protocol.scope import NoMatch, Scope, resolve
+from jobfit.protocol.scope import NoMatch, Scope, look_up, resolve
 from jobfit.protocol.syntax import Slot, Syntax, Word, read_arguments
 
 Source = str | tuple[str, ...]
@@ -85,11 +85,17 @@ class Bound(NamedTuple):
         return [] if vanishes and words == [""] else words
 
 
-def bind(scope: Scope, source: Source) -> Bound:
-    """Raises InputError for a placeholder that matches nothing, and for a value that could be run."""
+def template_for(scope: Scope, source: Source) -> Template:
+    """With the defaults that this job falls back on."""
     template = parse(source)
     while simpler := with_defaults(template, lambda slot: is_unset(scope, slot)):
         template = simpler
+    return template
+
+
+def bind(scope: Scope, source: Source) -> Bound:
+    """Raises InputError for a placeholder that matches nothing, and for a value that could be run."""
+    template = template_for(scope, source)
     form = scope.step.form
     bound = Bound(template, {}, set())
     for slot in template.syntax.slots:
@@ -119,11 +125,13 @@ def is_known(scope: Scope, slot: Slot) -> bool:
 
 
 def is_unset(scope: Scope, slot: Slot) -> bool:
+    if (key := slot.placeholder.key) is not None:
+        return not look_up(scope, key)
     try:
-        items = resolve(scope, slot.placeholder)
+        resolve(scope, slot.placeholder)
     except NoMatch:
         return True
-    return slot.placeholder.key is not None if items is None else not any(items)
+    return False
 
 
 def fill(scope: Scope, text: str) -> str:
