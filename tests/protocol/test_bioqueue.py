@@ -49,12 +49,12 @@ def test_steps_run_in_their_order_with_entities_decoded(desk, protocol):
 
 def test_a_bare_parameter_splits_into_words_but_is_never_executed(desk, protocol):
     text = export(
-        "printf '[%s]' {{Flags}} \"{{Flags}}\" {{None||{{Two}} c}} {{Empty}} {{Blank||x}} {{REF}} {{{JobName}}}"
+        "printf '[%s]' {{Flags}} \"{{Flags}}\" {{None||{{Two}} c}} {{Empty}}{{Gap||x}} {{REF}} {{{JobName}}}"
     )
     printed = desk.run(
         protocol=protocol(text),
         param_string="Two = a b;Empty=;",
-        params=("Flags=-x; touch ran $(y)", "Blank= "),
+        params=("Flags=-x; touch ran $(y)", "Gap= "),
         refs=("REF=/my ref",),
         name="k 5",
         check_files=False,

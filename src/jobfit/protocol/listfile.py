@@ -82,6 +82,10 @@ class ListFile:
                     raise InputError(f"{self.name}, line {number} is past the limit of 4 MiB for one line.")
                 yield line
 
+    def line_feeds(self) -> int:
+        with self.open() as file:
+            return sum(chunk.count(b"\n") for chunk in iter(lambda: file.read(_CHUNK_BYTES), b""))
+
     def entries(self) -> Iterator[tuple[int, str]]:
         """The numbered lines that are neither blank nor comments. Bytes that are not UTF-8 are kept."""
         try:

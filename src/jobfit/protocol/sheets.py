@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import contextlib
 import csv
 import os
 import sys
@@ -134,8 +135,17 @@ class _Sheet:
             if number > self.header_number and cells != self.header and not is_comment:
                 yield number, cells
 
+    def refuse_too_many(self) -> None:
+        """Only counts, which is several times quicker than looking at the cells."""
+        reader = csv.reader(self.file.lines(self.encoding), delimiter=self.delimiter)
+        filled = filter(str.strip, map("".join, islice(reader, self.header_number, None)))
+        with contextlib.suppress(csv.Error):  # the survey will name the row
+            check_job_count(sum(1 for _ in islice(filled, MAX_JOBS + 1)), f"{self.file.name} is")
+
     def survey(self, folder: str, notices: list[str]) -> Rows:
         """One pass that checks the shape of every row, and counts them."""
+        if self.file.line_feeds() > MAX_JOBS:
+            self.refuse_too_many()
         width = _extent(self.keys)
         size = short = 0
         after: dict[str, set[int]] = {}
