@@ -9,6 +9,7 @@ import pytest
 from jobfit.model.pilots import Shape
 from jobfit.state.layout import Layout
 from jobfit.state.pilots import Fleet, Pilot, save_fleet
+from support.machines import mounted
 
 DAY_S = 86400
 TOKEN, OTHER_TOKEN = "jf-0123456789ab", "jf-ba9876543210"
@@ -169,6 +170,17 @@ def test_only_the_logs_can_be_removed(jobfit):
     assert files(jobfit) == ["1.1"]
     jobfit.write("mended", "")
     jobfit.run("resume", "--wait", 1)
+
+
+def test_it_makes_room_on_a_full_disk(jobfit):
+    with mounted(jobfit.state, "-t", "tmpfs", "-o", "size=4m", "small"):
+        jobfit.submit("--no-worker", "--", "head", "-c", "2000000", "/dev/zero")
+        jobfit.run("worker", "--exit-when-idle")
+        with pytest.raises(OSError, match="No space"):
+            (jobfit.state / "filler").write_bytes(bytes(4 << 20))
+        assert clean(jobfit, "--all", "--logs-only")["freed_bytes"] == 2000000
+        assert clean(jobfit, "--all")["ids"] == [[1, 1]]
+        jobfit.end_processes()
 
 
 def test_an_interrupted_clean_is_finished_by_the_next(jobfit):

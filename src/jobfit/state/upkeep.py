@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import sqlite3
+
 from jobfit.state.store import Damaged, Store
 
 _QUICK_TO_COPY_BYTES = 64 << 20
@@ -21,4 +24,5 @@ def shrink(store: Store) -> None:
         store.value(f"PRAGMA {name}") for name in ("page_size", "page_count", "freelist_count")
     )
     if free > pages // 2 and (pages - free) * page_bytes < _QUICK_TO_COPY_BYTES:
-        store.execute("VACUUM")
+        with contextlib.suppress(sqlite3.OperationalError):  # it needs room for a copy, and can wait
+            store.execute("VACUUM")
