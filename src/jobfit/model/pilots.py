@@ -26,8 +26,12 @@ class Shape(NamedTuple):
     @property
     def own_bytes(self) -> int:
         """What to allow for a pilot and its keepers, and for steps that grow between two samples."""
-        allowance = 64 * MIB + 16 * MIB * self.millicpus // 1000 + self.memory_bytes // 50
-        return min(allowance, self.memory_bytes // 4)
+        return 64 * MIB + 16 * MIB * self.millicpus // 1000 + self.memory_bytes // 50
+
+    @property
+    def usable_bytes(self) -> int:
+        """The rest of a pilot's memory."""
+        return self.memory_bytes - min(self.own_bytes, self.memory_bytes // 4)
 
     def holds(self, need: Shape) -> bool:
         return all(amount <= most for amount, most in zip(need, self, strict=True))
@@ -71,6 +75,8 @@ class Partition(NamedTuple):
     whole_node: bool = False
     bytes_per_core: int | None = None
     memory_margin: float = 1.0
+    counts_address_space: bool = False
+    """Its scheduler limits virtual size, not resident size."""
     payload: str | None = None
     """A shell line that runs in place of jobfit's own pilot."""
     retire_s: float = 0.0

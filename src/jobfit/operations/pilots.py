@@ -14,6 +14,8 @@ from jobfit.state.pilots import Health, all_fleets, fleet_lock, load_fleet, save
 if TYPE_CHECKING:
     from jobfit.settings.clusters import ClusterSettings
 
+_NEWS_LASTS_S = 86400.0
+
 
 def check_fits_a_pilot(cluster: ClusterSettings, steps: Iterable[Step]) -> None:
     """Refuse a step that no partition can hold."""
@@ -30,7 +32,7 @@ def check_fits_a_pilot(cluster: ClusterSettings, steps: Iterable[Step]) -> None:
 
 
 def pilot_summary(layout: Layout) -> list[dict[str, Any]]:
-    """The partitions that have pilots or trouble, as the last round left them."""
+    """The partitions that have pilots or trouble, as a round of the last day left them."""
     try:
         fleets = all_fleets(layout)
     except UnavailableError as error:
@@ -42,6 +44,7 @@ def pilot_summary(layout: Layout) -> list[dict[str, Any]]:
             health.cause or fleet.trouble,
         )
         for fleet in fleets
+        if time.time() - fleet.round_at < _NEWS_LASTS_S
         for name, health in fleet.health.items()
     ]
     return [row for row in rows if row["pending"] or row["running"] or row["cause"]]

@@ -51,6 +51,8 @@ def place(
     """
     time_s = _time_s(step, input_bytes, model, cut_after_s)
     follows_the_pool = step.need.mem is None and not miss_bytes and (step.self_sized_memory or not model.runs)
+    estimate = None if step.need.mem is not None or step.self_sized_memory else model.estimate(input_bytes)
+    virtual_bytes = estimate and estimate.virtual_bytes
     fitted = []
     for partition in partitions:
         if not _takes(partition, step.need):
@@ -62,6 +64,8 @@ def place(
             step, input_bytes, model, Situation(pool, 1.0, memory_bytes, waiting_siblings, (), miss_bytes)
         )
         grant = sizing.grant
+        if partition.counts_address_space and virtual_bytes:
+            grant = grant._replace(memory_bytes=max(grant.memory_bytes, min(virtual_bytes, memory_bytes)))
         wanted = Shape(
             grant.millicpus, grant.memory_bytes, grant.disk_bytes if step.need.disk else 0, grant.gpus
         )
@@ -80,7 +84,7 @@ def place(
 def usable_bytes(partition: Partition) -> int:
     """The most memory that jobfit itself would grant a step there."""
     most_bytes, fixed = partition.bounds.most.memory_bytes, partition.fixed
-    return min(most_bytes, fixed.memory_bytes - fixed.own_bytes) if fixed else most_bytes
+    return min(most_bytes, fixed.usable_bytes) if fixed else most_bytes
 
 
 def ceiling_bytes(need: Need, partitions: Sequence[Partition]) -> int | None:

@@ -15,6 +15,7 @@ from jobfit.model.pilots import SORT_KEYS, Demand, Partition, Shape
 from jobfit.model.units import MIB
 
 _DISK_MARGIN = 1.1
+_LEAST_OWN_PILOT_BYTES = 512 * MIB
 _FRESH_S = 30.0
 
 
@@ -99,7 +100,9 @@ def shape_for(partition: Partition, need: Shape) -> Shape:
     """The pilot that this partition starts for a job."""
     if partition.fixed:
         return partition.fixed
-    memory_bytes = need.memory_bytes * partition.memory_margin + (0 if partition.payload else need.own_bytes)
+    memory_bytes = need.memory_bytes * partition.memory_margin
+    if not partition.payload:
+        memory_bytes = max(memory_bytes + need.own_bytes, _LEAST_OWN_PILOT_BYTES)
     cpus = max(1, math.ceil(need.millicpus / 1000))
     if partition.bytes_per_core:
         cpus = max(cpus, math.ceil(memory_bytes / partition.bytes_per_core))

@@ -160,6 +160,7 @@ def _read_partition(name: str, table: Table, cluster: ClusterSettings) -> Partit
         whole_node=bool(table.flag("whole_node")),
         bytes_per_core=table.size("mem_per_core"),
         memory_margin=margin * scale,
+        counts_address_space=cluster.limits_address_space,
         payload=table.text("payload"),
         idle_exit_s=1200.0 if table.text("payload") else 120.0,
         retire_s=min(1200.0, time_s / 5),

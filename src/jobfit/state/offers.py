@@ -14,9 +14,11 @@ from typing import NamedTuple
 
 from jobfit.keeper.files import remove_file, replace_file
 from jobfit.keeper.order import Order
+from jobfit.keeper.records import read_record, void_attempt
 from jobfit.model.pilots import Demand, Shape
 from jobfit.settings.config import LOCAL
 from jobfit.state.attempts import Attempt, open_attempts
+from jobfit.state.outcomes import close_attempt
 from jobfit.state.pilots import known_fields
 from jobfit.state.store import Store
 from jobfit.state.submissions import clusters_in_use, submissions_to
@@ -116,6 +118,23 @@ def offered_attempts(store: Store) -> list[Attempt]:
     sent = (each for cluster in clusters_in_use(store) for each in submissions_to(store, cluster))
     plain = {(job, serial) for each in sent for job, serial in each.attempts}
     return [a for a in open_attempts(store) if a.cluster != LOCAL and (a.job, a.serial) not in plain]
+
+
+def withdraw_held(store: Store) -> None:
+    """Pilots take offers whether or not a worker runs, so a hold can't wait for one."""
+    for attempt in offered_attempts(store):
+        if attempt.started_at is None and store.value("SELECT held FROM jobs WHERE id = ?", (attempt.job,)):
+            withdraw(store, attempt.job, attempt.serial)
+
+
+def withdraw(store: Store, job_id: int, serial: int) -> bool:
+    """Takes an offer back, and its step waits again. False if a keeper has won the record."""
+    path = store.layout.record(job_id, serial)
+    void_attempt(path, "withdrawn", store.layout.host_name)
+    record = read_record(path)
+    if record and record.void:
+        close_attempt(store, job_id, serial, record)
+    return bool(record and record.void)
 
 
 def standing_of_open_jobs(store: Store, cluster: str) -> dict[int, tuple[bool, int]]:

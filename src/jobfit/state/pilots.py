@@ -72,6 +72,7 @@ class Fleet(NamedTuple):
     """That of the latest submitter, which finds the scheduler's programs."""
     trouble: str | None = None
     """What kept the last round from the scheduler."""
+    round_at: float = 0.0
 
     def count_in(self, partition: str, state: str) -> int:
         return sum(pilot.partition == partition and pilot.state == state for pilot in self.pilots)

@@ -6,13 +6,13 @@ import time
 from collections.abc import Iterable, Sequence
 
 from jobfit.keeper.identity import boot_id
-from jobfit.keeper.records import Exit, Record, Void, read_record, read_use, void_attempt
+from jobfit.keeper.records import Exit, Record, read_use
 from jobfit.model.pilots import Partition
 from jobfit.model.units import format_duration
 from jobfit.policy.placement import ceiling_bytes, why_no_partition
 from jobfit.state.attempts import Attempt, explain_queued, find_attempt, mark_started
 from jobfit.state.jobs import get_job
-from jobfit.state.offers import Offer, Offers, offered_attempts, standing_of_open_jobs
+from jobfit.state.offers import Offer, Offers, offered_attempts, standing_of_open_jobs, withdraw
 from jobfit.state.outcomes import close_attempt
 from jobfit.state.pilots import Fleet, Pilot
 from jobfit.state.recovery import final_record
@@ -177,18 +177,17 @@ class Board:
         return ceiling_bytes(get_job(self._store, key[0]).next_step.need, self.partitions)
 
     def _void(self, key: Key) -> None:
-        """If a keeper has won the record after all, the attempt stays open."""
-        path, host = self.record_path(key), self._store.layout.host_name
-        if void_attempt(path, "withdrawn", host):
-            self._close(key, Record(void=Void("withdrawn", host, time.time())))
-        elif (record := read_record(path)) and record.void:
-            self._close(key, record)
+        if withdraw(self._store, *key):
+            self._forget(key)
+
+    def _forget(self, key: Key) -> Attempt:
+        self._offers.pop(key, None)
+        self._explained.pop(key, None)
+        return self.open.pop(key)
 
     def _close(self, key: Key, record: Record, verdict: Verdict | None = None) -> None:
         ceiling = self._ceiling_bytes(key) if record.exit and not record.exit.succeeded else None
-        attempt, models = self.open.pop(key), self._context.models
-        self._offers.pop(key, None)
-        self._explained.pop(key, None)
+        attempt, models = self._forget(key), self._context.models
         if run := close_attempt(self._store, *key, record, ceiling, verdict):
             models.learn(attempt.kind, run)
             runs = len(models.of(attempt.kind).runs)

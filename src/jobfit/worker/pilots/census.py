@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import time
 import zlib
 from collections import Counter
 from collections.abc import Mapping
 
+from jobfit.cluster.render import SCRIPT_FILE
 from jobfit.cluster.runner import one_line
 from jobfit.cluster.scheduler import Scheduler
 from jobfit.cluster.submission import NoAnswer, Size, Submission, Task
@@ -50,7 +52,7 @@ class Census:
         self.tasks = tasks_by_key(listing, submissions)
         self._notes = {p.name: read_note(submissions[p.token].folder, p.position) for p in live}
         mysteries = {
-            p.token for p in live if (p.token, p.position) not in self.tasks and not self._said_so(p)
+            p.token for p in live if (p.token, p.position) not in self.tasks and not self._may_be_absent(p)
         }
         with contextlib.suppress(NoAnswer):
             history = scheduler.history([submissions[token] for token in mysteries])
@@ -62,7 +64,9 @@ class Census:
             if task and task.state != "ended":
                 pilot = self._follow(pilot._replace(id=task.id, missing_since=None), task)
             elif (
-                task or self._said_so(pilot) or abs(self.now - (pilot.missing_since or self.now)) > patience_s
+                task
+                or self._may_be_absent(pilot)
+                or abs(self.now - (pilot.missing_since or self.now)) > patience_s
             ):
                 pilot = self._conclude(pilot, task, scheduler, submissions[pilot.token])
             else:
@@ -97,9 +101,12 @@ class Census:
             token: Submission(token, f"{self._folder}/{token}", Size(), (), n) for token, n in tasks.items()
         }
 
-    def _said_so(self, pilot: Pilot) -> bool:
+    def _may_be_absent(self, pilot: Pilot) -> bool:
         """Whether its absence from the queue is no surprise."""
         note = self._notes.get(pilot.name)
+        # The submit file is written before the call, so without one there was no call.
+        if not pilot.id and not os.path.exists(f"{self._folder}/{pilot.token}/{SCRIPT_FILE}"):
+            return True
         return pilot.state == "leaving" or bool(note and (note.ending or note.dismissed))
 
     def _follow(self, pilot: Pilot, task: Task) -> Pilot:
@@ -145,7 +152,8 @@ class Census:
             problem = "; ".join(filter(None, (what, said, log and f"its log ends: {log}")))
             if not (pilot.id or task or note or log):
                 problem = None  # the scheduler never had it
-        if problem:
+        # With no folder, a round has buried it since this dry run began.
+        if problem and os.path.isdir(submission.folder):
             self.count_failure(pilot.partition, f"pilot {pilot.id or pilot.name}: {problem}")
         return pilot._replace(state="ended", since=self.now, cause=cause, reason=reason)
 

@@ -23,7 +23,12 @@ class News(NamedTuple):
     failure: str | None = None
 
 
-def exchange(offers: Offers, new: Sequence[tuple[Offer, Order]], open_records: Mapping[Key, str]) -> News:
+def exchange(
+    offers: Offers,
+    new: Sequence[tuple[Offer, Order]],
+    open_records: Mapping[Key, str],
+    environments_in_use: Collection[int | None],
+) -> News:
     """Publishes the new offers, removes what is left of closed ones, and reads how the open ones stand."""
     try:
         for offer, order in new:
@@ -37,6 +42,8 @@ def exchange(offers: Offers, new: Sequence[tuple[Offer, Order]], open_records: M
         took_s = time.monotonic() - began
         for ticket in _closed(claims, open_records):
             offers.remove(ticket, claims.pop(ticket))
+        if not open_records:
+            offers.keep_only_environments(environments_in_use)
     except OSError as error:
         return News({}, {}, failure=f"cannot use {error.filename or offers.folder}: {error.strerror}")
     return News(records, {key_of(ticket): pilot for ticket, pilot in claims.items()}, took_s)

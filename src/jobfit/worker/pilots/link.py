@@ -29,6 +29,7 @@ from jobfit.worker.service import Context, Service
 log = logging.getLogger(__name__)
 
 _SHORTEST_READING_GAP_S, _LONGEST_READING_GAP_S = 0.05, 2.0
+_TAKEN_WITHIN_S = 2.0
 _READING_SHARE = 0.2  # of the time, at most
 
 
@@ -94,7 +95,8 @@ class PilotLink(Service):
             self._publishing = [e for e in self._unpublished if key_of(e[0].ticket) in self._board.open]
             self._unpublished, self._must_exchange = [], False
             paths = {key: self._board.record_path(key) for key in self._board.open}
-            self._exchanging.start(functools.partial(exchange, self._files, self._publishing, paths))
+            kept = (self._fleet.environment, self._environment_id)
+            self._exchanging.start(functools.partial(exchange, self._files, self._publishing, paths, kept))
         elif self._wants_round() and now >= self._pace.survey_at:
             demand = [offer.demand for offer in self._board.unclaimed()]
             arguments = (self.store.layout, self._settings, demand, self._environment_id, self._fleet)
@@ -127,10 +129,6 @@ class PilotLink(Service):
         is_busy = self._rounding.is_busy or self._publishing or self._unpublished or self._has_more
         has_nothing_to_do = not self._exchanging.is_busy and not self._wants_round()
         return bool(self._trouble) or (not is_busy and (self._has_made_a_round or has_nothing_to_do))
-
-    def close(self) -> None:
-        if not self._board.open and not self._exchanging.is_busy and not self._rounding.is_busy:
-            self._files.keep_only_environments([self._fleet.environment, self._environment_id])
 
     def _read_settings(self) -> None:
         """If the cluster has gone from the configuration, its records are still read."""
@@ -171,7 +169,11 @@ class PilotLink(Service):
         if news := self._exchanging.finish():
             self._note_exchange(news, now)
         states = {pilot.state for pilot in self._fleet.pilots}
-        lacks_pilots = bool(unclaimed) and not states & {"pending", "running"}
+        # Pilots that were running at the last round may have left since.
+        stands_still = len(unclaimed) == len(board.open) and now - self._changed_at > _TAKEN_WITHIN_S
+        lacks_pilots = (
+            bool(unclaimed) and "pending" not in states and (stands_still or "running" not in states)
+        )
         has_surplus = not board.open and bool(states - {"running"})
         is_urgent = board.awaits_census or lacks_pilots or has_surplus
         if is_urgent and not self._was_urgent:

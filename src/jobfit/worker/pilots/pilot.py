@@ -64,7 +64,7 @@ class OwnPilot:
         patience_s = PoolSettings().reserve_after_s
         # The planner may hand out all of the allocation. The guard has to act before the scheduler does.
         self._capacity = Capacity(Resources(*shape), shape.memory_bytes, shape.millicpus, 0, patience_s)
-        guarded = (shape.millicpus, shape.memory_bytes - shape.own_bytes, shape.disk_bytes)
+        guarded = (shape.millicpus, shape.usable_bytes, shape.disk_bytes)
         self.ledger = Ledger(Pool(*guarded, gpu_ids, {}, shape.millicpus, 1.0, patience_s, True, ()))
         self._passes: Counter[int] = Counter()
         self._doubted: dict[Ticket, float] = {}

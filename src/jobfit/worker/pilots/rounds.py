@@ -72,7 +72,9 @@ class Round:
         return next(iter(files.values()))
 
     def run(self, demand: Sequence[Demand], environment_id: int | None = None) -> Outcome:
-        self._fleet = self._fleet._replace(environment=environment_id or self._fleet.environment)
+        self._fleet = self._fleet._replace(
+            environment=environment_id or self._fleet.environment, round_at=self._census.now
+        )
         decision, cancelled = Provision((), (), ()), []
         try:
             decision = self._decide(demand)
