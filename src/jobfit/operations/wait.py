@@ -17,6 +17,7 @@ from jobfit.state.presence import worker_is_running
 from jobfit.state.store import Store
 
 _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.002, 0.25
+_LONGEST_REST_S = 2.0
 _MOST_QUICK_RESTARTS, _QUICK_S = 5, 10.0
 
 
@@ -47,10 +48,10 @@ def follow(
     while True:
         looked_at = time.monotonic()
         catch_up(store, config)
-        caught_up_at = time.monotonic()
+        catching_up_s, cpu_s = time.monotonic() - looked_at, time.process_time()
         counts = target.counts(store)
         # Counting a long range must not take CPU time from the jobs.
-        rest_s = min(caught_up_at - looked_at, 1.0) * 5 + (time.monotonic() - caught_up_at) * 50
+        rest_s = min(catching_up_s * 5 + (time.process_time() - cpu_s) * 50, _LONGEST_REST_S)
         yield counts
         if not any(state in counts for state in UNFINISHED):
             return

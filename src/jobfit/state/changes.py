@@ -25,7 +25,8 @@ class Change(NamedTuple):
     value: str
 
 
-_LOG_JOB = """DELETE FROM changes WHERE topic = 'job' AND key = new.id;
+# Without the plus signs, SQLite would convert each key to compare it, and so not use the index.
+_LOG_JOB = """DELETE FROM changes WHERE topic = 'job' AND key = +new.id;
     INSERT INTO changes (topic, key) VALUES ('job', new.id);"""
 
 _ONLY_WHEN_SHARED = (
@@ -35,7 +36,7 @@ _ONLY_WHEN_SHARED = (
         detail, plan, owner, replaced_by ON jobs WHEN new.owner IS NULL OR old.owner IS NULL
     BEGIN {_LOG_JOB} END""",
     """CREATE TRIGGER log_removed_job AFTER DELETE ON jobs BEGIN
-        DELETE FROM changes WHERE topic IN ('job', 'gone') AND key = old.id AND old.owner IS NULL;
+        DELETE FROM changes WHERE topic IN ('job', 'gone') AND key = +old.id AND old.owner IS NULL;
         INSERT INTO changes (topic, key, value)
         SELECT 'gone', old.id, '[' || old.tenure || ',"' || old.state || '"]' WHERE old.owner IS NULL;
     END""",

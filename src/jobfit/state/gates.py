@@ -117,8 +117,10 @@ def awaited_jobs(
     purpose: Purpose | None = None,
 ) -> list[int]:
     """The jobs that this one still waits for, or is blocked by."""
+    end_of_batch = "SELECT b.last_job FROM jobs JOIN batches b ON b.id = batch WHERE jobs.id = ?1"
     gates = (
-        "SELECT id FROM gates WHERE last_job >= ?1 AND first_job <= ?1 AND purpose = coalesce(?4, purpose)"
+        f"SELECT id FROM gates WHERE last_job BETWEEN ?1 AND ({end_of_batch}) AND first_job <= ?1"
+        " AND purpose = coalesce(?4, purpose)"
     )
     query = f"SELECT upstream FROM edges WHERE gate IN ({gates}) AND standing = ?2 LIMIT ?3"
     return sorted({row[0] for row in store.execute(query, (job_id, standing, limit, purpose))})

@@ -19,6 +19,7 @@ from jobfit.state.changes import log_change, log_run
 from jobfit.state.history import add_run
 from jobfit.state.jobs import Job, get_job
 from jobfit.state.lanes import lane_for
+from jobfit.state.peers import meet
 from jobfit.state.store import Store
 from jobfit.state.verdicts import Verdict, judge
 
@@ -79,6 +80,8 @@ def close_attempt(
 def change_owner(store: Store, job: Job, host: str, serial: int) -> None:
     """The host has won the job's record with this serial."""
     owner = None if host == store.layout.host else host
+    if owner:
+        meet(store, owner)
     store.execute(
         "UPDATE jobs SET owner = ?, tenure = ?, kill_requested = 0 WHERE id = ?", (owner, serial, job.id)
     )

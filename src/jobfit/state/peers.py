@@ -87,6 +87,11 @@ def save_peer(store: Store, peer: Peer) -> None:
     store.execute("REPLACE INTO peers VALUES (?, ?, ?, ?, ?, ?)", (*row, peer.problem))
 
 
+def meet(store: Store, name: str) -> None:
+    """A host may win a record before it has published anything."""
+    store.execute("INSERT OR IGNORE INTO peers VALUES (?, '', 0, '{}', '[]', NULL)", (name,))
+
+
 def presence_to_json(presence: Presence) -> str:
     return json.dumps(presence._asdict(), default=dict)
 
