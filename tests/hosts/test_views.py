@@ -133,3 +133,30 @@ def test_a_gather_and_child_jobs_go_on_from_another_host(a, b):
     b.run("resume", "--failed", "--wait")
     assert a.read("out/all") == "child\nchild\n"
     assert a.counts() == b.counts() == {"done": 5}
+
+
+@pytest.mark.parametrize("host", ["fuse"], indirect=True)
+def test_a_job_that_was_taken_over_submits_to_its_new_host(a, b):
+    parent = a.submit_one("--no-worker", "-c", "jobfit submit --child -c 'echo $JOBFIT_HOST > where'")
+    b.run("wait", parent)
+    assert a.read("where") == "b\n"
+    assert [job["host"] for job in b.jobs()] == ["b", "b"]
+
+
+def test_a_database_restored_from_a_backup_is_heard_again(a, b):
+    job = a.submit_one("--no-worker", "--", "true")
+    database = a.state / "hosts/a/queue.db"
+    backup = database.read_bytes()
+    for priority in (1, 2, 3):
+        a.run("priority", job, priority)
+    assert b.job(job)["priority"] == 3
+    database.write_bytes(backup)
+    a.run("priority", job, 9)
+    assert b.job(job)["priority"] == 9
+
+
+def test_a_host_whose_folder_is_removed_leaves_the_list(a, b):
+    a.run("status")
+    assert [other["name"] for other in b.status()["hosts"]] == ["a"]
+    shutil.rmtree(a.state / "hosts/a")
+    assert b.status()["hosts"] == []

@@ -45,6 +45,7 @@ class KillElsewhere:
             *select_ids(store, selection._replace(states=("waiting",)), _MOST_QUEUED_STRUCK),
         }
         for job_id in ids:
+            follow_records(store, job_id)  # if it has changed hands, the note must go to its new owner
             strike(store, get_job(store, job_id))
         count = request(store, "kill", selection)
         for job_id in ids:

@@ -50,10 +50,10 @@ def birth(store: Store) -> str | None:
 
 
 def begin_log(store: Store) -> None:
-    if not birth(store):
-        for statement in _ONLY_WHEN_SHARED:
-            store.execute(statement)
-        store.set_meta("birth", os.urandom(4).hex())
+    """Under a new name, so that other hosts read it from its start."""
+    for statement in () if birth(store) else _ONLY_WHEN_SHARED:
+        store.execute(statement)
+    store.set_meta("birth", os.urandom(4).hex())
 
 
 def log_change(store: Store, topic: Topic, key: int | str, value: Any = None) -> None:

@@ -158,7 +158,9 @@ class Copier:
             if batch.id in wanted and not self._store.value(
                 "SELECT 1 FROM batches WHERE id = ?", (batch.id,)
             ):
-                environment = save_environment(self._store, page["environments"][str(batch.environment)])
+                environment = save_environment(
+                    self._store, _as_here(self._store, page["environments"][str(batch.environment)])
+                )
                 out = os.fsencode(batch.out) if batch.out else None
                 add_batch(self._store, batch._replace(environment=environment, out=out))
 
@@ -189,6 +191,12 @@ class Copier:
         # An earlier owner may yet publish the job as waiting, and its records no longer keep it from running.
         if tenure > json.loads(logged_value(store, "gone", job_id) or "[0]")[0]:
             log_change(store, "gone", job_id, [tenure, state])
+
+
+def _as_here(store: Store, environment: dict[str, str]) -> dict[str, str]:
+    """Or a job that was taken over, and calls jobfit, would open the database of its former host."""
+    here = {"JOBFIT_HOST": store.layout.host, "JOBFIT_STATE_DIR": store.layout.root}
+    return environment | {name: here[name] for name in here if name in environment or name in os.environ}
 
 
 def _among(store: Store, query: str, ids: Sequence[int]) -> list[Any]:

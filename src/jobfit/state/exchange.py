@@ -24,6 +24,7 @@ from jobfit.state.peers import (
     HEARTBEAT_S,
     Peer,
     Presence,
+    forget_retired,
     known_peers,
     presence_from_json,
     presence_to_json,
@@ -34,6 +35,7 @@ from jobfit.state.requests import obey_notes, obeyed_notes, replay_notes
 from jobfit.state.store import Damaged, Store
 
 _PATIENCE_S = 2.0
+_SHORTEST_INTERVAL_S = 0.2
 _TRIES = 3
 _MOST_LANES_EXPLAINED = 200
 
@@ -41,11 +43,11 @@ _MOST_LANES_EXPLAINED = 200
 @contextlib.contextmanager
 def in_touch(store: Store) -> Iterator[None]:
     """Around a command: it starts from what the others have done, and they hear of what it did."""
-    if not changes.birth(store):
+    if _needs_new_log(store):
         with store.transaction():
-            changes.begin_log(store)
-    with _later_will_do(), store.transaction(durable=False, patience_s=_PATIENCE_S):
-        listen(store)
+            if _needs_new_log(store):
+                changes.begin_log(store)
+    exchange(store)
     try:
         yield
     finally:
@@ -54,17 +56,21 @@ def in_touch(store: Store) -> Iterator[None]:
 
 
 def exchange(store: Store) -> None:
+    """A command that waits may call it as often as it likes."""
+    if time.monotonic() < (store.recall("next exchange") or 0):
+        return
     with _later_will_do():
         with store.transaction(durable=False, patience_s=_PATIENCE_S):
             listen(store)
         publish(store)
+    store.remember("next exchange", time.monotonic() + _SHORTEST_INTERVAL_S)
 
 
 def listen(store: Store) -> bool:
     """Within a transaction. Returns whether anything here changed."""
     rows_changed = store.value("SELECT total_changes()")
-    known = known_peers(store)
-    names = sorted({*views.other_hosts(store.layout), *known})
+    known, present = known_peers(store), set(views.other_hosts(store.layout))
+    names = sorted({*present, *known})
     copiers = [_copy_view(store, known.get(name) or Peer(name)) for name in names]
     # Records and notes first, or gates would act on a copy that is older than what was known of it.
     peers = [replay_notes(store, copier.peer, copier.has_copied_jobs) for copier in copiers]
@@ -73,6 +79,8 @@ def listen(store: Store) -> bool:
             save_peer(store, peer)
     for peer in peers:
         follow_peer(store, peer)
+    for name in known.keys() - present:
+        forget_retired(store, name)
     if obey_notes(store):
         stop_doomed(store)
     gates.open_timed_gates(store, time.time())
@@ -98,6 +106,12 @@ def publish(store: Store, patience_s: float = _PATIENCE_S) -> None:
             )
     for name in presence.notes:
         inbox.discard(layout, name)
+
+
+def _needs_new_log(store: Store) -> bool:
+    """Also if the database is behind its own view, as after it was restored from a backup."""
+    birth = changes.birth(store)
+    return not birth or views.last_published(store.layout, birth) > changes.last_change(store)
 
 
 @contextlib.contextmanager

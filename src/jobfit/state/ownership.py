@@ -82,12 +82,12 @@ def waiting_on(store: Store, peer: Peer, selection: Selection, most: int) -> lis
 
 
 def never_started(store: Store, peer: Peer) -> list[int]:
-    """The host's jobs whose attempt it was to start by itself, and of which no record shows."""
+    """The host's jobs whose open attempt is with no scheduler or pilot, and shows no record."""
     query = (
         "SELECT job, attempts.serial FROM attempts INDEXED BY attempts_open JOIN jobs ON id = job"
-        " WHERE outcome IS NULL AND +owner = ? AND NOT kill_requested AND cluster = ?"
+        " WHERE outcome IS NULL AND +owner = ? AND NOT kill_requested AND cluster_id IS NULL"
     )
-    rows = store.execute(query, (peer.name, LOCAL)).fetchall()
+    rows = store.execute(query, (peer.name,)).fetchall()
     return [job_id for job_id, serial in rows if not read_record(store.layout.record(job_id, serial))]
 
 
@@ -114,7 +114,7 @@ def _replay(store: Store, job: Job, record: Record) -> bool:
     if record.start:
         if not (job.in_flight or _begin(store, job, record.start)):
             return False
-        if job.state != "running" or not job.in_flight:
+        if job.state == "waiting" or not job.in_flight:
             mark_started(store, job.id, serial, record.start)
     if not (record.void or record.exit):
         return False

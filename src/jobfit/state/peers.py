@@ -92,6 +92,13 @@ def meet(store: Store, name: str) -> None:
     store.execute("INSERT OR IGNORE INTO peers VALUES (?, '', 0, '{}', '[]', NULL)", (name,))
 
 
+def forget_retired(store: Store, name: str) -> None:
+    """A host whose folder is gone, once no job of its is left here."""
+    store.execute(
+        "DELETE FROM peers WHERE name = ?1 AND NOT EXISTS (SELECT 1 FROM jobs WHERE owner = ?1)", (name,)
+    )
+
+
 def presence_to_json(presence: Presence) -> str:
     return json.dumps(presence._asdict(), default=dict)
 

@@ -7,6 +7,8 @@ import time
 
 from jobfit.model.errors import UnavailableError
 from jobfit.state import gates
+from jobfit.state.attempts import open_attempts_elsewhere
+from jobfit.state.lanes import ready_lanes
 from jobfit.state.peers import HEARTBEAT_S
 from jobfit.worker.service import Context, Service
 
@@ -36,7 +38,7 @@ class PeerService(Service):
             context.changed_elsewhere = True
             context.heads.invalidate()
             context.models.refresh()
-        self._is_needed = gates.awaits_another_host(self.store)
+        self._is_needed = gates.awaits_another_host(self.store) or self._may_wait_for_room()
         self._cost_s = time.monotonic() - began
 
     def act(self, now: float) -> None:
@@ -57,3 +59,7 @@ class PeerService(Service):
 
     def has_work(self) -> bool:
         return self._is_needed
+
+    def _may_wait_for_room(self) -> bool:
+        """A batch's limit on running jobs counts those of every host."""
+        return any(ready_lanes(self.store)) and bool(open_attempts_elsewhere(self.store))
