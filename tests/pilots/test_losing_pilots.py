@@ -105,8 +105,10 @@ def test_pilots_work_on_while_the_worker_is_dead(site):
     site.kill_worker()
     release()
     until(lambda: len(lines(site, "finished")) == 8)
+    until(lambda: site.status()["pilots"] == [])
     site.jobfit("wait", "--all")
     assert lines(site, "began") == lines(site, "finished") == list("12345678")
+    site.jobfit("worker", "--exit-when-idle")
     assert len(site.submit_files()) == 1
     until_no_pilot_is_left(site)
 

@@ -9,7 +9,17 @@ from typing import TYPE_CHECKING, Any
 from jobfit.model.errors import InputError, UnavailableError
 from jobfit.model.plan import Step
 from jobfit.state.layout import Layout
-from jobfit.state.pilots import Health, all_fleets, fleet_lock, load_fleet, save_fleet
+from jobfit.state.pilots import (
+    Fleet,
+    Health,
+    all_fleets,
+    fleet_folder,
+    fleet_lock,
+    load_fleet,
+    read_note,
+    save_fleet,
+)
+from jobfit.state.presence import worker_is_running
 
 if TYPE_CHECKING:
     from jobfit.settings.clusters import ClusterSettings
@@ -34,7 +44,7 @@ def check_fits_a_pilot(cluster: ClusterSettings, steps: Iterable[Step]) -> None:
 def pilot_summary(layout: Layout) -> list[dict[str, Any]]:
     """The partitions that have pilots or trouble, as a round of the last day left them."""
     try:
-        fleets = all_fleets(layout)
+        fleets = [_less_those_that_left(layout, fleet) for fleet in all_fleets(layout)]
     except UnavailableError as error:
         return [_row("?", "?", 0, 0, None, str(error))]
     rows = [
@@ -57,6 +67,15 @@ def unpause(layout: Layout, cluster: str) -> list[str]:
         cleared = {name: Health(h.settings, launched=h.launched) for name, h in fleet.health.items()}
         save_fleet(layout, fleet._replace(health=cleared))
     return [name for name, health in fleet.health.items() if health.failures]
+
+
+def _less_those_that_left(layout: Layout, fleet: Fleet) -> Fleet:
+    """With no worker, no round has noticed them."""
+    if not fleet.pilots or worker_is_running(layout):
+        return fleet
+    folder = fleet_folder(layout, fleet.cluster)
+    notes = ((pilot, read_note(f"{folder}/{pilot.token}", pilot.position)) for pilot in fleet.pilots)
+    return fleet._replace(pilots=[pilot for pilot, note in notes if not (note and note.ending)])
 
 
 def _row(*values: Any) -> dict[str, Any]:

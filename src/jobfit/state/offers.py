@@ -120,13 +120,6 @@ def offered_attempts(store: Store) -> list[Attempt]:
     return [a for a in open_attempts(store) if a.cluster != LOCAL and (a.job, a.serial) not in plain]
 
 
-def withdraw_held(store: Store) -> None:
-    """Pilots take offers whether or not a worker runs, so a hold can't wait for one."""
-    for attempt in offered_attempts(store):
-        if attempt.started_at is None and store.value("SELECT held FROM jobs WHERE id = ?", (attempt.job,)):
-            withdraw(store, attempt.job, attempt.serial)
-
-
 def withdraw(store: Store, job_id: int, serial: int) -> bool:
     """Takes an offer back, and its step waits again. False if a keeper has won the record."""
     path = store.layout.record(job_id, serial)

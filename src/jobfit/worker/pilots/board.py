@@ -164,7 +164,7 @@ class Board:
             if attempt.kind not in kinds:
                 continue
             job = get_job(self._store, attempt.job)
-            if why_no_partition(job.next_step.need, self.partitions):
+            if job.owner or why_no_partition(job.next_step.need, self.partitions):
                 continue
             fresh = place_job(
                 self._store, self._context.models, job, attempt.kind, attempt.input_bytes, self.partitions

@@ -98,8 +98,8 @@ class PilotLink(Service):
             kept = (self._fleet.environment, self._environment_id)
             self._exchanging.start(functools.partial(exchange, self._files, self._publishing, paths, kept))
         elif self._wants_round() and now >= self._pace.survey_at:
-            demand = [offer.demand for offer in self._board.unclaimed()]
-            arguments = (self.store.layout, self._settings, demand, self._environment_id, self._fleet)
+            offers = self._board.unclaimed()
+            arguments = (self.store.layout, self._settings, offers, self._environment_id, self._fleet)
             self._rounding.start(functools.partial(_make_round, *arguments))
 
     def undo(self) -> None:
@@ -198,18 +198,23 @@ class PilotLink(Service):
 def _make_round(
     layout: Layout,
     settings: PilotSettings,
-    demand: Sequence[Demand],
+    offers: Sequence[Offer],
     environment_id: int | None,
     known: Fleet,
 ) -> Outcome:
     """Pilots start from a submitter's environment: a worker under cron has none that finds the scheduler."""
     name = settings.cluster.name
+    files = Offers(fleet_folder(layout, name))
+
+    def find_demand() -> list[Demand]:
+        claims = files.claims()
+        return [offer.demand for offer in offers if offer.ticket not in claims]
+
     try:
         with fleet_lock(layout, name):
             environment_id = environment_id or load_fleet(layout, name).environment
-            files = Offers(fleet_folder(layout, name))
             environment = files.read_environment(environment_id) if environment_id else dict(os.environ)
-            outcome = Round(layout, settings, environment).run(demand, environment_id)
+            outcome = Round(layout, settings, environment).run(find_demand, environment_id)
     except (OSError, JobfitError) as error:
         outcome, environment = Outcome(known._replace(trouble=str(error))), dict(os.environ)
     for problem in (*outcome.refusals, outcome.fleet.trouble):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from jobfit.cluster.render import render
@@ -58,9 +58,10 @@ class Round:
     def preview(self, demand: Sequence[Demand]) -> Outcome:
         """What `run` would do. It changes nothing."""
         try:
-            decision = self._decide(demand)
+            self._census.take(self._scheduler)
         except NoAnswer as error:
             return Outcome(self._current()._replace(trouble=str(error)))
+        decision = self._decide(demand)
         pilots = [self._census.pilots[name] for name in self._due_for_dismissal(decision, demand)]
         return Outcome(
             self._current(), decision.launches, [p.id or p.name for p in pilots], decision.homeless
@@ -71,13 +72,15 @@ class Round:
         files = render(self._settings.submit_with[launch.partition.name], self._submission(launch, tasks))
         return next(iter(files.values()))
 
-    def run(self, demand: Sequence[Demand], environment_id: int | None = None) -> Outcome:
+    def run(self, find_demand: Callable[[], Sequence[Demand]], environment_id: int | None = None) -> Outcome:
+        """Demand is found after the census: a job that a pilot takes meanwhile must not count as unserved."""
         self._fleet = self._fleet._replace(
             environment=environment_id or self._fleet.environment, round_at=self._census.now
         )
         decision, cancelled = Provision((), (), ()), []
         try:
-            decision = self._decide(demand)
+            self._census.take(self._scheduler)
+            decision = self._decide(demand := find_demand())
             self._bury()
             cancelled = self._dismiss(self._due_for_dismissal(decision, demand))
             for launch in decision.launches:
@@ -94,7 +97,6 @@ class Round:
 
     def _decide(self, demand: Sequence[Demand]) -> Provision:
         census, settings = self._census, self._settings
-        census.take(self._scheduler)
         return provision(demand, settings.partitions, census.supply(), settings.prioritize, census.most_new())
 
     def _due_for_dismissal(self, decision: Provision, demand: Sequence[Demand]) -> list[str]:

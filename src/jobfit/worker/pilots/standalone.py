@@ -38,7 +38,7 @@ def serve_engine(store: Store, settings: PilotSettings) -> Document | None:
         if not is_ours:
             return None
         demand = read_demand(settings)
-        outcome = Round(store.layout, settings, os.environ).run(demand)
+        outcome = Round(store.layout, settings, os.environ).run(lambda: demand)
     document = _describe(settings, demand, outcome)
     try:
         report(settings, outcome, os.environ)
