@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import pty
 import subprocess
+import sys
 import threading
 import time
 from functools import partial
@@ -62,8 +63,8 @@ def drain(terminal: int) -> None:
         os.close(terminal)
 
 
-def share_of_waiting(on_a_terminal: bool) -> float:
-    """Of a core, start-up included."""
+def cost_of_waiting(on_a_terminal: bool) -> tuple[float, float]:
+    """CPU seconds, start-up included, and seconds on the clock."""
     with own_queue() as queue:
         queue.run("submit", "--no-worker", "--cpus", "1", "--sweep", "n=1..5000", "--", "true", "{n}")
         reader, writer = pty.openpty() if on_a_terminal else (None, os.open(os.devnull, os.O_WRONLY))
@@ -74,16 +75,16 @@ def share_of_waiting(on_a_terminal: bool) -> float:
             os.close(writer)
             _, process.returncode, usage = os.wait4(process.pid, 0)
         assert process.returncode == 0
-        return (usage.ru_utime + usage.ru_stime) / (time.perf_counter() - began)
+        return usage.ru_utime + usage.ru_stime, time.perf_counter() - began
 
 
 def waiting() -> None:
-    ways = {"with the live display": True, "in a pipe": False}
-    shares = medians({way: partial(share_of_waiting, is_live) for way, is_live in ways.items()}, rounds=3)
-    for way, share in shares.items():
-        report(f"wait for 5,000 no-op jobs, {way}", f"{share:.1%} of a core, start-up included")
+    for way, is_live in (("with the live display", True), ("in a pipe", False)):
+        cpu_s, wall_s = sorted(cost_of_waiting(is_live) for _ in range(3))[1]
+        report(f"wait for 5,000 no-op jobs, {way}", f"{cpu_s:.2f} s of CPU in {wall_s:.1f} s, with start-up")
 
 
 if __name__ == "__main__":
-    many_batches()
-    waiting()
+    parts = {part.__name__: part for part in (many_batches, waiting)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

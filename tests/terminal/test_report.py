@@ -124,11 +124,12 @@ def test_what_cannot_be_reported_is_refused(jobfit):
     assert "cannot write no/such.html" in jobfit.run("report", "-o", "no/such.html", code=2).stderr
 
 
-def test_a_sampled_timeline_keeps_the_rare_failure():
+def test_a_sampled_timeline_keeps_the_rare_failure_and_the_straggler():
     spans = [span(n, n, n + 1, "failed" if n == 4321 else "done") for n in range(10_000)]
+    spans[777] = span(777, 777, 9000)
     timeline = charts.timeline(spans, 10_000)
     assert (len(timeline.rows), timeline.left_out) == (150, 9850)
-    assert 4321 in [row[0].job_id for row in timeline.rows]
+    assert {777, 4321} <= {row[0].job_id for row in timeline.rows}
 
 
 def test_the_load_is_the_sum_of_what_runs():

@@ -48,6 +48,7 @@ def test_failures_are_grouped_by_cause_and_their_command_continues_them(jobfit, 
     assert "job 3 (s3) at check: exit code 1\n | no licence left\n to go on: jobfit resume 3\n" in shown
     assert "1 steps.toml 3/7 3 failed, 1 blocked" in shown
     assert "jobs 2-3,5 did not succeed" in shown
+    jobfit.run("worker", "--stop")
     commands = re.findall(r"to go on: jobfit (.*)", shown)
     resumed = [jobfit.run(*command.split(), "--no-worker").stdout for command in commands]
     assert sorted(resumed) == ["2\n5\n", "3\n"]
@@ -79,6 +80,32 @@ def test_lists_are_a_screenful_unless_all_is_asked_for(jobfit):
     assert text(jobfit, "--state", "failed") == ""
     assert "1-1500 1,497 true held" in text(jobfit)
     assert "WAITING" not in text(jobfit, "--summary")
+
+
+def test_a_long_sheet_folds_into_one_row_beside_its_gather(jobfit):
+    jobfit.write(
+        "steps.toml", '[[step]]\nname = "a"\nrun = "echo {n}"\n[[gather]]\nname = "all"\nrun = "true"'
+    )
+    jobfit.submit("--no-worker", "--protocol", "steps.toml", "--sweep", "n=1..1000")
+    shown = text(jobfit)
+    assert "\n1-1000 1,000 steps.toml a no-worker" in shown
+    assert "\n1001 1 all all dependency" in shown
+
+
+def test_the_command_covers_failures_beyond_those_that_were_read(jobfit):
+    jobfit.run("run-local", "--sweep", "n=1..120", "--", "false", "{n}", code=1)
+    shown = text(jobfit)
+    assert "and 20 more" in shown
+    command = re.search("to go on: jobfit (.*)", shown)[1]
+    assert len(jobfit.run(*command.split(), "--no-worker").stdout.split()) == 120
+
+
+def test_another_hosts_worker_and_jobs_are_shown(jobfit):
+    jobfit.submit("--hold", "--name", "theirs", "--", "true", env={"JOBFIT_HOST": "login2"})
+    jobfit.env["JOBFIT_HOST"] = "login1"
+    until(lambda: "theirs held" in text(jobfit))
+    assert re.search(r"^ (running|stopped) on login2", text(jobfit), re.M)
+    assert "queued on login2" in text(jobfit, 1)
 
 
 def test_a_pipe_gets_the_same_plain_text_each_time(jobfit, pipeline):

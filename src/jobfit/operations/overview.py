@@ -19,11 +19,11 @@ from jobfit.state.batches import Batch, count_states, get_batch
 from jobfit.state.jobs import LAST_ID, Job, find_job
 from jobfit.state.store import Store
 
+MOST_FAILURES = 100
 _RECENT_S = 7 * 86400.0  # older failures are only counted, as `resume --failed` leaves them out
 _MOST_BATCHES = 24
-_MOST_PLACES = 300
+_MOST_PLACES, _ALIKE_PLACES = 300, 50
 _MOST_QUEUES = 12
-_MOST_FAILURES = 100
 _MOST_RANGES = 50
 _MOST_ENDED = 12
 _PACE_JOBS, _FEWEST_FOR_A_PACE = 200, 5
@@ -81,7 +81,7 @@ class Observer:
         since = 0.0 if self._target.ranges else self._ended_since or time.time() - _RECENT_S
         finish = _finish_in(summary)
         running = [job for state in ACTIVE for job in self._foremost(state, most_running)]
-        failed = self._latest(("failed", "lost"), _MOST_FAILURES, since)
+        failed = self._latest(("failed", "lost"), MOST_FAILURES, since)
         return Overview(
             summary,
             None if self._target.ranges else finish,
@@ -121,6 +121,8 @@ class Observer:
 
     def _ended(self, since: float) -> list[Job]:
         stuck = [job for job in self._latest(("blocked",), _MOST_ENDED // 4, since) if not job.replaced_by]
+        if self._target.batch and sum(self._counts.values()) > _MOST_ENDED:
+            return stuck
         others = self._latest(("done", "skipped", "killed"), _MOST_ENDED, 0.0)
         return stuck + [job for job in others if _size(get_batch(self._store, job.batch)) <= _MOST_ENDED]
 
@@ -168,23 +170,27 @@ class Observer:
         return list(merged.values())
 
     def _queues_of(self, batch: Batch, state: State) -> Iterator[tuple[list[IdRange], int]]:
-        """Of a long batch, both ends are read. If they stand in one queue, so does what lies between."""
         parts = [(max(first, batch.first_job), min(last, batch.last_job)) for first, last in self._ranges]
-        queues: dict[object, list[IdRange]] = {}
-        sizes: dict[object, int] = {}
-        for ids in (part for part in parts if part[0] <= part[1]):
-            head = queries.places(self._store, state, ids, _MOST_PLACES)
-            tail = []
-            if len(head) == _MOST_PLACES:
-                tail = queries.places(self._store, state, (head[-1].job_id + 1, ids[1]), 2, from_end=True)
-            for job_id, queue in (*head, *tail):
-                queues.setdefault(queue, []).append((job_id, job_id))
-                sizes[queue] = sizes.get(queue, 0) + 1
-            if tail and ids == batch.ids and {p.queue for p in head[_MOST_PLACES // 2 :]} == {tail[-1].queue}:
-                queues[tail[-1].queue].append((head[-1].job_id, tail[-1].job_id))
-                between = count_states(self._store, batch.id).get(state, 0) - len(head) - len(tail)
-                sizes[tail[-1].queue] += max(0, between)
-        return ((merge_ranges(ids), sizes[queue]) for queue, ids in queues.items())
+        queues: dict[object, list[tuple[IdRange, int]]] = {}
+        for part in (part for part in parts if part[0] <= part[1]):
+            for queue, ids, jobs in self._stretches(batch, state, part):
+                queues.setdefault(queue, []).append((ids, jobs))
+        for stretches in queues.values():
+            yield merge_ranges(ids for ids, _ in stretches), sum(jobs for _, jobs in stretches)
+
+    def _stretches(self, batch: Batch, state: State, ids: IdRange) -> Iterator[tuple[object, IdRange, int]]:
+        """Of a long batch, both ends are read. If they stand in one queue, so does what lies between."""
+        head = queries.places(self._store, state, ids, _MOST_PLACES)
+        yield from ((queue, (job_id, job_id), 1) for job_id, queue in head)
+        if len(head) < _MOST_PLACES or ids != batch.ids:
+            return
+        unread = count_states(self._store, batch.id).get(state, 0) - len(head)
+        tail = queries.places(self._store, state, (head[-1].job_id + 1, ids[1]), 2, from_end=True)
+        if tail and (last := find_job(self._store, tail[0].job_id)) and last.plan.gather:
+            yield tail.pop(0).queue, (last.id, last.id), 1
+            unread -= 1
+        if tail and {place.queue for place in head[-_ALIKE_PLACES:]} == {tail[0].queue}:
+            yield tail[0].queue, (head[-1].job_id, tail[0].job_id), unread
 
 
 def _finish_in(summary: Document) -> Finish | None:

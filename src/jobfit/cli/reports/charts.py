@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
@@ -14,7 +15,7 @@ Item = TypeVar("Item")
 _WIDE, _NARROW = 1000, 480
 _TOP, _BOTTOM, _RIGHT = 10, 26, 24
 _LABELS_WIDE, _LABELS_NARROW = 150, 54
-_MOST_ROWS, _TALLEST_ROW, _TALLEST_TIMELINE, _LEAST_ROW_FOR_A_LABEL = 150, 18, 600, 11
+_MOST_ROWS, _TALLEST_ROW, _TALLEST_TIMELINE, _LEAST_ROW_FOR_A_LABEL = 150, 18, 540, 11
 _BINS, _MOST_POINTS = 400, 400
 _TIME_STEPS_S = (0.01, 0.05, 0.1, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600)
 
@@ -62,14 +63,15 @@ class Scatter(NamedTuple):
 
 
 def timeline(spans: Sequence[Span], seconds: float) -> Timeline:
-    """A row for each job, or for an even sample in which those with a failure come first."""
+    """A row for each job, or for an even sample beside some with a failure and the longest."""
     by_job: dict[int, list[Span]] = {}
     for span in spans:
         by_job.setdefault(span.job_id, []).append(span)
     troubled = _sample([row for row in by_job.values() if _has_trouble(row)], _MOST_ROWS // 3)
-    shown = {row[0].job_id for row in troubled}
+    longest = heapq.nlargest(_MOST_ROWS // 10, by_job.values(), key=lambda row: sum(s.seconds for s in row))
+    shown = {row[0].job_id: row for row in (*troubled, *longest)}
     others = _sample([row for job_id, row in by_job.items() if job_id not in shown], _MOST_ROWS - len(shown))
-    rows = sorted([*troubled, *others], key=lambda row: (row[0].start, row[0].job_id))
+    rows = sorted([*shown.values(), *others], key=lambda row: (row[0].start, row[0].job_id))
     row_height = min(_TALLEST_ROW, _TALLEST_TIMELINE / len(rows))
     bottom = _TOP + row_height * len(rows)
     frame = Frame(_WIDE, bottom + _BOTTOM, _time_axis(seconds), Axis(len(rows), bottom, _TOP))

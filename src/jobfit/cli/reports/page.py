@@ -85,7 +85,7 @@ def _template() -> jinja2.Template:
     )
     environment.filters.update(
         size=format_size,
-        duration=lambda seconds: f"{seconds:.2f}s" if seconds < 1 else format_duration(seconds),
+        duration=lambda seconds: f"{seconds * 1000:.0f}ms" if seconds < 0.9995 else format_duration(seconds),
         cpus=cpus,
         count_of=count_of,
         number="{:,}".format,

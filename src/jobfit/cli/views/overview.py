@@ -12,7 +12,7 @@ from jobfit.model.ids import format_ids, ranges_of
 from jobfit.model.states import SUCCEEDED, UNSUCCESSFUL, State
 from jobfit.model.text import count_of
 from jobfit.operations.failures import Cause
-from jobfit.operations.overview import Overview, Progress, Queue
+from jobfit.operations.overview import MOST_FAILURES, Overview, Progress, Queue
 from jobfit.operations.status import Document
 
 _INDENT = machine.LABEL_CELLS + 2
@@ -81,12 +81,14 @@ def progress(screen: Screen, batches: Sequence[Progress]) -> Iterator[Line]:
 
 
 def failures(screen: Screen, seen: Overview, room: Room = _USUAL) -> Iterator[Line]:
-    shown = seen.failed[: room.causes]
+    shown, is_sample = seen.failed[: room.causes], sum(map(len, seen.failed)) >= MOST_FAILURES
     for number, cause in enumerate(shown):
         lead = screen.text(("" if number else "FAILED").ljust(_INDENT), "bold")
         yield from hanging(screen, lead, _cause(screen, cause))
         yield from phrases.quoted_log(screen, _INDENT, cause[0].log[-room.log_lines :])
-        yield screen.text(" " * _INDENT) + screen.text("to go on: ", "dim") + _remedy(screen, cause)
+        yield (
+            screen.text(" " * _INDENT) + screen.text("to go on: ", "dim") + _remedy(screen, cause, is_sample)
+        )
     if shown:
         yield from _more(screen, seen.summary["counts"], ("failed", "lost"), sum(map(len, shown)))
 
@@ -180,10 +182,10 @@ def _cause(screen: Screen, cause: Cause) -> Line:
     )
 
 
-def _remedy(screen: Screen, cause: Cause) -> Line:
+def _remedy(screen: Screen, cause: Cause, is_sample: bool) -> Line:
     jobs = [failure.job for failure in cause]
     which = format_ids(ranges_of(job.id for job in jobs))
-    if len(which) > _LONGEST_IDS:
+    if len(which) > _LONGEST_IDS or (is_sample and len(jobs) > 1):
         which = "--failed" + f" --batch {jobs[0].batch}" * all(job.batch == jobs[0].batch for job in jobs)
     return _command(screen, f"resume {which}" + " --time LONGER" * (jobs[0].reason == "timeout"))
 
