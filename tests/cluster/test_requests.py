@@ -8,11 +8,12 @@ import pytest
 from support.clusters import FAKE, REAL, on, open_site, until
 
 MIB = 1 << 20
-# Schedulers only sample memory, so with too little it stays until it is caught.
-HOG = (
-    "import os, time; held = b'x' * (300 << 20);"
-    " time.sleep(1 if int(os.environ['JOBFIT_MEMORY_BYTES']) > 400 << 20 else 600)"
-)
+
+
+def hog(site, doomed_attempts=1):
+    """Holds 300 MiB. Schedulers only sample memory, so a doomed attempt stays until it is caught."""
+    wait = f"time.sleep(600 if int(os.environ['JOBFIT_ATTEMPT']) <= {doomed_attempts} else 1)"
+    return "--", site.python, "-c", f"import os, time; held = b'x' * (300 << 20); {wait}"
 
 
 def grants_mb(site, job):
@@ -20,7 +21,7 @@ def grants_mb(site, job):
 
 
 def check_memory_retry(site):
-    (job,) = site.submit("--wait", "--rerun", "--mem", "256M", "--", site.python, "-c", HOG)
+    (job,) = site.submit("--wait", "--rerun", "--mem", "256M", *hog(site))
     first, *_, last = attempts = site.attempts(job)
     assert (first["reason"], last["state"]) == ("out-of-memory", "done")
     assert "more memory than 256M" in first["detail"]
@@ -52,7 +53,7 @@ def test_accounting_explains_a_job_that_has_aged_out_of_slurms_queue():
 
 @on("slurm", "htcondor", "torque")
 def test_a_plain_command_is_not_run_twice_and_gets_more_on_resume(site):
-    (job,) = site.submit("--wait", "--mem", "256M", "--", site.python, "-c", HOG, code=None)
+    (job,) = site.submit("--wait", "--mem", "256M", *hog(site), code=None)
     assert (site.job(job)["state"], site.job(job)["reason"]) == ("failed", "out-of-memory")
     assert site.queued() == []  # a held job is removed
     site.jobfit("resume", job, "--wait")
@@ -62,7 +63,7 @@ def test_a_plain_command_is_not_run_twice_and_gets_more_on_resume(site):
 @on("lsf")
 def test_memory_grows_to_the_ceiling_and_no_further(site):
     site.configure(mem="64M", max_mem="200M")
-    (job,) = site.submit("--wait", "--rerun", "--", site.python, "-c", HOG, code=None)
+    (job,) = site.submit("--wait", "--rerun", *hog(site, 9), code=None)
     assert (grants_mb(site, job)[0], grants_mb(site, job)[-1]) == (64, 200)
     assert grants_mb(site, job).count(200) == 1 and "max_mem" in site.job(job)["detail"]
     assert "(max_mem)" in site.jobfit("submit", "--cluster", "lsf", "--mem", "1G", "true", code=2).stderr
@@ -75,7 +76,7 @@ def test_a_wall_time_that_jobfit_chose_is_raised_and_a_declared_one_is_kept(site
     (declared,) = site.submit("--rerun", "--time", "4s", "--", "sleep", "60")
     site.jobfit("wait", chosen)
     assert [attempt["reason"] for attempt in site.attempts(chosen)] == ["timeout", None]
-    assert re.search("(= ?60|00:01:00)$", site.submit_files()[-1], re.M)
+    assert re.search("(= ?720|00:12:00)$", site.submit_files()[-1], re.M)
     site.jobfit("wait", declared, code=None)
     assert [attempt["reason"] for attempt in site.attempts(declared)] == ["timeout"]
 
@@ -84,7 +85,7 @@ def test_a_wall_time_that_jobfit_chose_is_raised_and_a_declared_one_is_kept(site
 def test_the_clusters_defaults_apply_until_there_is_history(site):
     site.configure(cpus=2, mem="3G", time="5h")
     for _ in range(2):
-        site.submit("--wait", "--", site.python, "-c", HOG)
+        site.submit("--wait", *hog(site, 0))
     first, second = (site.attempts(job)[0] for job in (1, 2))
     assert (first["grant"]["cpus"], first["grant"]["memory_bytes"]) == (2, 3072 * MIB)
     assert second["grant"]["cpus"] == 1

@@ -15,6 +15,7 @@ import pwd
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -218,18 +219,33 @@ def open_site(scheduler, alone=False, accounting=False):
         # Not pytest's own folder, which the clusters' user can't enter.
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="jobfit-site-")))
         if scheduler in REAL:
-            stack.enter_context(_turn(scheduler, alone or accounting))
-            if accounting:
-                stack.callback(manage, "down", scheduler)
-                manage("down", scheduler)
-            if accounting or not (STATE / scheduler / "started").exists() or not _is_alive(scheduler):
-                manage("up", scheduler, TEST_CLUSTERS_SACCT=str(int(accounting)))
+            with _off_the_clock():
+                _take_turn(stack, scheduler, alone, accounting)
             shutil.chown(home, USER)
             site = Site(scheduler, home, _installation().python, _exports(scheduler), USER)
         else:
             site = Site(scheduler, home, sys.executable, {"PATH": f"{_fake(scheduler, home)}:{os.defpath}"})
         stack.callback(site.close)
         yield site
+
+
+def _take_turn(stack, scheduler, alone, accounting):
+    stack.enter_context(_turn(scheduler, alone or accounting))
+    if accounting:
+        stack.callback(manage, "down", scheduler)
+        manage("down", scheduler)
+    if not (STATE / scheduler / "started").exists() or not _is_alive(scheduler):
+        manage("up", scheduler, TEST_CLUSTERS_SACCT=str(int(accounting)))
+
+
+@contextlib.contextmanager
+def _off_the_clock():
+    """Waiting for other tests, or for packages to install, is no part of a test's time limit."""
+    left_s, _ = signal.setitimer(signal.ITIMER_REAL, 0)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, left_s)
 
 
 def manage(command, scheduler, **environment):

@@ -16,6 +16,7 @@ from jobfit.settings.clusters import ClusterSettings
 N = TypeVar("N", int, float)
 
 _SELF_SIZED_BYTES_PER_CPU = 2 * GIB  # a step that uses {MemoryMB} has to be told a number
+_SETTING_UP_S = 600  # the scheduler's clock starts before the step's
 _MEMORY_STEPS_PER_DOUBLING, _TIME_STEPS_PER_DOUBLING = 4, 2
 
 
@@ -54,7 +55,8 @@ def request_for(
         memory_bytes = _at_most(memory_bytes, settings.max_memory_bytes)
 
     time_s = need.time_s
-    if time_s is None and (longest_s := max(sizing.time_s or 0, 2 * (miss.time_s or 0))):
+    after_miss_s = 0 if miss.time_s is None else 2 * miss.time_s + _SETTING_UP_S
+    if time_s is None and (longest_s := max(sizing.time_s or 0, after_miss_s)):
         time_s = _at_most(60.0 * coarse(longest_s / 60, _TIME_STEPS_PER_DOUBLING), settings.max_time_s)
 
     size = Size(cpus, memory_bytes, time_s or settings.time_s, need.gpus or 0, need.nodes or 1)

@@ -1,7 +1,8 @@
 """The queue behind the fake programs: a folder with a JSON file per task, and a process per job.
 
 A test steers it with files in that folder: `down` (no program answers), `full` (tasks stay pending),
-`limit` (the most unfinished tasks), `forgetful` (ended tasks vanish) and `fail-node` (running tasks die).
+`limit` (the most unfinished tasks), `forgetful` (ended tasks vanish), `fail-node` (running tasks die) and
+`requeue` (the node fails only once, and its task starts over under the same id).
 """
 
 import contextlib
@@ -104,6 +105,10 @@ class Queue:
                 cause = "memory"
         if cause:
             _end(process, gently=cause != "node")
+        if cause == "node" and self.has("requeue"):
+            (self.folder / "fail-node").unlink()
+            self._run(task, environment, cwd, log, memory_bytes, seconds, farewells)
+            return
         # As on the real ones, the log appears only at the end.
         Path(log).write_text(spool.read_text() + farewells.get(cause, ""))
         self._save({**task, "state": "ended", "cause": cause, "code": process.wait()})

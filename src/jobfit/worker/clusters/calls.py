@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from jobfit.cluster.scheduler import Scheduler
 from jobfit.cluster.steps import write_orders
 from jobfit.cluster.submission import NoAnswer, Refusal, Submission, Task
+from jobfit.keeper.__main__ import RAN_BEFORE
 from jobfit.keeper.order import Order
 from jobfit.keeper.records import Record, read_record, request_stop, void_attempt
 from jobfit.model.errors import InputError
@@ -46,7 +47,7 @@ class Survey(NamedTuple):
     """The submissions that it covers."""
     tasks: Mapping[Key, Task]
     records: Mapping[Key, Record]
-    """Of tasks that have stopped, read after the scheduler said so."""
+    """Of tasks that have stopped, read after the scheduler said so; if it said nothing, of killed ones."""
     logs: Mapping[Key, str]
     """The end of the scheduler's log, for those whose record leaves something open."""
     listed_nothing: bool = False
@@ -118,7 +119,8 @@ def survey(
             if task.state == "stuck" or key in doomed or (key not in open_records and task.state != "running")
         )
     except NoAnswer as error:
-        return Survey((), {}, {}, {}, failure=str(error))
+        records = read_records({key: open_records[key] for key in doomed}).records
+        return Survey((), {}, records, {}, failure=str(error))
     stopped = {
         key: path for key, path in open_records.items() if key not in tasks or tasks[key].state == "ended"
     }
@@ -132,9 +134,10 @@ def survey(
         token, position = key
         logs[key] = scheduler.log_tail(submissions[token], position)
         task = tasks.get(key) or Task(token, position, "", "ended")
-        if task.cause in (None, "cancelled") and (
-            found := scheduler.cause_in_log(submissions[token], position)
-        ):
+        found = scheduler.cause_in_log(submissions[token], position)
+        if RAN_BEFORE in logs[key]:
+            found = found or ("node", "")
+        if found and task.cause in (None, "cancelled"):
             tasks[key] = task._replace(cause=found[0], reason=found[1])
     return Survey(submissions.keys(), tasks, records, logs, listed_nothing=not listing)
 

@@ -129,6 +129,10 @@ class Tracker:
 
     def note_survey(self, survey: Survey) -> None:
         if survey.failure:
+            # Nothing of these runs or can start, so a kill need not wait for the scheduler to come back.
+            for key, record in survey.records.items():
+                if key in self.open and (record.void or record.exit):
+                    self._close(key, record, None)
             for key in self.open:
                 if self.submissions[key[0]].standing == "accepted":
                     self._explain(key, None, f"its state is unknown: {survey.failure}")
