@@ -232,3 +232,11 @@ def test_status_json_has_the_documented_shape(jobfit):
     assert attempt["started_at"] < attempt["ended_at"]
     assert attempt["used"]["memory_bytes"] > 0 and attempt["used"]["disk_bytes"] is None
     assert "jobs" not in jobfit.status("--summary")
+
+
+def test_a_stream_that_turns_out_to_be_a_named_pipe_fails_rather_than_hangs(jobfit):
+    jobfit.submit("--", "mkfifo", "pipe")
+    assert (
+        "named pipe"
+        in jobfit.run("run-local", "--after", "1", "--stdin", "pipe", "--", "cat", code=None).stderr
+    )

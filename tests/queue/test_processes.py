@@ -69,6 +69,7 @@ def test_what_a_finished_command_leaves_behind_is_ended_before_its_grant_is_free
     jobfit.configure(slots=1)
     start_family(jobfit, "leave")
     jobfit.run("wait", "1", submit_witness(jobfit))
+    assert "left in the background" in jobfit.run("logs", "1", "--stderr").stdout
 
 
 def test_kill_gives_a_job_time_to_clean_up(jobfit):

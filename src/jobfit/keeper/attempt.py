@@ -24,6 +24,7 @@ from jobfit.keeper.workspace import Workspace
 _LINGER_S = 1.0  # bash does not wait for `> >(gzip)`, so give it time to finish
 _PUBLISH_INTERVAL_S = 0.5
 _FULL_DISK_RETRY_S = 1.0
+_LEFT_RUNNING = b"jobfit: ending what the command left in the background. To let it finish, add `wait`.\n"
 
 
 class Keeper:
@@ -243,6 +244,9 @@ class _Attempt:
     def _end_processes(self) -> None:
         if self._all_gone_within(_LINGER_S if self._status is not None else 0):
             return
+        if self._status is not None and not self._stop and self._streams.descriptors:
+            with contextlib.suppress(OSError):
+                write_all(self._streams.descriptors[2], _LEFT_RUNNING)
         # A step that is eating the machine's memory gets no time to eat more.
         if self._stop != "out-of-memory":
             self._signal_all(signal.SIGTERM)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
+import stat
 from typing import TYPE_CHECKING
 
 from jobfit.keeper import records
+from jobfit.keeper.launch import CannotStart
 from jobfit.keeper.order import Order
 
 if TYPE_CHECKING:
@@ -24,6 +26,11 @@ class Streams:
 
     def open(self) -> None:
         order = self._order
+        for path in filter(None, (order.stdin, order.stdout, order.stderr)):
+            if os.path.exists(path) and stat.S_ISFIFO(
+                os.stat(path).st_mode
+            ):  # opening it could block for ever
+                raise CannotStart(f"{path} is a named pipe. Redirect to it in a shell line instead")
         self.descriptors.append(os.open(order.stdin or os.devnull, os.O_RDONLY))
         self.descriptors.append(self._open_output(order.stdout, records.STDOUT))
         if order.stderr and order.stderr == order.stdout:
