@@ -232,3 +232,34 @@ def test_a_file_left_by_a_failure_on_another_host_is_no_reason_to_skip(a, b):
     a.run("submit", "--wait", "--skip-if-exists", "result", "-c", "echo half > result; false", code=1)
     b.run("submit", "--wait", "--skip-if-exists", "result", "-c", "echo whole > result")
     assert a.read("result") == "whole\n"
+
+
+def test_a_kill_that_nobody_confirms_is_not_called_a_success(a, b):
+    gate = a.gate()
+    job = a.submit_one("-c", gate.line)
+    (pid,) = gate.wait()
+    a.kill_worker()
+    keeper = a.start_of(job)["pid"]
+    os.kill(keeper, signal.SIGSTOP)
+    try:
+        fast = "import time\nreal = time.monotonic\ntime.monotonic = lambda: real() * 100\n"
+        hurried = {"PYTHONPATH": str(b.write("clock/sitecustomize.py", fast).parent)}
+        assert "may still run there" in b.run("kill", job, code=3, env=hurried).stderr
+        assert b.job(job)["state"] == "running"
+    finally:
+        os.kill(keeper, signal.SIGCONT)
+    b.wait_for(job, "killed")
+    assert not is_alive(pid)
+
+
+def test_unique_keys_and_limits_on_running_jobs_count_every_host(a, b):
+    gate = a.gate()
+    first, second = a.submit("--unique", "key", "-j", 1, "--sweep", "n=1..2", "-c", gate.line + " # {n}")
+    gate.wait()
+    a.run("worker", "--stop")
+    assert b.submit("--unique", "key", "--", "true") == [first, second]
+
+    b.run("resume", second)
+    assert b.wait_for(second, "waiting", "max-running")["host"] == "b"
+    gate.open()
+    b.wait_for(second, "done")
