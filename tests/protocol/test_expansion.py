@@ -1,5 +1,7 @@
 """What a request turns into, and what is refused at submit."""
 
+import os
+
 import pytest
 
 from jobfit.model.errors import InputError
@@ -48,7 +50,11 @@ def test_sweep_values(desk, sweep, values):
         ({"inputs": ("absent",)}, "--input: cannot find"),
         ({"refs": ("a=absent", "b=gone")}, "reference a: cannot find .*\n.*reference b: cannot find"),
         ({"stdin": "absent"}, "--stdin: cannot find"),
-        ({"stdin": "x", "stdout": "./x"}, "both read and written"),
+        ({"stdout": "-"}, "a stream of this command"),
+        ({"stderr": "/dev/stdout"}, "a stream of this command"),
+        ({"stdin": "/dev/stdin"}, "a stream of this command"),
+        ({"inputs": ("/dev/fd/63",)}, "a stream of this command"),
+        ({"stdout": "s3://bucket/log"}, "is a URL"),
         ({"stdout": "."}, "is a folder"),
         ({"stdout": "log", "sweeps": ("k=1,2",)}, "would both write"),
         ({"stdout": "{a}", "stderr": "{b}", "sweeps": ("a=x,y", "b=y")}, "would both write"),
@@ -61,6 +67,20 @@ def test_sweep_values(desk, sweep, values):
 def test_bad_options(desk, options, cause):
     with pytest.raises(InputError, match=cause):
         desk.jobs(**{"argv": ("true",), **options})
+
+
+@pytest.mark.parametrize("reads", [{"stdin": "x"}, {"inputs": ("x",)}, {"refs": ("genome=x",)}])
+def test_a_stream_may_not_empty_what_the_job_reads(desk, reads):
+    desk.write("x", "precious")
+    with pytest.raises(InputError, match="both read and written"):
+        desk.jobs(argv=("true",), stdout="./x", **reads)
+
+
+@pytest.mark.parametrize("stream", ["stdin", "stdout", "stderr"])
+def test_a_named_pipe_is_no_stream(desk, stream):
+    os.mkfifo("pipe")
+    with pytest.raises(InputError, match="is a named pipe"):
+        desk.jobs(argv=("true",), **{stream: "pipe"})
 
 
 @pytest.mark.parametrize("stdout", ["/dev/null", "{Job}.log", "{JobName}.log", "logs/{k}"])
@@ -236,6 +256,11 @@ def test_protocols_and_command_files_from_windows(desk, encoding):
     assert desk.shown(commands=commands) == ["echo é", "echo 2"]
     protocol = desk.write("p.toml", "[[step]]\r\nrun = '''\r\necho é\r\necho b'''\r\n".encode(encoding))
     assert desk.run(protocol=protocol) == "é\nb\n"
+
+
+def test_half_a_command_is_not_run(desk):
+    with pytest.raises(InputError, match="line 2 ends in a backslash"):
+        desk.jobs(commands=desk.write("lines", "echo \\\\\nrsync a b \\\n  --dry-run\n"))
 
 
 def test_the_command_lines_needs_win_over_a_steps(desk):

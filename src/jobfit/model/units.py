@@ -6,7 +6,7 @@ import re
 
 from jobfit.model.errors import InputError
 
-KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+MIB, GIB = 1 << 20, 1 << 30
 
 _NUMBER = r"(?:[0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})"
 _SIZE_PREFIXES = "BKMGTP"

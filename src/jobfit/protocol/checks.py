@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import re
+import stat
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from jobfit.model.errors import InputError, did_you_mean
 from jobfit.model.plan import JobSpec, Plan, Step
-from jobfit.protocol.files import absolute, check_exists, is_within
+from jobfit.protocol.files import absolute, check_exists, is_own_stream, is_url, is_within
 from jobfit.protocol.placeholders import BUILT_IN, NAME, Placeholder
 from jobfit.protocol.scope import Scope, look_up
 from jobfit.protocol.syntax import Slot, Word
@@ -203,7 +204,7 @@ def _is_meant(slot: Slot, step: Step) -> bool:
 
 
 class StreamChecker:
-    """Refuses two jobs that write one file, and a job that overwrites its own standard input."""
+    """Refuses a stream that a job could not use, and one that would empty a file which the job reads."""
 
     def __init__(self, plan: Plan, check_files: bool) -> None:
         self.plan, self.check_files = plan, check_files
@@ -213,14 +214,13 @@ class StreamChecker:
         scope = Scope(self.plan, job, number, 0, outputs=None)
         paths = {self._path(scope, text) for text in (self.plan.stdout, self.plan.stderr) if text}
         paths = {path for path in paths if not path.startswith("/dev/") or path.startswith("/dev/shm/")}
-        if folder := next(filter(os.path.isdir, paths), None):
-            raise InputError(f"{folder} is a folder, so output can't be written to it. Name a file in it.")
+        read = [*job.inputs, *self.plan.inputs, *self.plan.references.values()]
         if self.plan.stdin:
-            read = self._path(scope, self.plan.stdin)
-            if read in paths:
-                raise InputError(f"{read} is both read and written, which would empty it.")
-            if self.check_files and not re.search(r"\{(History:|Job\}|Workspace)", self.plan.stdin + read):
-                check_exists(read, "--stdin")
+            read.append(stdin := self._path(scope, self.plan.stdin))
+            if self.check_files and not re.search(r"\{(History:|Job\}|Workspace)", self.plan.stdin + stdin):
+                check_exists(stdin, "--stdin")
+        if both := paths.intersection(read):
+            raise InputError(f"{min(both)} is both read and written, which would empty it.")
         return paths
 
     def _path(self, scope: Scope, text: str) -> str:
@@ -229,4 +229,24 @@ class StreamChecker:
             values = [value for value in scope.job.values.values() if value in filled and value not in text]
             if leads_away(scope.job, values):
                 raise InputError(f"{text} would lead to another folder, as {filled}. Use {{JobName}} in it.")
-        return absolute(filled, self.plan.origin)
+        path = absolute(filled, self.plan.origin)
+        if filled == "-" or is_own_stream(path):
+            raise InputError(
+                f"{filled} is a stream of this command, which a job does not share. Name a file, "
+                "or leave the option out and see the output with `jobfit logs` or `jobfit run-local`."
+            )
+        _check_can_be_opened(path)
+        return path
+
+
+def _check_can_be_opened(path: str) -> None:
+    if is_url(path):
+        raise InputError(f"{path} is a URL, so it can't be a job's stream. Name a file.")
+    try:
+        mode = os.stat(path).st_mode
+    except OSError:
+        return
+    if stat.S_ISDIR(mode):
+        raise InputError(f"{path} is a folder, so it can't be a job's stream. Name a file in it.")
+    if stat.S_ISFIFO(mode):  # a keeper that waits for its other end could not be stopped
+        raise InputError(f"{path} is a named pipe. Redirect with < or > in a shell line (-c) instead.")

@@ -10,6 +10,7 @@ from jobfit.model.errors import InputError
 from jobfit.model.plan import Step
 
 _MAX_NAME_BYTES = 255
+_OWN_STREAMS = ("/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/tty")
 
 
 def is_url(text: str) -> bool:
@@ -47,9 +48,18 @@ def index_files(prefix: str) -> list[str]:
     return sorted(glob.glob(glob.escape(prefix) + ".*"))
 
 
+def is_own_stream(path: str) -> bool:
+    """Such as a shell's `<(...)` gives. In a job, the same path would be another stream or none."""
+    return path.startswith(("/dev/fd/", "/proc/self/")) or path in _OWN_STREAMS
+
+
 def check_exists(path: str, what: str) -> None:
     if is_url(path):
         return
+    if is_own_stream(path):
+        raise InputError(
+            f"{what}: {path} is a stream of this command, which a job does not share. Name a file."
+        )
     try:
         os.stat(path)
     except OSError as error:

@@ -148,6 +148,11 @@ class CommandFile:
         for number, line in self.file.entries():
             if not line.isascii():
                 check_text((line,), f"{self.file.name}, line {number}")
+            if line.endswith("\\") and (len(line) - len(line.rstrip("\\"))) % 2:
+                raise InputError(
+                    f"{self.file.name}, line {number} ends in a backslash, but each line is a job of its own."
+                    " Write the command on one line."
+                )
             self.size += 1
             check_job_count(self.size, "the command file is")
             if "{" in line or "JOBFIT_" in line:
