@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from jobfit.keeper import journal
+from jobfit.protocol.incremental import changed_in_place
 
 PROTOCOL = """
     inputs = ["text"]
@@ -155,6 +156,34 @@ def test_a_folder_of_the_users_is_refused(jobfit):
     jobfit.write("p.toml", "[[step]]\nrun = 'true'")
     jobfit.write("mine/thesis.txt", "")
     assert "not made by jobfit" in jobfit.run("submit", "--protocol=p.toml", "--out=mine", code=2).stderr
+
+
+def test_an_output_that_a_failed_step_changed_in_place_is_rebuilt(jobfit):
+    steps = {"make": "echo a > file", "add": "echo b >> file; test -e ../../go"}
+    jobfit.write("p.toml", "".join(f"[[step]]\nname = '{k}'\nrun = '{run}'\n" for k, run in steps.items()))
+    jobfit.write("sheet.csv", "sample\none\n")
+    jobfit.run("submit", "--wait", *SUBMIT, code=1)
+    assert changed_in_place(str(jobfit.dir / "out/one"), 1) == ["file"]
+    jobfit.write("go", "")
+    assert [submit_again(jobfit), submit_again(jobfit)] == [{"one": ["make", "add"]}, {}]
+    assert jobfit.read("out/one/file") == "a\nb\n"
+
+
+def test_a_jobs_workspace_is_no_out(lab):
+    assert "workspace of a job" in lab.run("submit", *SUBMIT, "--out=out/one", code=2).stderr
+
+
+def test_a_gather_by_glob_is_out_of_date_if_it_was_killed_before_its_turn(jobfit):
+    jobfit.write("p.toml", "[[step]]\nrun = 'echo {sample} > a'\n[[gather]]\nrun = 'cat */a > all'")
+    jobfit.write("sheet.csv", "sample\none\n")
+    submit_again(jobfit)
+    jobfit.write("sheet.csv", "sample\none\ntwo\n")
+    _, added, gather = jobfit.submit("--hold", *SUBMIT)
+    jobfit.run("kill", gather)
+    jobfit.run("release", added)
+    jobfit.run("wait", added)
+    assert [submit_again(jobfit), submit_again(jobfit)] == [{"cat": ["cat"]}, {}]
+    assert jobfit.read("out/all") == "one\ntwo\n"
 
 
 def test_out_is_still_known_once_its_empty_folders_are_purged(jobfit):

@@ -57,12 +57,14 @@ class Journal(NamedTuple):
     deleted_temp: Sequence[str] = ()
     before_children: Sequence[str] | None = None
     """All that was in the workspace when the last step ended, until its children are known to be done."""
+    spoiled: Sequence[str] = ()
+    """The files that were there already, and that attempts which failed had changed."""
 
 
 def read_journal(workspace: str) -> Journal:
     """A journal that is missing or damaged is empty, so that nothing counts as finished."""
     try:
-        with open(os.path.join(workspace, FOLDER, "journal.json"), "rb") as file:
+        with open(journal_path(workspace), "rb") as file:
             fields = json.load(file)
         if fields.pop("version") > VERSION:
             raise NewerJournal(f"{workspace} was made by a newer jobfit. Upgrade jobfit to use it.")
@@ -73,7 +75,11 @@ def read_journal(workspace: str) -> Journal:
 
 def write_journal(workspace: str, journal: Journal) -> None:
     fields = {"version": VERSION, **journal._asdict(), "steps": [entry._asdict() for entry in journal.steps]}
-    replace_file(os.path.join(workspace, FOLDER, "journal.json"), json.dumps(fields).encode(), 0o666)
+    replace_file(journal_path(workspace), json.dumps(fields).encode(), 0o666)
+
+
+def journal_path(workspace: str) -> str:
+    return os.path.join(workspace, FOLDER, "journal.json")
 
 
 def children_mark(workspace: str) -> str:

@@ -69,7 +69,10 @@ class Workspace:
             os.path.join(self._root, path) for path in made
         }
         self._inputs = journals.fingerprints(named)
-        self._save(Journal(kept, before=sorted(self._before), deleted_temp=journal.deleted_temp))
+        spoiled = [path for path in journal.spoiled if path in self._before]
+        self._save(
+            Journal(kept, before=sorted(self._before), deleted_temp=journal.deleted_temp, spoiled=spoiled)
+        )
 
     def growth_if_due(self, now: float) -> int | None:
         """Files that a step removes again count too, so look while it runs."""
@@ -83,13 +86,14 @@ class Workspace:
         """The outputs, and the bytes by which the workspace grew."""
         order, after = self._order, _list(self._root)
         created = sorted(after.keys() - self._before.keys())
+        outputs = sorted(path for path, file in after.items() if file and file != self._before.get(path))
         journal = self._journal._replace(before=None)
         has_children = os.path.exists(journals.children_mark(self._root))
         if not succeeded:
             if not has_children:  # which may still add to what it left
-                self._save(journal._replace(leftovers=created))
+                spoiled = sorted({*journal.spoiled, *outputs} - set(created))
+                self._save(journal._replace(leftovers=created, spoiled=spoiled))
             return [], self._growth(after)
-        outputs = sorted(path for path, file in after.items() if file and file != self._before.get(path))
         removed = sorted(self._before.keys() - after.keys())
         # What the step itself wrote to is no input, unless it is a file that was declared as one.
         declared = set(filter(os.path.isfile, order.required_files))
@@ -110,7 +114,9 @@ class Workspace:
             order.temp,
         )
         before_children = sorted(after) if has_children else None
-        self._save(journal._replace(steps=[*journal.steps, entry], before_children=before_children))
+        self._save(
+            journal._replace(steps=[*journal.steps, entry], before_children=before_children, spoiled=())
+        )
         journals.write_commands(self._root, self._journal.steps)
         return outputs, self._growth(after)
 

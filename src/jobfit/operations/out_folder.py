@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 
 from jobfit.keeper.files import replace_file
-from jobfit.keeper.journal import FOLDER
+from jobfit.keeper.journal import FOLDER, journal_path
 from jobfit.model.errors import InputError
 from jobfit.model.states import UNFINISHED
 from jobfit.operations.children import with_descendants
@@ -47,14 +47,20 @@ def check_out(out: str) -> bool:
         ) from None
     if names and FOLDER not in names:
         raise InputError(f"{out} holds other files and was not made by jobfit. Choose a new or empty --out.")
+    if os.path.exists(journal_path(out)) and not os.path.exists(_mark(out)):
+        raise InputError(f"{out} is the workspace of a job. Choose a new --out, or the folder above it.")
     return bool(names)
+
+
+def _mark(out: str) -> str:
+    """A purge, git and some ways of copying drop empty folders, so the mark is a file."""
+    return os.path.join(out, FOLDER, "out")
 
 
 @contextlib.contextmanager
 def created_out(out: str, must_be_new: bool) -> Iterator[None]:
     """If the submission fails, the folders made for it are removed again."""
-    # A purge, git and some ways of copying drop empty folders, so the mark is a file.
-    mark = os.path.join(out, FOLDER, "out")
+    mark = _mark(out)
     missing, path = [], mark
     while not os.path.lexists(path):
         missing.append(path)

@@ -38,7 +38,7 @@ def signature(scope: Scope) -> str:
 
 def standing_on_submit(scope: Scope) -> Standing:
     """A step stays if its command and inputs are as recorded, and so are those of every step before it."""
-    journal = _journal(scope)
+    journal = _journal(scope.cwd)
     standing = Standing(
         [entry.outputs for entry in journal.steps[: len(scope.plan.steps)]], "it has not run here"
     )
@@ -50,21 +50,39 @@ def standing_on_submit(scope: Scope) -> Standing:
         if why := _change(_at_step(scope, journal, index), entry):
             standing = Standing(standing.finished[:index], why)
             break
+    if scope.plan.gather and standing.finished and _members_ran_since(scope, journal.steps[0].finished_at):
+        standing = Standing((), "jobs that it gathers have run since")
     return _with_what_is_missing(scope, journal, standing, undo_changes=True)
 
 
 def standing_on_resume(scope: Scope, outputs: Sequence[Sequence[str]]) -> Standing:
     """The finished steps stay, unless a file of theirs is gone."""
-    journal = _journal(scope)
+    journal = _journal(scope.cwd)
     standing = Standing(outputs, "")
     if len(journal.steps) < len(outputs):
         standing = Standing(outputs[: len(journal.steps)], "the workspace no longer holds its results")
     return _with_what_is_missing(scope, journal, standing, undo_changes=False)
 
 
-def _journal(scope: Scope) -> Journal:
+def changed_in_place(workspace: str, step_index: int) -> list[str]:
+    """What earlier steps made, and this step or a later one has changed. Resuming does not undo that."""
+    journal = _journal(workspace)
+    made = {path for entry in journal.steps[:step_index] for path in entry.outputs}
+    return sorted(made & _written_from(journal, step_index))
+
+
+def _written_from(journal: Journal, first: int) -> set[str]:
+    return {*journal.spoiled, *(path for entry in journal.steps[first:] for path in entry.outputs)}
+
+
+def _members_ran_since(scope: Scope, at: float) -> bool:
+    """A gather that finds its files by a glob names none, so its inputs would not show this."""
+    return any(entry.finished_at > at for workspace in scope.each() for entry in _journal(workspace).steps)
+
+
+def _journal(workspace: str) -> Journal:
     try:
-        return read_journal(scope.cwd)
+        return read_journal(workspace)
     except NewerJournal as error:
         raise InputError(str(error)) from None
     except OSError as error:
@@ -104,10 +122,10 @@ def _first_to_redo(scope: Scope, journal: Journal, kept: int, undo_changes: bool
             maker.setdefault(path, index)
         for path in entry.removed:
             maker.pop(path, None)
-    undone, temp = journal.steps[kept:], set(journal.deleted_temp)
-    changed_in_place = {path for entry in undone for path in entry.outputs} if undo_changes else set()
+    temp = set(journal.deleted_temp)
+    changed = _written_from(journal, kept) if undo_changes else set()
     for path, index in maker.items():
-        if path in changed_in_place and kept < len(scope.plan.steps):
+        if path in changed and kept < len(scope.plan.steps):
             return index, f"a step that runs again had changed its output {path}"
         if not os.path.lexists(os.path.join(scope.cwd, path)):
             if path not in temp:
