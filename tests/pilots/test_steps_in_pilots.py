@@ -170,13 +170,14 @@ def test_hold_priority_and_kill_reach_steps_that_are_on_offer(site):
     until(site.queued)
     assert "waits for a pilot" in until(lambda: site.job(1)["detail"])
     site.jobfit("hold", 2)
+    site.jobfit("priority", 5, 1)
     (urgent,) = site.submit("--cpus", "1", "--priority", "5", "-c", "echo urgent >> ran")
     site.jobfit("kill", 3)
     site.until_state(2, "held")
     until(lambda: "waits for a pilot" in (site.job(urgent)["detail"] or ""))
     (site.queue / "full").unlink()
     site.jobfit("wait", "1,4,5,6")
-    assert lines(site.home / "ran") == ["urgent", "1", "4", "5"]
+    assert lines(site.home / "ran") == ["urgent", "5", "1", "4"]
 
 
 def test_a_hold_needs_no_worker(site):

@@ -130,13 +130,12 @@ def withdraw(store: Store, job_id: int, serial: int) -> bool:
     return bool(record and record.void)
 
 
-def standing_of_open_jobs(store: Store, cluster: str) -> dict[int, tuple[bool, int]]:
-    """Whether each job with an open attempt on the cluster is held, and its priority."""
+def priorities_of_open_jobs(store: Store, cluster: str) -> dict[int, int]:
     query = (
-        "SELECT job, held, priority FROM attempts INDEXED BY attempts_open CROSS JOIN jobs ON jobs.id = job"
+        "SELECT job, priority FROM attempts INDEXED BY attempts_open CROSS JOIN jobs ON jobs.id = job"
         " WHERE outcome IS NULL AND cluster = ?"
     )
-    return {job: (bool(held), priority) for job, held, priority in store.execute(query, (cluster,))}
+    return dict(store.execute(query, (cluster,)))
 
 
 def _ticket(name: str) -> Ticket:

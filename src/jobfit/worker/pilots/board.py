@@ -12,7 +12,7 @@ from jobfit.model.units import format_duration
 from jobfit.policy.placement import ceiling_bytes, why_no_partition
 from jobfit.state.attempts import Attempt, explain_queued, find_attempt, mark_started
 from jobfit.state.jobs import get_job
-from jobfit.state.offers import Offer, Offers, offered_attempts, standing_of_open_jobs, withdraw
+from jobfit.state.offers import Offer, Offers, offered_attempts, priorities_of_open_jobs, withdraw
 from jobfit.state.outcomes import close_attempt
 from jobfit.state.pilots import Fleet, Pilot
 from jobfit.state.recovery import final_record
@@ -56,18 +56,18 @@ class Board:
         self.open[key], self._offers[key] = attempt, offer
 
     def load(self) -> None:
-        """Also takes back what a user, a change of settings or a worker's death has left unfit to offer."""
+        """Also takes back what a new priority, new settings or a worker's death has left unfit to offer."""
         self.open = {
             (a.job, a.serial): a for a in offered_attempts(self._store) if a.cluster == self._cluster
         }
         self._offers = {key: offer for key, offer in self._offers.items() if key in self.open}
         if unknown := self.open.keys() - self._offers.keys():
             self._adopt(unknown)
-        standings = standing_of_open_jobs(self._store, self._cluster)
+        priorities = priorities_of_open_jobs(self._store, self._cluster)
         self.take_back(
             offer
             for offer in self.unclaimed()
-            if standings[offer.ticket.job] != (False, offer.ticket.priority)
+            if priorities[offer.ticket.job] != offer.ticket.priority
             or not any(partition.admits(offer.demand) for partition in self.partitions)
         )
 

@@ -50,6 +50,9 @@ class Census:
             return
         submissions, listing = self._submissions(), scheduler.queue()
         self.tasks = tasks_by_key(listing, submissions)
+        for submission in submissions.values():
+            with contextlib.suppress(OSError):
+                os.listdir(submission.folder)  # makes NFS look afresh for a note that was not there
         self._notes = {p.name: read_note(submissions[p.token].folder, p.position) for p in live}
         mysteries = {
             p.token for p in live if (p.token, p.position) not in self.tasks and not self._may_be_absent(p)
