@@ -166,7 +166,7 @@ def test_wait_takes_over_from_a_host_with_no_worker(a, b):
     unwanted = a.submit_one("--no-worker", "-c", "echo unwanted >> trace")
     assert (b.job(first)["reason"], b.job(second)["reason"]) == ("no-worker", "dependency")
 
-    b.run("wait", second)
+    assert "no worker answers on a, so b takes over" in b.run("wait", second).stderr
     assert a.read("trace").split() == ["first", "second"]
     a.run("wait", "--all")
     assert a.read("trace").split() == ["first", "second", "unwanted"]

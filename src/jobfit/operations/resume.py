@@ -15,7 +15,7 @@ from jobfit.model.states import RESUMABLE, SUCCEEDED, UNSUCCESSFUL, State
 from jobfit.operations.submission import check_fit
 from jobfit.operations.targets import Target, step_named
 from jobfit.operations.workers import catch_up
-from jobfit.protocol.incremental import standing_on_resume
+from jobfit.protocol.incremental import changed_in_place, standing_on_resume
 from jobfit.protocol.scope import Scope
 from jobfit.protocol.values import with_params
 from jobfit.settings.config import LOCAL, Config
@@ -98,10 +98,9 @@ def _stranded(store: Store, target: Target) -> list[Job]:
 def _resumable(store: Store, target: Target, changes: Changes) -> list[Job]:
     states = (*UNSUCCESSFUL, *(SUCCEEDED if changes.from_step else ()))
     jobs = list(select_jobs(store, target.selection._replace(states=states, without_replaced=True)))
-    # A blocked job waits for others, unless those are its own children.
-    jobs = [
-        job for job in jobs if job.state != "blocked" or changes.from_step or _broken_children(store, job)
-    ]
+    # A blocked job waits for others, unless those are its own children. A gather needs new values too.
+    takes_blocked = changes.from_step or (changes.params and target.batch)
+    jobs = [job for job in jobs if job.state != "blocked" or takes_blocked or _broken_children(store, job)]
     jobs += _stranded(store, target)
     if changes.from_step and not any(
         changes.from_step == s.name for j in jobs if j.plan.gather for s in j.steps
@@ -142,7 +141,14 @@ class _Resumption:
         if job.id in self.ids or job.replaced_by:
             return
         step = _step_index(job, changes.from_step) if changes.from_step else job.step
-        self._revive(self._changed(job, changes), self._first_intact(job, step))
+        step = self._first_intact(job, step)
+        # Going back unasked would redo hours of work for the sake of a shared log.
+        if job.spec.workspace and (changed := changed_in_place(job.spec.workspace, step)):
+            self.notices.append(
+                f"job {job.id} goes on with {changed[0]} as its last run changed it;"
+                " to make it anew, see --from"
+            )
+        self._revive(self._changed(job, changes), step)
         for child_id in _broken_children(self._store, job):
             child = find_job(self._store, child_id)
             if child and (child.state in RESUMABLE or _broken_children(self._store, child)):

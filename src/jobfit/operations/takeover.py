@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 
 from jobfit.model.ids import ranges_of
 from jobfit.operations.targets import Target
@@ -19,22 +20,24 @@ _SHORTEST_INTERVAL_S = 0.5
 class Takeover:
     """A job costs a file, so it takes a share at a time and leaves the rest in case their host returns."""
 
-    def __init__(self, store: Store, target: Target) -> None:
+    def __init__(self, store: Store, target: Target, tell: Callable[[str], None]) -> None:
         self._store = store
         self._target = target
+        self._tell = tell
+        self._told_of: set[str] = set()
         self._taken: list[int] = []
         self._due_at = 0.0
 
-    def top_up(self) -> list[str]:
-        """Of the target's jobs that could start, and those they wait for. Returns the hosts that lost any."""
+    def top_up(self) -> None:
+        """Of the target's jobs that could start, and those they wait for."""
         store, began = self._store, time.monotonic()
         if began < self._due_at:
-            return []
+            return
         self._taken = select_ids(store, Selection(ranges_of(self._taken), ("waiting",), owner=OWN))
         found = self._stranded() if len(self._taken) < _SHARE / 2 else {}
         self._due_at = time.monotonic() + max(_SHORTEST_INTERVAL_S, (time.monotonic() - began) * 20)
         if not found:
-            return []
+            return
         with store.transaction():
             taken = [
                 i
@@ -43,7 +46,9 @@ class Takeover:
             ]
             gates.settle(store)
         self._taken += taken
-        return sorted({found[job_id] for job_id in taken})
+        for host in sorted({found[job_id] for job_id in taken} - self._told_of):
+            self._tell(f"no worker answers on {host}, so {store.layout.host} takes over its waiting jobs")
+            self._told_of.add(host)
 
     def _stranded(self) -> dict[int, str]:
         store = self._store

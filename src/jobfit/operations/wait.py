@@ -7,12 +7,16 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from jobfit.model.errors import JobfitError, UnavailableError
+from jobfit.model.ids import format_ids, ranges_of
 from jobfit.model.states import UNFINISHED, UNSUCCESSFUL, State
 from jobfit.operations.targets import Target
 from jobfit.operations.workers import catch_up, ensure_worker
 from jobfit.settings.config import Config
-from jobfit.state.attempts import attempts_of
-from jobfit.state.jobs import Selection, count_selected, get_job
+from jobfit.state import gates
+from jobfit.state.attempts import attempts_of, open_attempts
+from jobfit.state.batches import count_states
+from jobfit.state.jobs import Selection, count_selected, get_job, select_ids
+from jobfit.state.lanes import ready_lanes
 from jobfit.state.presence import worker_is_running
 from jobfit.state.store import Store
 
@@ -44,7 +48,11 @@ def follow(
     """The target's counts, again and again, until none of its jobs is unfinished."""
     began = time.monotonic()
     restarts: list[float] = []
-    stand_in = _stand_in(store, target, tell) if start_worker and store.layout.is_shared else None
+    held_outside, takeover = 0, None
+    if start_worker and store.layout.is_shared:
+        from jobfit.operations.takeover import Takeover
+
+        takeover = Takeover(store, target, tell)
     while True:
         looked_at = time.monotonic()
         catch_up(store, config)
@@ -55,13 +63,17 @@ def follow(
         yield counts
         if not any(state in counts for state in UNFINISHED):
             return
+        held_before, held_outside = held_outside, count_states(store).get("held", 0) - counts.get("held", 0)
+        if held_outside > held_before and "waiting" in counts:
+            _tell_of_held(store, target, tell)
         needs_worker = any(state in counts for state in UNFINISHED if state != "held")
-        if stand_in and needs_worker:
-            needs_worker = next(stand_in)
+        if takeover and needs_worker:
+            takeover.top_up()
         if (
             start_worker
             and needs_worker
             and not worker_is_running(store.layout)
+            and _has_own_work(store)
             and ensure_worker(store.layout)
         ):
             restarts = [*(at for at in restarts if looked_at - at < _QUICK_S), looked_at]
@@ -74,17 +86,16 @@ def follow(
         time.sleep(pause_s if timeout_s is None else min(pause_s, timeout_s - waited_s))
 
 
-def _stand_in(store: Store, target: Target, tell: Callable[[str], None]) -> Iterator[bool]:
-    """Starting another host's worker is not possible, so take its jobs. Yields whether this host has work."""
-    from jobfit.operations.takeover import Takeover
-    from jobfit.state.ownership import has_own_work
+def _has_own_work(store: Store) -> bool:
+    """Whether a worker here would have something to do, rather than wait for a release or another host."""
+    return bool(any(ready_lanes(store)) or open_attempts(store) or gates.next_opening(store))
 
-    takeover, told = Takeover(store, target), set[str]()
-    while True:
-        for host in sorted(set(takeover.top_up()) - told):
-            tell(f"no worker answers on {host}, so {store.layout.host} takes over its waiting jobs")
-            told.add(host)
-        yield has_own_work(store)
+
+def _tell_of_held(store: Store, target: Target, tell: Callable[[str], None]) -> None:
+    awaited = Selection(gates.with_awaited(store, target.ranges), ("held",))
+    if held := [job_id for job_id in select_ids(store, awaited) if not target.holds(job_id)]:
+        ids = format_ids(ranges_of(held), most=20)
+        tell(f"it comes after {ids}, held until you run `jobfit release {ids}`")
 
 
 def outcome_of(store: Store, target: Target, ended_since: float | None = None) -> Outcome:

@@ -67,6 +67,7 @@ def catch_up(store: Store, config: Config) -> None:
         exchange(store)
     if worker_is_running(store.layout):
         return
+    from jobfit.state.cluster_records import read_cluster_records
     from jobfit.state.recovery import needs_recovery, recover
 
     if needs_recovery(store):
@@ -74,6 +75,7 @@ def catch_up(store: Store, config: Config) -> None:
         with store.transaction():
             if not worker_is_running(store.layout):
                 recover(store, ceiling_bytes)
+    read_cluster_records(store)
 
 
 def current_pool(store: Store, config: Config, with_gpus: bool = True) -> Pool:

@@ -13,11 +13,9 @@ import time
 from jobfit.keeper.records import Record, Start, Void, read_record, request_stop, void_attempt
 from jobfit.model.resources import Resources
 from jobfit.settings.config import LOCAL
-from jobfit.state import gates
-from jobfit.state.attempts import Intent, begin_attempt, mark_started, open_attempts
+from jobfit.state.attempts import Intent, begin_attempt, mark_started
 from jobfit.state.batches import get_batch
 from jobfit.state.jobs import Job, Selection, find_job, get_job
-from jobfit.state.lanes import ready_lanes
 from jobfit.state.outcomes import change_owner, close_attempt, end_job
 from jobfit.state.peers import Peer, known_peers
 from jobfit.state.store import Store
@@ -89,11 +87,6 @@ def never_started(store: Store, peer: Peer) -> list[int]:
     )
     rows = store.execute(query, (peer.name,)).fetchall()
     return [job_id for job_id, serial in rows if not read_record(store.layout.record(job_id, serial))]
-
-
-def has_own_work(store: Store) -> bool:
-    """Whether a worker here would have something to do, rather than wait for other hosts."""
-    return bool(next(ready_lanes(store), None) or open_attempts(store) or gates.next_opening(store))
 
 
 def _next_serial(job: Job) -> int:

@@ -1,0 +1,49 @@
+"""What `resume` and `wait` do and say when going on is not straightforward."""
+
+
+def test_new_values_for_a_batch_reach_its_blocked_gather(jobfit):
+    jobfit.write(
+        "p.toml",
+        """
+        params.k = 1
+
+        [[step]]
+        run = "test {k} = 2"
+
+        [[gather]]
+        run = "echo {k} > seen"
+        """,
+    )
+    jobfit.run("submit", "--wait", "--protocol", "p.toml", "--out", "out", "--sweep", "n=1..2", code=1)
+    jobfit.run("resume", "--batch", 1, "--param", "k=2", "--wait")
+    assert jobfit.read("out/seen") == "2\n"
+
+
+def test_resume_warns_of_a_file_that_the_failed_step_changed_in_place(jobfit):
+    jobfit.write(
+        "p.toml",
+        """
+        [[step]]
+        run = "echo a > table"
+
+        [[step]]
+        run = "echo b >> table; test -e ../../mended"
+        """,
+    )
+    jobfit.run("submit", "--wait", "--protocol", "p.toml", "--out", "out", code=1)
+    jobfit.write("mended", "")
+    assert "goes on with table as its last run changed it" in jobfit.run("resume", 1, "--wait").stderr
+    assert "goes on with" not in jobfit.run("resume", 1, "--from", 1, "--wait").stderr
+    assert jobfit.read("out/p/table") == "a\nb\n"
+
+
+def test_wait_names_a_held_job_that_comes_first_and_outlasts_an_idle_worker(jobfit):
+    jobfit.configure('[worker]\nidle_exit = "0s"')
+    held = jobfit.submit_one("--no-worker", "--hold", "--", "true")
+    later = jobfit.submit_one("--no-worker", "--after", held, "--", "true")
+    assert f"jobfit release {held}" in jobfit.run("wait", later, "--timeout", "1s", code=124).stderr
+    assert not list(jobfit.state.glob("hosts/*/worker.log"))
+
+    waiter = jobfit.start("wait", later)
+    jobfit.run("release", held)
+    assert waiter.wait() == 0
