@@ -203,6 +203,15 @@ def test_a_job_whose_slurm_node_fails_runs_again_only_if_it_may():
 
 
 @on("pbs")
+def test_a_task_that_the_scheduler_requeues_runs_again_only_as_a_new_attempt(site):
+    (site.queue / "requeue").touch()
+    fail_once = f'[ "$JOBFIT_ATTEMPT" = 2 ] || {{ touch {site.queue}/fail-node; sleep 600; }}'
+    (job,) = site.submit("--wait", "--rerun", "-c", f"{ONE_COPY}; {fail_once}")
+    assert [attempt["state"] for attempt in site.attempts(job)] == ["lost", "done"]
+    assert runs(site) == 2 and not (site.home / "two").exists()
+
+
+@on("pbs")
 def test_a_job_that_keeps_losing_its_node_is_given_up(site):
     (job,) = site.submit("--rerun", "-c", f"{COUNT}; touch {site.queue}/fail-node; sleep 600")
     site.jobfit("wait", job, code=1)
@@ -271,3 +280,29 @@ def test_a_job_can_be_killed_after_its_cluster_has_left_the_configuration(site):
     site.configure()
     site.jobfit("kill", 1)
     assert site.job(1)["state"] == "killed"
+
+
+@on("lsf")
+def test_kill_does_not_wait_for_a_scheduler_that_is_down(site):
+    (running,) = site.submit("--", "sleep", "600")
+    site.until_state(running, "running")
+    (site.queue / "full").touch()
+    (pending,) = site.submit("-c", COUNT)
+    until(lambda: "slot limit" in detail(site, pending))
+    (site.queue / "down").touch()
+    site.jobfit("kill", "--all")
+    assert site.status()["counts"] == {"killed": 2}
+    for switch in ("down", "full"):
+        (site.queue / switch).unlink()
+    until(lambda: not site.queued())
+    assert not (site.home / "runs").exists()
+
+
+@on("torque")
+def test_status_reads_the_records_when_no_worker_runs(site):
+    site.submit("--no-worker", "--sweep", "code=0,3", "-c", "exit {code}")
+    site.jobfit("worker", "--once")
+    until(lambda: not site.queued())
+    assert site.status()["counts"] == {"done": 1, "failed": 1}
+    site.jobfit("worker", "--once")
+    assert not list(site.state.rglob("jf-*"))

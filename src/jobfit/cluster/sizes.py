@@ -51,13 +51,13 @@ def request_for(
         if settings.limits_address_space and need.mem is None:
             memory_bytes = max(memory_bytes, sizing.virtual_bytes or 0)
         if sizing.memory_bytes and not step.self_sized_memory:
-            memory_bytes = MIB * coarse(memory_bytes / MIB, _MEMORY_STEPS_PER_DOUBLING)
+            memory_bytes = MIB * _coarse(memory_bytes / MIB, _MEMORY_STEPS_PER_DOUBLING)
         memory_bytes = _at_most(memory_bytes, settings.max_memory_bytes)
 
     time_s = need.time_s
     after_miss_s = 0 if miss.time_s is None else 2 * miss.time_s + _SETTING_UP_S
     if time_s is None and (longest_s := max(sizing.time_s or 0, after_miss_s)):
-        time_s = _at_most(60.0 * coarse(longest_s / 60, _TIME_STEPS_PER_DOUBLING), settings.max_time_s)
+        time_s = _at_most(60.0 * _coarse(longest_s / 60, _TIME_STEPS_PER_DOUBLING), settings.max_time_s)
 
     size = Size(cpus, memory_bytes, time_s or settings.time_s, need.gpus or 0, need.nodes or 1)
     granted_bytes = _at_most(told_bytes or memory_bytes or 0, memory_bytes)
@@ -75,7 +75,7 @@ def _at_most(amount: N, ceiling: N | None) -> N:
     return min(amount, ceiling or amount)
 
 
-def coarse(amount: float, steps_per_doubling: int) -> int:
+def _coarse(amount: float, steps_per_doubling: int) -> int:
     """Rounded up to one of a few values, so that steps with nearly the same need share an array."""
     whole = math.ceil(amount)
     step = max(1, (1 << whole.bit_length() - 1) // steps_per_doubling)
