@@ -61,6 +61,11 @@ def is_under_way():
     return queue["counts"].get("done", 0) >= 7 and queue["counts"].get("failed") == 2
 
 
+def has_every_figure(screen):
+    text = Text.from_ansi(screen).plain
+    return " left" in text and " - of " not in text and " 1 running" not in text and "RUNNING" in text
+
+
 def as_svg(screen):
     """Each run of text is pinned to its cells, so that columns line up in any monospaced font."""
     console, lines, parts = Console(), Text.from_ansi(screen).split(), []
@@ -103,10 +108,8 @@ def main():
         try:
             jobfit("submit", "--wait", "--name", "index", "--", "bwa", "index", "ref/lambda.fa")
             sheet = ("--samples", "samples.csv", "--ref", "ref=ref/lambda.fa", "--out", "results")
-            jobfit("submit", "--protocol", EXAMPLE / "call.toml", *sheet, "--max-running", "3")
-            while (
-                not is_under_way() or " - of " in (screen := status_on_a_terminal()) or "left" not in screen
-            ):
+            jobfit("submit", "--protocol", EXAMPLE / "call.toml", *sheet)
+            while not (is_under_way() and has_every_figure(screen := status_on_a_terminal())):
                 time.sleep(0.5)
         finally:
             jobfit("kill", "--all")

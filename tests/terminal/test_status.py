@@ -5,9 +5,12 @@ import subprocess
 
 import pytest
 
+from jobfit.model.resources import Resources
 from jobfit.operations.overview import Observer
 from jobfit.operations.targets import Target, find_target
 from jobfit.settings.config import load_config
+from jobfit.state.attempts import Intent, begin_attempt, explain_queued
+from jobfit.state.jobs import get_job
 from jobfit.state.store import open_store
 from support.cli import until
 
@@ -90,6 +93,19 @@ def test_a_long_sheet_folds_into_one_row_beside_its_gather(jobfit):
     shown = text(jobfit)
     assert "\n1-1000 1,000 steps.toml a no-worker" in shown
     assert "\n1001 1 all all dependency" in shown
+
+
+def test_jobs_in_a_schedulers_queue_fold_by_its_reason(jobfit, monkeypatch):
+    monkeypatch.setenv("JOBFIT_STATE_DIR", str(jobfit.state))
+    jobfit.submit("--no-worker", "--sweep", "n=1..30", "--", "echo", "{n}")
+    with open_store() as store, store.transaction():
+        for job_id in range(1, 22):
+            begin_attempt(store, get_job(store, job_id), Intent("hpc", Resources(1000)))
+            why = "Resources" if job_id == 1 else "Priority"
+            explain_queued(store, job_id, 1, f"7_{job_id}", f"pending on hpc as 7_{job_id}: {why}")
+    shown = text(jobfit)
+    assert "\n1 1 echo__n_1 cluster: pending on hpc as 7_1: Resources\n" in shown
+    assert "\n2-21 20 echo cluster: pending on hpc: Priority\n22-30 9 echo no-worker" in shown
 
 
 def test_the_command_covers_failures_beyond_those_that_were_read(jobfit):

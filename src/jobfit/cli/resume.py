@@ -18,7 +18,7 @@ from jobfit.cli.options import (
 )
 from jobfit.cli.output import print_json, say
 from jobfit.cli.waiting import Waiting
-from jobfit.model.ids import ranges_of
+from jobfit.model.ids import merge_ranges, ranges_of
 from jobfit.model.text import count_of
 from jobfit.model.units import format_duration
 from jobfit.operations.resume import Changes, Resumed, resume
@@ -65,9 +65,8 @@ def command(
     changes = Changes(options["from_step"], take_need(options), options["params"], options["kind"])
     config, within_s = load_config(), (_WEEK_S if since_s is None else since_s) if failed else None
     with open_store() as store:
-        resumed = resume(
-            store, config, require_target(store, ids, batch, failed, "--failed"), changes, within_s
-        )
+        named = require_target(store, ids, batch, failed, "--failed")
+        resumed = resume(store, config, named, changes, within_s)
         if options["no_worker"] or not resumed.ids:
             wake_worker(store.layout)
         else:
@@ -77,8 +76,12 @@ def command(
         if not as_json:
             sys.stdout.writelines(f"{job_id}\n" for job_id in resumed.ids)
             sys.stdout.flush()
-        if options["wait"] and resumed.ids:
-            target = Target(ranges_of([*resumed.ids, *resumed.freed]))
+        # Named jobs count even if they needed no resuming: success must mean that they all succeeded.
+        awaited = merge_ranges(
+            [*ranges_of([*resumed.ids, *resumed.freed]), *(() if failed else named.ranges)]
+        )
+        if options["wait"] and awaited:
+            target = named if awaited == list(named.ranges) else Target(awaited)
             return Waiting(
                 store, config, target, not options["no_worker"], json_with=receipt if as_json else None
             ).run()

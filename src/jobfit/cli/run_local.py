@@ -45,7 +45,7 @@ def command(wait: bool, dry_run: bool, as_json: bool, no_worker: bool, **options
             return Waiting(
                 store, config, receipt.target, not no_worker, json_with=extra, echo=not as_json
             ).run()
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, BrokenPipeError):
             if receipt.is_new:
                 from jobfit.operations.kill import kill
 

@@ -42,7 +42,7 @@ class Progress(NamedTuple):
 class Queue(NamedTuple):
     """Jobs that wait for the same reason."""
 
-    first: Document
+    sample: Document
     ids: Sequence[IdRange]
     jobs: int
     name: str
@@ -159,12 +159,15 @@ class Observer:
                 if (job := find_job(self._store, job_ids[0][0])) is None or job.state != state:
                     continue
                 first = self._status.job(job)
-                key = (batch.name, job.step, job.plan.gather, first["reason"], first["detail"])
+                of_many = _without_cluster_id(first)
+                key = (batch.name, job.step, job.plan.gather, first["reason"], of_many["detail"])
                 if known := merged.get(key):
                     ids = merge_ranges([*known.ids, *job_ids])
-                    merged[key] = Queue(known.first, ids, known.jobs + jobs, batch.name)
+                    merged[key] = Queue(of_many, ids, known.jobs + jobs, batch.name)
+                elif jobs > 1:
+                    merged[key] = Queue(of_many, job_ids, jobs, batch.name)
                 else:
-                    merged[key] = Queue(first, job_ids, jobs, batch.name if jobs > 1 else job.name)
+                    merged[key] = Queue(first, job_ids, jobs, job.name)
             if len(merged) >= _MOST_QUEUES:
                 break
         return list(merged.values())
@@ -191,6 +194,12 @@ class Observer:
             unread -= 1
         if tail and {place.queue for place in head[-_ALIKE_PLACES:]} == {tail[0].queue}:
             yield tail[0].queue, (head[-1].job_id, tail[0].job_id), unread
+
+
+def _without_cluster_id(job: Document) -> Document:
+    """So that `pending on hpc as 762_6: Resources` can stand for its neighbours."""
+    ids = [a["cluster_id"] for step in job["steps"] for a in step["attempts"] if a["state"] == "waiting"]
+    return {**job, "detail": job["detail"].replace(f" as {ids[0]}", "")} if ids and job["detail"] else job
 
 
 def _finish_in(summary: Document) -> Finish | None:

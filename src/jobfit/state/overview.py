@@ -38,7 +38,9 @@ def latest_batches(store: Store, count: int) -> list[Batch]:
 
 
 def places(store: Store, state: State, ids: IdRange, count: int, from_end: bool = False) -> list[Place]:
-    columns = "id, step, lane, plan, closed_gates, in_flight, detail"
+    cluster_id = "SELECT cluster_id FROM attempts WHERE job = jobs.id AND serial = jobs.serial"
+    shared_detail = f"CASE WHEN in_flight THEN replace(detail, coalesce(({cluster_id}), ''), '') END"
+    columns = f"id, step, lane, plan, closed_gates, in_flight, {shared_detail}"
     query = f"SELECT {columns} {_UNFINISHED_IN_RANGE} ORDER BY id {'DESC' * from_end} LIMIT ?"
     return [Place(row[0], row[1:]) for row in store.execute(query, (state, *ids, count))]
 

@@ -142,8 +142,8 @@ def _waiting(screen: Screen, queues: Sequence[Queue], counts: Mapping[State, int
             format_ids(queue.ids, most=2),
             f"{queue.jobs:,}" if any(each.jobs > 1 for each in queues) else "",
             queue.name,
-            phrases.step(queue.first),
-            phrases.why(screen, queue.first),
+            phrases.step(queue.sample),
+            phrases.why(screen, queue.sample),
         ]
         for queue in queues
     ]
