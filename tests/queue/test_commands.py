@@ -240,3 +240,9 @@ def test_a_stream_that_turns_out_to_be_a_named_pipe_fails_rather_than_hangs(jobf
         "named pipe"
         in jobfit.run("run-local", "--after", "1", "--stdin", "pipe", "--", "cat", code=None).stderr
     )
+
+
+@pytest.mark.parametrize("closed", [">&-", "2>&-", "<&- >&- 2>&-"])
+def test_closed_standard_streams_do_no_harm(jobfit, closed):
+    jobfit.run("submit", "--wait", "--", "echo", "ran", prefix=["sh", "-c", f'exec "$@" {closed}', "sh"])
+    assert jobfit.run("logs", "1").stdout == "ran\n"

@@ -7,12 +7,13 @@ import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from jobfit.cli.output import print_json
+from jobfit.cli.output import print_json, say
 from jobfit.cli.views.messages import Messages
 from jobfit.operations.logs import LogReader
 from jobfit.operations.status import Status
 from jobfit.operations.targets import Target
 from jobfit.operations.wait import Outcome, follow, outcome_of
+from jobfit.operations.workers import enclosing_attempt
 from jobfit.settings.config import Config
 from jobfit.state.store import Store
 
@@ -34,6 +35,8 @@ class Waiting(NamedTuple):
         return self.finish().exit_code
 
     def finish(self) -> Outcome:
+        if attempt := enclosing_attempt(self.store.layout):
+            say(f"job {attempt[0]} keeps its grant while it waits, so these may find no room (see --child)")
         job_id = self.target.single_id if self.echo else None
         streams = {"stdout": sys.stdout.buffer, "stderr": sys.stderr.buffer}
         readers = {

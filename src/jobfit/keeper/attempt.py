@@ -36,6 +36,7 @@ class Keeper:
         self.kernel_kills = KernelKills()
         self.report_use = report_use
         self.terminated = False
+        self.empty_logs: list[str] = []
         self._identity = identify(os.getpid())
 
     def run(self, order: Order, cluster_id: str | None = None) -> Record | None:
@@ -53,6 +54,12 @@ class Keeper:
             ending = Void("withdrawn", order.host, time.time())
         self._append(descriptor, records.encode(ending))
         return Record(start, ending) if isinstance(ending, Exit) else Record(start, void=ending)
+
+    def tidy(self) -> None:
+        """After the last attempt in a row. A million quiet jobs must not use up a quota of files."""
+        while self.empty_logs:
+            with contextlib.suppress(OSError):
+                os.unlink(self.empty_logs.pop())
 
     def wait(self, timeout_s: float) -> bytes:
         arrived = self.signals.wait(timeout_s)
@@ -81,7 +88,7 @@ class _Attempt:
         self._started_at = started_at
         self._began = time.monotonic()
         self._meter = Meter(keeper.tree, order.record)
-        self._streams = Streams(order)
+        self._streams = Streams(order, keeper.empty_logs)
         self._workspace: Workspace | None = None
         self._pid = 0
         self._status: int | None = None

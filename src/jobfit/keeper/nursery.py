@@ -14,9 +14,11 @@ import select
 import signal
 import socket
 import sys
+from typing import Any
 
 from jobfit.keeper.attempt import Keeper
 from jobfit.keeper.order import Order
+from jobfit.keeper.records import LiveUse
 from jobfit.keeper.wire import Wire
 
 
@@ -36,7 +38,7 @@ def main() -> None:
                 os.dup2(os.open(os.devnull, os.O_RDONLY), requests.detach())
                 _live_as_keeper(descriptors[0])
         except BlockingIOError:
-            Wire(descriptors[0]).send("out-of-processes")
+            Wire(descriptors[0]).send([("out-of-processes",)])
         os.close(descriptors[0])
 
 
@@ -44,44 +46,70 @@ def _live_as_keeper(descriptor: int) -> None:
     try:
         os.setsid()
         os.set_inheritable(descriptor, False)
-        _serve(Wire(descriptor))
+        _Servant(Wire(descriptor)).serve()
     except BaseException:
         sys.excepthook(*sys.exc_info())
     finally:
         os._exit(0)
 
 
-def _serve(wire: Wire) -> None:
-    def report(*message: object) -> None:
-        # A worker that has stopped reading must not keep a step from being watched.
-        if writable.poll(0):
-            wire.send(*message)
+class _Servant:
+    """A keeper's side of the wire. Answers wait for the last of the orders, so that the worker wakes once."""
 
-    keeper = Keeper(lambda use: report("use", *use))
-    writable, readable = select.poll(), select.poll()
-    writable.register(wire.descriptor, select.POLLOUT)
-    readable.register(wire.descriptor, select.POLLIN)
-    readable.register(keeper.signals.descriptor, select.POLLIN)
-    environment: dict[str, str] = {}
-    while not keeper.terminated:
-        if any(descriptor != wire.descriptor for descriptor, _ in readable.poll()):
-            keeper.wait(0)
-            continue
-        if (messages := wire.receive()) is None:
-            return
-        for fields in messages:
-            order = Order(*fields)
-            # An environment is sent only when it differs from the last.
-            environment = environment if order.environment is None else dict(order.environment)
-            try:
-                record = keeper.run(order._replace(environment=environment))
-            except OSError as error:
-                wire.send("unrecordable", f"cannot write {order.record}: {error.strerror}")
-                continue
-            if record is None:
-                wire.send("lost-race")
-            elif record.start and record.exit:
-                wire.send("ended", tuple(record.start), tuple(record.exit))
-            else:
-                wire.send("out-of-processes")
+    def __init__(self, wire: Wire) -> None:
+        self._wire = wire
+        self._keeper = Keeper(self._report_use)
+        self._environment: dict[str, str] = {}
+        self._answers: list[tuple[Any, ...]] = []
+        self._writable, self._readable = select.poll(), select.poll()
+        self._writable.register(wire.descriptor, select.POLLOUT)
+        self._readable.register(wire.descriptor, select.POLLIN)
+        self._readable.register(self._keeper.signals.descriptor, select.POLLIN)
+
+    def serve(self) -> None:
+        while not self._keeper.terminated:
+            if any(descriptor != self._wire.descriptor for descriptor, _ in self._readable.poll()):
+                self._keeper.wait(0)
+            elif (orders := self._wire.receive()) is None or not self._run_all(orders):
                 return
+
+    def _run_all(self, orders: list[tuple[Any, ...]]) -> bool:
+        """Whether it can take more."""
+        can_go_on = True
+        for index, fields in enumerate(orders):
+            if index and (self._keeper.terminated or self._wire_state() & select.POLLHUP):
+                can_go_on = False
+                break
+            self._answers.append(self._run(Order(*fields)))
+            if not (can_go_on := self._answers[-1] != ("out-of-processes",)):
+                break
+        self._send_answers()
+        self._keeper.tidy()
+        return can_go_on
+
+    def _run(self, order: Order) -> tuple[Any, ...]:
+        if order.environment is None:  # it is sent only when it differs from the last
+            order = order._replace(environment=self._environment)
+        else:
+            self._environment = dict(order.environment)
+        try:
+            record = self._keeper.run(order)
+        except OSError as error:
+            return "unrecordable", f"cannot write {order.record}: {error.strerror}"
+        if record and record.start and record.exit:
+            return "ended", tuple(record.start), tuple(record.exit)
+        return ("out-of-processes",) if record else ("lost-race",)
+
+    def _report_use(self, use: LiveUse) -> None:
+        # A worker that has stopped reading must not keep a step from being watched.
+        if self._wire_state() & select.POLLOUT:
+            self._answers.append(("use", *use))
+            self._send_answers()
+
+    def _wire_state(self) -> int:
+        return sum(events for _, events in self._writable.poll(0))
+
+    def _send_answers(self) -> None:
+        if self._answers:
+            self._wire.send(self._answers)
+            self._answers = []

@@ -18,7 +18,9 @@ _WRITE = os.O_CREAT | os.O_APPEND | os.O_WRONLY
 
 
 class Streams:
-    def __init__(self, order: Order) -> None:
+    def __init__(self, order: Order, empty_logs: list[str]) -> None:
+        """`empty_logs` are taken over under a new name, and added to. The caller removes what is left."""
+        self._empty_logs = empty_logs
         self._order = order
         self._logs: dict[str, int] = {}
         self._capped: list[CappedLog] = []
@@ -46,10 +48,7 @@ class Streams:
         for descriptor in {*self.descriptors, *self._logs.values()}:
             os.close(descriptor)
         self._logs, self._capped, self.descriptors = {}, [], []
-        # A million quiet jobs must not use up a quota of files.
-        for path in empty:
-            with contextlib.suppress(OSError):
-                os.unlink(path)
+        self._empty_logs += empty
 
     def _open_output(self, path: str | None, log_suffix: str) -> int:
         """The user's own files have no cap."""
@@ -60,6 +59,9 @@ class Streams:
 
     def _open_log(self, path: str) -> int:
         cap_bytes = self._order.log_cap_bytes
+        if self._empty_logs:  # making a file just after removing others is slow on ext4
+            with contextlib.suppress(OSError):
+                os.rename(self._empty_logs.pop(), path)
         self._logs[path] = os.open(path, os.O_CREAT | os.O_RDWR if cap_bytes else _WRITE, 0o600)
         if not cap_bytes:
             return self._logs[path]

@@ -1,12 +1,14 @@
 """Messages between a worker and its keepers: a length, then plain values.
 
-A worker sends an order. The keeper answers with any number of ("use", LiveUse), and then one of
-("ended", Start, Exit), ("lost-race",), ("unrecordable", why) or, as its last words, ("out-of-processes",).
+A worker sends a list of orders. For each in turn, the keeper answers with any number of ("use", LiveUse), and
+then one of ("ended", Start, Exit), ("lost-race",), ("unrecordable", why) or, as its last words,
+("out-of-processes",).
 Both ends run the same Python, so they can use marshal; nothing in this format is ever stored.
 """
 
 from __future__ import annotations
 
+import contextlib
 import marshal
 import os
 from typing import Any
@@ -19,14 +21,11 @@ class Wire:
         self.descriptor = descriptor
         self._unread = b""
 
-    def send(self, *message: Any) -> bool:
-        """False if the other end is gone."""
-        body = marshal.dumps(message)
-        try:
+    def send(self, messages: list[tuple[Any, ...]]) -> None:
+        """They arrive together. If the other end is gone, `receive` says so."""
+        body = marshal.dumps(messages)
+        with contextlib.suppress(ConnectionError):
             write_all(self.descriptor, len(body).to_bytes(4, "little") + body)
-        except ConnectionError:
-            return False
-        return True
 
     def receive(self) -> list[tuple[Any, ...]] | None:
         """The messages that one read completes; None once the other end is gone."""
@@ -39,6 +38,6 @@ class Wire:
         self._unread += data
         messages = []
         while len(self._unread) >= (end := 4 + int.from_bytes(self._unread[:4], "little")):
-            messages.append(marshal.loads(self._unread[4:end]))
+            messages += marshal.loads(self._unread[4:end])
             self._unread = self._unread[end:]
         return messages

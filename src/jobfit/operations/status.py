@@ -42,7 +42,7 @@ class Status:
 
     def summary(self, target: Target) -> Document:
         counts, pool = target.counts(self._store), current_pool(self._store, self._config)
-        local = [attempt for attempt in open_attempts(self._store) if attempt.cluster == LOCAL]
+        local = [each for each in open_attempts(self._store) if each.cluster == LOCAL and each.started_at]
         live = [use for attempt in local if (use := read_use(self._record(attempt)))]
         finish = queue_finish(self._store, self._config)
         return {

@@ -36,7 +36,9 @@ def ensure_worker(layout: Layout) -> bool:
     from jobfit.settings.config import config_path
 
     try:
-        with open(layout.own("worker.log"), "ab") as log:
+        with open(
+            layout.own("worker.log"), "ab", opener=lambda path, flags: os.open(path, flags, 0o600)
+        ) as log:
             # It gets none of the caller's descriptors, or `$(jobfit submit)` and ssh would wait for it.
             process = subprocess.Popen(
                 [sys.executable, "-m", "jobfit.worker", *map(str, post)],

@@ -11,6 +11,7 @@ from jobfit.model.plan import EMPTY
 from jobfit.model.resources import Resources, Usage
 from jobfit.model.states import State
 from jobfit.model.text import as_unicode
+from jobfit.settings.config import LOCAL
 from jobfit.state.jobs import Job
 from jobfit.state.store import Store
 
@@ -29,7 +30,7 @@ class Intent(NamedTuple):
     products: Mapping[str, str] = EMPTY
     """The user's files that it writes, under the keys `stdout`, `stderr` and `result`."""
     started_at: float | None = None
-    """None if it first waits in a scheduler's queue or for a pilot."""
+    """None if it first waits: in a scheduler's queue, for a pilot, or behind others in a convoy."""
 
 
 class Attempt(NamedTuple):
@@ -85,40 +86,30 @@ _SELECT = f"SELECT {', '.join(Attempt._fields)} FROM attempts"
 def begin_attempt(store: Store, job: Job, intent: Intent) -> None:
     """Its serial is the job's plus one. Commit this before anything can win that record."""
     running = intent.started_at is not None
-    command = (
-        intent.command
-        if len(intent.command) <= _LONGEST_COMMAND
-        else intent.command[:_LONGEST_COMMAND] + "..."
+    command = intent.command[:_LONGEST_COMMAND] + "..." * (len(intent.command) > _LONGEST_COMMAND)
+    what = (
+        job.id,
+        job.serial + 1,
+        job.step,
+        intent.cluster,
+        as_unicode(job.next_step.kind),
+        as_unicode(command),
     )
+    grant = (*intent.grant[:3], ",".join(intent.gpu_ids) or None, intent.why)
+    products = json.dumps(intent.products) if intent.products else None
+    host = store.layout.host_name if running else None
     store.execute(
-        "INSERT INTO attempts (job, serial, step, cluster, kind, command, input_bytes, millicpus,"
-        " memory_bytes, disk_bytes, gpu_ids, why, expected_s, products, host, started_at)"
+        "INSERT INTO attempts (job, serial, step, cluster, kind, command, millicpus, memory_bytes,"
+        " disk_bytes, gpu_ids, why, input_bytes, expected_s, products, host, started_at)"
         " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        (
-            *(
-                job.id,
-                job.serial + 1,
-                job.step,
-                intent.cluster,
-                as_unicode(job.next_step.kind),
-                as_unicode(command),
-            ),
-            *(
-                intent.input_bytes,
-                *intent.grant[:3],
-                ",".join(intent.gpu_ids) or None,
-                intent.why,
-                intent.expected_s,
-            ),
-            json.dumps(intent.products) if intent.products else None,
-            *(store.layout.host_name if running else None, intent.started_at),
-        ),
+        (*what, *grant, intent.input_bytes, intent.expected_s, products, host, intent.started_at),
     )
-    store.execute(
-        "UPDATE jobs SET serial = serial + 1, in_flight = 1, state = ?, reason = ?, detail = NULL"
-        " WHERE id = ?",
-        ("running", None, job.id) if running else ("waiting", "cluster", job.id),
-    )
+    opened = "UPDATE jobs SET serial = serial + 1, in_flight = 1, detail = NULL"
+    if running:
+        store.execute(f"{opened}, state = 'running', reason = NULL WHERE id = ?", (job.id,))
+    else:
+        reason = "cpus" if intent.cluster == LOCAL else "cluster"
+        store.execute(f"{opened}, state = 'waiting', reason = ? WHERE id = ?", (reason, job.id))
 
 
 def mark_started(store: Store, job_id: int, serial: int, start: Start) -> None:

@@ -109,9 +109,9 @@ def revive(store: Store, job: Job) -> bool:
 
 
 def _withdraw_held(store: Store) -> None:
-    """From the queues of schedulers and pilots."""
+    """From convoys, and from the queues of schedulers and pilots."""
     for attempt in open_attempts(store):
-        if attempt.cluster == LOCAL or attempt.started_at or not get_job(store, attempt.job).held:
+        if attempt.started_at or not get_job(store, attempt.job).held:
             continue
         path = store.layout.record(attempt.job, attempt.serial)
         if void_attempt(path, "withdrawn", store.layout.host_name) and (record := read_record(path)):

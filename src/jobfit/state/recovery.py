@@ -15,7 +15,7 @@ from jobfit.keeper.records import Record, Void, read_record, void_attempt
 from jobfit.model.resources import Resources
 from jobfit.settings.config import LOCAL
 from jobfit.state import gates
-from jobfit.state.attempts import Attempt, Intent, begin_attempt, open_attempts
+from jobfit.state.attempts import Attempt, Intent, begin_attempt, mark_started, open_attempts
 from jobfit.state.jobs import find_job
 from jobfit.state.layout import Layout
 from jobfit.state.outcomes import close_attempt, end_job
@@ -43,6 +43,8 @@ def recover(store: Store, ceiling_bytes: int) -> None:
     for attempt in _open_local(store):
         if record := final_record(store.layout, attempt.job, attempt.serial):
             close_attempt(store, attempt.job, attempt.serial, record, ceiling_bytes)
+        elif (record := read_record(store.layout.record(attempt.job, attempt.serial))) and record.start:
+            mark_started(store, attempt.job, attempt.serial, record.start)
     gates.settle(store)
 
 

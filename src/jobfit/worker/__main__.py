@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
 import sys
@@ -14,6 +15,7 @@ from jobfit.worker.loop import Worker
 
 
 def main(lock: str, wake: str) -> None:
+    gc.set_threshold(50_000)
     post = Post(int(lock), int(wake))
     for descriptor in post:
         os.set_inheritable(descriptor, False)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from jobfit.model.resources import Resources
 from jobfit.model.states import WaitReason
 from jobfit.model.units import format_size, from_millicpus
 from jobfit.policy.estimator import Run
@@ -86,6 +87,10 @@ class Admission:
             self.has_hope = self.has_hope or not hopeless
             heads.explain(candidate, reason, hopeless or _describe(reason, head, capacity))
         return None
+
+    def grant_for(self, candidate: Candidate, now: float) -> Resources:
+        capacity = self._ledger.capacity(now)
+        return self._size(candidate, capacity, self._ledger.free_memory_bytes(capacity), now).grant
 
     def _size(self, candidate: Candidate, capacity: Capacity, free_memory_bytes: int, now: float) -> Sizing:
         pool, lane, job = self._context.pool, candidate.lane, candidate.job

@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 import jobfit
@@ -28,13 +28,14 @@ class Listener(Protocol):
     def on_use(self, use: LiveUse) -> None: ...
 
     def on_end(self, record: Record | None, problem: str | None) -> None:
-        """With no record the keeper lost the race or, if there is a `problem`, failed: read the file."""
+        """Once for each order. With no record the keeper lost the race or had a `problem`: read the file."""
 
 
 class KeeperLink:
     def __init__(self, descriptor: int) -> None:
         self.wire = Wire(descriptor)
         self.listener: Listener | None = None
+        self.unanswered = 0
         self.environment: Mapping[str, str] | None = None
 
 
@@ -59,11 +60,15 @@ class Keepers:
         if link in self._links:
             self._idle.append(link)
 
-    def run(self, link: KeeperLink, order: Order, listener: Listener) -> None:
-        """If the keeper is gone, the listener hears of it when the events are next read."""
-        known, link.environment, link.listener = link.environment, order.environment, listener
-        environment = None if known is order.environment else dict(order.environment)
-        link.wire.send(*order._replace(environment=environment, variables=dict(order.variables)))  # type: ignore[arg-type]
+    def run(self, link: KeeperLink, orders: Sequence[Order], listener: Listener) -> None:
+        """In a row. If the keeper is gone, the listener hears of it when the events are next read."""
+        link.listener, link.unanswered = listener, len(orders)
+        messages = []
+        for order in orders:
+            known, link.environment = link.environment, order.environment
+            environment = None if known is order.environment else dict(order.environment)
+            messages.append(tuple(order._replace(environment=environment, variables=dict(order.variables))))  # type: ignore[arg-type]
+        link.wire.send(messages)
 
     def keep_warm(self) -> None:
         """Have one keeper ready, so that the next job does not wait for it, and let go of a crowd."""
@@ -96,16 +101,22 @@ class Keepers:
         return link
 
     def _hear(self, link: KeeperLink) -> None:
-        messages, listener = link.wire.receive(), link.listener
-        if messages is None or ("out-of-processes",) in messages:
-            self._lose(link, out_of_processes=messages is not None)
+        if link not in self._links:  # dropped while an earlier event of this round was heard
             return
-        for kind, *fields in messages:
+        messages, listener = link.wire.receive(), link.listener
+        if messages is None:
+            self._lose(link, out_of_processes=False)
+        for kind, *fields in messages or ():
+            if kind == "out-of-processes":
+                self._lose(link, out_of_processes=True)
+                return
             assert listener, "a keeper speaks only of an order"
             if kind == "use":
                 listener.on_use(LiveUse(*fields))
                 continue
-            self.give_back(link)
+            link.unanswered -= 1
+            if not link.unanswered:
+                self.give_back(link)
             if kind == "ended":
                 listener.on_end(Record(Start(*fields[0]), Exit(*fields[1])), None)
             else:
@@ -123,7 +134,8 @@ class Keepers:
             )
             while self._idle:
                 self._drop(self._idle.pop())
-        if link.listener:
+        for _ in range(link.unanswered):
+            assert link.listener
             link.listener.on_end(None, _NO_PROCESSES if out_of_processes else "its keeper is gone")
 
     def _drop(self, link: KeeperLink) -> None:

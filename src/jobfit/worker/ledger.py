@@ -67,17 +67,17 @@ class Slot:
 class Ledger:
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
-        self.slots: dict[int, Slot] = {}
+        self.slots: list[Slot] = []
         self._machine = Machine()
         self._reachable_bytes = 0
         self._memory_read_at = float("-inf")
 
     def add(self, slot: Slot) -> None:
-        self.slots[slot.job_id] = slot
+        self.slots.append(slot)
         self._machine.count_start(slot.grant.millicpus)
 
     def remove(self, slot: Slot) -> None:
-        del self.slots[slot.job_id]
+        self.slots.remove(slot)
 
     def note_use(self, slot: Slot, use: LiveUse) -> None:
         """From now on the attempt counts as the larger of its grant and its use."""
@@ -100,16 +100,16 @@ class Ledger:
         """Under a CPU quota or an affinity, the pool can be crowded on a machine that is not."""
         if self.pool.scale >= 1:
             return False
-        used_cpus = sum(slot.use.cpus for slot in self.slots.values() if slot.use)
+        used_cpus = sum(slot.use.cpus for slot in self.slots if slot.use)
         return used_cpus * 1000 >= _SATURATED * self.pool.millicpus
 
     def running(self) -> list[Running]:
-        return [slot.running for slot in self.slots.values()]
+        return [slot.running for slot in self.slots]
 
     def capacity(self, now: float) -> Capacity:
         pool = self.pool
         if now - self._memory_read_at > _MEMORY_READING_LASTS_S:
-            used_bytes = sum(slot.used_bytes for slot in self.slots.values())
+            used_bytes = sum(slot.used_bytes for slot in self.slots)
             self._reachable_bytes = self._machine.available_memory_bytes() + used_bytes
             self._memory_read_at = now
         idle = self._machine.idle_millicpus(now) if pool.guaranteed_millicpus < pool.millicpus else 0
@@ -118,17 +118,17 @@ class Ledger:
         return Capacity(pool.resources, memory_bytes, pool.guaranteed_millicpus, idle, pool.reserve_after_s)
 
     def free_memory_bytes(self, capacity: Capacity) -> int:
-        held_bytes = sum(slot.running.held.memory_bytes for slot in self.slots.values())
+        held_bytes = sum(slot.running.held.memory_bytes for slot in self.slots)
         return max(0, min(self.pool.memory_bytes, capacity.memory_bytes) - held_bytes)
 
     def free_gpus(self, count: int) -> list[str]:
-        taken = {gpu for slot in self.slots.values() for gpu in slot.gpu_ids} if count else set()
+        taken = {gpu for slot in self.slots for gpu in slot.gpu_ids} if count else set()
         return [gpu for gpu in self.pool.gpu_ids if gpu not in taken][:count]
 
     def disk_room(self, folder: str) -> tuple[int, int]:
         """The folder's device, and what is free on it once the running steps have written their share."""
         device, free_bytes = file_system_of(folder)
-        for slot in self.slots.values():
+        for slot in self.slots:
             if slot.device == device:
                 free_bytes -= max(0, slot.grant.disk_bytes - (slot.use.disk_bytes if slot.use else 0))
         return device, free_bytes
@@ -142,12 +142,12 @@ class Ledger:
                 slot.grant,
                 slot.input_bytes,
             )
-            for slot in self.slots.values()
+            for slot in self.slots
             if slot.kind == kind
         ]
 
     def overrunning_kinds(self) -> set[str]:
-        return {slot.kind for slot in self.slots.values() if slot.used_bytes > slot.grant.memory_bytes}
+        return {slot.kind for slot in self.slots if slot.used_bytes > slot.grant.memory_bytes}
 
     def has_overrun(self) -> bool:
         return bool(self.overrunning_kinds())
@@ -158,7 +158,7 @@ class Ledger:
             return []
         watched = [
             Watched(key, s.grant.memory_bytes, s.used_bytes, s.may_rerun, s.running.started_at, s.stopping)
-            for key, s in self.slots.items()
+            for key, s in enumerate(self.slots)
         ]
         pool, available_bytes = self.pool, self._machine.available_memory_bytes()
         keys = choose_victims(watched, pool.memory_bytes, pool.memory_is_user_set, available_bytes)

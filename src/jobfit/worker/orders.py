@@ -61,6 +61,7 @@ def prepare(
     grant: Resources,
     threads: int,
     extra: Mapping[str, str] = EMPTY,
+    local: bool = False,
 ) -> Prepared:
     """`extra` variables go under the user's own. Raises InputError if the command cannot be put together."""
     step, batch = job.next_step, get_batch(store, job.batch)
@@ -103,6 +104,7 @@ def prepare(
         skip_path=result if may_skip else None,
         skip_argv=skip_argv if may_skip else None,
         display=command.display,
+        local=local,
     )
     return Prepared(_in_workspace(store, job, scope, order) if job.spec.workspace else order, products)
 

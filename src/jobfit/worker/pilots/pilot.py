@@ -147,7 +147,9 @@ class OwnPilot:
         offer, order, ticket = item.offer, item.order, item.offer.ticket
         self._shelf.drop(ticket)
         # An earlier attempt of the job may be over, with the keeper's word of that still on its way.
-        if ticket.job in self.ledger.slots or not self._offers.claim(ticket, self._name):
+        if any(slot.job_id == ticket.job for slot in self.ledger.slots) or not self._offers.claim(
+            ticket, self._name
+        ):
             return
         try:
             environment = self._environments.of(offer.environment)
@@ -175,7 +177,7 @@ class OwnPilot:
         self._changed_at = time.monotonic()
         watch = _Watch(self, ticket, slot)
         try:
-            self._keepers.run(self._keepers.take(), order, watch)
+            self._keepers.run(self._keepers.take(), [order], watch)
         except OSError as error:
             self.attempt_ended(watch, None, str(error))
 
@@ -202,7 +204,7 @@ class OwnPilot:
         self._leave(why)
 
     def _end_steps(self) -> None:
-        for slot in self.ledger.slots.values():
+        for slot in self.ledger.slots:
             record = read_record(slot.record)
             if record and record.start and not record.exit:
                 record.start.keeper.send(signal.SIGTERM)
