@@ -23,8 +23,10 @@ def main(orders_file: str, index: str) -> None:
         order = Order(**json.loads(next(itertools.islice(file, int(index), None))))
     # The submit script has laid the submitter's variables over the node's, and has run the site's set-up.
     order = order._replace(environment=_inherited_environment(), host=os.uname().nodename)
-    if Keeper().run(order) is None and (record := read_record(order.record)) and record.start:
+    keeper = Keeper()
+    if keeper.run(order) is None and (record := read_record(order.record)) and record.start:
         print(RAN_BEFORE)
+    keeper.tidy()
 
 
 def _inherited_environment() -> dict[str, str]:

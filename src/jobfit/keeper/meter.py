@@ -55,7 +55,7 @@ class Meter:
             self._cpus = max(0.0, cpu_s - marked_cpu_s) / (age_s - marked_at_s)
             self._cpu_mark = (age_s, cpu_s)
         quiet_s = age_s - self._changed_at_s
-        interval_s = max(min(age_s / 20, _BUSY_INTERVAL_S), min(quiet_s / 3, _QUIET_INTERVAL_S))
+        interval_s = max(min(age_s / 20, _BUSY_INTERVAL_S), min(quiet_s / 2, _QUIET_INTERVAL_S))
         return max(_SHORTEST_INTERVAL_S, interval_s, (time.thread_time() - began) / _MEASURING_SHARE)
 
     def live(self) -> LiveUse:

@@ -13,7 +13,6 @@ import os
 import select
 import signal
 import socket
-import sys
 from typing import Any
 
 from jobfit.keeper.attempt import Keeper
@@ -48,7 +47,9 @@ def _live_as_keeper(descriptor: int) -> None:
         os.set_inheritable(descriptor, False)
         _Servant(Wire(descriptor)).serve()
     except BaseException:
-        sys.excepthook(*sys.exc_info())
+        import traceback
+
+        Wire(descriptor).send([("crashed", traceback.format_exc())])
     finally:
         os._exit(0)
 
@@ -80,8 +81,9 @@ class _Servant:
             if index and (self._keeper.terminated or self._wire_state() & select.POLLHUP):
                 can_go_on = False
                 break
-            self._answers.append(self._run(Order(*fields)))
-            if not (can_go_on := self._answers[-1] != ("out-of-processes",)):
+            answer = self._run(Order(*fields))
+            self._answers.append(answer)
+            if not (can_go_on := answer != ("out-of-processes",)):
                 break
         self._send_answers()
         self._keeper.tidy()

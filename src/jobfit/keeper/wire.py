@@ -2,7 +2,7 @@
 
 A worker sends a list of orders. For each in turn, the keeper answers with any number of ("use", LiveUse), and
 then one of ("ended", Start, Exit), ("lost-race",), ("unrecordable", why) or, as its last words,
-("out-of-processes",).
+("out-of-processes",) or ("crashed", traceback).
 Both ends run the same Python, so they can use marshal; nothing in this format is ever stored.
 """
 

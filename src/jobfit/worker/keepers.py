@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import resource
 import socket
@@ -16,6 +17,8 @@ from jobfit.keeper.order import Order
 from jobfit.keeper.records import Exit, LiveUse, Record, Start
 from jobfit.keeper.wire import Wire
 from jobfit.worker.events import Events
+
+log = logging.getLogger(__name__)
 
 _START_NURSERY = "import sys; sys.path.append(sys.argv[1]); from jobfit.keeper.nursery import main; main()"
 _OWN_DESCRIPTORS = 24
@@ -110,6 +113,9 @@ class Keepers:
             if kind == "out-of-processes":
                 self._lose(link, out_of_processes=True)
                 return
+            if kind == "crashed":
+                log.error("a keeper failed: %s", *fields)
+                continue
             assert listener, "a keeper speaks only of an order"
             if kind == "use":
                 listener.on_use(LiveUse(*fields))
