@@ -1,6 +1,6 @@
 # Each target sets up the virtual environment that it needs.
 PYTHON ?= python3
-PYTEST_ARGS ?= -n auto --maxprocesses 4
+PYTEST_ARGS ?= -n 4
 
 .PHONY: demo test test-clusters test-crashes lint benchmark completions clean
 
@@ -21,11 +21,20 @@ test: .venv/.installed
 
 # Needs root on Debian 12: it installs and starts one-node Slurm, HTCondor and Grid Engine clusters.
 test-clusters: .venv/.installed
-	JOBFIT_TEST_CLUSTERS=1 .venv/bin/pytest tests/cluster tests/pilots $(PYTEST_ARGS); status=$$?; \
+	JOBFIT_TEST_CLUSTERS=1 .venv/bin/pytest tests/cluster tests/pilots tests/hosts $(PYTEST_ARGS); status=$$?; \
 		for name in slurm htcondor sge; do tests/cluster/test-clusters down $$name; done; exit $$status
 
 test-crashes: .venv/.installed
 	JOBFIT_TEST_KILLS=1000 .venv/bin/pytest -rsP tests/faults/test_crash_points.py tests/faults/test_crashes_under_load.py
+
+benchmark: .venv/.installed
+	for name in throughput scale learning planner status sheet_scaling hosts; do \
+		.venv/bin/python benchmarks/$$name.py || exit; done
+
+completions: .venv/.installed
+	.venv/bin/jobfit completions bash > completions/jobfit.bash
+	.venv/bin/jobfit completions zsh > completions/_jobfit
+	.venv/bin/jobfit completions fish > completions/jobfit.fish
 
 lint: .venv/.linters
 	.venv/bin/ruff check .

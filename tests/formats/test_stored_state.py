@@ -1,0 +1,60 @@
+"""What an earlier release stored opens whole, and its work can be finished."""
+
+import json
+import sqlite3
+from pathlib import Path
+
+import pytest
+
+from formats.stored_state import DATABASE, PIPELINE, unpack
+from jobfit.state.schema import VERSION
+
+FIXTURES = sorted(Path(__file__).parent.glob("*.json"))
+
+
+@pytest.fixture(params=FIXTURES, ids=lambda path: f"format {path.stem}")
+def stored(request, jobfit):
+    unpack(request.param, jobfit.base)
+    return jobfit
+
+
+def test_jobs_logs_and_history_are_all_there(stored):
+    jobs = stored.jobs()
+    assert [job["state"] for job in jobs] == [
+        *("done", "failed", "blocked", "done", "done", "done"),
+        *("skipped", "killed", "held", "waiting", "failed", "waiting"),
+    ]
+    assert jobs[10]["exit_code"] == 5 and jobs[0]["steps"][0]["outputs"] == ["name.txt", "scratch.txt"]
+    assert stored.run("logs", "5").stdout == "hello 2\n"
+    kinds = json.loads(stored.run("usage", "--json").stdout)["kinds"]
+    assert [kind["runs"] for kind in kinds if kind["kind"] == "greeting"] == [3]
+
+
+def test_its_work_can_be_finished(stored):
+    assert stored.submit("--unique", "nightly", "--", "true") == [9]
+    stored.write("mended", "")
+    stored.run("resume", "2", "--wait")
+    assert stored.read("out/all.txt") == "one\ntwo\n" and len(stored.attempts(2, step=0)) == 1
+    stored.run("release", "9")
+    stored.run("wait", "9,10,12")
+    assert [stored.run("logs", job_id).stdout for job_id in (9, 12)] == ["kept\n", "from a line\n"]
+
+
+def test_its_workspaces_count_as_finished(stored):
+    stored.write("mended", "")
+    one, two, _ = stored.submit("--wait", *PIPELINE)
+    assert (one, stored.job(one)["state"]) == (13, "skipped")
+    assert [step["state"] for step in stored.job(two)["steps"]] == ["skipped", "done"]
+
+
+def test_the_tables_change_only_with_a_new_version(jobfit):
+    def tables():
+        database = sqlite3.connect(jobfit.base / DATABASE)
+        found = sorted(database.execute("SELECT name, sql FROM sqlite_master WHERE sql IS NOT NULL"))
+        database.close()
+        return found
+
+    jobfit.status()
+    fresh = tables()
+    unpack(Path(__file__).with_name(f"{VERSION}.json"), jobfit.base)
+    assert tables() == fresh
