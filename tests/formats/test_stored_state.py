@@ -5,8 +5,8 @@ import sqlite3
 from pathlib import Path
 
 import pytest
-
 from formats.stored_state import DATABASE, PIPELINE, unpack
+
 from jobfit.state.schema import VERSION
 
 FIXTURES = sorted(Path(__file__).parent.glob("*.json"))

@@ -185,13 +185,6 @@ def select_jobs(store: Store, selection: Selection) -> Iterator[Job]:
             first = rows[-1][0] + 1
 
 
-def latest_in_state(store: Store, state: State, count: int) -> list[Job]:
-    """Those that ended last; of a state that has not ended, the oldest."""
-    order = "ended_at, id" if state in ("waiting", "held", "running", "paused") else "ended_at DESC, id DESC"
-    query = f"{_SELECT} INDEXED BY jobs_by_state WHERE state = ? ORDER BY {order} LIMIT ?"
-    return [_job(store, row) for row in store.execute(query, (state, count)).fetchall()]
-
-
 def count_selected(store: Store, selection: Selection) -> dict[State, int]:
     counts: Counter[State] = Counter()
     for condition, values in selection.clauses():
