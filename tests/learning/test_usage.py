@@ -44,8 +44,9 @@ def test_it_shows_granted_against_used_and_the_grant_that_the_next_run_then_gets
     assert (kind["runs"], kind["grant"]["memory_bytes"]) == (2, 400 * MIB)
     assert 100 * MIB < kind["used"]["memory_bytes"] < 130 * MIB
     assert 0.25 < kind["memory_efficiency"] < 0.33
-    row = jobfit.run("usage").stdout.splitlines()[1]
-    assert row.startswith("hold ") and "of 400M" in row and "learned from 2 runs" in row
+    _, row, next_run = lines = jobfit.run("usage").stdout.splitlines()
+    assert row.startswith("hold ") and "of 400M" in row and "learned from 2 runs" in next_run
+    assert max(map(len, lines)) <= 80
 
     jobfit.run("run-local", "--kind", "hold", "--", *hold(jobfit, 100))
     assert jobfit.attempts(3)[0]["grant"]["memory_bytes"] == kind["next"]["grant"]["memory_bytes"]

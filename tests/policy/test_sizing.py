@@ -138,17 +138,11 @@ def test_a_cluster_gets_wider_margins_than_this_machine():
     assert request.cpus == 3
     assert request.memory_bytes >= 1.2 * size_step(step(), 0, model, IDLE).grant.memory_bytes
     assert request.virtual_bytes > 8 * GIB
-    assert request.time_is_learned
     assert 5400 < request.time_s < 3 * 3600
 
 
 def test_a_cluster_gets_what_was_declared_and_double_after_a_miss():
     declared = step({"cpus": 2, "mem": GIB, "time_s": 90.0})
     request = size_for_cluster(declared, 0, learned(gib=4))
-    assert (request.cpus, request.memory_bytes, request.time_s, request.time_is_learned) == (
-        2,
-        GIB,
-        90,
-        False,
-    )
+    assert (request.cpus, request.memory_bytes, request.time_s) == (2, GIB, 90)
     assert size_for_cluster(declared, 0, KindModel(), last_miss_bytes=GIB).memory_bytes == 2 * GIB

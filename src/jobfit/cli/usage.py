@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ from jobfit.settings.config import load_config
 from jobfit.state.presence import wake_worker
 from jobfit.state.store import open_store
 
+_WIDTH = 80
 _EXAMPLE = """\b
 Examples:
   jobfit usage
@@ -153,11 +155,9 @@ def _document(kind: KindUsage) -> dict[str, Any]:
 
 
 def _table(kinds: Sequence[KindUsage]) -> str:
-    rows = [["KIND", "RUNS", "TIME", "CPUS USED", "MEMORY USED", "PEAK", "EFFICIENCY", "NEXT RUN", "WHY"]]
+    rows = [["KIND", "RUNS", "TIME", "CPUS USED", "MEMORY USED", "PEAK", "EFFICIENCY"]]
     for kind in kinds:
-        used, granted, grant = kind.used, kind.granted, kind.next_run.grant
-        disk = f", {format_size(grant.disk_bytes)} disk" if grant.disk_bytes else ""
-        missed = f"; {kind.out_of_memory} ran out of memory" if kind.out_of_memory else ""
+        used, granted = kind.used, kind.granted
         rows.append(
             [
                 kind.kind,
@@ -167,11 +167,21 @@ def _table(kinds: Sequence[KindUsage]) -> str:
                 f"{_shown(used.memory_bytes, format_size)} of {_shown(granted.memory_bytes, format_size)}",
                 _shown(kind.peak_memory_bytes, format_size),
                 percent(kind.memory_efficiency),
-                f"{_format_cpus(grant.millicpus / 1000)} CPU, {format_size(grant.memory_bytes)}{disk}",
-                kind.next_run.why + missed,
             ]
         )
-    return align(rows, "<>>>>>><<")
+    header, *lines = align(rows, "<>>>>>>").split("\n")
+    return "\n".join(
+        [header, *(f"{line}\n{_next_run(kind)}" for line, kind in zip(lines, kinds, strict=True))]
+    )
+
+
+def _next_run(kind: KindUsage) -> str:
+    grant = kind.next_run.grant
+    disk = f", {format_size(grant.disk_bytes)} disk" if grant.disk_bytes else ""
+    missed = f"; {kind.out_of_memory} ran out of memory" if kind.out_of_memory else ""
+    amounts = f"{_format_cpus(grant.millicpus / 1000)} CPU, {format_size(grant.memory_bytes)}{disk}"
+    text = f"next: {amounts} ({kind.next_run.why}){missed}"
+    return textwrap.fill(text, _WIDTH, initial_indent="  ", subsequent_indent=" " * 8)
 
 
 def _shown(value: float | None, form: Callable[[float], str]) -> str:

@@ -15,6 +15,7 @@ from jobfit.keeper.order import Order
 from jobfit.model.errors import InputError
 from jobfit.operations.dry_run import PlannedStep, planned_jobs
 from jobfit.operations.submission import Checked
+from jobfit.protocol.render import order_fields
 from jobfit.settings.clusters import ClusterSettings
 from jobfit.settings.config import LOCAL, Config
 from jobfit.state.store import Store
@@ -98,17 +99,9 @@ def _order(record: str, step: PlannedStep) -> Order:
         host="",
         step_index=0,
         grant=grant[:3],
-        argv=command.argv,
-        cwd=command.cwd,
+        **order_fields(command),
         environment={},
         variables={**command.env, **granted},
-        path_prefix=command.path_prefix,
         umask=umask,
-        script=command.script,
-        fallback=command.fallback,
-        stdin=command.stdin,
-        stdout=command.stdout,
-        stderr=command.stderr,
-        required_files=command.required_files,
         time_limit_s=step.step.need.time_s,
     )

@@ -70,7 +70,6 @@ class ClusterSizing(NamedTuple):
     virtual_bytes: int | None
     disk_bytes: int | None
     time_s: float | None
-    time_is_learned: bool
 
 
 class _Memory(NamedTuple):
@@ -267,5 +266,4 @@ def size_for_cluster(
         virtual_bytes,
         (estimate.disk_bytes or None) if need.disk is None else _declared(need.disk, input_bytes, 0),
         time_s,
-        time_is_learned=need.time_s is None and time_s is not None,
     )

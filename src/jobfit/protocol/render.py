@@ -6,7 +6,7 @@ import os
 import stat
 from collections.abc import Iterator, Mapping
 from shlex import join
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jobfit.model.errors import InputError
 from jobfit.model.plan import EMPTY, Step
@@ -41,6 +41,23 @@ class Command(NamedTuple):
     fallback: list[str] | None = None
     """For a line that skips the shell: what to execute if `argv` is no program, since it may still be
     an exported function or a script with no `#!` line."""
+
+
+def order_fields(command: Command) -> dict[str, Any]:
+    """The fields that a keeper's order takes over from a command as they are."""
+    names = (
+        "argv",
+        "cwd",
+        "path_prefix",
+        "script",
+        "fallback",
+        "stdin",
+        "stdout",
+        "stderr",
+        "required_files",
+        "display",
+    )
+    return {name: getattr(command, name) for name in names}
 
 
 def render(scope: Scope) -> Command:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from jobfit.keeper.order import Order
 from jobfit.model.plan import EMPTY
 from jobfit.model.resources import Resources
-from jobfit.protocol.render import named_files, render, skip_tests, temp_patterns
+from jobfit.protocol.render import named_files, order_fields, render, skip_tests, temp_patterns
 from jobfit.protocol.scope import Scope
 from jobfit.settings.config import Config
 from jobfit.state.attempts import attempts_of
@@ -79,8 +79,7 @@ def prepare(
         host=store.layout.host_name,
         step_index=job.step,
         grant=grant[:3],
-        argv=command.argv,
-        cwd=command.cwd,
+        **order_fields(command),
         environment=load_environment(store, batch.environment),
         variables={
             **extra,
@@ -90,20 +89,12 @@ def prepare(
             "JOBFIT_CPUS": str(threads),
             "JOBFIT_MEMORY_BYTES": str(grant.memory_bytes),
         },
-        path_prefix=command.path_prefix,
         umask=batch.umask,
-        script=command.script,
-        fallback=command.fallback,
-        stdin=command.stdin,
-        stdout=command.stdout,
-        stderr=command.stderr,
-        required_files=command.required_files,
         time_limit_s=step.need.time_s,
         grace_s=config.kill_grace_s,
         log_cap_bytes=config.log_cap_bytes,
         skip_path=result if may_skip else None,
         skip_argv=skip_argv if may_skip else None,
-        display=command.display,
         local=local,
     )
     return Prepared(_in_workspace(store, job, scope, order) if job.spec.workspace else order, products)
