@@ -129,13 +129,36 @@ def _resident_bytes(process):
 
 
 def _end(process, gently):
-    family = _family(process)
-    for number in [signal.SIGTERM] * gently + [signal.SIGKILL]:
-        for member in family:
-            with contextlib.suppress(psutil.Error):
-                member.send_signal(number)
+    family = set(_family(process))
+    if gently:
+        _signal(family, signal.SIGTERM)
         with contextlib.suppress(psutil.TimeoutExpired):
             process.wait(5)
+    # A node that dies takes along what was forked while its processes were being listed.
+    frozen = set()
+    while found := {member for known in family for member in _family(known)} - frozen:
+        _signal(found, signal.SIGSTOP)
+        frozen |= found
+        family |= found
+        while not all(map(_is_still, found)):
+            time.sleep(0.005)
+    _signal(family, signal.SIGKILL)
+    with contextlib.suppress(psutil.TimeoutExpired):
+        process.wait(5)
+
+
+def _signal(members, number):
+    for member in members:
+        with contextlib.suppress(psutil.Error):
+            member.send_signal(number)
+
+
+def _is_still(process):
+    """One that waits for its vfork child shows as in disk sleep."""
+    try:
+        return process.status() not in (psutil.STATUS_RUNNING, psutil.STATUS_SLEEPING)
+    except psutil.Error:
+        return True
 
 
 def run_program(programs, outage):
