@@ -44,7 +44,7 @@ def long_queue() -> None:
         for name, queue in (("short", short), ("long", long)):
             actions[f"submit {name}"] = partial(queue.run, "submit", "--", "true")
             actions[f"status {name}"] = partial(queue.run, "status")
-        took = medians({name: partial(seconds, action) for name, action in actions.items()}, rounds=31)
+        took = medians({name: partial(seconds, action) for name, action in actions.items()}, rounds=101)
         for name, label in (("short", "One submit"), ("long", "One submit, with 1,000,000 queued")):
             ratio = took[f"submit {name}"] / took["click"]
             report(label, f"{ratio:.2f} times importing click ({took[f'submit {name}'] * 1000:.0f} ms)")

@@ -13,7 +13,7 @@ from jobfit.model.resources import Usage
 FIRST_SAMPLE_S = 0.02
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 _SHARING_MATTERS_BYTES = 32 << 20
-_SHORTEST_INTERVAL_S, _BUSY_INTERVAL_S, _QUIET_INTERVAL_S = 0.04, 0.2, 2.0
+_SHORTEST_INTERVAL_S, _BUSY_INTERVAL_S, _QUIET_INTERVAL_S = 0.04, 0.2, 3.0
 _MEASURING_SHARE = 0.05  # of one core, at most
 _CPU_WINDOW_S = 0.5  # the kernel counts CPU time in ticks of 10 ms
 
@@ -55,7 +55,9 @@ class Meter:
             self._cpus = max(0.0, cpu_s - marked_cpu_s) / (age_s - marked_at_s)
             self._cpu_mark = (age_s, cpu_s)
         quiet_s = age_s - self._changed_at_s
-        interval_s = max(min(age_s / 20, _BUSY_INTERVAL_S), min(quiet_s / 2, _QUIET_INTERVAL_S))
+        interval_s = max(
+            min(age_s / 20, _BUSY_INTERVAL_S), min(max(quiet_s / 2, quiet_s - 1), _QUIET_INTERVAL_S)
+        )
         return max(_SHORTEST_INTERVAL_S, interval_s, (time.thread_time() - began) / _MEASURING_SHARE)
 
     def live(self) -> LiveUse:

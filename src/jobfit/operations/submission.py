@@ -15,7 +15,6 @@ from jobfit.model.units import format_size
 from jobfit.operations.targets import known_ranges
 from jobfit.protocol.expand import Expansion, expand
 from jobfit.protocol.request import Request
-from jobfit.protocol.scope import Scope
 from jobfit.settings.config import LOCAL, Config
 from jobfit.settings.pool import find_pool
 from jobfit.state.jobs import folder_of
@@ -125,6 +124,7 @@ def standings(store: Store, checked: Checked) -> Iterator[tuple[Plan, JobSpec, S
         yield from [(*expansion.gather, None)] if expansion.gather else ()
         return
     from jobfit.protocol.incremental import Standing, standing_on_submit
+    from jobfit.protocol.scope import Scope
 
     def standing_of(scope: Scope) -> Standing:
         return standing_on_submit(scope._replace(workspace_of=partial(folder_of, store)))
