@@ -15,7 +15,7 @@ import psutil
 
 PROGRAM = str(Path(sys.executable).with_name("jobfit"))
 PYTHON = sys.executable
-_INHERITED = ("PATH", "LANG", "LC_ALL", "TMPDIR")
+_INHERITED = ("PATH", "LANG", "LC_ALL", "TMPDIR", "LD_LIBRARY_PATH")
 _OWNER = "JOBFIT_TEST_OWNER"
 
 
