@@ -8,20 +8,19 @@ import time
 from typing import NamedTuple
 
 from jobfit.keeper.order import Order
-from jobfit.keeper.records import Exit, Record, read_record
-from jobfit.model.errors import InputError
+from jobfit.keeper.records import read_record
 from jobfit.model.plan import Step
 from jobfit.model.units import format_size
 from jobfit.settings.config import LOCAL
-from jobfit.state.attempts import Attempt, Intent, begin_attempt, mark_started, open_attempts
+from jobfit.state.attempts import Attempt, Intent, mark_started, open_attempts
 from jobfit.state.jobs import Job, get_job
-from jobfit.state.outcomes import close_attempt, end_job
+from jobfit.state.outcomes import close_attempt
 from jobfit.worker.admission import Admission, Choice
 from jobfit.worker.convoys import followers_of
 from jobfit.worker.heads import Candidate
 from jobfit.worker.keepers import KeeperLink, Keepers
 from jobfit.worker.ledger import Ledger, Slot
-from jobfit.worker.orders import prepare, result_exists
+from jobfit.worker.opening import open_attempt
 from jobfit.worker.service import Context, Service
 from jobfit.worker.watches import Watch, Watches
 from jobfit.worker.window import Window
@@ -140,7 +139,7 @@ class LocalService(Service):
         starts: list[_Start] = []
         try:
             for candidate in (choice.candidate, *followers_of(self.context, self._admission, choice, now)):
-                if start := self._open_attempt(candidate, choice, is_first=not starts):
+                if start := self._open(candidate, choice, is_first=not starts):
                     starts.append(start)
         finally:
             if starts:
@@ -149,31 +148,18 @@ class LocalService(Service):
             else:
                 self._keepers.give_back(link)
 
-    def _open_attempt(self, candidate: Candidate, choice: Choice, is_first: bool) -> _Start | None:
+    def _open(self, candidate: Candidate, choice: Choice, is_first: bool) -> _Start | None:
         """None if the job has ended instead."""
-        store, job, sizing = self.store, candidate.job, choice.sizing
+        job, sizing = candidate.job, choice.sizing
         gpu_ids = self._ledger.free_gpus(sizing.grant.gpus)
         # nvidia-smi numbers the cards by their place on the bus; CUDA's default is fastest first.
         gpus = (
             {"CUDA_VISIBLE_DEVICES": ",".join(gpu_ids), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if gpu_ids else {}
         )
         sized = (candidate.input_bytes, gpu_ids, sizing.why, sizing.expected_s)
-        try:
-            if result_exists(store, job, candidate.scope):
-                end_job(store, job, "skipped")
-                return None
-            config, scope = self.context.config, candidate.scope
-            order, products = prepare(
-                store, config, job, scope, sizing.grant, sizing.threads, gpus, local=True
-            )
-        except InputError as error:
-            begin_attempt(store, job, Intent(LOCAL, sizing.grant, "", *sized, started_at=time.time()))
-            close_attempt(store, job.id, job.serial + 1, Record(exit=Exit(time.time(), error=str(error))))
+        intent = Intent(LOCAL, sizing.grant, "", *sized, started_at=time.time() if is_first else None)
+        if not (order := open_attempt(self.context, candidate, intent, sizing.threads, gpus)):
             return None
-        intent = Intent(
-            LOCAL, sizing.grant, order.display, *sized, products, time.time() if is_first else None
-        )
-        begin_attempt(store, job, intent)
         slot = _slot(job.id, order.record, candidate.lane.kind, job.next_step, intent, choice.device)
         return _Start(job, Watch(slot, job.serial + 1, is_first), order)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,18 +9,15 @@ from typing import NamedTuple
 from jobfit.cluster.sizes import Miss, request_for
 from jobfit.cluster.submission import Size, new_token
 from jobfit.keeper.order import Order
-from jobfit.keeper.records import Exit, Record
-from jobfit.model.errors import InputError
 from jobfit.model.units import GIB
 from jobfit.settings.clusters import ClusterSettings
-from jobfit.state.attempts import Intent, attempts_of, begin_attempt, open_attempts
+from jobfit.state.attempts import Intent, attempts_of, open_attempts
 from jobfit.state.inbox import HOST_VARIABLE
 from jobfit.state.jobs import Job, get_job
-from jobfit.state.outcomes import close_attempt, end_job
 from jobfit.state.store import Store
 from jobfit.state.submissions import Sent
 from jobfit.worker.heads import Candidate
-from jobfit.worker.orders import prepare, result_exists
+from jobfit.worker.opening import open_attempt
 from jobfit.worker.service import Context
 
 _USUAL_DEFAULT_BYTES = GIB
@@ -42,7 +38,7 @@ def pack(context: Context, settings: ClusterSettings, most: int) -> list[Parcel]
         if not heads:
             break
         head = min(heads, key=lambda head: (-head.job.priority, -head.job.step, head.job.id))
-        if opened := _open_attempt(context, settings, head):
+        if opened := _size_and_open(context, settings, head):
             size, order = opened
             groups.setdefault((head.batch.environment, size), []).append((head.job, order))
             in_use.update(head.job.next_step.need.resources)
@@ -76,24 +72,16 @@ def may_go(context: Context, head: Candidate, in_use: Counter[str]) -> bool:
     return True
 
 
-def _open_attempt(context: Context, settings: ClusterSettings, head: Candidate) -> tuple[Size, Order] | None:
+def _size_and_open(context: Context, settings: ClusterSettings, head: Candidate) -> tuple[Size, Order] | None:
     """None if the job has ended instead."""
     store, job = context.store, head.job
     model = context.models.of(head.lane.kind)
     request = request_for(settings, job.next_step, head.input_bytes, model, _miss(store, job))
     intent = Intent(settings.name, request.grant, input_bytes=head.input_bytes, why=request.why)
-    try:
-        if result_exists(store, job, head.scope):
-            end_job(store, job, "skipped")
-            return None
-        threads, on_a_node = request.grant.millicpus // 1000, {HOST_VARIABLE: store.layout.host}
-        order, products = prepare(store, context.config, job, head.scope, request.grant, threads, on_a_node)
-    except InputError as error:
-        begin_attempt(store, job, intent)
-        close_attempt(store, job.id, job.serial + 1, Record(exit=Exit(time.time(), error=str(error))))
-        return None
-    begin_attempt(store, job, intent._replace(command=order.display, products=products))
-    return request.size, order
+    order = open_attempt(
+        context, head, intent, request.grant.millicpus // 1000, {HOST_VARIABLE: store.layout.host}
+    )
+    return (request.size, order) if order else None
 
 
 def _miss(store: Store, job: Job) -> Miss:

@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
-import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from jobfit.keeper.order import Order
-from jobfit.keeper.records import Exit, Record
-from jobfit.model.errors import InputError
 from jobfit.model.pilots import Demand, Partition, Shape
 from jobfit.policy.placement import Placement, place, why_no_partition
 from jobfit.policy.provisioning import how_many_fit, shape_for
 from jobfit.settings.pilots import PilotSettings
-from jobfit.state.attempts import Intent, attempts_of, begin_attempt
+from jobfit.state.attempts import Intent, attempts_of
 from jobfit.state.inbox import HOST_VARIABLE
 from jobfit.state.jobs import Job
 from jobfit.state.lanes import ready_ids
 from jobfit.state.offers import Offer, Offers, Ticket
-from jobfit.state.outcomes import close_attempt, end_job
 from jobfit.state.pilots import fleet_folder
 from jobfit.state.store import Store
 from jobfit.worker.clusters.parcels import may_go, named_in_use
 from jobfit.worker.heads import Candidate, Heads
 from jobfit.worker.models import Models
-from jobfit.worker.orders import prepare, result_exists
+from jobfit.worker.opening import open_attempt
 from jobfit.worker.service import Context
 
 MOST_PER_TURN = 200  # others wait for the database meanwhile
@@ -122,17 +118,8 @@ def _open_offer(context: Context, settings: PilotSettings, head: Candidate) -> t
     intent = Intent(
         settings.cluster.name, sizing.grant, "", head.input_bytes, (), sizing.why, sizing.expected_s
     )
-    try:
-        if result_exists(store, job, head.scope):
-            end_job(store, job, "skipped")
-            return None
-        home = {HOST_VARIABLE: store.layout.host}
-        order, products = prepare(store, context.config, job, head.scope, sizing.grant, sizing.threads, home)
-    except InputError as error:
-        begin_attempt(store, job, intent)
-        close_attempt(store, job.id, job.serial + 1, Record(exit=Exit(time.time(), error=str(error))))
+    if not (order := open_attempt(context, head, intent, sizing.threads, {HOST_VARIABLE: store.layout.host})):
         return None
-    begin_attempt(store, job, intent._replace(command=order.display, products=products))
     ticket = Ticket(head.lane.id, job.priority, job.id, job.serial + 1)
     declared = step.need.cpus is not None
     return Offer(ticket, need, head.batch.environment, time_s, sizing.expected_s, step.rerun, declared), order
