@@ -117,9 +117,11 @@ def test_a_child_is_submitted_from_a_node_through_the_inbox_and_its_parent_waits
 
 @on("pbs")
 def test_a_node_waits_for_the_next_worker_and_is_told_of_its_mistakes(site):
-    line = "jobfit submit --child -- true; jobfit submit --child --after 99 -- true"
+    gate = "until [ -e worker-left ]; do sleep 0.1; done"
+    line = f"{gate}; jobfit submit --child -- true; jobfit submit --child --after 99 -- true"
     (parent,) = site.submit("--no-worker", "-c", line)
     site.jobfit("worker", "--once")
+    site.write("worker-left", "")
     until(lambda: list(site.state.rglob("*.note")))
     site.jobfit("wait", parent, code=2)
     assert "there is no job 99" in site.jobfit("logs", "--stderr", parent).stdout

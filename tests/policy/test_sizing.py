@@ -129,7 +129,7 @@ def test_a_guess_gives_up_margin_rather_than_wait_for_memory_that_others_hold():
 
 
 def test_a_cluster_gets_its_defaults_until_there_is_history():
-    assert size_for_cluster(step(), 0, KindModel()) == (None, None, None, None, None, False)
+    assert size_for_cluster(step(), 0, KindModel()) == (None, None, None, None, None)
 
 
 def test_a_cluster_gets_wider_margins_than_this_machine():

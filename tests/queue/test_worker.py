@@ -1,4 +1,7 @@
+import contextlib
 import signal
+
+import psutil
 
 from support.cli import is_alive, until
 
@@ -9,7 +12,10 @@ def test_a_worker_starts_by_itself_and_leaves_nothing_behind_when_idle(jobfit):
     worker = jobfit.status()["worker"]
     assert worker["state"] == "running"
     gate.wait()
-    family = [p.pid for process in jobfit.processes() for p in (process, *process.children(recursive=True))]
+    family = []
+    for process in jobfit.processes():
+        with contextlib.suppress(psutil.NoSuchProcess):  # the gate's short sleeps come and go
+            family += [p.pid for p in (process, *process.children(recursive=True))]
     gate.open()
     until(lambda: not any(map(is_alive, family)))
     assert worker["pid"] in family and jobfit.status()["worker"]["state"] == "stopped"
