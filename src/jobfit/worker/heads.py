@@ -26,6 +26,10 @@ class Candidate:
         self.input_bytes = input_bytes(self.scope)
         self.since = time.monotonic()
 
+    def place_in_line(self) -> tuple[int, int, int]:
+        """For a cluster: by priority, then the job that is furthest along, then the oldest."""
+        return -self.job.priority, -self.job.step, self.job.id
+
 
 class Heads:
     def __init__(self, store: Store) -> None:

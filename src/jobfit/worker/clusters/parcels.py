@@ -37,7 +37,7 @@ def pack(context: Context, settings: ClusterSettings, most: int) -> list[Parcel]
         heads = [head for head in context.heads.on(settings.name) if may_go(context, head, in_use)]
         if not heads:
             break
-        head = min(heads, key=lambda head: (-head.job.priority, -head.job.step, head.job.id))
+        head = min(heads, key=Candidate.place_in_line)
         if opened := _size_and_open(context, settings, head):
             size, order = opened
             groups.setdefault((head.batch.environment, size), []).append((head.job, order))

@@ -71,7 +71,7 @@ def open_offers(
         return may_go(context, head, in_use)
 
     left = MOST_PER_TURN
-    for first in sorted(heads.on(name), key=lambda head: (-head.job.priority, -head.job.step, head.job.id)):
+    for first in sorted(heads.on(name), key=Candidate.place_in_line):
         head: Candidate | None = first
         while head and left and has_turn(head):
             left -= 1
