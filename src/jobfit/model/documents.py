@@ -10,12 +10,16 @@ from jobfit.model.limits import MAX_DOCUMENT_BYTES
 from jobfit.model.table import Table
 
 
-def read_document(path: str) -> str:
+def read_start(path: str, most_bytes: int) -> bytes:
     try:
         with open(path, "rb") as file:
-            data = file.read(MAX_DOCUMENT_BYTES + 1)
+            return file.read(most_bytes)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}.") from None
+
+
+def read_document(path: str) -> str:
+    data = read_start(path, MAX_DOCUMENT_BYTES + 1)
     if len(data) > MAX_DOCUMENT_BYTES:
         limit = MAX_DOCUMENT_BYTES >> 20
         raise InputError(f"{path} is past the limit of {limit} MiB for a protocol or configuration.")

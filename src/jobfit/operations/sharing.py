@@ -9,6 +9,7 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from jobfit.model.documents import read_start
 from jobfit.model.errors import InputError
 from jobfit.model.limits import MAX_LIST_BYTES
 from jobfit.model.resources import Resources, Usage
@@ -40,11 +41,7 @@ def export_history(store: Store, texts: Sequence[str]) -> str:
 
 
 def read_export(path: str) -> dict[str, list[DatedRun]]:
-    try:
-        with open(path, "rb") as file:
-            data = file.read(MAX_LIST_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}.") from None
+    data = read_start(path, MAX_LIST_BYTES + 1)
     if len(data) > MAX_LIST_BYTES:
         raise InputError(f"{path} is too large. The most is {format_size(MAX_LIST_BYTES)}.")
     try:
