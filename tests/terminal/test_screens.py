@@ -9,7 +9,7 @@ HOSTILE = "\x1b]0;owned\x07\x1b[31m[bold red]x[/] [/oops] :smile: \u202e\x9b2J"
 SPELLED_OUT = r"\x1b]0;owned\x07\x1b[31m[bold red]x[/] [/oops] :smile: \u202e\x9b2J"
 
 
-@pytest.mark.parametrize("columns", [60, 80, 160])
+@pytest.mark.parametrize("columns", [54, 60, 80, 160])
 def test_long_and_wide_text_fits(jobfit, terminal, columns):
     jobfit.configure(slots=2)
     gate, name = jobfit.gate(), "試料" * 20 + "_long" * 30

@@ -115,7 +115,7 @@ class Screen:
     def wrap(self, line: Line, cells: int | None) -> list[Line]:
         if not self.console or cells is None or width_of(line) <= cells:
             return [line]
-        folded = _as_rich([line]).wrap(self.console, max(cells, 10), overflow="fold")
+        folded = _as_rich([line]).wrap(self.console, cells, overflow="fold")
         return [
             [Span(piece.text, str(piece.style or "")) for piece in text.render(self.console)]
             for text in folded

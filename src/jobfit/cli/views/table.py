@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
 from jobfit.cli.views.screen import Line, Screen, Span, width_of
 
 _GAP = 2
+_NARROWEST_WRAP = 12
 _ROWS_MEASURED = 1000
 
 Cell = Line | str
@@ -34,13 +35,8 @@ def table(screen: Screen, columns: Sequence[Column], rows: Iterable[Sequence[Cel
     titles = [screen.text(column.title, column.style) for column in columns]
     first = [titles, *first] if any(titles) else first
     widths = {n: max(columns[n].least, *(width_of(row[n]) for row in first)) for n in shown}
-    room = screen.width
-    while room and sum(widths.values()) + _GAP * (len(shown) - 1) > room:
-        spare = {n: widths[n] - (columns[n].narrowest or widths[n]) for n in shown}
-        widest = max(spare, key=spare.__getitem__)
-        if spare[widest] <= 0:
-            break
-        widths[widest] -= max(1, spare[widest] // 8)
+    if room := screen.width:
+        _narrow(widths, {n: columns[n].narrowest or widths[n] for n in shown}, room)
 
     wrapped = shown.pop() if columns[shown[-1]].narrowest and shown[-1] == len(columns) - 1 else None
     for row in chain(first, cells):
@@ -49,17 +45,19 @@ def table(screen: Screen, columns: Sequence[Column], rows: Iterable[Sequence[Cel
             cell = screen.cut(row[n], widths[n]) if room and columns[n].narrowest else row[n]
             padding = Span(" " * (widths[n] - width_of(cell)))
             line += [*([padding, *cell] if columns[n].right else [*cell, padding]), Span(" " * _GAP)]
-        if wrapped is None or not row[wrapped]:
-            while line and not line[-1].text.strip():
-                line.pop()
-            yield line
-        else:
+        if wrapped is not None and row[wrapped]:
             yield from hanging(screen, line, row[wrapped])
+        else:
+            yield _trimmed(screen, line)
 
 
 def hanging(screen: Screen, lead: Line, text: Line) -> Iterator[Line]:
-    """`text` after `lead`, wrapped under itself."""
+    """`text` after `lead`, wrapped under itself. Where `lead` leaves too little room, on lines of its own."""
     indent, room = width_of(lead), screen.width
+    if room and room - indent < min(width_of(text), _NARROWEST_WRAP):
+        yield _trimmed(screen, lead)
+        indent = 2 * _GAP
+        lead = [Span(" " * indent)]
     for number, part in enumerate(screen.wrap(text, room and room - indent)):
         yield [*([Span(" " * indent)] if number else lead), *part]
 
@@ -70,3 +68,18 @@ def paragraphs(*sections: Iterable[Line]) -> list[Line]:
     for section in map(list, sections):
         lines += [[], *section] if lines and section else section
     return lines
+
+
+def _narrow(widths: dict[int, int], narrowest: Mapping[int, int], room: int) -> None:
+    while sum(widths.values()) + _GAP * (len(widths) - 1) > room:
+        spare = {n: widths[n] - narrowest[n] for n in widths}
+        widest = max(spare, key=spare.__getitem__)
+        if spare[widest] <= 0:
+            return
+        widths[widest] -= max(1, spare[widest] // 8)
+
+
+def _trimmed(screen: Screen, line: Line) -> Line:
+    while line and not line[-1].text.strip():
+        line = line[:-1]
+    return screen.cut(line, screen.width) if screen.width else line
