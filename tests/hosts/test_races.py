@@ -44,6 +44,19 @@ def test_the_mounts_hide_files_and_locks_from_each_other(a, b):
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
+def test_a_look_at_a_host_that_has_yet_to_publish_hides_nothing_later(a, b):
+    (a.state / "hosts/b").mkdir(parents=True)
+    assert a.jobs() == []
+    job = b.submit_one("--hold", "--", "true")
+    assert [each["id"] for each in a.jobs()] == [job]
+
+
+def test_the_first_note_to_a_host_is_seen_at_once(a, b):
+    job = a.submit_one("--no-worker", "--", "true")
+    b.run("hold", job)
+    assert a.job(job)["state"] == "held"
+
+
 def test_ids_never_collide(a, b):
     a.write("lines", "true\n" * 700)
     submits = [node.start("submit", "--hold", "--commands", "lines") for node in (a, b) * 3]

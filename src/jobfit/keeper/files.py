@@ -1,4 +1,4 @@
-"""Writes that a reader sees whole or not at all, on any POSIX file system."""
+"""Files that other processes and machines see whole or not at all, on any POSIX file system."""
 
 from __future__ import annotations
 
@@ -31,6 +31,18 @@ def create_exclusively(path: str, data: bytes, durable: bool = False) -> int | N
     if durable:
         sync_path(os.path.dirname(path))
     return descriptor
+
+
+def names_in(folder: str) -> list[str]:
+    """Of a folder that another machine may be about to make.
+
+    NFS remembers the absence of what is asked for by name, so this asks only for what the parent lists.
+    """
+    parent, name = os.path.split(folder)
+    try:
+        return os.listdir(folder) if name in os.listdir(parent) else []
+    except (FileNotFoundError, NotADirectoryError):
+        return []
 
 
 def sync_path(path: str) -> None:

@@ -12,7 +12,7 @@ import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from jobfit.keeper.files import remove_file, replace_file
+from jobfit.keeper.files import names_in, remove_file, replace_file
 from jobfit.state.layout import Layout
 
 VERSION = 1
@@ -64,7 +64,7 @@ def reply(layout: Layout, name: str, body: Mapping[str, Any]) -> None:
 
 def take_reply(layout: Layout, host: str, name: str) -> Mapping[str, Any] | None:
     folder = _folder(layout, host)
-    if name + _REPLY not in _listing(folder):  # NFS caches the absence of a file that is asked for by name
+    if name + _REPLY not in names_in(folder):  # NFS caches the absence of a file that is asked for by name
         return None
     body = _read(f"{folder}/{name}{_REPLY}")
     if body is not None:
@@ -76,15 +76,8 @@ def _folder(layout: Layout, host: str) -> str:
     return f"{layout.root}/hosts/{host}/inbox"
 
 
-def _listing(folder: str) -> list[str]:
-    try:
-        return os.listdir(folder)
-    except FileNotFoundError:
-        return []
-
-
 def _names(layout: Layout, subject: str) -> list[str]:
-    files = _listing(_folder(layout, layout.host))
+    files = names_in(_folder(layout, layout.host))
     return sorted(
         file.removesuffix(_NOTE) for file in files if file.startswith(f"{subject}-") and file.endswith(_NOTE)
     )

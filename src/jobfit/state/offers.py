@@ -12,7 +12,7 @@ import os
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from jobfit.keeper.files import remove_file, replace_file
+from jobfit.keeper.files import names_in, remove_file, replace_file
 from jobfit.keeper.order import Order
 from jobfit.keeper.records import read_record, void_attempt
 from jobfit.model.pilots import Demand, Shape
@@ -107,10 +107,7 @@ class Offers:
         return f"{self.folder}/claims/{ticket}@{pilot}" if pilot else f"{self.folder}/offers/{ticket}"
 
     def _list(self, name: str) -> list[str]:
-        try:
-            return [entry for entry in os.listdir(f"{self.folder}/{name}") if entry[0].isdigit()]
-        except FileNotFoundError:
-            return []
+        return [entry for entry in names_in(f"{self.folder}/{name}") if entry[0].isdigit()]
 
 
 def offered_attempts(store: Store) -> list[Attempt]:

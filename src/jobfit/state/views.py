@@ -14,7 +14,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from jobfit.keeper.files import remove_file
+from jobfit.keeper.files import names_in, remove_file
 from jobfit.state.layout import Layout
 
 Page = dict[str, Any]
@@ -36,11 +36,11 @@ class Segment(NamedTuple):
 
 
 def other_hosts(layout: Layout) -> list[str]:
-    return sorted(name for name in _listing(f"{layout.root}/hosts") if name != layout.host)
+    return sorted(name for name in names_in(f"{layout.root}/hosts") if name != layout.host)
 
 
 def segments_of(layout: Layout, host: str) -> list[Segment]:
-    parts = (name.split(".") for name in _listing(_folder(layout, host)))
+    parts = (name.split(".") for name in names_in(_folder(layout, host)))
     return [
         Segment(part[0], int(part[1]), int(part[2]))
         for part in parts
@@ -108,10 +108,3 @@ def _write(path: str, pages: Iterable[tuple[int, Page]]) -> None:
 
 def _folder(layout: Layout, host: str) -> str:
     return f"{layout.root}/hosts/{host}/view"
-
-
-def _listing(folder: str) -> list[str]:
-    try:
-        return os.listdir(folder)
-    except (FileNotFoundError, NotADirectoryError):
-        return []

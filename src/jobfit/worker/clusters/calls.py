@@ -12,6 +12,7 @@ from jobfit.cluster.scheduler import Scheduler
 from jobfit.cluster.steps import write_orders
 from jobfit.cluster.submission import NoAnswer, Refusal, Submission, Task
 from jobfit.keeper.__main__ import RAN_BEFORE
+from jobfit.keeper.files import names_in
 from jobfit.keeper.order import Order
 from jobfit.keeper.records import Record, read_record, request_stop, void_attempt
 from jobfit.model.errors import InputError
@@ -89,7 +90,7 @@ def read_records(paths: Mapping[Any, str]) -> Reading:
     present: set[str] = set()
     for folder in {os.path.dirname(path) for path in paths.values()}:
         with contextlib.suppress(OSError):
-            present.update(f"{folder}/{name}" for name in os.listdir(folder))
+            present.update(f"{folder}/{name}" for name in names_in(folder))
     records = {}
     for key, path in paths.items():
         with contextlib.suppress(OSError):
