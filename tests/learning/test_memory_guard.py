@@ -86,7 +86,14 @@ def test_a_step_that_cannot_fit_even_alone_fails_with_the_numbers(jobfit):
 
 
 @pytest.mark.parametrize(
-    ("line", "reason"), [("exit 137", "exit"), ("kill -9 $$", "signal"), ("exit 12", "exit")]
+    ("line", "reason"),
+    [
+        ("exit 137", "exit"),
+        ("kill -9 $$", "signal"),
+        ("exit 12", "exit"),
+        ("echo 'torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB' >&2; false", "exit"),
+        ("echo 'XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory while allocating' >&2; false", "exit"),
+    ],
 )
 def test_an_ending_that_only_looks_like_memory_is_not_run_again(jobfit, line, reason):
     jobfit.run("run-local", "--rerun", "-c", line, code=None)

@@ -19,6 +19,7 @@ _LOG_PHRASES = (
     b"memory exhausted",  # GNU tools
     b"Out of memory",
 )
+_GPU_WORDS = (b"cuda", b"gpu", b"hip out of", b"resource_exhausted")  # more of the host's would not help
 
 
 class KernelKills:
@@ -57,7 +58,8 @@ def memory_evidence(kills: KernelKills, stderr_path: str) -> Literal["kernel", "
     try:
         with open(stderr_path, "rb") as log:
             log.seek(max(0, os.fstat(log.fileno()).st_size - _LOG_TAIL_BYTES))
-            last_lines = b"\n".join(log.read().splitlines()[-12:])
+            last_lines = log.read().splitlines()[-12:]
     except OSError:
         return None
-    return "log" if any(phrase in last_lines for phrase in _LOG_PHRASES) else None
+    of_host = (line for line in last_lines if not any(word in line.lower() for word in _GPU_WORDS))
+    return "log" if any(phrase in line for line in of_host for phrase in _LOG_PHRASES) else None
