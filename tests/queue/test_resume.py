@@ -126,6 +126,19 @@ def test_resume_takes_new_values_and_needs(jobfit):
     ]
 
 
+def test_resume_takes_a_value_for_a_default_or_for_one_line_of_a_command_file(jobfit):
+    jobfit.run("run-local", "--commands", "-", input="false\nexit {code||4}\n", code=1)
+    jobfit.run("resume", "--failed", "--param", "code=0", "--wait", code=1)
+    assert [job["state"] for job in jobfit.jobs()] == ["failed", "done"]
+
+
+@pytest.mark.parametrize("skip", [("--skip-if", "true"), ("--skip-if-exists", ".")])
+def test_resume_from_a_step_runs_a_job_that_was_skipped(jobfit, skip):
+    assert jobfit.run("run-local", *skip, "--", "echo", "ran").stdout == ""
+    jobfit.run("resume", "1", "--from", "1", "--wait")
+    assert (jobfit.job(1)["state"], jobfit.run("logs", "1").stdout) == ("done", "ran\n")
+
+
 def test_failed_leaves_out_killed_and_older_jobs_and_says_so(jobfit):
     jobfit.run("run-local", "--", "false", code=1)
     jobfit.run("kill", jobfit.submit_one("--hold", "--", "true"))
@@ -141,6 +154,7 @@ def test_failed_leaves_out_killed_and_older_jobs_and_says_so(jobfit):
         (["3"], "blocked by 2"),
         (["2", "--from", "revers"], "Did you mean 'reverse'"),
         (["2", "--cpus", "99999"], "can never start"),
+        (["2", "--param", "smaple=x"], "Did you mean 'sample'"),
         ([], "say which jobs"),
     ],
 )

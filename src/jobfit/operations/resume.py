@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
-from jobfit.model.errors import InputError
+from jobfit.model.errors import InputError, did_you_mean
 from jobfit.model.ids import format_ids, ranges_of
 from jobfit.model.plan import Need
 from jobfit.model.states import RESUMABLE, SUCCEEDED, UNSUCCESSFUL, State
@@ -16,8 +16,9 @@ from jobfit.operations.submission import check_fit
 from jobfit.operations.targets import Target, step_named
 from jobfit.operations.workers import catch_up
 from jobfit.protocol.incremental import changed_in_place, standing_on_resume
+from jobfit.protocol.placeholders import column_key
 from jobfit.protocol.scope import Scope
-from jobfit.protocol.values import with_params
+from jobfit.protocol.values import parse_pairs, with_params
 from jobfit.settings.config import LOCAL, Config
 from jobfit.state import gates
 from jobfit.state.batches import forget_children, get_batch
@@ -68,6 +69,8 @@ def resume(
             selection, cut_off = selection._replace(states=_FAILED), time.time() - failed_within_s
             jobs = list(select_jobs(store, selection._replace(ended_since=cut_off)))
             too_old = sum(count_selected(store, selection._replace(ended_before=cut_off)).values())
+        if jobs and changes.params:
+            _check_params_are_used(jobs, changes.params)
         run = _Resumption(store, config)
         for job in jobs:
             run.resume(job, changes)
@@ -78,6 +81,23 @@ def resume(
     if jobs and not run.ids:
         raise InputError(f"{run.notices[-1]}. See `jobfit status {jobs[-1].id}`.")
     return Resumed(sorted(run.ids), sorted(freed), too_old, run.notices)
+
+
+def _check_params_are_used(jobs: Sequence[Job], params: Sequence[str]) -> None:
+    """A misspelt name would have the jobs fail as before, perhaps hours later."""
+    from jobfit.protocol.checks import placeholders_in
+
+    known = {"ThreadN"}
+    one_of_each = {(job.batch, *(step.run for step in job.steps)): job for job in jobs}
+    for job in one_of_each.values():
+        if any(step.form == "call" for step in job.steps):
+            return  # only the function knows what it takes
+        known.update(job.spec.values, job.plan.values, job.plan.references)
+        known.update(each.key for each in placeholders_in(job.plan._replace(steps=job.steps)) if each.key)
+    for key in parse_pairs("--param", params):
+        if key not in known and not any(column_key(key) in job.plan.columns for job in jobs):
+            hint = did_you_mean(key, known) or " Check the name."
+            raise InputError(f"--param {key}: no command of these jobs has {{{key}}}.{hint}")
 
 
 def _take_along(store: Store, freed: Sequence[int]) -> None:
@@ -148,6 +168,8 @@ class _Resumption:
                 f"job {job.id} goes on with {changed[0]} as its last run changed it;"
                 " to make it anew, see --from"
             )
+        if job.state == "skipped" and changes.from_step:  # or it would be skipped again
+            job = job._replace(plan=job.plan._replace(skip_if_exists=None, skip_if=None))
         self._revive(self._changed(job, changes), step)
         for child_id in _broken_children(self._store, job):
             child = find_job(self._store, child_id)
