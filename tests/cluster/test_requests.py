@@ -172,6 +172,10 @@ def test_a_batchs_own_limit_and_a_named_resource_hold_on_a_cluster(site):
     using = site.submit("--use", "database=1", "--sweep", "n=1..3", "--", "sleep", "70{n}")
     until(lambda: [site.job(ids[-1])["reason"] for ids in (limited, using)] == ["max-running", "resource"])
     until(lambda: len(site.queued()) == 3)
+    (here,) = site.submit("--cluster", "local", "--use", "database=1", "--", "true")
+    until(lambda: site.job(here)["reason"] == "resource")
+    site.jobfit("kill", *using)
+    site.jobfit("wait", here)
 
 
 @on(*REAL, *FAKE)

@@ -88,6 +88,21 @@ def test_small_steps_pass_a_blocked_one_in_toils_order(jobfit):
     assert jobfit.read("order").split() == ["second-child", "second-grandchild", "first-child"]
 
 
+def test_a_small_input_passes_a_large_one_of_its_own_batch(jobfit):
+    jobfit.configure(mem="300M", reserve_after="1h")
+    gate = jobfit.gate()
+    jobfit.submit("--cpus", "0.1", "--mem", "150M", "-c", gate.line)
+    gate.wait()
+    for name, size in {"large": 200, "middle": 160, "small": 10}.items():
+        jobfit.write(name, "x" * size)
+    sized = ("--cpus", "0.1", "--mem", "1048576 * input")
+    large, middle, small = jobfit.submit(*sized, "--sweep", "f=large,middle,small", "--", "cat", "{f}")
+    jobfit.run("wait", small)
+    assert [jobfit.job(each)["reason"] for each in (large, middle)] == ["memory", "memory"]
+    gate.open()
+    jobfit.run("wait", "--all")
+
+
 def test_a_large_job_is_not_starved_by_a_stream_of_small_ones(jobfit):
     jobfit.configure(slots=2, reserve_after="0.5s")
     gate = jobfit.gate()

@@ -7,13 +7,12 @@ import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from jobfit.cli.output import print_json, say
+from jobfit.cli.output import print_json
 from jobfit.cli.views.messages import Messages
 from jobfit.operations.logs import LogReader
 from jobfit.operations.status import Status
 from jobfit.operations.targets import Target
-from jobfit.operations.wait import Outcome, follow, outcome_of
-from jobfit.operations.workers import enclosing_attempt
+from jobfit.operations.wait import Outcome, follow, making_room, outcome_of
 from jobfit.settings.config import Config
 from jobfit.state.store import Store
 
@@ -35,14 +34,12 @@ class Waiting(NamedTuple):
         return self.finish().exit_code
 
     def finish(self) -> Outcome:
-        if attempt := enclosing_attempt(self.store.layout):
-            say(f"job {attempt[0]} keeps its grant while it waits, so these may find no room (see --child)")
         job_id = self.target.single_id if self.echo else None
         streams = {"stdout": sys.stdout.buffer, "stderr": sys.stderr.buffer}
         readers = {
             LogReader(self.store, job_id, name): streams[name] for name in ("stdout", "stderr") if job_id
         }
-        with contextlib.closing(self._display(job_id)) as display:
+        with contextlib.closing(self._display(job_id)) as display, making_room(self.store.layout):
             for counts in follow(
                 self.store, self.config, self.target, self.timeout_s, self.start_worker, tell=display.tell
             ):

@@ -19,6 +19,7 @@ from jobfit.keeper.records import Exit, LiveUse, Record, Start, StopCause, Void
 from jobfit.keeper.signals import ENDINGS, NUDGE, SignalPipe
 from jobfit.keeper.streams import Streams
 from jobfit.keeper.tree import own_tree
+from jobfit.keeper.waits import WAITS, is_waiting
 from jobfit.keeper.workspace import Workspace
 
 _LINGER_S = 1.0  # bash does not wait for `> >(gzip)`, so give it time to finish
@@ -96,6 +97,7 @@ class _Attempt:
         self._stop: StopCause | None = None
         self._paused_at: float | None = None
         self._paused_s = 0.0
+        self._waits = self._was_nudged = False
         self._reported: LiveUse | None = None
         self._published: LiveUse | None = None
         self._published_at = self._began
@@ -117,6 +119,8 @@ class _Attempt:
                 records.remove_use(self._order.record)
             if self._order.script:
                 remove_file(self._order.record + ".sh")
+            if self._was_nudged:
+                remove_file(self._order.record + WAITS)
             os.chdir("/")
 
     def _run_step(self) -> Exit:
@@ -196,6 +200,7 @@ class _Attempt:
             running = limit_s is not None and self._paused_at is None
             deadline = self._began + self._paused_s + (limit_s or 0) if running else float("inf")
             arrived = self._keeper.wait(min(sample_at, deadline) - time.monotonic())
+            self._was_nudged |= NUDGE in arrived
             if signal.SIGCHLD in arrived:
                 self._reap()
             if self._status is not None:
@@ -208,6 +213,8 @@ class _Attempt:
             elif now >= sample_at or NUDGE in arrived:
                 self._stop = records.requested_stop(self._order.record)
                 self._set_paused(records.pause_is_requested(self._order.record), now)
+                if self._waits or NUDGE in arrived:
+                    self._waits = is_waiting(self._order.record)
                 sample_at = now + self._sample(now)
 
     def _sample(self, now: float) -> float:
@@ -215,7 +222,7 @@ class _Attempt:
         self._keeper.kernel_kills.forget_old()
         if self._workspace and (growth_bytes := self._workspace.growth_if_due(now)) is not None:
             self._meter.count_disk(growth_bytes)
-        use = self._meter.live()
+        use = self._meter.live(self._waits)
         if _differs(use, self._reported):
             self._reported = use
             self._keeper.report_use(use)
@@ -287,5 +294,5 @@ def _differs(use: LiveUse, known: LiveUse | None) -> bool:
         known is None
         or abs(use.cpus - known.cpus) > 0.15
         or abs(use.memory_bytes - known.memory_bytes) > max(1 << 20, known.memory_bytes // 100)
-        or use.disk_bytes != known.disk_bytes
+        or (use.disk_bytes, use.waits) != (known.disk_bytes, known.waits)
     )

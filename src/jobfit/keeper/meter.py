@@ -60,8 +60,8 @@ class Meter:
         )
         return max(_SHORTEST_INTERVAL_S, interval_s, (time.thread_time() - began) / _MEASURING_SHARE)
 
-    def live(self) -> LiveUse:
-        return LiveUse(round(self._cpus, 2), self.memory_bytes, self._peak_bytes, self.disk_bytes or 0)
+    def live(self, waits: bool) -> LiveUse:
+        return LiveUse(round(self._cpus, 2), self.memory_bytes, self._peak_bytes, self.disk_bytes or 0, waits)
 
     def total(self, duration_s: float) -> Usage:
         # The kernel's peak for a child starts from its spawner's, so up to the keeper's it is a mere bound.

@@ -96,6 +96,8 @@ class LiveUse(NamedTuple):
     memory_bytes: int
     peak_bytes: int
     disk_bytes: int
+    waits: bool = False
+    """For other jobs (see `waits`)."""
 
 
 def encode(event: Start | Exit | Void) -> bytes:

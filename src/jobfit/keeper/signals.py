@@ -8,7 +8,7 @@ import signal
 from collections.abc import Iterable
 
 NUDGE = signal.SIGURG
-"""Tells a keeper to look at its stop and pause files. Any other process ignores it."""
+"""Tells a keeper to look at the files beside its record. Any other process ignores it."""
 ENDINGS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
 """How systems and batch schedulers say that time is up."""
 

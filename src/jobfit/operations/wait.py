@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
+from jobfit.keeper.waits import waiting_in
 from jobfit.model.errors import JobfitError, UnavailableError
 from jobfit.model.ids import format_ids, ranges_of
 from jobfit.model.states import UNFINISHED, UNSUCCESSFUL, State
 from jobfit.operations.targets import Target
-from jobfit.operations.workers import catch_up, ensure_worker
+from jobfit.operations.workers import catch_up, enclosing_attempt, ensure_worker
 from jobfit.settings.config import Config
 from jobfit.state import gates
 from jobfit.state.attempts import attempts_of, open_attempts
 from jobfit.state.batches import count_states
 from jobfit.state.jobs import Selection, count_selected, get_job, select_ids
 from jobfit.state.lanes import ready_lanes
+from jobfit.state.layout import Layout
 from jobfit.state.presence import worker_is_running
 from jobfit.state.store import Store
 
@@ -35,6 +38,12 @@ class Outcome(NamedTuple):
     left_out: int
     """Jobs that ended too long ago to count."""
     exit_code: int
+
+
+def making_room(layout: Layout) -> AbstractContextManager[None]:
+    """Around a wait. Inside a job, it lets the awaited jobs have that job's place in the pool."""
+    attempt = enclosing_attempt(layout)
+    return waiting_in(layout.record(*attempt)) if attempt else nullcontext()
 
 
 def follow(

@@ -47,6 +47,8 @@ class Running(NamedTuple):
     started_at: float = 0.0
     expected_s: float | None = None
     limit_s: float | None = None
+    waits: bool = False
+    """For other jobs. No reservation may count on its end, or it could keep those very jobs out."""
 
 
 class Capacity(NamedTuple):
@@ -72,6 +74,10 @@ def plan(heads: Sequence[Head], capacity: Capacity, running: Sequence[Running], 
     if not heads:
         return Decision(None)
     reach, free = _room(capacity, running)
+    if waiting := [step for step in running if step.waits]:
+        running = [step for step in running if not step.waits]
+        for step in waiting:
+            reach = reach.plus(step.held, -1)
     overdue_since = now - capacity.reserve_after_s
     if len(heads) > 1:
         heads = sorted(heads, key=lambda head: _rank(head, capacity.pool, overdue_since))

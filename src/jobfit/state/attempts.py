@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from jobfit.model.resources import Resources, Usage
 from jobfit.model.states import State
 from jobfit.model.text import as_unicode
 from jobfit.settings.config import LOCAL
-from jobfit.state.jobs import Job
+from jobfit.state.jobs import Job, get_job
 from jobfit.state.store import Store
 
 _LONGEST_COMMAND = 4000
@@ -170,6 +171,19 @@ def count_open(store: Store, first_job: int, last_job: int) -> int:
         "SELECT count(*) FROM attempts INDEXED BY attempts_open WHERE outcome IS NULL AND job BETWEEN ? AND ?"
     )
     return int(store.value(query, (first_job, last_job)))
+
+
+def named_in_use(store: Store, only_on_clusters: bool = False) -> Counter[str]:
+    """The named resources that this host's open attempts hold."""
+    alike = (
+        "SELECT min(job), count(*) FROM attempts INDEXED BY attempts_open CROSS JOIN jobs ON jobs.id = job"
+        " WHERE outcome IS NULL AND +owner IS NULL AND NOT (? AND cluster = ?) GROUP BY plan, jobs.step"
+    )
+    in_use: Counter[str] = Counter()
+    for job_id, attempts in store.execute(alike, (only_on_clusters, LOCAL)).fetchall():
+        resources = get_job(store, job_id).next_step.need.resources
+        in_use.update({name: count * attempts for name, count in resources.items()})
+    return in_use
 
 
 def _query(store: Store, clauses: str, *parameters: Any) -> list[Attempt]:

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from jobfit.model.resources import Resources
 from jobfit.model.states import WaitReason
 from jobfit.model.units import format_size, from_millicpus
 from jobfit.policy.estimator import Run
-from jobfit.policy.planner import Capacity, Head, plan
+from jobfit.policy.planner import Capacity, Decision, Head, plan
 from jobfit.policy.sizing import Situation, Sizing, size_step
 from jobfit.settings.config import LOCAL
 from jobfit.settings.pool import Pool
+from jobfit.state.attempts import named_in_use
 from jobfit.state.lanes import ready_ids
 from jobfit.worker.heads import Candidate
-from jobfit.worker.ledger import Ledger
+from jobfit.worker.ledger import Ledger, Slot
 from jobfit.worker.service import Context
+
+_MOST_LANES_SEARCHED = 8
 
 
 class Choice(NamedTuple):
@@ -23,6 +30,11 @@ class Choice(NamedTuple):
     sizing: Sizing
     device: int | None
     """Of the file system that it is expected to fill."""
+
+
+class _Bid(NamedTuple):
+    head: Head
+    choice: Choice
 
 
 class _Sized(NamedTuple):
@@ -37,66 +49,89 @@ class Admission:
         self._context = context
         self._ledger = ledger
         self._sized: dict[int, _Sized] = {}
-        self._passes: dict[int, int] = {}
+        self._passes: Counter[int] = Counter()
         self.has_hope = False
         """Whether a step waits that this pool can hold at all."""
 
     def choose(self, now: float) -> Choice | None:
         """If nothing can start, each lane is told why."""
-        heads, pool = self._context.heads, self._context.pool
-        candidates = heads.on(LOCAL)
+        candidates = self._context.heads.on(LOCAL)
         if len(self._sized) > 2 * len(candidates) + 16:
             self._sized.clear()
-        self.has_hope = False
+        self.has_hope = bool(candidates)
         if not candidates:
             self._passes.clear()
             return None
-        capacity = self._ledger.capacity(now)
-        choices: dict[int, Choice] = {}
-        planned = []
-        free_memory_bytes = self._ledger.free_memory_bytes(capacity)
-        overrunning = self._ledger.overrunning_kinds()
-        for candidate in candidates:
-            job, need = candidate.job, candidate.job.next_step.need
-            if candidate.lane.kind in overrunning:  # it too may need more than was thought
-                self._sized.pop(candidate.lane.id, None)
-            sizing = self._size(candidate, capacity, free_memory_bytes, now)
-            if heads.room_in_batch(candidate) == 0:
-                heads.explain(
-                    candidate, "max-running", f"its batch runs {candidate.batch.max_running} at a time"
-                )
-            elif sizing.wait_for_trial:
-                heads.explain(candidate, "trial", "the first step of its kind is being measured")
-            else:
-                device, room = (
-                    self._ledger.disk_room(candidate.scope.cwd) if sizing.grant.disk_bytes else (None, None)
-                )
-                choices[job.id] = Choice(candidate, sizing, device)
-                waiting = (job.priority, job.step > 0, candidate.since, sizing.expected_s, need.time_s)
-                planned.append(Head(job.id, sizing.grant, *waiting, room, self._passes.get(job.id, 0)))
-        decision = plan(planned, capacity, self._ledger.running(), now)
-        if decision.passed is not None:
-            self._passes[decision.passed] = self._passes.get(decision.passed, 0) + 1
-        if decision.start:
-            self.has_hope = True
-            return choices[decision.start.job_id]
-        self.has_hope = len(planned) < len(candidates)
-        for head in planned:
-            candidate, reason = choices[head.job_id].candidate, decision.reasons[head.job_id]
-            hopeless = pool.cannot_hold(candidate.job.next_step.need)
-            self.has_hope = self.has_hope or not hopeless
-            heads.explain(candidate, reason, hopeless or _describe(reason, head, capacity))
+        capacity = self._capacity(candidates, now)
+        bids = self._bids(candidates, capacity, now)
+        decision = self._plan(bids, capacity, now)
+        if choice := _chosen(bids, decision) or self._passing(bids, decision, capacity, now):
+            return choice
+        self._explain(bids, decision, capacity)
+        self.has_hope = len(bids) < len(candidates) or not all(map(self._hopeless, candidates))
         return None
 
     def grant_for(self, candidate: Candidate, now: float) -> Resources:
         capacity = self._ledger.capacity(now)
         return self._size(candidate, capacity, self._ledger.free_memory_bytes(capacity), now).grant
 
+    def _capacity(self, candidates: Sequence[Candidate], now: float) -> Capacity:
+        capacity = self._ledger.capacity(now)
+        if capacity.pool.named and any(each.job.next_step.need.resources for each in candidates):
+            left = Counter(capacity.pool.named) - named_in_use(self._context.store, only_on_clusters=True)
+            return capacity._replace(pool=capacity.pool._replace(named=left))
+        return capacity
+
+    def _bids(self, candidates: Iterable[Candidate], capacity: Capacity, now: float) -> list[_Bid]:
+        """Of those that lack nothing but room."""
+        heads, ledger, bids = self._context.heads, self._ledger, []
+        free_memory_bytes = ledger.free_memory_bytes(capacity)
+        overrunning, lenders = ledger.overrunning_kinds(), ledger.lenders()
+        for candidate in candidates:
+            job = candidate.job
+            if candidate.lane.kind in overrunning:  # it too may need more than was thought
+                self._sized.pop(job.id, None)
+            sizing = self._size(candidate, capacity, free_memory_bytes, now)
+            if heads.room_in_batch(candidate) == 0:
+                most = candidate.batch.max_running
+                heads.explain(candidate, "max-running", f"its batch runs {most} at a time")
+            elif sizing.wait_for_trial:
+                heads.explain(candidate, "trial", "the first step of its kind is being measured")
+            else:
+                need = _without_borrowing(candidate, sizing.grant, lenders, now) if lenders else sizing.grant
+                device, room = ledger.disk_room(candidate.scope.cwd) if need.disk_bytes else (None, None)
+                times = (candidate.since, sizing.expected_s, job.next_step.need.time_s)
+                head = Head(job.id, need, job.priority, job.step > 0, *times, room, self._passes[job.id])
+                bids.append(_Bid(head, Choice(candidate, sizing, device)))
+        return bids
+
+    def _plan(self, bids: Sequence[_Bid], capacity: Capacity, now: float) -> Decision:
+        decision = plan([bid.head for bid in bids], capacity, self._ledger.running(), now)
+        if decision.passed is not None:
+            self._passes[decision.passed] += 1
+        return decision
+
+    def _passing(self, bids: list[_Bid], refusal: Decision, capacity: Capacity, now: float) -> Choice | None:
+        """Within a lane needs still differ by input, so a small step may fit where the head does not."""
+        too_large = (c.candidate for head, c in bids if refusal.reasons[head.job_id] in ("memory", "disk"))
+        searched = islice((head for head in too_large if head.input_bytes), _MOST_LANES_SEARCHED)
+        behind = self._bids(filter(None, map(self._context.heads.smallest_behind, searched)), capacity, now)
+        return _chosen(behind, self._plan(bids + behind, capacity, now)) if behind else None
+
+    def _explain(self, bids: Sequence[_Bid], decision: Decision, capacity: Capacity) -> None:
+        for head, (candidate, sizing, _) in bids:
+            reason = decision.reasons[head.job_id]
+            detail = self._hopeless(candidate) or _describe(reason, sizing.grant, head, capacity)
+            self._context.heads.explain(candidate, reason, detail)
+
+    def _hopeless(self, candidate: Candidate) -> str | None:
+        return self._context.pool.cannot_hold(candidate.job.next_step.need)
+
     def _size(self, candidate: Candidate, capacity: Capacity, free_memory_bytes: int, now: float) -> Sizing:
         pool, lane, job = self._context.pool, candidate.lane, candidate.job
         model = self._context.models.of(lane.kind)
         latest_run = model.runs[-1] if model.runs else None
-        known = self._sized.get(lane.id)
+        known = self._sized.get(job.id)
         unchanged = (
             known and known.candidate is candidate and known.pool is pool and known.latest_run is latest_run
         )
@@ -114,12 +149,23 @@ class Admission:
             capacity.memory_bytes,
         )
         sizing = size_step(step, candidate.input_bytes, model, situation)
-        self._sized[lane.id] = _Sized(candidate, sizing, pool, latest_run)
+        self._sized[job.id] = _Sized(candidate, sizing, pool, latest_run)
         return sizing
 
 
-def _describe(reason: WaitReason, head: Head, capacity: Capacity) -> str:
-    need = head.need
+def _chosen(bids: Sequence[_Bid], decision: Decision) -> Choice | None:
+    return next((bid.choice for bid in bids if bid.head is decision.start), None)
+
+
+def _without_borrowing(head: Candidate, grant: Resources, lenders: Sequence[Slot], now: float) -> Resources:
+    """A lender's older siblings would only wait too, and fill the pool, so for them nothing is lent."""
+    age_s = time.time() - head.batch.submitted_at
+    if not any(slot.kind == head.lane.kind and now - slot.running.started_at < age_s for slot in lenders):
+        return grant
+    return grant._replace(millicpus=grant.millicpus + sum(slot.grant.millicpus for slot in lenders))
+
+
+def _describe(reason: WaitReason, need: Resources, head: Head, capacity: Capacity) -> str:
     if reason == "cpus":
         bursting = capacity.guaranteed_millicpus < capacity.pool.millicpus
         guaranteed = (

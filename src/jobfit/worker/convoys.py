@@ -28,7 +28,9 @@ def followers_of(context: Context, admission: Admission, choice: Choice, now: fl
         return []
     if len(ready_ids(store, head.lane.id, _LEAST_BACKLOG)) < _LEAST_BACKLOG:
         return []
-    others = [other.job for other in context.heads.on(LOCAL) if other is not head]
+    if head not in (heads := context.heads.on(LOCAL)):  # it is passing the head of its lane
+        return []
+    others = [other.job for other in heads if other is not head]
     rival = min(((-job.priority, job.id) for job in others), default=None)
     followers = []
     for job in first_in_lane(store, head.lane.id, length)[1:]:

@@ -15,6 +15,7 @@ from jobfit.state.store import Store
 from jobfit.worker.orders import scope_of
 
 _MOST_LANES = 1000
+_LOOK_AHEAD = 32
 
 
 class Candidate:
@@ -25,6 +26,7 @@ class Candidate:
         self.scope = scope_of(store, job)
         self.input_bytes = input_bytes(self.scope)
         self.since = time.monotonic()
+        self.behind: dict[int, Candidate] = {}
 
     def place_in_line(self) -> tuple[int, int, int]:
         """For a cluster: by priority, then the job that is furthest along, then the oldest."""
@@ -65,6 +67,16 @@ class Heads:
         jobs = first_in_lane(self._store, lane_id)
         known = self._heads.pop(lane_id, None)
         return self._adopt(jobs[0], known) if jobs else None
+
+    def smallest_behind(self, head: Candidate) -> Candidate | None:
+        """Of the next few in its lane, the one with the least input, if that is less than the head's."""
+        known, head.behind = head.behind, {}
+        for job in first_in_lane(self._store, head.lane.id, _LOOK_AHEAD)[1:]:
+            is_known = job.id in known and known[job.id].job == job
+            head.behind[job.id] = known[job.id] if is_known else Candidate(self._store, head.lane, job)
+        sized = [each for each in (head, *head.behind.values()) if each.input_bytes is not None]
+        smallest = min(sized, key=lambda each: each.input_bytes or 0, default=head)
+        return None if smallest is head else smallest
 
     def room_in_batch(self, head: Candidate) -> int | None:
         """How many more of its batch may run at once, if that is limited."""

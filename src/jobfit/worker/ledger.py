@@ -38,6 +38,7 @@ class Slot:
         limit_s: float | None = None,
         may_rerun: bool = False,
         cpus_are_declared: bool = False,
+        memory_is_guessed: bool = False,
         device: int | None = None,
         age_s: float = 0.0,
     ) -> None:
@@ -49,6 +50,7 @@ class Slot:
         self.input_bytes = input_bytes
         self.may_rerun = may_rerun
         self.cpus_are_declared = cpus_are_declared
+        self.memory_is_guessed = memory_is_guessed
         self.device = device
         """Of the file system that it is expected to fill."""
         self.running = Running(grant, time.monotonic() - age_s, expected_s, limit_s)
@@ -80,21 +82,29 @@ class Ledger:
         self.slots.remove(slot)
 
     def note_use(self, slot: Slot, use: LiveUse) -> None:
-        """From now on the attempt counts as the larger of its grant and its use."""
+        """From now on the attempt counts as the larger of its grant and its use.
+
+        One that waits for other jobs would hold their room for ever, so it lends them its CPUs, and gives up
+        memory that was only a guess.
+        """
         slot.use = use
         slot.crowding += 1 if is_crowded() or self._is_packed_too_tightly() else -1
         if use.peak_bytes > slot.grown_to_bytes * _MATERIAL_GROWTH:
             slot.grown_to_bytes, slot.grew_at = use.peak_bytes, time.monotonic()
+        if use.waits and slot.memory_is_guessed:
+            slot.grant = slot.grant._replace(memory_bytes=min(slot.grant.memory_bytes, 2 * use.peak_bytes))
         grant = slot.grant
         millicpus = round(use.cpus * 1000 * self.pool.scale)
-        if slot.cpus_are_declared or millicpus < grant.millicpus * _CLEARLY_MORE_CPU:
+        if use.waits:
+            millicpus = 0
+        elif slot.cpus_are_declared or millicpus < grant.millicpus * _CLEARLY_MORE_CPU:
             millicpus = grant.millicpus
         memory_bytes, disk_bytes = (
             max(grant.memory_bytes, use.memory_bytes),
             max(grant.disk_bytes, use.disk_bytes),
         )
         held = grant._replace(millicpus=millicpus, memory_bytes=memory_bytes, disk_bytes=disk_bytes)
-        slot.running = slot.running._replace(held=held)
+        slot.running = slot.running._replace(held=held, waits=use.waits)
 
     def _is_packed_too_tightly(self) -> bool:
         """Under a CPU quota or an affinity, the pool can be crowded on a machine that is not."""
@@ -105,6 +115,9 @@ class Ledger:
 
     def running(self) -> list[Running]:
         return [slot.running for slot in self.slots]
+
+    def lenders(self) -> list[Slot]:
+        return [slot for slot in self.slots if slot.running.waits]
 
     def capacity(self, now: float) -> Capacity:
         pool = self.pool

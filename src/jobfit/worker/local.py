@@ -188,6 +188,7 @@ def _slot(
         limit_s=step.need.time_s,
         may_rerun=step.rerun,
         cpus_are_declared=step.need.cpus is not None,
+        memory_is_guessed=step.need.mem is None and intent.expected_s is None,
         device=device,
         age_s=age_s,
     )

@@ -118,8 +118,10 @@ def _running(
         granted, used = attempt["grant"]["memory_bytes"], (attempt["live"] or {}).get("memory_bytes", 0)
         bar = [(used, screen.glyphs.full, "yellow" if used > granted else "cyan")]
         where = phrases.place(attempt)
-        notes = ["paused"] * (job["state"] == "paused") + [
-            where or attempt["host"] * (attempt["host"] != here)
+        notes = [
+            "paused" * (job["state"] == "paused"),
+            "awaits jobs" * bool(attempt["live"] and attempt["live"]["waits"]),
+            where or attempt["host"] * (attempt["host"] != here),
         ]
         return [
             *(str(job["id"]), job["name"], phrases.step(job), phrases.run_time([attempt])),

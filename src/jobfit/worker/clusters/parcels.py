@@ -11,9 +11,9 @@ from jobfit.cluster.submission import Size, new_token
 from jobfit.keeper.order import Order
 from jobfit.model.units import GIB
 from jobfit.settings.clusters import ClusterSettings
-from jobfit.state.attempts import Intent, attempts_of, open_attempts
+from jobfit.state.attempts import Intent, attempts_of, named_in_use
 from jobfit.state.inbox import HOST_VARIABLE
-from jobfit.state.jobs import Job, get_job
+from jobfit.state.jobs import Job
 from jobfit.state.store import Store
 from jobfit.state.submissions import Sent
 from jobfit.worker.heads import Candidate
@@ -32,7 +32,7 @@ class Parcel(NamedTuple):
 def pack(context: Context, settings: ClusterSettings, most: int) -> list[Parcel]:
     """Takes up to `most` steps from the queue, by priority. The caller stores the submissions."""
     groups: dict[tuple[int, Size], list[tuple[Job, Order]]] = {}
-    in_use = named_in_use(context, settings.name)
+    in_use = named_in_use(context.store)
     for _ in range(most):
         heads = [head for head in context.heads.on(settings.name) if may_go(context, head, in_use)]
         if not heads:
@@ -51,14 +51,6 @@ def pack(context: Context, settings: ClusterSettings, most: int) -> list[Parcel]
             sent = Sent(new_token(), settings.name, environment, size._asdict(), attempts)
             parcels.append(Parcel(sent, [order for _, order in part]))
     return parcels
-
-
-def named_in_use(context: Context, cluster: str) -> Counter[str]:
-    in_use: Counter[str] = Counter()
-    if any(head.job.next_step.need.resources for head in context.heads.on(cluster)):
-        for attempt in open_attempts(context.store):
-            in_use.update(get_job(context.store, attempt.job).next_step.need.resources)
-    return in_use
 
 
 def may_go(context: Context, head: Candidate, in_use: Counter[str]) -> bool:
