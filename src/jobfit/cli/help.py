@@ -23,7 +23,7 @@ _OPTION_GROUPS = {
     "Order": "--max-running --priority --after --after-any --at --hold --child",
     "Whether": "--unique --skip-if-exists --skip-if --force --retries --rerun --pipefail",
     "Where": "--cluster --conda --venv --module --container --python",
-    "Mode": "--wait --notify --dry-run --json --no-worker --help",
+    "Mode": "--wait --dry-run --json --no-worker --help",
 }
 _PROGRAM = ("-- PROGRAM ARG...", "A program and its arguments, with no shell in between.")
 _WIDEST_TERM = 22

@@ -17,8 +17,9 @@ from jobfit.operations.workers import current_pool
 from jobfit.settings import hardware
 from jobfit.settings.config import LOCAL, Config, load_config
 from jobfit.settings.logout import fate_at_logout
+from jobfit.settings.mounts import file_system_type
 from jobfit.state.batches import count_states
-from jobfit.state.layout import Layout, file_system_type
+from jobfit.state.layout import Layout
 from jobfit.state.notifications import latest_failure
 from jobfit.state.presence import worker_pid
 from jobfit.state.store import Store, open_store

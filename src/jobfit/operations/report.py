@@ -15,7 +15,7 @@ from jobfit.operations.workers import current_pool
 from jobfit.policy.estimator import KindModel
 from jobfit.settings.config import Config
 from jobfit.settings.pool import Pool
-from jobfit.state.attempts import Attempt, attempts_of
+from jobfit.state.attempts import Attempt, attempts_so_far
 from jobfit.state.batches import Batch, find_batch
 from jobfit.state.history import load_runs
 from jobfit.state.jobs import Job, select_jobs
@@ -77,7 +77,7 @@ def latest_batch(store: Store) -> Target:
 
 def every_attempt(store: Store, target: Target) -> Iterator[tuple[Job, Attempt]]:
     for job in select_jobs(store, target.selection):
-        for attempt in attempts_of(store, job.id) if job.serial else ():
+        for attempt in attempts_so_far(store, job):
             yield job, attempt
 
 

@@ -18,7 +18,7 @@ from jobfit.operations.targets import Target
 from jobfit.operations.workers import current_pool
 from jobfit.settings.config import LOCAL, Config
 from jobfit.state import gates
-from jobfit.state.attempts import Attempt, attempts_of, open_attempts
+from jobfit.state.attempts import Attempt, attempts_so_far, open_attempts
 from jobfit.state.batches import get_batch
 from jobfit.state.jobs import Job, select_jobs
 from jobfit.state.lanes import get_lane
@@ -82,7 +82,7 @@ class Status:
 
     def job(self, job: Job) -> Document:
         batch = get_batch(self._store, job.batch)
-        attempts = attempts_of(self._store, job.id) if job.serial else []
+        attempts = attempts_so_far(self._store, job)
         last = attempts[-1] if attempts and attempts[-1].outcome == job.state else None
         reason, detail = self._reason(job)
         return {

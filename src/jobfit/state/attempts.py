@@ -148,6 +148,11 @@ def attempts_of(store: Store, job_id: int) -> list[Attempt]:
     return _query(store, "WHERE job = ? ORDER BY serial", job_id)
 
 
+def attempts_so_far(store: Store, job: Job) -> list[Attempt]:
+    """With no query for a job that has never been started, as most in a long queue have not."""
+    return attempts_of(store, job.id) if job.serial else []
+
+
 def open_attempts(store: Store, only_doomed: bool = False) -> list[Attempt]:
     """Of this host's own jobs."""
     doomed = "AND kill_requested" if only_doomed else ""

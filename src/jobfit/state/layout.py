@@ -19,13 +19,10 @@ from typing import NamedTuple
 from jobfit.keeper.files import create_exclusively
 from jobfit.model.errors import InputError, UnavailableError
 from jobfit.settings.config import user_folder
+from jobfit.settings.mounts import LOCAL_FILE_SYSTEMS, file_system_type
 
 FORMAT = 1
 LOCAL_HOST = "local"
-_LOCAL_FILE_SYSTEMS = (
-    *("apfs", "bcachefs", "btrfs", "ecryptfs", "ext2", "ext3", "ext4"),
-    *("f2fs", "hfs", "jfs", "overlay", "ramfs", "tmpfs", "xfs", "zfs"),
-)
 
 
 class Layout(NamedTuple):
@@ -81,24 +78,9 @@ class Layout(NamedTuple):
 def find_layout() -> Layout:
     root = os.environ.get("JOBFIT_STATE_DIR") or user_folder("XDG_STATE_HOME", ".local/state")
     root = os.path.realpath(os.path.expanduser(root))
-    on_local_disk = file_system_type(root) in _LOCAL_FILE_SYSTEMS
+    on_local_disk = file_system_type(root) in LOCAL_FILE_SYSTEMS
     given = os.environ.get("JOBFIT_HOST")
     if given and not re.fullmatch(r"\w[\w.-]{0,199}", given, re.ASCII):
         raise InputError(f"JOBFIT_HOST={given!r} is not a host name. Use letters, digits and _.- only.")
     name = given or os.uname().nodename
     return Layout(root, LOCAL_HOST if on_local_disk and not given else name, name, on_local_disk)
-
-
-def file_system_type(path: str) -> str:
-    """Of the mount that holds a real path, or will hold it."""
-    try:
-        with open("/proc/self/mounts", "rb") as file:
-            rows = [os.fsdecode(line).split(" ") for line in file]
-        mounts = {row[1].replace("\\040", " "): row[2] for row in rows}
-    except FileNotFoundError:
-        import psutil
-
-        mounts = {partition.mountpoint: partition.fstype for partition in psutil.disk_partitions(all=True)}
-    while path not in mounts and path != "/":
-        path = os.path.dirname(path)
-    return mounts.get(path, "unknown")

@@ -14,7 +14,7 @@ from jobfit.model.resources import Resources
 from jobfit.protocol.render import named_files, order_fields, render, skip_tests, temp_patterns
 from jobfit.protocol.scope import Scope
 from jobfit.settings.config import Config
-from jobfit.state.attempts import attempts_of
+from jobfit.state.attempts import attempts_so_far
 from jobfit.state.batches import child_batches, get_batch
 from jobfit.state.documents import load_environment
 from jobfit.state.jobs import Job, folder_of, workspaces_of
@@ -47,7 +47,7 @@ def scope_of(store: Store, job: Job) -> Scope:
 
 def result_exists(store: Store, job: Job, scope: Scope) -> bool:
     """The part of skipping that needs no keeper, and so no wait for a grant or in a scheduler's queue."""
-    if not job.plan.skip_if_exists or job.spec.workspace or (job.serial and attempts_of(store, job.id)):
+    if not job.plan.skip_if_exists or job.spec.workspace or attempts_so_far(store, job):
         return False
     path = skip_tests(scope)[0]
     return bool(path and os.path.exists(path) and not is_leftover(store, path))
@@ -67,7 +67,7 @@ def prepare(
     step, batch = job.next_step, get_batch(store, job.batch)
     scope = scope._replace(threads=threads, memory_bytes=grant.memory_bytes)
     command = render(scope)
-    earlier = attempts_of(store, job.id) if job.serial else []
+    earlier = attempts_so_far(store, job)
     result, skip_argv = skip_tests(scope) if job.plan.skip_if_exists or job.plan.skip_if else (None, None)
     files = {"stdout": command.stdout, "stderr": command.stderr, "result": result}
     products = {role: path for role, path in files.items() if path}

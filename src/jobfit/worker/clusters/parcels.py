@@ -11,7 +11,7 @@ from jobfit.cluster.submission import Size, new_token
 from jobfit.keeper.order import Order
 from jobfit.model.units import GIB
 from jobfit.settings.clusters import ClusterSettings
-from jobfit.state.attempts import Intent, attempts_of, named_in_use
+from jobfit.state.attempts import Intent, attempts_so_far, named_in_use
 from jobfit.state.inbox import HOST_VARIABLE
 from jobfit.state.jobs import Job
 from jobfit.state.store import Store
@@ -77,9 +77,7 @@ def _size_and_open(context: Context, settings: ClusterSettings, head: Candidate)
 
 
 def _miss(store: Store, job: Job) -> Miss:
-    earlier = (
-        [attempt for attempt in attempts_of(store, job.id) if attempt.step == job.step] if job.serial else []
-    )
+    earlier = [attempt for attempt in attempts_so_far(store, job) if attempt.step == job.step]
     memory_bytes = job.miss_bytes
     if memory_bytes is not None and not any(attempt.memory_bytes for attempt in earlier):
         # The scheduler's default was too little, and the last measurement may be far below it.

@@ -10,7 +10,7 @@ from jobfit.model.pilots import Demand, Partition, Shape
 from jobfit.policy.placement import Placement, place, why_no_partition
 from jobfit.policy.provisioning import how_many_fit, shape_for
 from jobfit.settings.pilots import PilotSettings
-from jobfit.state.attempts import Intent, attempts_of, named_in_use
+from jobfit.state.attempts import Intent, attempts_so_far, named_in_use
 from jobfit.state.inbox import HOST_VARIABLE
 from jobfit.state.jobs import Job
 from jobfit.state.lanes import ready_ids
@@ -38,7 +38,7 @@ def place_job(
     partitions: Sequence[Partition],
 ) -> Placement:
     step = job.next_step
-    earlier = attempts_of(store, job.id) if job.serial else []
+    earlier = attempts_so_far(store, job)
     cut_s = [a.duration_s or 0.0 for a in earlier if a.step == job.step and a.outcome == "lost"]
     siblings = len(ready_ids(store, job.lane, _LEAST_WINDOW)) if step.self_sized_cpus else 1
     return place(
