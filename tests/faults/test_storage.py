@@ -144,3 +144,15 @@ def test_state_from_a_newer_release_is_refused_untouched(jobfit, newer):
     for command in (["status"], ["submit", "--", "true"], ["worker"], ["clean", "--all"]):
         assert "newer jobfit (format 99" in jobfit.run(*command, code=3).stderr
     assert contents() == before
+
+
+@pytest.mark.parametrize("command", ["status 1", "logs 1 --stderr --tail 1", "report -o -"])
+def test_a_log_may_go_between_any_two_looks_at_it(jobfit, command):
+    """As an empty one does when its keeper tidies up, and any when `clean` runs."""
+    require("strace")
+    jobfit.run("run-local", "-c", "echo why >&2; false", code=1)
+    for look in range(1, 5):
+        gone = f"inject=%file:error=ENOENT:when={look}+"
+        tracer = ["strace", "-o", "trace", "-P", f"{jobfit.record(1)}.err", "-e", gone]
+        jobfit.run(*command.split(), prefix=tracer)
+        assert look > 1 or "INJECTED" in jobfit.read("trace")

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from jobfit.model.states import State
-from jobfit.operations.logs import last_lines, log_path
+from jobfit.operations.logs import last_lines, log_path, log_size
 from jobfit.state.attempts import attempts_of
 from jobfit.state.jobs import Job
 from jobfit.state.store import Store
@@ -44,8 +43,7 @@ def log_tail(store: Store, job_id: int, state: State) -> LogTail:
     attempts = attempts_of(store, job_id)
     if not attempts or attempts[-1].outcome not in (state, None):
         return LogTail()
-    errors = log_path(store.layout, attempts[-1], "stderr")
-    has_errors = os.path.isfile(errors) and os.path.getsize(errors) > 0
+    has_errors = log_size(log_path(store.layout, attempts[-1], "stderr")) > 0
     return LogTail(last_lines(store.layout, attempts[-1], _LOG_LINES), has_errors)
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import stat
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
@@ -26,7 +28,7 @@ def last_lines(layout: Layout, attempt: Attempt, count: int) -> list[str]:
     """For explaining a failure: the end of its standard error, or else of its output."""
     for stream in ("stderr", "stdout"):
         path = log_path(layout, attempt, stream)
-        data = b"".join(_read(path, max(0, _size(path) - _EXCERPT_BYTES)))
+        data = b"".join(_read(path, max(0, log_size(path) - _EXCERPT_BYTES)))
         if lines := [line for line in data.decode(errors="replace").splitlines() if line.strip()]:
             return lines[-count:]
     return []
@@ -49,7 +51,7 @@ class LogReader:
     def read(self) -> Iterator[bytes]:
         """What has been written since the last call."""
         for path in self._paths():
-            if self._offsets.get(path, 0) > _size(path):  # it was cut to its cap, or begun again
+            if self._offsets.get(path, 0) > log_size(path):  # it was cut to its cap, or begun again
                 self._offsets[path] = 0
             for block in _read(path, self._offsets.setdefault(path, 0)):
                 self._offsets[path] += len(block)
@@ -71,13 +73,18 @@ def _latest(attempts: Sequence[Attempt]) -> list[Attempt]:
     return latest
 
 
-def _size(path: str) -> int:
-    return os.path.getsize(path) if os.path.isfile(path) else 0
+def log_size(path: str) -> int:
+    """In one look, since a keeper removes an empty log at any moment. What is no plain file has none."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return 0
+    return status.st_size if stat.S_ISREG(status.st_mode) else 0
 
 
 def _read(path: str, offset: int) -> Iterator[bytes]:
     """Up to its size now, so that a fast writer cannot keep a reader for ever."""
-    end = _size(path)
+    end = log_size(path)
     if offset >= end:
         return
     try:
@@ -93,10 +100,10 @@ def _read(path: str, offset: int) -> Iterator[bytes]:
 
 def _start_of_last(path: str, lines: int) -> tuple[int, int]:
     """Where the last `lines` lines begin, and how many more are wanted than the file has."""
-    size = _size(path)
+    size = log_size(path)
     if not lines or not size:
         return size, lines
-    with open(path, "rb", buffering=0) as file:
+    with contextlib.suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
         end = size - 1  # a newline at the very end begins no line
         while end > 0:
             start = max(0, end - _BLOCK_BYTES)
