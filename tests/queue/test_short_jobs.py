@@ -34,9 +34,17 @@ def test_on_one_slot_they_run_in_order_and_each_has_its_own_log(jobfit, stalled)
     submit(jobfit, slots=1)
     jobfit.run("wait", "--all")
     assert ran(jobfit) == list(range(1, JOBS + 1))
-    until(lambda: not list(jobfit.state.glob("attempts/*/*.err")))
+    until(lambda: not [*jobfit.state.glob("attempts/*/*.err"), *jobfit.state.glob("attempts/*/*.draft")])
     logs = {int(path.name.split(".")[0]): path.read_text() for path in jobfit.state.glob("attempts/*/*.out")}
     assert logs == {n: f"said {n}\n" for n in range(7, JOBS + 1, 7)}
+
+
+def test_one_that_turns_out_long_shows_its_output_while_it_runs(jobfit):
+    line = f"if [ $1 = {SLOW} ]; then echo begun; {jobfit.gate().line}; fi"
+    jobfit.write("job", f"#!/bin/sh\n{line}\n", 0o755)
+    submit(jobfit, slots=1)
+    until(lambda: jobfit.run("logs", SLOW).stdout == "begun\n")
+    assert [jobfit.run("logs", job_id).stdout for job_id in (SLOW - 1, SLOW + 1)] == ["", ""]
 
 
 def test_one_that_turns_out_long_holds_up_no_other(jobfit, stalled):

@@ -35,7 +35,7 @@ def command(wait: bool, dry_run: bool, as_json: bool, no_worker: bool, **options
         return print_dry_run(config, submission, as_json)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with open_store() as store:
-        receipt = queue(store, config, submission, no_worker)
+        receipt = queue(store, config, submission, no_worker, is_awaited=True)
         extra = receipt_as_json(receipt) if as_json else None
         if not receipt.batch:
             if extra:

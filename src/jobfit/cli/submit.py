@@ -53,12 +53,18 @@ def command(wait: bool, dry_run: bool, as_json: bool, no_worker: bool, **options
     return 0
 
 
-def queue(store: Store, config: Config, submission: Submission, no_worker: bool) -> Receipt:
+def queue(
+    store: Store, config: Config, submission: Submission, no_worker: bool, is_awaited: bool = False
+) -> Receipt:
+    request = submission.request
+    # A worker can be getting ready while a long list is read.
+    is_early = is_awaited and not no_worker and bool(request.commands or request.samples or request.sweeps)
+    has_started = is_early and ensure_worker(store.layout)
     receipt = submit(store, config, submission, say)
     notices = list(receipt.notices)
     if no_worker or not receipt.batch:
         wake_worker(store.layout)
-    elif ensure_worker(store.layout):
+    elif ensure_worker(store.layout) or has_started:
         notices += find_pool(config.pool, with_gpus=False).notices
     if receipt.batch and receipt.batch.out and not submission.request.out:
         notices.append(f"the results go to {os.fsdecode(receipt.batch.out)}")

@@ -17,7 +17,7 @@ from jobfit.keeper.meter import FIRST_SAMPLE_S, Meter
 from jobfit.keeper.order import Order
 from jobfit.keeper.records import Exit, LiveUse, Record, Start, StopCause, Void
 from jobfit.keeper.signals import ENDINGS, NUDGE, SignalPipe
-from jobfit.keeper.streams import Streams
+from jobfit.keeper.streams import Log, Streams, discard_spares
 from jobfit.keeper.tree import own_tree
 from jobfit.keeper.waits import WAITS, is_waiting
 from jobfit.keeper.workspace import Workspace
@@ -37,7 +37,7 @@ class Keeper:
         self.kernel_kills = KernelKills()
         self.report_use = report_use
         self.terminated = False
-        self.empty_logs: list[str] = []
+        self.spare_logs: dict[str, Log] = {}
         self._identity = identify(os.getpid())
 
     def run(self, order: Order, cluster_id: str | None = None) -> Record | None:
@@ -57,10 +57,8 @@ class Keeper:
         return Record(start, ending) if isinstance(ending, Exit) else Record(start, void=ending)
 
     def tidy(self) -> None:
-        """After the last attempt in a row. A million quiet jobs must not use up a quota of files."""
-        while self.empty_logs:
-            with contextlib.suppress(OSError):
-                os.unlink(self.empty_logs.pop())
+        """After the last attempt in a row."""
+        discard_spares(self.spare_logs)
 
     def wait(self, timeout_s: float) -> bytes:
         arrived = self.signals.wait(timeout_s)
@@ -89,7 +87,7 @@ class _Attempt:
         self._started_at = started_at
         self._began = time.monotonic()
         self._meter = Meter(keeper.tree, order.record)
-        self._streams = Streams(order, keeper.empty_logs)
+        self._streams = Streams(order, keeper.spare_logs)
         self._workspace: Workspace | None = None
         self._pid = 0
         self._status: int | None = None
@@ -218,6 +216,7 @@ class _Attempt:
                 sample_at = now + self._sample(now)
 
     def _sample(self, now: float) -> float:
+        self._streams.name_logs()
         interval_s = self._meter.sample(now - self._began)
         self._keeper.kernel_kills.forget_old()
         if self._workspace and (growth_bytes := self._workspace.growth_if_due(now)) is not None:

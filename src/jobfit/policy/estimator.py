@@ -99,7 +99,9 @@ class KindModel:
         if self._latest and self._latest[0] == input_bytes:
             return self._latest[1]
         if not (self._memory or self._rest):
-            self._runs_until_refit = 1 + len(self.runs) // _REFITS_PER_HISTORY
+            # Fitting takes as long as a very short step does, and a surprise brings it on anyway.
+            is_brief = bool(self.runs) and (self.runs[-1].duration_s or math.inf) < _TOO_SHORT_TO_WAIT_S
+            self._runs_until_refit = 1 + len(self.runs) // (1 if is_brief else _REFITS_PER_HISTORY)
         memory = self._memory = self._memory or _MemoryFit(list(self.runs))
         rest = self._rest = self._rest or _RecentFit(list(self.runs))
 
