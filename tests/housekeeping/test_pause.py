@@ -13,8 +13,9 @@ def is_stopped(pid):
 
 def start_with_a_detached_child(jobfit, *args):
     gate = jobfit.gate()
+    # Not for dash, which uses vfork: behind a child that is stopped early, it shows as asleep.
     jobfit.write("child.sh", gate.line)
-    jobfit.write("detach.py", "import os; os.setsid(); os.execlp('sh', 'sh', 'child.sh')")
+    jobfit.write("detach.py", "import os; os.setsid(); os.execlp('bash', 'bash', 'child.sh')")
     job = jobfit.submit_one(*args, "-c", f"{shlex.quote(PYTHON)} detach.py & {gate.line}; wait")
     return job, gate, gate.wait(2)
 
