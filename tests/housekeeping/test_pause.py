@@ -5,6 +5,7 @@ import psutil
 import pytest
 
 from support.cli import PYTHON, is_alive, until
+from support.tools import require
 
 
 def is_stopped(pid):
@@ -85,6 +86,20 @@ def test_a_job_is_never_stopped_with_the_database_locked(jobfit):
         jobfit.submit("--hold", "--", "true")
         jobfit.run("unpause", job)
     assert jobfit.counts() == {"held": 3, "running": 1}
+
+
+def test_a_job_is_never_stopped_while_it_closes_the_database(jobfit):
+    """SQLite then holds a lock that keeps out every new command, `unpause` too."""
+    require("strace")
+    job = jobfit.submit_one("-c", "strace -o trace -y -e flock,fcntl,/rename jobfit pause $JOBFIT_JOB_ID")
+    until(jobfit.record(job).with_suffix(".1.pause").exists)
+    jobfit.run("unpause", job)
+    jobfit.run("wait", job)
+    marks = {"LOCK_EX": "take", "LOCK_UN": "free", "F_WRLCK, l_whence=SEEK_SET, l_start=1073741824": "close"}
+    marks[".pause"] = "stop"
+    lines = [line for line in jobfit.read("trace").splitlines() if "EAGAIN" not in line]
+    order = [word for line in lines for mark, word in marks.items() if mark in line]
+    assert order[-4:] == ["take", "close", "free", "stop"]
 
 
 def test_another_hosts_job_is_left_running_and_pointed_out(jobfit):

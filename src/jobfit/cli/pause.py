@@ -7,7 +7,7 @@ import click
 from jobfit.cli.options import target_options
 from jobfit.cli.output import say
 from jobfit.model.text import count_of
-from jobfit.operations.pause import pause
+from jobfit.operations.pause import pause, pause_this_job
 from jobfit.operations.targets import require_target
 from jobfit.settings.config import load_config
 from jobfit.state.store import open_store
@@ -27,10 +27,15 @@ def command(ids: tuple[str, ...], batch: int | None, everything: bool) -> None:
     config = load_config()
     with open_store() as store:
         target = require_target(store, ids, batch, everything)
-        count = pause(store, config, target)
+        paused = pause(store, config, target)
         counts = target.counts(store)
-    say(f"paused {count_of(count, 'job')}" if count else "nothing to pause: no such job is running here")
+    say(
+        f"paused {count_of(len(paused), 'job')}"
+        if paused
+        else "nothing to pause: no such job is running here"
+    )
     if store.layout.is_shared and counts.get("running"):
         say(f"left {count_of(counts['running'], 'job')} running; pause a job on the host that started it")
     if counts.get("waiting"):
         say(f"{count_of(counts['waiting'], 'waiting job')} may still start; `jobfit hold` prevents that")
+    pause_this_job(store.layout, paused)

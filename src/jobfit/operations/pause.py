@@ -12,34 +12,39 @@ from jobfit.settings.config import LOCAL, Config
 from jobfit.state.attempts import Attempt, open_attempts
 from jobfit.state.control import nudge_keeper, set_paused
 from jobfit.state.jobs import get_job
+from jobfit.state.layout import Layout
 from jobfit.state.store import Store
 
 _PATIENCE_S = 5.0  # a process that is waiting for a disk stops only when the disk has answered
 
 
-def pause(store: Store, config: Config, target: Target) -> int:
-    """Returns when the processes on this machine have stopped, with how many jobs that was."""
+def pause(store: Store, config: Config, target: Target) -> list[Attempt]:
+    """Returns when their processes on this machine have stopped. Follow it with `pause_this_job`."""
     catch_up(store, config)
     this_attempt = enclosing_attempt(store.layout)
     # A job may be running jobfit itself. Stopped with the database locked, it would hold up the whole queue.
-    with store.transaction():
+    with store.transaction(alone=True):
         attempts = _not_yet(store, target, paused=True)
         others = [attempt for attempt in attempts if attempt[:2] != this_attempt]
         for attempt in attempts:
             set_paused(store, attempt.job, True)
-        _tell_keepers(store, others, True)
+        _tell_keepers(store.layout, others, True)
         deadline = time.monotonic() + _PATIENCE_S
         for attempt in others:
             while attempt.cluster == LOCAL and _is_active(store, attempt) and time.monotonic() < deadline:
                 time.sleep(0.005)
-    _tell_keepers(store, [attempt for attempt in attempts if attempt[:2] == this_attempt], True)
-    return len(attempts)
+    return attempts
+
+
+def pause_this_job(layout: Layout, paused: list[Attempt]) -> None:
+    """If it is among them. That stops this very process, so close the database first."""
+    _tell_keepers(layout, [attempt for attempt in paused if attempt[:2] == enclosing_attempt(layout)], True)
 
 
 def unpause(store: Store, config: Config, target: Target) -> int:
     """The keepers hear first, in case a stopped process does have the database locked."""
     attempts = _not_yet(store, target, paused=False)
-    _tell_keepers(store, attempts, False)
+    _tell_keepers(store.layout, attempts, False)
     with store.transaction():
         for attempt in attempts:
             set_paused(store, attempt.job, False)
@@ -62,10 +67,10 @@ def _not_yet(store: Store, target: Target, paused: bool) -> list[Attempt]:
     ]
 
 
-def _tell_keepers(store: Store, attempts: list[Attempt], paused: bool) -> None:
+def _tell_keepers(layout: Layout, attempts: list[Attempt], paused: bool) -> None:
     for attempt in attempts:
-        request_pause(store.layout.record(attempt.job, attempt.serial), paused)
-        nudge_keeper(store, attempt)
+        request_pause(layout.record(attempt.job, attempt.serial), paused)
+        nudge_keeper(layout, attempt)
 
 
 def _is_active(store: Store, attempt: Attempt) -> bool:

@@ -18,6 +18,7 @@ from jobfit.state.batches import get_batch
 from jobfit.state.documents import encode_spec, save_plan
 from jobfit.state.jobs import Job, Selection, get_job
 from jobfit.state.lanes import lane_for
+from jobfit.state.layout import Layout
 from jobfit.state.outcomes import close_attempt
 from jobfit.state.ownership import take
 from jobfit.state.store import Store
@@ -52,13 +53,13 @@ def stop_doomed(store: Store) -> list[Attempt]:
         record = store.layout.record(attempt.job, attempt.serial)
         if os.path.exists(record) or not void_attempt(record, "killed", store.layout.host_name):
             request_stop(record, "killed")
-            nudge_keeper(store, attempt)
+            nudge_keeper(store.layout, attempt)
     return doomed
 
 
-def nudge_keeper(store: Store, attempt: Attempt) -> None:
+def nudge_keeper(layout: Layout, attempt: Attempt) -> None:
     """A keeper on another machine finds its stop or pause file by itself."""
-    record = read_record(store.layout.record(attempt.job, attempt.serial))
+    record = read_record(layout.record(attempt.job, attempt.serial))
     if attempt.cluster == LOCAL and record and record.start and not record.exit:
         record.start.keeper.send(NUDGE)
 

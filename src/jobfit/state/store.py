@@ -49,11 +49,16 @@ class Store:
         self._data_version = -1
 
     @contextlib.contextmanager
-    def transaction(self, durable: bool = True, patience_s: float = _PATIENCE_S) -> Iterator[None]:
-        """All or nothing. Without `durable`, a power cut may undo it."""
+    def transaction(
+        self, durable: bool = True, patience_s: float = _PATIENCE_S, alone: bool = False
+    ) -> Iterator[None]:
+        """All or nothing. Without `durable`, a power cut may undo it.
+
+        With `alone`, no process of a job holds a lock meanwhile that others would have to wait for.
+        """
         try:
             with explained_errors(self.layout), self._writing(patience_s):
-                self.execute("BEGIN IMMEDIATE")
+                self.execute("BEGIN EXCLUSIVE" if alone else "BEGIN IMMEDIATE")
                 try:
                     yield
                     self.execute("COMMIT")
@@ -108,7 +113,9 @@ class Store:
         self.execute("REPLACE INTO meta VALUES (?, ?)", (key, json.dumps(value, default=dict)))
 
     def close(self) -> None:
-        self._connection.close()
+        # Closing shuts out new readers for a moment, in which a job must not be paused.
+        with self._writing(_PATIENCE_S) if "JOBFIT_RECORD" in os.environ else contextlib.nullcontext():
+            self._connection.close()
         if self._write_lock is not None:
             os.close(self._write_lock)
 
