@@ -193,10 +193,10 @@ def test_a_job_whose_slurm_node_fails_runs_again_only_if_it_may():
         (may,) = site.submit("--rerun", "-c", f'{ONE_COPY}; [ "$JOBFIT_ATTEMPT" = 2 ] || sleep 600')
         (may_not,) = site.submit("--", "sleep", "600")
         until(lambda: site.status()["counts"] == {"running": 2} and (site.home / "runs").exists())
-        for change in (["state=down", "reason=test"], ["state=resume"]):
-            subprocess.run(
-                ["scontrol", "update", "nodename=node1", *change], env=site.environment, check=True
-            )
+        update = ["scontrol", "update", "nodename=node1"]
+        subprocess.run([*update, "state=down", "reason=test"], env=site.environment, check=True)
+        # That is refused if the node has registered since, and so is back already.
+        subprocess.run([*update, "state=resume"], env=site.environment, check=False)
         site.jobfit("wait", may)
         assert "NODE_FAIL" in site.until_state(may_not, "lost")["detail"]
         assert runs(site) == 2 and not (site.home / "two").exists()

@@ -127,11 +127,14 @@ def test_losing_the_worker_and_the_pilots_together_loses_no_step(site):
 
 def test_a_worker_that_keeps_being_killed_runs_each_step_once(site):
     configure_pilots(site, {**SMALL, "idle_exit": "5s"})
-    site.submit("--cpus", "1", "--sweep", "n=1..300", "-c", "echo {n} >> ran; sleep 0.05")
+    wait, release = site.gate()
+    line = f"echo {{n}} >> ran; sleep 0.05; [ {{n}} != 300 ] || {wait}"  # so that a worker is always needed
+    site.submit("--cpus", "1", "--sweep", "n=1..300", "-c", line)
     for reached in (0, 40, 120, 200):
         until(lambda reached=reached: len(lines(site, "ran")) >= reached)
         site.kill_worker()
-        site.jobfit("wait", "--all", "--timeout", "0.1s", code=None)
+        until(lambda: site.jobfit("wait", "--all", "--timeout", "0.1s", code=124) and site.worker_pid())
+    release()
     site.jobfit("wait", "--all")
     assert sorted(map(int, lines(site, "ran"))) == list(range(1, 301))
 

@@ -166,11 +166,14 @@ class Site:
     def until_state(self, job_id, state):
         return until(lambda: (job := self.job(job_id))["state"] == state and job)
 
+    def worker_pid(self):
+        return self.status("--summary")["worker"]["pid"]
+
     def kill_worker(self):
-        worker = psutil.Process(until(lambda: self.status()["worker"]["pid"]))
+        worker = psutil.Process(until(self.worker_pid))
         assert worker in self.processes()
         worker.kill()
-        until(lambda: not self.status()["worker"]["pid"])
+        until(lambda: not self.worker_pid())
 
     def queued(self):
         """The token of each of this site's tasks that the scheduler still holds."""
