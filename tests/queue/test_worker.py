@@ -3,6 +3,8 @@ import signal
 
 import psutil
 
+from jobfit.state.layout import find_layout
+from jobfit.state.presence import take_post
 from support.cli import is_alive, until
 
 
@@ -28,6 +30,14 @@ def test_no_wake_up_is_lost_to_a_worker_that_is_leaving(jobfit):
         racers = [jobfit.start("submit", "--", "touch", f"ran{number + n}") for n in range(3)]
         assert [racer.wait() for racer in racers] == [0, 0, 0]
         until(lambda number=number: len(list(jobfit.dir.glob("ran*"))) == number + 3)
+
+
+def test_a_worker_that_is_starting_is_not_taken_for_the_one_before(jobfit, monkeypatch):
+    jobfit.submit("-c", jobfit.gate().line)
+    jobfit.kill_worker()
+    monkeypatch.setenv("JOBFIT_STATE_DIR", str(jobfit.state))
+    with contextlib.closing(until(lambda: take_post(find_layout()))):
+        assert jobfit.worker_pid() is None
 
 
 def test_a_second_worker_hands_its_limits_to_the_first(jobfit):

@@ -27,8 +27,7 @@ class Post(NamedTuple):
     wake: int
 
     def sign(self, pid: int) -> None:
-        with contextlib.suppress(OSError):  # on a full disk, the worker is still needed
-            os.pwrite(self.lock, b"%-20d\n" % pid, 0)
+        _sign(self.lock, pid)
 
     def close(self) -> None:
         os.close(self.wake)
@@ -59,9 +58,15 @@ def take_post(layout: Layout) -> Post | None:
         except BlockingIOError:
             os.close(lock)
             return None
+        _sign(lock, 0)  # before the FIFO says that a worker runs, or the last one would be taken for it
         with contextlib.suppress(FileExistsError):
             os.mkfifo(layout.own("wake"), 0o600)
         return Post(lock, os.open(layout.own("wake"), os.O_RDWR | os.O_NONBLOCK))
+
+
+def _sign(lock: int, pid: int) -> None:
+    with contextlib.suppress(OSError):  # on a full disk, the worker is still needed
+        os.pwrite(lock, b"%-20d\n" % pid, 0)
 
 
 def wake_worker(layout: Layout, signal: bytes = b"!") -> bool:
