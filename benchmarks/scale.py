@@ -101,7 +101,7 @@ def watching() -> None:
             f"{share_of_a_core([worker, *worker.children(recursive=True)], 10):.3%} of a core",
         )
         queue.run("submit", "--cpus", "0.01", "--mem", "5M", "--sweep", "n=1001..1200", "--", "sleep", "{n}")
-        while queue.status("--summary")["counts"].get("running") != 200:
+        while sum(process.name() == "sleep" for process in worker.children(recursive=True)) < 200:
             time.sleep(0.1)
         (nursery,) = worker.children()
         keepers = nursery.children()

@@ -1,6 +1,7 @@
 """The pool, how it is handed out, and what is measured."""
 
 import os
+import shlex
 import subprocess
 
 import pytest
@@ -9,6 +10,7 @@ from jobfit.model.cgroups import cgroup_folders
 from jobfit.settings.hardware import cgroup_cpus, cgroup_memory_limits
 from support.cli import PYTHON, until
 from support.machines import own_cgroup
+from support.memory import hold
 from support.tools import require
 
 MIB = 1 << 20
@@ -238,6 +240,14 @@ def test_processes_that_peak_together_add_up_and_shared_pages_count_once(jobfit,
     jobfit.write("enough", "")
     jobfit.run("wait", "1")
     assert least_mib * MIB <= jobfit.attempts(1)[0]["used"]["memory_bytes"] < (least_mib + 60) * MIB
+
+
+def test_what_a_step_starts_after_a_long_sleep_is_measured(jobfit):
+    os.mkfifo(jobfit.dir / "wake")
+    jobfit.submit("-c", f"read < wake; {shlex.join(hold(jobfit, 100, 'never'))}; true")
+    until(lambda: any(attempt["live"] for attempt in jobfit.attempts(1)))
+    jobfit.write("wake", "up\n")
+    until(lambda: jobfit.attempts(1)[0]["live"]["memory_bytes"] >= 100 * MIB)
 
 
 def test_cpu_time_counts_an_orphaned_grandchild_and_disk_growth_the_workspace(jobfit):

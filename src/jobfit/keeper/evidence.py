@@ -28,7 +28,8 @@ class KernelKills:
     def __init__(self) -> None:
         folders = cgroup_folders("memory", lambda path: os.fsdecode(read_small(path)))
         files = [f"{folder}/{name}" for folder in folders for name in ("memory.events", "memory.oom_control")]
-        self._file = next((file for file in files if b"oom_kill " in read_small(file)), "/proc/vmstat")
+        counting = (file for file in (*files, "/proc/vmstat") if b"oom_kill " in read_small(file))
+        self._descriptor = os.open(next(counting, os.devnull), os.O_RDONLY)  # opening costs more than reading
         self._earlier = self._later = self._count()
         self._counted_at = time.monotonic()
 
@@ -46,7 +47,10 @@ class KernelKills:
         return self._later > self._earlier
 
     def _count(self) -> int:
-        _, found, rest = read_small(self._file).partition(b"\noom_kill ")
+        try:
+            _, found, rest = os.pread(self._descriptor, 65536, 0).partition(b"\noom_kill ")
+        except OSError:  # the keeper was moved, and its first cgroup is gone
+            return 0
         return int(rest.split(None, 1)[0]) if found else 0
 
 

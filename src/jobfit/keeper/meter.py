@@ -27,6 +27,7 @@ class Meter:
         self._peak_bytes = 0
         self._peak_virtual_bytes = 0
         self._members: list[Member] = []
+        self._clocks: list[int] | None = None
         self._changed_at_s = 0.0
         self._cpu_mark = (0.0, 0.0)
         self._cpus = 0.0
@@ -43,7 +44,7 @@ class Meter:
     def sample(self, age_s: float) -> float:
         """Measure the living processes, and return the seconds until that is worth doing again."""
         began = time.thread_time()
-        members = self._tree.members(self._record)
+        members = self._look()
         if members != self._members:
             self._members, self._changed_at_s = members, age_s
             self.memory_bytes = self._sum_memory(members)
@@ -73,6 +74,11 @@ class Meter:
         cpus = round(self._ended_cpu_s / duration_s, 3) if duration_s > 0 else None
         virtual_bytes = max(self._peak_virtual_bytes, peak_bytes) if self._peak_virtual_bytes else None
         return Usage(cpus, peak_bytes or None, self.disk_bytes, virtual_bytes)
+
+    def _look(self) -> list[Member]:
+        """Processes that have not run at all since before the last look have neither grown nor forked."""
+        before, self._clocks = self._clocks, self._tree.clocks(self._members)
+        return self._members if before and before == self._clocks else self._tree.members(self._record)
 
     def _sum_memory(self, members: list[Member]) -> int:
         sizes = [member.resident_bytes for member in members]

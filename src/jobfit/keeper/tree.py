@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import signal
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 from jobfit.keeper.identity import read_small, send_signal, stat_fields
@@ -29,6 +30,9 @@ class Tree(Protocol):
     """Every descendant stays below the keeper, so having no child means having no descendant."""
 
     def members(self, record: str) -> list[Member]: ...
+
+    def clocks(self, members: Sequence[Member]) -> list[int] | None:
+        """The exact CPU time of each, where that is cheap to know. While it stands still, nothing happens."""
 
     def proportional_bytes(self, member: Member) -> int:
         """Its resident size, with each shared page divided among those who share it."""
@@ -55,6 +59,12 @@ class KernelTree:
                 found.append(Member(pid, cpu_s, int(fields[21]) * _PAGE_BYTES, int(fields[20])))
                 pending += self._children(pid, threads=int(fields[17]))
         return found
+
+    def clocks(self, members: Sequence[Member]) -> list[int] | None:
+        try:  # the clock ids that clock_getcpuclockid(3) makes, which Python does not offer
+            return [time.clock_gettime_ns(~member.pid << 3 | 2) for member in members]
+        except OSError:
+            return None
 
     def proportional_bytes(self, member: Member) -> int:
         _, found, rest = read_small(f"/proc/{member.pid}/smaps_rollup").partition(b"\nPss:")
@@ -91,6 +101,9 @@ class PortableTree:
                 continue
             found.append(Member(pid, cpu_s, memory.rss, memory.vms))
         return found
+
+    def clocks(self, members: Sequence[Member]) -> None:
+        return None
 
     def proportional_bytes(self, member: Member) -> int:
         return member.resident_bytes
