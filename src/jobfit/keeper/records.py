@@ -8,6 +8,7 @@ line goes into a block that is already allocated, so it is usually written even 
 
 Beside RECORD lie RECORD.out and RECORD.err (the logs, unless empty), RECORD.use (the latest measurement),
 and RECORD.stop and RECORD.pause, which the keeper obeys when it is nudged and otherwise at its next sample.
+RECORD.waits is the lock that `waits` describes.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ from typing import Any, Literal, NamedTuple
 
 from jobfit.keeper.files import create_exclusively, remove_file, replace_file
 from jobfit.keeper.identity import Identity
+from jobfit.keeper.signals import NUDGE
 from jobfit.model.errors import UnavailableError
 from jobfit.model.resources import Usage
 
@@ -142,6 +144,12 @@ _EVENTS: dict[str, Any] = {"start": Start, "exit": Exit, "void": Void}
 _TEXTS = ("host", "boot", "cluster_id", "stop", "error", "memory_evidence", "cause")
 _TYPES: dict[str, type] = {"grant": list, "outputs": list, **dict.fromkeys(_TEXTS, str)}
 """The other fields are numbers."""
+
+
+def nudge(record: str) -> None:
+    """Have its keeper look at the files beside it now. Only on the keeper's own machine."""
+    if (found := read_record(record)) and found.start and not found.exit:
+        found.start.keeper.send(NUDGE)
 
 
 def request_stop(record: str, cause: StopCause) -> None:

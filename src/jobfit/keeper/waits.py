@@ -10,8 +10,7 @@ import fcntl
 import os
 from collections.abc import Iterator
 
-from jobfit.keeper.records import read_record
-from jobfit.keeper.signals import NUDGE
+from jobfit.keeper.records import nudge
 
 WAITS = ".waits"
 
@@ -22,10 +21,10 @@ def waiting_in(record: str) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):
             descriptor = os.open(record + WAITS, os.O_RDWR | os.O_CREAT, 0o600)
-            stack.callback(_nudge, record)
+            stack.callback(nudge, record)
             stack.callback(os.close, descriptor)
             fcntl.flock(descriptor, fcntl.LOCK_SH)
-            _nudge(record)
+            nudge(record)
         yield
 
 
@@ -36,8 +35,3 @@ def is_waiting(record: str) -> bool:
     except OSError as error:
         return isinstance(error, BlockingIOError)
     return False
-
-
-def _nudge(record: str) -> None:
-    if (found := read_record(record)) and found.start:
-        found.start.keeper.send(NUDGE)

@@ -7,8 +7,7 @@ import os
 import time
 from collections.abc import Iterable
 
-from jobfit.keeper.records import read_record, request_stop, void_attempt
-from jobfit.keeper.signals import NUDGE
+from jobfit.keeper.records import nudge, read_record, request_stop, void_attempt
 from jobfit.model.errors import InputError
 from jobfit.model.states import SUCCEEDED
 from jobfit.settings.config import LOCAL
@@ -59,9 +58,8 @@ def stop_doomed(store: Store) -> list[Attempt]:
 
 def nudge_keeper(layout: Layout, attempt: Attempt) -> None:
     """A keeper on another machine finds its stop or pause file by itself."""
-    record = read_record(layout.record(attempt.job, attempt.serial))
-    if attempt.cluster == LOCAL and record and record.start and not record.exit:
-        record.start.keeper.send(NUDGE)
+    if attempt.cluster == LOCAL:
+        nudge(layout.record(attempt.job, attempt.serial))
 
 
 def set_paused(store: Store, job_id: int, paused: bool) -> None:

@@ -67,8 +67,7 @@ class Admission:
         decision = self._plan(bids, capacity, now)
         if choice := _chosen(bids, decision) or self._passing(bids, decision, capacity, now):
             return choice
-        self._explain(bids, decision, capacity)
-        self.has_hope = len(bids) < len(candidates) or not all(map(self._hopeless, candidates))
+        self.has_hope = self._explain(bids, decision, capacity) < len(candidates)
         return None
 
     def grant_for(self, candidate: Candidate, now: float) -> Resources:
@@ -118,14 +117,16 @@ class Admission:
         behind = self._bids(filter(None, map(self._context.heads.smallest_behind, searched)), capacity, now)
         return _chosen(behind, self._plan(bids + behind, capacity, now)) if behind else None
 
-    def _explain(self, bids: Sequence[_Bid], decision: Decision, capacity: Capacity) -> None:
+    def _explain(self, bids: Sequence[_Bid], decision: Decision, capacity: Capacity) -> int:
+        """Returns how many of them this pool can never hold."""
+        hopeless = 0
         for head, (candidate, sizing, _) in bids:
             reason = decision.reasons[head.job_id]
-            detail = self._hopeless(candidate) or _describe(reason, sizing.grant, head, capacity)
+            never = self._context.pool.cannot_hold(candidate.job.next_step.need)
+            hopeless += bool(never)
+            detail = never or _describe(reason, sizing.grant, head, capacity)
             self._context.heads.explain(candidate, reason, detail)
-
-    def _hopeless(self, candidate: Candidate) -> str | None:
-        return self._context.pool.cannot_hold(candidate.job.next_step.need)
+        return hopeless
 
     def _size(self, candidate: Candidate, capacity: Capacity, free_memory_bytes: int, now: float) -> Sizing:
         pool, lane, job = self._context.pool, candidate.lane, candidate.job

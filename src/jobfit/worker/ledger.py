@@ -6,8 +6,7 @@ import contextlib
 import time
 from collections.abc import Sequence
 
-from jobfit.keeper.records import LiveUse, read_record, request_stop
-from jobfit.keeper.signals import NUDGE
+from jobfit.keeper.records import LiveUse, nudge, request_stop
 from jobfit.model.resources import Resources, Usage
 from jobfit.policy.guard import Watched, choose_victims
 from jobfit.policy.planner import Capacity, Running
@@ -184,5 +183,4 @@ class Ledger:
 def _stop_for_memory(slot: Slot) -> None:
     request_stop(slot.record, "out-of-memory")
     slot.stopping = True
-    if (record := read_record(slot.record)) and record.start:
-        record.start.keeper.send(NUDGE)
+    nudge(slot.record)

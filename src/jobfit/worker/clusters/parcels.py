@@ -32,7 +32,7 @@ class Parcel(NamedTuple):
 def pack(context: Context, settings: ClusterSettings, most: int) -> list[Parcel]:
     """Takes up to `most` steps from the queue, by priority. The caller stores the submissions."""
     groups: dict[tuple[int, Size], list[tuple[Job, Order]]] = {}
-    in_use = named_in_use(context.store)
+    in_use = contested_in_use(context, settings.name)
     for _ in range(most):
         heads = [head for head in context.heads.on(settings.name) if may_go(context, head, in_use)]
         if not heads:
@@ -51,6 +51,12 @@ def pack(context: Context, settings: ClusterSettings, most: int) -> list[Parcel]
             sent = Sent(new_token(), settings.name, environment, size._asdict(), attempts)
             parcels.append(Parcel(sent, [order for _, order in part]))
     return parcels
+
+
+def contested_in_use(context: Context, cluster: str) -> Counter[str]:
+    """The open attempts may be thousands, so they are counted only if a waiting step names a resource."""
+    is_wanted = any(head.job.next_step.need.resources for head in context.heads.on(cluster))
+    return named_in_use(context.store) if is_wanted else Counter()
 
 
 def may_go(context: Context, head: Candidate, in_use: Counter[str]) -> bool:

@@ -10,14 +10,14 @@ from jobfit.model.pilots import Demand, Partition, Shape
 from jobfit.policy.placement import Placement, place, why_no_partition
 from jobfit.policy.provisioning import how_many_fit, shape_for
 from jobfit.settings.pilots import PilotSettings
-from jobfit.state.attempts import Intent, attempts_so_far, named_in_use
+from jobfit.state.attempts import Intent, attempts_so_far
 from jobfit.state.inbox import HOST_VARIABLE
 from jobfit.state.jobs import Job
 from jobfit.state.lanes import ready_ids
 from jobfit.state.offers import Offer, Offers, Ticket
 from jobfit.state.pilots import fleet_folder
 from jobfit.state.store import Store
-from jobfit.worker.clusters.parcels import may_go
+from jobfit.worker.clusters.parcels import contested_in_use, may_go
 from jobfit.worker.heads import Candidate, Heads
 from jobfit.worker.models import Models
 from jobfit.worker.opening import open_attempt
@@ -56,7 +56,7 @@ def open_offers(
     for offer in unclaimed:
         by_lane.setdefault(offer.ticket.lane, Counter())[offer.ticket.priority] += 1
         needs[offer.ticket.lane] = offer.need
-    in_use, opened = named_in_use(context.store), []
+    in_use, opened = contested_in_use(context, name), []
     room = _MOST_OFFERS - sum(counts.total() for counts in by_lane.values())
 
     def has_turn(head: Candidate) -> bool:
