@@ -196,7 +196,8 @@ def test_a_job_whose_slurm_node_fails_runs_again_only_if_it_may():
         update = ["scontrol", "update", "nodename=node1"]
         subprocess.run([*update, "state=down", "reason=test"], env=site.environment, check=True)
         # That is refused if the node has registered since, and so is back already.
-        subprocess.run([*update, "state=resume"], env=site.environment, check=False)
+        back = subprocess.run([*update, "state=resume"], env=site.environment, capture_output=True, text=True)
+        assert back.returncode == 0 or "Invalid node state" in back.stderr, back.stderr
         site.jobfit("wait", may)
         assert "NODE_FAIL" in site.until_state(may_not, "lost")["detail"]
         assert runs(site) == 2 and not (site.home / "two").exists()
