@@ -15,8 +15,9 @@ import time
 
 from jobfit.model.plan import Step
 from jobfit.model.resources import Resources, Usage
+from jobfit.model.runs import Run
 from jobfit.model.units import GIB, MIB
-from jobfit.policy.estimator import KindModel, Run
+from jobfit.policy.learning.estimator import KindModel
 from jobfit.policy.planner import Capacity, Head, Running, plan
 from jobfit.policy.sizing import Situation, size_step
 

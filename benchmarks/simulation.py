@@ -22,10 +22,11 @@ from pathlib import Path
 
 from jobfit.model.plan import Step
 from jobfit.model.resources import Resources, Usage
+from jobfit.model.runs import Run
 from jobfit.model.units import GIB, format_duration, to_millicpus
 from jobfit.operations.backtest import read_trace
-from jobfit.policy.estimator import KindModel, Run
 from jobfit.policy.guard import Watched, choose_victims
+from jobfit.policy.learning.estimator import KindModel
 from jobfit.policy.planner import Capacity, Head, Running, plan
 from jobfit.policy.sizing import SETTLE_S, Sibling, Situation, Sizing, size_step
 

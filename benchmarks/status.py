@@ -12,10 +12,12 @@ from functools import partial
 
 from harness import PROGRAM, Queue, medians, own_queue, report, seconds
 
-from jobfit.state import gates
-from jobfit.state.batches import add_batch, get_batch
-from jobfit.state.jobs import NewJob, Selection, add_jobs, get_job
-from jobfit.state.store import open_store
+from jobfit.hosts.opening import open_store
+from jobfit.queue import gates
+from jobfit.queue.batches import add_batch, get_batch
+from jobfit.queue.jobs import NewJob, Selection, get_job
+from jobfit.queue.lifecycle import add_jobs
+from jobfit.system.caller import this_process
 
 BATCH_JOBS = 5
 
@@ -27,7 +29,7 @@ def fill(queue: Queue, batches: int) -> None:
     """
     queue.run("submit", "--no-worker", "--sweep", f"n=1..{BATCH_JOBS}", "--", "true", "{n}")
     os.environ["JOBFIT_STATE_DIR"] = queue.env["JOBFIT_STATE_DIR"]
-    with open_store() as store, store.transaction():
+    with open_store(this_process()) as store, store.transaction():
         model, job = get_batch(store, 1), get_job(store, 1)
         for number in range(2, batches + 1):
             first, last = (number - 1) * BATCH_JOBS + 1, number * BATCH_JOBS

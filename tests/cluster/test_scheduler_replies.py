@@ -5,10 +5,10 @@ import os
 import psutil
 import pytest
 
-from jobfit.cluster.environment import for_programs
-from jobfit.cluster.scheduler import Scheduler
-from jobfit.cluster.submission import NoAnswer, Refusal, Size, Submission
 from jobfit.model.table import Table
+from jobfit.schedulers.arrays import JobArray, NoAnswer, Refusal, Size
+from jobfit.schedulers.environment import for_programs
+from jobfit.schedulers.scheduler import Scheduler
 from jobfit.settings.clusters import SCHEDULERS, read_cluster
 from support.clusters import open_site, until
 
@@ -27,7 +27,7 @@ def printing(text):
 
 
 def submission(folder, line="true", tasks=1, **size):
-    return Submission(TOKEN, str(folder / TOKEN), Size(**size), ("sh", "-c", line, "sh"), tasks)
+    return JobArray(TOKEN, str(folder / TOKEN), Size(**size), ("sh", "-c", line, "sh"), tasks)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """The warning about storage that nodes probably can't see."""
 
-from jobfit.cluster.storage import storage_warning
 from jobfit.model.table import Table
+from jobfit.schedulers.storage import storage_warning
 from jobfit.settings.clusters import read_cluster
 
 MOUNTS = """\

@@ -9,17 +9,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jobfit.cluster.render import render
-from jobfit.cluster.scheduler import Scheduler
-from jobfit.cluster.submission import Size, Submission
 from jobfit.model.errors import InputError
 from jobfit.model.table import Table
 from jobfit.model.units import GIB, MIB
+from jobfit.schedulers.arrays import JobArray, Size
+from jobfit.schedulers.scheduler import Scheduler
+from jobfit.schedulers.submit_file import render_submit_files
 from jobfit.settings.clusters import SCHEDULERS, read_cluster
 
 GOLDEN = Path(__file__).with_name("golden")
 TOKEN = "jf-0123456789ab"
-PLAIN = Submission(TOKEN, "/home/me/state", Size(), ("/usr/bin/python3", "-m", "jobfit.keeper", "orders"))
+PLAIN = JobArray(TOKEN, "/home/me/state", Size(), ("/usr/bin/python3", "-m", "jobfit.keeper", "orders"))
 DIRECTIVE = {"slurm": "#SBATCH --qos=long", "htcondor": "rank = Memory", "lsf": "-R select[avx]"}
 
 
@@ -28,7 +28,7 @@ def cluster(scheduler, /, **keys):
 
 
 def submit_file(scheduler, submission=PLAIN, **keys):
-    return next(iter(render(cluster(scheduler, **keys), submission).values()))
+    return next(iter(render_submit_files(cluster(scheduler, **keys), submission).values()))
 
 
 @pytest.mark.parametrize("scheduler", SCHEDULERS)
@@ -48,7 +48,7 @@ def test_the_files_match_their_golden_copies(scheduler):
     text = "".join(
         f"=== {case}: {name}\n{content}\n"
         for case, (submission, keys) in cases.items()
-        for name, content in render(cluster(scheduler, **keys), submission).items()
+        for name, content in render_submit_files(cluster(scheduler, **keys), submission).items()
     )
     if os.environ.get("JOBFIT_TEST_REWRITE") == "1":
         (GOLDEN / f"{scheduler}.txt").write_text(text)
@@ -65,11 +65,13 @@ TEXTS = st.lists(st.sampled_from([*HOSTILE, "{{ 1 }}", "\udcff", " ", "%j", "é"
 @given(st.sampled_from(SCHEDULERS), TEXTS, st.lists(TEXTS, min_size=1, max_size=3))
 def test_no_path_or_argument_adds_a_line_or_changes_a_directive(scheduler, folder, words):
     try:
-        files = render(cluster(scheduler), PLAIN._replace(folder=f"/{folder}", command=tuple(words)))
+        files = render_submit_files(
+            cluster(scheduler), PLAIN._replace(folder=f"/{folder}", command=tuple(words))
+        )
     except InputError as error:
         assert "cannot keep its logs" in str(error)
-        files = render(cluster(scheduler), PLAIN._replace(command=tuple(words)))
-    for name, plain in render(cluster(scheduler), PLAIN).items():
+        files = render_submit_files(cluster(scheduler), PLAIN._replace(command=tuple(words)))
+    for name, plain in render_submit_files(cluster(scheduler), PLAIN).items():
         for line, usual in zip(files[name].splitlines(), plain.splitlines(), strict=True):
             assert line == usual or (
                 line.split()[0] == usual.split()[0] and line.startswith(("cd ", "exec "))

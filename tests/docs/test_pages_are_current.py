@@ -10,6 +10,7 @@ import tomli
 
 from jobfit.cli.main import jobfit as main_command
 from jobfit.settings.config import load_config
+from jobfit.system.caller import this_process
 from support.manual import EXAMPLES, MANUAL, Page, name_of
 from support.tools import ROOT
 
@@ -81,7 +82,7 @@ def test_toml_parses_and_configurations_load(page, tmp_path, monkeypatch):
     for block in page.blocks:
         if block.language == "toml" and tomli.loads(block.text).keys() & _CONFIGURATION_KEYS:
             path.write_text(block.text)
-            load_config()
+            load_config(this_process())
 
 
 def test_every_setting_is_in_the_manual(jobfit):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from formats.stored_state import DATABASE, PIPELINE, unpack
 
-from jobfit.state.schema import VERSION
+from jobfit.queue.schema import VERSION
 
 FIXTURES = sorted(Path(__file__).parent.glob("*.json"))
 

@@ -6,9 +6,9 @@ from contextlib import closing
 
 import pytest
 
+from jobfit.formats.fleets import Fleet, Pilot, save_fleet
+from jobfit.formats.layout import Layout
 from jobfit.model.pilots import Shape
-from jobfit.state.layout import Layout
-from jobfit.state.pilots import Fleet, Pilot, save_fleet
 from support.machines import mounted
 
 DAY_S = 86400

@@ -48,10 +48,11 @@ def test_the_workers_log_rotates_and_takes_standard_error_along(jobfit):
     log = jobfit.state / "hosts/local/worker.log"
     script = """if True:
         import logging, sys
-        from jobfit.state.layout import find_layout
+        from jobfit.formats.layout import find_layout
+        from jobfit.system.caller import this_process
         from jobfit.worker.logfile import start_logging
 
-        start_logging(find_layout(), to_terminal=False)
+        start_logging(find_layout(this_process()), to_terminal=False)
         for _ in range(5000):
             logging.warning("x" * 1000)
         logging.warning("%s", "\\x1b[2J\\udcff")

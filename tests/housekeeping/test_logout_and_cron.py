@@ -7,7 +7,7 @@ import subprocess
 import psutil
 import pytest
 
-from jobfit.settings.logout import fate_at_logout
+from jobfit.system.logout import fate_at_logout
 from support.cli import PROGRAM, PYTHON, is_alive, until
 from support.tools import require
 

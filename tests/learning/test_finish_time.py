@@ -2,9 +2,10 @@ import json
 
 import pytest
 
+from jobfit.hosts.opening import open_store
 from jobfit.operations.forecast import forecast
 from jobfit.settings.pool import PoolSettings, find_pool
-from jobfit.state.store import open_store
+from jobfit.system.caller import this_process
 
 
 @pytest.fixture
@@ -16,7 +17,7 @@ def seconds_left(jobfit, monkeypatch):
     monkeypatch.setenv("JOBFIT_STATE_DIR", str(jobfit.state))
 
     def read():
-        with open_store() as store:
+        with open_store(this_process()) as store:
             return forecast(store, find_pool(PoolSettings(cpus=1, scale=0.25), with_gpus=False))
 
     return read

@@ -6,9 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jobfit.model.resources import Resources, Usage
+from jobfit.model.runs import HISTORY_RUNS, Run
 from jobfit.model.units import GIB, MIB
-from jobfit.policy import curves
-from jobfit.policy.estimator import HISTORY_RUNS, KindModel, Run
+from jobfit.policy.learning import curves
+from jobfit.policy.learning.estimator import KindModel
 
 ONE_CPU = Resources(1000, GIB)
 

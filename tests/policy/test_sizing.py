@@ -2,8 +2,9 @@ import pytest
 
 from jobfit.model.plan import Need, Step
 from jobfit.model.resources import Resources, Usage
+from jobfit.model.runs import Run
 from jobfit.model.units import GIB, MIB
-from jobfit.policy.estimator import KindModel, Run
+from jobfit.policy.learning.estimator import KindModel
 from jobfit.policy.sizing import SETTLE_S, Sibling, Situation, size_for_cluster, size_step
 
 POOL = Resources(32_000, 128 * GIB)

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from jobfit.command.build import build_command
+from jobfit.command.scope import Scope
 from jobfit.protocol.expand import expand
-from jobfit.protocol.render import Scope, render
 from jobfit.protocol.request import Request
 
 
@@ -40,12 +41,14 @@ class Desk:
         ]
 
     def shown(self, **options):
-        return [render(scope).display.replace(f"{self.folder}/", "/") for scope in self.scopes(**options)]
+        return [
+            build_command(scope).display.replace(f"{self.folder}/", "/") for scope in self.scopes(**options)
+        ]
 
     def run(self, **options):
         """What the only command prints."""
         (scope,) = self.scopes(**options)
-        command = render(scope)
+        command = build_command(scope)
         Path(command.cwd).mkdir(parents=True, exist_ok=True)
         return self.execute(command.argv, cwd=command.cwd, env={**os.environ, **command.env})
 

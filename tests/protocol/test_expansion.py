@@ -4,10 +4,12 @@ import os
 
 import pytest
 
+from jobfit.command.build import build_command, input_bytes, named_files
+from jobfit.command.scope import Scope
+from jobfit.command.template import temp_patterns
 from jobfit.model.errors import InputError
 from jobfit.model.plan import Need
-from jobfit.protocol.render import Scope, input_bytes, named_files, render, temp_patterns
-from jobfit.protocol.values import with_params
+from jobfit.sources.values import with_params
 
 
 def test_a_sweep_is_a_product_with_the_last_key_fastest_under_each_row(desk):
@@ -177,7 +179,7 @@ def test_every_placeholder_in_both_styles(desk, braces, placeholder, value):
     scope = Scope(
         expansion.plan, next(expansion.jobs()), 7, 2, 3, 2 << 30, OUTPUTS, workspace_of="/job{}".format
     )
-    assert desk.execute(render(scope).argv) == value + "\n"
+    assert desk.execute(build_command(scope).argv) == value + "\n"
     assert expansion.after == ((12,) if "History" in placeholder else ())
     assert scope.step.self_sized_cpus == (placeholder == "ThreadN")
     assert scope.step.self_sized_memory == (placeholder == "MemoryMB")
@@ -207,13 +209,16 @@ def test_input_size_is_that_of_the_files_that_the_command_names(desk):
     (scope,) = desk.scopes(shell=line, inputs=("in put",), refs=("ref=ref",))
     assert input_bytes(scope) == 1111
     assert len(named_files(scope)) == 4
-    assert render(scope).required_files == (str(desk.folder / "in put"),)
+    assert build_command(scope).required_files == (str(desk.folder / "in put"),)
     assert input_bytes(desk.scopes(shell="tool word")[0]) == 10
 
 
 def test_a_url_is_passed_on_with_an_unknown_size(desk):
     (scope,) = desk.scopes(argv=("fetch", "{InputFile}"), inputs=("ftp://example.org//a.fq",))
-    assert (render(scope).argv[1], render(scope).required_files) == ("ftp://example.org//a.fq", ())
+    assert (build_command(scope).argv[1], build_command(scope).required_files) == (
+        "ftp://example.org//a.fq",
+        (),
+    )
     assert input_bytes(scope) is None
 
 
@@ -285,7 +290,9 @@ def test_a_value_that_nothing_uses_gets_a_notice(desk):
 
 def test_a_parameter_at_resume_overrides_a_column(desk):
     (scope,) = desk.scopes(shell="echo {dose}", samples=desk.write("s.csv", "id,Dose\na,1\n"))
-    assert render(scope._replace(job=with_params(scope.plan, scope.job, ["DOSE=2"]))).display == "echo 2"
+    assert (
+        build_command(scope._replace(job=with_params(scope.plan, scope.job, ["DOSE=2"]))).display == "echo 2"
+    )
 
 
 def test_a_value_in_a_temp_entry_matches_only_itself_and_stays_in_the_workspace(desk):

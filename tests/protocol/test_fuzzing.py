@@ -7,10 +7,10 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
+from jobfit.command.build import build_command, input_bytes
 from jobfit.model.errors import InputError
 from jobfit.model.formula import evaluate, parse_amount
 from jobfit.model.units import MAX_BYTES, parse_duration, parse_size
-from jobfit.protocol.render import input_bytes, render
 
 fuzz = settings(
     derandomize=True,
@@ -75,7 +75,7 @@ def test_no_line_crashes_the_lexer_or_lets_bash_run_a_value(desk, line):
             shell=line, params=(f"v={value}",), inputs=("/no/a", "/no/b"), check_files=False
         )
         input_bytes(scope)
-        command = render(scope)
+        command = build_command(scope)
         if "{" in line:
             with contextlib.suppress(AssertionError):
                 desk.execute(command.argv, env={**os.environ, "MARK": "ran"}, timeout=30)
@@ -89,7 +89,7 @@ def test_no_line_crashes_the_lexer_or_lets_bash_run_a_value(desk, line):
 def test_no_arguments_crash(desk, program, arguments):
     with contextlib.suppress(InputError):
         (scope,) = desk.scopes(argv=(program, *arguments), params=("v=1",))
-        assert render(scope).argv[0] == program
+        assert build_command(scope).argv[0] == program
         assert scope.step.kind.isprintable()
 
 

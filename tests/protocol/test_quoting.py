@@ -6,8 +6,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from jobfit.command.build import build_command
 from jobfit.model.errors import InputError
-from jobfit.protocol.render import render
 
 seeded = settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 
@@ -64,7 +64,7 @@ def test_any_value_survives_any_position(desk, line, value):
 @given(value=values)
 def test_the_line_that_is_shown_can_be_pasted_into_a_shell(desk, line, value):
     (scope,) = desk.scopes(shell=line, params=(f"v={value}",))
-    assert desk.execute(["bash", "-c", render(scope).display]) == f"<{value}>"
+    assert desk.execute(["bash", "-c", build_command(scope).display]) == f"<{value}>"
 
 
 PARSED_AGAIN = [
@@ -192,13 +192,13 @@ def test_a_quoted_here_document_stays_literal_around_a_value(desk):
 @given(arguments=st.lists(values.filter(lambda text: "{v}" not in text and "{Job}" not in text), max_size=4))
 def test_arguments_arrive_unchanged(desk, arguments):
     (scope,) = desk.scopes(argv=("echo", *arguments, "{x}", "\\{x}"))
-    assert render(scope).argv == ["echo", *arguments, "{x}", "\\{x}"]
+    assert build_command(scope).argv == ["echo", *arguments, "{x}", "\\{x}"]
 
 
 def test_known_placeholders_in_arguments(desk):
     argv = ("echo", "-i={InputFile}", "{v}", "\\{v}", "{x||a b}", "{x||}", "{Words:v}")
     (scope,) = desk.scopes(argv=argv, inputs=("/a", "/b"), params=("v=1 {v}",), check_files=False)
-    assert render(scope).argv == ["echo", "-i=/a", "/b", "1 {v}", "{v}", "a", "b", "1", "{v}"]
+    assert build_command(scope).argv == ["echo", "-i=/a", "/b", "1 {v}", "{v}", "a", "b", "1", "{v}"]
 
 
 @pytest.mark.parametrize(
@@ -218,7 +218,7 @@ def test_known_placeholders_in_arguments(desk):
     ],
 )
 def test_only_a_line_without_shell_syntax_skips_the_shell(desk, line, direct):
-    command = render(desk.scopes(shell=line)[0])
+    command = build_command(desk.scopes(shell=line)[0])
     assert command.shell != direct
     assert command.argv == (
         line.split() if direct else ["bash", "--norc", "-e", "-o", "pipefail", "-c", line]

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from jobfit.keeper import journal
+from jobfit.formats import journals as journal
 from jobfit.protocol.incremental import changed_in_place
 
 PROTOCOL = """

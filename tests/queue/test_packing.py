@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from jobfit.model.cgroups import cgroup_folders
-from jobfit.settings.hardware import cgroup_cpus, cgroup_memory_limits
+from jobfit.system.cgroups import cgroup_folders
+from jobfit.system.hardware import cgroup_cpus, cgroup_memory_limits
 from support.cli import PYTHON, until
 from support.machines import own_cgroup
 from support.memory import hold

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from jobfit.keeper.identity import identify
+from jobfit.system.processes import identify
 from support.cli import PYTHON, is_alive, until
 
 FAMILY = """

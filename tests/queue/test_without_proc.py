@@ -7,13 +7,16 @@ from support.cli import PYTHON, is_alive
 
 KEEPER = """
 import json, os, sys
-from jobfit.keeper import attempt, identity, order, tree
+from jobfit.formats import orders as order
+from jobfit.keeper import attempt
+from jobfit.model.resources import Resources
+from jobfit.system import process_tree as tree, processes as identity
 
 identity.boot_id()
 identity.HAS_PROC = False
 attempt.own_tree = tree.PortableTree
 here = os.getcwd()
-job = order.Order(f"{here}/record", "host", 0, (1, 1, 0), sys.argv[1:], here, dict(os.environ))
+job = order.Order(f"{here}/record", "host", 0, Resources(), sys.argv[1:], here, dict(os.environ))
 record = attempt.Keeper().run(job._replace(grace_s=0.1))
 print(json.dumps({**record.exit._asdict(), "keeper_is_known": record.start.keeper.is_alive()}))
 """

@@ -3,8 +3,9 @@ import signal
 
 import psutil
 
-from jobfit.state.layout import find_layout
-from jobfit.state.presence import take_post
+from jobfit.formats.layout import find_layout
+from jobfit.queue.worker_lock import take_worker_lock
+from jobfit.system.caller import this_process
 from support.cli import is_alive, until
 
 
@@ -36,7 +37,7 @@ def test_a_worker_that_is_starting_is_not_taken_for_the_one_before(jobfit, monke
     jobfit.submit("-c", jobfit.gate().line)
     jobfit.kill_worker()
     monkeypatch.setenv("JOBFIT_STATE_DIR", str(jobfit.state))
-    with contextlib.closing(until(lambda: take_post(find_layout()))):
+    with contextlib.closing(until(lambda: take_worker_lock(find_layout(this_process())))):
         assert jobfit.worker_pid() is None
 
 

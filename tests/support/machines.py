@@ -5,8 +5,8 @@ import os
 import subprocess
 from pathlib import Path
 
-from jobfit.model.cgroups import cgroup_folders
-from jobfit.settings.hardware import read_text
+from jobfit.system.cgroups import cgroup_folders
+from jobfit.system.hardware import read_text
 from support.cli import until
 from support.tools import missing
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from jobfit.model.cgroups import cgroup_folders
+from jobfit.system.cgroups import cgroup_folders
 from support.cli import PYTHON, until
 
 MIB = 1 << 20

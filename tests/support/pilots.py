@@ -30,7 +30,7 @@ def pilot_processes(site):
     found = []
     for process in site.processes():
         with contextlib.suppress(psutil.Error):
-            found += [process] * (process.cmdline()[1:3] == ["-m", "jobfit.worker.pilots"])
+            found += [process] * (process.cmdline()[1:3] == ["-m", "jobfit.backends.pilots"])
     return found
 
 

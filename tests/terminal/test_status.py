@@ -5,13 +5,15 @@ import subprocess
 
 import pytest
 
+from jobfit.hosts.opening import open_store
 from jobfit.model.resources import Resources
 from jobfit.operations.overview import Observer
 from jobfit.operations.targets import Target, find_target
+from jobfit.queue.attempts import Intent, explain_queued
+from jobfit.queue.jobs import get_job
+from jobfit.queue.lifecycle import begin_attempt
 from jobfit.settings.config import load_config
-from jobfit.state.attempts import Intent, begin_attempt, explain_queued
-from jobfit.state.jobs import get_job
-from jobfit.state.store import open_store
+from jobfit.system.caller import this_process
 from support.cli import until
 
 
@@ -98,7 +100,7 @@ def test_a_long_sheet_folds_into_one_row_beside_its_gather(jobfit):
 def test_jobs_in_a_schedulers_queue_fold_by_its_reason(jobfit, monkeypatch):
     monkeypatch.setenv("JOBFIT_STATE_DIR", str(jobfit.state))
     jobfit.submit("--no-worker", "--sweep", "n=1..30", "--", "echo", "{n}")
-    with open_store() as store, store.transaction():
+    with open_store(this_process()) as store, store.transaction():
         for job_id in range(1, 22):
             begin_attempt(store, get_job(store, job_id), Intent("hpc", Resources(1000)))
             why = "Resources" if job_id == 1 else "Priority"
@@ -171,8 +173,10 @@ def test_the_work_of_a_look_does_not_grow_with_the_queue(jobfit, monkeypatch):
 
     def instructions(batch):
         ticks = []
-        with open_store() as store:
-            observer = Observer(store, load_config(), find_target(store, (), batch) if batch else Target())
+        with open_store(this_process()) as store:
+            observer = Observer(
+                store, load_config(this_process()), find_target(store, (), batch) if batch else Target()
+            )
             store._connection.set_progress_handler(lambda: ticks.append(1), 10)
             observer.overview(most_running=10)
             observer.listing(("killed", "waiting"), 40)

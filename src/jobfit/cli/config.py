@@ -7,10 +7,11 @@ import click
 from jobfit.cli.columns import align
 from jobfit.cli.options import json_option
 from jobfit.cli.output import print_json, say
+from jobfit.formats.layout import find_layout
+from jobfit.hosts.opening import open_store
 from jobfit.model.text import as_unicode, printable
 from jobfit.settings.config import config_path, load_config
-from jobfit.state.layout import find_layout
-from jobfit.state.store import open_store
+from jobfit.system.caller import this_process
 
 
 @click.command("config")
@@ -32,10 +33,13 @@ def command(init: bool, systemd: bool, cron: bool, as_json: bool) -> None:
     if init + systemd + cron + as_json > 1:
         raise click.UsageError("give only one of --init, --systemd, --cron and --json.")
     if init:
-        installation.write_first_config(config_path())
-        say(f"wrote {config_path()}; every setting in it is commented out")
+        installation.write_first_config(config_path(this_process()))
+        say(f"wrote {config_path(this_process())}; every setting in it is commented out")
     elif systemd or cron:
-        print((installation.systemd_unit if systemd else installation.cron_line)(find_layout()), end="")
+        print(
+            (installation.systemd_unit if systemd else installation.cron_line)(find_layout(this_process())),
+            end="",
+        )
     else:
         _show(as_json)
 
@@ -43,8 +47,8 @@ def command(init: bool, systemd: bool, cron: bool, as_json: bool) -> None:
 def _show(as_json: bool) -> None:
     from jobfit.operations.settings_in_force import places, settings_in_force
 
-    config = load_config()
-    with open_store(create=False) as store:
+    config = load_config(this_process())
+    with open_store(this_process(), create=False) as store:
         where, settings = places(store.layout), settings_in_force(store, config)
     if as_json:
         print_json(

@@ -15,6 +15,7 @@ from jobfit.cli.output import print_json
 from jobfit.model.errors import InputError, UnavailableError
 from jobfit.model.text import printable
 from jobfit.settings.config import load_config
+from jobfit.system.caller import this_process
 
 if TYPE_CHECKING:
     from jobfit.operations.doctor import Finding
@@ -62,7 +63,7 @@ def _try_notifiers() -> Iterator[Finding]:
     from jobfit.worker.messages import trial_message
     from jobfit.worker.notifiers import Delivery
 
-    settings = load_config().notify
+    settings = load_config(this_process()).notify
     if not settings:
         raise InputError("there is nothing to test: the configuration has no command or mail under [notify].")
     for channel in settings.channels:

@@ -5,17 +5,19 @@ from __future__ import annotations
 from typing import Any
 
 from jobfit.cli.output import print_json, say
+from jobfit.hosts.opening import open_store
+from jobfit.model.plan import LOCAL
 from jobfit.model.text import as_unicode, printable
 from jobfit.model.units import format_duration, format_size, from_millicpus
 from jobfit.operations.dry_run import PlannedJob, PlannedStep, planned_jobs
-from jobfit.operations.render import submit_files
 from jobfit.operations.submission import Submission, check
-from jobfit.settings.config import LOCAL, Config
-from jobfit.state.store import open_store
+from jobfit.operations.submit_files import submit_files
+from jobfit.settings.config import Config
+from jobfit.system.caller import this_process
 
 
 def print_dry_run(config: Config, submission: Submission, as_json: bool) -> int:
-    with open_store(create=False) as store:
+    with open_store(this_process(), create=False) as store:
         checked = check(store, config, submission)
         jobs = planned_jobs(store, config, checked)
         files = list(submit_files(store, config, checked))

@@ -6,11 +6,12 @@ import click
 
 from jobfit.cli.options import target_options
 from jobfit.cli.output import say
+from jobfit.hosts.opening import open_store
 from jobfit.model.text import count_of
 from jobfit.operations.kill import kill
 from jobfit.operations.targets import require_target
 from jobfit.settings.config import load_config
-from jobfit.state.store import open_store
+from jobfit.system.caller import this_process
 
 
 @click.command("kill")
@@ -24,7 +25,7 @@ def command(ids: tuple[str, ...], batch: int | None, everything: bool) -> None:
     Example:
       jobfit kill 7,9-12
     """
-    config = load_config()
-    with open_store() as store:
+    config = load_config(this_process())
+    with open_store(this_process()) as store:
         count = kill(store, config, require_target(store, ids, batch, everything))
     say(f"killed {count_of(count, 'job')}" if count else "nothing to kill: no such job is unfinished")

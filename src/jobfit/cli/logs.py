@@ -7,13 +7,14 @@ import sys
 import click
 
 from jobfit.cli.options import count
+from jobfit.hosts.opening import open_store
 from jobfit.model.errors import InputError
 from jobfit.operations.logs import LogReader
 from jobfit.operations.targets import find_target, step_named
 from jobfit.operations.wait import follow
+from jobfit.queue.jobs import get_job
 from jobfit.settings.config import load_config
-from jobfit.state.jobs import get_job
-from jobfit.state.store import open_store
+from jobfit.system.caller import this_process
 
 
 @click.command("logs")
@@ -29,7 +30,7 @@ def command(job: str, step: str | None, stderr: bool, following: bool, tail: int
     Example:
       jobfit logs 7 --step align --stderr --tail 20
     """
-    with open_store() as store:
+    with open_store(this_process()) as store:
         target = find_target(store, [job])
         if target.single_id is None:
             raise InputError(f"`logs` takes one job id, not {job}.")
@@ -37,6 +38,8 @@ def command(job: str, step: str | None, stderr: bool, following: bool, tail: int
         reader = LogReader(store, target.single_id, "stderr" if stderr else "stdout", index)
         if tail is not None:
             reader.skip_to_last(tail)
-        for _ in follow(store, load_config(), target, start_worker=False) if following else [None]:
+        for _ in (
+            follow(store, load_config(this_process()), target, start_worker=False) if following else [None]
+        ):
             sys.stdout.buffer.writelines(reader.read())
             sys.stdout.buffer.flush()

@@ -6,11 +6,12 @@ import click
 
 from jobfit.cli.options import target_options
 from jobfit.cli.output import say
+from jobfit.hosts.opening import open_store
 from jobfit.model.text import count_of
 from jobfit.operations.pause import pause, pause_this_job
 from jobfit.operations.targets import require_target
 from jobfit.settings.config import load_config
-from jobfit.state.store import open_store
+from jobfit.system.caller import this_process
 
 
 @click.command("pause")
@@ -24,8 +25,8 @@ def command(ids: tuple[str, ...], batch: int | None, everything: bool) -> None:
     Example:
       jobfit pause --all
     """
-    config = load_config()
-    with open_store() as store:
+    config = load_config(this_process())
+    with open_store(this_process()) as store:
         target = require_target(store, ids, batch, everything)
         paused = pause(store, config, target)
         counts = target.counts(store)
@@ -38,4 +39,4 @@ def command(ids: tuple[str, ...], batch: int | None, everything: bool) -> None:
         say(f"left {count_of(counts['running'], 'job')} running; pause a job on the host that started it")
     if counts.get("waiting"):
         say(f"{count_of(counts['waiting'], 'waiting job')} may still start; `jobfit hold` prevents that")
-    pause_this_job(store.layout, paused)
+    pause_this_job(store, paused)

@@ -11,15 +11,17 @@ import click
 
 from jobfit.cli.columns import align
 from jobfit.cli.output import print_json, say
+from jobfit.hosts.opening import open_store
 from jobfit.model.errors import InputError, JobfitError, UnavailableError
 from jobfit.model.pilots import Shape
 from jobfit.model.text import printable
 from jobfit.model.units import format_duration, to_millicpus
 from jobfit.operations.pilots import unpause
+from jobfit.queue.store import Store
+from jobfit.queue.worker_lock import Instructions, take_worker_lock, wake_worker
 from jobfit.settings.config import load_config
 from jobfit.settings.pilots import PilotSettings, read_pilots
-from jobfit.state.presence import Instructions, take_post, wake_worker
-from jobfit.state.store import Store, open_store
+from jobfit.system.caller import this_process
 
 Document = Mapping[str, Any]
 _MOST_ROWS = 20
@@ -48,7 +50,7 @@ def command(
     if loop + lift + (once or dry_run) > 1:
         raise click.UsageError("--loop and --unpause go with none of the other modes.")
     chosen = _choose(clusters)
-    with open_store(create=(once and not dry_run) or loop or lift) as store:
+    with open_store(this_process(), create=(once and not dry_run) or loop or lift) as store:
         if lift:
             for settings in chosen:
                 names = ", ".join(unpause(store.layout, settings.cluster.name))
@@ -65,7 +67,7 @@ def command(
 
 
 def _choose(names: Sequence[str]) -> list[PilotSettings]:
-    config = load_config()
+    config = load_config(this_process())
     clusters = [config.cluster(name) for name in names] or [c for c in config.clusters.values() if c.pilots]
     if without := [cluster.name for cluster in clusters if not cluster.pilots] or (
         [] if clusters else ["NAME"]
@@ -77,7 +79,7 @@ def _choose(names: Sequence[str]) -> list[PilotSettings]:
 
 
 def _show(store: Store, chosen: Sequence[PilotSettings], dry_run: bool, as_json: bool) -> None:
-    from jobfit.worker.pilots.standalone import look
+    from jobfit.backends.pilots.standalone import look
 
     documents = [look(store, settings, with_submit_files=dry_run) for settings in chosen]
     if as_json:
@@ -90,13 +92,13 @@ def _show(store: Store, chosen: Sequence[PilotSettings], dry_run: bool, as_json:
 
 def _once(store: Store, chosen: Sequence[PilotSettings], as_json: bool) -> None:
     """Quiet unless something is wrong, since cron mails what is printed."""
+    from jobfit.backends.pilots.standalone import look
     from jobfit.worker.logfile import start_logging
     from jobfit.worker.loop import Worker
-    from jobfit.worker.pilots.standalone import look
 
     documents, errors = _serve([settings for settings in chosen if settings.serves_another_engine], store)
     if own := [settings for settings in chosen if not settings.serves_another_engine]:
-        if not wake_worker(store.layout) and (post := take_post(store.layout)):
+        if not wake_worker(store.layout) and (post := take_worker_lock(store.layout)):
             start_logging(store.layout, to_terminal=False)
             Worker(store, post, "one-round", Instructions()).run()
         documents += [look(store, settings, with_submit_files=False) for settings in own if as_json]
@@ -125,7 +127,7 @@ def _loop(store: Store, names: Sequence[str], as_json: bool) -> None:
 
 def _serve(chosen: Sequence[PilotSettings], store: Store) -> tuple[list[Document], list[JobfitError]]:
     """One cluster's trouble does not keep the others from their round."""
-    from jobfit.worker.pilots.standalone import serve_engine
+    from jobfit.backends.pilots.standalone import serve_engine
 
     documents: list[Document] = []
     errors: list[JobfitError] = []

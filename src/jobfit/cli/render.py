@@ -9,10 +9,11 @@ import click
 
 from jobfit.cli.output import print_json, say
 from jobfit.cli.submit_options import CONTEXT, read_submission, submit_options
+from jobfit.hosts.opening import open_store
 from jobfit.model.text import as_unicode, printable
 from jobfit.operations.submission import Submission, check
 from jobfit.settings.config import load_config
-from jobfit.state.store import open_store
+from jobfit.system.caller import this_process
 
 _NEED_A_QUEUE = (
     *(name for name in Submission._fields if name not in ("cluster", "force")),
@@ -32,10 +33,10 @@ def command(folder: str, as_json: bool, **options: Any) -> int:
     Example:
       jobfit render --cluster slurm --to files --mem 4G --sweep seed=1..50 -- ./simulate {seed}
     """
-    from jobfit.operations.render import write_files
+    from jobfit.operations.submit_files import write_files
 
-    config = load_config()
-    with open_store(create=False) as store:
+    config = load_config(this_process())
+    with open_store(this_process(), create=False) as store:
         checked = check(store, config, read_submission(options))
         written = write_files(store, config, checked, os.path.abspath(folder))
     for notice in checked.notices:

@@ -11,14 +11,15 @@ from typing import TextIO
 import click
 
 from jobfit.cli.options import target_options
+from jobfit.hosts.opening import open_store
 from jobfit.model.errors import InputError
 from jobfit.model.ids import format_ids
 from jobfit.model.text import printable
+from jobfit.operations.catch_up import catch_up
 from jobfit.operations.report import build_report, every_attempt, latest_batch
 from jobfit.operations.targets import require_target
-from jobfit.operations.workers import catch_up
 from jobfit.settings.config import load_config
-from jobfit.state.store import open_store
+from jobfit.system.caller import this_process
 
 
 @click.command("report")
@@ -45,8 +46,8 @@ def command(
       jobfit report --batch 3 -o variants.html
       jobfit report --all --csv > attempts.csv
     """
-    config = load_config()
-    with open_store() as store:
+    config = load_config(this_process())
+    with open_store(this_process()) as store:
         catch_up(store, config)
         is_named = ids or everything or batch is not None
         target = require_target(store, ids, batch, everything) if is_named else latest_batch(store)

@@ -18,15 +18,15 @@ from jobfit.cli.options import (
 )
 from jobfit.cli.output import print_json, say
 from jobfit.cli.waiting import Waiting
+from jobfit.hosts.opening import open_store
 from jobfit.model.ids import merge_ranges, ranges_of
 from jobfit.model.text import count_of
 from jobfit.model.units import format_duration
 from jobfit.operations.resume import Changes, Resumed, resume
 from jobfit.operations.targets import Target, require_target
-from jobfit.operations.workers import ensure_worker
+from jobfit.queue.worker_lock import ensure_worker, wake_worker
 from jobfit.settings.config import load_config
-from jobfit.state.presence import wake_worker
-from jobfit.state.store import open_store
+from jobfit.system.caller import this_process
 
 _WEEK_S = 7 * 86400.0
 _NOTICES_SHOWN = 10
@@ -63,14 +63,17 @@ def command(
     if since_s is not None and not failed:
         raise click.UsageError("--since goes with --failed.")
     changes = Changes(options["from_step"], take_need(options), options["params"], options["kind"])
-    config, within_s = load_config(), (_WEEK_S if since_s is None else since_s) if failed else None
-    with open_store() as store:
+    config, within_s = (
+        load_config(this_process()),
+        (_WEEK_S if since_s is None else since_s) if failed else None,
+    )
+    with open_store(this_process()) as store:
         named = require_target(store, ids, batch, failed, "--failed")
         resumed = resume(store, config, named, changes, within_s)
         if options["no_worker"] or not resumed.ids:
             wake_worker(store.layout)
         else:
-            ensure_worker(store.layout)
+            ensure_worker(store)
         _tell(resumed, within_s)
         receipt = {"ids": resumed.ids, "freed": resumed.freed}
         if not as_json:

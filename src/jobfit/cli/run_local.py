@@ -11,8 +11,10 @@ from jobfit.cli.output import print_json, say
 from jobfit.cli.submit import queue, receipt_as_json
 from jobfit.cli.submit_options import CONTEXT, read_submission, submit_options
 from jobfit.cli.waiting import Waiting
-from jobfit.settings.config import LOCAL, load_config
-from jobfit.state.store import open_store
+from jobfit.hosts.opening import open_store
+from jobfit.model.plan import LOCAL
+from jobfit.settings.config import load_config
+from jobfit.system.caller import this_process
 
 
 @click.command("run-local", context_settings=CONTEXT)
@@ -28,13 +30,13 @@ def command(wait: bool, dry_run: bool, as_json: bool, no_worker: bool, **options
       jobfit run-local --protocol call.toml --samples samples.csv
       ls *.fq | sed 's/^/gzip /' | jobfit run-local --commands -
     """
-    config, submission = load_config(), read_submission(options)._replace(cluster=LOCAL)
+    config, submission = load_config(this_process()), read_submission(options)._replace(cluster=LOCAL)
     if dry_run:
         from jobfit.cli.dry_run import print_dry_run
 
         return print_dry_run(config, submission, as_json)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with open_store() as store:
+    with open_store(this_process()) as store:
         receipt = queue(store, config, submission, no_worker, is_awaited=True)
         extra = receipt_as_json(receipt) if as_json else None
         if not receipt.batch:

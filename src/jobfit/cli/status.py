@@ -6,12 +6,13 @@ import click
 
 from jobfit.cli.options import batch_option, ids_argument, json_option
 from jobfit.cli.output import print_json
+from jobfit.hosts.opening import open_store
 from jobfit.model.states import STATES, State
+from jobfit.operations.catch_up import catch_up
 from jobfit.operations.status import Status
 from jobfit.operations.targets import find_target
-from jobfit.operations.workers import catch_up
 from jobfit.settings.config import load_config
-from jobfit.state.store import open_store
+from jobfit.system.caller import this_process
 
 
 @click.command("status")
@@ -50,8 +51,8 @@ def command(
     """
     if watch and (as_json or everything):
         raise click.UsageError("--watch shows a screenful of text, so it goes with neither --json nor --all.")
-    config = load_config()
-    with open_store() as store:
+    config = load_config(this_process())
+    with open_store(this_process()) as store:
         catch_up(store, config)
         target = find_target(store, ids, batch)
         if as_json:

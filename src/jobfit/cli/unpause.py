@@ -6,12 +6,13 @@ import click
 
 from jobfit.cli.options import target_options
 from jobfit.cli.output import say
+from jobfit.hosts.opening import open_store
 from jobfit.model.text import count_of
 from jobfit.operations.pause import unpause
 from jobfit.operations.targets import require_target
-from jobfit.operations.workers import ensure_worker
+from jobfit.queue.worker_lock import ensure_worker
 from jobfit.settings.config import load_config
-from jobfit.state.store import open_store
+from jobfit.system.caller import this_process
 
 
 @click.command("unpause")
@@ -23,8 +24,8 @@ def command(ids: tuple[str, ...], batch: int | None, everything: bool) -> None:
     Example:
       jobfit unpause 7
     """
-    config = load_config()
-    with open_store() as store:
+    config = load_config(this_process())
+    with open_store(this_process()) as store:
         if count := unpause(store, config, require_target(store, ids, batch, everything)):
-            ensure_worker(store.layout)
+            ensure_worker(store)
     say(f"unpaused {count_of(count, 'job')}" if count else "nothing to unpause: no such job is paused here")

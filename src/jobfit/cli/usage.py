@@ -11,16 +11,17 @@ import click
 from jobfit.cli.columns import align, percent
 from jobfit.cli.options import Parsed, json_option
 from jobfit.cli.output import print_json, say
+from jobfit.hosts.opening import open_store
 from jobfit.model.errors import InputError
 from jobfit.model.resources import Usage
 from jobfit.model.text import count_of
 from jobfit.model.units import format_duration, format_size, from_millicpus, parse_size
-from jobfit.operations import sharing, usage
+from jobfit.operations import exports, usage
 from jobfit.operations.usage import KindUsage
 from jobfit.operations.workers import current_pool
+from jobfit.queue.worker_lock import wake_worker
 from jobfit.settings.config import load_config
-from jobfit.state.presence import wake_worker
-from jobfit.state.store import open_store
+from jobfit.system.caller import this_process
 
 _WIDTH = 80
 _EXAMPLE = """\b
@@ -83,16 +84,16 @@ def command(
 
 
 def _forget(kinds: Sequence[str], as_json: bool) -> None:
-    with open_store(create=False) as store:
+    with open_store(this_process(), create=False) as store:
         runs = usage.forget(store, kinds)
         wake_worker(store.layout)
     _tell("forgot", len(set(kinds)), runs, as_json)
 
 
 def _import(path: str, as_json: bool) -> None:
-    kinds = sharing.read_export(path)
-    with open_store() as store:
-        imported = sharing.import_history(store, kinds)
+    kinds = exports.read_export(path)
+    with open_store(this_process()) as store:
+        imported = exports.import_history(store, kinds)
         wake_worker(store.layout)
     _tell("imported", imported.kinds, imported.runs, as_json)
 
@@ -105,8 +106,8 @@ def _tell(verb: str, kinds: int, runs: int, as_json: bool) -> None:
 
 
 def _export(path: str, texts: Sequence[str]) -> None:
-    with open_store(create=False) as store:
-        text = sharing.export_history(store, texts)
+    with open_store(this_process(), create=False) as store:
+        text = exports.export_history(store, texts)
     if path == "-":
         click.echo(text, nl=False)
         return
@@ -120,8 +121,8 @@ def _export(path: str, texts: Sequence[str]) -> None:
 
 
 def _show(texts: Sequence[str], input_bytes: int | None, as_json: bool) -> None:
-    with open_store(create=False) as store:
-        pool = current_pool(store, load_config(), with_gpus=False)
+    with open_store(this_process(), create=False) as store:
+        pool = current_pool(store, load_config(this_process()), with_gpus=False)
         kinds = usage.report(store, pool, texts, input_bytes)
     if as_json:
         print_json({"kinds": [_document(kind) for kind in kinds]})

@@ -9,11 +9,12 @@ import click
 from jobfit.cli.options import TIME, json_option, target_options
 from jobfit.cli.output import say
 from jobfit.cli.waiting import Waiting
+from jobfit.hosts.opening import open_store
 from jobfit.model.text import count_of
 from jobfit.model.units import format_duration
 from jobfit.operations.targets import require_target
 from jobfit.settings.config import load_config
-from jobfit.state.store import open_store
+from jobfit.system.caller import this_process
 
 _DAY_S = 86400.0
 
@@ -43,8 +44,8 @@ def command(
     """
     if since_s is not None and not everything:
         raise click.UsageError("--since goes with --all.")
-    config, within_s = load_config(), _DAY_S if since_s is None else since_s
-    with open_store() as store:
+    config, within_s = load_config(this_process()), _DAY_S if since_s is None else since_s
+    with open_store(this_process()) as store:
         target = require_target(store, ids, batch, everything)
         ended_since = time.time() - within_s if everything else None
         outcome = Waiting(

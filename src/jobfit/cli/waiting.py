@@ -13,8 +13,8 @@ from jobfit.operations.logs import LogReader
 from jobfit.operations.status import Status
 from jobfit.operations.targets import Target
 from jobfit.operations.wait import Outcome, follow, making_room, outcome_of
+from jobfit.queue.store import Store
 from jobfit.settings.config import Config
-from jobfit.state.store import Store
 
 
 class Waiting(NamedTuple):
@@ -39,7 +39,7 @@ class Waiting(NamedTuple):
         readers = {
             LogReader(self.store, job_id, name): streams[name] for name in ("stdout", "stderr") if job_id
         }
-        with contextlib.closing(self._display(job_id)) as display, making_room(self.store.layout):
+        with contextlib.closing(self._display(job_id)) as display, making_room(self.store):
             for counts in follow(
                 self.store, self.config, self.target, self.timeout_s, self.start_worker, tell=display.tell
             ):

@@ -8,11 +8,12 @@ import click
 
 from jobfit.cli.options import CPUS, SIZE
 from jobfit.cli.output import say
+from jobfit.hosts.opening import open_store
 from jobfit.operations.workers import tell_worker, wait_for_worker_to_leave
+from jobfit.queue.worker_lock import Instructions, Mode, take_worker_lock
 from jobfit.settings.config import load_config
 from jobfit.settings.pool import find_pool
-from jobfit.state.presence import Instructions, Mode, take_post
-from jobfit.state.store import open_store
+from jobfit.system.caller import this_process
 from jobfit.worker.logfile import start_logging
 from jobfit.worker.loop import Stay, Worker
 
@@ -52,14 +53,14 @@ def command(
         raise click.UsageError("give only one of --exit-when-idle, --once, --drain and --stop.")
     mode: Mode = "stop" if stop else "drain" if drain else "run"
     stay: Stay = "one-round" if once else "while-busy" if exit_when_idle else "always"
-    config, wishes = load_config(), Instructions(mode, cpus, mem, disk)
-    with open_store() as store:
+    config, wishes = load_config(this_process()), Instructions(mode, cpus, mem, disk)
+    with open_store(this_process()) as store:
         # A worker that is just coming or going holds the post without answering.
         while not (pid := tell_worker(store, wishes)):
             if mode != "run":
                 say("no worker is running")
                 return
-            if post := take_post(store.layout):
+            if post := take_worker_lock(store.layout):
                 start_logging(store.layout, to_terminal=not once)
                 Worker(store, post, stay, wishes).run()
                 return

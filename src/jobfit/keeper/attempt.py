@@ -8,19 +8,19 @@ import signal
 import time
 from collections.abc import Callable, Sequence
 
-from jobfit.keeper import records
+from jobfit.formats import records
+from jobfit.formats.orders import Order
+from jobfit.formats.records import Exit, LiveUse, Record, Start, StopCause, Void
+from jobfit.formats.waits import WAITS, is_waiting
 from jobfit.keeper.evidence import KernelKills, memory_evidence
-from jobfit.keeper.files import create_exclusively, remove_file, replace_file, write_all
-from jobfit.keeper.identity import identify, send_signal
 from jobfit.keeper.launch import CannotStart, OutOfProcesses, enter_directory, environment_of, spawn
 from jobfit.keeper.meter import FIRST_SAMPLE_S, Meter
-from jobfit.keeper.order import Order
-from jobfit.keeper.records import Exit, LiveUse, Record, Start, StopCause, Void
-from jobfit.keeper.signals import ENDINGS, NUDGE, SignalPipe
 from jobfit.keeper.streams import Log, Streams, discard_spares
-from jobfit.keeper.tree import own_tree
-from jobfit.keeper.waits import WAITS, is_waiting
 from jobfit.keeper.workspace import Workspace
+from jobfit.system.files import create_exclusively, remove_file, replace_file, write_all
+from jobfit.system.process_tree import own_tree
+from jobfit.system.processes import identify, send_signal
+from jobfit.system.signals import ENDINGS, NUDGE, SignalPipe
 
 _LINGER_S = 1.0  # bash does not wait for `> >(gzip)`, so give it time to finish
 _PUBLISH_INTERVAL_S = 0.5
@@ -42,8 +42,9 @@ class Keeper:
 
     def run(self, order: Order, cluster_id: str | None = None) -> Record | None:
         """None if someone else won it. Raises OSError, having run nothing, if it can't be recorded."""
+        grant = (order.grant.millicpus, order.grant.memory_bytes, order.grant.disk_bytes)
         start = Start(
-            order.host, *self._identity, time.time(), order.step_index, order.grant, cluster_id, order.local
+            order.host, *self._identity, time.time(), order.step_index, grant, cluster_id, order.local
         )
         descriptor = create_exclusively(order.record, records.encode(start))
         if descriptor is None:

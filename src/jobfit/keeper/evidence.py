@@ -6,8 +6,8 @@ import os
 import time
 from typing import Literal
 
-from jobfit.keeper.identity import read_small
-from jobfit.model.cgroups import cgroup_folders
+from jobfit.system.cgroups import cgroup_folders
+from jobfit.system.processes import read_small
 
 _REMEMBER_S = 1.0
 _LOG_TAIL_BYTES = 2048

@@ -7,7 +7,8 @@ import os
 import signal
 from collections.abc import Mapping, Sequence
 
-from jobfit.keeper.order import MARKER, Order
+from jobfit.formats.orders import Order
+from jobfit.system.process_tree import MARKER
 
 _DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)

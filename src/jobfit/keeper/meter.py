@@ -6,9 +6,9 @@ import resource
 import sys
 import time
 
-from jobfit.keeper.records import LiveUse
-from jobfit.keeper.tree import Member, Tree
+from jobfit.formats.records import LiveUse
 from jobfit.model.resources import Usage
+from jobfit.system.process_tree import Member, Tree
 
 FIRST_SAMPLE_S = 0.02
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024

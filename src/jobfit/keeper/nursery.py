@@ -13,12 +13,13 @@ import os
 import select
 import signal
 import socket
+from collections.abc import Mapping
 from typing import Any
 
+from jobfit.formats.orders import Order
+from jobfit.formats.records import LiveUse
+from jobfit.formats.wire import Wire, unpack_order
 from jobfit.keeper.attempt import Keeper
-from jobfit.keeper.order import Order
-from jobfit.keeper.records import LiveUse
-from jobfit.keeper.wire import Wire
 
 
 def main() -> None:
@@ -60,7 +61,7 @@ class _Servant:
     def __init__(self, wire: Wire) -> None:
         self._wire = wire
         self._keeper = Keeper(self._report_use)
-        self._environment: dict[str, str] = {}
+        self._environment: Mapping[str, str] = {}
         self._answers: list[tuple[Any, ...]] = []
         self._writable, self._readable = select.poll(), select.poll()
         self._writable.register(wire.descriptor, select.POLLOUT)
@@ -81,7 +82,7 @@ class _Servant:
             if index and (self._keeper.terminated or self._wire_state() & select.POLLHUP):
                 can_go_on = False
                 break
-            answer = self._run(Order(*fields))
+            answer = self._run(unpack_order(fields, self._environment))
             self._answers.append(answer)
             if not (can_go_on := answer != ("out-of-processes",)):
                 break
@@ -90,10 +91,7 @@ class _Servant:
         return can_go_on
 
     def _run(self, order: Order) -> tuple[Any, ...]:
-        if order.environment is None:  # it is sent only when it differs from the last
-            order = order._replace(environment=self._environment)
-        else:
-            self._environment = dict(order.environment)
+        self._environment = order.environment
         try:
             record = self._keeper.run(order)
         except OSError as error:

@@ -12,9 +12,9 @@ import os
 import stat
 from typing import TYPE_CHECKING, NamedTuple
 
-from jobfit.keeper import records
+from jobfit.formats import records
+from jobfit.formats.orders import Order
 from jobfit.keeper.launch import CannotStart
-from jobfit.keeper.order import Order
 
 if TYPE_CHECKING:
     from jobfit.keeper.capped_log import CappedLog

@@ -3,30 +3,19 @@
 from __future__ import annotations
 
 import fcntl
-import fnmatch
 import os
 import time
-from collections.abc import Sequence
-from typing import NamedTuple
 
-from jobfit.keeper import journal as journals
-from jobfit.keeper.files import remove_file
-from jobfit.keeper.journal import FOLDER, Entry, Journal, NewerJournal
+from jobfit.formats import journals
+from jobfit.formats.journals import FOLDER, Entry, Journal, NewerJournal
+from jobfit.formats.orders import Order
 from jobfit.keeper.launch import CannotStart
-from jobfit.keeper.order import Order
+from jobfit.system.files import remove_file
+from jobfit.workspace.fingerprints import fingerprints, is_untouched
+from jobfit.workspace.listing import Listing, list_files, with_childrens_files
 
 _SCAN_INTERVAL_S = 1.0
 _SCANNING_SHARE = 0.01  # of the time, at most
-
-
-class _File(NamedTuple):
-    size: int
-    written_ns: int
-    inode: int
-
-
-_Listing = dict[str, _File | None]
-"""By relative path. A folder is None."""
 
 
 class Workspace:
@@ -40,7 +29,7 @@ class Workspace:
         except NewerJournal as error:
             raise CannotStart(str(error)) from None
         self._lock = _lock(self._root)
-        self._before: _Listing = {}
+        self._before: Listing = {}
         self._inputs: dict[str, list[int]] = {}
         self._scan_at = time.monotonic() + _SCAN_INTERVAL_S
 
@@ -48,8 +37,8 @@ class Workspace:
         return self._journal.before is not None or self._journal.leftovers is not None
 
     def begin(self) -> None:
-        order, listing = self._order, _list(self._root)
-        journal = _with_childrens_files(self._journal, listing)
+        order, listing = self._order, list_files(self._root)
+        journal = with_childrens_files(self._journal, listing)
         remove_file(journals.children_mark(self._root))
         kept, undone = journal.steps[: order.step_index], journal.steps[order.step_index :]
         partial = journal.leftovers or ()
@@ -62,13 +51,13 @@ class Workspace:
         stale.update(set(partial) - carried)
         if stale & listing.keys():
             self._move_aside(stale & listing.keys(), listing)
-            listing = _list(self._root)
+            listing = list_files(self._root)
         self._before = {path: file for path, file in listing.items() if path not in carried}
         made = (path for entry in kept for path in (*entry.outputs, *entry.by_children))
         named = {*order.named_files, *order.required_files} - {
             os.path.join(self._root, path) for path in made
         }
-        self._inputs = journals.fingerprints(named)
+        self._inputs = fingerprints(named)
         spoiled = [path for path in journal.spoiled if path in self._before]
         self._save(
             Journal(kept, before=sorted(self._before), deleted_temp=journal.deleted_temp, spoiled=spoiled)
@@ -78,13 +67,13 @@ class Workspace:
         """Files that a step removes again count too, so look while it runs."""
         if now < self._scan_at:
             return None
-        growth_bytes = self._growth(_list(self._root))
+        growth_bytes = self._growth(list_files(self._root))
         self._scan_at = now + max(_SCAN_INTERVAL_S, (time.monotonic() - now) / _SCANNING_SHARE)
         return growth_bytes
 
     def finish(self, succeeded: bool) -> tuple[list[str], int]:
         """The outputs, and the bytes by which the workspace grew."""
-        order, after = self._order, _list(self._root)
+        order, after = self._order, list_files(self._root)
         created = sorted(after.keys() - self._before.keys())
         outputs = sorted(path for path, file in after.items() if file and file != self._before.get(path))
         journal = self._journal._replace(before=None)
@@ -100,7 +89,7 @@ class Workspace:
         inputs = {
             path: found
             for path, found in self._inputs.items()
-            if path in declared or journals.is_untouched(path, found)
+            if path in declared or is_untouched(path, found)
         }
         entry = Entry(
             order.step_name,
@@ -127,13 +116,13 @@ class Workspace:
         self._journal = journal
         journals.write_journal(self._root, journal)
 
-    def _growth(self, listing: _Listing) -> int:
+    def _growth(self, listing: Listing) -> int:
         before, after = (
             sum(file.size for file in files.values() if file) for files in (self._before, listing)
         )
         return max(0, after - before)
 
-    def _move_aside(self, stale: set[str], listing: _Listing) -> None:
+    def _move_aside(self, stale: set[str], listing: Listing) -> None:
         folder = os.path.join(self._root, FOLDER, "aside")
         os.makedirs(folder, exist_ok=True)
         number = max((int(name) for name in os.listdir(folder) if name.isdecimal()), default=0) + 1
@@ -145,72 +134,6 @@ class Workspace:
                 os.rename(source, target)
             elif not os.listdir(source):
                 os.rmdir(source)
-
-
-def _list(root: str) -> _Listing:
-    """Leaves out other jobs' workspaces, which lie inside that of a gather step."""
-    listing: _Listing = {}
-    folders = [""]
-    while folders:
-        prefix = folders.pop()
-        try:
-            entries = list(os.scandir(os.path.join(root, prefix)))
-        except OSError:
-            continue
-        for entry in entries:
-            try:
-                if not entry.is_dir(follow_symlinks=False):
-                    status = entry.stat(follow_symlinks=False)
-                    listing[prefix + entry.name] = _File(status.st_size, status.st_mtime_ns, status.st_ino)
-                elif entry.name != FOLDER and not os.path.isdir(os.path.join(entry.path, FOLDER)):
-                    listing[prefix + entry.name] = None
-                    folders.append(f"{prefix}{entry.name}/")
-            except OSError:
-                continue
-    return listing
-
-
-def _with_childrens_files(journal: Journal, listing: _Listing) -> Journal:
-    """What changed while a step's children ran counts as that step's doing."""
-    if journal.before_children is None or not journal.steps:
-        return journal
-    *earlier, last = journal.steps
-    created = sorted(listing.keys() - set(journal.before_children))
-    last = last._replace(
-        created=[*last.created, *created],
-        removed=[*last.removed, *sorted(set(journal.before_children) - listing.keys())],
-        by_children=[path for path in created if listing[path]],
-    )
-    return journal._replace(steps=[*earlier, last], before_children=None)
-
-
-def finish_job(workspace: str, has_temp: bool) -> None:
-    """For when the job is done, and so are its children."""
-    if os.path.exists(mark := journals.children_mark(workspace)):
-        journal = journals.read_journal(workspace)
-        journals.write_journal(workspace, _with_childrens_files(journal, _list(workspace)))
-        remove_file(mark)
-    if has_temp:
-        _delete_temp(workspace)
-
-
-def _delete_temp(workspace: str) -> None:
-    """Delete the `temp` files that the job's steps created, and no others."""
-    journal = journals.read_journal(workspace)
-    created = sorted({path for entry in journal.steps for path in entry.created}, reverse=True)
-    patterns = [pattern.split("/") for entry in journal.steps for pattern in entry.temp]
-    doomed = [path for path in created if any(_matches(path.split("/"), pattern) for pattern in patterns)]
-    journals.write_journal(workspace, journal._replace(deleted_temp=doomed))
-    for path in (os.path.join(workspace, path) for path in doomed):
-        if os.path.islink(path) or not os.path.isdir(path):
-            remove_file(path)
-        elif not os.listdir(path):
-            os.rmdir(path)
-
-
-def _matches(path: Sequence[str], pattern: Sequence[str]) -> bool:
-    """By their parts. A pattern that names a folder covers what is in it."""
-    return len(path) >= len(pattern) and all(map(fnmatch.fnmatchcase, path, pattern))
 
 
 def _lock(workspace: str) -> int:

@@ -97,3 +97,6 @@ class JobSpec(NamedTuple):
 
     def steps(self, plan: Plan) -> tuple[Step, ...]:
         return (self.step,) if self.step else plan.steps
+
+
+LOCAL = "local"

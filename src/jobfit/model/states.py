@@ -21,6 +21,7 @@ WaitReason = Literal[
     "cluster",
     "no-worker",
 ]
+BackendName = Literal["local", "batch", "pilots"]
 FailureReason = Literal["exit", "signal", "out-of-memory", "timeout", "cannot-start"]
 
 STATES: Final[tuple[State, ...]] = get_args(State)

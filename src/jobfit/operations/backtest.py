@@ -17,8 +17,9 @@ from typing import NamedTuple
 from jobfit.model.errors import InputError
 from jobfit.model.limits import MAX_LIST_BYTES
 from jobfit.model.resources import Resources, Usage
+from jobfit.model.runs import Run
 from jobfit.model.units import GIB, format_size
-from jobfit.policy.estimator import KindModel, Run
+from jobfit.policy.learning.estimator import KindModel
 
 REQUIRED_COLUMNS = ("workflow", "step", "input_bytes", "peak_rss_bytes", "runtime_s")
 UNSCORED_RUNS = 5

@@ -6,17 +6,17 @@ import hashlib
 import json
 from collections.abc import Sequence
 
-from jobfit.keeper.files import replace_file
-from jobfit.keeper.journal import children_mark
+from jobfit.formats.journals import children_mark
+from jobfit.formats.plans import plan_to_json
+from jobfit.hosts.ownership import revive
 from jobfit.model.ids import IdRange, merge_ranges
 from jobfit.model.states import RESUMABLE
 from jobfit.operations.submission import Checked
-from jobfit.state import gates
-from jobfit.state.batches import Batch, child_batches, earlier_children
-from jobfit.state.control import revive
-from jobfit.state.documents import plan_to_json
-from jobfit.state.jobs import Job, Selection, select_jobs
-from jobfit.state.store import Store
+from jobfit.queue import gates
+from jobfit.queue.batches import Batch, child_batches, earlier_children
+from jobfit.queue.jobs import Job, Selection, select_jobs
+from jobfit.queue.store import Store
+from jobfit.system.files import replace_file
 
 
 def child_key(checked: Checked) -> str:

@@ -15,20 +15,20 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from jobfit.cluster.submission import is_token
-from jobfit.keeper.records import STDERR, STDOUT
+from jobfit.formats.fleets import all_fleets, fleet_folder
+from jobfit.formats.layout import Layout
+from jobfit.formats.records import STDERR, STDOUT
 from jobfit.model.ids import IdRange, merge_ranges, ranges_of
 from jobfit.model.states import STATES, State
+from jobfit.operations.catch_up import catch_up
 from jobfit.operations.targets import Target
-from jobfit.operations.workers import catch_up
+from jobfit.queue.arrays import Sent, clusters_in_use, submissions_to
+from jobfit.queue.removal import Choice, drop_unused_rows, is_stored
+from jobfit.queue.store import Store
+from jobfit.queue.upkeep import shrink
+from jobfit.queue.worker_lock import wake_worker
+from jobfit.schedulers.arrays import is_token
 from jobfit.settings.config import Config
-from jobfit.state.layout import Layout
-from jobfit.state.pilots import all_fleets, fleet_folder
-from jobfit.state.presence import wake_worker
-from jobfit.state.removal import Choice, drop_unused_rows, is_stored
-from jobfit.state.store import Store
-from jobfit.state.submissions import Sent, clusters_in_use, submissions_to
-from jobfit.state.upkeep import shrink
 
 DEFAULT_AGE_S = 30 * 86400.0
 _SETTLED_S = 86400.0  # far beyond any cache of a network file system, or any write under way

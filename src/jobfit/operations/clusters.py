@@ -5,14 +5,14 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 
-from jobfit.cluster.checks import cannot_hold, check_folder, check_program
-from jobfit.cluster.storage import storage_warning
-from jobfit.cluster.submission import Size, Submission, new_token
+from jobfit.formats.layout import Layout
 from jobfit.model.errors import InputError
 from jobfit.model.plan import Plan, Step
+from jobfit.schedulers.arrays import JobArray, Size, new_token
+from jobfit.schedulers.checks import cannot_hold, check_folder, check_program
+from jobfit.schedulers.storage import storage_warning
 from jobfit.settings.clusters import ClusterSettings
 from jobfit.settings.config import Config
-from jobfit.state.layout import Layout
 
 
 def check_cluster(config: Config, cluster: str, steps: Sequence[Step], plan: Plan) -> None:
@@ -33,10 +33,10 @@ def check_site(layout: Layout, settings: ClusterSettings, plan: Plan) -> list[st
     """Refuse a cluster that can't be used from here, and return warnings."""
     check_folder(settings, layout.root)
     if settings.template:
-        from jobfit.cluster.render import render
+        from jobfit.schedulers.submit_file import render_submit_files
 
         size = Size(settings.cpus or 1, settings.memory_bytes, settings.time_s)
-        render(settings, Submission(new_token(), layout.root, size, (sys.executable,)))
+        render_submit_files(settings, JobArray(new_token(), layout.root, size, (sys.executable,)))
     check_program(settings)
     paths = {"the workspaces" if plan.out else "the working directory": plan.out or plan.cwd}
     paths["the state directory"] = layout.root

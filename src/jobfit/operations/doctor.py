@@ -9,21 +9,24 @@ import sys
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from jobfit.cluster.storage import storage_warning
+from jobfit.formats.layout import Layout
+from jobfit.hosts.opening import open_store
 from jobfit.model.errors import InputError, UnavailableError
+from jobfit.model.plan import LOCAL
 from jobfit.model.text import count_of
 from jobfit.model.units import GIB, format_size, from_millicpus
 from jobfit.operations.workers import current_pool
-from jobfit.settings import hardware
-from jobfit.settings.config import LOCAL, Config, load_config
-from jobfit.settings.logout import fate_at_logout
-from jobfit.settings.mounts import file_system_type
-from jobfit.state.batches import count_states
-from jobfit.state.layout import Layout
-from jobfit.state.notifications import latest_failure
-from jobfit.state.presence import worker_pid
-from jobfit.state.store import Store, open_store
-from jobfit.state.upkeep import check_integrity
+from jobfit.queue.batches import count_states
+from jobfit.queue.notifications import latest_failure
+from jobfit.queue.store import Store
+from jobfit.queue.upkeep import check_integrity
+from jobfit.queue.worker_lock import worker_pid
+from jobfit.schedulers.storage import storage_warning
+from jobfit.settings.config import Config, load_config
+from jobfit.system import hardware
+from jobfit.system.caller import this_process
+from jobfit.system.logout import fate_at_logout
+from jobfit.system.mounts import file_system_type
 
 _LITTLE_ROOM_BYTES = GIB
 _ELSEWHERE = "Set JOBFIT_STATE_DIR to another folder."
@@ -44,7 +47,7 @@ class Finding(NamedTuple):
 
 def examine() -> Iterator[Finding]:
     try:
-        config = load_config()
+        config = load_config(this_process())
     except InputError as error:
         yield Finding("error", "configuration", str(error), "Mend that first: the other checks need it.")
         return
@@ -52,7 +55,7 @@ def examine() -> Iterator[Finding]:
     yield Finding("ok", "configuration", config.path if exists else "none; `jobfit config --init` writes one")
     yield from _references(config)
     try:
-        with open_store(create=False) as store:
+        with open_store(this_process(), create=False) as store:
             check_integrity(store)
             yield from _state(store.layout)
             yield from _pool(store, config)

@@ -6,21 +6,21 @@ from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
-from jobfit.cluster.sizes import Miss, request_for
-from jobfit.cluster.submission import Size
-from jobfit.model.plan import JobSpec, Step
+from jobfit.backends.batch.sizes import Miss, request_for
+from jobfit.command.build import Command, build_command, input_bytes
+from jobfit.command.scope import Scope
+from jobfit.model.plan import LOCAL, JobSpec, Step
 from jobfit.model.resources import Resources
 from jobfit.model.text import as_unicode
 from jobfit.operations.submission import Checked, standings
 from jobfit.operations.workers import current_pool
-from jobfit.policy.estimator import KindModel
+from jobfit.policy.learning.estimator import KindModel
 from jobfit.policy.sizing import Situation, size_step
-from jobfit.protocol.render import Command, input_bytes, render
-from jobfit.protocol.scope import Scope
-from jobfit.settings.config import LOCAL, Config
-from jobfit.state.history import load_runs
-from jobfit.state.jobs import folder_of
-from jobfit.state.store import Store
+from jobfit.queue.history import load_runs
+from jobfit.queue.jobs import folder_of
+from jobfit.queue.store import Store
+from jobfit.schedulers.arrays import Size
+from jobfit.settings.config import Config
 
 
 class PlannedStep(NamedTuple):
@@ -66,7 +66,7 @@ def _plan_each(store: Store, config: Config, checked: Checked) -> Iterator[Plann
             else:
                 sizing = size_step(step, input_bytes(scope), model, situation)
                 grant, why_granted, threads = sizing.grant, sizing.why, sizing.threads
-            command = render(scope._replace(threads=threads, memory_bytes=grant.memory_bytes))
+            command = build_command(scope._replace(threads=threads, memory_bytes=grant.memory_bytes))
             why = standing and (
                 "up to date" if index < first else standing.why if index == first else "an earlier step runs"
             )

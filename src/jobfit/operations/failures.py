@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from jobfit.model.states import State
 from jobfit.operations.logs import last_lines, log_path, log_size
-from jobfit.state.attempts import attempts_of
-from jobfit.state.jobs import Job
-from jobfit.state.store import Store
+from jobfit.queue.attempts import attempts_of
+from jobfit.queue.jobs import Job
+from jobfit.queue.store import Store
 
 _LOG_LINES = 10
 _MOST_CAUSES = 6

@@ -6,10 +6,10 @@ import time
 from typing import NamedTuple
 
 from jobfit.operations.workers import current_pool
+from jobfit.queue.batches import count_states
+from jobfit.queue.store import Store
+from jobfit.queue.worker_lock import worker_is_running
 from jobfit.settings.config import Config
-from jobfit.state.batches import count_states
-from jobfit.state.presence import worker_is_running
-from jobfit.state.store import Store
 
 
 class Finish(NamedTuple):

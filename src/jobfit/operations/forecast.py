@@ -6,19 +6,18 @@ import time
 from collections import defaultdict
 from typing import NamedTuple
 
-from jobfit.model.plan import Step
+from jobfit.model.plan import LOCAL, Step
 from jobfit.model.text import as_unicode
-from jobfit.policy.estimator import KindModel
 from jobfit.policy.forecast import Work, seconds_to_finish
+from jobfit.policy.learning.estimator import KindModel
 from jobfit.policy.sizing import Situation, size_step
-from jobfit.settings.config import LOCAL
+from jobfit.queue.attempts import Attempt, open_attempts
+from jobfit.queue.backlog import sample_waiting
+from jobfit.queue.batches import get_batch
+from jobfit.queue.history import load_runs
+from jobfit.queue.jobs import Job, find_job
+from jobfit.queue.store import Store
 from jobfit.settings.pool import Pool
-from jobfit.state.attempts import Attempt, open_attempts
-from jobfit.state.backlog import sample_waiting
-from jobfit.state.batches import get_batch
-from jobfit.state.history import load_runs
-from jobfit.state.jobs import Job, find_job
-from jobfit.state.store import Store
 
 _MOST_KINDS = 40  # each costs a millisecond or two
 

@@ -8,10 +8,11 @@ import sys
 from pathlib import Path
 from string import Template
 
+from jobfit.formats.layout import Layout
 from jobfit.model.errors import InputError
 from jobfit.settings.config import config_path
-from jobfit.settings.package import templates_folder
-from jobfit.state.layout import Layout
+from jobfit.system.caller import this_process
+from jobfit.system.package import templates_folder
 
 
 def write_first_config(path: str) -> None:
@@ -43,7 +44,7 @@ def cron_line(layout: Layout) -> str:
 
 def _context(layout: Layout) -> tuple[dict[str, str], str]:
     """The variables and the interpreter that reach this queue, since neither cron nor systemd has ours."""
-    variables = {"JOBFIT_STATE_DIR": layout.root, "JOBFIT_CONFIG": config_path()}
+    variables = {"JOBFIT_STATE_DIR": layout.root, "JOBFIT_CONFIG": config_path(this_process())}
     if os.environ.get("JOBFIT_HOST"):
         variables["JOBFIT_HOST"] = layout.host_name
     for text in (*variables.values(), sys.executable):

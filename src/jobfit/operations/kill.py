@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import time
 
+from jobfit.model.plan import LOCAL
+from jobfit.operations.catch_up import catch_up
 from jobfit.operations.children import with_descendants
 from jobfit.operations.kill_elsewhere import KillElsewhere
 from jobfit.operations.targets import Target
-from jobfit.operations.workers import catch_up, ensure_worker
-from jobfit.settings.config import LOCAL, Config
-from jobfit.state import gates
-from jobfit.state.attempts import is_open
-from jobfit.state.control import request_kill, stop_doomed
-from jobfit.state.presence import wake_worker
-from jobfit.state.store import Store
+from jobfit.queue import gates
+from jobfit.queue.attempts import is_open
+from jobfit.queue.control import stop_killed
+from jobfit.queue.lifecycle import request_kill
+from jobfit.queue.store import Store
+from jobfit.queue.worker_lock import ensure_worker, wake_worker
+from jobfit.settings.config import Config
 
 
 def kill(store: Store, config: Config, target: Target) -> int:
@@ -25,13 +27,13 @@ def kill(store: Store, config: Config, target: Target) -> int:
         count = elsewhere.request(target) if elsewhere else request_kill(store, target.selection)
         gates.settle(store)
     wake_worker(store.layout)
-    attempts = [attempt for attempt in stop_doomed(store) if target.holds(attempt.job)]
+    attempts = [attempt for attempt in stop_killed(store) if target.holds(attempt.job)]
     pause_s = 0.002
     while attempts := [attempt for attempt in attempts if is_open(store, attempt)]:
         time.sleep(pause_s := min(pause_s * 1.3, 0.1))
         catch_up(store, config)
         if any(attempt.cluster != LOCAL for attempt in attempts):
-            ensure_worker(store.layout)  # only a worker talks to schedulers
+            ensure_worker(store)  # only a worker talks to schedulers
     if elsewhere:
         elsewhere.finish()
     return count

@@ -6,20 +6,21 @@ import contextlib
 import time
 from collections.abc import Sequence
 
+from jobfit.hosts.ownership import follow_records, void_remaining
+from jobfit.hosts.requests import request
 from jobfit.model.errors import InputError, UnavailableError
 from jobfit.model.ids import format_ids, ranges_of
+from jobfit.model.plan import LOCAL
 from jobfit.model.states import ACTIVE
+from jobfit.operations.catch_up import catch_up
 from jobfit.operations.targets import Target
-from jobfit.operations.workers import catch_up
-from jobfit.settings.config import LOCAL, Config
-from jobfit.state.attempts import Attempt, is_open, open_attempts_elsewhere
-from jobfit.state.batches import get_batch
-from jobfit.state.documents import load_environment
-from jobfit.state.jobs import get_job, select_ids
-from jobfit.state.ownership import follow_records, strike
-from jobfit.state.peers import known_peers
-from jobfit.state.requests import request
-from jobfit.state.store import Store
+from jobfit.queue.attempts import Attempt, is_open, open_attempts_elsewhere
+from jobfit.queue.batches import get_batch
+from jobfit.queue.jobs import get_job, select_ids
+from jobfit.queue.peers import known_peers
+from jobfit.queue.plans import load_environment
+from jobfit.queue.store import Store
+from jobfit.settings.config import Config
 
 _MOST_QUEUED_STRUCK = 1000  # each costs a file, and the note reaches the owner before it gets to the rest
 _CACHE_DELAY_S = 90.0  # NFS may hide a stop file, and then an exit record, for about this long
@@ -46,7 +47,7 @@ class KillElsewhere:
         }
         for job_id in ids:
             follow_records(store, job_id)  # if it has changed hands, the note must go to its new owner
-            strike(store, get_job(store, job_id))
+            void_remaining(store, get_job(store, job_id))
         count = request(store, "kill", selection)
         for job_id in ids:
             follow_records(store, job_id)
@@ -77,8 +78,8 @@ class KillElsewhere:
             self._cancel(cluster, environment, cluster_ids)
 
     def _cancel(self, cluster: str, environment: int, ids: set[str | None]) -> None:
-        from jobfit.cluster.scheduler import Scheduler
-        from jobfit.cluster.submission import NoAnswer, Refusal
+        from jobfit.schedulers.arrays import NoAnswer, Refusal
+        from jobfit.schedulers.scheduler import Scheduler
 
         with contextlib.suppress(InputError, NoAnswer, Refusal):  # this host may not reach that scheduler
             settings = self._config.cluster(cluster)

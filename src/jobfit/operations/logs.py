@@ -8,10 +8,10 @@ import stat
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from jobfit.keeper.records import STDERR, STDOUT
-from jobfit.state.attempts import Attempt, attempts_of
-from jobfit.state.layout import Layout
-from jobfit.state.store import Store
+from jobfit.formats.layout import Layout
+from jobfit.formats.records import STDERR, STDOUT
+from jobfit.queue.attempts import Attempt, attempts_of
+from jobfit.queue.store import Store
 
 Stream = Literal["stdout", "stderr"]
 _BLOCK_BYTES = 1 << 16

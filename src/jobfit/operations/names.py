@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from jobfit.hosts.opening import open_store
+from jobfit.model.plan import LOCAL
 from jobfit.model.states import State
-from jobfit.settings.config import LOCAL, load_config
-from jobfit.state import overview
-from jobfit.state.jobs import LAST_ID, find_job
-from jobfit.state.store import Store, open_store
+from jobfit.queue import samples
+from jobfit.queue.jobs import LAST_ID, find_job
+from jobfit.queue.store import Store
+from jobfit.settings.config import load_config
+from jobfit.system.caller import this_process
 
 _MOST = 60
 _LONGEST_ID = 18
@@ -18,21 +21,21 @@ def jobs(states: Sequence[State], digits: str) -> dict[str, str]:
     """The latest jobs in these states whose id begins with the digits."""
     if digits and not (digits.isascii() and digits.isdecimal() and len(digits) <= _LONGEST_ID):
         return {}
-    with open_store(create=False) as store:
+    with open_store(this_process(), create=False) as store:
         ids = {job_id for state in states for job_id in _ids(store, state, digits)}
         found = (find_job(store, job_id) for job_id in sorted(ids, reverse=True)[:_MOST])
         return {str(job.id): f"{job.name} ({job.state})" for job in found if job}
 
 
 def batches() -> dict[str, str]:
-    with open_store(create=False) as store:
-        return {str(batch.id): batch.name for batch in overview.latest_batches(store, _MOST)}
+    with open_store(this_process(), create=False) as store:
+        return {str(batch.id): batch.name for batch in samples.latest_batches(store, _MOST)}
 
 
 def steps(job_id: str) -> dict[str, str]:
     if not (job_id.isdecimal() and len(job_id) <= _LONGEST_ID):
         return {}
-    with open_store(create=False) as store:
+    with open_store(this_process(), create=False) as store:
         job = find_job(store, int(job_id))
     return {step.name: f"step {number}" for number, step in enumerate(job.steps if job else (), 1)}
 
@@ -40,7 +43,9 @@ def steps(job_id: str) -> dict[str, str]:
 def clusters() -> dict[str, str]:
     from jobfit.settings.clusters import SCHEDULERS
 
-    configured = {name: str(cluster.scheduler) for name, cluster in load_config().clusters.items()}
+    configured = {
+        name: str(cluster.scheduler) for name, cluster in load_config(this_process()).clusters.items()
+    }
     return {
         **configured,
         LOCAL: "this machine",
@@ -50,9 +55,9 @@ def clusters() -> dict[str, str]:
 
 def _ids(store: Store, state: State, digits: str) -> Iterator[int]:
     if not digits:
-        yield from overview.foremost(store, state, (0, LAST_ID), _MOST)
+        yield from samples.foremost(store, state, (0, LAST_ID), _MOST)
         return
     for more in range(3):
         first = int(digits) * 10**more
         if first + 10**more <= LAST_ID:
-            yield from overview.foremost(store, state, (first, first + 10**more - 1), _MOST // 3)
+            yield from samples.foremost(store, state, (first, first + 10**more - 1), _MOST // 3)

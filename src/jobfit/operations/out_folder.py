@@ -6,14 +6,14 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from jobfit.keeper.files import replace_file
-from jobfit.keeper.journal import FOLDER, journal_path
+from jobfit.formats.journals import FOLDER, journal_path
 from jobfit.model.errors import InputError
 from jobfit.model.states import UNFINISHED
 from jobfit.operations.children import with_descendants
-from jobfit.state.batches import batches_in, child_batches
-from jobfit.state.jobs import Selection, select_jobs
-from jobfit.state.store import Store
+from jobfit.queue.batches import batches_in, child_batches
+from jobfit.queue.jobs import Selection, select_jobs
+from jobfit.queue.store import Store
+from jobfit.system.files import replace_file
 
 _DEFAULT_PARENT = "jobfit-runs"
 

@@ -8,16 +8,17 @@ from itertools import islice
 from typing import NamedTuple
 
 from jobfit.model.ids import IdRange, merge_ranges
+from jobfit.model.plan import LOCAL
 from jobfit.model.states import ACTIVE, STATES, UNFINISHED, State
 from jobfit.operations.failures import Cause, failures_by_cause
 from jobfit.operations.finish import Finish
 from jobfit.operations.status import Document, Status
 from jobfit.operations.targets import Target
-from jobfit.settings.config import LOCAL, Config
-from jobfit.state import overview as queries
-from jobfit.state.batches import Batch, count_states, get_batch
-from jobfit.state.jobs import LAST_ID, Job, find_job
-from jobfit.state.store import Store
+from jobfit.queue import samples
+from jobfit.queue.batches import Batch, count_states, get_batch
+from jobfit.queue.jobs import LAST_ID, Job, find_job
+from jobfit.queue.store import Store
+from jobfit.settings.config import Config
 
 MOST_FAILURES = 100
 _RECENT_S = 7 * 86400.0  # older failures are only counted, as `resume --failed` leaves them out
@@ -111,7 +112,7 @@ class Observer:
 
     def _foremost(self, state: State, most: int) -> Iterator[Job]:
         most = min(most, self._counts.get(state, 0))
-        ids = (job_id for ids in self._ranges for job_id in queries.foremost(self._store, state, ids, most))
+        ids = (job_id for ids in self._ranges for job_id in samples.foremost(self._store, state, ids, most))
         return filter(None, (find_job(self._store, job_id) for job_id in islice(ids, most)))
 
     def _latest(self, states: Sequence[State], most: int, since: float) -> list[Job]:
@@ -127,7 +128,7 @@ class Observer:
         return stuck + [job for job in others if _size(get_batch(self._store, job.batch)) <= _MOST_ENDED]
 
     def _batches_with(self, state: State) -> Iterator[Batch]:
-        found = (batch for ids in self._ranges for batch in queries.batches_with(self._store, state, ids))
+        found = (batch for ids in self._ranges for batch in samples.batches_with(self._store, state, ids))
         return islice(found, _MOST_BATCHES if state in self._counts else 0)
 
     def _progress(self, finish: Finish | None) -> list[Progress]:
@@ -137,13 +138,13 @@ class Observer:
         else:
             states = (*ACTIVE, "waiting", "held")
             batches = [batch for state in states for batch in self._batches_with(state)]
-            batches += [] if target.ranges else queries.latest_batches(store, _MOST_BATCHES)
+            batches += [] if target.ranges else samples.latest_batches(store, _MOST_BATCHES)
         rows = [
             Progress(batch, count_states(store, batch.id), None)
             for batch in dict.fromkeys(batches)
             if _size(batch) > 1 or target.batch
         ]
-        left, successes = _left(count_states(store)), queries.latest_successes(store, _PACE_JOBS)
+        left, successes = _left(count_states(store)), samples.latest_successes(store, _PACE_JOBS)
         for index, row in enumerate(rows):
             if finish and _left(row.counts) == left:
                 rows[index] = row._replace(finish=finish)
@@ -183,12 +184,12 @@ class Observer:
 
     def _stretches(self, batch: Batch, state: State, ids: IdRange) -> Iterator[tuple[object, IdRange, int]]:
         """Of a long batch, both ends are read. If they stand in one queue, so does what lies between."""
-        head = queries.places(self._store, state, ids, _MOST_PLACES)
+        head = samples.places(self._store, state, ids, _MOST_PLACES)
         yield from ((queue, (job_id, job_id), 1) for job_id, queue in head)
         if len(head) < _MOST_PLACES or ids != batch.ids:
             return
         unread = count_states(self._store, batch.id).get(state, 0) - len(head)
-        tail = queries.places(self._store, state, (head[-1].job_id + 1, ids[1]), 2, from_end=True)
+        tail = samples.places(self._store, state, (head[-1].job_id + 1, ids[1]), 2, from_end=True)
         if tail and (last := find_job(self._store, tail[0].job_id)) and last.plan.gather:
             yield tail.pop(0).queue, (last.id, last.id), 1
             unread -= 1

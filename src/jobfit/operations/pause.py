@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import time
 
-from jobfit.keeper.records import pause_is_requested, read_record, request_pause
+from jobfit.formats.layout import Layout
+from jobfit.formats.records import pause_is_requested, read_record, request_pause
+from jobfit.model.plan import LOCAL
+from jobfit.operations.catch_up import catch_up
 from jobfit.operations.children import with_descendants
 from jobfit.operations.targets import Target
-from jobfit.operations.workers import catch_up, enclosing_attempt
-from jobfit.settings.config import LOCAL, Config
-from jobfit.state.attempts import Attempt, open_attempts
-from jobfit.state.control import nudge_keeper, set_paused
-from jobfit.state.jobs import get_job
-from jobfit.state.layout import Layout
-from jobfit.state.store import Store
+from jobfit.queue.attempts import Attempt, open_attempts
+from jobfit.queue.control import nudge_keeper
+from jobfit.queue.jobs import get_job
+from jobfit.queue.lifecycle import set_paused
+from jobfit.queue.store import Store
+from jobfit.settings.config import Config
 
 _PATIENCE_S = 5.0  # a process that is waiting for a disk stops only when the disk has answered
 
@@ -21,7 +23,7 @@ _PATIENCE_S = 5.0  # a process that is waiting for a disk stops only when the di
 def pause(store: Store, config: Config, target: Target) -> list[Attempt]:
     """Returns when their processes on this machine have stopped. Follow it with `pause_this_job`."""
     catch_up(store, config)
-    this_attempt = enclosing_attempt(store.layout)
+    this_attempt = store.enclosing_attempt
     # A job may be running jobfit itself. Stopped with the database locked, it would hold up the whole queue.
     with store.transaction(alone=True):
         attempts = _not_yet(store, target, paused=True)
@@ -36,9 +38,11 @@ def pause(store: Store, config: Config, target: Target) -> list[Attempt]:
     return attempts
 
 
-def pause_this_job(layout: Layout, paused: list[Attempt]) -> None:
+def pause_this_job(store: Store, paused: list[Attempt]) -> None:
     """If it is among them. That stops this very process, so close the database first."""
-    _tell_keepers(layout, [attempt for attempt in paused if attempt[:2] == enclosing_attempt(layout)], True)
+    _tell_keepers(
+        store.layout, [attempt for attempt in paused if attempt[:2] == store.enclosing_attempt], True
+    )
 
 
 def unpause(store: Store, config: Config, target: Target) -> int:

@@ -6,10 +6,7 @@ import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from jobfit.model.errors import InputError, UnavailableError
-from jobfit.model.plan import Step
-from jobfit.state.layout import Layout
-from jobfit.state.pilots import (
+from jobfit.formats.fleets import (
     Fleet,
     Health,
     all_fleets,
@@ -19,7 +16,10 @@ from jobfit.state.pilots import (
     read_note,
     save_fleet,
 )
-from jobfit.state.presence import worker_is_running
+from jobfit.formats.layout import Layout
+from jobfit.model.errors import InputError, UnavailableError
+from jobfit.model.plan import Step
+from jobfit.queue.worker_lock import worker_is_running
 
 if TYPE_CHECKING:
     from jobfit.settings.clusters import ClusterSettings

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from jobfit.hosts.requests import request
+from jobfit.operations.catch_up import catch_up
 from jobfit.operations.targets import Target
-from jobfit.operations.workers import catch_up
+from jobfit.queue import gates
+from jobfit.queue.store import Store
 from jobfit.settings.config import Config
-from jobfit.state import gates
-from jobfit.state.requests import request
-from jobfit.state.store import Store
 
 
 def set_held(store: Store, config: Config, target: Target, held: bool) -> int:

@@ -15,19 +15,21 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from jobfit.cluster.environment import portable
+from jobfit.formats import inbox
+from jobfit.formats.layout import Layout
+from jobfit.hosts.opening import open_store
 from jobfit.model.errors import InputError, JobfitError, UnavailableError
 from jobfit.model.limits import MAX_LIST_BYTES
 from jobfit.model.plan import Need
 from jobfit.operations.submission import Submission
 from jobfit.operations.submit import Origin, Receipt, last_relayed, submit_as
 from jobfit.protocol.request import Request
+from jobfit.queue.batches import Batch
+from jobfit.queue.store import Store
+from jobfit.queue.worker_lock import wake_worker
+from jobfit.schedulers.environment import portable
 from jobfit.settings.config import load_config
-from jobfit.state import inbox
-from jobfit.state.batches import Batch
-from jobfit.state.layout import Layout
-from jobfit.state.presence import wake_worker
-from jobfit.state.store import Store, open_store
+from jobfit.system.caller import this_process
 
 _LONGEST_PAUSE_S = 2.0
 _SILENT_S = 30.0
@@ -104,7 +106,7 @@ def _submit(store: Store, note: inbox.Note, own: Mapping[str, str]) -> Receipt:
     os.umask(origin.umask)
     os.chdir(note.body["directory"])
     with _submission_in(note.body) as submission:
-        return submit_as(store, load_config(), submission, origin)
+        return submit_as(store, load_config(this_process()), submission, origin)
 
 
 @contextlib.contextmanager
@@ -130,5 +132,5 @@ def _receipt_as_json(receipt: Receipt) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    with open_store() as own_store:
+    with open_store(this_process()) as own_store:
         answer_notes(own_store)

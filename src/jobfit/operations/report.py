@@ -12,15 +12,15 @@ from jobfit.model.text import as_unicode
 from jobfit.operations.failures import Cause, failures_by_cause
 from jobfit.operations.targets import Target
 from jobfit.operations.workers import current_pool
-from jobfit.policy.estimator import KindModel
+from jobfit.policy.learning.estimator import KindModel
+from jobfit.queue.attempts import Attempt, attempts_so_far
+from jobfit.queue.batches import Batch, find_batch
+from jobfit.queue.history import load_runs
+from jobfit.queue.jobs import Job, select_jobs
+from jobfit.queue.samples import latest_batches
+from jobfit.queue.store import Store
 from jobfit.settings.config import Config
 from jobfit.settings.pool import Pool
-from jobfit.state.attempts import Attempt, attempts_so_far
-from jobfit.state.batches import Batch, find_batch
-from jobfit.state.history import load_runs
-from jobfit.state.jobs import Job, select_jobs
-from jobfit.state.overview import latest_batches
-from jobfit.state.store import Store
 
 _MOST_FAILURES = 1000
 _MOST_KINDS = 24

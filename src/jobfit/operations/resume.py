@@ -8,22 +8,20 @@ from collections.abc import Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
+from jobfit.command.placeholders import column_key
+from jobfit.command.scope import Scope
+from jobfit.hosts.ownership import revive, take
 from jobfit.model.errors import InputError, did_you_mean
 from jobfit.model.ids import format_ids, ranges_of
-from jobfit.model.plan import Need
+from jobfit.model.plan import LOCAL, Need
 from jobfit.model.states import RESUMABLE, SUCCEEDED, UNSUCCESSFUL, State
+from jobfit.operations.catch_up import catch_up
 from jobfit.operations.submission import check_fit
 from jobfit.operations.targets import Target, step_named
-from jobfit.operations.workers import catch_up
 from jobfit.protocol.incremental import changed_in_place, standing_on_resume
-from jobfit.protocol.placeholders import column_key
-from jobfit.protocol.scope import Scope
-from jobfit.protocol.values import parse_pairs, with_params
-from jobfit.settings.config import LOCAL, Config
-from jobfit.state import gates
-from jobfit.state.batches import forget_children, get_batch
-from jobfit.state.control import revive
-from jobfit.state.jobs import (
+from jobfit.queue import gates
+from jobfit.queue.batches import forget_children, get_batch
+from jobfit.queue.jobs import (
     Job,
     Selection,
     count_selected,
@@ -33,9 +31,10 @@ from jobfit.state.jobs import (
     select_jobs,
     workspaces_of,
 )
-from jobfit.state.ownership import take
-from jobfit.state.peers import known_peers
-from jobfit.state.store import Store
+from jobfit.queue.peers import known_peers
+from jobfit.queue.store import Store
+from jobfit.settings.config import Config
+from jobfit.sources.values import parse_pairs, with_params
 
 _FAILED: tuple[State, ...] = ("failed", "lost")
 

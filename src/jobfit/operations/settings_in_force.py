@@ -7,18 +7,19 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from jobfit.formats.layout import Layout
 from jobfit.model.table import Table
 from jobfit.model.text import as_unicode
 from jobfit.model.units import format_duration, format_size, from_millicpus
 from jobfit.operations.workers import current_pool
-from jobfit.settings import hardware
+from jobfit.queue.store import Store
+from jobfit.queue.worker_lock import instructions_for, pool_of_worker, worker_pid
 from jobfit.settings.clusters import ClusterSettings
 from jobfit.settings.config import Config, config_path, read_config_file
 from jobfit.settings.notify import NotifySettings
 from jobfit.settings.pool import Pool, find_pool
-from jobfit.state.layout import Layout
-from jobfit.state.presence import instructions_for, pool_of_worker, worker_pid
-from jobfit.state.store import Store
+from jobfit.system import hardware
+from jobfit.system.caller import this_process
 
 _OPTIONAL = ("clusters.", "notify.mail.")
 """Under these, a key that is not set is not worth a line."""
@@ -33,7 +34,7 @@ class Setting(NamedTuple):
 
 
 def places(layout: Layout) -> list[Setting]:
-    path = config_path()
+    path = config_path(this_process())
     shown = path if os.path.lexists(path) else f"none at {path}"
     return [
         Setting("configuration", path, shown, _variable_among("JOBFIT_CONFIG", "XDG_CONFIG_HOME")),
@@ -42,7 +43,7 @@ def places(layout: Layout) -> list[Setting]:
 
 
 def settings_in_force(store: Store, config: Config) -> list[Setting]:
-    written = set(_dotted_keys(read_config_file().values))
+    written = set(_dotted_keys(read_config_file(this_process()).values))
     pool = current_pool(store, config)
     sources = _pool_sources(store, config, pool)
     settings = [

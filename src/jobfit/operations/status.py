@@ -6,8 +6,9 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from jobfit.keeper.records import read_use
+from jobfit.formats.records import read_use
 from jobfit.model.ids import format_ids, ranges_of
+from jobfit.model.plan import LOCAL
 from jobfit.model.states import STATES, SUCCEEDED, State
 from jobfit.model.text import as_unicode
 from jobfit.model.units import from_millicpus
@@ -16,15 +17,15 @@ from jobfit.operations.logs import log_path
 from jobfit.operations.pilots import pilot_summary
 from jobfit.operations.targets import Target
 from jobfit.operations.workers import current_pool
-from jobfit.settings.config import LOCAL, Config
-from jobfit.state import gates
-from jobfit.state.attempts import Attempt, attempts_so_far, open_attempts
-from jobfit.state.batches import get_batch
-from jobfit.state.jobs import Job, select_jobs
-from jobfit.state.lanes import get_lane
-from jobfit.state.peers import Peer, known_peers
-from jobfit.state.presence import instructions_for, worker_pid
-from jobfit.state.store import Store
+from jobfit.queue import gates
+from jobfit.queue.attempts import Attempt, attempts_so_far, open_attempts
+from jobfit.queue.batches import get_batch
+from jobfit.queue.jobs import Job, select_jobs
+from jobfit.queue.lanes import get_lane
+from jobfit.queue.peers import Peer, known_peers
+from jobfit.queue.store import Store
+from jobfit.queue.worker_lock import instructions_for, worker_pid
+from jobfit.settings.config import Config
 
 Document = dict[str, Any]
 _AWAITED_SHOWN = 50

@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from jobfit.model.errors import InputError
 from jobfit.model.ids import IdRange, parse_ids, ranges_of
-from jobfit.model.plan import JobSpec, Need, Plan, Step
+from jobfit.model.plan import LOCAL, JobSpec, Need, Plan, Step
 from jobfit.model.units import format_size
 from jobfit.operations.targets import known_ranges
 from jobfit.protocol.expand import Expansion, expand
 from jobfit.protocol.request import Request
-from jobfit.settings.config import LOCAL, Config
+from jobfit.queue.jobs import folder_of
+from jobfit.queue.store import Store
+from jobfit.queue.worker_lock import instructions_for, pool_of_worker, worker_pid
+from jobfit.settings.config import Config
 from jobfit.settings.pool import find_pool
-from jobfit.state.jobs import folder_of
-from jobfit.state.presence import instructions_for, pool_of_worker, worker_pid
-from jobfit.state.store import Store
 
 if TYPE_CHECKING:
     from jobfit.protocol.incremental import Standing
@@ -123,8 +123,8 @@ def standings(store: Store, checked: Checked) -> Iterator[tuple[Plan, JobSpec, S
         yield from ((expansion.plan, spec, None) for spec in expansion.jobs())
         yield from [(*expansion.gather, None)] if expansion.gather else ()
         return
+    from jobfit.command.scope import Scope
     from jobfit.protocol.incremental import Standing, standing_on_submit
-    from jobfit.protocol.scope import Scope
 
     def standing_of(scope: Scope) -> Standing:
         return standing_on_submit(scope._replace(workspace_of=partial(folder_of, store)))

@@ -8,19 +8,22 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
+from jobfit.formats.layout import find_layout
 from jobfit.model.errors import InputError
+from jobfit.model.plan import LOCAL
 from jobfit.model.text import as_unicode
+from jobfit.operations.catch_up import catch_up
 from jobfit.operations.submission import Checked, Submission, check, standings, submitters_environment
 from jobfit.operations.targets import Target
-from jobfit.operations.workers import catch_up, enclosing_attempt
-from jobfit.settings.config import LOCAL, Config
-from jobfit.state import gates
-from jobfit.state.batches import Batch, add_batch, get_batch, unfinished_with_key
-from jobfit.state.documents import save_environment
-from jobfit.state.ids import take_ids
-from jobfit.state.jobs import Job, NewJob, Selection, add_jobs, find_job
-from jobfit.state.layout import find_layout
-from jobfit.state.store import Store
+from jobfit.queue import gates
+from jobfit.queue.batches import Batch, add_batch, get_batch, unfinished_with_key
+from jobfit.queue.ids import take_ids
+from jobfit.queue.jobs import Job, NewJob, Selection, find_job
+from jobfit.queue.lifecycle import add_jobs
+from jobfit.queue.plans import save_environment
+from jobfit.queue.store import Store
+from jobfit.settings.config import Config
+from jobfit.system.caller import this_process
 
 
 class Origin(NamedTuple):
@@ -53,13 +56,13 @@ class Receipt(NamedTuple):
 def this_origin(store: Store, config: Config) -> Origin:
     umask = os.umask(0o077)
     os.umask(umask)
-    return Origin(submitters_environment(config), umask, enclosing_attempt(store.layout))
+    return Origin(submitters_environment(config), umask, store.enclosing_attempt)
 
 
 def queue_host() -> str | None:
     """On a cluster's node, the host whose queue holds the job that this process is part of."""
     host = os.environ.get("JOBFIT_QUEUE_HOST")
-    return host if host and enclosing_attempt(find_layout()) else None
+    return host if host and find_layout(this_process()).attempt_of(this_process()) else None
 
 
 def submit(
@@ -115,8 +118,8 @@ def _check_for_queue(store: Store, config: Config, submission: Submission) -> Ch
 
 
 def _submit_protocol(store: Store, config: Config, submission: Submission, origin: Origin) -> Receipt:
+    from jobfit.hosts.ownership import mark_replaced
     from jobfit.operations.out_folder import Occupants, OutWasTaken, created_out
-    from jobfit.state.control import mark_replaced
 
     checked = _check_for_queue(store, config, submission)
     out = checked.expansion.plan.out or ""

@@ -5,13 +5,13 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 
+from jobfit.hosts.ownership import never_started, take, waiting_on
 from jobfit.model.ids import ranges_of
 from jobfit.operations.targets import Target
-from jobfit.state import gates
-from jobfit.state.jobs import OWN, Selection, get_job, select_ids
-from jobfit.state.ownership import never_started, take, waiting_on
-from jobfit.state.peers import known_peers
-from jobfit.state.store import Store
+from jobfit.queue import gates
+from jobfit.queue.jobs import OWN, Selection, get_job, select_ids
+from jobfit.queue.peers import known_peers
+from jobfit.queue.store import Store
 
 _SHARE = 200
 _SHORTEST_INTERVAL_S = 0.5

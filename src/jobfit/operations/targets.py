@@ -9,9 +9,9 @@ from typing import NamedTuple
 from jobfit.model.errors import InputError, did_you_mean
 from jobfit.model.ids import IdRange, merge_ranges, parse_ids
 from jobfit.model.states import State
-from jobfit.state.batches import count_states, find_batch
-from jobfit.state.jobs import Job, Selection, count_selected, select_ids
-from jobfit.state.store import Store
+from jobfit.queue.batches import count_states, find_batch
+from jobfit.queue.jobs import Job, Selection, count_selected, select_ids
+from jobfit.queue.store import Store
 
 
 class Target(NamedTuple):

@@ -9,12 +9,13 @@ from typing import NamedTuple
 from jobfit.model.errors import InputError, did_you_mean
 from jobfit.model.plan import Step
 from jobfit.model.resources import Usage
+from jobfit.model.runs import Run
 from jobfit.model.text import as_unicode, printable
-from jobfit.policy.estimator import KindModel, Run
+from jobfit.policy.learning.estimator import KindModel
 from jobfit.policy.sizing import Situation, Sizing, size_step
+from jobfit.queue import history
+from jobfit.queue.store import Store
 from jobfit.settings.pool import Pool
-from jobfit.state import history
-from jobfit.state.store import Store
 
 
 class KindUsage(NamedTuple):

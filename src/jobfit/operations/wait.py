@@ -7,21 +7,20 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
-from jobfit.keeper.waits import waiting_in
+from jobfit.formats.waits import waiting_in
 from jobfit.model.errors import JobfitError, UnavailableError
 from jobfit.model.ids import format_ids, ranges_of
 from jobfit.model.states import UNFINISHED, UNSUCCESSFUL, State
+from jobfit.operations.catch_up import catch_up
 from jobfit.operations.targets import Target
-from jobfit.operations.workers import catch_up, enclosing_attempt, ensure_worker
+from jobfit.queue import gates
+from jobfit.queue.attempts import attempts_of, open_attempts
+from jobfit.queue.batches import count_states
+from jobfit.queue.jobs import Selection, count_selected, get_job, select_ids
+from jobfit.queue.lanes import ready_lanes
+from jobfit.queue.store import Store
+from jobfit.queue.worker_lock import ensure_worker, worker_is_running
 from jobfit.settings.config import Config
-from jobfit.state import gates
-from jobfit.state.attempts import attempts_of, open_attempts
-from jobfit.state.batches import count_states
-from jobfit.state.jobs import Selection, count_selected, get_job, select_ids
-from jobfit.state.lanes import ready_lanes
-from jobfit.state.layout import Layout
-from jobfit.state.presence import worker_is_running
-from jobfit.state.store import Store
 
 _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.002, 0.25
 _LONGEST_REST_S = 2.0
@@ -40,10 +39,10 @@ class Outcome(NamedTuple):
     exit_code: int
 
 
-def making_room(layout: Layout) -> AbstractContextManager[None]:
+def making_room(store: Store) -> AbstractContextManager[None]:
     """Around a wait. Inside a job, it lets the awaited jobs have that job's place in the pool."""
-    attempt = enclosing_attempt(layout)
-    return waiting_in(layout.record(*attempt)) if attempt else nullcontext()
+    attempt = store.enclosing_attempt
+    return waiting_in(store.layout.record(*attempt)) if attempt else nullcontext()
 
 
 def follow(
@@ -83,7 +82,7 @@ def follow(
             and needs_worker
             and not worker_is_running(store.layout)
             and _has_own_work(store)
-            and ensure_worker(store.layout)
+            and ensure_worker(store)
         ):
             restarts = [*(at for at in restarts if looked_at - at < _QUICK_S), looked_at]
             if len(restarts) > _MOST_QUICK_RESTARTS:

@@ -9,7 +9,7 @@ from jobfit.model.pilots import Partition, Shape
 from jobfit.model.plan import Need, Step
 from jobfit.model.resources import Resources
 from jobfit.model.units import format_duration, to_millicpus
-from jobfit.policy.estimator import KindModel
+from jobfit.policy.learning.estimator import KindModel
 from jobfit.policy.sizing import Situation, Sizing, size_step
 
 _AFTER_A_CUT = 2.0

@@ -10,8 +10,8 @@ from jobfit.model.formula import evaluate
 from jobfit.model.plan import Amount, Step
 from jobfit.model.resources import Resources, Usage
 from jobfit.model.units import GIB, MIB, format_size, to_millicpus
-from jobfit.policy.estimator import Estimate, KindModel
-from jobfit.policy.peaks import LEAST_MEMORY_BYTES, for_larger_input
+from jobfit.policy.learning.estimator import Estimate, KindModel
+from jobfit.policy.learning.peaks import LEAST_MEMORY_BYTES, for_larger_input
 
 SETTLE_S = 1.5
 """For how long an attempt's memory must have stopped growing before its siblings are sized by it."""

@@ -9,15 +9,15 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from jobfit.command.paths import locate_environments
 from jobfit.model.errors import InputError
 from jobfit.model.plan import Step
 from jobfit.model.table import Table
 from jobfit.protocol.definition import check_step_count, default_step_name
-from jobfit.protocol.files import locate_environments
-from jobfit.protocol.listfile import ListFile, check_job_count
-from jobfit.protocol.rows import Row, Rows
 from jobfit.protocol.steps import Protocol
-from jobfit.protocol.values import InputReader, check_key, history_ids
+from jobfit.sources.listfile import ListFile, check_job_count
+from jobfit.sources.rows import Row, Rows
+from jobfit.sources.values import InputReader, check_key, history_ids
 
 
 def from_export(text: str, path: str) -> Protocol:

@@ -8,13 +8,11 @@ import stat
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from jobfit.model.errors import InputError, did_you_mean
-from jobfit.model.plan import JobSpec, Plan, Step
-from jobfit.protocol.files import absolute, check_exists, is_own_stream, is_url, is_within
-from jobfit.protocol.placeholders import BUILT_IN, NAME, Placeholder
-from jobfit.protocol.scope import Scope, look_up
-from jobfit.protocol.syntax import Slot, Word
-from jobfit.protocol.template import (
+from jobfit.command.paths import absolute, check_exists, is_own_stream, is_url, is_within
+from jobfit.command.placeholders import BUILT_IN, NAME, Placeholder
+from jobfit.command.scope import Scope, look_up
+from jobfit.command.syntax import Slot, Word
+from jobfit.command.template import (
     Bound,
     Source,
     bind,
@@ -25,6 +23,8 @@ from jobfit.protocol.template import (
     template_for,
     with_defaults,
 )
+from jobfit.model.errors import InputError, did_you_mean
+from jobfit.model.plan import JobSpec, Plan, Step
 
 _MAX_SHAPES = 10_000
 _BUILT_IN_BY_FOLDED = {name.casefold(): name for name in BUILT_IN}

@@ -6,12 +6,12 @@ import json
 import re
 from collections.abc import Collection, Iterator
 
+from jobfit.command.lexer import lex
+from jobfit.command.placeholders import NAME
 from jobfit.model.errors import InputError
-from jobfit.protocol.lexer import lex
 from jobfit.protocol.loader import load_protocol
-from jobfit.protocol.placeholders import NAME
 from jobfit.protocol.steps import Protocol
-from jobfit.protocol.values import check_text
+from jobfit.sources.values import check_text
 
 
 def convert(path: str) -> str:

@@ -5,15 +5,15 @@ from __future__ import annotations
 import os
 import re
 
+from jobfit.command.paths import locate_environments
+from jobfit.command.programs import base_name
 from jobfit.model.errors import InputError
 from jobfit.model.formula import parse_amount
 from jobfit.model.limits import MAX_STEPS
 from jobfit.model.plan import Amount, Need, Step
 from jobfit.model.table import Table
-from jobfit.protocol.files import locate_environments
-from jobfit.protocol.programs import base_name
 from jobfit.protocol.steps import Protocol
-from jobfit.protocol.values import check_key, check_variable
+from jobfit.sources.values import check_key, check_variable
 
 _KEYS = ("name", "description", "inputs", "params", "references", "step", "gather")
 _STEP_KEYS = (

@@ -7,17 +7,17 @@ import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from jobfit.command.paths import absolute, check_exists, index_files
+from jobfit.command.placeholders import Placeholder, column_key
 from jobfit.model.errors import InputError, did_you_mean
 from jobfit.model.plan import JobSpec, Plan
-from jobfit.protocol.files import absolute, check_exists, index_files
 from jobfit.protocol.jobs import INPUT_COLUMNS, JobStream, Line
-from jobfit.protocol.listfile import check_job_count
-from jobfit.protocol.placeholders import Placeholder, column_key
 from jobfit.protocol.request import Request
-from jobfit.protocol.rows import Rows
 from jobfit.protocol.steps import CommandFile, Protocol, protocol_of
-from jobfit.protocol.sweeps import Sweep, parse_sweeps
-from jobfit.protocol.values import InputReader, check_text, history_ids, parse_pairs
+from jobfit.sources.listfile import check_job_count
+from jobfit.sources.rows import Rows
+from jobfit.sources.sweeps import Sweep, parse_sweeps
+from jobfit.sources.values import InputReader, check_text, history_ids, parse_pairs
 
 
 class Expansion(NamedTuple):
@@ -108,7 +108,7 @@ def _plan(request: Request, protocol: Protocol, reader: InputReader) -> Plan:
     values.update(parse_pairs("--param", request.params))
     python = None
     if request.call is not None:
-        from jobfit.protocol.call import check_call
+        from jobfit.command.call import check_call
 
         python = check_call(request)
     try:
@@ -166,7 +166,7 @@ def _wanted_columns(request: Request, protocol: Protocol, plan: Plan, used: list
 
 def _rows(request: Request, wanted: set[str], reader: InputReader) -> Rows | None:
     if request.samples is not None:
-        from jobfit.protocol.sheets import read_sheet
+        from jobfit.sources.sheets import read_sheet
 
         return read_sheet(request.samples, wanted)
     if request.job_list is not None:

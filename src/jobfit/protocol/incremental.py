@@ -10,10 +10,11 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jobfit.keeper.journal import Entry, Journal, NewerJournal, is_unchanged, read_journal
+from jobfit.command.build import Command, build_command
+from jobfit.command.scope import Scope
+from jobfit.formats.journals import Entry, Journal, NewerJournal, read_journal
 from jobfit.model.errors import InputError
-from jobfit.protocol.render import Command, render
-from jobfit.protocol.scope import Scope
+from jobfit.workspace.fingerprints import is_unchanged
 
 
 class Standing(NamedTuple):
@@ -90,7 +91,7 @@ def _journal(workspace: str) -> Journal:
 
 
 def _neutral_command(scope: Scope) -> Command:
-    return render(scope._replace(job_id=0, threads=1, memory_bytes=0))
+    return build_command(scope._replace(job_id=0, threads=1, memory_bytes=0))
 
 
 def _at_step(scope: Scope, journal: Journal, index: int) -> Scope:

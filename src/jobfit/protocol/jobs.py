@@ -6,12 +6,12 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from jobfit.command.paths import folder_name, same_file_key
 from jobfit.model.errors import InputError
 from jobfit.model.plan import EMPTY, JobSpec, Plan, Step
-from jobfit.protocol.files import folder_name, same_file_key
-from jobfit.protocol.rows import Row, Rows
-from jobfit.protocol.sweeps import Sweep, combinations
-from jobfit.protocol.values import InputReader, find_key
+from jobfit.sources.rows import Row, Rows
+from jobfit.sources.sweeps import Sweep, combinations
+from jobfit.sources.values import InputReader, find_key
 
 INPUT_COLUMNS = ("inputfile", "input_file", "input_files", "inputs", "input")
 """For a command that uses {InputFile} and declares no `inputs`."""

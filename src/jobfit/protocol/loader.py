@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from jobfit.model.documents import parse_toml, read_document
 from jobfit.protocol.definition import from_toml
 from jobfit.protocol.steps import Protocol
+from jobfit.system.text_files import parse_toml, read_document
 
 
 def load_protocol(path: str) -> Protocol:

@@ -6,15 +6,15 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from jobfit.command.kinds import kind_of_arguments, kind_of_line, kind_of_protocol_step
+from jobfit.command.paths import check_exists, locate_environments
+from jobfit.command.programs import base_name, plain_words
 from jobfit.model.errors import InputError
 from jobfit.model.plan import EMPTY, Step
-from jobfit.protocol.files import check_exists, locate_environments
 from jobfit.protocol.jobs import Line
-from jobfit.protocol.kinds import kind_of_arguments, kind_of_line, kind_of_protocol_step
-from jobfit.protocol.listfile import ListFile, check_job_count
-from jobfit.protocol.programs import base_name, plain_words
 from jobfit.protocol.request import Request
-from jobfit.protocol.values import check_text, history_ids
+from jobfit.sources.listfile import ListFile, check_job_count
+from jobfit.sources.values import check_text, history_ids
 
 _MAX_NAME_LENGTH = 60
 
@@ -116,7 +116,7 @@ def sized_by(step: Step, text: str) -> Step:
 
 def _check_closed(run: str, where: str) -> None:
     """Bash has the last word, but is only asked when the lexer finds a quote or a bracket left open."""
-    from jobfit.protocol.lexer import lex
+    from jobfit.command.lexer import lex
 
     if not lex(run).unclosed:
         return

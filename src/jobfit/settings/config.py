@@ -6,17 +6,17 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from jobfit.model.documents import parse_toml, read_document
 from jobfit.model.errors import InputError, did_you_mean
-from jobfit.model.plan import EMPTY
+from jobfit.model.plan import EMPTY, LOCAL
 from jobfit.model.table import Table
 from jobfit.settings.pool import PoolSettings, read_pool
+from jobfit.system.caller import Caller, user_folder
+from jobfit.system.text_files import parse_toml, read_document
 
 if TYPE_CHECKING:
     from jobfit.settings.clusters import ClusterSettings
     from jobfit.settings.notify import NotifySettings
 
-LOCAL = "local"
 _SMALLEST_LOG_CAP_BYTES = 1024
 _KEYS = ("default_cluster", "pool", "worker", "environment", "folders", "references", "notify", "clusters")
 
@@ -49,24 +49,18 @@ class Config(NamedTuple):
         raise InputError(f"there is no cluster named {name!r} in {self.path}.{hint}")
 
 
-def config_path() -> str:
-    default = os.path.join(user_folder("XDG_CONFIG_HOME", ".config"), "config.toml")
-    return os.path.abspath(os.path.expanduser(os.environ.get("JOBFIT_CONFIG") or default))
+def config_path(caller: Caller) -> str:
+    default = os.path.join(user_folder(caller, "XDG_CONFIG_HOME", ".config"), "config.toml")
+    return caller.user_path(caller.environment.get("JOBFIT_CONFIG") or default)
 
 
-def user_folder(variable: str, default: str) -> str:
-    """jobfit's folder under an XDG base directory. The standard says to ignore a relative one."""
-    base = os.environ.get(variable, "")
-    return os.path.join(base if os.path.isabs(base) else os.path.expanduser(f"~/{default}"), "jobfit")
-
-
-def read_config_file() -> Table:
-    path = config_path()
+def read_config_file(caller: Caller) -> Table:
+    path = config_path(caller)
     return parse_toml(read_document(path), path) if os.path.lexists(path) else Table({}, path)
 
 
-def load_config() -> Config:
-    table = read_config_file()
+def load_config(caller: Caller) -> Config:
+    table = read_config_file(caller)
     table.allow(_KEYS)
     worker, environment, folders, references = map(
         table.table, ("worker", "environment", "folders", "references")
@@ -76,7 +70,7 @@ def load_config() -> Config:
     folders.allow(("uploads", "user_bin"))
     if 0 < (worker.size("log_cap") or 0) < _SMALLEST_LOG_CAP_BYTES:
         raise worker.error("log_cap", "expected 1K or more.")
-    data = user_folder("XDG_DATA_HOME", ".local/share")
+    data = user_folder(caller, "XDG_DATA_HOME", ".local/share")
     idle_exit_s, kill_grace_s = worker.duration("idle_exit"), worker.duration("kill_grace")
     config = Config(
         path=table.source,

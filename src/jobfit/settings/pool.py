@@ -97,7 +97,7 @@ def _gpu_ids(table: Table) -> tuple[str, ...] | None:
 
 def find_pool(settings: PoolSettings, with_gpus: bool = True) -> Pool:
     """The settings, completed from the machine and lowered to it. Asking for the GPUs can take seconds."""
-    from jobfit.settings import hardware
+    from jobfit.system import hardware
 
     notices = []
     cpu_limit = hardware.cpu_limit()

@@ -6,8 +6,8 @@ import logging
 import os
 from logging.handlers import RotatingFileHandler
 
+from jobfit.formats.layout import Layout
 from jobfit.model.text import printable
-from jobfit.state.layout import Layout
 
 _FILE_BYTES = 1 << 20
 _OLDER_FILES = 2

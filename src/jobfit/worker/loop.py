@@ -9,19 +9,27 @@ import signal
 import time
 from typing import Literal
 
+from jobfit.backends.batch import ClusterService
+from jobfit.backends.local.recovery import note_window, recover
+from jobfit.backends.local.service import LocalService
+from jobfit.backends.pilots import PilotService
+from jobfit.backends.service import Context, Service
 from jobfit.model.errors import UnavailableError
 from jobfit.model.units import format_size, from_millicpus
-from jobfit.state import gates
-from jobfit.state.control import stop_doomed
-from jobfit.state.presence import Instructions, Post, instruct, instructions_for, publish_pool, take_post
-from jobfit.state.recovery import note_window, recover
-from jobfit.state.store import Busy, Damaged, Store
-from jobfit.worker.clusters import ClusterService
-from jobfit.worker.local import LocalService
+from jobfit.queue import gates
+from jobfit.queue.control import stop_killed
+from jobfit.queue.store import Busy, Damaged, Store
+from jobfit.queue.worker_lock import (
+    Instructions,
+    WorkerLock,
+    instruct,
+    instructions_for,
+    publish_pool,
+    take_worker_lock,
+)
 from jobfit.worker.notifications import NotificationService
 from jobfit.worker.peers import PeerService
-from jobfit.worker.pilots import PilotService
-from jobfit.worker.service import Context, Service
+from jobfit.worker.relay import RelayService
 from jobfit.worker.settings_watch import SettingsWatch
 
 log = logging.getLogger(__name__)
@@ -34,6 +42,7 @@ _SERVICES: tuple[type[Service], ...] = (
     LocalService,
     ClusterService,
     PilotService,
+    RelayService,
     NotificationService,
 )
 _SETTINGS_INTERVAL_S = 2.0
@@ -42,9 +51,9 @@ _RETRY_S = 1.0
 
 
 class Worker:
-    def __init__(self, store: Store, post: Post, stay: Stay, instructions: Instructions) -> None:
+    def __init__(self, store: Store, post: WorkerLock, stay: Stay, instructions: Instructions) -> None:
         self._store = store
-        self._post: Post | None = post
+        self._post: WorkerLock | None = post
         self._stay = stay
         self._instructions = instructions
         self._settings = SettingsWatch(instructions)
@@ -170,7 +179,7 @@ class Worker:
             self._instructions = instructions_for(store, os.getpid())
             context.heads.invalidate()
             context.models.refresh()
-            stop_doomed(store)  # in case `kill` was itself killed after its commit
+            stop_killed(store)  # in case `kill` was itself killed after its commit
         if context.changed_elsewhere or (
             self._next_opening is not None and time.time() >= self._next_opening
         ):
@@ -207,7 +216,7 @@ class Worker:
         self._hand_over()
         self._context.events.unwatch(self._post.wake)
         self._post.close()
-        self._post = take_post(self._store.layout) if self._store.changed_elsewhere() else None
+        self._post = take_worker_lock(self._store.layout) if self._store.changed_elsewhere() else None
         if self._post:
             self._watch_post()
             self._context.changed_elsewhere = True

@@ -9,10 +9,10 @@ from jobfit.model.ids import format_ids
 from jobfit.model.states import RESUMABLE, STATES, SUCCEEDED, UNSUCCESSFUL
 from jobfit.model.text import printable
 from jobfit.model.units import format_duration
-from jobfit.state.batches import Batch, count_states
-from jobfit.state.jobs import Job, Selection, get_job, select_ids
-from jobfit.state.notifications import Message
-from jobfit.state.store import Store
+from jobfit.queue.batches import Batch, count_states
+from jobfit.queue.jobs import Job, Selection, get_job, select_ids
+from jobfit.queue.notifications import Message
+from jobfit.queue.store import Store
 
 _FAILURES_SHOWN = 10
 _LONGEST_TEXT = 200

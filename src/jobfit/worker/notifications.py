@@ -9,14 +9,14 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from jobfit.backends.service import Context, Service
 from jobfit.model.errors import UnavailableError
 from jobfit.model.states import UNFINISHED
-from jobfit.state import notifications
-from jobfit.state.batches import count_states, find_batch
-from jobfit.state.documents import load_environment
-from jobfit.state.jobs import find_job
-from jobfit.state.notifications import Notification
-from jobfit.worker.service import Context, Service
+from jobfit.queue import notifications
+from jobfit.queue.batches import count_states, find_batch
+from jobfit.queue.jobs import find_job
+from jobfit.queue.notifications import Notification
+from jobfit.queue.plans import load_environment
 
 if TYPE_CHECKING:
     from jobfit.settings.notify import NotifySettings

@@ -16,8 +16,8 @@ from email.utils import formatdate, make_msgid
 
 from jobfit.model.text import printable
 from jobfit.model.units import format_duration
+from jobfit.queue.notifications import Message
 from jobfit.settings.notify import MailSettings, NotifySettings, Server
-from jobfit.state.notifications import Message
 
 _SENDMAIL_FOLDERS = ("/usr/sbin", "/usr/lib")
 _SAID_BYTES = 500

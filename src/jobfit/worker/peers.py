@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import time
 
+from jobfit.backends.service import Context, Service
 from jobfit.model.errors import UnavailableError
-from jobfit.state import gates
-from jobfit.state.attempts import open_attempts_elsewhere
-from jobfit.state.lanes import ready_lanes
-from jobfit.state.peers import HEARTBEAT_S
-from jobfit.worker.service import Context, Service
+from jobfit.queue import gates
+from jobfit.queue.attempts import open_attempts_elsewhere
+from jobfit.queue.lanes import ready_lanes
+from jobfit.queue.peers import HEARTBEAT_S
 
 _SHORTEST_INTERVAL_S = 0.5
 _IDLE_SHARE = 20  # on a slow file system, look less often rather than hold up the steps
@@ -31,7 +31,7 @@ class PeerService(Service):
         context = self.context
         if self._due_at is None or (now < self._due_at and not context.changed_elsewhere):
             return
-        from jobfit.state.exchange import listen
+        from jobfit.hosts.sync import listen
 
         began = time.monotonic()
         if listen(self.store):
@@ -44,7 +44,7 @@ class PeerService(Service):
     def act(self, now: float) -> None:
         if self._cost_s is None:
             return
-        from jobfit.state.exchange import publish
+        from jobfit.hosts.sync import publish
 
         began = time.monotonic()
         with contextlib.suppress(

@@ -6,16 +6,17 @@ import logging
 import os
 
 from jobfit.model.errors import InputError
+from jobfit.queue.worker_lock import Instructions
 from jobfit.settings.config import Config, load_config
 from jobfit.settings.pool import Pool, find_pool
-from jobfit.state.presence import Instructions
+from jobfit.system.caller import this_process
 
 log = logging.getLogger(__name__)
 
 
 class SettingsWatch:
     def __init__(self, instructions: Instructions) -> None:
-        self.config: Config = load_config()
+        self.config: Config = load_config(this_process())
         self._stamp = self._read_stamp()
         self._instructions = instructions
         self._found_gpus: tuple[str, ...] | None = None
@@ -28,7 +29,7 @@ class SettingsWatch:
             return False
         self._stamp, self._instructions = stamp, instructions
         try:
-            self.config = load_config()
+            self.config = load_config(this_process())
         except InputError as error:
             log.warning("keeping the earlier settings: %s", error)
         self.pool = self._find_pool()

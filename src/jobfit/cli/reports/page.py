@@ -13,12 +13,12 @@ from jobfit import __version__
 from jobfit.cli.reports import charts
 from jobfit.cli.views.phrases import cpus
 from jobfit.model.ids import format_ids, ranges_of
+from jobfit.model.plan import LOCAL
 from jobfit.model.states import STATES
 from jobfit.model.text import count_of, printable
 from jobfit.model.units import format_duration, format_size
 from jobfit.operations.report import Report, Span
-from jobfit.settings.config import LOCAL
-from jobfit.settings.package import templates_folder
+from jobfit.system.package import templates_folder
 
 _COLOURS = 8
 _SHORTEST_S = 0.01

@@ -9,8 +9,8 @@ from typing import TextIO
 
 from jobfit.model.text import printable
 from jobfit.model.units import from_millicpus
-from jobfit.state.attempts import Attempt
-from jobfit.state.jobs import Job
+from jobfit.queue.attempts import Attempt
+from jobfit.queue.jobs import Job
 
 COLUMNS = (
     *("job", "batch", "name", "step", "step_name", "kind", "attempt", "state", "reason", "detail"),

@@ -14,10 +14,10 @@ from jobfit.operations.logs import last_lines
 from jobfit.operations.status import Status
 from jobfit.operations.targets import Target
 from jobfit.operations.wait import Outcome
+from jobfit.queue.attempts import attempts_of
+from jobfit.queue.jobs import get_job, select_ids
+from jobfit.queue.store import Store
 from jobfit.settings.config import Config
-from jobfit.state.attempts import attempts_of
-from jobfit.state.jobs import get_job, select_ids
-from jobfit.state.store import Store
 
 _FAILURES_SHOWN = 5
 _LINES_SHOWN = 5

@@ -16,8 +16,8 @@ from jobfit.model.units import format_duration
 from jobfit.operations.overview import Observer
 from jobfit.operations.targets import Target
 from jobfit.operations.wait import Outcome
+from jobfit.queue.store import Store
 from jobfit.settings.config import Config
-from jobfit.state.store import Store
 
 _QUIET_S = 0.4  # what ends sooner would only flicker
 

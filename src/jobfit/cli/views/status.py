@@ -12,13 +12,13 @@ from jobfit.cli.views import jobs, overview
 from jobfit.cli.views.live import LiveView
 from jobfit.cli.views.screen import Line, Screen
 from jobfit.model.states import State
+from jobfit.operations.catch_up import catch_up
 from jobfit.operations.failures import log_tail
 from jobfit.operations.overview import Observer
 from jobfit.operations.status import Document, Status
 from jobfit.operations.targets import Target
-from jobfit.operations.workers import catch_up
+from jobfit.queue.store import Store
 from jobfit.settings.config import Config
-from jobfit.state.store import Store
 
 _MOST_DETAILED, _MOST_LISTED = 10, 40
 _FEWEST_LINES = 32  # scrolling a little is better than seeing too little

@@ -1,0 +1,1 @@
+"""The places where steps run: this machine, a batch scheduler, and pilots."""

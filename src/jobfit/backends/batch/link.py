@@ -1,0 +1,233 @@
+"""Runs one cluster: what to send and when, and when to look at its queue and its records."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import shutil
+import time
+
+from jobfit.backends.batch import calls
+from jobfit.backends.batch.calls import Delivery, Reading, Receipt, Survey
+from jobfit.backends.batch.orders import submission_of
+from jobfit.backends.batch.pace import Pace
+from jobfit.backends.batch.parcels import Parcel, pack
+from jobfit.backends.batch.tracker import Tracker
+from jobfit.backends.heads import Candidate
+from jobfit.backends.service import Context, Service
+from jobfit.model.errors import InputError
+from jobfit.queue.arrays import Sent, submission_folder
+from jobfit.queue.lanes import ready_ids
+from jobfit.queue.plans import load_environment
+from jobfit.schedulers.arrays import JobArray, Size
+from jobfit.schedulers.scheduler import Scheduler
+from jobfit.settings.clusters import ClusterSettings
+from jobfit.system.background import BackgroundCall
+
+log = logging.getLogger(__name__)
+
+_MOST_PER_TURN = 1000  # others wait for the database meanwhile
+_SHORTEST_READING_GAP_S, _LONGEST_READING_GAP_S = 0.2, 5.0
+_READING_SHARE = 0.05  # of the time, at most
+
+
+class Link(Service):
+    """One call to the scheduler runs at a time, so a survey never misses a submission that was accepted."""
+
+    def __init__(self, context: Context, name: str) -> None:
+        super().__init__(context)
+        self._name = name
+        self._tracker = Tracker(context, ClusterSettings(name, scheduler=""))
+        self._pace = Pace(self._tracker.settings.poll_s)
+        self._not_configured: str | None = None
+        self._read_settings()
+        self._sending = BackgroundCall[list[Receipt]](context.events)
+        self._surveying = BackgroundCall[Survey](context.events)
+        self._reading = BackgroundCall[Reading](context.events)
+        self._parcels: list[Parcel] = []
+        self._is_stale = self._is_new = True
+        self._has_surveyed = self._more_wait = False
+        self._trouble: str | None = None
+        self._send_at: float | None = None
+        self._read_at = self._changed_at = 0.0
+        self._progress = (0, 0)
+        self._awaited: set[calls.Key] = set()
+
+    def watch(self, now: float) -> None:
+        for errand in (self._sending, self._surveying, self._reading):
+            errand.look()
+
+    def collect(self, now: float) -> None:
+        tracker = self._tracker
+        self._send_at = None
+        self._read_settings()
+        if self._is_stale or self.context.changed_elsewhere:
+            tracker.load()
+            self._is_stale = False
+        if self._is_new:
+            tracker.drop_never_sent()
+        for receipt in self._sending.result or ():
+            tracker.note_receipt(receipt)
+        if self._reading.result:
+            tracker.note_records(self._reading.result.records)
+        if self._surveying.result:
+            tracker.note_survey(self._surveying.result)
+        tracker.drop_killed_unsent()
+
+    def dispatch(self, now: float) -> None:
+        tracker, heads = self._tracker, self._heads()
+        unsent = [sent for sent in tracker.submissions.values() if sent.standing == "unsent"]
+        if not heads and not unsent:
+            return
+        obstacle = self._not_configured or (None if unsent else self._throttle(heads))
+        send_at = self._pace.send_at(tracker.count_pending() > 0)
+        if obstacle or now < send_at or not self._may_call(now):
+            self._send_at = None if obstacle else send_at
+            for head in heads:
+                self.context.heads.explain(head, "cluster", obstacle or self._trouble)
+            return
+        if unsent:
+            self._parcels = [Parcel(sent._replace(standing="unsure")) for sent in unsent]
+        else:
+            room = tracker.settings.max_jobs - len(tracker.open)
+            most = min(room, self._pace.most_tasks or room, _MOST_PER_TURN)
+            self._parcels = pack(self.context, tracker.settings, most)
+            self._more_wait = most < room and bool(self._heads())
+            if not self._parcels and self._heads() != heads:
+                self._send_at = now  # all of those were skipped
+        for parcel in self._parcels:
+            tracker.save(parcel.sent)
+        if self._parcels:
+            tracker.load()
+            self.context.must_sync = True
+
+    def act(self, now: float) -> None:
+        tracker = self._tracker
+        self._is_new = False
+        self._finish_errands(now)
+        while tracker.finished_folders:
+            shutil.rmtree(tracker.finished_folders.pop(), ignore_errors=True)
+        if self._parcels:
+            deliveries = [
+                Delivery(self._scheduler(p.sent), self._submission(p.sent), p.orders) for p in self._parcels
+            ]
+            self._parcels, self._has_surveyed = [], True
+            self._sending.start(functools.partial(calls.deliver, deliveries))
+        elif self._can_survey() and now >= self._pace.survey_at:
+            self._start_survey()
+        if tracker.open and not self._reading.is_busy and now >= self._read_at:
+            paths = {key: tracker.record_path(key) for key in tracker.open}
+            self._reading.start(functools.partial(calls.read_records, paths))
+
+    def undo(self) -> None:
+        self._parcels, self._is_stale = [], True
+        self._tracker.undo()
+
+    def due_at(self, now: float) -> float | None:
+        due = [
+            self._read_at if self._tracker.open and not self._reading.is_busy else None,
+            self._pace.survey_at if self._can_survey() else None,
+            None if self._is_calling() else self._send_at,
+        ]
+        return min((max(at, now) for at in due if at is not None), default=None)
+
+    def is_running(self) -> bool:
+        can_tidy_up = not (self._trouble or self._not_configured)
+        return self._is_calling() or bool(self._sent() and (self._tracker.open or can_tidy_up))
+
+    def has_work(self) -> bool:
+        return self.is_running() or bool(self._tracker.open or (self._heads() and not self._not_configured))
+
+    def has_made_a_round(self) -> bool:
+        busy = self._is_calling() or self._reading.is_busy or self._must_survey_first()
+        return not busy and not (self._send_at is not None and self._send_at <= time.monotonic())
+
+    def _read_settings(self) -> None:
+        """If the cluster has gone from the configuration, its records are still read."""
+        try:
+            self._tracker.settings, self._not_configured = self.context.config.cluster(self._name), None
+        except InputError as error:
+            self._not_configured = str(error)
+        self._pace.poll_s = self._tracker.settings.poll_s
+
+    def _heads(self) -> list[Candidate]:
+        return [] if self._tracker.settings.pilots else self.context.heads.on(self._name)
+
+    def _throttle(self, heads: list[Candidate]) -> str | None:
+        """Room under max_jobs is filled in large arrays, while the scheduler has enough to go on with."""
+        most = self._tracker.settings.max_jobs
+        room = most - len(self._tracker.open)
+        if room > 0 and (
+            room >= 2 * self._tracker.count_pending()
+            or room >= sum(len(ready_ids(self.store, head.lane.id, room + 1)) for head in heads)
+        ):
+            return None
+        return f"{self._name} is given {most} jobs at a time (max_jobs)"
+
+    def _is_calling(self) -> bool:
+        return self._sending.is_busy or self._surveying.is_busy
+
+    def _may_call(self, now: float) -> bool:
+        """Sending goes before a survey that is due, but not for ever."""
+        overdue = self._can_survey() and now > self._pace.survey_at + self._pace.poll_s
+        return not (self._is_calling() or self._must_survey_first() or overdue)
+
+    def _must_survey_first(self) -> bool:
+        return not self._has_surveyed and self._can_survey()
+
+    def _can_survey(self) -> bool:
+        return not self._is_calling() and bool(self._tracker.settings.scheduler and self._sent())
+
+    def _sent(self) -> list[Sent]:
+        return [sent for sent in self._tracker.submissions.values() if sent.standing != "unsent"]
+
+    def _start_survey(self) -> None:
+        tracker, sent = self._tracker, self._sent()
+        submissions = {each.token: self._submission(each) for each in sent}
+        paths = {key: tracker.record_path(key) for key in tracker.open if key[0] in submissions}
+        scheduler = self._scheduler(max(sent, key=lambda each: each.environment))
+        doomed, host = tracker.doomed & paths.keys(), self.store.layout.host_name
+        self._surveying.start(functools.partial(calls.survey, scheduler, submissions, paths, doomed, host))
+
+    def _finish_errands(self, now: float) -> None:
+        tracker, pace = self._tracker, self._pace
+        if receipts := self._sending.finish():
+            self._note_receipts(receipts, now)
+        if survey := self._surveying.finish():
+            self._has_surveyed = True
+            self._note_trouble(survey.failure)
+            pace.surveyed(now, failed=survey.failure is not None)
+        progress = (len(tracker.open), tracker.count_pending())
+        awaited = tracker.doomed | tracker.puzzling
+        if awaited - self._awaited or (progress != self._progress and 0 in (progress[0], self._progress[0])):
+            pace.hurry()
+        if progress != self._progress:
+            self._changed_at, self._read_at = now, min(self._read_at, now + _SHORTEST_READING_GAP_S)
+        self._progress, self._awaited = progress, awaited
+        if reading := self._reading.finish():
+            gap_s = min(max((now - self._changed_at) / 10, _SHORTEST_READING_GAP_S), _LONGEST_READING_GAP_S)
+            self._read_at = now + max(gap_s, reading.took_s / _READING_SHARE)
+
+    def _note_receipts(self, receipts: list[Receipt], now: float) -> None:
+        failed = next((receipt for receipt in receipts if receipt.failure and not receipt.is_final), None)
+        self._note_trouble(failed and str(failed.failure))
+        if failed is None:
+            self._pace.accepted(now, sum(receipt.tasks for receipt in receipts), self._more_wait)
+        elif failed.is_too_large:
+            self._pace.refused_as_too_many(failed.tasks)
+        else:
+            self._pace.failed_to_send(now)
+
+    def _note_trouble(self, trouble: str | None) -> None:
+        if trouble and trouble != self._trouble:
+            log.warning("%s: %s", self._name, trouble)
+        self._trouble = trouble
+
+    def _scheduler(self, sent: Sent) -> Scheduler:
+        return Scheduler(self._tracker.settings, load_environment(self.store, sent.environment))
+
+    def _submission(self, sent: Sent) -> JobArray:
+        folder = submission_folder(self.store.layout, sent.token)
+        return submission_of(
+            self._tracker.settings, sent.token, folder, Size(**sent.size), len(sent.attempts)
+        )

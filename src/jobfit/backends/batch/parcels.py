@@ -1,0 +1,92 @@
+"""Opens attempts for a cluster's waiting steps, and packs those that ask for the same into arrays."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jobfit.backends.batch.sizes import Miss, request_for
+from jobfit.backends.heads import Candidate
+from jobfit.backends.opening import open_attempt
+from jobfit.backends.service import Context
+from jobfit.formats.inbox import HOST_VARIABLE
+from jobfit.formats.orders import Order
+from jobfit.model.units import GIB
+from jobfit.queue.arrays import Sent
+from jobfit.queue.attempts import Intent, attempts_so_far, named_in_use
+from jobfit.queue.jobs import Job
+from jobfit.queue.store import Store
+from jobfit.schedulers.arrays import Size, new_token
+from jobfit.settings.clusters import ClusterSettings
+
+_USUAL_DEFAULT_BYTES = GIB
+
+
+class Parcel(NamedTuple):
+    sent: Sent
+    orders: Sequence[Order] = ()
+    """Empty on a second try, when they are in the submission's folder."""
+
+
+def pack(context: Context, settings: ClusterSettings, most: int) -> list[Parcel]:
+    """Takes up to `most` steps from the queue, by priority. The caller stores the submissions."""
+    groups: dict[tuple[int, Size], list[tuple[Job, Order]]] = {}
+    in_use = contested_in_use(context, settings.name)
+    for _ in range(most):
+        heads = [head for head in context.heads.on(settings.name) if may_go(context, head, in_use)]
+        if not heads:
+            break
+        head = min(heads, key=Candidate.place_in_line)
+        if opened := _size_and_open(context, settings, head):
+            size, order = opened
+            groups.setdefault((head.batch.environment, size), []).append((head.job, order))
+            in_use.update(head.job.next_step.need.resources)
+        context.heads.advance(head.lane.id)
+    parcels = []
+    for (environment, size), tasks in groups.items():
+        for first in range(0, len(tasks), settings.max_array):
+            part = tasks[first : first + settings.max_array]
+            attempts = [(job.id, job.serial + 1) for job, _ in part]
+            sent = Sent(new_token(), settings.name, environment, size._asdict(), attempts)
+            parcels.append(Parcel(sent, [order for _, order in part]))
+    return parcels
+
+
+def contested_in_use(context: Context, cluster: str) -> Counter[str]:
+    """The open attempts may be thousands, so they are counted only if a waiting step names a resource."""
+    is_wanted = any(head.job.next_step.need.resources for head in context.heads.on(cluster))
+    return named_in_use(context.store) if is_wanted else Counter()
+
+
+def may_go(context: Context, head: Candidate, in_use: Counter[str]) -> bool:
+    if context.heads.room_in_batch(head) == 0:
+        context.heads.explain(head, "max-running", f"its batch runs {head.batch.max_running} at a time")
+        return False
+    for name, count in head.job.next_step.need.resources.items():
+        if in_use[name] + count > context.pool.named.get(name, 0):
+            context.heads.explain(head, "resource", f"it needs {count} of {name}")
+            return False
+    return True
+
+
+def _size_and_open(context: Context, settings: ClusterSettings, head: Candidate) -> tuple[Size, Order] | None:
+    """None if the job has ended instead."""
+    store, job = context.store, head.job
+    model = context.models.of(head.lane.kind)
+    request = request_for(settings, job.next_step, head.input_bytes, model, _miss(store, job))
+    intent = Intent("batch", settings.name, request.grant, input_bytes=head.input_bytes, why=request.why)
+    order = open_attempt(
+        context, head, intent, request.grant.millicpus // 1000, {HOST_VARIABLE: store.layout.host}
+    )
+    return (request.size, order) if order else None
+
+
+def _miss(store: Store, job: Job) -> Miss:
+    earlier = [attempt for attempt in attempts_so_far(store, job) if attempt.step == job.step]
+    memory_bytes = job.miss_bytes
+    if memory_bytes is not None and not any(attempt.memory_bytes for attempt in earlier):
+        # The scheduler's default was too little, and the last measurement may be far below it.
+        memory_bytes = max(memory_bytes, _USUAL_DEFAULT_BYTES)
+    timed_out_s = [attempt.duration_s or 0 for attempt in earlier if attempt.reason == "timeout"]
+    return Miss(memory_bytes, max(timed_out_s, default=None))

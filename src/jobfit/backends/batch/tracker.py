@@ -1,0 +1,269 @@
+"""One cluster's submissions and their open attempts. It stores the news, inside the worker's transaction."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Mapping
+
+from jobfit.backends.batch.calls import Key, Receipt, Survey
+from jobfit.backends.batch.orders import ORDERS_FILE
+from jobfit.backends.batch.verdicts import judge_departure, judge_record, tells_all
+from jobfit.backends.service import Context
+from jobfit.formats import records
+from jobfit.formats.records import Exit, Record, Void
+from jobfit.queue.arrays import (
+    Departure,
+    Sent,
+    forget_submission,
+    jobs_to_kill,
+    save_submission,
+    submission_folder,
+    submissions_to,
+)
+from jobfit.queue.attempts import Attempt, explain_queued, open_attempts
+from jobfit.queue.jobs import get_job
+from jobfit.queue.lifecycle import mark_started
+from jobfit.queue.outcomes import close_attempt
+from jobfit.queue.verdicts import Verdict
+from jobfit.schedulers.arrays import Refusal, Size, Task
+from jobfit.schedulers.submit_file import SCRIPT_FILE
+from jobfit.settings.clusters import ClusterSettings
+
+_EMPTY_LISTING_PATIENCE = 4  # times record_wait: a controller that is starting up lists nothing
+
+
+class Tracker:
+    def __init__(self, context: Context, settings: ClusterSettings) -> None:
+        self._context = context
+        self._store = context.store
+        self.settings = settings
+        self.submissions: dict[str, Sent] = {}
+        self.open: dict[Key, Attempt] = {}
+        self.doomed: set[Key] = set()
+        """Open attempts that have been killed."""
+        self.puzzling: set[Key] = set()
+        """Open attempts that have ended in a way that the scheduler may explain."""
+        self.finished_folders: list[str] = []
+        self._explained: dict[Key, tuple[str | None, str | None]] = {}
+
+    def load(self) -> None:
+        name = self.settings.name
+        self.submissions = {sent.token: sent for sent in submissions_to(self._store, name)}
+        attempts = {(a.job, a.serial): a for a in open_attempts(self._store)} if self.submissions else {}
+        self.open = {
+            (sent.token, position): attempts[job, serial]
+            for sent in self.submissions.values()
+            for position, (job, serial) in enumerate(sent.attempts)
+            if (job, serial) in attempts
+        }
+        killed = jobs_to_kill(self._store, name)
+        self.doomed = {
+            key for key, attempt in self.open.items() if attempt.job in killed or key in self.doomed
+        }
+
+    def undo(self) -> None:
+        self._explained.clear()
+        self.finished_folders.clear()
+
+    def save(self, sent: Sent) -> None:
+        if sent != self.submissions.get(sent.token):
+            save_submission(self._store, sent)
+            self.submissions[sent.token] = sent
+
+    def record_path(self, key: Key) -> str:
+        return self._store.layout.record(self.open[key].job, self.open[key].serial)
+
+    def count_pending(self) -> int:
+        return sum(attempt.started_at is None for attempt in self.open.values())
+
+    def drop_never_sent(self) -> None:
+        """The submit file is written before the call, so without one there was no call."""
+        for sent in list(self.submissions.values()):
+            if sent.standing == "unsure" and not self._has_file(sent, SCRIPT_FILE):
+                self._take_back(sent)
+
+    def drop_killed_unsent(self) -> None:
+        for key in [key for key in self.doomed if self.submissions[key[0]].standing == "unsent"]:
+            self._void(key)
+        for sent in list(self.submissions.values()):
+            if sent.standing == "unsent" and not self._keys_of(sent):
+                self._forget(sent)
+
+    def note_receipt(self, receipt: Receipt) -> None:
+        sent, failure = self.submissions[receipt.token], receipt.failure
+        if receipt.is_final:
+            self._take_back(sent, Verdict("failed", "cannot-start", str(failure)))
+        elif isinstance(failure, Refusal) and (receipt.is_too_large or not self._has_file(sent, ORDERS_FILE)):
+            self._take_back(sent)
+        elif failure:
+            refused = isinstance(failure, Refusal)
+            self.save(sent._replace(standing="unsent" if refused else "unsure"))
+            for key in self._keys_of(sent):
+                self._explain(
+                    key, None, f"{failure}; jobfit will {'try again' if refused else 'look for it'}"
+                )
+        else:
+            self.save(sent._replace(standing="accepted"))
+            for key in self._keys_of(sent):
+                task = Task(*key, receipt.ids[key[1]], "pending")
+                self._explain(key, task.id, self._describe(task))
+
+    def note_records(self, found: Mapping[Key, Record]) -> None:
+        for key, record in found.items():
+            if (attempt := self.open.get(key)) is None:
+                continue
+            if record.start and attempt.started_at is None:
+                mark_started(self._store, attempt.job, attempt.serial, record.start)
+                self.open[key] = attempt._replace(started_at=record.start.at)
+            nobody_to_ask = not self.settings.scheduler  # the cluster has gone from the configuration
+            if tells_all(record) or (nobody_to_ask and (record.exit or record.void)):
+                verdict = None
+                if record.exit:
+                    step = get_job(self._store, attempt.job).next_step
+                    verdict = judge_record(self.settings, step, self._size(key), record.exit)
+                self._close(key, record, verdict)
+            elif record.void:
+                self.doomed.add(key)
+            elif record.exit:
+                self.puzzling.add(key)
+
+    def note_survey(self, survey: Survey) -> None:
+        if survey.failure:
+            # Nothing of these runs or can start, so a kill need not wait for the scheduler to come back.
+            for key, record in survey.records.items():
+                if key in self.open and (record.void or record.exit):
+                    self._close(key, record, None)
+            for key in self.open:
+                if self.submissions[key[0]].standing == "accepted":
+                    self._explain(key, None, f"its state is unknown: {survey.failure}")
+            return
+        self.note_records(survey.records)
+        known = {token for token, _ in survey.tasks}
+        known |= {token for (token, _), record in survey.records.items() if record.start}
+        live = {token for (token, _), task in survey.tasks.items() if task.state != "ended"}
+        for sent in [self.submissions[token] for token in survey.tokens]:
+            if sent.token in known:
+                sent = sent._replace(standing="accepted")
+            departures = {key[1]: self._follow(sent, key, survey) for key in self._keys_of(sent)}
+            self.save(sent._replace(departures={n: found for n, found in departures.items() if found}))
+            if sent.token not in live and not self._keys_of(sent):
+                # A submission that was never seen may still turn up, and should find its orders void.
+                self._forget(sent, keep_folder=sent.standing == "unsure" and not known)
+
+    def _follow(self, sent: Sent, key: Key, survey: Survey) -> Departure | None:
+        """Closes the attempt, or returns what is to be remembered of it."""
+        task, earlier = survey.tasks.get(key), sent.departures.get(key[1])
+        if task and task.id:
+            self._explain(key, task.id, self._describe(task))
+        if task and task.state not in ("stuck", "ended"):
+            return earlier if earlier and earlier.confirmed else None
+        departure = earlier or Departure(time.time())
+        # What it was stuck for is the cause, and not that it was then cancelled.
+        if task and not (departure.confirmed and (departure.cause or task.cause == "cancelled")):
+            departure = Departure(departure.noticed_at, True, task.cause, task.reason)
+        if task and task.state == "stuck":
+            self.puzzling.add(key)
+            return departure
+        record, log = survey.records.get(key) or Record(), survey.logs.get(key, "")
+        if key in self.doomed or departure.cause or self._has_waited(sent, departure, record, survey):
+            self._conclude(sent, key, record, departure, log)
+        return departure if key in self.open else None
+
+    def _has_waited(self, sent: Sent, departure: Departure, record: Record, survey: Survey) -> bool:
+        """For a record that shared storage hides, accounting that lags, or a listing that is wrong."""
+        if departure.confirmed and (record.exit or not self._store.layout.is_shared):
+            return True
+        doubtful = (
+            survey.listed_nothing and sent.standing == "accepted" and not (departure.confirmed or record.exit)
+        )
+        patience_s = self.settings.record_wait_s * (_EMPTY_LISTING_PATIENCE if doubtful else 1)
+        return abs(time.time() - departure.noticed_at) >= patience_s
+
+    def _conclude(self, sent: Sent, key: Key, record: Record, departure: Departure, log: str) -> None:
+        if record.void:
+            self._close(key, record, None)
+            return
+        step, size = get_job(self._store, self.open[key].job).next_step, self._size(key)
+        verdict = judge_departure(self.settings, step, size, record, departure, log)
+        if record.start and not record.exit:
+            # If the node is only cut off, this ends the step when it is heard from again.
+            records.request_stop(self.record_path(key), "killed")
+            self._close(key, self._completed(key, record, verdict), verdict)
+        elif record.start:
+            self._close(key, record, verdict)
+        elif sent.standing == "unsure":
+            self._void(key)
+        elif verdict.restartable:
+            if self._win(key):
+                self._close(key, self._completed(key, record, verdict), verdict)
+        else:
+            self._void(key, verdict)
+
+    def _completed(self, key: Key, record: Record, verdict: Verdict) -> Record:
+        """The keeper died with the step, so the last measurement stands in for its account."""
+        if verdict.reason not in ("out-of-memory", "timeout"):
+            return record
+        use, now = records.read_use(self.record_path(key)), time.time()
+        duration_s = None
+        if verdict.reason == "timeout":
+            duration_s = self._size(key).time_s or max(0.0, now - record.start.at if record.start else 0.0)
+        return record._replace(exit=Exit(now, duration_s, memory_bytes=use.peak_bytes if use else None))
+
+    def _take_back(self, sent: Sent, verdict: Verdict | None = None) -> None:
+        """With no verdict, the steps wait again."""
+        for key in self._keys_of(sent):
+            self._void(key, verdict)
+        if self._keys_of(sent):
+            self.save(sent._replace(standing="accepted"))  # something has started after all
+        else:
+            self._forget(sent)
+
+    def _win(self, key: Key) -> bool:
+        """False if a keeper has won the record, which this host may not be able to see yet."""
+        path = self.record_path(key)
+        if records.void_attempt(path, "withdrawn", self._store.layout.host_name):
+            return True
+        record = records.read_record(path)
+        return record is not None and record.start is None
+
+    def _void(self, key: Key, verdict: Verdict | None = None) -> None:
+        if self._win(key):
+            record = records.read_record(self.record_path(key))
+            void = (record and record.void) or Void("withdrawn", self._store.layout.host_name, time.time())
+            self._close(key, Record(void=void), verdict)
+
+    def _close(self, key: Key, record: Record, verdict: Verdict | None) -> None:
+        attempt = self.open.pop(key)
+        run = close_attempt(self._store, attempt.job, attempt.serial, record, verdict=verdict)
+        self._context.models.learn(attempt.kind, run)
+        self.doomed.discard(key)
+        self.puzzling.discard(key)
+        self._explained.pop(key, None)
+
+    def _forget(self, sent: Sent, keep_folder: bool = False) -> None:
+        forget_submission(self._store, sent.token)
+        del self.submissions[sent.token]
+        if not keep_folder:
+            self.finished_folders.append(submission_folder(self._store.layout, sent.token))
+
+    def _explain(self, key: Key, task_id: str | None, detail: str) -> None:
+        attempt = self.open[key]
+        task_id = attempt.cluster_id or task_id
+        if self._explained.get(key) != (task_id, detail):
+            self._explained[key] = (task_id, detail)
+            self.open[key] = attempt._replace(cluster_id=task_id)
+            explain_queued(self._store, attempt.job, attempt.serial, task_id, detail)
+
+    def _describe(self, task: Task) -> str:
+        state = "starting" if task.state == "running" else task.state
+        return f"{state} on {self.settings.name} as {task.id}" + (task.reason and f": {task.reason}")
+
+    def _keys_of(self, sent: Sent) -> list[Key]:
+        return [key for position in range(len(sent.attempts)) if (key := (sent.token, position)) in self.open]
+
+    def _size(self, key: Key) -> Size:
+        return Size(**self.submissions[key[0]].size)
+
+    def _has_file(self, sent: Sent, name: str) -> bool:
+        return os.path.exists(f"{submission_folder(self._store.layout, sent.token)}/{name}")

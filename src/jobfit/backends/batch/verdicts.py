@@ -1,0 +1,91 @@
+"""What became of an attempt on a cluster, from its record and from what the scheduler said."""
+
+from __future__ import annotations
+
+import signal
+
+from jobfit.formats.records import Exit, Record
+from jobfit.model.plan import Step
+from jobfit.model.units import format_duration, format_size
+from jobfit.queue.arrays import Departure
+from jobfit.queue.verdicts import Verdict, judge
+from jobfit.schedulers.arrays import Size
+from jobfit.schedulers.runner import one_line
+from jobfit.settings.clusters import ClusterSettings
+
+_SCHEDULERS_SIGNALS = (
+    *(signal.SIGKILL, signal.SIGTERM, signal.SIGINT),
+    *(signal.SIGXCPU, signal.SIGUSR1, signal.SIGUSR2),
+)
+_NEARLY_ALL = 0.9
+_LOG_CHARS = 400
+
+
+def tells_all(record: Record | None) -> bool:
+    """Whether the attempt is over, and the scheduler can have had no hand in that."""
+    if record and record.void:
+        return record.void.cause != "killed"  # a kill is complete only when the task has left the queue
+    if not record or not (ending := record.exit):
+        return False
+    if ending.stop:
+        return ending.stop in ("timeout", "out-of-memory")
+    return (ending.signal or (ending.exit_code or 0) - 128) not in _SCHEDULERS_SIGNALS
+
+
+def judge_record(settings: ClusterSettings, step: Step, size: Size, ending: Exit) -> Verdict:
+    verdict = judge(ending, step, size.memory_bytes or 0, settings.max_memory_bytes)
+    if verdict.reason == "out-of-memory":
+        witness = "the kernel killed it" if ending.memory_evidence == "kernel" else "its log says so"
+        return _out_of_memory(settings, size, witness)
+    # Under a limit on address space nothing is killed: an allocation fails, and the tool exits as it likes.
+    limit_bytes = size.memory_bytes if settings.limits_address_space else None
+    virtual_bytes = ending.virtual_bytes or 0
+    if verdict.reason in ("exit", "signal") and limit_bytes and virtual_bytes > _NEARLY_ALL * limit_bytes:
+        return _out_of_memory(
+            settings, size, f"{verdict.detail}, at a virtual size of {format_size(virtual_bytes)}"
+        )
+    return verdict
+
+
+def judge_departure(
+    settings: ClusterSettings, step: Step, size: Size, record: Record, departure: Departure, log: str
+) -> Verdict:
+    said = f"{settings.scheduler} says: {departure.reason}" if departure.reason else ""
+    if departure.cause == "memory":
+        return _out_of_memory(settings, size, said)
+    if departure.cause == "time":
+        return _out_of_time(settings, step, size, said)
+    if departure.cause == "node":
+        return Verdict("lost", None, _join("it was preempted, or its node failed", said), restartable=True)
+    if departure.cause == "cancelled":
+        return Verdict("killed", None, _join("it was cancelled in the scheduler", said))
+    if record.exit:
+        verdict = judge_record(settings, step, size, record.exit)
+        return verdict._replace(detail=_join(verdict.detail, said)) if verdict.outcome == "lost" else verdict
+    logged = log.strip() and f"its log ends: {one_line(log)[-_LOG_CHARS:]}"
+    if record.start:
+        return Verdict("lost", None, _join("it was started, and is gone with no exit record", said, logged))
+    if departure.confirmed or logged:
+        hint = (
+            "" if logged or departure.cause else "nodes have to see the state directory and jobfit's Python"
+        )
+        return Verdict("failed", "cannot-start", _join("no keeper started on the node", said, logged, hint))
+    return Verdict("lost", None, f"it left the queue of {settings.name} without having started")
+
+
+def _out_of_memory(settings: ClusterSettings, size: Size, witness: str) -> Verdict:
+    given = format_size(size.memory_bytes) if size.memory_bytes else "the scheduler's default"
+    at_ceiling = bool(settings.max_memory_bytes and (size.memory_bytes or 0) >= settings.max_memory_bytes)
+    detail = f"it needs more memory than {given}{', which is max_mem' if at_ceiling else ''}"
+    return Verdict("failed", "out-of-memory", _join(detail, witness), restartable=not at_ceiling)
+
+
+def _out_of_time(settings: ClusterSettings, step: Step, size: Size, said: str) -> Verdict:
+    given = format_duration(size.time_s) if size.time_s else "the scheduler's default"
+    at_ceiling = bool(settings.max_time_s and (size.time_s or 0) >= settings.max_time_s)
+    detail = f"it needs more time than {given}{', which is max_time' if at_ceiling else ''}"
+    return Verdict("failed", "timeout", _join(detail, said), step.need.time_s is None and not at_ceiling)
+
+
+def _join(*parts: str | None) -> str:
+    return "; ".join(filter(None, parts))

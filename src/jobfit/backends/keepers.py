@@ -1,0 +1,171 @@
+"""The worker's end of its keepers: starting them, reusing them, and hearing from them."""
+
+from __future__ import annotations
+
+import logging
+import os
+import resource
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+import jobfit
+from jobfit.formats.orders import Order
+from jobfit.formats.records import Exit, LiveUse, Record, Start
+from jobfit.formats.wire import Wire, pack_order
+from jobfit.system.events import Events
+
+log = logging.getLogger(__name__)
+
+_START_NURSERY = "import sys; sys.path.append(sys.argv[1]); from jobfit.keeper.nursery import main; main()"
+_OWN_DESCRIPTORS = 24
+_LEAST_IDLE = 4
+_CUT_BACK_S = 30.0
+_NO_PROCESSES = "the limit on processes allows no more steps at once (see ulimit -u)"
+
+
+class Listener(Protocol):
+    def on_use(self, use: LiveUse) -> None: ...
+
+    def on_end(self, record: Record | None, problem: str | None) -> None:
+        """Once for each order. With no record the keeper lost the race or had a `problem`: read the file."""
+
+
+class KeeperLink:
+    def __init__(self, descriptor: int) -> None:
+        self.wire = Wire(descriptor)
+        self.listener: Listener | None = None
+        self.unanswered = 0
+        self.environment: Mapping[str, str] | None = None
+
+
+class Keepers:
+    def __init__(self, events: Events) -> None:
+        self._events = events
+        self._nursery: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._links: set[KeeperLink] = set()
+        self._idle: list[KeeperLink] = []
+        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self._most = (
+            sys.maxsize if descriptors == resource.RLIM_INFINITY else max(1, descriptors - _OWN_DESCRIPTORS)
+        )
+        self._cut_back_to, self._cut_back_until = 0, 0.0
+
+    def take(self) -> KeeperLink:
+        """Raises OSError if the system allows no more. Follow with `run` or `give_back`."""
+        return self._idle.pop() if self._idle else self._create()
+
+    def give_back(self, link: KeeperLink) -> None:
+        link.listener = None
+        if link in self._links:
+            self._idle.append(link)
+
+    def run(self, link: KeeperLink, orders: Sequence[Order], listener: Listener) -> None:
+        """In a row. If the keeper is gone, the listener hears of it when the events are next read."""
+        link.listener, link.unanswered = listener, len(orders)
+        messages = []
+        for order in orders:
+            known, link.environment = link.environment, order.environment
+            environment = None if known is order.environment else dict(order.environment)
+            messages.append(pack_order(order, environment))
+        link.wire.send(messages)
+
+    def keep_warm(self) -> None:
+        """Have one keeper ready, so that the next job does not wait for it, and let go of a crowd."""
+        while len(self._idle) > max(_LEAST_IDLE, len(self._links) // 4):
+            self._drop(self._idle.pop(0))
+        if not self._links:
+            self._idle.append(self._create())
+
+    def close(self) -> None:
+        """A keeper in the middle of an attempt finishes it."""
+        for link in list(self._links):
+            self._drop(link)
+        self._idle.clear()
+        self._close_nursery()
+
+    def _create(self) -> KeeperLink:
+        if len(self._links) >= self._cut_back_to and time.monotonic() < self._cut_back_until:
+            raise OSError(_NO_PROCESSES)
+        if len(self._links) >= self._most:
+            raise OSError("the limit on open files allows no more steps at once (see ulimit -n)")
+        if self._nursery and self._nursery[0].poll() is not None:
+            self._close_nursery()
+        self._nursery = self._nursery or _start_nursery()
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            socket.send_fds(self._nursery[1], [b"k"], [theirs.fileno()])
+            link = KeeperLink(ours.detach())
+        self._links.add(link)
+        self._events.watch(link.wire.descriptor, lambda: self._hear(link))
+        return link
+
+    def _hear(self, link: KeeperLink) -> None:
+        if link not in self._links:  # dropped while an earlier event of this round was heard
+            return
+        messages, listener = link.wire.receive(), link.listener
+        if messages is None:
+            self._lose(link, out_of_processes=False)
+        for kind, *fields in messages or ():
+            if kind == "out-of-processes":
+                self._lose(link, out_of_processes=True)
+                return
+            if kind == "crashed":
+                log.error("a keeper failed: %s", *fields)
+                continue
+            assert listener, "a keeper speaks only of an order"
+            if kind == "use":
+                listener.on_use(LiveUse(*fields))
+                continue
+            link.unanswered -= 1
+            if not link.unanswered:
+                self.give_back(link)
+            if kind == "ended":
+                listener.on_end(Record(Start(*fields[0]), Exit(*fields[1])), None)
+            else:
+                listener.on_end(None, fields[0] if fields else None)
+
+    def _lose(self, link: KeeperLink, out_of_processes: bool) -> None:
+        self._drop(link)
+        if link in self._idle:
+            self._idle.remove(link)
+        if out_of_processes:
+            # Keepers count against the limit too, and must leave room for the steps.
+            self._cut_back_to, self._cut_back_until = (
+                max(1, len(self._links) // 2),
+                time.monotonic() + _CUT_BACK_S,
+            )
+            while self._idle:
+                self._drop(self._idle.pop())
+        for _ in range(link.unanswered):
+            assert link.listener
+            link.listener.on_end(None, _NO_PROCESSES if out_of_processes else "its keeper is gone")
+
+    def _drop(self, link: KeeperLink) -> None:
+        self._links.remove(link)
+        self._events.unwatch(link.wire.descriptor)
+        os.close(link.wire.descriptor)
+
+    def _close_nursery(self) -> None:
+        if self._nursery:
+            process, requests = self._nursery
+            requests.close()
+            process.wait()
+            self._nursery = None
+
+
+def _start_nursery() -> tuple[subprocess.Popen[bytes], socket.socket]:
+    ours, theirs = socket.socketpair()
+    packages = os.path.dirname(os.path.dirname(jobfit.__file__))
+    lean = ["-S"] if os.path.exists(f"/proc/self/task/{os.getpid()}/children") else []  # else it needs psutil
+    argv = [sys.executable, *lean, "-X", "utf8", "-c", _START_NURSERY, packages]
+    with theirs:
+        # Keepers outlive the worker, so they must hold nothing of its caller's.
+        null = subprocess.DEVNULL
+        process = subprocess.Popen(
+            argv, stdin=theirs.fileno(), stdout=null, stderr=null, cwd="/", start_new_session=True
+        )
+    return process, ours

@@ -1,0 +1,191 @@
+"""Chooses the next local step: sizes each lane's head, and asks the planner."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from jobfit.backends.heads import Candidate
+from jobfit.backends.ledger import Ledger, Slot
+from jobfit.backends.service import Context
+from jobfit.model.plan import LOCAL
+from jobfit.model.resources import Resources
+from jobfit.model.runs import Run
+from jobfit.model.states import WaitReason
+from jobfit.model.units import format_size, from_millicpus
+from jobfit.policy.planner import Capacity, Decision, Head, plan
+from jobfit.policy.sizing import Situation, Sizing, size_step
+from jobfit.queue.attempts import named_in_use
+from jobfit.queue.lanes import ready_ids
+from jobfit.settings.pool import Pool
+
+_MOST_LANES_SEARCHED = 8
+
+
+class Choice(NamedTuple):
+    candidate: Candidate
+    sizing: Sizing
+    device: int | None
+    """Of the file system that it is expected to fill."""
+
+
+class _Bid(NamedTuple):
+    head: Head
+    choice: Choice
+
+
+class _Sized(NamedTuple):
+    candidate: Candidate
+    sizing: Sizing
+    pool: Pool
+    latest_run: Run | None
+
+
+class Admission:
+    def __init__(self, context: Context, ledger: Ledger) -> None:
+        self._context = context
+        self._ledger = ledger
+        self._sized: dict[int, _Sized] = {}
+        self._passes: Counter[int] = Counter()
+        self.has_hope = False
+        """Whether a step waits that this pool can hold at all."""
+
+    def choose(self, now: float) -> Choice | None:
+        """If nothing can start, each lane is told why."""
+        candidates = self._context.heads.on(LOCAL)
+        if len(self._sized) > 2 * len(candidates) + 16:
+            self._sized.clear()
+        self.has_hope = bool(candidates)
+        if not candidates:
+            self._passes.clear()
+            return None
+        capacity = self._capacity(candidates, now)
+        bids = self._bids(candidates, capacity, now)
+        decision = self._plan(bids, capacity, now)
+        if choice := _chosen(bids, decision) or self._passing(bids, decision, capacity, now):
+            return choice
+        self.has_hope = self._explain(bids, decision, capacity) < len(candidates)
+        return None
+
+    def grant_for(self, candidate: Candidate, now: float) -> Resources:
+        capacity = self._ledger.capacity(now)
+        return self._size(candidate, capacity, self._ledger.free_memory_bytes(capacity), now).grant
+
+    def _capacity(self, candidates: Sequence[Candidate], now: float) -> Capacity:
+        capacity = self._ledger.capacity(now)
+        if capacity.pool.named and any(each.job.next_step.need.resources for each in candidates):
+            left = Counter(capacity.pool.named) - named_in_use(self._context.store, only_on_clusters=True)
+            return capacity._replace(pool=capacity.pool._replace(named=left))
+        return capacity
+
+    def _bids(self, candidates: Iterable[Candidate], capacity: Capacity, now: float) -> list[_Bid]:
+        """Of those that lack nothing but room."""
+        heads, ledger, bids = self._context.heads, self._ledger, []
+        free_memory_bytes = ledger.free_memory_bytes(capacity)
+        overrunning, lenders = ledger.overrunning_kinds(), ledger.lenders()
+        for candidate in candidates:
+            job = candidate.job
+            if candidate.lane.kind in overrunning:  # it too may need more than was thought
+                self._sized.pop(job.id, None)
+            sizing = self._size(candidate, capacity, free_memory_bytes, now)
+            if heads.room_in_batch(candidate) == 0:
+                most = candidate.batch.max_running
+                heads.explain(candidate, "max-running", f"its batch runs {most} at a time")
+            elif sizing.wait_for_trial:
+                heads.explain(candidate, "trial", "the first step of its kind is being measured")
+            else:
+                need = _without_borrowing(candidate, sizing.grant, lenders, now) if lenders else sizing.grant
+                device, room = ledger.disk_room(candidate.scope.cwd) if need.disk_bytes else (None, None)
+                times = (candidate.since, sizing.expected_s, job.next_step.need.time_s)
+                head = Head(job.id, need, job.priority, job.step > 0, *times, room, self._passes[job.id])
+                bids.append(_Bid(head, Choice(candidate, sizing, device)))
+        return bids
+
+    def _plan(self, bids: Sequence[_Bid], capacity: Capacity, now: float) -> Decision:
+        decision = plan([bid.head for bid in bids], capacity, self._ledger.running(), now)
+        if decision.passed is not None:
+            self._passes[decision.passed] += 1
+        return decision
+
+    def _passing(self, bids: list[_Bid], refusal: Decision, capacity: Capacity, now: float) -> Choice | None:
+        """Within a lane needs still differ by input, so a small step may fit where the head does not."""
+        too_large = (c.candidate for head, c in bids if refusal.reasons[head.job_id] in ("memory", "disk"))
+        searched = islice((head for head in too_large if head.input_bytes), _MOST_LANES_SEARCHED)
+        behind = self._bids(filter(None, map(self._context.heads.smallest_behind, searched)), capacity, now)
+        return _chosen(behind, self._plan(bids + behind, capacity, now)) if behind else None
+
+    def _explain(self, bids: Sequence[_Bid], decision: Decision, capacity: Capacity) -> int:
+        """Returns how many of them this pool can never hold."""
+        hopeless = 0
+        for head, (candidate, sizing, _) in bids:
+            reason = decision.reasons[head.job_id]
+            never = self._context.pool.cannot_hold(candidate.job.next_step.need)
+            hopeless += bool(never)
+            detail = never or _describe(reason, sizing.grant, head, capacity)
+            self._context.heads.explain(candidate, reason, detail)
+        return hopeless
+
+    def _size(self, candidate: Candidate, capacity: Capacity, free_memory_bytes: int, now: float) -> Sizing:
+        pool, lane, job = self._context.pool, candidate.lane, candidate.job
+        model = self._context.models.of(lane.kind)
+        latest_run = model.runs[-1] if model.runs else None
+        known = self._sized.get(job.id)
+        unchanged = (
+            known and known.candidate is candidate and known.pool is pool and known.latest_run is latest_run
+        )
+        if known and unchanged and not known.sizing.provisional:
+            return known.sizing
+        step = job.next_step
+        most_siblings = pool.millicpus // 1000 + 1
+        situation = Situation(
+            capacity.pool,
+            pool.scale,
+            free_memory_bytes,
+            len(ready_ids(self._context.store, lane.id, most_siblings)) if step.self_sized_cpus else 1,
+            self._ledger.siblings(lane.kind, now),
+            job.miss_bytes,
+            capacity.memory_bytes,
+        )
+        sizing = size_step(step, candidate.input_bytes, model, situation)
+        self._sized[job.id] = _Sized(candidate, sizing, pool, latest_run)
+        return sizing
+
+
+def _chosen(bids: Sequence[_Bid], decision: Decision) -> Choice | None:
+    return next((bid.choice for bid in bids if bid.head is decision.start), None)
+
+
+def _without_borrowing(head: Candidate, grant: Resources, lenders: Sequence[Slot], now: float) -> Resources:
+    """A lender's older siblings would only wait too, and fill the pool, so for them nothing is lent."""
+    age_s = time.time() - head.batch.submitted_at
+    if not any(slot.kind == head.lane.kind and now - slot.running.started_at < age_s for slot in lenders):
+        return grant
+    return grant._replace(millicpus=grant.millicpus + sum(slot.grant.millicpus for slot in lenders))
+
+
+def _describe(reason: WaitReason, need: Resources, head: Head, capacity: Capacity) -> str:
+    if reason == "cpus":
+        bursting = capacity.guaranteed_millicpus < capacity.pool.millicpus
+        guaranteed = (
+            f"; past {from_millicpus(capacity.guaranteed_millicpus):g}, only idle ones" if bursting else ""
+        )
+        return f"it needs {from_millicpus(need.millicpus):g} of the CPUs{guaranteed}"
+    if reason == "memory":
+        others = ", which other programs are using" if need.memory_bytes > capacity.memory_bytes else ""
+        return f"it needs {format_size(need.memory_bytes)} of memory{others}"
+    if reason == "disk":
+        full = head.disk_room_bytes is not None and head.disk_room_bytes < need.disk_bytes
+        room = (
+            f", and its file system has room for {format_size(max(0, head.disk_room_bytes or 0))}"
+            if full
+            else ""
+        )
+        return f"it needs {format_size(need.disk_bytes)} of disk{room}"
+    if reason == "gpus":
+        return f"it needs {need.gpus} of the GPUs"
+    if reason == "resource":
+        return "it needs " + ", ".join(f"{count} of {name}" for name, count in need.named.items())
+    return "room is being kept for a step that has waited longer"

@@ -1,0 +1,47 @@
+"""Very short steps go to a keeper several at a time, to run one after another under one grant.
+
+Alone, such a step costs the worker as much as it costs to run, and its slot stands empty meanwhile. Each
+follower is an attempt of its own and waits until its record is won, so it can still be killed or held.
+"""
+
+from __future__ import annotations
+
+from jobfit.backends.heads import Candidate
+from jobfit.backends.local.admission import Admission, Choice
+from jobfit.backends.service import Context
+from jobfit.model.plan import LOCAL
+from jobfit.queue.jobs import first_in_lane
+from jobfit.queue.lanes import ready_ids
+
+_LASTS_S = 0.05  # by which a convoy may delay whatever else becomes ready
+_LONGEST = 32
+_LEAST_BACKLOG = 2 * _LONGEST  # the end of a queue is spread over all slots
+
+
+def followers_of(context: Context, admission: Admission, choice: Choice, now: float) -> list[Candidate]:
+    """The next jobs of the chosen head's lane, as far as the planner would have started them too."""
+    store, head, sizing = context.store, choice.candidate, choice.sizing
+    length = min(_LONGEST, int(_LASTS_S / max(sizing.expected_s or _LASTS_S, 1e-6)))
+    is_simple = not (head.job.spec.workspace or head.batch.max_running or sizing.grant.disk_bytes)
+    # Other hosts take an attempt with no record for one that its worker has abandoned.
+    if length < 2 or not is_simple or store.layout.is_shared:
+        return []
+    if len(ready_ids(store, head.lane.id, _LEAST_BACKLOG)) < _LEAST_BACKLOG:
+        return []
+    if head not in (heads := context.heads.on(LOCAL)):  # it is passing the head of its lane
+        return []
+    others = [other.job for other in heads if other is not head]
+    rival = min(((-job.priority, job.id) for job in others), default=None)
+    followers = []
+    for job in first_in_lane(store, head.lane.id, length)[1:]:
+        if (
+            job.spec.workspace
+            or job.priority != head.job.priority
+            or (rival and rival < (-job.priority, job.id))
+        ):
+            break
+        candidate = Candidate(store, head.lane, job)
+        if candidate.input_bytes != head.input_bytes and admission.grant_for(candidate, now) != sizing.grant:
+            break
+        followers.append(candidate)
+    return followers

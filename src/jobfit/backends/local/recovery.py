@@ -1,0 +1,98 @@
+"""Finds out what became of local attempts that no worker was watching.
+
+The worker does not wait for the disk after each job. Instead it durably notes a window of jobs that it may
+start, with the boot id. After a power cut, any job in the window may have run without leaving a trace, so
+it is `lost` rather than silently run again.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable
+
+from jobfit.formats.layout import Layout
+from jobfit.formats.records import Record, Void, read_record, void_attempt
+from jobfit.model.plan import LOCAL
+from jobfit.model.resources import Resources
+from jobfit.queue import gates
+from jobfit.queue.attempts import Attempt, Intent, open_attempts
+from jobfit.queue.jobs import find_job
+from jobfit.queue.lifecycle import begin_attempt, end_job, mark_started
+from jobfit.queue.outcomes import close_attempt
+from jobfit.queue.store import Store
+from jobfit.system.processes import boot_id
+
+
+def note_window(store: Store, job_ids: Iterable[int]) -> None:
+    """It holds only once the commit has been made durable."""
+    store.set_meta("window", {"boot": boot_id(), "jobs": sorted(job_ids)})
+
+
+def needs_recovery(store: Store) -> bool:
+    window = store.get_meta("window")
+    return bool(window and window["jobs"]) or bool(_open_local(store))
+
+
+def recover(store: Store, ceiling_bytes: int) -> None:
+    """Close every local attempt that is over. Commit durably, since this empties the window."""
+    window = store.get_meta("window")
+    if window and window["boot"] != boot_id():
+        elsewhere = {attempt.job for attempt in open_attempts(store) if attempt.cluster != LOCAL}
+        for job_id in {*window["jobs"], *(attempt.job for attempt in _open_local(store))} - elsewhere:
+            _recover_from_power_cut(store, job_id, ceiling_bytes)
+    note_window(store, ())
+    for attempt in _open_local(store):
+        if record := final_record(store.layout, attempt.job, attempt.serial):
+            close_attempt(store, attempt.job, attempt.serial, record, ceiling_bytes)
+        elif (record := read_record(store.layout.record(attempt.job, attempt.serial))) and record.start:
+            mark_started(store, attempt.job, attempt.serial, record.start)
+    gates.settle(store)
+
+
+def _open_local(store: Store) -> list[Attempt]:
+    return [attempt for attempt in open_attempts(store) if attempt.cluster == LOCAL]
+
+
+def final_record(layout: Layout, job_id: int, serial: int, keeper_just_died: bool = False) -> Record | None:
+    """The record of an attempt of this host, once none of its processes is left; else None.
+
+    What a dead keeper left running is killed. Its session counts too, but only if it was seen to die
+    just now: later, that number may be another session's.
+    """
+    path = layout.record(job_id, serial)
+    record = read_record(path)
+    if record is None:
+        # An order may still be on its way to a keeper. Winning the record settles that.
+        won = void_attempt(path, "withdrawn", layout.host_name)
+        return Record(void=Void("withdrawn", layout.host_name, time.time())) if won else None
+    if record.void or record.exit:
+        return record
+    if record.start and record.start.keeper.is_alive():
+        return None
+    from jobfit.system.process_tree import kill_orphans, marked_pids
+
+    if record.start and record.start.boot != boot_id():
+        return record
+    session = record.start.pid if record.start and keeper_just_died else None
+    if kill_orphans(path, session) if record.start else any(marked_pids(path)):
+        return None
+    return read_record(path) or record  # the keeper may have finished since the first look
+
+
+def _recover_from_power_cut(store: Store, job_id: int, ceiling_bytes: int) -> None:
+    """Replay the records that reached the disk. Whatever could have started after them is unknown."""
+    while (job := find_job(store, job_id)) and (job.in_flight or job.state == "waiting"):
+        if job.step == len(job.steps):
+            return
+        serial = job.serial + (not job.in_flight)
+        record = read_record(store.layout.record(job_id, serial))
+        if not job.in_flight:
+            if record is None:
+                end_job(store, job, "lost", detail="the machine went down when it may just have been started")
+                return
+            millicpus, memory_bytes, disk_bytes = record.start.grant if record.start else (0, 0, 0)
+            grant = Resources(millicpus, memory_bytes, disk_bytes)
+            begin_attempt(store, job, Intent("local", LOCAL, grant, started_at=time.time()))
+        close_attempt(store, job_id, serial, record or Record(), ceiling_bytes)
+        if not (record and (record.exit or record.void)):
+            return

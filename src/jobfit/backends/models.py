@@ -1,0 +1,38 @@
+"""The worker's estimators, one per kind, loaded from the history when first needed."""
+
+from __future__ import annotations
+
+from jobfit.model.runs import Run
+from jobfit.policy.learning.estimator import KindModel
+from jobfit.queue.history import edition, load_runs
+from jobfit.queue.store import Store
+
+_MOST_KINDS = 1200
+
+
+class Models:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._models: dict[str, KindModel] = {}
+        self._edition = edition(store)
+
+    def of(self, kind: str) -> KindModel:
+        if kind not in self._models:
+            if len(self._models) >= _MOST_KINDS:
+                del self._models[next(iter(self._models))]
+            self._models[kind] = KindModel(load_runs(self._store, kind))
+        return self._models[kind]
+
+    def learn(self, kind: str, run: Run | None) -> None:
+        """Give it what `close_attempt` returned, which is in the history already."""
+        if run and kind in self._models:
+            self._models[kind].add(run)
+
+    def refresh(self) -> None:
+        """Whoever else changes the history also changes its edition."""
+        if (latest := edition(self._store)) != self._edition:
+            self._edition = latest
+            self.forget()
+
+    def forget(self) -> None:
+        self._models.clear()

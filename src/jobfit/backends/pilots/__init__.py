@@ -1,0 +1,17 @@
+"""Pilots: allocations that each run many steps, or another engine's worker.
+
+On the submitting host:
+- `rounds` makes one round: it takes a `census` of the pilots, then cancels and submits as
+  `policy.provisioning` says. It blocks, and never uses the database.
+- `external` reads another engine's demand, and reports a round's totals.
+- `offering` opens attempts for waiting steps, `exchange` carries them to shared storage and brings back
+  news, and `board` stores that.
+- `standalone` makes rounds for `jobfit pilots`.
+- `link` runs these for one cluster inside the worker, and `service` keeps a link per cluster.
+
+On a node, `__main__` runs `pilot`, with its `shelf` of offers and its `environments`, or else `payload`.
+"""
+
+from jobfit.backends.pilots.service import PilotService
+
+__all__ = ["PilotService"]

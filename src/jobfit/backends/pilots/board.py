@@ -1,0 +1,216 @@
+"""One cluster's offered attempts. It stores the news of them, inside the worker's transaction."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Sequence
+
+from jobfit.backends.batch.verdicts import tells_all
+from jobfit.backends.local.recovery import final_record
+from jobfit.backends.pilots.exchange import Key, News, key_of
+from jobfit.backends.pilots.offering import place_job
+from jobfit.backends.pilots.offers import offered_attempts, priorities_of_open_jobs, withdraw
+from jobfit.backends.service import Context
+from jobfit.formats.fleets import Fleet, Pilot
+from jobfit.formats.offers import Offer, Offers
+from jobfit.formats.records import Exit, Record, read_use
+from jobfit.model.pilots import Partition
+from jobfit.model.units import format_duration
+from jobfit.policy.placement import ceiling_bytes, why_no_partition
+from jobfit.queue.attempts import Attempt, explain_queued, find_attempt
+from jobfit.queue.jobs import get_job
+from jobfit.queue.lifecycle import mark_started
+from jobfit.queue.outcomes import close_attempt
+from jobfit.queue.verdicts import Verdict, out_of_memory
+from jobfit.system.processes import boot_id
+
+_MATERIAL_GROWTH, _MATERIAL_SHRINKING = 1.1, 0.5
+_ALL_ITS_LIFE = 0.85
+
+
+class Board:
+    def __init__(self, context: Context, cluster: str, files: Offers) -> None:
+        self._context = context
+        self._store = context.store
+        self._cluster = cluster
+        self._files = files
+        self.partitions: Sequence[Partition] = ()
+        self.open: dict[Key, Attempt] = {}
+        self.awaits_census = False
+        """Whether a step has ended in a way that says that its pilot may have."""
+        self._offers: dict[Key, Offer] = {}
+        self._claims: dict[Key, str] = {}
+        self._explained: dict[Key, tuple[str | None, str | None]] = {}
+        self._runs_at_review: dict[str, int] = {}
+        self._outdated_kinds: set[str] = set()
+
+    def unclaimed(self) -> list[Offer]:
+        return [
+            offer
+            for key, offer in self._offers.items()
+            if key not in self._claims and self.open[key].started_at is None
+        ]
+
+    def add(self, offer: Offer) -> None:
+        key = key_of(offer.ticket)
+        attempt = find_attempt(self._store, *key)
+        assert attempt
+        self.open[key], self._offers[key] = attempt, offer
+
+    def load(self) -> None:
+        """Also takes back what a new priority, new settings or a worker's death has left unfit to offer."""
+        self.open = {
+            (a.job, a.serial): a for a in offered_attempts(self._store) if a.cluster == self._cluster
+        }
+        self._offers = {key: offer for key, offer in self._offers.items() if key in self.open}
+        if unknown := self.open.keys() - self._offers.keys():
+            self._adopt(unknown)
+        priorities = priorities_of_open_jobs(self._store, self._cluster)
+        self.take_back(
+            offer
+            for offer in self.unclaimed()
+            if priorities[offer.ticket.job] != offer.ticket.priority
+            or not any(partition.admits(offer.demand) for partition in self.partitions)
+        )
+
+    def undo(self) -> None:
+        self._explained.clear()
+
+    def take_back(self, offers: Iterable[Offer]) -> None:
+        for key in [key_of(offer.ticket) for offer in offers]:
+            self._void(key)
+
+    def note_news(self, news: News, fleet: Fleet, record_wait_s: float) -> None:
+        self._claims = dict(news.claims)
+        self.awaits_census = False
+        pilots = {pilot.name: pilot for pilot in fleet.pilots}
+        for key in [key for key in {*news.records, *news.claims} if key in self.open]:
+            record, pilot = news.records.get(key), pilots.get(news.claims.get(key, ""))
+            if pilot:
+                self._explain(key, pilot.id, None)
+            if record and record.start and self.open[key].started_at is None:
+                mark_started(self._store, *key, record.start)
+                self.open[key] = self.open[key]._replace(started_at=record.start.at)
+            if record and (record.void or record.exit):
+                self._conclude(key, record, pilot)
+            elif pilot and pilot.state == "ended":
+                self._recover(key, record, pilot, record_wait_s)
+        self._review_grants()
+
+    def explain_waiting(self, fleet: Fleet, trouble: str | None) -> None:
+        details: dict[tuple[str, ...], str] = {}
+        for offer in self.unclaimed():
+            names = tuple(partition.name for partition in self.partitions if partition.admits(offer.demand))
+            if names not in details:
+                details[names] = _why_waiting(fleet, names, trouble)
+            self._explain(key_of(offer.ticket), None, details[names])
+
+    def record_path(self, key: Key) -> str:
+        return self._store.layout.record(*key)
+
+    def _adopt(self, keys: set[Key]) -> None:
+        places = {**dict.fromkeys(self._files.tickets()), **self._files.claims()}
+        for ticket, pilot in places.items():
+            if key_of(ticket) in keys and (found := self._files.read(ticket, pilot)):
+                self._offers[key_of(ticket)] = found[0]
+        for key in keys - self._offers.keys():
+            self._void(key)  # it was never published, or else its record will tell
+
+    def _conclude(self, key: Key, record: Record, pilot: Pilot | None) -> None:
+        ending = record.exit
+        if ending and ending.stop == "terminated":
+            self.awaits_census = True
+            self._close(key, record, self._cut_off(key, ending.duration_s or 0.0, pilot))
+        elif not ending or ending.stop or tells_all(record) or key not in self._claims:
+            self._close(key, record)
+        elif pilot and pilot.state == "ended":
+            self._close_after_death(key, record, pilot)
+        else:
+            self.awaits_census = True
+
+    def _recover(self, key: Key, record: Record | None, pilot: Pilot, record_wait_s: float) -> None:
+        """A keeper that has outlived its pilot has been told to stop, and gets time to say that it has."""
+        if record is None:
+            self._void(key)
+        elif record.start and record.start.boot == boot_id():
+            if (final := final_record(self._store.layout, *key)) and not final.exit:
+                self._close_after_death(key, final, pilot)
+        elif abs(time.time() - pilot.since) >= record_wait_s:
+            self._close_after_death(key, record, pilot)
+
+    def _close_after_death(self, key: Key, record: Record, pilot: Pilot) -> None:
+        attempt, use = self.open[key], read_use(self.record_path(key))
+        peak_bytes = (record.exit.memory_bytes if record.exit else use and use.peak_bytes) or 0
+        if pilot.cause == "memory" and peak_bytes > attempt.memory_bytes:
+            witness = f"its pilot was ended for memory ({pilot.reason})"
+            verdict = out_of_memory(peak_bytes, attempt.memory_bytes, self._ceiling_bytes(key), witness)
+            record = record._replace(exit=record.exit or Exit(time.time(), memory_bytes=peak_bytes))
+        else:
+            verdict = self._cut_off(key, (record.exit and record.exit.duration_s) or 0.0, pilot)
+        self._close(key, record, verdict)
+
+    def _cut_off(self, key: Key, ran_s: float, pilot: Pilot | None) -> Verdict:
+        offer = self._offers.get(key)
+        lifetimes_s = [p.lifetime_s for p in self.partitions if offer and p.bounds.admit(offer.need)]
+        if lifetimes_s and ran_s >= _ALL_ITS_LIFE * max(lifetimes_s):
+            longest = format_duration(max(lifetimes_s))
+            return Verdict("failed", "timeout", f"it needs more time than a pilot has ({longest})")
+        which = f" ({pilot.id})" if pilot and pilot.id else ""
+        return Verdict("lost", None, f"it was cut off by the end of its pilot{which}", restartable=True)
+
+    def _review_grants(self) -> None:
+        """An offer that was sized before its kind was well known is made again."""
+        kinds, self._outdated_kinds = self._outdated_kinds, set()
+        for offer in self.unclaimed() if kinds else ():
+            attempt = self.open[key_of(offer.ticket)]
+            if attempt.kind not in kinds:
+                continue
+            job = get_job(self._store, attempt.job)
+            if job.owner or why_no_partition(job.next_step.need, self.partitions):
+                continue
+            fresh = place_job(
+                self._store, self._context.models, job, attempt.kind, attempt.input_bytes, self.partitions
+            )
+            pairs = [*zip(offer.need, fresh.need, strict=True), (offer.time_s or 0, fresh.time_s or 0)]
+            if any(not old * _MATERIAL_SHRINKING <= new <= old * _MATERIAL_GROWTH for old, new in pairs):
+                self._void(key_of(offer.ticket))
+
+    def _ceiling_bytes(self, key: Key) -> int | None:
+        return ceiling_bytes(get_job(self._store, key[0]).next_step.need, self.partitions)
+
+    def _void(self, key: Key) -> None:
+        if withdraw(self._store, *key):
+            self._forget(key)
+
+    def _forget(self, key: Key) -> Attempt:
+        self._offers.pop(key, None)
+        self._explained.pop(key, None)
+        return self.open.pop(key)
+
+    def _close(self, key: Key, record: Record, verdict: Verdict | None = None) -> None:
+        ceiling = self._ceiling_bytes(key) if record.exit and not record.exit.succeeded else None
+        attempt, models = self._forget(key), self._context.models
+        if run := close_attempt(self._store, *key, record, ceiling, verdict):
+            models.learn(attempt.kind, run)
+            runs = len(models.of(attempt.kind).runs)
+            surprises = run.out_of_memory or (run.used.memory_bytes or 0) > attempt.memory_bytes
+            if surprises or runs > 4 * self._runs_at_review.get(attempt.kind, 0):
+                self._runs_at_review[attempt.kind] = runs
+                self._outdated_kinds.add(attempt.kind)
+
+    def _explain(self, key: Key, pilot_id: str | None, detail: str | None) -> None:
+        if self._explained.get(key) != (pilot_id, detail):
+            self._explained[key] = (pilot_id, detail)
+            explain_queued(self._store, *key, pilot_id, detail)
+
+
+def _why_waiting(fleet: Fleet, partitions: Sequence[str], trouble: str | None) -> str:
+    notes = [trouble] if trouble else []
+    for name in partitions:
+        if (health := fleet.health.get(name)) and health.cause:
+            paused = (health.paused_until or 0) > time.time()
+            notes.append(f"partition {name} {'is paused' if paused else 'had a failure'}: {health.cause}")
+    pending = (p for p in fleet.pilots if p.partition in partitions and p.state == "pending" and p.reason)
+    if pilot := next(pending, None):
+        notes.append(f"pilot {pilot.id} is pending: {pilot.reason}")
+    return "; ".join([f"it waits for a pilot on {fleet.cluster}", *notes])

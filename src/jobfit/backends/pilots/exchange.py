@@ -1,0 +1,57 @@
+"""The worker's traffic with shared storage, which can be slow. It runs in a thread, with no database."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from jobfit.backends.batch.calls import read_records
+from jobfit.formats.offers import Offer, Offers, Ticket
+from jobfit.formats.orders import Order
+from jobfit.formats.records import Record
+
+Key = tuple[int, int]
+"""An attempt: its job and serial."""
+
+
+class News(NamedTuple):
+    records: Mapping[Key, Record]
+    claims: Mapping[Key, str]
+    """Listed after the records were read."""
+    took_s: float = 0.0
+    failure: str | None = None
+
+
+def exchange(
+    offers: Offers,
+    new: Sequence[tuple[Offer, Order]],
+    open_records: Mapping[Key, str],
+    environments_in_use: Collection[int | None],
+) -> News:
+    """Publishes the new offers, removes what is left of closed ones, and reads how the open ones stand."""
+    try:
+        for offer, order in new:
+            offers.publish_environment(offer.environment, order.environment)
+            offers.publish(offer, order)
+        began = time.monotonic()
+        records = read_records(open_records).records
+        for ticket in _closed(offers.tickets(), open_records):
+            offers.remove(ticket)
+        claims = offers.claims()
+        took_s = time.monotonic() - began
+        for ticket in _closed(claims, open_records):
+            offers.remove(ticket, claims.pop(ticket))
+        if not open_records:
+            offers.keep_only_environments(environments_in_use)
+    except OSError as error:
+        return News({}, {}, failure=f"cannot use {error.filename or offers.folder}: {error.strerror}")
+    return News(records, {key_of(ticket): pilot for ticket, pilot in claims.items()}, took_s)
+
+
+def key_of(ticket: Ticket) -> Key:
+    return ticket.job, ticket.serial
+
+
+def _closed(tickets: Collection[Ticket], open_keys: Collection[Key]) -> list[Ticket]:
+    return [ticket for ticket in tickets if key_of(ticket) not in open_keys]

@@ -1,0 +1,125 @@
+"""Opens attempts for a cluster's waiting steps, a bounded window of them at a time."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from jobfit.backends.batch.parcels import contested_in_use, may_go
+from jobfit.backends.heads import Candidate, Heads
+from jobfit.backends.models import Models
+from jobfit.backends.opening import open_attempt
+from jobfit.backends.service import Context
+from jobfit.formats.fleets import fleet_folder
+from jobfit.formats.inbox import HOST_VARIABLE
+from jobfit.formats.offers import Offer, Offers, Ticket
+from jobfit.formats.orders import Order
+from jobfit.model.pilots import Demand, Partition, Shape
+from jobfit.policy.placement import Placement, place, why_no_partition
+from jobfit.policy.provisioning import how_many_fit, shape_for
+from jobfit.queue.attempts import Intent, attempts_so_far
+from jobfit.queue.jobs import Job
+from jobfit.queue.lanes import ready_ids
+from jobfit.queue.store import Store
+from jobfit.settings.pilots import PilotSettings
+
+MOST_PER_TURN = 200  # others wait for the database meanwhile
+_LEAST_WINDOW, _MOST_WINDOW = 64, 1000
+_MOST_OFFERS = 4000
+_MOST_COUNTED = 100_000
+
+
+def place_job(
+    store: Store,
+    models: Models,
+    job: Job,
+    kind: str,
+    input_bytes: int | None,
+    partitions: Sequence[Partition],
+) -> Placement:
+    step = job.next_step
+    earlier = attempts_so_far(store, job)
+    cut_s = [a.duration_s or 0.0 for a in earlier if a.step == job.step and a.outcome == "lost"]
+    siblings = len(ready_ids(store, job.lane, _LEAST_WINDOW)) if step.self_sized_cpus else 1
+    return place(
+        step, input_bytes, models.of(kind), partitions, siblings, job.miss_bytes, max(cut_s, default=0.0)
+    )
+
+
+def open_offers(
+    context: Context, settings: PilotSettings, unclaimed: Iterable[Offer]
+) -> tuple[list[tuple[Offer, Order]], bool]:
+    """Also says whether to go on in the next turn. Offers of a lower priority are in nobody's way."""
+    name, partitions, heads = settings.cluster.name, settings.partitions, context.heads
+    by_lane: dict[int, Counter[int]] = {}
+    needs: dict[int, Shape] = {}
+    for offer in unclaimed:
+        by_lane.setdefault(offer.ticket.lane, Counter())[offer.ticket.priority] += 1
+        needs[offer.ticket.lane] = offer.need
+    in_use, opened = contested_in_use(context, name), []
+    room = _MOST_OFFERS - sum(counts.total() for counts in by_lane.values())
+
+    def has_turn(head: Candidate) -> bool:
+        lane = head.lane.id
+        if problem := why_no_partition(head.job.next_step.need, partitions):
+            heads.explain(head, "cluster", problem)
+            return False
+        ahead = sum(n for priority, n in by_lane.get(lane, {}).items() if priority >= head.job.priority)
+        if ahead and (room <= 0 or ahead >= _window(needs[lane], partitions)):
+            heads.explain(head, "cluster", "others are ahead of it, waiting for a pilot")
+            return False
+        return may_go(context, head, in_use)
+
+    left = MOST_PER_TURN
+    for first in sorted(heads.on(name), key=Candidate.place_in_line):
+        head: Candidate | None = first
+        while head and left and has_turn(head):
+            left -= 1
+            if entry := _open_offer(context, settings, head):
+                opened.append(entry)
+                by_lane.setdefault(head.lane.id, Counter())[head.job.priority] += 1
+                needs[head.lane.id], room = entry[0].need, room - 1
+                in_use.update(head.job.next_step.need.resources)
+            head = heads.advance(head.lane.id)
+    return opened, not left
+
+
+def demand_in_queue(store: Store, settings: PilotSettings) -> list[Demand]:
+    """From outside the worker: what is on offer, and each lane behind that, as its head is sized."""
+    offers = Offers(fleet_folder(store.layout, settings.cluster.name))
+    demand = [found[0].demand for ticket in offers.tickets() if (found := offers.read(ticket))]
+    heads, models = Heads(store), Models(store)
+    heads.refresh()
+    for head in heads.on(settings.cluster.name):
+        if not why_no_partition(head.job.next_step.need, settings.partitions):
+            placed = place_job(store, models, head.job, head.lane.kind, head.input_bytes, settings.partitions)
+            most = heads.room_in_batch(head)
+            jobs = len(ready_ids(store, head.lane.id, _MOST_COUNTED if most is None else most))
+            demand.append(Demand(placed.need, jobs, placed.time_s))
+    return demand
+
+
+def _window(need: Shape, partitions: Sequence[Partition]) -> int:
+    """Twice what all the pilots that are allowed could run at once, so that the offers are all the demand."""
+    at_once = sum(
+        partition.max_total * how_many_fit(need, shape_for(partition, need).room)
+        for partition in partitions
+        if partition.bounds.admit(need)
+    )
+    return min(max(2 * at_once, _LEAST_WINDOW), _MOST_WINDOW)
+
+
+def _open_offer(context: Context, settings: PilotSettings, head: Candidate) -> tuple[Offer, Order] | None:
+    """None if the job has ended instead."""
+    store, job, step = context.store, head.job, head.job.next_step
+    sizing, need, time_s = place_job(
+        store, context.models, job, head.lane.kind, head.input_bytes, settings.partitions
+    )
+    intent = Intent(
+        "pilots", settings.cluster.name, sizing.grant, "", head.input_bytes, (), sizing.why, sizing.expected_s
+    )
+    if not (order := open_attempt(context, head, intent, sizing.threads, {HOST_VARIABLE: store.layout.host})):
+        return None
+    ticket = Ticket(head.lane.id, job.priority, job.id, job.serial + 1)
+    declared = step.need.cpus is not None
+    return Offer(ticket, need, head.batch.environment, time_s, sizing.expected_s, step.rerun, declared), order

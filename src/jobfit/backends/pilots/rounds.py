@@ -1,0 +1,206 @@
+"""One round of provisioning for a cluster. It blocks on the scheduler, and never uses the database."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from jobfit.backends.pilots.census import Census
+from jobfit.formats.fleets import (
+    Brief,
+    Fleet,
+    Note,
+    Pilot,
+    fleet_folder,
+    load_fleet,
+    save_fleet,
+    win_note,
+    write_brief,
+)
+from jobfit.formats.layout import Layout
+from jobfit.formats.offers import Offers
+from jobfit.formats.records import request_stop
+from jobfit.model.errors import InputError
+from jobfit.model.pilots import Demand
+from jobfit.policy.provisioning import Launch, Provision, provision
+from jobfit.schedulers.arrays import JobArray, NoAnswer, Refusal, Size, is_token, new_token
+from jobfit.schedulers.scheduler import Scheduler
+from jobfit.schedulers.submit_file import render_submit_files
+from jobfit.settings.pilots import PilotSettings
+
+
+class Outcome(NamedTuple):
+    fleet: Fleet
+    launches: Sequence[Launch] = ()
+    cancelled: Sequence[str] = ()
+    """Ids in the scheduler."""
+    homeless: Sequence[Demand] = ()
+    refusals: Sequence[str] = ()
+
+
+class Round:
+    """Hold `fleet_lock` from before making one until after `run`."""
+
+    def __init__(self, layout: Layout, settings: PilotSettings, environment: Mapping[str, str]) -> None:
+        self._layout = layout
+        self._settings = settings
+        self._environment = environment
+        self._scheduler = Scheduler(settings.cluster, environment)
+        self._folder = fleet_folder(layout, settings.cluster.name)
+        self._fleet = load_fleet(layout, settings.cluster.name)._replace(trouble=None)
+        self._census = Census(settings, self._fleet, self._folder)
+        self._launches: list[Launch] = []
+        self._refusals: list[str] = []
+
+    def preview(self, demand: Sequence[Demand]) -> Outcome:
+        """What `run` would do. It changes nothing."""
+        try:
+            self._census.take(self._scheduler)
+        except NoAnswer as error:
+            return Outcome(self._current()._replace(trouble=str(error)))
+        decision = self._decide(demand)
+        pilots = [self._census.pilots[name] for name in self._due_for_dismissal(decision, demand)]
+        return Outcome(
+            self._current(), decision.launches, [p.id or p.name for p in pilots], decision.homeless
+        )
+
+    def submit_file(self, launch: Launch) -> str:
+        tasks = min(launch.pilots, self._most_in_array(launch))
+        files = render_submit_files(
+            self._settings.submit_with[launch.partition.name], self._submission(launch, tasks)
+        )
+        return next(iter(files.values()))
+
+    def run(self, find_demand: Callable[[], Sequence[Demand]], environment_id: int | None = None) -> Outcome:
+        """Demand is found after the census: a job that a pilot takes meanwhile must not count as unserved."""
+        self._fleet = self._fleet._replace(
+            environment=environment_id or self._fleet.environment, round_at=self._census.now
+        )
+        decision, cancelled = Provision((), (), ()), []
+        try:
+            self._census.take(self._scheduler)
+            decision = self._decide(demand := find_demand())
+            self._bury()
+            cancelled = self._dismiss(self._due_for_dismissal(decision, demand))
+            for launch in decision.launches:
+                self._launch(launch)
+        except (NoAnswer, Refusal) as error:
+            self._fleet = self._fleet._replace(trouble=str(error))
+        save_fleet(self._layout, fleet := self._current())
+        return Outcome(fleet, self._launches, cancelled, decision.homeless, self._refusals)
+
+    def _current(self) -> Fleet:
+        return self._fleet._replace(
+            pilots=list(self._census.pilots.values()), health=dict(self._census.health)
+        )
+
+    def _decide(self, demand: Sequence[Demand]) -> Provision:
+        census, settings = self._census, self._settings
+        return provision(demand, settings.partitions, census.supply(), settings.prioritize, census.most_new())
+
+    def _due_for_dismissal(self, decision: Provision, demand: Sequence[Demand]) -> list[str]:
+        """A place in the scheduler's queue is not given up for a dip in demand between two polls."""
+        census, unneeded, due = self._census, set(decision.unneeded), []
+        patience_s = self._settings.cluster.poll_s if demand else 0.0
+        for name, pilot in census.pilots.items():
+            since = (pilot.unneeded_since or census.now) if name in unneeded else None
+            census.pilots[name] = pilot._replace(unneeded_since=since)
+            if since and abs(census.now - since) >= patience_s and not pilot.missing_since:
+                due.append(name)
+        return due
+
+    def _dismiss(self, names: Sequence[str]) -> list[str]:
+        pilots, dismissed = self._census.pilots, []
+        for pilot in (pilots[name] for name in names):
+            if win_note(f"{self._folder}/{pilot.token}", pilot.position, Note(dismissed=True)):
+                pilots[pilot.name] = pilot._replace(state="leaving")
+                dismissed.append(pilot.id or pilot.name)
+        leaving = [(pilot.token, pilot.position) for pilot in pilots.values() if pilot.state == "leaving"]
+        self._scheduler.cancel(self._census.tasks[key] for key in leaving if key in self._census.tasks)
+        return dismissed
+
+    def _bury(self) -> None:
+        """Stop what has outlived its pilot, and remove the submissions that nothing refers to any more."""
+        pilots, claims = self._census.pilots, Offers(self._folder).claims()
+        for ticket, name in claims.items():
+            record = self._layout.record(ticket.job, ticket.serial)
+            if name in pilots and pilots[name].state == "ended":
+                with contextlib.suppress(FileNotFoundError):
+                    request_stop(record, "terminated")
+        claimants = set(claims.values())
+        needed = {p.token for p in pilots.values() if p.state != "ended" or p.name in claimants}
+        for token in {pilot.token for pilot in pilots.values()} - needed:
+            self._forget(token)
+
+    def _forget(self, token: str) -> None:
+        pilots = self._census.pilots
+        for pilot in [pilot for pilot in pilots.values() if pilot.token == token]:
+            del pilots[pilot.name]
+            if self._settings.keep_logs:  # one that turns up after all must not start
+                win_note(f"{self._folder}/{token}", pilot.position, Note(dismissed=True))
+        if is_token(token) and not self._settings.keep_logs:
+            shutil.rmtree(f"{self._folder}/{token}", ignore_errors=True)
+
+    def _launch(self, launch: Launch) -> None:
+        """One partition's trouble is not another's, unless the scheduler itself is down."""
+        name, left, most = launch.partition.name, launch.pilots, self._most_in_array(launch)
+        while left and self._census.most_new().get(name, 1):
+            tasks = min(left, most)
+            try:
+                self._submit(launch, tasks)
+            except (InputError, Refusal) as error:
+                kind = error.kind if isinstance(error, Refusal) else "final"
+                if kind == "down":
+                    raise
+                if kind == "limit" and tasks > 1:
+                    most = tasks // 2
+                    continue
+                if kind == "final":
+                    self._census.count_failure(name, f"a pilot was refused: {error}")
+                else:
+                    self._fleet = self._fleet._replace(trouble=str(error))
+                self._refusals.append(f"partition {name}: {error}")
+                return
+            left -= tasks
+
+    def _submit(self, launch: Launch, tasks: int) -> None:
+        partition, census = launch.partition, self._census
+        site, submission = self._settings.submit_with[partition.name], self._submission(launch, tasks)
+        pilots = [
+            Pilot(submission.token, position, partition.name, launch.shape, since=census.now)
+            for position in range(tasks)
+        ]
+        census.pilots.update((pilot.name, pilot) for pilot in pilots)
+        save_fleet(self._layout, self._current())
+        brief = Brief(
+            *(partition.name, launch.shape, partition.bounds.least, partition.bounds.most),
+            *(partition.lifetime_s, partition.retire_s, partition.idle_exit_s),
+            *(site.setup, partition.payload, self._settings.folder),
+        )
+        write_brief(submission.folder, brief)
+        try:
+            ids = Scheduler(site, self._environment).submit(submission)
+        except (InputError, Refusal):
+            self._forget(submission.token)
+            raise
+        for pilot, task_id in zip(pilots, ids, strict=True):
+            census.pilots[pilot.name] = pilot._replace(id=task_id)
+        health = census.health[partition.name]
+        census.health[partition.name] = health._replace(launched=health.launched + tasks)
+        self._launches.append(launch._replace(pilots=tasks))
+
+    def _most_in_array(self, launch: Launch) -> int:
+        return self._settings.cluster.max_array if launch.partition.arrays else 1
+
+    def _submission(self, launch: Launch, tasks: int) -> JobArray:
+        (partition, shape, _), token = launch, new_token()
+        size = Size(
+            *(shape.millicpus // 1000, shape.memory_bytes or None, partition.time_s, shape.gpus),
+            scratch_bytes=shape.disk_bytes or None,
+            whole_node=partition.whole_node,
+        )
+        folder, python = f"{self._folder}/{token}", self._settings.cluster.python or sys.executable
+        return JobArray(token, folder, size, (python, "-m", "jobfit.backends.pilots", folder), tasks)

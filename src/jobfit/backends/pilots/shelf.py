@@ -1,0 +1,65 @@
+"""A pilot's view of the offers: the first one of each lane that suits it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from jobfit.formats.fleets import Brief
+from jobfit.formats.offers import Offer, Offers, Ticket
+from jobfit.formats.orders import Order
+from jobfit.model.pilots import Bounds, Shape
+from jobfit.policy.provisioning import has_time_for
+
+_LISTING_LASTS_S = 0.1
+
+
+class Item(NamedTuple):
+    offer: Offer
+    order: Order
+    since: float
+    """When it came to the front."""
+
+
+class Shelf:
+    def __init__(self, offers: Offers, brief: Brief, born_at: float) -> None:
+        self._offers = offers
+        self._brief = brief
+        self._born_at = born_at
+        most = Shape(*map(min, brief.most, Shape(*brief.shape).room))
+        self._bounds = Bounds(Shape(*brief.least), most)
+        self._lanes: dict[int, list[Ticket]] = {}
+        self._items: dict[Ticket, Item] = {}
+        self._list_at = 0.0
+        self.lacks_time = False
+        """Whether the last look passed over an offer that only a younger pilot could take."""
+
+    def heads(self, now: float) -> list[Item]:
+        if now >= self._list_at:
+            self._list()
+            self._list_at = now + _LISTING_LASTS_S
+        self.lacks_time = False
+        return [item for lane in self._lanes.values() if (item := self._first(lane, now))]
+
+    def drop(self, ticket: Ticket) -> None:
+        self._lanes[ticket.lane].remove(ticket)
+
+    def _list(self) -> None:
+        tickets = sorted(self._offers.tickets(), key=lambda ticket: (-ticket.priority, ticket.job))
+        self._items = {ticket: self._items[ticket] for ticket in tickets if ticket in self._items}
+        self._lanes = {}
+        for ticket in tickets:
+            self._lanes.setdefault(ticket.lane, []).append(ticket)
+
+    def _first(self, lane: list[Ticket], now: float) -> Item | None:
+        brief = self._brief
+        for ticket in lane:
+            if ticket not in self._items:
+                if (found := self._offers.read(ticket)) is None:
+                    continue
+                self._items[ticket] = Item(*found, now)
+            offer = self._items[ticket].offer
+            if self._bounds.admit(offer.need) and (offer.time_s or 0) <= brief.lifetime_s:
+                if has_time_for(offer.time_s, brief.lifetime_s, brief.retire_s, now - self._born_at):
+                    return self._items[ticket]
+                self.lacks_time = True
+        return None

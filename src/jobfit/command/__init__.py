@@ -1,0 +1,1 @@
+"""From a step's text, with its placeholders, to the command that runs."""

@@ -1,0 +1,194 @@
+"""Turns a step into what a keeper can execute, just before each attempt."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Iterator, Mapping
+from shlex import join
+from typing import Any, NamedTuple
+
+from jobfit.command import environments
+from jobfit.command.paths import absolute, index_files, is_url
+from jobfit.command.placeholders import OUTPUTS
+from jobfit.command.programs import plain_words, program_index
+from jobfit.command.scope import Scope, names_files
+from jobfit.command.script import to_display, to_script
+from jobfit.command.syntax import UNKNOWN
+from jobfit.command.template import Bound, Source, bind, fill
+from jobfit.model.errors import InputError
+from jobfit.model.plan import EMPTY, Step
+
+_MAX_ARGUMENT_BYTES = 100_000  # Linux takes 128 KiB
+
+
+class Command(NamedTuple):
+    argv: list[str]
+    """To execute with a PATH search. The step's conda, modules or container are already part of it."""
+    script: str | None
+    """A script too long for an argument. The path of a file that holds it must be appended to `argv`."""
+    shell: bool
+    cwd: str
+    env: Mapping[str, str]
+    path_prefix: tuple[str, ...]
+    stdin: str | None
+    stdout: str | None
+    stderr: str | None
+    required_files: tuple[str, ...]
+    display: str
+    fallback: list[str] | None = None
+    """For a line that skips the shell: what to execute if `argv` is no program, since it may still be
+    an exported function or a script with no `#!` line."""
+
+
+def order_fields(command: Command) -> dict[str, Any]:
+    """The fields that a keeper's order takes over from a command as they are."""
+    names = (
+        "argv",
+        "cwd",
+        "path_prefix",
+        "script",
+        "fallback",
+        "stdin",
+        "stdout",
+        "stderr",
+        "required_files",
+        "display",
+    )
+    return {name: getattr(command, name) for name in names}
+
+
+def build_command(scope: Scope) -> Command:
+    plan, step = scope.plan, scope.step
+    script = fallback = None
+    required: tuple[str, ...] = ()
+    shell = False
+    wrapped = step.conda or step.venv or step.modules or step.container
+    if step.form == "call":
+        from jobfit.command.call import call_command
+
+        argv, display = call_command(scope)
+        required = tuple(path for path in (*scope.job.inputs, *plan.inputs) if os.path.isabs(path))
+    elif (words := _words_without_placeholders(step)) is not None:
+        argv, display = words, step.run or join(words)
+        if step.run and not wrapped:
+            fallback = [*_bash(step), "-c", step.run]
+    else:
+        bound = bind(scope, _source(step))
+        required = _required_files(scope, bound)
+        if step.form == "argv":
+            argv = [text for word in bound.template.syntax.commands[0].words for text in bound.words(word)]
+            display = join(argv)
+        else:
+            shell, display, script = True, to_display(bound), to_script(bound)
+            argv = _bash(step)
+            if len(script.encode(errors="replace")) <= _MAX_ARGUMENT_BYTES:
+                argv, script = [*argv, "-c", script], None
+    if not argv:
+        raise InputError(f"the command {join(step.argv)} is empty once its placeholders are filled in.")
+    env = {key: fill(scope, text) for key, text in {**step.env, **plan.env}.items()} or EMPTY
+    path_prefix = (plan.user_bin,) if plan.user_bin and os.access(plan.user_bin, os.X_OK) else ()
+    if wrapped:
+        files = [*required, *named_files(scope)] if step.container else []
+        argv = environments.wrap(scope, argv, list(env), path_prefix, files, script is not None)
+    stdin, stdout, stderr = (path_of(scope, text) for text in (plan.stdin, plan.stdout, plan.stderr))
+    return Command(
+        argv, script, shell, scope.cwd, env, path_prefix, stdin, stdout, stderr, required, display, fallback
+    )
+
+
+def skip_tests(scope: Scope) -> tuple[str | None, list[str] | None]:
+    """The path whose existence skips the job, and the command whose success does."""
+    line = scope.plan.skip_if
+    argv = [*_bash(scope.step), "-c", to_script(bind(scope, line))] if line else None
+    return path_of(scope, scope.plan.skip_if_exists), argv
+
+
+def path_of(scope: Scope, text: str | None) -> str | None:
+    """A stream or skip option, filled in."""
+    return absolute(fill(scope, text), scope.plan.origin or scope.plan.cwd) if text else None
+
+
+def named_files(scope: Scope) -> list[str]:
+    """The existing files that the step's command names, by placeholder or as a plain word."""
+    return [path for path, size in _sizes(scope).items() if size is not None]
+
+
+def input_bytes(scope: Scope) -> int | None:
+    """None where the size of an input is unknown, as for a URL."""
+    total = 0
+    for size in _sizes(scope).values():
+        if size is None:
+            return None
+        total += size
+    return total
+
+
+def _sizes(scope: Scope) -> dict[str, int | None]:
+    sizes: dict[str, int | None] = {}
+    try:
+        for name in _candidates(scope):
+            if is_url(name):
+                sizes[name] = None
+                continue
+            path = name if name.startswith("/") else f"{scope.cwd}/{name}"
+            try:
+                status = os.stat(path)
+            except (OSError, ValueError):
+                continue
+            if stat.S_ISREG(status.st_mode):
+                sizes[os.path.normpath(path)] = status.st_size
+    except InputError:
+        sizes[""] = None  # `render` will say why
+    return sizes
+
+
+def _candidates(scope: Scope) -> Iterator[str]:
+    plan, step = scope.plan, scope.step
+    if plan.stdin:
+        yield path_of(scope, plan.stdin) or ""
+    if step.form == "call":
+        yield from (*scope.job.inputs, *plan.inputs, *plan.references.values())
+        words = list({**plan.values, **scope.job.values}.values())
+    elif (plain := _words_without_placeholders(step)) is not None:
+        words = plain[1:]
+    else:
+        bound = bind(scope, _source(step))
+        words = []
+        for command in bound.template.syntax.commands:
+            start = program_index([word.text for word in command.words])
+            for word in (*command.words[:start], *command.words[start + 1 :], *command.reads):
+                words += (text for text in bound.words(word) if UNKNOWN not in text)
+        for slot in bound.template.syntax.slots:
+            if slot.placeholder.name in (*OUTPUTS, "Each") or names_files(scope, slot.placeholder):
+                for path in bound.values.get(slot.start, ()):
+                    yield from index_files(path) if _is_index_prefix(scope, path) else [path]
+    for text in (*words, *(fill(scope, value) for value in step.env.values() if "{" in value)):
+        yield text
+        if "=" in text:
+            yield text.partition("=")[2]
+
+
+def _required_files(scope: Scope, bound: Bound) -> tuple[str, ...]:
+    slots = (slot for slot in bound.template.syntax.slots if names_files(scope, slot.placeholder))
+    paths = dict.fromkeys(path for slot in slots for path in bound.values.get(slot.start, ()))
+    return tuple(path for path in paths if os.path.isabs(path) and not _is_index_prefix(scope, path))
+
+
+def _is_index_prefix(scope: Scope, path: str) -> bool:
+    return path in scope.plan.references.values() and not os.path.exists(path) and bool(index_files(path))
+
+
+def _source(step: Step) -> Source:
+    return tuple(step.argv) if step.form == "argv" else step.run
+
+
+def _words_without_placeholders(step: Step) -> list[str] | None:
+    if step.form == "argv":
+        return None if any("{" in argument for argument in step.argv) else list(step.argv)
+    return plain_words(step.run) if len(step.run) < _MAX_ARGUMENT_BYTES // 4 else None
+
+
+def _bash(step: Step) -> list[str]:
+    # Without --norc, a bash that finds ssh's variables reads ~/.bashrc even for -c.
+    return ["bash", "--norc", "-e", "-o", "pipefail"] if step.pipefail else ["bash", "--norc", "-e"]

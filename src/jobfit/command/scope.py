@@ -1,0 +1,192 @@
+"""What each placeholder stands for, in one attempt of one step."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from jobfit.command.paths import folder_name, inside
+from jobfit.command.placeholders import OUTPUTS, Argument, Placeholder, column_key, placeholder_at
+from jobfit.model.errors import InputError
+from jobfit.model.plan import JobSpec, Plan, Step
+
+_MAX_LISTED = 20
+
+
+class NoMatch(InputError):
+    """A placeholder for files names none."""
+
+
+def _no_workspace(job_id: int) -> None:
+    return None
+
+
+class Scope(NamedTuple):
+    plan: Plan
+    job: JobSpec
+    job_id: int
+    step_index: int
+    threads: int = 1
+    memory_bytes: int = 0
+    outputs: Sequence[Sequence[str]] | None = ()
+    """The absolute, sorted paths of each finished step. None before anything has run, as in a dry run."""
+    each: Callable[[], Sequence[str]] = tuple
+    """For a gather: the workspaces of the batch, in the sheet's order."""
+    workspace_of: Callable[[int], str | None] = _no_workspace
+
+    @property
+    def step(self) -> Step:
+        return self.job.step or self.plan.steps[self.step_index]
+
+    @property
+    def cwd(self) -> str:
+        return self.job.workspace or self.plan.cwd
+
+
+def look_up(scope: Scope, key: str) -> str | None:
+    """A reference, else the job's own value, else the plan's. An empty cell leaves the plan's in force."""
+    plan, values = scope.plan, scope.job.values
+    if key in plan.references:
+        return plan.references[key]
+    own = values.get(key)
+    if own is None and plan.columns and (column := column_key(key)) in plan.columns:
+        own = values.get(column)
+    return own or plan.values.get(key, own)
+
+
+def resolve(scope: Scope, placeholder: Placeholder, split: bool = False) -> Sequence[str] | None:
+    """Its items; None if the name is unknown, or the value is not known yet."""
+    if (key := placeholder.key) is not None:
+        value = look_up(scope, key)
+        if value is None:
+            return None
+        if files := _as_inputs(scope, value):
+            return _inputs(scope, files)
+        if (split or placeholder.is_built_in) and key not in scope.plan.references:
+            return split_words(value)
+        return [value]
+    if not placeholder.is_built_in:
+        return None
+    name, argument = placeholder.name, placeholder.parse_argument()
+    if name in OUTPUTS:
+        return _outputs(scope, placeholder, argument)
+    if name == "InputFile":
+        inputs = _pick([*scope.job.inputs, *scope.plan.inputs], argument.number)
+        if not inputs:
+            count = len(scope.job.inputs) + len(scope.plan.inputs)
+            raise NoMatch(
+                f"{placeholder.text} matches nothing: the job has {count or 'no'} input{'s' * (count != 1)}. "
+                "Give inputs with --input, or name the sheet's columns in the protocol's `inputs`."
+            )
+        return _inputs(scope, inputs)
+    if name == "Uploaded":
+        return [inside(scope.plan.uploads, argument.text, placeholder.text)]
+    if name == "History":
+        return _history(scope, placeholder, argument)
+    if name == "Each":
+        return _each(scope, placeholder, argument.text)
+    return [_scalar(scope, name)]
+
+
+def names_files(scope: Scope, placeholder: Placeholder) -> bool:
+    """Its items are input or reference files, which must exist."""
+    if (key := placeholder.key) is None:
+        return placeholder.is_built_in and placeholder.name in ("InputFile", "Uploaded", "History")
+    return key in scope.plan.references or bool(_as_inputs(scope, look_up(scope, key) or ""))
+
+
+def _as_inputs(scope: Scope, value: str) -> list[str]:
+    """The input, or the several that one cell lists, which a value stands for."""
+    inputs = scope.job.inputs
+    if value in inputs or value in scope.plan.inputs:
+        return [value]
+    return value.split(";") if ";" in value and all(path in inputs for path in value.split(";")) else []
+
+
+def split_words(value: str) -> list[str]:
+    """At white space, but not within a pair of quotes. Nothing else is special."""
+    quoted = r"""'[^']*'|"[^"]*\""""
+    words = re.findall(rf"(?:{quoted}|\S)+", value, re.A)
+    return [re.sub(quoted, lambda match: match[0][1:-1], word) for word in words]
+
+
+def _scalar(scope: Scope, name: str) -> str:
+    if name == "Job":
+        return str(scope.job_id)
+    if name == "JobName":
+        return folder_name(scope.job.name)  # so that `{JobName}.bam` is always a file in the workspace
+    if name == "ThreadN":
+        return scope.job.values.get(name) or scope.plan.values.get(name) or str(scope.threads)
+    if name == "MemoryMB":
+        return str(scope.memory_bytes >> 20)
+    return scope.cwd if name == "Workspace" else scope.plan.user_bin
+
+
+def _pick(items: Sequence[str], index: int | None) -> Sequence[str]:
+    return items if index is None else items[index - 1 : index]
+
+
+def _inputs(scope: Scope, inputs: Sequence[str]) -> list[str]:
+    """An input is absolute, a URL, or a `{History:}` that is only resolved now."""
+    paths: list[str] = []
+    for entry in inputs:
+        earlier = placeholder_at(entry, 0)
+        paths += (earlier and _history(scope, earlier, earlier.parse_argument())) or [entry]
+    return paths
+
+
+def _history(scope: Scope, placeholder: Placeholder, argument: Argument) -> list[str] | None:
+    workspace = scope.workspace_of(argument.number or 0)
+    path = inside(workspace or "/workspace", argument.text, placeholder.text)
+    if workspace is None and scope.outputs is not None:
+        raise InputError(f"{placeholder.text}: there is no job {argument.number} any more.")
+    return [path] if workspace else None
+
+
+def _outputs(scope: Scope, placeholder: Placeholder, argument: Argument) -> Sequence[str] | None:
+    number = scope.step_index if argument.step is None else argument.step
+    if not 1 <= number <= scope.step_index:
+        which = "no step runs" if argument.step is None else f"step {number} does not run"
+        raise NoMatch(
+            f"{placeholder.text} names the outputs of an earlier step, but {which} before this one."
+        )
+    if scope.outputs is None:
+        return None
+    everything = placeholder.name == "AllOutputBefore"
+    steps = scope.outputs[0 if everything else number - 1 : number]
+    made = list(dict.fromkeys(path for paths in steps for path in paths))
+    matching = [path for path in made if path.endswith(f".{argument.text}")] if argument.text else made
+    if picked := _pick(matching, argument.number):
+        return picked
+    maker = "the earlier steps" if everything else f"step {number} ({scope.plan.steps[number - 1].name})"
+    names = _listing([os.path.relpath(path, scope.cwd) for path in made]) or "no files"
+    raise NoMatch(f"{placeholder.text} matches nothing: {maker} made {names}.")
+
+
+def _each(scope: Scope, placeholder: Placeholder, path: str) -> list[str] | None:
+    import glob
+
+    if not scope.plan.gather:
+        raise InputError(f"{placeholder.text} can only be used in a [[gather]] step.")
+    inside("/workspace", path, placeholder.text)
+    paths = []
+    for workspace in scope.each():
+        whole = os.path.normpath(os.path.join(workspace, path))
+        if scope.outputs is None or os.path.exists(whole):
+            paths.append(whole)
+        elif matches := glob.glob(os.path.join(glob.escape(workspace), path)):
+            paths += sorted(matches)
+        else:
+            there = sorted(map(os.path.basename, glob.glob(os.path.join(glob.escape(workspace), "*"))))
+            raise NoMatch(
+                f"{placeholder.text} matches nothing in {workspace}, "
+                f"which holds {_listing(there) or 'no files'}."
+            )
+    return paths or (None if scope.outputs is None else [])
+
+
+def _listing(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
+    return ", ".join(names[:_MAX_LISTED]) + more

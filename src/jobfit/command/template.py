@@ -1,0 +1,156 @@
+"""A text with placeholders, parsed once and then bound to each job's values. A value is never scanned."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from jobfit.command.hazards import Hazard, find_hazards
+from jobfit.command.lexer import lex
+from jobfit.command.paths import inside
+from jobfit.command.scope import NoMatch, Scope, look_up, resolve
+from jobfit.command.syntax import Slot, Syntax, Word, read_arguments
+
+Source = str | tuple[str, ...]
+"""A shell script, or arguments that no shell reads."""
+
+
+class Template(NamedTuple):
+    source: Source
+    syntax: Syntax
+    hazards: dict[int, Hazard]
+
+
+@lru_cache(maxsize=2048)
+def parse(source: Source) -> Template:
+    syntax = lex(source) if isinstance(source, str) else read_arguments(source)
+    return Template(source, syntax, find_hazards(syntax) if syntax.slots else {})
+
+
+def with_defaults(template: Template, is_unset: Callable[[Slot], bool]) -> Template | None:
+    """With one layer of defaults written in, as the author's own text. None if none applies."""
+    source = template.source
+    text = source if isinstance(source, str) else "\0".join(source)
+    pieces, position, changed = [], 0, False
+    for slot in template.syntax.slots:
+        default = slot.placeholder.default
+        if default is None or slot.escaped or not is_unset(slot):
+            continue
+        before = text[position : slot.start]
+        if slot.quoting == "bare":
+            # `chrM|chrY` is a pattern; a pipe has a space beside it.
+            default = re.sub(
+                r"""('[^']*'|"[^"]*"|\\.)|(?<=[^\s|])\|(?=[^\s|])""", lambda m: m[1] or r"\|", default
+            )
+        elif len(source) > 1 and slot.quoting == "none" and _is_whole_argument(text, slot):
+            default = "\0".join(default.split())
+            before = before if default else before[:-1]
+        pieces += [before, default]
+        position, changed = slot.end, True
+    if not changed:
+        return None
+    text = "".join(pieces) + text[position:]
+    return parse(text if isinstance(source, str) else tuple(text.split("\0")))
+
+
+def _is_whole_argument(text: str, slot: Slot) -> bool:
+    return text[slot.start - 1 : slot.start] == "\0" and text[slot.end : slot.end + 1] in ("", "\0")
+
+
+class Bound(NamedTuple):
+    template: Template
+    values: dict[int, Sequence[str]]
+    """By the start of each slot that has a value. Any other is left as it was written."""
+    unescaped: set[int]
+
+    def text_of(self, slot: Slot) -> str:
+        """For a slot with no value."""
+        return "\\" * (slot.escaped and slot.start not in self.unescaped) + slot.placeholder.text
+
+    def words(self, word: Word) -> list[str]:
+        """A list gives a word per item. Text around it joins the first and the last, as in the shell."""
+        words, vanishes = [""], False
+        for part in word.parts:
+            if isinstance(part, str):
+                words[-1] += part
+            elif (items := self.values.get(part.start)) is None:
+                words[-1] += self.text_of(part)
+            elif items:
+                words[-1] += items[0]
+                words += items[1:]
+            else:
+                vanishes = True
+        return [] if vanishes and words == [""] else words
+
+
+def template_for(scope: Scope, source: Source) -> Template:
+    """With the defaults that this job falls back on."""
+    template = parse(source)
+    while simpler := with_defaults(template, lambda slot: is_unset(scope, slot)):
+        template = simpler
+    return template
+
+
+def bind(scope: Scope, source: Source) -> Bound:
+    """Raises InputError for a placeholder that matches nothing, and for a value that could be run."""
+    template = template_for(scope, source)
+    form = scope.step.form
+    bound = Bound(template, {}, set())
+    for slot in template.syntax.slots:
+        placeholder = slot.placeholder
+        if slot.escaped:
+            # Elsewhere, the backslash may be meant for the program.
+            if form in ("protocol", "bioqueue") or is_known(scope, slot):
+                bound.unescaped.add(slot.start)
+            continue
+        items = resolve(scope, placeholder, split=form == "bioqueue" and slot.quoting == "bare")
+        if items is None:
+            continue
+        if hazard := template.hazards.get(slot.start):
+            for item in items:
+                hazard.check(placeholder.text, item)
+            if slot.quoting != "bare":
+                items = [" ".join(items)]
+        bound.values[slot.start] = items
+    return bound
+
+
+def is_known(scope: Scope, slot: Slot) -> bool:
+    placeholder = slot.placeholder
+    return (
+        placeholder.is_built_in or placeholder.default is not None or resolve(scope, placeholder) is not None
+    )
+
+
+def is_unset(scope: Scope, slot: Slot) -> bool:
+    if (key := slot.placeholder.key) is not None:
+        return not look_up(scope, key)
+    try:
+        resolve(scope, slot.placeholder)
+    except NoMatch:
+        return True
+    return False
+
+
+def fill(scope: Scope, text: str) -> str:
+    """For a path or a variable's value, which is one text whatever it holds."""
+    if "{" not in text:
+        return text
+    bound = bind(scope, (text,))
+    return " ".join(bound.words(bound.template.syntax.commands[0].words[0]))
+
+
+def temp_patterns(scope: Scope) -> list[str]:
+    """The step's `temp` entries as absolute glob patterns, in which values match only themselves."""
+    import glob
+
+    patterns = []
+    for entry in scope.step.temp:
+        bound = bind(scope, (entry,))
+        for start, items in bound.values.items():
+            bound.values[start] = [glob.escape(item) for item in items]
+        words = bound.words(bound.template.syntax.commands[0].words[0])
+        patterns += [inside(glob.escape(scope.cwd), word, f"temp = {entry!r}") for word in words]
+    return patterns

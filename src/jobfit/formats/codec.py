@@ -1,0 +1,165 @@
+"""The one way in which jobfit turns its values into JSON and back.
+
+A value is a `NamedTuple`, stored as an object under the names of its fields. Three rules let releases differ:
+
+1. A field that is at its default is left out. So a default never changes, and a new field needs one.
+2. A reader passes over the fields that it does not know.
+3. Where passing over a new field would be wrong, the format gets a new version. A reader refuses a version
+   that is newer than its own, and upgrades an older one.
+
+The first release stored some values as lists, and some with no version. So a list is read by position, which
+means that new fields go last, and a missing version is 1.
+"""
+
+from __future__ import annotations
+
+import json
+import types
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, Literal, TypeVar
+
+from jobfit.model.errors import UnavailableError
+
+T = TypeVar("T")
+Fields = dict[str, Any]
+_Decoder = Callable[[Any], Any]
+_decoders: dict[Any, _Decoder] = {}
+_SCALARS = (str, int, float, bool, type(None))
+
+to_json = json.JSONEncoder(separators=(",", ":"), default=dict, check_circular=False).encode
+
+
+class Undecodable(ValueError):
+    """What is stored is damaged, or is not what was expected."""
+
+
+class TooNew(UnavailableError):
+    """A later release wrote it, so it is left as it is."""
+
+    def __init__(self, what: str, found: int, known: int) -> None:
+        super().__init__(
+            f"{what} was written by a newer jobfit (format {found}; this one reads up to {known})."
+            " Upgrade jobfit."
+        )
+
+
+class Format(Generic[T]):
+    """A type that is stored or sent, with its version."""
+
+    def __init__(self, name: str, kind: type[T], version: int = 1) -> None:
+        self.name = name
+        self.kind = kind
+        self.version = version
+
+    def to_fields(self, value: T) -> Fields:
+        return {"version": self.version, **encode(value)}
+
+    def from_fields(self, fields: Any, source: str = "") -> T:
+        """Raises TooNew, which names the `source`, or Undecodable."""
+        version = fields.get("version", 1) if isinstance(fields, dict) else 1
+        if type(version) is not int:
+            raise Undecodable(f"{version!r} is not a version")
+        if version > self.version:
+            raise TooNew(source or f"this {self.name}", version, self.version)
+        return decode(self.kind, fields)
+
+    def dumps(self, value: T) -> str:
+        return to_json(self.to_fields(value))
+
+    def loads(self, text: str | bytes, source: str = "") -> T:
+        return self.from_fields(from_json(text), source)
+
+    def read(self, path: str) -> T:
+        with open(path, "rb") as file:
+            return self.loads(file.read(), path)
+
+
+def from_json(text: str | bytes) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise Undecodable(str(error)) from None
+
+
+def encode(value: Any) -> Any:
+    """Plain dictionaries, lists and scalars, which both JSON and marshal take."""
+    if type(value) in _SCALARS:
+        return value
+    if names := getattr(value, "_fields", None):
+        defaults = value._field_defaults
+        return {
+            name: item if type(item) in _SCALARS else encode(item)
+            for name, item in zip(names, value, strict=True)
+            if name not in defaults or item != defaults[name]
+        }
+    if isinstance(value, Mapping):
+        return {key: item if type(item) is str else encode(item) for key, item in value.items()}
+    return [item if type(item) is str else encode(item) for item in value]
+
+
+def decode(kind: type[T], stored: Any) -> T:
+    """Checks every field against its annotation. Raises Undecodable."""
+    try:
+        value: T = _decoder(kind)(stored)
+    except (TypeError, ValueError, AttributeError) as error:
+        raise Undecodable(str(error)) from None
+    return value
+
+
+def _decoder(kind: Any) -> _Decoder:
+    if kind not in _decoders:
+        _decoders[kind] = _new_decoder(kind)
+    return _decoders[kind]
+
+
+def _new_decoder(kind: Any) -> _Decoder:
+    origin, parts = typing.get_origin(kind), typing.get_args(kind)
+    if kind is Any:
+        return lambda stored: stored
+    if hasattr(kind, "_fields"):
+        return _record_decoder(kind)
+    if origin is Literal:  # A later release may know more words.
+        return _decoder(type(parts[0]))
+    if origin in (typing.Union, types.UnionType):
+        others = [part for part in parts if part is not type(None)]
+        present = _decoder(others[0]) if len(others) == 1 else _scalar_decoder(*others)
+        return (lambda stored: None if stored is None else present(stored)) if others != [*parts] else present
+    if origin in (Mapping, dict):
+        key, item = parts[0], _decoder(parts[1])
+        return lambda stored: {key(name): item(each) for name, each in stored.items()}
+    if origin is tuple and parts[-1] is not ...:
+        items = [_decoder(part) for part in parts]
+        return lambda stored: tuple(item(each) for item, each in zip(items, _as_list(stored), strict=True))
+    if origin in (Sequence, list, tuple):
+        container, item = tuple if origin is tuple else list, _decoder(parts[0])
+        return lambda stored: container(map(item, _as_list(stored)))
+    return _scalar_decoder(kind)
+
+
+def _record_decoder(kind: Any) -> _Decoder:
+    decoders = {name: _decoder(hint) for name, hint in typing.get_type_hints(kind).items()}
+
+    def decode_record(stored: Any) -> Any:
+        pairs = stored.items() if isinstance(stored, dict) else zip(kind._fields, stored, strict=False)
+        return kind(**{name: decoders[name](item) for name, item in pairs if name in decoders})
+
+    return decode_record
+
+
+def _scalar_decoder(*kinds: type) -> _Decoder:
+    # JSON writes a whole float as an integer, and SQLite has integers in place of booleans.
+    accepted = (*kinds, int) if float in kinds or bool in kinds else kinds
+
+    def checked(stored: Any) -> Any:
+        if not isinstance(stored, accepted):
+            raise TypeError(f"expected {kinds[0].__name__}, not {stored!r:.40}")
+        return stored
+
+    return checked
+
+
+def _as_list(stored: Any) -> Sequence[Any]:
+    if not isinstance(stored, (list, tuple)):
+        raise TypeError(f"expected a list, not {stored!r:.40}")
+    return stored

@@ -1,0 +1,96 @@
+"""Notes to a host, from another host or from a cluster's node, neither of which may open its database.
+
+A note is a JSON file with a unique name under hosts/NAME/inbox. It appears whole, by rename. Its addressee
+acts on it and then discards it, and may die in between, so acting on a note twice must be harmless.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from jobfit.formats.layout import Layout
+from jobfit.system.files import names_in, remove_file, replace_file
+
+VERSION = 1
+HOST_VARIABLE = "JOBFIT_QUEUE_HOST"
+"""Set for a step that runs on a node: the host whose queue holds its job."""
+
+SUBMIT = "submit"
+"""The subject of a submission from a node."""
+
+_NOTE, _REPLY = ".note", ".reply"
+
+
+class Note(NamedTuple):
+    name: str
+    body: Mapping[str, Any]
+
+
+def post(layout: Layout, host: str, subject: str, body: Mapping[str, Any]) -> str:
+    """Returns the note's name."""
+    name = f"{subject}-{time.time_ns():020}-{os.urandom(6).hex()}"
+    _write(f"{_folder(layout, host)}/{name}{_NOTE}", body)
+    return name
+
+
+def has_notes(layout: Layout, subject: str) -> bool:
+    return bool(_names(layout, subject))
+
+
+def notes(layout: Layout, subject: str) -> list[Note]:
+    """This host's, oldest first by their senders' clocks. One that can't be read is left out."""
+    bodies = (
+        (name, _read(f"{_folder(layout, layout.host)}/{name}{_NOTE}")) for name in _names(layout, subject)
+    )
+    return [Note(name, body) for name, body in bodies if body is not None]
+
+
+def discard(layout: Layout, name: str) -> None:
+    remove_file(f"{_folder(layout, layout.host)}/{name}{_NOTE}")
+
+
+def withdraw(layout: Layout, host: str, name: str) -> None:
+    """For a sender that gives up. The note may have been read all the same."""
+    remove_file(f"{_folder(layout, host)}/{name}{_NOTE}")
+
+
+def reply(layout: Layout, name: str, body: Mapping[str, Any]) -> None:
+    _write(f"{_folder(layout, layout.host)}/{name}{_REPLY}", body)
+
+
+def take_reply(layout: Layout, host: str, name: str) -> Mapping[str, Any] | None:
+    folder = _folder(layout, host)
+    if name + _REPLY not in names_in(folder):  # NFS caches the absence of a file that is asked for by name
+        return None
+    body = _read(f"{folder}/{name}{_REPLY}")
+    if body is not None:
+        remove_file(f"{folder}/{name}{_REPLY}")
+    return body
+
+
+def _folder(layout: Layout, host: str) -> str:
+    return f"{layout.root}/hosts/{host}/inbox"
+
+
+def _names(layout: Layout, subject: str) -> list[str]:
+    files = names_in(_folder(layout, layout.host))
+    return sorted(
+        file.removesuffix(_NOTE) for file in files if file.startswith(f"{subject}-") and file.endswith(_NOTE)
+    )
+
+
+def _write(path: str, body: Mapping[str, Any]) -> None:
+    replace_file(path, json.dumps({"version": VERSION, "body": body}, default=dict).encode())
+
+
+def _read(path: str) -> Mapping[str, Any] | None:
+    try:
+        with open(path, "rb") as file:
+            fields = json.load(file)
+        return dict(fields["body"]) if fields["version"] <= VERSION else None
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return None

@@ -1,0 +1,94 @@
+"""Where things are in the state directory.
+
+    format                     the version of this layout
+    ids/{jobs,batches}/FIRST   blocks of ids, each claimed by one host
+    attempts/K/JOB.SERIAL      an attempt's record, with its logs beside it; K is JOB // 1000
+    hosts/NAME/                what only one host writes: its database, its locks and its worker's log
+    hosts/NAME/view/           what it tells the other hosts
+    hosts/NAME/inbox/          what they, and cluster nodes, ask of it
+
+On a local disk the only host is `local`, since laptops get renamed.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import NamedTuple
+
+from jobfit.model.errors import InputError, UnavailableError
+from jobfit.system.caller import Caller, user_folder
+from jobfit.system.files import create_exclusively
+from jobfit.system.mounts import LOCAL_FILE_SYSTEMS, file_system_type
+
+FORMAT = 1
+LOCAL_HOST = "local"
+
+
+class Layout(NamedTuple):
+    root: str
+    host: str
+    """This host's folder under hosts/."""
+    host_name: str
+    """What users see."""
+    on_local_disk: bool
+
+    @property
+    def is_shared(self) -> bool:
+        return self.host != LOCAL_HOST
+
+    def own(self, name: str) -> str:
+        return f"{self.root}/hosts/{self.host}/{name}"
+
+    def record(self, job_id: int, serial: int) -> str:
+        return f"{self.root}/attempts/{job_id // 1000}/{job_id}.{serial}"
+
+    def attempt_of(self, caller: Caller) -> tuple[int, int] | None:
+        """The job id and serial, if the caller is part of an attempt of this very queue."""
+        record = caller.environment.get("JOBFIT_RECORD", "")
+        job_id, _, serial = os.path.basename(record).partition(".")
+        if job_id.isdecimal() and serial.isdecimal() and record == self.record(int(job_id), int(serial)):
+            return int(job_id), int(serial)
+        return None
+
+    def check_format(self) -> bool:
+        """Whether the directory has been set up. One from a later release is refused untouched."""
+        try:
+            with open(f"{self.root}/format", "rb") as file:
+                text = file.read(32).strip()
+        except FileNotFoundError:
+            return False
+        if not text.isdigit():
+            raise UnavailableError(
+                f"{self.root}/format is not jobfit's. Set JOBFIT_STATE_DIR to another folder."
+            )
+        if int(text) > FORMAT:
+            raise self.too_new(int(text), FORMAT)
+        return True
+
+    def too_new(self, found: int, known: int) -> UnavailableError:
+        return UnavailableError(
+            f"the state directory {self.root} was written by a newer jobfit (format {found}; this one reads"
+            f" up to {known}). Upgrade jobfit, or set JOBFIT_STATE_DIR to another folder."
+        )
+
+    def create(self) -> None:
+        if not self.check_format():
+            os.makedirs(self.root, 0o700, exist_ok=True)
+            if not os.listdir(self.root):  # a folder that holds other things keeps its mode
+                os.chmod(self.root, 0o700)
+            if (descriptor := create_exclusively(f"{self.root}/format", b"%d\n" % FORMAT, True)) is not None:
+                os.close(descriptor)
+        for folder in ("attempts", "ids", "ids/jobs", "ids/batches", "hosts", f"hosts/{self.host}"):
+            os.makedirs(f"{self.root}/{folder}", 0o700, exist_ok=True)
+
+
+def find_layout(caller: Caller) -> Layout:
+    root = caller.environment.get("JOBFIT_STATE_DIR") or user_folder(caller, "XDG_STATE_HOME", ".local/state")
+    root = os.path.realpath(caller.user_path(root))
+    on_local_disk = file_system_type(root) in LOCAL_FILE_SYSTEMS
+    given = caller.environment.get("JOBFIT_HOST")
+    if given and not re.fullmatch(r"\w[\w.-]{0,199}", given, re.ASCII):
+        raise InputError(f"JOBFIT_HOST={given!r} is not a host name. Use letters, digits and _.- only.")
+    name = given or os.uname().nodename
+    return Layout(root, LOCAL_HOST if on_local_disk and not given else name, name, on_local_disk)

@@ -1,0 +1,54 @@
+"""Everything that a keeper needs to run one attempt, with no access to the database."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from jobfit.formats.codec import Format
+from jobfit.model.plan import EMPTY
+from jobfit.model.resources import Resources
+
+
+class Order(NamedTuple):
+    record: str
+    host: str
+    step_index: int
+    grant: Resources
+    argv: Sequence[str]
+    cwd: str
+    environment: Mapping[str, str]
+    """The submitter's."""
+    variables: Mapping[str, str] = EMPTY
+    """Set on top of the environment."""
+    path_prefix: Sequence[str] = ()
+    umask: int = 0o022
+    script: str | None = None
+    """Text too long for an argument. The path of a file that holds it is appended to `argv`."""
+    fallback: Sequence[str] | None = None
+    """For a line that skips the shell: what to run if `argv` turns out to be no program."""
+    stdin: str | None = None
+    stdout: str | None = None
+    stderr: str | None = None
+    required_files: Sequence[str] = ()
+    time_limit_s: float | None = None
+    grace_s: float = 5.0
+    log_cap_bytes: int | None = None
+    skip_path: str | None = None
+    skip_argv: Sequence[str] | None = None
+    workspace: str | None = None
+    step_name: str = ""
+    display: str = ""
+    signature: str = ""
+    named_files: Sequence[str] = ()
+    keep_partial: bool = False
+    temp: Sequence[str] = ()
+    """Glob patterns, relative to the workspace."""
+    local: bool = False
+
+
+RAN_BEFORE = "jobfit: the scheduler started this task a second time"
+"""Printed to the scheduler's log, where it may be the only sign that a node was lost."""
+
+
+ORDER = Format("order", Order)

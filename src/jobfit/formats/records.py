@@ -1,0 +1,195 @@
+"""The record of an attempt: the truth about what ran.
+
+A record is a file of JSON lines. The first line is created exclusively, so an attempt has one winner, and
+that is the only fence against running twice. The winner is a keeper, which writes a `start` line and later
+appends an `exit` line, or someone who wants the attempt never to run, who writes a `void` line. (A keeper
+that the system allows no process appends one too.) A line that is torn or garbled counts as absent. The exit
+line goes into a block that is already allocated, so it is usually written even on a full disk.
+
+Beside RECORD lie RECORD.out and RECORD.err (the logs, unless empty), RECORD.use (the latest measurement),
+and RECORD.stop and RECORD.pause, which the keeper obeys when it is nudged and otherwise at its next sample.
+RECORD.waits is the lock that `waits` describes.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+from jobfit.model.errors import UnavailableError
+from jobfit.model.resources import Usage
+from jobfit.system.files import create_exclusively, remove_file, replace_file
+from jobfit.system.processes import Identity
+from jobfit.system.signals import NUDGE
+
+VERSION = 1
+STDOUT, STDERR = ".out", ".err"
+_USE, _STOP, _PAUSE = ".use", ".stop", ".pause"
+
+StopCause = Literal["killed", "timeout", "out-of-memory", "terminated"]
+"""Why a keeper ended an attempt. `terminated`: the system or a scheduler signalled the keeper."""
+VoidCause = Literal["killed", "withdrawn", "moved"]
+"""`withdrawn`: the step runs as a later attempt. `moved`: the job now belongs to the voiding host."""
+
+
+class Start(NamedTuple):
+    host: str
+    boot: str
+    pid: int
+    pid_started: int
+    at: float
+    step_index: int
+    grant: Sequence[int]
+    cluster_id: str | None = None
+    local: bool = False
+    """Its keeper belongs to the worker of the job's own host, not to a cluster job or a pilot."""
+
+    @property
+    def keeper(self) -> Identity:
+        return Identity(self.boot, self.pid, self.pid_started)
+
+
+class Exit(NamedTuple):
+    at: float
+    duration_s: float | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    stop: StopCause | None = None
+    error: str | None = None
+    """Why the command could not be started, or its results not be recorded."""
+    skipped: bool = False
+    memory_evidence: Literal["kernel", "log"] | None = None
+    cpus: float | None = None
+    memory_bytes: int | None = None
+    disk_bytes: int | None = None
+    virtual_bytes: int | None = None
+    outputs: Sequence[str] = ()
+    """Relative to the workspace."""
+
+    @property
+    def used(self) -> Usage:
+        return Usage(self.cpus, self.memory_bytes, self.disk_bytes, self.virtual_bytes)
+
+    @property
+    def succeeded(self) -> bool:
+        return self.exit_code == 0 and not self.stop and not self.error
+
+
+class Void(NamedTuple):
+    cause: VoidCause
+    host: str
+    at: float
+
+
+class Record(NamedTuple):
+    """With nothing set, the file is there but cannot be read."""
+
+    start: Start | None = None
+    exit: Exit | None = None
+    void: Void | None = None
+
+
+class LiveUse(NamedTuple):
+    cpus: float
+    memory_bytes: int
+    peak_bytes: int
+    disk_bytes: int
+    waits: bool = False
+    """For other jobs (see `waits`)."""
+
+
+def encode(event: Start | Exit | Void) -> bytes:
+    fields = {"version": VERSION, "event": type(event).__name__.lower(), **event._asdict()}
+    return json.dumps(fields).encode() + b"\n"
+
+
+def void_attempt(record: str, cause: VoidCause, host: str) -> bool:
+    """Win an attempt so that it never runs. False if it has been won already."""
+    descriptor = create_exclusively(record, encode(Void(cause, host, time.time())))
+    if descriptor is not None:
+        os.close(descriptor)
+    return descriptor is not None
+
+
+def read_record(record: str) -> Record | None:
+    """None if nobody has won the attempt, as far as this host can see."""
+    try:
+        with open(record, "rb") as file:
+            lines = file.read().split(b"\n")
+    except FileNotFoundError:
+        return None
+    events: dict[str, Any] = {}
+    for line in filter(None, lines):
+        with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):
+            fields = json.loads(line)
+            if fields["version"] > VERSION:
+                raise UnavailableError(f"{record} was written by a newer jobfit. Upgrade jobfit to read it.")
+            events[fields["event"]] = _decode(fields)
+    return Record(**events)
+
+
+def _decode(fields: dict[str, Any]) -> Any:
+    event = _EVENTS[fields["event"]]
+    known = {name: fields[name] for name in event._fields if fields.get(name) is not None}
+    if not all(isinstance(value, _TYPES.get(name, (int, float))) for name, value in known.items()):
+        raise TypeError("a field has the wrong type")
+    return event(**known)
+
+
+_EVENTS: dict[str, Any] = {"start": Start, "exit": Exit, "void": Void}
+_TEXTS = ("host", "boot", "cluster_id", "stop", "error", "memory_evidence", "cause")
+_TYPES: dict[str, type] = {"grant": list, "outputs": list, **dict.fromkeys(_TEXTS, str)}
+"""The other fields are numbers."""
+
+
+def nudge(record: str) -> None:
+    """Have its keeper look at the files beside it now. Only on the keeper's own machine."""
+    if (found := read_record(record)) and found.start and not found.exit:
+        found.start.keeper.send(NUDGE)
+
+
+def request_stop(record: str, cause: StopCause) -> None:
+    """An empty file means `killed`, so that a kill works on a full disk."""
+    if cause == "killed":
+        os.close(os.open(record + _STOP, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
+    elif (descriptor := create_exclusively(record + _STOP, cause.encode())) is not None:
+        os.close(descriptor)
+
+
+def requested_stop(record: str) -> StopCause | None:
+    if not os.access(record + _STOP, os.F_OK):
+        return None
+    causes: dict[bytes, StopCause] = {b"out-of-memory": "out-of-memory", b"terminated": "terminated"}
+    with open(record + _STOP, "rb") as file:
+        return causes.get(file.read(), "killed")
+
+
+def request_pause(record: str, paused: bool) -> None:
+    if paused:
+        replace_file(record + _PAUSE, b"")
+    else:
+        remove_file(record + _PAUSE)
+
+
+def pause_is_requested(record: str) -> bool:
+    return os.access(record + _PAUSE, os.F_OK)
+
+
+def write_use(record: str, use: LiveUse) -> None:
+    replace_file(record + _USE, json.dumps(use._asdict()).encode())
+
+
+def read_use(record: str) -> LiveUse | None:
+    try:
+        with open(record + _USE, "rb") as file:
+            return LiveUse(**json.load(file))
+    except (OSError, ValueError, TypeError):
+        return None
+
+
+def remove_use(record: str) -> None:
+    remove_file(record + _USE)

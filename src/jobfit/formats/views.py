@@ -1,0 +1,110 @@
+"""A host's view: the files, under hosts/NAME/view, in which it publishes its log of changes.
+
+The file BIRTH.AFTER.LAST holds what changed after change AFTER, as of change LAST, a page to a line. It
+appears whole under a new name and never changes, and readers find it by listing the folder, so no cache of
+names or sizes can mislead them. A new file swallows those before it that are not much larger. That keeps
+the files few, and rewrites a long queue only after a good part of it has changed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from jobfit.formats.layout import Layout
+from jobfit.system.files import names_in, remove_file
+
+Page = dict[str, Any]
+_DRAFT = "draft"
+
+
+class Segment(NamedTuple):
+    birth: str
+    after: int
+    last: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.birth}.{self.after}.{self.last}"
+
+    @property
+    def span(self) -> int:
+        return self.last - self.after
+
+
+def other_hosts(layout: Layout) -> list[str]:
+    return sorted(name for name in names_in(f"{layout.root}/hosts") if name != layout.host)
+
+
+def segments_of(layout: Layout, host: str) -> list[Segment]:
+    parts = (name.split(".") for name in names_in(_folder(layout, host)))
+    return [
+        Segment(part[0], int(part[1]), int(part[2]))
+        for part in parts
+        if len(part) == 3 and part[1].isdecimal() and part[2].isdecimal()
+    ]
+
+
+def chain(segments: Iterable[Segment], birth: str, seen: int) -> list[Segment]:
+    """The fewest that lead on from change `seen` with no gap."""
+    mine, found = [segment for segment in segments if segment.birth == birth], []
+    while onward := [segment for segment in mine if segment.after <= seen < segment.last]:
+        found.append(max(onward, key=lambda segment: segment.last))
+        seen = found[-1].last
+    return found
+
+
+def read_pages(layout: Layout, host: str, segment: Segment, seen: int) -> Iterator[Page]:
+    """Those with a change after `seen`. Raises ValueError if the file is damaged."""
+    number = None
+    with open(f"{_folder(layout, host)}/{segment.name}", "rb") as file:
+        for line in file:
+            label, _, page = line.partition(b" ")
+            if (number := int(label)) > seen:
+                yield json.loads(page)
+    if number != segment.last:
+        raise ValueError("it is cut short")
+
+
+def last_published(layout: Layout, birth: str) -> int:
+    published = chain(segments_of(layout, layout.host), birth, 0)
+    return published[-1].last if published else 0
+
+
+def publish_view(
+    layout: Layout, birth: str, last: int, pages_after: Callable[[int], Iterable[tuple[int, Page]]]
+) -> None:
+    """Call it with the database locked. Each page comes with the number of its last change."""
+    present = segments_of(layout, layout.host)
+    kept = chain(present, birth, 0)
+    new = Segment(birth, kept[-1].last if kept else 0, last)
+    if new.span <= 0:
+        return
+    while kept and kept[-1].span <= 2 * new.span:
+        new = new._replace(after=kept.pop().after)
+    folder = _folder(layout, layout.host)
+    os.makedirs(folder, 0o700, exist_ok=True)
+    _write(f"{folder}/{_DRAFT}", pages_after(new.after))
+    os.rename(f"{folder}/{_DRAFT}", f"{folder}/{new.name}")
+    for segment in set(present) - {*kept, new}:
+        remove_file(f"{folder}/{segment.name}")
+
+
+def _write(path: str, pages: Iterable[tuple[int, Page]]) -> None:
+    encode = json.JSONEncoder(separators=(",", ":"), default=dict, check_circular=False).encode
+    try:
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+            file.writelines(f"{number} {encode(page)}\n" for number, page in pages)
+            file.flush()
+            os.fsync(file.fileno())
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+        raise
+
+
+def _folder(layout: Layout, host: str) -> str:
+    return f"{layout.root}/hosts/{host}/view"

@@ -1,0 +1,37 @@
+"""How a step tells its keeper that it is waiting for other jobs, which may then have its CPUs.
+
+Each command that waits holds a shared lock on RECORD.waits, so one that is killed takes its word along.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Iterator
+
+from jobfit.formats.records import nudge
+
+WAITS = ".waits"
+
+
+@contextlib.contextmanager
+def waiting_in(record: str) -> Iterator[None]:
+    """For a process of the attempt. On a full disk, or one without locks, the step keeps its whole grant."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            descriptor = os.open(record + WAITS, os.O_RDWR | os.O_CREAT, 0o600)
+            stack.callback(nudge, record)
+            stack.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_SH)
+            nudge(record)
+        yield
+
+
+def is_waiting(record: str) -> bool:
+    try:
+        with open(record + WAITS, "r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

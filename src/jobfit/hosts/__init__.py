@@ -1,0 +1,1 @@
+"""One queue on several hosts that share the state directory."""

@@ -1,0 +1,180 @@
+"""Who runs a job, when several hosts share the state directory.
+
+The records of a job, JOB.1, JOB.2 and so on, each have one winner and leave no gap, and every host meets them
+in that order. To take a job over, a host wins its next record as `moved`; to kill it, as `killed`. The owner
+can't start anything without meeting that record, however late it hears, so no job runs twice. Nothing here
+rests on a clock, a lock or another host's pid, and a stale cache only makes a host lose a race.
+"""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Iterable
+
+from jobfit.formats.plans import encode_spec
+from jobfit.formats.records import Record, Start, Void, read_record, request_stop, void_attempt
+from jobfit.model.errors import InputError
+from jobfit.model.plan import LOCAL
+from jobfit.model.resources import Resources
+from jobfit.model.states import SUCCEEDED
+from jobfit.queue import gates
+from jobfit.queue.attempts import Intent
+from jobfit.queue.batches import get_batch
+from jobfit.queue.jobs import Job, Selection, find_job, get_job
+from jobfit.queue.lanes import lane_for
+from jobfit.queue.lifecycle import begin_attempt, end_job, mark_started
+from jobfit.queue.outcomes import change_owner, close_attempt
+from jobfit.queue.peers import Peer, known_peers
+from jobfit.queue.plans import save_plan
+from jobfit.queue.store import Store
+
+_MOST_PROBED = 100
+
+
+def take(store: Store, job: Job) -> bool:
+    """Make it this host's. False if an attempt of it runs, or if it has gone on from where `job` has it."""
+    layout, expected = store.layout, (job.state, job.step)
+    while not void_attempt(layout.record(job.id, _next_serial(job)), "moved", layout.host):
+        passed = _next_serial(job)
+        follow_records(store, job.id)
+        job = get_job(store, job.id)
+        if (job.state, job.step) != expected or _next_serial(job) == passed:
+            return False
+    _replay(store, job, Record(void=Void("moved", layout.host, time.time())))
+    return True
+
+
+def void_remaining(store: Store, job: Job) -> None:
+    """Tell whatever may run of it to stop, and keep it from starting again on any host."""
+    serial = _next_serial(job)
+    while not void_attempt(record := store.layout.record(job.id, serial), "killed", store.layout.host):
+        found = read_record(record)
+        if not (found and (found.exit or found.void)):
+            request_stop(record, "killed")
+        serial += 1
+
+
+def follow_records(store: Store, job_id: int) -> None:
+    """Bring a job up to date with records that its owner may not have read, or not have told of."""
+    while (job := find_job(store, job_id)) and (job.owner or not job.in_flight):
+        record = read_record(store.layout.record(job.id, _next_serial(job)))
+        if not (record and _replay(store, job, record)):
+            return
+
+
+def follow_peer(store: Store, peer: Peer) -> None:
+    """A worker that runs knows more of its cluster attempts than their records say, so leave those to it."""
+    open_ones = (
+        "SELECT job FROM attempts INDEXED BY attempts_open JOIN jobs ON id = job"
+        " WHERE outcome IS NULL AND +owner = ? AND (? OR kill_requested OR cluster = ?)"
+    )
+    ids = [row[0] for row in store.execute(open_ones, (peer.name, peer.is_away, LOCAL))]
+    if peer.worker == "not-responding":  # it may have started some more after it last published
+        ids += waiting_on(store, peer, Selection(), _MOST_PROBED)
+    for job_id in ids:
+        follow_records(store, job_id)
+
+
+def waiting_on(store: Store, peer: Peer, selection: Selection, most: int) -> list[int]:
+    """The host's jobs that need only a worker to start."""
+    ids: list[int] = []
+    for condition, values in selection.clauses():
+        query = (
+            f"SELECT id FROM jobs INDEXED BY jobs_of_peers WHERE {condition} AND owner = ?"
+            " AND state = 'waiting' AND closed_gates = 0 AND NOT in_flight LIMIT ?"
+        )
+        ids += [row[0] for row in store.execute(query, (*values, peer.name, most - len(ids)))]
+    return ids
+
+
+def never_started(store: Store, peer: Peer) -> list[int]:
+    """The host's jobs whose open attempt is with no scheduler or pilot, and shows no record."""
+    query = (
+        "SELECT job, attempts.serial FROM attempts INDEXED BY attempts_open JOIN jobs ON id = job"
+        " WHERE outcome IS NULL AND +owner = ? AND NOT kill_requested AND cluster_id IS NULL"
+    )
+    rows = store.execute(query, (peer.name,)).fetchall()
+    return [job_id for job_id, serial in rows if not read_record(store.layout.record(job_id, serial))]
+
+
+def _next_serial(job: Job) -> int:
+    """Of the first record whose end is not known."""
+    return job.serial + (not job.in_flight)
+
+
+def _replay(store: Store, job: Job, record: Record) -> bool:
+    """Whether the job has got past this record."""
+    serial = _next_serial(job)
+    if record.void and not job.in_flight:
+        store.execute("UPDATE jobs SET serial = ? WHERE id = ?", (serial, job.id))
+        if record.void.cause == "moved":
+            change_owner(store, job, record.void.host, serial)
+        elif record.void.cause == "killed" and job.state in ("waiting", "held", "blocked"):
+            end_job(store, job, "killed", at=record.void.at)
+        return True
+    if record.start:
+        if not (job.in_flight or _begin(store, job, record.start)):
+            return False
+        if job.state == "waiting" or not job.in_flight:
+            mark_started(store, job.id, serial, record.start)
+    if not (record.void or record.exit):
+        return False
+    peer = known_peers(store).get(job.owner or "")
+    pool = peer.presence.pool if peer and record.start and record.start.local else None
+    close_attempt(store, job.id, serial, record, pool["memory_bytes"] if pool else None)
+    return _next_serial(get_job(store, job.id)) > serial
+
+
+def _begin(store: Store, job: Job, start: Start) -> bool:
+    """An attempt that its owner has not told of. It may have resumed the job, at an earlier step."""
+    if not job.owner or start.step_index > min(job.step, len(job.steps) - 1):
+        return False
+    store.execute("UPDATE jobs SET step = ?, ended_at = NULL WHERE id = ?", (start.step_index, job.id))
+    cluster = LOCAL if start.local else get_batch(store, job.batch).cluster
+    millicpus, memory_bytes, disk_bytes = start.grant
+    intent = Intent(
+        "local" if start.local else "batch", cluster, Resources(millicpus, memory_bytes, disk_bytes)
+    )
+    begin_attempt(store, job._replace(step=start.step_index), intent)
+    return True
+
+
+def mark_replaced(store: Store, job_ids: Iterable[int], batch_id: int) -> None:
+    """A blocked job must not come back to life in a workspace that is now another's."""
+    job_ids = list(job_ids)
+    for job in (get_job(store, job_id) for job_id in job_ids) if store.layout.is_shared else ():
+        if (job.owner or job.state not in SUCCEEDED) and not take(store, job):
+            raise InputError(
+                f"another host has just resumed job {job.id}, and two jobs cannot share a workspace."
+                " Wait for it, kill it, or choose another --out."
+            )
+    state = "CASE state WHEN 'blocked' THEN 'killed' ELSE state END"
+    query = f"UPDATE jobs SET replaced_by = {batch_id:d}, state = {state} WHERE id = ?"
+    store.execute_many(query, ((job_id,) for job_id in job_ids))
+
+
+def revive(store: Store, job: Job) -> bool:
+    """Queue an ended job again on this host, with the plan, values and step that `job` now has.
+
+    False if another host has resumed it first.
+    """
+    if store.layout.is_shared and not take(store, get_job(store, job.id)):
+        return False
+    gates.release_children(store, job.id, job.step)
+    store.execute(
+        f"UPDATE jobs SET {gates.QUEUE_AGAIN}, detail = NULL, plan = :plan, spec = :spec, step = :step,"
+        " outputs = :outputs, lane = :lane, miss_bytes = :miss_bytes, retries_used = 0, restarts_used = 0"
+        " WHERE id = :id",
+        {
+            **job._asdict(),
+            "plan": save_plan(store, job.plan),
+            "spec": encode_spec(job.spec, job.name),
+            "outputs": json.dumps(job.outputs[: job.step]),
+            "lane": lane_for(
+                store, get_batch(store, job.batch), job.steps, job.step, job.miss_bytes is not None
+            ),
+            "now": time.time(),
+        },
+    )
+    return True

@@ -1,0 +1,181 @@
+"""Keeps this host in touch with the others that share its state directory.
+
+No host opens another's database. Each publishes its changes (changes.py, views.py) and copies those of the
+others (copies.py). Over the copies it lays what their owners have yet to learn: the notes in their inboxes
+(requests.py) and the attempts' records (ownership.py). All of that may lag. Only records decide what runs.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from jobfit.formats import inbox, views
+from jobfit.hosts.copies import Copier, pages_after
+from jobfit.hosts.ownership import follow_peer
+from jobfit.hosts.requests import obey_notes, obeyed_notes, replay_notes
+from jobfit.model.errors import UnavailableError
+from jobfit.model.units import from_millicpus
+from jobfit.queue import changes, gates
+from jobfit.queue.control import stop_killed
+from jobfit.queue.peers import (
+    HEARTBEAT_S,
+    Peer,
+    Presence,
+    forget_retired,
+    known_peers,
+    presence_from_json,
+    presence_to_json,
+    save_peer,
+)
+from jobfit.queue.store import Damaged, Store
+from jobfit.queue.worker_lock import instructions_for, pool_of_worker, worker_pid
+
+_PATIENCE_S = 2.0
+_SHORTEST_INTERVAL_S = 0.2
+_TRIES = 3
+_MOST_LANES_EXPLAINED = 200
+
+
+@contextlib.contextmanager
+def in_touch(store: Store) -> Iterator[None]:
+    """Around a command: it starts from what the others have done, and they hear of what it did."""
+    if _needs_new_log(store):
+        with store.transaction():
+            if _needs_new_log(store):
+                changes.begin_log(store)
+    exchange(store)
+    try:
+        yield
+    finally:
+        with _later_will_do():
+            publish(store)
+
+
+def exchange(store: Store) -> None:
+    """A command that waits may call it as often as it likes."""
+    if time.monotonic() < (store.recall("next exchange") or 0):
+        return
+    with _later_will_do():
+        with store.transaction(durable=False, patience_s=_PATIENCE_S):
+            listen(store)
+        publish(store)
+    store.remember("next exchange", time.monotonic() + _SHORTEST_INTERVAL_S)
+
+
+def listen(store: Store) -> bool:
+    """Within a transaction. Returns whether anything here changed."""
+    rows_changed = store.value("SELECT total_changes()")
+    known, present = known_peers(store), set(views.other_hosts(store.layout))
+    names = sorted({*present, *known})
+    copiers = [_copy_view(store, known.get(name) or Peer(name)) for name in names]
+    # Records and notes first, or gates would act on a copy that is older than what was known of it.
+    peers = [replay_notes(store, copier.peer, copier.has_copied_jobs) for copier in copiers]
+    for peer in peers:
+        if peer != known.get(peer.name) and (peer.seen or peer.problem):
+            save_peer(store, peer)
+    for peer in peers:
+        follow_peer(store, peer)
+    for name in known.keys() - present:
+        forget_retired(store, name)
+    if obey_notes(store):
+        stop_killed(store)
+    gates.open_timed_gates(store, time.time())
+    gates.settle(store)
+    for copier in copiers:
+        copier.agree_with_gates()
+    gates.settle(store)
+    return bool(store.value("SELECT total_changes()") != rows_changed)
+
+
+def publish(store: Store, patience_s: float = _PATIENCE_S) -> None:
+    """Outside a transaction, so that no host hears of what may still be undone."""
+    layout, birth = store.layout, changes.birth(store)
+    if not birth or not store.value("SELECT file FROM pragma_database_list"):  # it is only in memory
+        return
+    with store.transaction(durable=False, patience_s=patience_s):
+        presence = _log_presence(store)
+    if changes.last_change(store) > views.last_published(layout, birth):
+        with store.transaction(durable=False, patience_s=patience_s):
+            store.sync()
+            views.publish_view(
+                layout, birth, changes.last_change(store), functools.partial(pages_after, store)
+            )
+    for name in presence.notes:
+        inbox.discard(layout, name)
+
+
+def _needs_new_log(store: Store) -> bool:
+    """Also if the database is behind its own view, as after it was restored from a backup."""
+    birth = changes.birth(store)
+    return not birth or views.last_published(store.layout, birth) > changes.last_change(store)
+
+
+@contextlib.contextmanager
+def _later_will_do() -> Iterator[None]:
+    """A full disk or a long submit must not keep a command from this host's own queue."""
+    try:
+        yield
+    except Damaged:
+        raise
+    except (UnavailableError, OSError):
+        return
+
+
+def _copy_view(store: Store, peer: Peer) -> Copier:
+    """All of it that is new, or nothing."""
+    problem = None
+    for _ in range(_TRIES):
+        segments = views.segments_of(store.layout, peer.name)
+        if segments and all(segment.birth != peer.birth for segment in segments):
+            peer = peer._replace(birth=segments[0].birth, seen=0)
+        onward, copier = views.chain(segments, peer.birth, peer.seen), Copier(store, peer)
+        if not onward:
+            return copier
+        store.execute("SAVEPOINT copy")
+        try:
+            for segment in onward:
+                for page in views.read_pages(store.layout, peer.name, segment, copier.peer.seen):
+                    copier.copy(page, copier.peer.seen)
+                copier.peer = copier.peer._replace(seen=segment.last, problem=None)
+            copier.finish()
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            store.execute("ROLLBACK TO copy")
+            store.execute("RELEASE copy")
+            if not isinstance(error, FileNotFoundError):  # which only means that a newer file swallowed it
+                problem = f"its view cannot be read ({error})"
+                break
+        else:
+            store.execute("RELEASE copy")
+            return copier
+    return Copier(store, peer._replace(problem=problem))
+
+
+def _log_presence(store: Store) -> Presence:
+    logged = changes.logged_value(store, "presence", "")
+    before = presence_from_json(logged) if logged else None
+    presence = _presence(store, before.pool if before else None)
+    beat_is_due = before and presence.pid == os.getpid() and abs(presence.at - before.at) >= HEARTBEAT_S
+    if not before or beat_is_due or presence_to_json(presence._replace(at=before.at)) != logged:
+        changes.log_change(store, "presence", "", presence._asdict())
+    return presence
+
+
+def _presence(store: Store, last_pool: Mapping[str, Any] | None) -> Presence:
+    pid = worker_pid(store.layout)
+    presence = Presence(time.time(), pool=last_pool, notes=obeyed_notes(store))
+    if not pid:
+        return presence
+    if pool := pool_of_worker(store):
+        size = {"cpus": from_millicpus(pool.millicpus), "memory_bytes": pool.memory_bytes}
+        presence = presence._replace(pool=size)
+    query = "SELECT id, reason, detail FROM lanes WHERE reason IS NOT NULL ORDER BY id DESC LIMIT ?"
+    return presence._replace(
+        worker="running" if instructions_for(store, pid).mode == "run" else "draining",
+        pid=pid,
+        lanes={str(lane): why for lane, *why in store.execute(query, (_MOST_LANES_EXPLAINED,))},
+    )

@@ -1,0 +1,139 @@
+"""Exports what was learned as JSON, and imports it, so that a lab learns each tool once.
+
+A file holds kinds and measurements, never a path, a value or an environment.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from jobfit.model.errors import InputError
+from jobfit.model.limits import MAX_LIST_BYTES
+from jobfit.model.resources import Resources, Usage
+from jobfit.model.runs import HISTORY_RUNS, DatedRun, Run
+from jobfit.model.text import as_unicode, printable
+from jobfit.model.units import format_size
+from jobfit.operations.usage import matching_kinds
+from jobfit.queue import history
+from jobfit.queue.store import Store
+from jobfit.system.text_files import read_start
+
+_FORMAT, _VERSION = "jobfit-usage", 1
+_FLAGS = ("out_of_memory", "crowded", "self_sized_cpus", "self_sized_memory")
+_LARGEST_NUMBER = 1 << 60
+
+
+class Imported(NamedTuple):
+    kinds: int
+    runs: int
+    """Of those in the file, the ones that were new and are now kept."""
+
+
+def export_history(store: Store, texts: Sequence[str]) -> str:
+    kinds = {
+        kind: [_encode(dated) for dated in history.load_dated_runs(store, kind)]
+        for kind in matching_kinds(history.count_runs(store), texts)
+    }
+    return json.dumps({"format": _FORMAT, "version": _VERSION, "kinds": kinds}) + "\n"
+
+
+def read_export(path: str) -> dict[str, list[DatedRun]]:
+    data = read_start(path, MAX_LIST_BYTES + 1)
+    if len(data) > MAX_LIST_BYTES:
+        raise InputError(f"{path} is too large. The most is {format_size(MAX_LIST_BYTES)}.")
+    try:
+        document = json.loads(data)
+    except (ValueError, RecursionError):
+        document = None
+    if not isinstance(document, dict) or document.get("format") != _FORMAT:
+        raise InputError(f"{path} was not written by `jobfit usage --export`.")
+    if document.get("version") != _VERSION:
+        raise InputError(f"{path} was exported by a newer jobfit. Upgrade this one to import it.")
+    if not isinstance(kinds := document.get("kinds"), dict):
+        raise InputError(f"{path} is damaged: it has no kinds. Export it again.")
+    imported = {}
+    for kind, runs in kinds.items():
+        try:
+            imported[as_unicode(kind)] = [_decode(_table(run, "a run")) for run in _list(runs)]
+        except ValueError as error:
+            raise InputError(
+                printable(f"{path} is damaged at kind '{kind}': {error}. Export it again.")
+            ) from None
+    return imported
+
+
+def import_history(store: Store, kinds: dict[str, list[DatedRun]]) -> Imported:
+    """Merge by the time at which runs ended. Importing a file twice changes nothing."""
+    changed = added = 0
+    with store.transaction():
+        counts = history.count_runs(store)
+        for kind, theirs in kinds.items():
+            ours = history.load_dated_runs(store, kind)
+            known = {_identity(dated) for dated in ours}
+            new = {_identity(dated): dated for dated in theirs if _identity(dated) not in known}
+            merged = sorted([*ours, *new.values()], key=lambda dated: dated.ended_at)[-HISTORY_RUNS:]
+            if kept := sum(_identity(dated) in new for dated in merged):
+                history.replace_runs(store, kind, merged, counts.get(kind, 0) + kept)
+                changed, added = changed + 1, added + kept
+    return Imported(changed, added)
+
+
+def _identity(dated: DatedRun) -> tuple[object, ...]:
+    return dated.ended_at, dated.run.input_bytes, dated.run.duration_s, dated.run.used
+
+
+def _encode(dated: DatedRun) -> dict[str, Any]:
+    run = dated.run
+    return {
+        "ended_at": dated.ended_at,
+        "input_bytes": run.input_bytes,
+        "duration_s": run.duration_s,
+        "grant": {
+            "cpus": run.granted.millicpus / 1000,
+            "memory_bytes": run.granted.memory_bytes,
+            "disk_bytes": run.granted.disk_bytes,
+        },
+        "used": run.used._asdict(),
+        **{flag: True for flag in _FLAGS if getattr(run, flag)},
+    }
+
+
+def _decode(run: dict[str, Any]) -> DatedRun:
+    grant, used = _table(run.get("grant"), "grant"), _table(run.get("used"), "used")
+    granted = Resources(
+        round((_number(grant, "cpus", most=1e6) or 0) * 1000),
+        _size(grant, "memory_bytes") or 0,
+        _size(grant, "disk_bytes") or 0,
+    )
+    usage = Usage(_number(used, "cpus", most=1e6), *(_size(used, key) for key in Usage._fields[1:]))
+    flags = (run.get(flag) is True for flag in _FLAGS)
+    return DatedRun(
+        _number(run, "ended_at") or 0.0,
+        Run(_size(run, "input_bytes"), _number(run, "duration_s"), granted, usage, *flags),
+    )
+
+
+def _list(value: object) -> list[Any]:
+    if not isinstance(value, list):
+        raise ValueError("expected a list of runs")
+    return value
+
+
+def _table(value: object, name: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise ValueError(f"{name} is not an object")
+    return value
+
+
+def _number(table: dict[str, Any], key: str, most: float = _LARGEST_NUMBER) -> float | None:
+    if (value := table.get(key)) is None:
+        return None
+    if type(value) not in (int, float) or not 0 <= value <= most:
+        raise ValueError(f"{key} is not a number from 0 to {most:g}")
+    return float(value)
+
+
+def _size(table: dict[str, Any], key: str) -> int | None:
+    return None if (value := _number(table, key)) is None else int(value)

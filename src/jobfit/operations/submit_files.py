@@ -1,0 +1,111 @@
+"""The submit files that a submission would lead to, for `--dry-run` and `jobfit render`."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from jobfit.backends.batch.orders import submission_of, write_orders
+from jobfit.command.build import order_fields
+from jobfit.formats.orders import Order
+from jobfit.model.errors import InputError
+from jobfit.model.plan import LOCAL
+from jobfit.operations.dry_run import PlannedStep, planned_jobs
+from jobfit.operations.submission import Checked
+from jobfit.queue.arrays import submission_folder
+from jobfit.queue.store import Store
+from jobfit.schedulers.arrays import JobArray, Size, new_token
+from jobfit.schedulers.scheduler import Scheduler
+from jobfit.schedulers.submit_file import render_submit_files
+from jobfit.settings.clusters import ClusterSettings
+from jobfit.settings.config import Config
+
+
+class SubmitFile(NamedTuple):
+    name: str
+    text: str
+    step: str
+    tasks: int
+
+
+class Written(NamedTuple):
+    submit_files: Sequence[str]
+    can_run: bool
+    """A protocol's steps can't: each is put together from the outputs of those before."""
+
+
+def submit_files(store: Store, config: Config, checked: Checked) -> Iterator[SubmitFile]:
+    """Those of each step and size once: an array that is split gives files that differ only in the range."""
+    settings = None if checked.cluster == LOCAL else config.cluster(checked.cluster)
+    if settings is None or settings.pilots:
+        return
+    counts = Counter((name, size) for name, size, _ in _tasks(store, config, checked))
+    for (step, size), count in counts.items():
+        token, tasks = new_token(), min(count, settings.max_array, settings.max_jobs)
+        submission = submission_of(settings, token, submission_folder(store.layout, token), size, tasks)
+        for name, text in render_submit_files(settings, submission).items():
+            yield SubmitFile(name, text, step, count)
+
+
+def write_files(store: Store, config: Config, checked: Checked, folder: str) -> Written:
+    """A folder per array, in the order in which they would be submitted."""
+    if checked.cluster == LOCAL:
+        raise InputError("there is no submit file for this machine. Add --cluster NAME.")
+    settings = config.cluster(checked.cluster)
+    if settings.pilots:
+        raise InputError(
+            f"on {settings.name} steps run in pilots. `jobfit pilots --dry-run` shows their files."
+        )
+    if os.path.lexists(folder) and (not os.path.isdir(folder) or os.listdir(folder)):
+        raise InputError(f"--to {folder} is there already. Give a new folder, or an empty one.")
+    groups: dict[tuple[str, Size], list[PlannedStep]] = {}
+    for name, size, step in _tasks(store, config, checked):
+        groups.setdefault((name, size), []).append(step)
+    arrays: list[tuple[JobArray, list[PlannedStep]]] = []
+    for (_, size), steps in groups.items():
+        for first in range(0, len(steps), settings.max_array):
+            part, own = steps[first : first + settings.max_array], f"{folder}/{len(arrays) + 1:03}"
+            arrays.append((submission_of(settings, new_token(), own, size, len(part)), part))
+    paths = [
+        f"{submission.folder}/{next(iter(render_submit_files(settings, submission)))}"
+        for submission, _ in arrays
+    ]
+    can_run = not checked.expansion.plan.out
+    for submission, steps in arrays:
+        _write(settings, submission, steps if can_run else ())
+    return Written(paths, can_run)
+
+
+def _tasks(store: Store, config: Config, checked: Checked) -> Iterator[tuple[str, Size, PlannedStep]]:
+    for job in planned_jobs(store, config, checked):
+        for step in job.steps:
+            if step.will_run and step.size:
+                yield step.step.name if job.spec.workspace else "", step.size, step
+
+
+def _write(settings: ClusterSettings, submission: JobArray, steps: Sequence[PlannedStep]) -> None:
+    # These files are made to be read and passed on, so the submitter's environment stays out of them.
+    Scheduler(settings, {}).write(submission)
+    if steps:
+        orders = [_order(f"{submission.folder}/task-{position}", step) for position, step in enumerate(steps)]
+        write_orders(submission, orders)
+
+
+def _order(record: str, step: PlannedStep) -> Order:
+    command, grant = step.command, step.grant
+    granted = {"JOBFIT_CPUS": str(grant.millicpus // 1000), "JOBFIT_MEMORY_BYTES": str(grant.memory_bytes)}
+    umask = os.umask(0o077)
+    os.umask(umask)
+    return Order(
+        record=record,
+        host="",
+        step_index=0,
+        grant=grant,
+        **order_fields(command),
+        environment={},
+        variables={**command.env, **granted},
+        umask=umask,
+        time_limit_s=step.step.need.time_s,
+    )

@@ -1,0 +1,1 @@
+"""What a kind of step will need, from its earlier runs."""

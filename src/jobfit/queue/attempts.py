@@ -1,0 +1,150 @@
+"""Attempts as the database knows them: the intent, and later what the record said."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from jobfit.model.plan import EMPTY, LOCAL
+from jobfit.model.resources import Resources, Usage
+from jobfit.model.states import BackendName, State
+from jobfit.model.text import as_unicode
+from jobfit.queue.jobs import Job, get_job
+from jobfit.queue.store import Store
+
+
+class Intent(NamedTuple):
+    backend: BackendName
+    cluster: str
+    grant: Resources
+    command: str = ""
+    input_bytes: int | None = None
+    gpu_ids: Sequence[str] = ()
+    why: str | None = None
+    """Where the grant's memory comes from."""
+    expected_s: float | None = None
+    products: Mapping[str, str] = EMPTY
+    """The user's files that it writes, under the keys `stdout`, `stderr` and `result`."""
+    started_at: float | None = None
+    """None if it first waits: in a scheduler's queue, for a pilot, or behind others in a convoy."""
+
+
+class Attempt(NamedTuple):
+    job: int
+    serial: int
+    step: int
+    cluster: str
+    kind: str
+    command: str
+    input_bytes: int | None
+    millicpus: int
+    memory_bytes: int
+    disk_bytes: int
+    gpu_ids: str | None
+    why: str | None
+    expected_s: float | None
+    products: str | None
+    host: str | None
+    cluster_id: str | None
+    started_at: float | None
+    outcome: State | None
+    reason: str | None
+    detail: str | None
+    ended_at: float | None
+    duration_s: float | None
+    exit_code: int | None
+    signal: int | None
+    used_cpus: float | None
+    used_memory_bytes: int | None
+    used_disk_bytes: int | None
+    used_virtual_bytes: int | None
+    backend: BackendName
+
+    @property
+    def gpus(self) -> list[str]:
+        return self.gpu_ids.split(",") if self.gpu_ids else []
+
+    @property
+    def files(self) -> Mapping[str, str]:
+        return json.loads(self.products) if self.products else EMPTY
+
+    @property
+    def grant(self) -> Resources:
+        return Resources(self.millicpus, self.memory_bytes, self.disk_bytes, len(self.gpus))
+
+    @property
+    def used(self) -> Usage:
+        return Usage(self.used_cpus, self.used_memory_bytes, self.used_disk_bytes, self.used_virtual_bytes)
+
+
+_SELECT = f"SELECT {', '.join(Attempt._fields)} FROM attempts"
+
+
+def explain_queued(
+    store: Store, job_id: int, serial: int, cluster_id: str | None, detail: str | None
+) -> None:
+    """What a scheduler calls an attempt, and why it has not begun."""
+    store.execute(
+        "UPDATE attempts SET cluster_id = ? WHERE job = ? AND serial = ?", (cluster_id, job_id, serial)
+    )
+    store.execute(
+        "UPDATE jobs SET detail = ? WHERE id = ? AND serial = ? AND in_flight AND state = 'waiting'",
+        (detail and as_unicode(detail), job_id, serial),
+    )
+
+
+def find_attempt(store: Store, job_id: int, serial: int) -> Attempt | None:
+    return next(iter(_query(store, "WHERE job = ? AND serial = ?", job_id, serial)), None)
+
+
+def attempts_of(store: Store, job_id: int) -> list[Attempt]:
+    return _query(store, "WHERE job = ? ORDER BY serial", job_id)
+
+
+def attempts_so_far(store: Store, job: Job) -> list[Attempt]:
+    """With no query for a job that has never been started, as most in a long queue have not."""
+    return attempts_of(store, job.id) if job.serial else []
+
+
+def open_attempts(store: Store, only_killed: bool = False) -> list[Attempt]:
+    """Of this host's own jobs."""
+    doomed = "AND kill_requested" if only_killed else ""
+    own = f"(SELECT owner IS NULL {doomed} FROM jobs WHERE id = job)"
+    return _query(store, f"INDEXED BY attempts_open WHERE outcome IS NULL AND {own} ORDER BY job")
+
+
+def open_attempts_elsewhere(store: Store) -> list[Attempt]:
+    """Of other hosts' jobs."""
+    theirs = "(SELECT owner IS NOT NULL FROM jobs WHERE id = job)"
+    return _query(store, f"INDEXED BY attempts_open WHERE outcome IS NULL AND {theirs} ORDER BY job")
+
+
+def is_open(store: Store, attempt: Attempt) -> bool:
+    latest = find_attempt(store, attempt.job, attempt.serial)
+    return latest is not None and latest.outcome is None
+
+
+def count_open(store: Store, first_job: int, last_job: int) -> int:
+    query = (
+        "SELECT count(*) FROM attempts INDEXED BY attempts_open WHERE outcome IS NULL AND job BETWEEN ? AND ?"
+    )
+    return int(store.value(query, (first_job, last_job)))
+
+
+def named_in_use(store: Store, only_on_clusters: bool = False) -> Counter[str]:
+    """The named resources that this host's open attempts hold."""
+    alike = (
+        "SELECT min(job), count(*) FROM attempts INDEXED BY attempts_open CROSS JOIN jobs ON jobs.id = job"
+        " WHERE outcome IS NULL AND +owner IS NULL AND NOT (? AND cluster = ?) GROUP BY plan, jobs.step"
+    )
+    in_use: Counter[str] = Counter()
+    for job_id, attempts in store.execute(alike, (only_on_clusters, LOCAL)).fetchall():
+        resources = get_job(store, job_id).next_step.need.resources
+        in_use.update({name: count * attempts for name, count in resources.items()})
+    return in_use
+
+
+def _query(store: Store, clauses: str, *parameters: Any) -> list[Attempt]:
+    return [Attempt(*row) for row in store.execute(f"{_SELECT} {clauses}", parameters)]

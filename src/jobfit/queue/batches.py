@@ -1,0 +1,93 @@
+"""Batches: what the jobs of one submission have in common."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, NamedTuple
+
+from jobfit.model.states import UNFINISHED, State
+from jobfit.queue.store import Store
+
+
+class Batch(NamedTuple):
+    id: int
+    name: str
+    submitted_at: float
+    first_job: int
+    last_job: int
+    environment: int
+    umask: int
+    cluster: str
+    out: bytes | None = None
+    max_running: int | None = None
+    start_at: float | None = None
+    unique_key: str | None = None
+    parent: int | None = None
+    parent_step: int | None = None
+    parent_serial: int | None = None
+    child_key: str | None = None
+
+    @property
+    def ids(self) -> tuple[int, int]:
+        return self.first_job, self.last_job
+
+
+_SELECT = f"SELECT {', '.join(Batch._fields)} FROM batches"
+
+
+def add_batch(store: Store, batch: Batch) -> None:
+    store.execute(
+        f"INSERT INTO batches ({', '.join(Batch._fields)}) VALUES ({', '.join('?' * len(batch))})", batch
+    )
+
+
+def find_batch(store: Store, batch_id: int) -> Batch | None:
+    key = ("batch", batch_id)
+    batch: Batch | None = store.recall(key) or store.remember(
+        key, next(iter(_where(store, "id = ?", batch_id)), None)
+    )
+    return batch
+
+
+def get_batch(store: Store, batch_id: int) -> Batch:
+    batch = find_batch(store, batch_id)
+    assert batch, f"a job refers to batch {batch_id}, which is not stored"
+    return batch
+
+
+def batches_in(store: Store, out: str) -> list[Batch]:
+    return _where(store, "out = ?", os.fsencode(out))
+
+
+def child_batches(store: Store, first_job: int, last_job: int) -> list[Batch]:
+    """The child batches of the jobs in this range."""
+    return _where(store, "parent BETWEEN ? AND ?", first_job, last_job)
+
+
+def earlier_children(store: Store, parent: int, serial: int, child_key: str) -> Batch | None:
+    """The same submission by an earlier attempt of the parent. It then counts as made by this one."""
+    found = _where(
+        store, "parent = ? AND child_key = ? AND parent_serial < ? LIMIT 1", parent, child_key, serial
+    )
+    for batch in found:
+        store.execute("UPDATE batches SET parent_serial = ? WHERE id = ?", (serial, batch.id))
+    return next(iter(found), None)
+
+
+def forget_children(store: Store, parent: int, step: int) -> None:
+    """From this step on, what the parent submits is new work even if it looks the same."""
+    store.execute("UPDATE batches SET child_key = NULL WHERE parent = ? AND parent_step >= ?", (parent, step))
+
+
+def unfinished_with_key(store: Store, unique_key: str) -> Batch | None:
+    unfinished = f"SELECT 1 FROM counts WHERE batch = batches.id AND state IN {UNFINISHED} AND jobs"
+    return next(iter(_where(store, f"unique_key = ? AND EXISTS ({unfinished})", unique_key)), None)
+
+
+def count_states(store: Store, batch_id: int = 0) -> dict[State, int]:
+    """Of one batch, or of all. States with no job are left out."""
+    return dict(store.execute("SELECT state, jobs FROM counts WHERE batch = ? AND jobs", (batch_id,)))
+
+
+def _where(store: Store, condition: str, *parameters: Any) -> list[Batch]:
+    return [Batch(*row) for row in store.execute(f"{_SELECT} WHERE {condition}", parameters)]

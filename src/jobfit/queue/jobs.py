@@ -1,0 +1,188 @@
+"""Stores and reads jobs."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from jobfit.formats.plans import decode_spec
+from jobfit.model.ids import IdRange, merge_ranges
+from jobfit.model.plan import JobSpec, Plan, Step
+from jobfit.model.states import State
+from jobfit.queue.batches import get_batch
+from jobfit.queue.plans import load_plan
+from jobfit.queue.schema import READY
+from jobfit.queue.store import Store
+
+Outputs = Sequence[Sequence[str]]
+"""For each finished step, its outputs relative to the workspace."""
+
+LAST_ID = (1 << 63) - 1
+OWN = ""
+"""As a selection's owner: this host."""
+_PAGE = 500
+
+
+class Job(NamedTuple):
+    id: int
+    batch: int
+    name: str
+    plan: Plan
+    spec: JobSpec
+    outputs: Outputs
+    state: State
+    priority: int
+    lane: int
+    step: int
+    held: bool
+    ended_at: float | None
+    serial: int
+    in_flight: bool
+    closed_gates: int
+    broken_gates: int
+    kill_requested: bool
+    retries_used: int
+    restarts_used: int
+    miss_bytes: int | None
+    reason: str | None
+    detail: str | None
+    replaced_by: int | None
+    owner: str | None
+    """The other host that runs it, if this is a copy."""
+    tenure: int
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return self.spec.steps(self.plan)
+
+    @property
+    def next_step(self) -> Step:
+        return self.steps[self.step]
+
+
+class NewJob(NamedTuple):
+    spec: JobSpec
+    finished: Outputs = ()
+    """The steps whose results are in the workspace already."""
+
+
+class Selection(NamedTuple):
+    """The jobs that meet every condition that is set."""
+
+    ranges: Sequence[IdRange] = ((0, LAST_ID),)
+    states: Sequence[State] = ()
+    ended_since: float | None = None
+    ended_before: float | None = None
+    without_replaced: bool = False
+    owner: str | None = None
+
+    def clauses(self) -> Iterator[tuple[str, list[Any]]]:
+        """SQL conditions on `jobs`, with their parameters, in the order of the ids."""
+        terms, values = ["id BETWEEN ? AND ?"], list[Any]()
+        for term, value in (
+            ("ended_at >= ?", self.ended_since),
+            ("ended_at < ?", self.ended_before),
+            ("coalesce(owner, '') = ?", self.owner),
+        ):
+            if value is not None:
+                terms.append(term)
+                values.append(value)
+        if self.without_replaced:
+            terms.append("replaced_by IS NULL")
+        for first, last in merge_ranges(self.ranges):
+            # A plus sign keeps SQLite from an index: go by state only if the ids narrow nothing down.
+            by_id, by_state = ("+", "") if last == LAST_ID and self.states else ("", "+")
+            in_states = (
+                f" AND {by_state}state IN ({', '.join('?' * len(self.states))})" if self.states else ""
+            )
+            yield by_id + " AND ".join(terms) + in_states, [first, last, *values, *self.states]
+
+
+_SELECT = f"SELECT {', '.join(Job._fields)} FROM jobs"
+
+
+def add_counts(store: Store, new_jobs: Mapping[tuple[int, State], int]) -> None:
+    """By batch and state. No trigger counts inserts."""
+    store.execute_many(
+        "INSERT INTO counts VALUES (?, ?, ?)"
+        " ON CONFLICT (batch, state) DO UPDATE SET jobs = jobs + excluded.jobs",
+        [(counted, state, count) for (batch, state), count in new_jobs.items() for counted in (0, batch)],
+    )
+
+
+def find_job(store: Store, job_id: int) -> Job | None:
+    row = store.execute(f"{_SELECT} WHERE id = ?", (job_id,)).fetchone()
+    return _job(store, row) if row else None
+
+
+def get_job(store: Store, job_id: int) -> Job:
+    job = find_job(store, job_id)
+    assert job, f"job {job_id} is not stored"
+    return job
+
+
+def first_in_lane(store: Store, lane_id: int, count: int = 1) -> list[Job]:
+    query = f"{_SELECT} INDEXED BY jobs_ready WHERE {READY} AND lane = ? ORDER BY priority DESC, id LIMIT ?"
+    return [_job(store, row) for row in store.execute(query, (lane_id, count)).fetchall()]
+
+
+def select_ids(store: Store, selection: Selection, limit: int | None = None) -> list[int]:
+    """With a limit, any of them: finding the lowest could mean reading them all."""
+    ids: list[int] = []
+    for condition, values in selection.clauses():
+        left = -1 if limit is None else limit - len(ids)
+        ids += [
+            row[0] for row in store.execute(f"SELECT id FROM jobs WHERE {condition} LIMIT {left:d}", values)
+        ]
+        if len(ids) == limit:
+            break
+    return sorted(ids)
+
+
+def select_jobs(store: Store, selection: Selection) -> Iterator[Job]:
+    """By id, a page at a time: a slow reader holds no lock, and a million jobs little memory."""
+    if selection.states:
+        yield from filter(None, (find_job(store, job_id) for job_id in select_ids(store, selection)))
+        return
+    for condition, (first, *values) in selection.clauses():
+        query = f"{_SELECT} WHERE {condition} ORDER BY id LIMIT {_PAGE}"
+        while rows := store.execute(query, (first, *values)).fetchall():
+            yield from (_job(store, row) for row in rows)
+            first = rows[-1][0] + 1
+
+
+def count_selected(store: Store, selection: Selection) -> dict[State, int]:
+    counts: Counter[State] = Counter()
+    for condition, values in selection.clauses():
+        counts.update(
+            dict(store.execute(f"SELECT state, count(*) FROM jobs WHERE {condition} GROUP BY 1", values))
+        )
+    return dict(counts)
+
+
+def _job(store: Store, row: Sequence[Any]) -> Job:
+    job_id, batch, name, plan_id, spec, outputs, *rest = row
+    plan = load_plan(store, plan_id)
+    return Job(
+        job_id,
+        batch,
+        name,
+        plan,
+        decode_spec(spec, name, plan),
+        json.loads(outputs) if outputs else (),
+        *rest,
+    )
+
+
+def folder_of(store: Store, job_id: int) -> str | None:
+    """Where a job ran."""
+    job = find_job(store, job_id)
+    return (job.spec.workspace or job.plan.cwd) if job else None
+
+
+def workspaces_of(store: Store, batch_id: int) -> list[str]:
+    """In the order of the sheet, without that of the gather job."""
+    jobs = select_jobs(store, Selection([get_batch(store, batch_id).ids]))
+    return [job.spec.workspace for job in jobs if job.spec.workspace and not job.plan.gather]

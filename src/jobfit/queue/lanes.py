@@ -1,0 +1,67 @@
+"""Lanes: the classes of need into which waiting steps are sorted."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from jobfit.model.plan import LOCAL, Step
+from jobfit.model.states import WaitReason
+from jobfit.model.text import as_unicode
+from jobfit.queue.batches import Batch
+from jobfit.queue.schema import READY
+from jobfit.queue.store import Store
+
+NOTHING_TO_RUN = 0
+
+
+class Lane(NamedTuple):
+    id: int
+    kind: str
+    cluster: str
+    reason: WaitReason | None
+    detail: str | None
+
+
+def lane_for(store: Store, batch: Batch, steps: Sequence[Step], index: int, missed: bool = False) -> int:
+    """A step that `missed` needs more memory than its siblings, and must not hold them up."""
+    if index >= len(steps):
+        return NOTHING_TO_RUN
+    step = steps[index]
+    kind, cluster = as_unicode(step.kind), LOCAL if step.local else batch.cluster
+    key = json.dumps([kind, cluster, index, step.need, batch.max_running and batch.id, missed], default=dict)
+    lane = store.recall(key) or store.value("SELECT id FROM lanes WHERE key = ?", (key,))
+    if not lane:
+        lane = store.execute(
+            "INSERT INTO lanes (key, kind, cluster) VALUES (?, ?, ?)", (key, kind, cluster)
+        ).lastrowid
+    store.changed_lanes.add(store.remember(key, lane))
+    return int(lane)
+
+
+def get_lane(store: Store, lane_id: int) -> Lane | None:
+    row = store.execute(
+        "SELECT id, kind, cluster, reason, detail FROM lanes WHERE id = ?", (lane_id,)
+    ).fetchone()
+    return Lane(*row) if row else None
+
+
+def ready_lanes(store: Store) -> Iterator[int]:
+    """One look into the index per lane, however many jobs wait."""
+    lane = NOTHING_TO_RUN
+    query = f"SELECT lane FROM jobs INDEXED BY jobs_ready WHERE {READY} AND lane > ? ORDER BY lane LIMIT 1"
+    while lane := store.value(query, (lane,)):
+        yield lane
+
+
+def ready_ids(store: Store, lane_id: int, most: int) -> list[int]:
+    query = f"SELECT id FROM jobs INDEXED BY jobs_ready WHERE {READY} AND lane = ? ORDER BY priority DESC, id"
+    return [row[0] for row in store.execute(f"{query} LIMIT ?", (lane_id, most))]
+
+
+def explain_lane(store: Store, lane_id: int, reason: WaitReason | None, detail: str | None = None) -> None:
+    store.execute(
+        "UPDATE lanes SET reason = ?, detail = ? WHERE id = ?",
+        (reason, detail and as_unicode(detail), lane_id),
+    )

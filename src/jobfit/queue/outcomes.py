@@ -1,0 +1,177 @@
+"""Closes an attempt, and moves its job on. Doing that twice for one attempt is harmless."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Iterable
+
+from jobfit.formats.records import Exit, Record, Void, read_record, void_attempt
+from jobfit.model.runs import Run
+from jobfit.model.text import as_unicode
+from jobfit.policy.retries import second_chance
+from jobfit.queue import gates
+from jobfit.queue.attempts import Attempt, find_attempt
+from jobfit.queue.batches import get_batch
+from jobfit.queue.changes import log_change, log_run
+from jobfit.queue.history import add_run
+from jobfit.queue.jobs import Job, get_job
+from jobfit.queue.lanes import lane_for
+from jobfit.queue.leftovers import _written_ns, set_leftover
+from jobfit.queue.lifecycle import end_job
+from jobfit.queue.peers import meet
+from jobfit.queue.store import Store
+from jobfit.queue.verdicts import Verdict, judge
+
+_NO_LANE = -1
+
+
+def close_attempt(
+    store: Store,
+    job_id: int,
+    serial: int,
+    record: Record,
+    ceiling_bytes: int | None = None,
+    verdict: Verdict | None = None,
+    crowded: bool = False,
+) -> Run | None:
+    """Call it only when none of the attempt's processes is left. Returns what was learned, if anything.
+
+    A `verdict` overrules the record's own, for a caller that knows more, such as what a scheduler said.
+    """
+    attempt = find_attempt(store, job_id, serial)
+    if attempt is None or attempt.outcome:
+        return None
+    job = get_job(store, job_id)
+    if store.layout.is_shared and not (record.start or record.void):
+        record = _leave_no_gap(store, job, record)
+    if record.void:
+        _close_void(store, job, record.void, verdict)
+        return None
+    verdict = verdict or judge(record.exit, job.next_step, attempt.memory_bytes, ceiling_bytes)
+    if job.kill_requested and verdict.outcome not in ("done", "skipped"):
+        verdict = Verdict("killed")
+    ending = record.exit or Exit(time.time())
+    _store_result(store, attempt, record, ending, verdict)
+    if attempt.products and verdict.outcome != "skipped":
+        _note_leftovers(store, attempt.files.values(), failed=verdict.outcome != "done")
+
+    if verdict.outcome == "done":
+        _advance(store, job, ending)
+    elif verdict.outcome == "skipped":
+        end_job(store, job, "skipped")
+    else:
+        _fail(store, job, verdict, max(attempt.memory_bytes, ending.memory_bytes or 0), ending.at)
+
+    missed = verdict.reason == "out-of-memory"
+    if job.owner or (verdict.outcome != "done" and not missed):  # a copy's owner tells what it learned
+        return None
+    step = job.next_step
+    self_sized = (step.self_sized_cpus, step.self_sized_memory)
+    run = Run(
+        attempt.input_bytes, ending.duration_s, attempt.grant, ending.used, missed, crowded, *self_sized
+    )
+    add_run(store, attempt.kind, run, ending.at)
+    if store.layout.is_shared:
+        log_run(store, (attempt.kind, ending.at, run))
+    return run
+
+
+def change_owner(store: Store, job: Job, host: str, serial: int) -> None:
+    """The host has won the job's record with this serial."""
+    owner = None if host == store.layout.host else host
+    if owner:
+        meet(store, owner)
+    store.execute(
+        "UPDATE jobs SET owner = ?, tenure = ?, kill_requested = 0 WHERE id = ?", (owner, serial, job.id)
+    )
+    if job.in_flight or job.state in ("waiting", "held", "blocked"):
+        _queue_again(store, job._replace(owner=owner))
+
+
+def _leave_no_gap(store: Store, job: Job, record: Record) -> Record:
+    """For an attempt that ended with no keeper. Another host could still win its record, or already has."""
+    path = store.layout.record(job.id, job.serial)
+    found = None if void_attempt(path, "withdrawn", store.layout.host) else read_record(path)
+    return found if found and found.void and found.void.cause == "moved" else record
+
+
+def _store_result(store: Store, attempt: Attempt, record: Record, ending: Exit, verdict: Verdict) -> None:
+    if verdict.outcome == "skipped":
+        _forget(store, attempt.job, attempt.serial)
+        return
+    start = record.start
+    store.execute(
+        "UPDATE attempts SET host = ?, started_at = ?, cluster_id = ?, outcome = ?, reason = ?, detail = ?,"
+        " ended_at = ?, duration_s = ?, exit_code = ?, signal = ?, used_cpus = ?, used_memory_bytes = ?,"
+        " used_disk_bytes = ?, used_virtual_bytes = ? WHERE job = ? AND serial = ?",
+        (
+            *((start.host, start.at) if start else (attempt.host, attempt.started_at)),
+            (start and start.cluster_id) or attempt.cluster_id,
+            *(verdict.outcome, verdict.reason, verdict.detail and as_unicode(verdict.detail)),
+            *(record.exit and ending.at, ending.duration_s, ending.exit_code, ending.signal, *ending.used),
+            *(attempt.job, attempt.serial),
+        ),
+    )
+
+
+def _close_void(store: Store, job: Job, void: Void, verdict: Verdict | None) -> None:
+    """Nothing ran, so there is no attempt to show."""
+    _forget(store, job.id, job.serial)
+    if void.cause == "moved":
+        change_owner(store, job, void.host, job.serial)
+    elif job.kill_requested or void.cause == "killed":
+        end_job(store, job, "killed")
+    elif verdict:
+        end_job(store, job, verdict.outcome, verdict.reason, verdict.detail)
+    else:
+        _queue_again(store, job)
+
+
+def _advance(store: Store, job: Job, ending: Exit) -> None:
+    if job.spec.workspace:
+        outputs = json.dumps([*job.outputs, ending.outputs])
+        store.execute("UPDATE jobs SET outputs = ? WHERE id = ?", (outputs, job.id))
+    if job.step + 1 == len(job.steps) and not job.closed_gates:
+        gates.complete(store, job, ending.at)
+        return
+    _queue_again(store, job._replace(step=job.step + 1, retries_used=0, restarts_used=0, miss_bytes=None))
+    if job.kill_requested:
+        end_job(store, job, "killed")
+
+
+def _fail(store: Store, job: Job, verdict: Verdict, reached_bytes: int, at: float) -> None:
+    gates.release_children(store, job.id, job.step)
+    if verdict.reason == "out-of-memory":
+        job = job._replace(miss_bytes=reached_bytes)
+    chance = second_chance(job.next_step, verdict.restartable, job.restarts_used, job.retries_used)
+    if chance and verdict.outcome != "killed":
+        restarts, retries = job.restarts_used + (chance == "restart"), job.retries_used + (chance == "retry")
+        _queue_again(store, job._replace(restarts_used=restarts, retries_used=retries))
+        return
+    store.execute("UPDATE jobs SET miss_bytes = ? WHERE id = ?", (job.miss_bytes, job.id))
+    end_job(store, job, verdict.outcome, verdict.reason, verdict.detail, at)
+
+
+def _queue_again(store: Store, job: Job) -> None:
+    missed = job.miss_bytes is not None
+    lane = (
+        _NO_LANE if job.owner else lane_for(store, get_batch(store, job.batch), job.steps, job.step, missed)
+    )
+    store.execute(
+        f"UPDATE jobs SET {gates.QUEUE_AGAIN}, detail = NULL, in_flight = 0, lane = :lane, step = :step,"
+        " retries_used = :retries_used, restarts_used = :restarts_used, miss_bytes = :miss_bytes"
+        " WHERE id = :id",
+        {**job._asdict(), "lane": lane, "now": time.time()},
+    )
+
+
+def _forget(store: Store, job_id: int, serial: int) -> None:
+    store.execute("DELETE FROM attempts WHERE job = ? AND serial = ?", (job_id, serial))
+
+
+def _note_leftovers(store: Store, paths: Iterable[str], failed: bool) -> None:
+    for path in paths:
+        written_ns = _written_ns(path) if failed else None
+        if set_leftover(store, path, written_ns):
+            log_change(store, "leftover", json.dumps(path), written_ns)

@@ -1,0 +1,136 @@
+"""Takes ended jobs out of the database, with all that only they used."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from jobfit.model.ids import IdRange, ranges_of
+from jobfit.model.plan import LOCAL
+from jobfit.model.states import SUCCEEDED, State
+from jobfit.queue import gates
+from jobfit.queue.jobs import Selection
+from jobfit.queue.store import Store
+
+_STAYS = "id NOT IN (SELECT id FROM chosen)"
+_MAY_STILL_RUN = f"+state NOT IN {SUCCEEDED} AND replaced_by IS NULL AND {_STAYS}"
+_CHOSEN_JOBS = "chosen CROSS JOIN jobs USING (id)"
+
+
+class Chosen(NamedTuple):
+    id: int
+    serial: int
+    ended_at: float
+    on_cluster: bool
+    has_moved: bool
+    """Another host owned it before."""
+
+
+class _Tie(NamedTuple):
+    """While a job in `holders` meets the condition, the jobs that the query selects must stay."""
+
+    holders: IdRange
+    condition: str
+    query: str
+
+
+class Choice:
+    """The jobs to remove, all of them this host's own. Use it within one transaction."""
+
+    def __init__(self, store: Store, selection: Selection) -> None:
+        self._store = store
+        store.execute("CREATE TEMP TABLE IF NOT EXISTS chosen (id INTEGER PRIMARY KEY)")
+        store.execute("DELETE FROM chosen")
+        for condition, values in selection.clauses():
+            own = "+owner IS NULL AND NOT in_flight"
+            store.execute(f"INSERT INTO chosen SELECT id FROM jobs WHERE {condition} AND {own}", values)
+
+    def jobs(self) -> Iterator[Chosen]:
+        columns = "chosen.id, serial, ended_at, cluster != ?, tenure > 0"
+        query = f"SELECT {columns} FROM {_CHOSEN_JOBS} JOIN batches ON batches.id = batch ORDER BY 1"
+        return map(Chosen._make, self._store.execute(query, (LOCAL,)))
+
+    def counts(self) -> dict[State, int]:
+        return dict(self._store.execute(f"SELECT state, count(*) FROM {_CHOSEN_JOBS} GROUP BY 1"))
+
+    def spare(self, ids: Iterable[int]) -> list[IdRange]:
+        """Returns those that had been chosen."""
+        delete = "DELETE FROM chosen WHERE id = ?"
+        return ranges_of([job_id for job_id in ids if self._store.execute(delete, (job_id,)).rowcount])
+
+    def spare_needed(self) -> list[IdRange]:
+        """Keep what any job that stays would need if it ran, or were resumed. Those then stay too."""
+        store, spared = self._store, list[IdRange]()
+        # Needs mostly point to lower ids, so going downwards follows a whole chain in one pass.
+        loose = sorted(self._ties(), reverse=True)
+        while True:
+            ties, loose, known = loose, [], len(spared)
+            for tie in ties:
+                if store.value(
+                    f"SELECT 1 FROM jobs WHERE id BETWEEN ? AND ? AND {tie.condition}", tie.holders
+                ):
+                    spared += self.spare([row[0] for row in store.execute(tie.query)])
+                else:
+                    loose.append(tie)
+            if len(spared) == known:
+                return spared
+
+    def remove(self) -> None:
+        for table, column in (("edges", "upstream"), ("attempts", "job"), ("jobs", "id")):
+            self._store.execute(f"DELETE FROM {table} WHERE {column} IN (SELECT id FROM chosen)")
+        gates.settle(self._store)
+
+    def _ties(self) -> Iterator[_Tie]:
+        store = self._store
+        for gate, first, last in store.execute("SELECT id, first_job, last_job FROM gates"):
+            yield _Tie((first, last), _MAY_STILL_RUN, f"SELECT upstream FROM edges WHERE gate = {gate:d}")
+        # A gather that ran again over part of its batch would give a wrong result without a word.
+        gathered = "SELECT batch FROM gates JOIN jobs ON jobs.id = last_job WHERE purpose = 'gather'"
+        for first, last in store.execute(f"SELECT first_job, last_job FROM batches WHERE id IN ({gathered})"):
+            yield _Tie((first, last), _STAYS, _chosen_between(first, last))
+        children = "SELECT parent, first_job, last_job FROM batches WHERE parent IS NOT NULL"
+        for parent, first, last in store.execute(children):
+            yield _Tie((parent, parent), _MAY_STILL_RUN, _chosen_between(first, last))
+            yield _Tie((first, last), _MAY_STILL_RUN, _chosen_between(parent, parent))
+
+
+def drop_unused_rows(store: Store, documents_in_files: Iterable[int]) -> None:
+    no_job = "NOT EXISTS (SELECT 1 FROM jobs WHERE jobs.id BETWEEN first_job AND last_job)"
+    for statement in (
+        f"DELETE FROM edges WHERE gate IN (SELECT id FROM gates WHERE {no_job})",
+        f"DELETE FROM gates WHERE {no_job}",
+        f"DELETE FROM batches WHERE {no_job}",
+        "DELETE FROM counts WHERE batch AND batch NOT IN (SELECT id FROM batches)",
+        "DELETE FROM failing_batches WHERE batch NOT IN (SELECT id FROM batches)",
+        "DELETE FROM lanes WHERE id NOT IN (SELECT lane FROM jobs WHERE +owner IS NULL)",
+    ):
+        store.execute(statement)
+    used = {*documents_in_files, *_documents_in_tables(store)}
+    unused = [row for row in store.execute("SELECT id FROM documents") if row[0] not in used]
+    store.execute_many("DELETE FROM documents WHERE id = ?", unused)
+    gone = [row for row in store.execute("SELECT path FROM leftovers") if _is_gone(row[0])]
+    store.execute_many("DELETE FROM leftovers WHERE path = ?", gone)
+
+
+def is_stored(store: Store, job_id: int) -> bool:
+    return bool(store.value("SELECT 1 FROM jobs WHERE id = ?", (job_id,)))
+
+
+def _documents_in_tables(store: Store) -> Iterator[Any]:
+    """Every column of one of these two names holds ids of documents."""
+    columns = store.execute(
+        "SELECT t.name, c.name FROM sqlite_master AS t, pragma_table_info(t.name) AS c"
+        " WHERE t.type = 'table' AND c.name IN ('plan', 'environment')"
+    )
+    for table, column in columns.fetchall():
+        yield from (row[0] for row in store.execute(f"SELECT DISTINCT {column} FROM {table}"))
+
+
+def _is_gone(path: bytes) -> bool:
+    """Not if its whole folder is missing, which may only be unmounted."""
+    return os.path.isdir(os.path.dirname(path)) and not os.path.lexists(path)
+
+
+def _chosen_between(first: int, last: int) -> str:
+    return f"SELECT id FROM chosen WHERE id BETWEEN {first:d} AND {last:d}"

@@ -1,0 +1,190 @@
+"""The tables of a host's database. Changing them takes a new VERSION and a migration."""
+
+import importlib
+
+VERSION = 1
+
+_MODULES_WITH_TABLES = ("queue.history", "queue.arrays", "queue.peers", "queue.notifications")
+
+READY = "state = 'waiting' AND closed_gates = 0 AND NOT in_flight AND owner IS NULL"
+"""A job whose next step may start as soon as there is room."""
+
+GATE_STATUS = "CASE WHEN broken THEN 'broken' WHEN pending THEN 'closed' ELSE 'open' END"
+
+
+def edge_standing(state: str) -> str:
+    """What a job in the state given by this SQL expression means for an edge that waits on it."""
+    return f"""CASE WHEN {state} IN ('waiting', 'held', 'running', 'paused') THEN 'pending'
+        WHEN any_end OR {state} IN ('done', 'skipped') THEN 'met' ELSE 'broken' END"""
+
+
+_QUEUE = f"""
+CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+
+-- Plans and environments as JSON, each stored once. Ids are never reused, so they can be cached.
+CREATE TABLE documents (id INTEGER PRIMARY KEY AUTOINCREMENT, checksum INTEGER NOT NULL, body TEXT NOT NULL);
+CREATE INDEX documents_by_checksum ON documents (checksum);
+
+CREATE TABLE batches (
+    id INTEGER PRIMARY KEY,
+    name TEXT NOT NULL,
+    submitted_at REAL NOT NULL,
+    first_job INTEGER NOT NULL,
+    last_job INTEGER NOT NULL,
+    environment INTEGER NOT NULL,
+    umask INTEGER NOT NULL,
+    cluster TEXT NOT NULL,
+    out BLOB,
+    max_running INTEGER,
+    start_at REAL,
+    unique_key TEXT,
+    parent INTEGER,  -- the job, step and attempt that submitted it with --child
+    parent_step INTEGER,
+    parent_serial INTEGER,
+    child_key TEXT
+);
+CREATE INDEX batches_by_key ON batches (unique_key) WHERE unique_key IS NOT NULL;
+CREATE INDEX batches_by_out ON batches (out) WHERE out IS NOT NULL;
+CREATE INDEX batches_by_parent ON batches (parent, child_key) WHERE parent IS NOT NULL;
+
+-- Steps that need about the same share a lane, and the planner sees only each lane's head.
+-- Lane 0 has no row: it holds the jobs with no step left to run.
+CREATE TABLE lanes (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    key TEXT NOT NULL UNIQUE,
+    kind TEXT NOT NULL,
+    cluster TEXT NOT NULL,
+    reason TEXT,
+    detail TEXT
+);
+
+CREATE TABLE jobs (
+    id INTEGER PRIMARY KEY,
+    batch INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    plan INTEGER NOT NULL,
+    spec TEXT NOT NULL,
+    state TEXT NOT NULL,
+    priority INTEGER NOT NULL,
+    lane INTEGER NOT NULL,
+    step INTEGER NOT NULL,  -- the first that is not finished, from 0
+    outputs TEXT,
+    held INTEGER NOT NULL,
+    ended_at REAL,
+    serial INTEGER NOT NULL DEFAULT 0,  -- of the latest attempt, counted over all steps
+    in_flight INTEGER NOT NULL DEFAULT 0,  -- that attempt is open
+    closed_gates INTEGER NOT NULL DEFAULT 0,
+    broken_gates INTEGER NOT NULL DEFAULT 0,
+    kill_requested INTEGER NOT NULL DEFAULT 0,
+    retries_used INTEGER NOT NULL DEFAULT 0,
+    restarts_used INTEGER NOT NULL DEFAULT 0,
+    miss_bytes INTEGER,  -- at which this step last ran out of memory
+    reason TEXT,
+    detail TEXT,
+    owner TEXT,  -- the other host that runs it, of whose row this is a copy
+    tenure INTEGER NOT NULL DEFAULT 0,  -- the serial of the record by which its owner took it over
+    replaced_by INTEGER  -- the batch that took over its workspace
+);
+CREATE INDEX jobs_ready ON jobs (lane, priority DESC) WHERE {READY};
+CREATE INDEX jobs_by_state ON jobs (state, ended_at);
+
+CREATE TABLE attempts (
+    job INTEGER NOT NULL,
+    serial INTEGER NOT NULL,
+    step INTEGER NOT NULL,
+    cluster TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    command TEXT NOT NULL,
+    input_bytes INTEGER,
+    millicpus INTEGER NOT NULL,
+    memory_bytes INTEGER NOT NULL,
+    disk_bytes INTEGER NOT NULL,
+    gpu_ids TEXT,
+    why TEXT,
+    expected_s REAL,
+    products TEXT,  -- the user's files that it writes: its stdout, its stderr, and the result that skips it
+    host TEXT,
+    cluster_id TEXT,
+    started_at REAL,
+    outcome TEXT,  -- NULL while it is open
+    reason TEXT,
+    detail TEXT,
+    ended_at REAL,
+    duration_s REAL,
+    exit_code INTEGER,
+    signal INTEGER,
+    used_cpus REAL,
+    used_memory_bytes INTEGER,
+    used_disk_bytes INTEGER,
+    used_virtual_bytes INTEGER,
+    backend TEXT,
+    PRIMARY KEY (job, serial)
+) WITHOUT ROWID;
+CREATE INDEX attempts_open ON attempts (job) WHERE outcome IS NULL;
+
+-- Files that a failed job left behind, which are no reason to skip another.
+CREATE TABLE leftovers (path BLOB PRIMARY KEY, written_ns INTEGER NOT NULL) WITHOUT ROWID;
+
+-- A range of jobs waits at a gate, and a gate has an edge to each job that it waits for.
+CREATE TABLE gates (
+    id INTEGER PRIMARY KEY,
+    first_job INTEGER NOT NULL,
+    last_job INTEGER NOT NULL,
+    purpose TEXT NOT NULL,  -- after, gather, children or time
+    opens_at REAL,
+    pending INTEGER NOT NULL DEFAULT 0,
+    broken INTEGER NOT NULL DEFAULT 0,
+    applied TEXT NOT NULL DEFAULT 'open'  -- the status that its jobs reflect
+);
+CREATE INDEX gates_by_job ON gates (last_job);
+CREATE INDEX gates_changed ON gates (id) WHERE applied != {GATE_STATUS};
+CREATE INDEX gates_timed ON gates (opens_at) WHERE opens_at IS NOT NULL;
+
+CREATE TABLE edges (
+    upstream INTEGER NOT NULL,
+    gate INTEGER NOT NULL,
+    any_end INTEGER NOT NULL,
+    standing TEXT NOT NULL,  -- pending, met or broken
+    PRIMARY KEY (upstream, gate, any_end)
+) WITHOUT ROWID;
+CREATE INDEX edges_by_gate ON edges (gate, standing);
+
+CREATE TRIGGER edge_added AFTER INSERT ON edges BEGIN
+    UPDATE gates SET pending = pending + (new.standing = 'pending'),
+        broken = broken + (new.standing = 'broken')
+    WHERE id = new.gate;
+END;
+CREATE TRIGGER edge_changed AFTER UPDATE OF standing ON edges WHEN new.standing != old.standing BEGIN
+    UPDATE gates SET pending = pending + (new.standing = 'pending') - (old.standing = 'pending'),
+        broken = broken + (new.standing = 'broken') - (old.standing = 'broken')
+    WHERE id = new.gate;
+END;
+CREATE TRIGGER edge_removed AFTER DELETE ON edges BEGIN
+    UPDATE gates SET pending = pending - (old.standing = 'pending'),
+        broken = broken - (old.standing = 'broken')
+    WHERE id = old.gate;
+END;
+
+-- Jobs per state, so that no command counts rows. Batch 0 is all of them. Inserts are counted in bulk.
+CREATE TABLE counts (
+    batch INTEGER NOT NULL, state TEXT NOT NULL, jobs INTEGER NOT NULL, PRIMARY KEY (batch, state)
+) WITHOUT ROWID;
+
+CREATE TRIGGER job_changed AFTER UPDATE OF state ON jobs WHEN new.state != old.state BEGIN
+    UPDATE counts SET jobs = jobs - 1 WHERE batch = 0 AND state = old.state;
+    UPDATE counts SET jobs = jobs - 1 WHERE batch = old.batch AND state = old.state;
+    INSERT INTO counts VALUES (0, new.state, 1) ON CONFLICT (batch, state) DO UPDATE SET jobs = jobs + 1;
+    INSERT INTO counts VALUES (new.batch, new.state, 1)
+        ON CONFLICT (batch, state) DO UPDATE SET jobs = jobs + 1;
+    UPDATE edges SET standing = {edge_standing("new.state")} WHERE upstream = new.id;
+END;
+CREATE TRIGGER job_removed AFTER DELETE ON jobs BEGIN
+    UPDATE counts SET jobs = jobs - 1 WHERE batch IN (0, old.batch) AND state = old.state;
+END;
+"""
+
+
+def creation_script() -> str:
+    """The queue's tables, and those that other modules of this package keep to themselves."""
+    others = (importlib.import_module(f"jobfit.{name}").TABLES for name in _MODULES_WITH_TABLES)
+    return "\n".join([_QUEUE, *others, f"PRAGMA user_version = {VERSION};"])

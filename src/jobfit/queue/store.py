@@ -1,0 +1,223 @@
+"""This host's database: opening it, transactions, and what its errors mean to a user."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from jobfit.formats.layout import Layout
+from jobfit.model.errors import UnavailableError
+from jobfit.queue import schema
+from jobfit.queue.reserve import give_up_reserve, keep_reserve
+from jobfit.system.caller import Caller
+from jobfit.system.files import sync_path
+
+_OLDEST_SQLITE = (3, 24)
+_PATIENCE_S = 600.0
+_MOST_REMEMBERED = 4096
+
+
+class Busy(UnavailableError):
+    """Another process is writing."""
+
+
+class NoRoom(UnavailableError):
+    """The disk or a quota is full, or seems so."""
+
+
+class Damaged(UnavailableError):
+    """Trying again will not help."""
+
+
+class Store:
+    """Never open one database from two hosts: neither WAL nor the locks hold across them."""
+
+    def __init__(
+        self, caller: Caller, layout: Layout, connection: sqlite3.Connection, write_lock: int | None
+    ) -> None:
+        self.caller = caller
+        self.layout = layout
+        self.execute = connection.execute
+        self.execute_many = connection.executemany
+        self.changed_lanes: set[int] = set()
+        """Lanes that this process has added jobs to, for the worker to look at again."""
+        self._connection = connection
+        self._write_lock = write_lock
+        self._remembered: dict[Any, Any] = {}
+        self._data_version = -1
+        self.enclosing_attempt = layout.attempt_of(caller)
+
+    @contextlib.contextmanager
+    def transaction(
+        self, durable: bool = True, patience_s: float = _PATIENCE_S, alone: bool = False
+    ) -> Iterator[None]:
+        """All or nothing. Without `durable`, a power cut may undo it.
+
+        With `alone`, no process of a job holds a lock meanwhile that others would have to wait for.
+        """
+        try:
+            with explained_errors(self.layout), self._writing(patience_s):
+                self.execute("BEGIN EXCLUSIVE" if alone else "BEGIN IMMEDIATE")
+                try:
+                    yield
+                    self.execute("COMMIT")
+                except BaseException:
+                    self._remembered.clear()
+                    self._connection.rollback()
+                    raise
+        except NoRoom:
+            if durable:  # a user's command, whose next try then works; the worker would only start more
+                give_up_reserve(self.layout)
+            raise
+        if durable:
+            self.sync()
+
+    def sync(self) -> None:
+        """Make every commit so far durable. With a rollback journal they are already."""
+        if self.layout.on_local_disk and self._write_lock is not None:
+            with explained_errors(self.layout), contextlib.suppress(FileNotFoundError):
+                sync_path(self.layout.own("queue.db-wal"))
+
+    def require_room(self) -> None:
+        """Before accepting new work."""
+        with explained_errors(self.layout):
+            keep_reserve(self.layout)
+
+    def changed_elsewhere(self) -> bool:
+        """Whether another process has committed since the last call."""
+        version = self.value("PRAGMA data_version")
+        changed, self._data_version = version != self._data_version, version
+        if changed:
+            self._remembered.clear()
+        return bool(changed)
+
+    def value(self, sql: str, parameters: Sequence[Any] = ()) -> Any:
+        row = self.execute(sql, parameters).fetchone()
+        return row and row[0]
+
+    def recall(self, key: Any) -> Any:
+        """What `remember` was given: a cache for rows that do not change."""
+        return self._remembered.get(key)
+
+    def remember(self, key: Any, value: Any) -> Any:
+        if len(self._remembered) > _MOST_REMEMBERED:
+            self._remembered.clear()
+        self._remembered[key] = value
+        return value
+
+    def get_meta(self, key: str) -> Any:
+        return json.loads(self.value("SELECT value FROM meta WHERE key = ?", (key,)) or "null")
+
+    def set_meta(self, key: str, value: Any) -> None:
+        self.execute("REPLACE INTO meta VALUES (?, ?)", (key, json.dumps(value, default=dict)))
+
+    def close(self) -> None:
+        # Closing shuts out new readers for a moment, in which a job must not be paused.
+        with (
+            self._writing(_PATIENCE_S)
+            if "JOBFIT_RECORD" in self.caller.environment
+            else contextlib.nullcontext()
+        ):
+            self._connection.close()
+        if self._write_lock is not None:
+            os.close(self._write_lock)
+
+    def prepare(self) -> None:
+        version = self.value("PRAGMA user_version")
+        if version > schema.VERSION:
+            raise self.layout.too_new(version, schema.VERSION)
+        self.execute(
+            "PRAGMA synchronous = NORMAL" if self.layout.on_local_disk else "PRAGMA synchronous = FULL"
+        )
+        self.execute("PRAGMA journal_size_limit = 16777216")
+        mode = "wal" if self.layout.on_local_disk else "delete"
+        if version == schema.VERSION and self.value("PRAGMA journal_mode") == mode:
+            return
+        with self._writing(_PATIENCE_S):
+            if self._write_lock is not None:
+                self.layout.create()  # an earlier first command may not have got that far
+            self.execute(f"PRAGMA journal_mode = {mode}")
+            if self.value("PRAGMA user_version") == 0:
+                self._connection.executescript(f"BEGIN IMMEDIATE; {schema.creation_script()} COMMIT;")
+
+    @contextlib.contextmanager
+    def _writing(self, patience_s: float) -> Iterator[None]:
+        """Writers take turns here: SQLite's own waiting is coarse, and does not cover every statement."""
+        if self._write_lock is None:
+            yield
+            return
+        waited_s = 0.0
+        while True:
+            try:
+                fcntl.flock(self._write_lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if waited_s >= patience_s:
+                    raise Busy(
+                        f"another jobfit keeps {self.layout.own('write.lock')} locked. Is it suspended?"
+                    ) from None
+                time.sleep(pause_s := min(0.0005 + waited_s / 10, 0.05))
+                waited_s += pause_s
+        try:
+            yield
+        finally:
+            fcntl.flock(self._write_lock, fcntl.LOCK_UN)
+
+
+def _connect(caller: Caller, layout: Layout, create: bool) -> Store:
+    with explained_errors(layout):
+        path = layout.own("queue.db")
+        exists = layout.check_format() and os.path.exists(path)
+        if create and not exists:
+            layout.create()
+            os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
+        elif not exists:
+            path = ":memory:"
+        write_lock = (
+            os.open(layout.own("write.lock"), os.O_RDWR | os.O_CREAT, 0o600) if create or exists else None
+        )
+        store = Store(
+            caller, layout, sqlite3.connect(path, timeout=_PATIENCE_S, isolation_level=None), write_lock
+        )
+        try:
+            store.prepare()
+        except BaseException:
+            store.close()
+            raise
+    return store
+
+
+@contextlib.contextmanager
+def explained_errors(layout: Layout, sql_only: bool = False) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        raise _unusable(layout, str(error)) from error
+    except sqlite3.DatabaseError as error:
+        if type(error) is not sqlite3.DatabaseError:
+            raise
+        raise Damaged(
+            f"the database {layout.own('queue.db')} is damaged ({error}), and was left as it is. "
+            "Restore it from a backup, or move it away to start afresh; logs and results are not in it."
+        ) from error
+    except OSError as error:
+        if sql_only:
+            raise
+        raise _unusable(
+            layout, f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        ) from error
+
+
+def _unusable(layout: Layout, cause: str) -> UnavailableError:
+    problem = f"cannot use the state directory {layout.root} ({cause})."
+    if any(words in cause for words in ("is full", "No space", "quota", "I/O error")):
+        return NoRoom(f"{problem} Make room on its disk or in your quota, and try again.")
+    return UnavailableError(
+        f"{problem} Make it a folder that you can write to, or set JOBFIT_STATE_DIR to another."
+    )

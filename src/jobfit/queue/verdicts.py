@@ -1,0 +1,83 @@
+"""What an attempt's record means, in words for the user. Unknown is never success."""
+
+from __future__ import annotations
+
+import signal
+from typing import NamedTuple
+
+from jobfit.formats.records import Exit
+from jobfit.model.plan import Step
+from jobfit.model.states import FailureReason, State
+from jobfit.model.units import format_duration, format_size
+
+
+class Verdict(NamedTuple):
+    outcome: State
+    reason: FailureReason | None = None
+    detail: str | None = None
+    restartable: bool = False
+    """The step was not at fault, so jobfit may run it again where it is allowed to."""
+
+
+def judge(ending: Exit | None, step: Step, granted_bytes: int, ceiling_bytes: int | None) -> Verdict:
+    """`ceiling_bytes` is the most memory that another attempt could get, if there is a most."""
+    if ending is None:
+        return Verdict("lost", None, "it was started, and is gone with no exit record")
+    if ending.skipped or ending.succeeded:
+        return Verdict("skipped" if ending.skipped else "done")
+    if ending.stop == "killed":
+        return Verdict("killed")
+    if ending.stop == "terminated":
+        return Verdict("lost", None, "it was ended from outside, as by a shutdown, a logout or a scheduler")
+    if ending.stop == "timeout":
+        limit_s = step.need.time_s or ending.duration_s or 0
+        return Verdict("failed", "timeout", f"it passed its time limit of {format_duration(limit_s)}")
+    if ending.error:
+        return Verdict("failed", "cannot-start", ending.error)
+    if _ran_out_of_memory(ending, granted_bytes):
+        return out_of_memory(ending.memory_bytes or 0, granted_bytes, ceiling_bytes, _witness(ending))
+    if ending.signal:
+        return Verdict("failed", "signal", f"ended by {_signal_name(ending.signal)}")
+    return Verdict(
+        "failed", "exit", f"exit code {ending.exit_code}{_explain_code(ending.exit_code or 0, step)}"
+    )
+
+
+def out_of_memory(used_bytes: int, granted_bytes: int, ceiling_bytes: int | None, witness: str) -> Verdict:
+    detail = f"{witness}; it used {format_size(used_bytes)} with a grant of {format_size(granted_bytes)}"
+    if ceiling_bytes and max(used_bytes, granted_bytes) >= ceiling_bytes:
+        return Verdict(
+            "failed", "out-of-memory", f"{detail}, and can get {format_size(ceiling_bytes)} at most"
+        )
+    return Verdict("failed", "out-of-memory", detail, restartable=True)
+
+
+def _ran_out_of_memory(ending: Exit, granted_bytes: int) -> bool:
+    if ending.stop == "out-of-memory" or ending.memory_evidence == "log":
+        return True
+    # The kernel's count does not say whom it killed, so this attempt has to look like the victim.
+    killed = ending.signal == signal.SIGKILL or ending.exit_code == 128 + signal.SIGKILL
+    return ending.memory_evidence == "kernel" and (killed or (ending.memory_bytes or 0) > granted_bytes)
+
+
+def _witness(ending: Exit) -> str:
+    if ending.stop:
+        return "stopped to keep the pool's memory from running out"
+    return (
+        "killed by the kernel for memory"
+        if ending.memory_evidence == "kernel"
+        else "its log says that memory ran out"
+    )
+
+
+def _explain_code(code: int, step: Step) -> str:
+    if step.form in ("argv", "call") or not 128 < code < 128 + signal.NSIG:
+        return ""
+    if code - 128 != signal.SIGPIPE or not step.pipefail:
+        return f", which a shell gives when a command is ended by {_signal_name(code - 128)}"
+    opt_out = "submit with --no-pipefail" if step.form == "shell" else "set pipefail = false in the step"
+    return f": SIGPIPE ended a command whose reader (like head) had left. If that is fine, {opt_out}"
+
+
+def _signal_name(number: int) -> str:
+    return next((known.name for known in signal.Signals if known == number), f"signal {number}")

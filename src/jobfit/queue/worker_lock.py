@@ -1,0 +1,158 @@
+"""This host's worker: who holds the post, how it is woken, and what it is asked to do.
+
+The worker holds a lock and reads a FIFO. A command that changes the queue commits, then writes to the FIFO;
+if nobody reads it, it takes the post and hands it to a new worker. A worker that is idle gives up the post
+and then looks at the queue again, or a wake-up sent in between would be lost.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import fcntl
+import os
+import sys
+from typing import Literal, NamedTuple
+
+from jobfit.formats.layout import Layout
+from jobfit.model.errors import UnavailableError
+from jobfit.queue.store import Store, explained_errors
+from jobfit.settings.pool import Pool, PoolSettings
+
+Mode = Literal["run", "drain", "stop"]
+
+
+class WorkerLock(NamedTuple):
+    """Two descriptors."""
+
+    lock: int
+    wake: int
+
+    def sign(self, pid: int) -> None:
+        _sign(self.lock, pid)
+
+    def close(self) -> None:
+        os.close(self.wake)
+        os.close(self.lock)
+
+
+class Instructions(NamedTuple):
+    """From the `worker` command. They last as long as the worker that they were given to."""
+
+    mode: Mode = "run"
+    cpus: float | None = None
+    memory_bytes: int | None = None
+    disk_bytes: int | None = None
+
+    def over(self, settings: PoolSettings) -> PoolSettings:
+        return settings._replace(
+            cpus=self.cpus or settings.cpus,
+            memory_bytes=self.memory_bytes or settings.memory_bytes,
+            disk_bytes=self.disk_bytes or settings.disk_bytes,
+        )
+
+
+def take_worker_lock(layout: Layout) -> WorkerLock | None:
+    with explained_errors(layout):
+        lock = os.open(layout.own("worker.lock"), os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(lock)
+            return None
+        _sign(lock, 0)  # before the FIFO says that a worker runs, or the last one would be taken for it
+        with contextlib.suppress(FileExistsError):
+            os.mkfifo(layout.own("wake"), 0o600)
+        return WorkerLock(lock, os.open(layout.own("wake"), os.O_RDWR | os.O_NONBLOCK))
+
+
+def _sign(lock: int, pid: int) -> None:
+    with contextlib.suppress(OSError):  # on a full disk, the worker is still needed
+        os.pwrite(lock, b"%-20d\n" % pid, 0)
+
+
+def wake_worker(layout: Layout, signal: bytes = b"!") -> bool:
+    """False if no worker runs."""
+    try:
+        fifo = os.open(layout.own("wake"), os.O_WRONLY | os.O_NONBLOCK)
+    except OSError as error:
+        if error.errno in (errno.ENXIO, errno.ENOENT):
+            return False
+        raise
+    try:
+        with contextlib.suppress(BlockingIOError):  # full of earlier wake-ups
+            os.write(fifo, signal)
+    except BrokenPipeError:
+        return False
+    finally:
+        os.close(fifo)
+    return True
+
+
+def worker_is_running(layout: Layout) -> bool:
+    return wake_worker(layout, b"")
+
+
+def worker_pid(layout: Layout) -> int | None:
+    if not worker_is_running(layout):
+        return None
+    with open(layout.own("worker.lock"), "rb") as file:
+        return int(file.read().strip() or 0) or None
+
+
+def instruct(store: Store, pid: int, instructions: Instructions) -> None:
+    store.set_meta("instructions", {"pid": pid, **instructions._asdict()})
+
+
+def instructions_for(store: Store, pid: int | None) -> Instructions:
+    fields = store.get_meta("instructions") or {"pid": 0}
+    return Instructions(**fields) if fields.pop("pid") == pid else Instructions()
+
+
+def publish_pool(store: Store, pool: Pool) -> None:
+    store.set_meta("pool", {"pid": os.getpid(), **pool._asdict()})
+
+
+def pool_of_worker(store: Store) -> Pool | None:
+    fields = store.get_meta("pool")
+    return Pool(**fields) if fields and fields.pop("pid") == worker_pid(store.layout) else None
+
+
+def ensure_worker(store: Store) -> bool:
+    """Wake the worker, or start one. True if it was started. Commit first."""
+    layout = store.layout
+    # A worker started from inside a job would be ended with it.
+    if wake_worker(layout) or store.enclosing_attempt or not (post := take_worker_lock(layout)):
+        return False
+    import subprocess
+
+    from jobfit.settings.config import config_path
+
+    try:
+        with open(
+            layout.own("worker.log"), "ab", opener=lambda path, flags: os.open(path, flags, 0o600)
+        ) as log:
+            # It gets none of the caller's descriptors, or `$(jobfit submit)` and ssh would wait for it.
+            process = subprocess.Popen(
+                [sys.executable, "-m", "jobfit.worker", *map(str, post)],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=post,
+                cwd="/",
+                env={
+                    **store.caller.environment,
+                    "JOBFIT_STATE_DIR": layout.root,
+                    "JOBFIT_CONFIG": config_path(store.caller),
+                },
+                start_new_session=True,
+            )
+        post.sign(process.pid)
+        process.returncode = 0  # it is meant to outlive this process
+    except OSError as error:
+        raise UnavailableError(
+            f"cannot start a worker: {error}. The jobs are queued; run `jobfit worker`."
+        ) from None
+    finally:
+        post.close()
+    return True

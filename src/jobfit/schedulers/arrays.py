@@ -1,0 +1,79 @@
+"""What is handed to a scheduler, and what a scheduler says about it. Nothing here knows of jobs or pilots.
+
+A submission is one scheduler job, or one array, named by its token. The token is stored before the
+scheduler is called, so that the submission can be found whatever happens to that call.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Literal, NamedTuple
+
+from jobfit.model.errors import UnavailableError
+
+TOKEN_PREFIX = "jf-"
+_TOKEN_BYTES = 6  # Torque allows a name 15 characters
+
+TaskState = Literal["pending", "held", "running", "stuck", "ended"]
+"""`held` waits for a person. `stuck` stays in the queue to no purpose until it is cancelled."""
+
+Cause = Literal["memory", "time", "node", "cancelled", "start"]
+"""Why the scheduler stopped a task. `node` includes preemption; `start` means that it never ran."""
+
+
+def new_token() -> str:
+    return TOKEN_PREFIX + os.urandom(_TOKEN_BYTES).hex()
+
+
+def is_token(name: str) -> bool:
+    return re.fullmatch(rf"{TOKEN_PREFIX}[0-9a-f]{{{2 * _TOKEN_BYTES}}}", name) is not None
+
+
+class Size(NamedTuple):
+    """What each task asks for, on each of its nodes. None leaves it to the scheduler."""
+
+    cpus: int = 1
+    memory_bytes: int | None = None
+    time_s: float | None = None
+    gpus: int = 0
+    nodes: int = 1
+    scratch_bytes: int | None = None
+    whole_node: bool = False
+
+
+class JobArray(NamedTuple):
+    token: str
+    folder: str
+    """Its own folder, which nodes can see: for the submit file, the environment and the scheduler's logs."""
+    size: Size
+    command: tuple[str, ...]
+    """Each task runs this, with its index from 0 as one more argument."""
+    tasks: int = 1
+
+
+class Task(NamedTuple):
+    """One task of a submission, as the scheduler reports it."""
+
+    token: str
+    position: int
+    """Its index in the submission, from 0 on every scheduler."""
+    id: str
+    """As the scheduler's own commands take it."""
+    state: TaskState
+    reason: str = ""
+    """In the scheduler's own words."""
+    cause: Cause | None = None
+
+
+class NoAnswer(UnavailableError):
+    """What the scheduler did or knows is unknown. A submission may have been accepted all the same."""
+
+
+class Refusal(UnavailableError):
+    """The scheduler did not take a submission."""
+
+    def __init__(self, message: str, kind: Literal["final", "down", "limit"]) -> None:
+        super().__init__(message)
+        self.kind = kind
+        """`down` passes with time; `limit` passes with time or with fewer tasks."""

@@ -1,0 +1,105 @@
+"""Grid Engine: Sun's, Son of Grid Engine, and Univa's or Altair's."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from xml.etree import ElementTree
+
+from jobfit.schedulers.adapter import Adapter, expand_indexes, user_name
+from jobfit.schedulers.arrays import TOKEN_PREFIX, Cause, JobArray, NoAnswer, Task, TaskState, is_token
+from jobfit.schedulers.runner import Runner, one_line
+
+_MAX_EXPLAINED = 100
+_OVER_A_LIMIT, _KILLED = 37, 100
+
+
+class GridEngine(Adapter):
+    template = "sge.j2"
+    directive_prefix = "#$"
+    submit_program = "qsub"
+    cancel_program = "qdel"
+    index_variable = "SGE_TASK_ID"
+    first_index = 1
+    bad_in_folder = ("$",)
+    accepted = r"^(\d+)(?:\.\d+-\d+:\d+)?$"
+    maybe_accepted = "timeout|timed out|failed receiving gdi request"
+    down = "unable to (?:contact|send message to) qmaster|commlib error"
+    limit = r"jobs are allowed per (?:user|cluster)|more than \d+ tasks"
+
+    def submit_arguments(self, submission: JobArray) -> tuple[str, ...]:
+        return ("-terse",)
+
+    def array_task_id(self, job_id: str, index: int) -> str:
+        return f"{job_id}.{index}"
+
+    def queue(self, run: Runner) -> Iterable[Task]:
+        listing = ElementTree.fromstring(run("qstat", "-xml", "-g", "d", "-u", user_name()).checked())
+        if listing.tag != "job_info":
+            raise NoAnswer(f"qstat: {one_line(' '.join(listing.itertext()))}")
+        tasks = [task for job in listing.iter("job_list") for task in _queued(job) if is_token(task.token)]
+        unexplained = sorted(
+            (task for task in tasks if task.state in ("stuck", "pending")), key=lambda t: t.state != "stuck"
+        )
+        job_ids = list(dict.fromkeys(_job_id(task) for task in unexplained))[:_MAX_EXPLAINED]
+        reasons = _reasons(run("qstat", "-j", ",".join(job_ids)).stdout) if job_ids else {}
+        return [task._replace(reason=reasons.get((_job_id(task), task.state), task.reason)) for task in tasks]
+
+    def history(self, run: Runner, submissions: Sequence[JobArray], age_s: int) -> Iterable[Task]:
+        days = str(age_s // 86400 + 1)
+        # It fails alike for no match and for no accounting file, and either way there is nothing to learn.
+        report = run("qacct", "-o", user_name(), "-d", days, "-j", f"{TOKEN_PREFIX}*").stdout
+        sizes = {submission.token: submission.size for submission in submissions}
+        for block in re.split(r"^=+$", report, flags=re.M):
+            record = dict(re.findall(r"^(\w+) +(.*?) *$", block, re.M))
+            if record.get("jobname") in sizes:
+                yield _accounted(record, sizes[record["jobname"]].time_s)
+
+
+def _job_id(task: Task) -> str:
+    return task.id.partition(".")[0]
+
+
+def _queued(job: ElementTree.Element) -> Iterator[Task]:
+    job_id, letters = job.findtext("JB_job_number", ""), job.findtext("state", "")
+    state: TaskState = "running"
+    cause: Cause | None = None
+    if "E" in letters:
+        state, cause = "stuck", "start"
+    elif "R" in letters and "q" in letters:
+        state, cause = "stuck", "node"
+    elif "q" in letters:
+        state = "held" if "h" in letters else "pending"
+    reason = "" if letters in ("r", "t", "qw") else f"state {letters}"
+    indexes = job.findtext("tasks")
+    for index in expand_indexes(indexes or "1"):
+        task_id = f"{job_id}.{index}" if indexes else job_id
+        yield Task(job.findtext("JB_name", ""), index - 1, task_id, state, reason, cause)
+
+
+def _reasons(report: str) -> dict[tuple[str, TaskState], str]:
+    """From `qstat -j`: why each job is in error, and why it waits."""
+    reasons: dict[tuple[str, TaskState], str] = {}
+    for block in re.split(r"^=+$", report, flags=re.M):
+        if not (job := re.search(r"^job_number: +(\d+)", block, re.M)):
+            continue
+        if error := re.search(r"^error reason +\d+: +(.*)", block, re.M):
+            reasons[job[1], "stuck"] = one_line(error[1])
+        if wait := re.search(r"^scheduling info: +([^(\s].*)", block, re.M):
+            reasons[job[1], "pending"] = one_line(wait[1])
+    return reasons
+
+
+def _accounted(record: Mapping[str, str], time_s: float | None) -> Task:
+    failed = int(record["failed"].split()[0])
+    cause: Cause | None = None
+    if failed == _OVER_A_LIMIT:
+        # One code stands for every limit.
+        ran_s = float(record["ru_wallclock"].rstrip("s"))
+        cause = "time" if time_s and ran_s >= time_s - 1 else "memory"
+    elif failed not in (0, _KILLED):
+        cause = "start"
+    index = record["taskid"]
+    task_id = f"{record['jobnumber']}.{index}" if index.isdigit() else record["jobnumber"]
+    reason = f"failed {one_line(record['failed'])}" if failed else ""
+    return Task(record["jobname"], int(index) - 1 if index.isdigit() else 0, task_id, "ended", reason, cause)

@@ -1,0 +1,87 @@
+"""HTCondor."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar
+
+from jobfit.schedulers.adapter import Adapter
+from jobfit.schedulers.arrays import TOKEN_PREFIX, Cause, JobArray, Task, TaskState
+from jobfit.schedulers.runner import Runner
+
+_IDLE, _REMOVED, _COMPLETED, _HELD = 1, 3, 4, 5
+_HELD_ON_PURPOSE = (1, 15, 16)  # by condor_hold, at submission, or while input is spooled
+_HOLD_CAUSES: Mapping[int, Cause] = {34: "memory", 46: "time", 47: "time"}
+_ATTRIBUTES = (
+    "ClusterId,ProcId,JobBatchName,JobStatus,NumJobStarts,HoldReason,HoldReasonCode,RemoveReason,"
+    "LastRejMatchReason"
+)
+
+
+class HTCondor(Adapter):
+    template = "htcondor.j2"
+    submit_file = "job.sub"
+    directive_prefix = ""
+    submit_program = "condor_submit"
+    cancel_program = "condor_rm"
+    index_variable = "JOBFIT_TASK"
+    spans_nodes = False
+    logs_causes = False
+    bad_in_folder = ("$$(",)
+    accepted = r"^(\d+)\.\d+ - \d+\.\d+"
+    maybe_accepted = "timed out|Failed to commit job submission into the queue.\\s*$"
+    down = "Failed to connect|Can't find address of|Unable to locate local daemon"
+    limit = "MAX_JOBS_(?:PER_OWNER|PER_SUBMISSION|SUBMITTED)"
+    # A site's own policy holds or removes jobs under one code for everything, so its words decide.
+    causes: ClassVar[Mapping[Cause, str]] = {
+        "memory": "memory",
+        "time": r"wall ?(?:clock)? ?time|run ?time|duration|time limit",
+    }
+
+    def submit_arguments(self, submission: JobArray) -> tuple[str, ...]:
+        return ("-terse",)
+
+    def array_task_id(self, job_id: str, index: int) -> str:
+        return f"{job_id}.{index}"
+
+    def task_id(self, job_id: str, position: int, count: int) -> str:
+        return self.array_task_id(job_id, position)
+
+    def queue(self, run: Runner) -> Iterable[Task]:
+        ours = f'regexp("^{TOKEN_PREFIX}", JobBatchName)'
+        reply = run("condor_q", "-constraint", ours, "-json", "-attributes", _ATTRIBUTES)
+        return self._tasks(reply.checked())
+
+    def history(self, run: Runner, submissions: Sequence[JobArray], age_s: int) -> Iterable[Task]:
+        tokens = ",".join(submission.token for submission in submissions)
+        ours = ("-constraint", f'stringListMember(JobBatchName, "{tokens}")')
+        recent = ("-since", f"EnteredCurrentStatus < time() - {age_s}")
+        return self._tasks(
+            run("condor_history", *ours, *recent, "-json", "-attributes", _ATTRIBUTES).checked()
+        )
+
+    def _tasks(self, text: str) -> Iterator[Task]:
+        for ad in json.loads(text.strip() or "[]"):
+            task_id = self.array_task_id(ad["ClusterId"], ad["ProcId"])
+            yield Task(ad.get("JobBatchName", ""), ad["ProcId"], task_id, *self._status(ad))
+
+    def _status(self, ad: Mapping[str, Any]) -> tuple[TaskState, str, Cause | None]:
+        status = ad["JobStatus"]
+        if status == _IDLE and ad.get("NumJobStarts"):
+            return "stuck", "evicted from its node", "node"
+        if status == _IDLE:
+            return "pending", ad.get("LastRejMatchReason", "").strip(), None
+        if status == _COMPLETED:
+            return "ended", "", None
+        if status == _REMOVED:
+            reason = ad.get("RemoveReason", "removed")
+            return "ended", reason, self.cause_in(reason) or "cancelled"
+        if status == _HELD:
+            reason, code = ad.get("HoldReason", "held"), ad.get("HoldReasonCode", 0)
+            if code in _HELD_ON_PURPOSE:
+                return "held", reason, None
+            # Any other hold quotes paths, which may hold any word.
+            by_policy = self.cause_in(reason) if code in (3, 21, 26) else "start"
+            return "stuck", reason, _HOLD_CAUSES.get(code, by_policy)
+        return "running", "", None

@@ -1,0 +1,85 @@
+"""Slurm."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import ClassVar
+
+from jobfit.schedulers.adapter import Adapter, expand_indexes
+from jobfit.schedulers.arrays import Cause, JobArray, Task, TaskState
+from jobfit.schedulers.runner import Runner
+
+_ENDINGS: Mapping[str, Cause | None] = {
+    "COMPLETED": None,
+    "FAILED": None,
+    "DEADLINE": None,
+    "CANCELLED": "cancelled",
+    "TIMEOUT": "time",
+    "OUT_OF_MEMORY": "memory",
+    "NODE_FAIL": "node",
+    "BOOT_FAIL": "node",
+    "PREEMPTED": "node",
+}
+
+
+class Slurm(Adapter):
+    template = "slurm.j2"
+    directive_prefix = "#SBATCH"
+    submit_program = "sbatch"
+    cancel_program = "scancel"
+    index_variable = "SLURM_ARRAY_TASK_ID"
+    bad_in_folder = ("\\",)
+    accepted = r"^(\d+)(?:;\S+)?$"
+    maybe_accepted = "timed out|Zero Bytes were transmitted|Unexpected message received|receive failure"
+    down = "Unable to contact slurm controller|in standby mode|System submissions disabled|drain"
+    limit = r"(?:Max|Grp)Submit|temporarily unavailable|Invalid job array specification"
+    # Where memory is polled, only the log tells a kill for memory from any other SIGKILL.
+    causes: ClassVar[Mapping[Cause, str]] = {
+        "memory": "exceeded (?:job|step|virtual)? ?memory limit|oom[-_]kill",
+        "time": "DUE TO TIME LIMIT",
+        "node": "DUE TO (?:PREEMPTION|NODE FAILURE|JOB REQUEUE)",
+        "cancelled": "CANCELLED AT",
+    }
+
+    def submit_arguments(self, submission: JobArray) -> tuple[str, ...]:
+        if "%" not in submission.folder:
+            return ("--parsable",)
+        # Slurm joins a relative log to the folder first, and expands patterns after.
+        log = "log-%a" if submission.tasks > 1 else "log-0"
+        return ("--parsable", f"--output={submission.folder.replace('%', '%%')}/{log}")
+
+    def array_task_id(self, job_id: str, index: int) -> str:
+        return f"{job_id}_{index}"
+
+    def queue(self, run: Runner) -> Iterable[Task]:
+        # The name is last because other jobs' names may hold anything.
+        fields = "JobArrayID:|,State:|,Reason:|,Name:"
+        return _tasks(run("squeue", "--me", "-h", "-r", "-t", "all", "-O", fields).checked())
+
+    def history(self, run: Runner, submissions: Sequence[JobArray], age_s: int) -> Iterable[Task]:
+        names = ",".join(submission.token for submission in submissions)
+        fields = "JobID,State,ExitCode,JobName"
+        reply = run("sacct", "-nPX", f"--name={names}", f"--starttime=now-{age_s}", "-o", fields)
+        return () if "storage is disabled" in reply.stderr else _tasks(reply.checked())
+
+
+def _tasks(table: str) -> Iterator[Task]:
+    for row in re.finditer(r"^(\d+)(?:_(\d+|\[[^|\n]*))?\|([A-Z_]+)[^|\n]*\|(.*)\|(\S+) *$", table, re.M):
+        job_id, indexes, word, detail, name = row.groups()
+        state: TaskState
+        if word in _ENDINGS:
+            state, reason = "ended", word
+        elif word == "PENDING":
+            state, reason = "pending", "" if detail == "None" else detail
+            if reason.startswith("JobHeld"):
+                state = "held"
+            elif "requeued held" in reason.replace("_", " "):
+                state = "stuck"
+        elif word in ("REQUEUE_HOLD", "SPECIAL_EXIT"):
+            state, reason = "stuck", word
+        else:
+            state, reason = "running", "" if word == "RUNNING" else word
+        cause = "node" if state == "stuck" else _ENDINGS.get(word)
+        for index in expand_indexes(indexes or "0"):
+            yield Task(name, index, f"{job_id}_{index}" if indexes else job_id, state, reason, cause)

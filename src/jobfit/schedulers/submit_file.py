@@ -1,0 +1,128 @@
+"""Turns a submission into the files that a scheduler reads.
+
+A template is given numbers, the token, the site's own checked settings and two lines of shell. It is given
+nothing that a job's author wrote, and paths appear only in those lines, quoted so that each stays one line.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+import shlex
+from typing import Any
+
+import jinja2
+
+from jobfit.model.errors import InputError
+from jobfit.model.units import MIB
+from jobfit.schedulers.adapters import ADAPTERS
+from jobfit.schedulers.arrays import JobArray, is_token
+from jobfit.schedulers.checks import check_folder
+from jobfit.settings.clusters import ClusterSettings
+from jobfit.system.package import templates_folder
+from jobfit.system.text_files import read_document
+
+SCRIPT_FILE = "job.sh"
+ENVIRONMENT_FILE = "environment.sh"
+_SCRIPT_TEMPLATE = "script.j2"
+
+
+def render_submit_files(settings: ClusterSettings, submission: JobArray) -> dict[str, str]:
+    """The text of each file by its name, the submit file first."""
+    adapter = ADAPTERS[settings.scheduler]
+    check_folder(settings, submission.folder)
+    values = _values(settings, submission)
+    files = {adapter.submit_file: _fill(settings.template, adapter.template, values)}
+    if SCRIPT_FILE not in files:
+        files[SCRIPT_FILE] = _fill(None, _SCRIPT_TEMPLATE, values)
+    # Both lines of shell hold the folder, whose name is usually the token.
+    directives = files[adapter.submit_file].replace(values["enter"], "").replace(values["command"], "")
+    for name, text, purpose in (
+        ("token", directives, "as the job's name, by which jobfit finds it"),
+        ("enter", files[SCRIPT_FILE], "after the directives, to restore the submitter's environment"),
+        ("command", files[SCRIPT_FILE], "as its last line"),
+    ):
+        if values[name] not in text:
+            raise InputError(f"{settings.template}: the template must use {{{{ {name} }}}} {purpose}.")
+    return files
+
+
+def log_name(settings: ClusterSettings, position: int) -> str:
+    return f"log-{position + ADAPTERS[settings.scheduler].first_index}"
+
+
+def quote(word: str) -> str:
+    """For bash, on one line: Grid Engine and LSF read directives anywhere in a script."""
+    if word.isprintable():
+        return shlex.quote(word)
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"
+
+
+def _values(settings: ClusterSettings, submission: JobArray) -> dict[str, Any]:
+    if not is_token(submission.token):
+        raise ValueError(f"{submission.token!r} is not a token")
+    adapter, size = ADAPTERS[settings.scheduler], submission.size
+    first = adapter.first_index
+    index = f"$(({adapter.index_variable}{f' - {first}' if first else ''}))" if submission.tasks > 1 else "0"
+    seconds = math.ceil(size.time_s) if size.time_s else None
+    memory_mb = _whole_mb(size.memory_bytes)
+    if memory_mb and settings.memory_per == "core":
+        memory_mb = math.ceil(memory_mb / size.cpus)
+    return {
+        "token": submission.token,
+        "count": submission.tasks,
+        "first": first,
+        "last": first + submission.tasks - 1,
+        "cpus": size.cpus,
+        "nodes": size.nodes,
+        "gpus": size.gpus,
+        "whole_node": size.whole_node,
+        "memory_mb": memory_mb,
+        "scratch_mb": _whole_mb(size.scratch_bytes),
+        "seconds": seconds,
+        "minutes": seconds and math.ceil(seconds / 60),
+        "clock": seconds and f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}",
+        "directives": [line.removeprefix(adapter.directive_prefix).strip() for line in settings.directives],
+        "enter": f"cd {quote(submission.folder)} && . ./{ENVIRONMENT_FILE} || exit 1",
+        "command": f"exec {' '.join(map(quote, submission.command))} {index}",
+        **{
+            name: getattr(settings, name)
+            for name in (
+                *("queue", "account", "owner", "setup", "memory_per", "memory_resource", "gpu_resource"),
+                *("parallel_environment", "mpi_environment"),
+            )
+        },
+    }
+
+
+def _whole_mb(size_bytes: int | None) -> int | None:
+    return -(-size_bytes // MIB) if size_bytes else None
+
+
+def _fill(site_template: str | None, built_in: str, values: dict[str, Any]) -> str:
+    if site_template is None:
+        return _jinja().get_template(built_in).render(values)
+    # A site's file is not looked up by name, so that it can share the name of the one that it extends.
+    source = read_document(site_template)
+    try:
+        return _jinja(os.path.dirname(site_template)).from_string(source).render(values)
+    except jinja2.TemplateSyntaxError as error:
+        raise InputError(f"{site_template}, line {error.lineno}: {error.message}") from None
+    except jinja2.TemplateNotFound as error:
+        raise InputError(f"{site_template}: there is no template {error.name!r}.") from None
+    except jinja2.UndefinedError as error:
+        raise InputError(f"{site_template}: {error}. The values are {', '.join(sorted(values))}.") from None
+    except Exception as error:  # A template is a program, and can fail as one.
+        raise InputError(f"{site_template}: {type(error).__name__}: {error}") from None
+
+
+@functools.cache
+def _jinja(*site_folders: str) -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.FileSystemLoader([templates_folder(), *site_folders]),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )

@@ -1,0 +1,81 @@
+"""`--sweep KEY=A,B,C` and `KEY=1..10`. Ranges stay ranges, so a sweep is counted before it is expanded."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from jobfit.model.errors import InputError
+from jobfit.sources.values import check_key
+
+
+class _Range(NamedTuple):
+    numbers: range
+    width: int
+
+
+class Sweep(NamedTuple):
+    key: str
+    items: tuple[str | _Range, ...]
+
+    @property
+    def size(self) -> int:
+        return sum(1 if isinstance(item, str) else len(item.numbers) for item in self.items)
+
+    def values(self) -> Iterator[str]:
+        for item in self.items:
+            if isinstance(item, str):
+                yield item
+            else:
+                yield from (str(number).zfill(item.width) for number in item.numbers)
+
+    def check_distinct(self) -> None:
+        """Takes memory in proportion to the size, so only once that is known to be within the limit."""
+        if len(self.items) > 1:
+            value, count = Counter(self.values()).most_common(1)[0]
+            if count > 1:
+                raise InputError(f"--sweep {self.key}: the value {value!r} is given {count} times.")
+
+
+def parse_sweeps(texts: Sequence[str]) -> list[Sweep]:
+    sweeps: dict[str, Sweep] = {}
+    for text in texts:
+        key, equals, values = text.partition("=")
+        if not equals:
+            raise InputError(f"--sweep {text!r} has no '='. Write KEY=A,B,C or KEY=1..10.")
+        check_key(key, "--sweep")
+        if key in sweeps:
+            raise InputError(f"--sweep {key} is given twice. Give all of its values in one: {key}=A,B,C.")
+        items = (item.replace("\\,", ",").strip() for item in re.split(r"(?<!\\),", values))
+        sweeps[key] = Sweep(key, tuple(_item(key, item) for item in items))
+    return list(sweeps.values())
+
+
+def _item(key: str, text: str) -> str | _Range:
+    if not text:
+        raise InputError(f"--sweep {key}: a value is empty. Write {key}=A,B,C; a comma in a value is '\\,'.")
+    if match := re.fullmatch(r"(-?[0-9]{1,18})\.\.(-?[0-9]{1,18})(?:\.\.([1-9][0-9]{0,17}))?", text):
+        first, last = int(match[1]), int(match[2])
+        if first > last:
+            raise InputError(f"--sweep {key}: the range {text} runs backwards. Write {match[2]}..{match[1]}.")
+        padded = any(re.match("-?0[0-9]", end) for end in (match[1], match[2]))
+        return _Range(range(first, last + 1, int(match[3] or 1)), max(len(match[1]), len(match[2])) * padded)
+    if re.fullmatch(r"-?[0-9][0-9.e]*\.\.[\w.-]*|\w*\.\.-?[0-9][0-9.]*|\w\.\.\w", text):
+        raise InputError(
+            f"--sweep {key}: {text} is not a range of whole numbers, like 1..10 or 0..100..5. "
+            f"List other values: {key}=0.1,0.2,0.3."
+        )
+    return text
+
+
+def combinations(sweeps: Sequence[Sweep]) -> Iterator[tuple[dict[str, str], str]]:
+    """The product, the last key varying fastest. Each comes with what it appends to a job's name."""
+    if not sweeps:
+        yield {}, ""
+        return
+    key = sweeps[-1].key
+    for values, suffix in combinations(sweeps[:-1]):
+        for value in sweeps[-1].values():
+            yield {**values, key: value}, f"{suffix}__{key}_{value}"

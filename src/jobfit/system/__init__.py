@@ -1,0 +1,1 @@
+"""What jobfit needs of the operating system: files, processes, cgroups, mounts and text."""

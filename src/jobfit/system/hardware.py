@@ -1,0 +1,123 @@
+"""What this process may use of the machine: cores, affinity, cgroup quotas and a scheduler's allocation."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from jobfit.model.units import MIB
+from jobfit.system.cgroups import cgroup_folders
+
+_ALLOCATION_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "_CONDOR_MACHINE_AD", "NSLOTS")
+_SUBMIT_PROGRAMS = ("sbatch", "condor_submit", "qsub", "bsub")
+_NVIDIA_SMI_TIMEOUT_S = 30
+
+
+class Limit(NamedTuple):
+    amount: float
+    source: str
+
+
+def read_text(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            return os.fsdecode(file.read())
+    except OSError:
+        return ""
+
+
+def physical_memory_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def cpu_limit() -> Limit:
+    limits = [Limit(os.cpu_count() or 1, "the machine's cores")]
+    if hasattr(os, "sched_getaffinity"):
+        limits.append(Limit(len(os.sched_getaffinity(0)), "the CPU affinity"))
+    limits += [Limit(cpus, "the cgroup's quota") for cpus in cgroup_cpus(cgroup_folders("cpu", read_text))]
+    limits += [Limit(cpus, "the allocation") for cpus in _allocated_cpus(os.environ)]
+    return min(limits, key=lambda limit: limit.amount)
+
+
+def memory_limit() -> Limit:
+    limits = [Limit(physical_memory_bytes(), "the machine's memory")]
+    folders = cgroup_folders("memory", read_text)
+    limits += [Limit(size, "the cgroup's limit") for _, size in cgroup_memory_limits(folders)]
+    limits += [Limit(size, "the allocation") for size in _allocated_memory(os.environ)]
+    return min(limits, key=lambda limit: limit.amount)
+
+
+def cgroup_cpus(folders: list[str]) -> Iterator[float]:
+    for folder in folders:
+        words = read_text(f"{folder}/cpu.max").split()
+        quota, period = words or (
+            read_text(f"{folder}/cpu.cfs_{name}_us").strip() for name in ("quota", "period")
+        )
+        if quota.isdecimal() and period.isdecimal():
+            yield int(quota) / int(period)
+
+
+def cgroup_memory_limits(folders: list[str]) -> Iterator[tuple[str, int]]:
+    """Each folder that has a limit, with the limit."""
+    for folder in folders:
+        for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
+            text = read_text(f"{folder}/{name}").strip()
+            if text.isdecimal() and int(text) < 1 << 60:
+                yield folder, int(text)
+
+
+def login_node_program() -> str | None:
+    """A scheduler's submit command, if there is one on PATH and this is no allocation."""
+    if any(name in os.environ for name in _ALLOCATION_VARIABLES):
+        return None
+    return next((program for program in _SUBMIT_PROGRAMS if _is_on_path(program)), None)
+
+
+def find_gpus() -> tuple[tuple[str, ...], str | None]:
+    """The ids for CUDA_VISIBLE_DEVICES, and what went wrong in looking for them."""
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return tuple(re.findall(r"(?:^|,)\s*([0-9]+|(?:GPU|MIG)-[\w/-]+)", visible)), None
+    if not _is_on_path("nvidia-smi"):
+        return (), None
+    import subprocess
+
+    query = ["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"]
+    try:
+        reply = subprocess.run(
+            query, stdin=subprocess.DEVNULL, capture_output=True, timeout=_NVIDIA_SMI_TIMEOUT_S
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return (), f"the pool has no GPUs, because nvidia-smi failed: {error}"
+    if reply.returncode:
+        words = " ".join(os.fsdecode(reply.stdout + reply.stderr).split())
+        return (), f"the pool has no GPUs, because nvidia-smi failed: {words}"
+    return tuple(re.findall(r"^\s*([0-9]+)\b", os.fsdecode(reply.stdout), re.M)), None
+
+
+def _is_on_path(program: str) -> bool:
+    return any(os.access(os.path.join(folder, program), os.X_OK) for folder in os.get_exec_path())
+
+
+def _allocated_cpus(variables: Mapping[str, str]) -> list[int]:
+    names = ["SLURM_CPUS_ON_NODE", "SLURM_CPUS_PER_TASK", "NSLOTS", "PBS_NUM_PPN", "LSB_DJOB_NUMPROC"]
+    names += ["NCPUS"] * ("PBS_JOBID" in variables)  # outside PBS, people use this name for other things
+    return _positive([*(variables.get(name, "") for name in names), _machine_ad(variables, "Cpus")])
+
+
+def _allocated_memory(variables: Mapping[str, str]) -> list[int]:
+    sizes = _positive([variables.get("SLURM_MEM_PER_NODE", ""), _machine_ad(variables, "Memory")])
+    for per_cpu in _positive([variables.get("SLURM_MEM_PER_CPU", "")]):
+        sizes.append(per_cpu * min(_allocated_cpus(variables), default=1))
+    return [size * MIB for size in sizes]
+
+
+def _machine_ad(variables: Mapping[str, str], attribute: str) -> str:
+    path = variables.get("_CONDOR_MACHINE_AD")
+    match = path and re.search(rf"^{attribute}\s*=\s*([0-9]+)", read_text(path), re.M)
+    return match[1] if match else ""
+
+
+def _positive(texts: list[str]) -> list[int]:
+    return [int(text) for text in texts if text.isdecimal() and int(text) > 0]

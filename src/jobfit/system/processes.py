@@ -1,0 +1,87 @@
+"""Tells one process from every other. A bare pid never does: pids are reused, and start again at boot."""
+
+from __future__ import annotations
+
+import functools
+import os
+from typing import NamedTuple
+
+HAS_PROC = os.path.exists("/proc/self/stat")
+
+
+class Identity(NamedTuple):
+    boot: str
+    pid: int
+    started: int
+    """In the system's own units, which the wall clock does not move."""
+
+    def is_alive(self) -> bool:
+        """Only meaningful on the host where the process ran."""
+        return self.boot == boot_id() and _start_time(self.pid) == self.started
+
+    def send(self, signal_number: int) -> None:
+        if self.is_alive():
+            send_signal(self.pid, signal_number)
+
+
+def identify(pid: int) -> Identity:
+    return Identity(boot_id(), pid, _start_time(pid) or 0)
+
+
+def send_signal(pid: int, signal_number: int) -> None:
+    try:
+        os.kill(pid, signal_number)
+    except (ProcessLookupError, PermissionError):
+        return
+
+
+@functools.cache
+def boot_id() -> str:
+    if HAS_PROC:
+        return read_small("/proc/sys/kernel/random/boot_id").decode().strip()
+    import subprocess
+
+    reply = subprocess.run(["/usr/sbin/sysctl", "-n", "kern.bootsessionuuid"], capture_output=True, text=True)
+    return reply.stdout.strip()
+
+
+def read_small(path: str) -> bytes:
+    """A kernel file, or nothing if it is gone. Several times cheaper than `open`."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return b""
+    try:
+        return os.read(descriptor, 65536)
+    except (ProcessLookupError, PermissionError):
+        return b""
+    finally:
+        os.close(descriptor)
+
+
+def stat_fields(pid: int) -> list[bytes]:
+    """The fields of /proc/PID/stat from the third on: the second, the name, may hold anything."""
+    return read_small(f"/proc/{pid}/stat").rpartition(b") ")[2].split()
+
+
+def _start_time(pid: int) -> int | None:
+    if HAS_PROC:
+        fields = stat_fields(pid)
+        return int(fields[19]) if fields and fields[0] not in b"ZX" else None
+    import psutil
+
+    try:
+        process = psutil.Process(pid)
+        return None if process.status() == psutil.STATUS_ZOMBIE else int(process.create_time() * 100)
+    except psutil.Error:
+        return None
+
+
+def starting_environment() -> dict[str, str]:
+    """As this process was given it, without the LC_CTYPE that Python sets for itself in the C locale."""
+    try:
+        with open("/proc/self/environ", "rb") as file:
+            items = [os.fsdecode(item).partition("=") for item in file.read().split(b"\0")]
+    except OSError:
+        return dict(os.environ)
+    return {name: value for name, _, value in items if name}

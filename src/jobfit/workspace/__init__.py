@@ -1,0 +1,1 @@
+"""The folder in which a protocol's job runs."""

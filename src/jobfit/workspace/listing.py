@@ -1,0 +1,55 @@
+"""What a workspace holds, for finding out what a step has made."""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+from jobfit.formats.journals import FOLDER, Journal
+
+
+class File(NamedTuple):
+    size: int
+    written_ns: int
+    inode: int
+
+
+Listing = dict[str, File | None]
+"""By relative path. A folder is None."""
+
+
+def list_files(root: str) -> Listing:
+    """Leaves out other jobs' workspaces, which lie inside that of a gather step."""
+    listing: Listing = {}
+    folders = [""]
+    while folders:
+        prefix = folders.pop()
+        try:
+            entries = list(os.scandir(os.path.join(root, prefix)))
+        except OSError:
+            continue
+        for entry in entries:
+            try:
+                if not entry.is_dir(follow_symlinks=False):
+                    status = entry.stat(follow_symlinks=False)
+                    listing[prefix + entry.name] = File(status.st_size, status.st_mtime_ns, status.st_ino)
+                elif entry.name != FOLDER and not os.path.isdir(os.path.join(entry.path, FOLDER)):
+                    listing[prefix + entry.name] = None
+                    folders.append(f"{prefix}{entry.name}/")
+            except OSError:
+                continue
+    return listing
+
+
+def with_childrens_files(journal: Journal, listing: Listing) -> Journal:
+    """What changed while a step's children ran counts as that step's doing."""
+    if journal.before_children is None or not journal.steps:
+        return journal
+    *earlier, last = journal.steps
+    created = sorted(listing.keys() - set(journal.before_children))
+    last = last._replace(
+        created=[*last.created, *created],
+        removed=[*last.removed, *sorted(set(journal.before_children) - listing.keys())],
+        by_children=[path for path in created if listing[path]],
+    )
+    return journal._replace(steps=[*earlier, last], before_children=None)
