@@ -8,6 +8,7 @@ from jobfit.command.build import build_command
 from jobfit.command.scope import Scope
 from jobfit.protocol.expand import expand
 from jobfit.protocol.request import Request
+from jobfit.system.caller import Caller
 
 
 class Desk:
@@ -26,8 +27,12 @@ class Desk:
         steps = "".join(f"[[step]]\nrun = '''\n{run}'''\n" for run in runs)
         return self.write("protocol.toml", f"{head}\n{steps}")
 
-    def expand(self, **options):
-        return expand(Request(str(self.folder), **{"out": str(self.folder / "out"), **options}))
+    def caller(self, **environment):
+        return Caller(str(self.folder), {**os.environ, **environment}, 0o022)
+
+    def expand(self, caller=None, **options):
+        request = Request(str(self.folder), **{"out": str(self.folder / "out"), **options})
+        return expand(request, caller or self.caller())
 
     def jobs(self, **options):
         return list(self.expand(**options).jobs())

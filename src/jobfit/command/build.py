@@ -106,7 +106,7 @@ def skip_tests(scope: Scope) -> tuple[str | None, list[str] | None]:
 
 def path_of(scope: Scope, text: str | None) -> str | None:
     """A stream or skip option, filled in."""
-    return absolute(fill(scope, text), scope.plan.origin or scope.plan.cwd) if text else None
+    return absolute(fill(scope, text), scope.plan.origin or scope.plan.cwd, None) if text else None
 
 
 def named_files(scope: Scope) -> list[str]:

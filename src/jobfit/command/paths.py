@@ -17,11 +17,21 @@ def is_url(text: str) -> bool:
     return "://" in text and re.match(r"[A-Za-z][A-Za-z0-9+.-]*://", text) is not None
 
 
-def absolute(path: str, base: str) -> str:
+def expand_home(path: str, base: str, home: str | None) -> str:
+    """Expands a leading `~`, unless `base` holds a file of that very name."""
+    if not path.startswith("~") or os.path.lexists(os.path.join(base, path)):
+        return path
+    return (
+        home.rstrip("/") + (path[1:] or "/")
+        if home and path.partition("/")[0] == "~"
+        else os.path.expanduser(path)
+    )
+
+
+def absolute(path: str, base: str, home: str | None) -> str:
     if is_url(path):
         return path
-    if path.startswith("~") and not os.path.lexists(os.path.join(base, path)):
-        path = os.path.expanduser(path)
+    path = expand_home(path, base, home)
     whole = os.path.join(base, path)
     tidy = os.path.normpath(whole)
     # After a symbolic link, `..` is not the folder that the text suggests.
@@ -83,11 +93,11 @@ def same_file_key(path: str) -> str:
     return path.casefold() if sys.platform == "darwin" else path
 
 
-def locate_environments(step: Step, base: str) -> Step:
+def locate_environments(step: Step, base: str, home: str | None) -> Step:
     """Paths become absolute. A conda environment with no `/` is a name, and an image may be a URL."""
 
     def locate(path: str | None) -> str | None:
-        return absolute(path, base) if path and not path.startswith("{") else path
+        return absolute(path, base, home) if path and not path.startswith("{") else path
 
     return step._replace(
         conda=locate(step.conda) if "/" in (step.conda or "") else step.conda,

@@ -9,7 +9,6 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from jobfit.command.paths import locate_environments
 from jobfit.model.errors import InputError
 from jobfit.model.plan import Step
 from jobfit.model.table import Table
@@ -37,11 +36,10 @@ def from_export(text: str, path: str) -> Protocol:
     tables = [_table(step, path, f"step[{number}].") for number, step in enumerate(steps, 1)]
     ordered = sorted(enumerate(tables, 1), key=lambda entry: _order(*entry))
     taken: set[str] = set()
-    folder = os.path.dirname(os.path.abspath(path))
     return Protocol(
         name=_decode(export.text("name")) or os.path.splitext(os.path.basename(path))[0],
         description=_decode(export.text("description")),
-        steps=tuple(locate_environments(_step(table, export, taken), folder) for _, table in ordered),
+        steps=tuple(_step(table, export, taken) for _, table in ordered),
         wanted_references=_references(document.get("reference")),
     )
 
@@ -117,8 +115,8 @@ def parse_param_string(text: str, where: str, inputs: InputReader) -> dict[str, 
     return values
 
 
-def read_job_list(path: str, inputs: InputReader) -> Rows:
-    file = ListFile.read(path)
+def read_job_list(path: str, directory: str, inputs: InputReader) -> Rows:
+    file = ListFile.read(path, directory)
     size, after, protocols = 0, set(), set()
     for number, line in file.entries():
         size += 1
@@ -140,8 +138,7 @@ def read_job_list(path: str, inputs: InputReader) -> Rows:
             name = name or _name_from(entries) or f"job{number}"
             yield Row(number, name, parse_param_string(parameters, where, inputs), entries)
 
-    folder = os.getcwd() if path == "-" else os.path.dirname(os.path.abspath(path))
-    return Rows(file.name, size, rows, folder, after={"": after})
+    return Rows(file.name, size, rows, file.folder, after={"": after})
 
 
 def _columns(line: str, where: str) -> tuple[str, str, str, str]:

@@ -206,8 +206,8 @@ def _is_meant(slot: Slot, step: Step) -> bool:
 class StreamChecker:
     """Refuses a stream that a job could not use, and one that would empty a file which the job reads."""
 
-    def __init__(self, plan: Plan, check_files: bool) -> None:
-        self.plan, self.check_files = plan, check_files
+    def __init__(self, plan: Plan, check_files: bool, home: str | None) -> None:
+        self.plan, self.check_files, self.home = plan, check_files, home
 
     def written(self, job: JobSpec, number: int) -> set[str]:
         """`number` stands in for the id, which is not known yet but will differ as well."""
@@ -229,7 +229,7 @@ class StreamChecker:
             values = [value for value in scope.job.values.values() if value in filled and value not in text]
             if leads_away(scope.job, values):
                 raise InputError(f"{text} would lead to another folder, as {filled}. Use {{JobName}} in it.")
-        path = absolute(filled, self.plan.origin)
+        path = absolute(filled, self.plan.origin, self.home)
         if filled == "-" or is_own_stream(path):
             raise InputError(
                 f"{filled} is a stream of this command, which a job does not share. Name a file, "

@@ -12,10 +12,11 @@ from jobfit.model.errors import InputError
 from jobfit.protocol.loader import load_protocol
 from jobfit.protocol.steps import Protocol
 from jobfit.sources.values import check_text
+from jobfit.system.caller import Caller, this_process
 
 
-def convert(path: str) -> str:
-    protocol = load_protocol(path)
+def convert(path: str, caller: Caller | None = None) -> str:
+    protocol = load_protocol(path, caller or this_process())
     if protocol.steps[0].form != "bioqueue":
         raise InputError(f"{path} is already a TOML protocol. Give a BioQueue export.")
     text = "".join(f"{line}\n" for line in _lines(protocol))

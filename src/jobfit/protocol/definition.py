@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 
-from jobfit.command.paths import locate_environments
 from jobfit.command.programs import base_name
 from jobfit.model.errors import InputError
 from jobfit.model.formula import parse_amount
@@ -45,7 +44,6 @@ def from_toml(table: Table) -> Protocol:
     if not steps:
         raise InputError(f'{table.source} has no steps. Add a [[step]] line, and under it run = "COMMAND".')
     check_step_count(len(steps) + len(gather), table.source)
-    folder = os.path.dirname(os.path.abspath(table.source))
     params, references = table.table("params"), table.table("references")
     for section in (params, references):
         for key in section.values:
@@ -53,15 +51,15 @@ def from_toml(table: Table) -> Protocol:
     return Protocol(
         name=table.text("name") or os.path.splitext(os.path.basename(table.source))[0],
         description=table.text("description") or "",
-        steps=_steps(steps, folder),
-        gather=_steps(gather, folder),
+        steps=_steps(steps),
+        gather=_steps(gather),
         inputs=table.texts("inputs"),
         params=_scalars(params),
         references={key: references.text(key) or "" for key in references.values},
     )
 
 
-def _steps(tables: list[Table], folder: str) -> tuple[Step, ...]:
+def _steps(tables: list[Table]) -> tuple[Step, ...]:
     taken: set[str] = set()
     for table in tables:
         table.allow(_STEP_KEYS)
@@ -69,7 +67,7 @@ def _steps(tables: list[Table], folder: str) -> tuple[Step, ...]:
             if name in taken:
                 raise table.error("name", f"two steps are called {name!r}. Give each its own name.")
             taken.add(name)
-    return tuple(locate_environments(_step(table, taken), folder) for table in tables)
+    return tuple(_step(table, taken) for table in tables)
 
 
 def _step(table: Table, taken: set[str]) -> Step:

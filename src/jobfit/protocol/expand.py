@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from jobfit.command.paths import absolute, check_exists, index_files
+from jobfit.command.paths import absolute, check_exists, expand_home, index_files
 from jobfit.command.placeholders import Placeholder, column_key
 from jobfit.model.errors import InputError, did_you_mean
 from jobfit.model.plan import JobSpec, Plan
@@ -18,6 +18,7 @@ from jobfit.sources.listfile import check_job_count
 from jobfit.sources.rows import Rows
 from jobfit.sources.sweeps import Sweep, parse_sweeps
 from jobfit.sources.values import InputReader, check_text, history_ids, parse_pairs
+from jobfit.system.caller import Caller, this_process
 
 
 class Expansion(NamedTuple):
@@ -32,27 +33,29 @@ class Expansion(NamedTuple):
     notices: tuple[str, ...]
 
 
-def expand(request: Request) -> Expansion:
+def expand(request: Request, caller: Caller | None = None) -> Expansion:
+    caller = caller or this_process()
+    origin, home = caller.path("."), caller.environment.get("HOME")
     _check_options(request)
-    protocol = protocol_of(request)
+    protocol = protocol_of(request, caller)
     sweeps = parse_sweeps(request.sweeps)
     count = math.prod(sweep.size for sweep in sweeps)
     check_job_count(count, f"the sweep makes {count:,} jobs,")
     commands = None
     if request.commands is not None:
-        commands = CommandFile(request.commands, protocol.steps[0], request)
+        commands = CommandFile(request.commands, origin, protocol.steps[0], request)
         protocol = protocol._replace(steps=(commands.step,))
 
-    reader = InputReader(request.uploads, request.check_files)
-    plan = _plan(request, protocol, reader)
+    reader = InputReader(request.uploads, request.check_files, home)
+    plan = _plan(request, caller, protocol, reader)
     used = _placeholders(plan) + _placeholders(_gather_plan(plan, protocol))
     keys = {placeholder.key for placeholder in used if placeholder.key}
-    rows = _rows(request, _wanted_columns(request, protocol, plan, used), reader)
+    rows = _rows(request, origin, _wanted_columns(request, protocol, plan, used), reader)
     count *= (rows.size if rows else 1) * (commands.size if commands else 1)
     check_job_count(count, f"this makes {count:,} jobs,")
     plan = plan._replace(columns=rows.columns if rows else ())
     _check_sweeps(sweeps, plan)
-    plan = plan._replace(references=_references(request, protocol, plan, sweeps, keys))
+    plan = plan._replace(references=_references(request, protocol, plan, sweeps, keys, home))
     plan, input_keys = _input_keys(request, protocol, plan, sweeps, used)
 
     check = gather = None
@@ -97,7 +100,7 @@ def _check_options(request: Request) -> None:
         raise InputError("standard input can hold the commands or the sheet, but not both.")
 
 
-def _plan(request: Request, protocol: Protocol, reader: InputReader) -> Plan:
+def _plan(request: Request, caller: Caller, protocol: Protocol, reader: InputReader) -> Plan:
     """All but its columns and references, which depend on the sheet."""
     values = dict(protocol.params)
     check_text(tuple(values.values()), f"a parameter of {request.protocol}")
@@ -108,13 +111,14 @@ def _plan(request: Request, protocol: Protocol, reader: InputReader) -> Plan:
     values.update(parse_pairs("--param", request.params))
     python = None
     if request.call is not None:
-        from jobfit.command.call import check_call
+        from jobfit.protocol.interpreter import check_call
 
-        python = check_call(request)
-    try:
-        origin = os.getcwd()
-    except OSError:
-        raise InputError("the current directory is gone. Change to one that exists.") from None
+        python = check_call(request, caller)
+    origin = caller.path(".")
+    stdin, stdout, stderr, skip_if_exists = (
+        path and expand_home(path, origin, reader.home)
+        for path in (request.stdin, request.stdout, request.stderr, request.skip_if_exists)
+    )
     return Plan(
         steps=protocol.steps,
         cwd=request.cwd,
@@ -122,10 +126,10 @@ def _plan(request: Request, protocol: Protocol, reader: InputReader) -> Plan:
         values=values,
         inputs=tuple(path for text in request.inputs for path in reader.several(text, origin, "--input")),
         env=parse_pairs("--env", request.env),
-        stdin=request.stdin,
-        stdout=request.stdout,
-        stderr=request.stderr,
-        skip_if_exists=request.skip_if_exists,
+        stdin=stdin,
+        stdout=stdout,
+        stderr=stderr,
+        skip_if_exists=skip_if_exists,
         skip_if=request.skip_if,
         python=python,
         uploads=request.uploads,
@@ -164,15 +168,15 @@ def _wanted_columns(request: Request, protocol: Protocol, plan: Plan, used: list
     return {column_key(key) for key in (*needed, *protocol.inputs) if key not in given}
 
 
-def _rows(request: Request, wanted: set[str], reader: InputReader) -> Rows | None:
+def _rows(request: Request, directory: str, wanted: set[str], reader: InputReader) -> Rows | None:
     if request.samples is not None:
         from jobfit.sources.sheets import read_sheet
 
-        return read_sheet(request.samples, wanted)
+        return read_sheet(request.samples, directory, wanted)
     if request.job_list is not None:
         from jobfit.protocol.bioqueue import read_job_list
 
-        return read_job_list(request.job_list, reader)
+        return read_job_list(request.job_list, directory, reader)
     return None
 
 
@@ -184,19 +188,20 @@ def _check_sweeps(sweeps: Sequence[Sweep], plan: Plan) -> None:
 
 
 def _references(
-    request: Request, protocol: Protocol, plan: Plan, sweeps: Sequence[Sweep], used: Collection[str]
+    request: Request,
+    protocol: Protocol,
+    plan: Plan,
+    sweeps: Sequence[Sweep],
+    used: Collection[str],
+    home: str | None,
 ) -> dict[str, str]:
     """`--ref` wins a clash. So does a configured reference in an export, as it does in BioQueue."""
     swept = {sweep.key for sweep in sweeps}
     typed = swept | set(parse_pairs("--param", request.params))
     is_export = any(step.form == "bioqueue" for step in plan.steps)
-    folder = os.path.dirname(os.path.abspath(request.protocol or "."))
-    standing = {
-        **{key: path and absolute(path, folder) for key, path in protocol.references.items()},
-        **request.references,
-    }
+    standing = {**protocol.references, **request.references}
     references = {
-        key: absolute(path, plan.origin)
+        key: absolute(path, plan.origin, home)
         for key, path in standing.items()
         if path
         and (key in used or request.commands is not None)
@@ -207,7 +212,7 @@ def _references(
     for key, path in parse_pairs("--ref", request.refs).items():
         if key in swept or not path:
             raise InputError(f"--ref {key}: {'a sweep has that name too' if path else 'the path is empty'}.")
-        references[key] = absolute(path, plan.origin)
+        references[key] = absolute(path, plan.origin, home)
     missing = []
     for key, path in references.items():
         try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -47,7 +46,7 @@ class JobStream(NamedTuple):
         if self.plan.stdin or self.plan.stdout or self.plan.stderr:
             from jobfit.protocol.checks import StreamChecker
 
-            written = StreamChecker(self.plan, self.reader.check_files).written
+            written = StreamChecker(self.plan, self.reader.check_files, self.reader.home).written
             remedy = "Put a placeholder such as {Job} or {JobName} in the file's name."
             placed = self._distinct(placed, written, "would both write", remedy)
         return (job for job, _, _ in placed)
@@ -72,7 +71,7 @@ class JobStream(NamedTuple):
 
     def _inputs(self, row: Row, values: dict[str, str]) -> tuple[str, ...]:
         """Also makes them absolute among the job's values."""
-        folder = self.rows.folder if self.rows else os.getcwd()
+        folder = self.rows.folder if self.rows else self.plan.origin
         inputs = self.reader.several(row.inputs, folder, "inputs") if row.inputs else []
         for name in self.input_keys:
             key = find_key(name, values) or name

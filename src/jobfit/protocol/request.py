@@ -9,7 +9,7 @@ from jobfit.model.plan import EMPTY, Need
 
 
 class Request(NamedTuple):
-    """Paths are relative to the current directory, but for `cwd` and `out`, which are absolute."""
+    """Paths are relative to the caller's directory, but for `cwd` and `out`, which are absolute."""
 
     cwd: str
     argv: tuple[str, ...] = ()

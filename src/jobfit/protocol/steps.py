@@ -15,6 +15,7 @@ from jobfit.protocol.jobs import Line
 from jobfit.protocol.request import Request
 from jobfit.sources.listfile import ListFile, check_job_count
 from jobfit.sources.values import check_text, history_ids
+from jobfit.system.caller import Caller
 
 _MAX_NAME_LENGTH = 60
 
@@ -33,7 +34,7 @@ class Protocol(NamedTuple):
     """An export describes its references, but holds no paths."""
 
 
-def protocol_of(request: Request) -> Protocol:
+def protocol_of(request: Request, caller: Caller) -> Protocol:
     ways = {
         "-- PROGRAM": bool(request.argv),
         "-c": request.shell is not None,
@@ -50,16 +51,16 @@ def protocol_of(request: Request) -> Protocol:
     if request.barrier:
         return Protocol("barrier", ())
     if request.protocol is None:
-        step = _with_options(_command(request), request, alone=True)
+        step = _with_options(_command(request), request, caller, alone=True)
         return Protocol(step.name, (step,))
     from jobfit.protocol.loader import load_protocol
 
-    protocol = load_protocol(request.protocol)
+    protocol = load_protocol(request.protocol, caller)
     check_text((protocol.name,), f"the name in {request.protocol}")
     alone = len(protocol.steps) + len(protocol.gather) == 1
     return protocol._replace(
-        steps=tuple(_with_options(step, request, alone) for step in protocol.steps),
-        gather=tuple(_with_options(step, request, alone) for step in protocol.gather),
+        steps=tuple(_with_options(step, request, caller, alone) for step in protocol.steps),
+        gather=tuple(_with_options(step, request, caller, alone) for step in protocol.gather),
     )
 
 
@@ -77,20 +78,22 @@ def _command(request: Request) -> Step:
     return Step(base_name(request.argv[0]) or "command", kind, "argv", argv=tuple(request.argv))
 
 
-def _with_options(step: Step, request: Request, alone: bool) -> Step:
+def _with_options(step: Step, request: Request, caller: Caller, alone: bool) -> Step:
     """The command line's needs win over a step's. Its environment serves the steps that name none."""
     check_text(
         (step.name, step.run, *step.env.values(), *step.temp, *step.modules), f"the step {step.name!r}"
     )
     if step.run and step.form != "call" and not plain_words(step.run):
-        _check_closed(step.run, f"{request.protocol}: the step {step.name!r}" if request.protocol else "-c")
+        _check_closed(
+            step.run, f"{request.protocol}: the step {step.name!r}" if request.protocol else "-c", caller
+        )
     if request.kind:
         kind = request.kind if alone else f"{request.kind}/{step.name}"
     else:
         kind = step.kind or kind_of_protocol_step(step.run)
     own = step.conda or step.venv or step.container
     typed = step._replace(conda=request.conda, venv=request.venv, container=request.container)
-    step = step if own else locate_environments(typed, os.getcwd())
+    step = step if own else locate_environments(typed, caller.path("."), caller.environment.get("HOME"))
     if request.check_files:
         for option, path in (("conda", step.conda), ("venv", step.venv), ("container", step.container)):
             if path and path.startswith("/") and "{" not in path:
@@ -114,7 +117,7 @@ def sized_by(step: Step, text: str) -> Step:
     )
 
 
-def _check_closed(run: str, where: str) -> None:
+def _check_closed(run: str, where: str, caller: Caller) -> None:
     """Bash has the last word, but is only asked when the lexer finds a quote or a bracket left open."""
     from jobfit.command.lexer import lex
 
@@ -126,6 +129,7 @@ def _check_closed(run: str, where: str) -> None:
         reply = subprocess.run(
             ["bash", "--norc", "-n", "-O", "extglob"],
             input=os.fsencode(run),
+            env=caller.environment,
             capture_output=True,
             check=False,
         )
@@ -139,8 +143,8 @@ def _check_closed(run: str, where: str) -> None:
 class CommandFile:
     """One pass counts the lines, and notes what the whole batch must know."""
 
-    def __init__(self, path: str, step: Step, request: Request) -> None:
-        self.file = ListFile.read(path)
+    def __init__(self, path: str, directory: str, step: Step, request: Request) -> None:
+        self.file = ListFile.read(path, directory)
         self.name, self.kind = request.name, request.kind
         self.size = 0
         self.after: set[int] = set()

@@ -34,6 +34,8 @@ class ListFile:
 
     def __init__(self, name: str, chunks: Iterable[bytes]) -> None:
         self.name = name
+        self.folder = ""
+        """Where the relative paths in the file start."""
         self._data = bytearray()
         self._spool: IO[bytes] | None = None
         size = 0
@@ -50,8 +52,13 @@ class ListFile:
         self.head = bytes(self._data[:8])
 
     @classmethod
-    def read(cls, path: str) -> ListFile:
-        return cls("standard input" if path == "-" else path, _chunks(path))
+    def read(cls, path: str, directory: str) -> ListFile:
+        """Reads the file at `path`, which is relative to `directory`, or standard input for `-`."""
+        file = cls("standard input" if path == "-" else path, _chunks(path, directory))
+        whole = os.path.join(directory, path)
+        is_stream = path == "-" or path.startswith(("/dev/fd/", "/dev/stdin")) or not os.path.isfile(whole)
+        file.folder = directory if is_stream else os.path.dirname(os.path.normpath(whole))
+        return file
 
     def _spill(self, chunk: bytes) -> None:
         if not self._spool:
@@ -96,8 +103,8 @@ class ListFile:
             raise InputError(f"{self.name} is damaged UTF-16 text. Save it as UTF-8.") from None
 
 
-def _chunks(path: str) -> Iterator[bytes]:
-    with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
+def _chunks(path: str, directory: str) -> Iterator[bytes]:
+    with open(0 if path == "-" else os.path.join(directory, path), "rb", closefd=path != "-") as file:
         status = os.fstat(file.fileno())
         if stat.S_ISREG(status.st_mode):
             check_list_size(status.st_size, path)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import codecs
 import contextlib
 import csv
-import os
 import sys
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -39,20 +38,16 @@ class _Layout(NamedTuple):
     titles: int
 
 
-def read_sheet(path: str, wanted: Collection[str]) -> Rows:
+def read_sheet(path: str, directory: str, wanted: Collection[str]) -> Rows:
     """`wanted` are the columns that the command needs, which tell the header from a title above it."""
-    file = ListFile.read(path)
+    file = ListFile.read(path, directory)
+    folder = file.folder
     notices: list[str] = []
     delimiters = _DELIMITERS
     if file.head.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         from jobfit.sources.workbook import workbook_as_csv
 
         file, delimiters = workbook_as_csv(file, wanted, notices), ","
-    folder = (
-        os.path.dirname(os.path.abspath(path))
-        if os.path.isfile(path) and not _is_stream(path)
-        else os.getcwd()
-    )
     try:
         return _Sheet(file, file.unicode_encoding, delimiters, wanted).survey(folder, notices)
     except UnicodeError:
@@ -63,10 +58,6 @@ def read_sheet(path: str, wanted: Collection[str]) -> Rows:
         return _Sheet(file, "cp1252", delimiters, wanted).survey(folder, notices)
     except UnicodeError:
         raise InputError(f"{file.name} is not text in a known encoding. Save it as CSV UTF-8.") from None
-
-
-def _is_stream(path: str) -> bool:
-    return path == "-" or path.startswith(("/dev/fd/", "/dev/stdin"))
 
 
 class _Sheet:

@@ -11,6 +11,7 @@ from jobfit.command.paths import absolute, check_exists, inside
 from jobfit.command.placeholders import NAME, Placeholder, column_key, placeholder_at
 from jobfit.model.errors import InputError
 from jobfit.model.plan import JobSpec, Plan
+from jobfit.system.caller import Caller, this_process
 
 
 def check_key(key: str, where: str) -> None:
@@ -49,8 +50,9 @@ def parse_pairs(option: str, texts: Iterable[str]) -> dict[str, str]:
     return pairs
 
 
-def with_params(plan: Plan, job: JobSpec, params: Iterable[str]) -> JobSpec:
+def with_params(plan: Plan, job: JobSpec, params: Iterable[str], caller: Caller | None = None) -> JobSpec:
     """The job with `--param` values over its own, as when it is resumed."""
+    caller = caller or this_process()
     values, inputs = dict(job.values), list(job.inputs)
     for key, value in parse_pairs("--param", params).items():
         if key in plan.references:
@@ -58,7 +60,7 @@ def with_params(plan: Plan, job: JobSpec, params: Iterable[str]) -> JobSpec:
         if key not in values and column_key(key) in plan.columns:
             key = column_key(key)
         if values.get(key) in inputs:
-            value = absolute(value, os.getcwd())
+            value = absolute(value, caller.path("."), caller.environment.get("HOME"))
             check_exists(value, f"--param {key}")
             inputs[inputs.index(values[key])] = value
         values[key] = value
@@ -70,6 +72,7 @@ class InputReader(NamedTuple):
 
     uploads: str
     check_files: bool
+    home: str | None
 
     def one(self, entry: str, base: str, where: str) -> str:
         token = placeholder_at(entry, 0) if entry.startswith("{") else None
@@ -81,7 +84,7 @@ class InputReader(NamedTuple):
                 entry = inside(self.uploads, token.parse_argument().text, entry)
         if not entry:
             raise InputError(f"{where}: the path is empty.")
-        path = absolute(entry, base)
+        path = absolute(entry, base, self.home)
         if self.check_files:
             check_exists(path, where)
         return path

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import os
 from collections.abc import Callable
 
 from jobfit.model.errors import InputError
@@ -10,16 +11,16 @@ from jobfit.model.limits import MAX_DOCUMENT_BYTES
 from jobfit.model.table import Table
 
 
-def read_start(path: str, most_bytes: int) -> bytes:
+def read_start(path: str, most_bytes: int, directory: str = "") -> bytes:
     try:
-        with open(path, "rb") as file:
+        with open(os.path.join(directory, path), "rb") as file:
             return file.read(most_bytes)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}.") from None
 
 
-def read_document(path: str) -> str:
-    data = read_start(path, MAX_DOCUMENT_BYTES + 1)
+def read_document(path: str, directory: str = "") -> str:
+    data = read_start(path, MAX_DOCUMENT_BYTES + 1, directory)
     if len(data) > MAX_DOCUMENT_BYTES:
         limit = MAX_DOCUMENT_BYTES >> 20
         raise InputError(f"{path} is past the limit of {limit} MiB for a protocol or configuration.")
