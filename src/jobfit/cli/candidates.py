@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import click
 
+from jobfit.cli.opening import caller
 from jobfit.model.states import RESUMABLE, STATES, UNFINISHED, State
 from jobfit.model.text import printable
 
@@ -98,12 +99,12 @@ def _values(
         return ":folders" if parameter.metavar == "DIR" else ":files"
     if parameter.name in _JOB_PARAMETERS:
         earlier, comma, digits = typed.rpartition(",")
-        jobs = names.jobs(_STATES_FOR.get(command.name or "", STATES), digits)
+        jobs = names.jobs(caller(), _STATES_FOR.get(command.name or "", STATES), digits)
         return {earlier + comma + job_id: text for job_id, text in jobs.items()}
     if parameter.name == "batch":
-        return names.batches()
+        return names.batches(caller())
     if parameter.name in ("step", "from_step") and positional:
-        return names.steps(positional[0])
+        return names.steps(caller(), positional[0])
     if parameter.name in ("cluster", "clusters"):
-        return names.clusters()
+        return names.clusters(caller())
     return {}

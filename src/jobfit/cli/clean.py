@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import click
 
+from jobfit.cli.opening import open_queue
 from jobfit.cli.options import TIME, json_option, target_options
 from jobfit.cli.output import describe_counts, print_json, say
-from jobfit.hosts.opening import open_store
 from jobfit.model.ids import format_ids
 from jobfit.model.states import RESUMABLE, SUCCEEDED, State
 from jobfit.model.text import count_of
 from jobfit.model.units import format_duration, format_size
-from jobfit.operations.targets import find_target
-from jobfit.settings.config import load_config
-from jobfit.system.caller import this_process
 
 _REMOVABLE = (*SUCCEEDED, *RESUMABLE)
 _RANGES_SHOWN = 20
@@ -52,16 +49,15 @@ def command(
       jobfit clean --dry-run
       jobfit clean --state done --older-than 7d
     """
-    from jobfit.operations.clean import DEFAULT_AGE_S, clean
+    from jobfit.operations.clean import DEFAULT_AGE_S
 
     if everything and ids:
         raise click.UsageError("give job ids or --all, not both.")
     if age_s is None and not (ids or everything or states or batch is not None):
         age_s = DEFAULT_AGE_S
-    config = load_config(this_process())
-    with open_store(this_process(), create=False) as store:
-        target = find_target(store, ids, batch)
-        done = clean(store, config, target, states or _REMOVABLE, age_s, logs_only, dry_run)
+    with open_queue(create=False) as queue:
+        target = queue.find(ids, batch)
+        done = queue.clean(target, states or _REMOVABLE, age_s, logs_only, dry_run)
     if as_json:
         print_json({**done._asdict(), "dry_run": dry_run, "logs_only": logs_only})
         return

@@ -5,13 +5,10 @@ from __future__ import annotations
 import click
 
 from jobfit.cli.columns import align
+from jobfit.cli.opening import caller, open_queue
 from jobfit.cli.options import json_option
 from jobfit.cli.output import print_json, say
-from jobfit.formats.layout import find_layout
-from jobfit.hosts.opening import open_store
 from jobfit.model.text import as_unicode, printable
-from jobfit.settings.config import config_path, load_config
-from jobfit.system.caller import this_process
 
 
 @click.command("config")
@@ -33,23 +30,18 @@ def command(init: bool, systemd: bool, cron: bool, as_json: bool) -> None:
     if init + systemd + cron + as_json > 1:
         raise click.UsageError("give only one of --init, --systemd, --cron and --json.")
     if init:
-        installation.write_first_config(config_path(this_process()))
-        say(f"wrote {config_path(this_process())}; every setting in it is commented out")
+        say(f"wrote {installation.write_first_config(caller())}; every setting in it is commented out")
     elif systemd or cron:
-        print(
-            (installation.systemd_unit if systemd else installation.cron_line)(find_layout(this_process())),
-            end="",
-        )
+        print((installation.systemd_unit if systemd else installation.cron_line)(caller()), end="")
     else:
         _show(as_json)
 
 
 def _show(as_json: bool) -> None:
-    from jobfit.operations.settings_in_force import places, settings_in_force
+    from jobfit.operations.settings_in_force import places
 
-    config = load_config(this_process())
-    with open_store(this_process(), create=False) as store:
-        where, settings = places(store.layout), settings_in_force(store, config)
+    with open_queue(create=False) as queue:
+        where, settings = places(caller()), queue.settings()
     if as_json:
         print_json(
             {

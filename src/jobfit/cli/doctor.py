@@ -5,20 +5,14 @@ from __future__ import annotations
 import os
 import shutil
 import textwrap
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import click
 
+from jobfit.cli.opening import caller
 from jobfit.cli.options import json_option
 from jobfit.cli.output import print_json
 from jobfit.model.errors import InputError, UnavailableError
 from jobfit.model.text import printable
-from jobfit.settings.config import load_config
-from jobfit.system.caller import this_process
-
-if TYPE_CHECKING:
-    from jobfit.operations.doctor import Finding
 
 _INDENT = " " * 24
 
@@ -36,9 +30,9 @@ def command(notify: bool, as_json: bool) -> int:
     Example:
       jobfit doctor
     """
-    from jobfit.operations.doctor import examine
+    from jobfit.operations.doctor import examine, try_notifiers
 
-    findings = [*examine(), *(_try_notifiers() if notify else ())]
+    findings = [*examine(caller()), *(try_notifiers(caller()) if notify else ())]
     if as_json:
         print_json({"checks": [finding._asdict() for finding in findings]})
     else:
@@ -56,18 +50,3 @@ def _print(label: str, text: str) -> None:
     width = shutil.get_terminal_size().columns if os.isatty(1) else 1 << 20
     wrapper = textwrap.TextWrapper(width, label, _INDENT, break_long_words=False, break_on_hyphens=False)
     print(wrapper.fill(printable(text)))
-
-
-def _try_notifiers() -> Iterator[Finding]:
-    from jobfit.operations.doctor import Finding
-    from jobfit.worker.messages import trial_message
-    from jobfit.worker.notifiers import Delivery
-
-    settings = load_config(this_process()).notify
-    if not settings:
-        raise InputError("there is nothing to test: the configuration has no command or mail under [notify].")
-    for channel in settings.channels:
-        if failure := Delivery(settings, channel, trial_message(), os.environ).run():
-            yield Finding("error", "notifications", f"the test {channel} failed: {failure}")
-        else:
-            yield Finding("ok", "notifications", f"the test {channel} went through")

@@ -4,15 +4,10 @@ from __future__ import annotations
 
 import click
 
+from jobfit.cli.opening import open_queue
 from jobfit.cli.options import target_options
 from jobfit.cli.output import say
-from jobfit.hosts.opening import open_store
 from jobfit.model.text import count_of
-from jobfit.operations.queue_control import set_held
-from jobfit.operations.targets import require_target
-from jobfit.queue.worker_lock import wake_worker
-from jobfit.settings.config import load_config
-from jobfit.system.caller import this_process
 
 
 @click.command("hold")
@@ -26,8 +21,6 @@ def command(ids: tuple[str, ...], batch: int | None, everything: bool) -> None:
     Example:
       jobfit hold --batch 3
     """
-    config = load_config(this_process())
-    with open_store(this_process()) as store:
-        count = set_held(store, config, require_target(store, ids, batch, everything), held=True)
-        wake_worker(store.layout)
+    with open_queue() as queue:
+        count = queue.set_held(queue.require(ids, batch, everything), held=True)
     say(f"held {count_of(count, 'job')}" if count else "nothing to hold: they have ended or are held already")

@@ -4,14 +4,10 @@ from __future__ import annotations
 
 import click
 
+from jobfit.cli.opening import open_queue
 from jobfit.cli.options import target_options
 from jobfit.cli.output import say
-from jobfit.hosts.opening import open_store
 from jobfit.model.text import count_of
-from jobfit.operations.kill import kill
-from jobfit.operations.targets import require_target
-from jobfit.settings.config import load_config
-from jobfit.system.caller import this_process
 
 
 @click.command("kill")
@@ -25,7 +21,6 @@ def command(ids: tuple[str, ...], batch: int | None, everything: bool) -> None:
     Example:
       jobfit kill 7,9-12
     """
-    config = load_config(this_process())
-    with open_store(this_process()) as store:
-        count = kill(store, config, require_target(store, ids, batch, everything))
+    with open_queue() as queue:
+        count = queue.kill(queue.require(ids, batch, everything))
     say(f"killed {count_of(count, 'job')}" if count else "nothing to kill: no such job is unfinished")

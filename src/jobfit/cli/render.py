@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 import click
 
+from jobfit.cli.opening import open_queue
 from jobfit.cli.output import print_json, say
 from jobfit.cli.submit_options import CONTEXT, read_submission, submit_options
-from jobfit.hosts.opening import open_store
 from jobfit.model.text import as_unicode, printable
-from jobfit.operations.submission import Submission, check
-from jobfit.settings.config import load_config
-from jobfit.system.caller import this_process
+from jobfit.operations.submission import Submission
 
 _NEED_A_QUEUE = (
     *(name for name in Submission._fields if name not in ("cluster", "force")),
@@ -33,12 +30,9 @@ def command(folder: str, as_json: bool, **options: Any) -> int:
     Example:
       jobfit render --cluster slurm --to files --mem 4G --sweep seed=1..50 -- ./simulate {seed}
     """
-    from jobfit.operations.submit_files import write_files
-
-    config = load_config(this_process())
-    with open_store(this_process(), create=False) as store:
-        checked = check(store, config, read_submission(options))
-        written = write_files(store, config, checked, os.path.abspath(folder))
+    with open_queue(create=False) as queue:
+        checked = queue.check(read_submission(options))
+        written = queue.render(checked, folder)
     for notice in checked.notices:
         say(notice)
     if not written.can_run:

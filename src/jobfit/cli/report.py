@@ -10,16 +10,11 @@ from typing import TextIO
 
 import click
 
+from jobfit.cli.opening import open_queue
 from jobfit.cli.options import target_options
-from jobfit.hosts.opening import open_store
 from jobfit.model.errors import InputError
 from jobfit.model.ids import format_ids
 from jobfit.model.text import printable
-from jobfit.operations.catch_up import catch_up
-from jobfit.operations.report import build_report, every_attempt, latest_batch
-from jobfit.operations.targets import require_target
-from jobfit.settings.config import load_config
-from jobfit.system.caller import this_process
 
 
 @click.command("report")
@@ -46,20 +41,19 @@ def command(
       jobfit report --batch 3 -o variants.html
       jobfit report --all --csv > attempts.csv
     """
-    config = load_config(this_process())
-    with open_store(this_process()) as store:
-        catch_up(store, config)
+    with open_queue() as queue:
+        queue.catch_up()
         is_named = ids or everything or batch is not None
-        target = require_target(store, ids, batch, everything) if is_named else latest_batch(store)
+        target = queue.require(ids, batch, everything) if is_named else queue.latest_batch()
         if as_csv or (output or "").lower().endswith(".csv"):
             from jobfit.cli.reports.sheet import write_csv
 
             with _opened("-" if output is None else output) as stream:
-                write_csv(stream, every_attempt(store, target))
+                write_csv(stream, queue.attempt_rows(target))
             return
         from jobfit.cli.reports.page import render_page
 
-        report = build_report(store, config, target)
+        report = queue.report(target)
     jobs = f"Jobs {format_ids(target.ranges, most=5)}" if target.ranges else "All jobs"
     page = render_page(report, report.batch.name if report.batch else jobs)
     if output is None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from jobfit.cli.opening import open_queue
 from jobfit.cli.options import (
     TIME,
     batch_option,
@@ -18,15 +19,11 @@ from jobfit.cli.options import (
 )
 from jobfit.cli.output import print_json, say
 from jobfit.cli.waiting import Waiting
-from jobfit.hosts.opening import open_store
 from jobfit.model.ids import merge_ranges, ranges_of
 from jobfit.model.text import count_of
 from jobfit.model.units import format_duration
-from jobfit.operations.resume import Changes, Resumed, resume
-from jobfit.operations.targets import Target, require_target
-from jobfit.queue.worker_lock import ensure_worker, wake_worker
-from jobfit.settings.config import load_config
-from jobfit.system.caller import this_process
+from jobfit.operations.resume import Changes, Resumed
+from jobfit.operations.targets import Target
 
 _WEEK_S = 7 * 86400.0
 _NOTICES_SHOWN = 10
@@ -63,19 +60,13 @@ def command(
     if since_s is not None and not failed:
         raise click.UsageError("--since goes with --failed.")
     changes = Changes(options["from_step"], take_need(options), options["params"], options["kind"])
-    config, within_s = (
-        load_config(this_process()),
-        (_WEEK_S if since_s is None else since_s) if failed else None,
-    )
-    with open_store(this_process()) as store:
-        named = require_target(store, ids, batch, failed, "--failed")
-        resumed = resume(store, config, named, changes, within_s)
-        if options["no_worker"] or not resumed.ids:
-            wake_worker(store.layout)
-        else:
-            ensure_worker(store)
+    within_s = (_WEEK_S if since_s is None else since_s) if failed else None
+    start_worker = not options["no_worker"]
+    with open_queue() as queue:
+        named = queue.require(ids, batch, failed, "--failed")
+        resumed = queue.resume(named, changes, within_s, start_worker)
         _tell(resumed, within_s)
-        receipt = {"ids": resumed.ids, "freed": resumed.freed}
+        fields = {"ids": resumed.ids, "freed": resumed.freed}
         if not as_json:
             sys.stdout.writelines(f"{job_id}\n" for job_id in resumed.ids)
             sys.stdout.flush()
@@ -85,11 +76,9 @@ def command(
         )
         if options["wait"] and awaited:
             target = named if awaited == list(named.ranges) else Target(awaited)
-            return Waiting(
-                store, config, target, not options["no_worker"], json_with=receipt if as_json else None
-            ).run()
+            return Waiting(queue, target, start_worker, json_with=fields if as_json else None).run()
     if as_json:
-        print_json(receipt)
+        print_json(fields)
     return 0
 
 

@@ -7,14 +7,12 @@ from typing import Any
 
 import click
 
+from jobfit.cli.opening import open_queue
 from jobfit.cli.output import print_json, say
-from jobfit.cli.submit import queue, receipt_as_json
+from jobfit.cli.submit import submit_and_tell, submitted_as_json
 from jobfit.cli.submit_options import CONTEXT, read_submission, submit_options
 from jobfit.cli.waiting import Waiting
-from jobfit.hosts.opening import open_store
 from jobfit.model.plan import LOCAL
-from jobfit.settings.config import load_config
-from jobfit.system.caller import this_process
 
 
 @click.command("run-local", context_settings=CONTEXT)
@@ -30,27 +28,23 @@ def command(wait: bool, dry_run: bool, as_json: bool, no_worker: bool, **options
       jobfit run-local --protocol call.toml --samples samples.csv
       ls *.fq | sed 's/^/gzip /' | jobfit run-local --commands -
     """
-    config, submission = load_config(this_process()), read_submission(options)._replace(cluster=LOCAL)
-    if dry_run:
-        from jobfit.cli.dry_run import print_dry_run
+    with open_queue(create=not dry_run) as queue:
+        submission = read_submission(options)._replace(cluster=LOCAL)
+        if dry_run:
+            from jobfit.cli.dry_run import print_dry_run
 
-        return print_dry_run(config, submission, as_json)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with open_store(this_process()) as store:
-        receipt = queue(store, config, submission, no_worker, is_awaited=True)
-        extra = receipt_as_json(receipt) if as_json else None
-        if not receipt.batch:
+            return print_dry_run(queue.config, submission, as_json)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        submitted = submit_and_tell(queue, submission, no_worker, is_awaited=True)
+        extra = submitted_as_json(submitted) if as_json else None
+        if not submitted.batch:
             if extra:
                 print_json(extra)
             return 0
         try:
-            return Waiting(
-                store, config, receipt.target, not no_worker, json_with=extra, echo=not as_json
-            ).run()
+            return Waiting(queue, submitted.target, not no_worker, json_with=extra, echo=not as_json).run()
         except (KeyboardInterrupt, BrokenPipeError):
-            if receipt.is_new:
-                from jobfit.operations.kill import kill
-
-                kill(store, config, receipt.target)
-                say(f"interrupted; to go on, run `jobfit resume --batch {receipt.batch.id} --wait`")
+            if submitted.is_new:
+                queue.kill(submitted.target)
+                say(f"interrupted; to go on, run `jobfit resume --batch {submitted.batch.id} --wait`")
             raise

@@ -4,15 +4,10 @@ from __future__ import annotations
 
 import click
 
+from jobfit.cli.opening import open_queue
 from jobfit.cli.options import batch_option, ids_argument, json_option
 from jobfit.cli.output import print_json
-from jobfit.hosts.opening import open_store
 from jobfit.model.states import STATES, State
-from jobfit.operations.catch_up import catch_up
-from jobfit.operations.status import Status
-from jobfit.operations.targets import find_target
-from jobfit.settings.config import load_config
-from jobfit.system.caller import this_process
 
 
 @click.command("status")
@@ -51,15 +46,14 @@ def command(
     """
     if watch and (as_json or everything):
         raise click.UsageError("--watch shows a screenful of text, so it goes with neither --json nor --all.")
-    config = load_config(this_process())
-    with open_store(this_process()) as store:
-        catch_up(store, config)
-        target = find_target(store, ids, batch)
+    with open_queue() as queue:
+        queue.catch_up()
+        target = queue.find(ids, batch)
         if as_json:
-            status = Status(store, config)
+            status = queue.status()
             print_json(status.summary(target), None if summary else status.jobs(target, states))
             return
         from jobfit.cli.views.status import StatusView
 
-        view = StatusView(store, config, target, states, everything, summary)
+        view = StatusView(queue, target, states, everything, summary)
         view.watch() if watch else view.show()

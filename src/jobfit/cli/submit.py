@@ -8,17 +8,13 @@ from typing import Any
 
 import click
 
+from jobfit.cli.opening import caller, open_queue
 from jobfit.cli.output import print_json, say
 from jobfit.cli.submit_options import CONTEXT, read_submission, submit_options
-from jobfit.hosts.opening import open_store
 from jobfit.model.text import as_unicode
+from jobfit.operations.facade import Queue
 from jobfit.operations.submission import Submission
-from jobfit.operations.submit import Receipt, queue_host, submit
-from jobfit.queue.store import Store
-from jobfit.queue.worker_lock import ensure_worker, wake_worker
-from jobfit.settings.config import Config, load_config
-from jobfit.settings.pool import find_pool
-from jobfit.system.caller import this_process
+from jobfit.operations.submit import Submitted, queue_host
 
 
 @click.command("submit", context_settings=CONTEXT)
@@ -34,47 +30,38 @@ def command(wait: bool, dry_run: bool, as_json: bool, no_worker: bool, **options
       jobfit submit --after 1 --protocol call.toml --samples samples.csv --out results
       jobfit submit --sweep lr=0.1,0.01 --sweep seed=1..5 -- python train.py {lr} {seed}
     """
-    config, submission = load_config(this_process()), read_submission(options)
-    if dry_run:
-        from jobfit.cli.dry_run import print_dry_run
+    with open_queue(create=not dry_run and queue_host(caller()) is None) as queue:
+        submission = read_submission(options)
+        if dry_run:
+            from jobfit.cli.dry_run import print_dry_run
 
-        return print_dry_run(config, submission, as_json)
-    with open_store(this_process(), create=queue_host() is None) as store:
-        receipt = queue(store, config, submission, no_worker)
+            return print_dry_run(queue.config, submission, as_json)
+        submitted = submit_and_tell(queue, submission, no_worker)
         if not as_json:
-            sys.stdout.writelines(f"{job_id}\n" for job_id in receipt.ids)
+            sys.stdout.writelines(f"{job_id}\n" for job_id in submitted.ids)
             sys.stdout.flush()
-        if wait and receipt.batch:
+        if wait and submitted.batch:
             from jobfit.cli.waiting import Waiting
 
-            extra = receipt_as_json(receipt) if as_json else None
-            return Waiting(store, config, receipt.target, start_worker=not no_worker, json_with=extra).run()
+            extra = submitted_as_json(submitted) if as_json else None
+            return Waiting(queue, submitted.target, start_worker=not no_worker, json_with=extra).run()
     if as_json:
-        print_json(receipt_as_json(receipt))
+        print_json(submitted_as_json(submitted))
     return 0
 
 
-def queue(
-    store: Store, config: Config, submission: Submission, no_worker: bool, is_awaited: bool = False
-) -> Receipt:
-    request = submission.request
-    # A worker can be getting ready while a long list is read.
-    is_early = is_awaited and not no_worker and bool(request.commands or request.samples or request.sweeps)
-    has_started = is_early and ensure_worker(store)
-    receipt = submit(store, config, submission, say)
-    notices = list(receipt.notices)
-    if no_worker or not receipt.batch:
-        wake_worker(store.layout)
-    elif ensure_worker(store) or has_started:
-        notices += find_pool(config.pool, with_gpus=False).notices
-    if receipt.batch and receipt.batch.out and not submission.request.out:
-        notices.append(f"the results go to {os.fsdecode(receipt.batch.out)}")
-    for notice in notices:
+def submit_and_tell(
+    queue: Queue, submission: Submission, no_worker: bool, is_awaited: bool = False
+) -> Submitted:
+    submitted = queue.submit(submission, not no_worker, is_awaited, say)
+    for notice in submitted.notices:
         say(notice)
-    return receipt
+    if submitted.batch and submitted.batch.out and not submission.request.out:
+        say(f"the results go to {os.fsdecode(submitted.batch.out)}")
+    return submitted
 
 
-def receipt_as_json(receipt: Receipt) -> dict[str, Any]:
-    batch = receipt.batch
+def submitted_as_json(submitted: Submitted) -> dict[str, Any]:
+    batch = submitted.batch
     out = as_unicode(os.fsdecode(batch.out)) if batch and batch.out else None
-    return {"batch": batch and batch.id, "ids": list(receipt.ids), "new": receipt.is_new, "out": out}
+    return {"batch": batch and batch.id, "ids": list(submitted.ids), "new": submitted.is_new, "out": out}

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import time
 from typing import Any
 
 import click
 
+from jobfit.cli.opening import caller
 from jobfit.cli.options import (
     PRIORITY,
     Parsed,
@@ -18,7 +18,6 @@ from jobfit.cli.options import (
     stacked,
     take_need,
 )
-from jobfit.model.errors import InputError
 from jobfit.operations.submission import Submission
 from jobfit.protocol.request import Request
 
@@ -104,16 +103,7 @@ submit_options = stacked(
 
 def read_submission(options: dict[str, Any]) -> Submission:
     """From what `submit_options` parsed, less the options that only choose a mode."""
-    try:
-        cwd = os.path.abspath(options.pop("cwd") or _here())
-    except FileNotFoundError:
-        raise InputError("the current directory no longer exists. Change to one that does.") from None
+    cwd = caller().path(options.pop("cwd") or caller().shell_directory)
     need = take_need(options)
     queueing = {name: options.pop(name) for name in Submission._fields if name in options}
     return Submission(Request(cwd, need=need, **options), **queueing)
-
-
-def _here() -> str:
-    """As the shell names it: through its links, which on a cluster are what the nodes share."""
-    named, real = os.environ.get("PWD", ""), os.getcwd()
-    return named if os.path.isabs(named) and os.path.realpath(os.path.normpath(named)) == real else real

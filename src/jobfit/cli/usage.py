@@ -9,19 +9,15 @@ from typing import Any
 import click
 
 from jobfit.cli.columns import align, percent
+from jobfit.cli.opening import open_queue
 from jobfit.cli.options import Parsed, json_option
 from jobfit.cli.output import print_json, say
-from jobfit.hosts.opening import open_store
+from jobfit.formats import exports
 from jobfit.model.errors import InputError
 from jobfit.model.resources import Usage
 from jobfit.model.text import count_of
 from jobfit.model.units import format_duration, format_size, from_millicpus, parse_size
-from jobfit.operations import exports, usage
 from jobfit.operations.usage import KindUsage
-from jobfit.operations.workers import current_pool
-from jobfit.queue.worker_lock import wake_worker
-from jobfit.settings.config import load_config
-from jobfit.system.caller import this_process
 
 _WIDTH = 80
 _EXAMPLE = """\b
@@ -84,17 +80,15 @@ def command(
 
 
 def _forget(kinds: Sequence[str], as_json: bool) -> None:
-    with open_store(this_process(), create=False) as store:
-        runs = usage.forget(store, kinds)
-        wake_worker(store.layout)
+    with open_queue(create=False, needs_config=False) as queue:
+        runs = queue.forget(kinds)
     _tell("forgot", len(set(kinds)), runs, as_json)
 
 
 def _import(path: str, as_json: bool) -> None:
     kinds = exports.read_export(path)
-    with open_store(this_process()) as store:
-        imported = exports.import_history(store, kinds)
-        wake_worker(store.layout)
+    with open_queue(needs_config=False) as queue:
+        imported = queue.import_history(kinds)
     _tell("imported", imported.kinds, imported.runs, as_json)
 
 
@@ -106,8 +100,8 @@ def _tell(verb: str, kinds: int, runs: int, as_json: bool) -> None:
 
 
 def _export(path: str, texts: Sequence[str]) -> None:
-    with open_store(this_process(), create=False) as store:
-        text = exports.export_history(store, texts)
+    with open_queue(create=False, needs_config=False) as queue:
+        text = exports.export_text(queue.export_history(texts))
     if path == "-":
         click.echo(text, nl=False)
         return
@@ -121,9 +115,8 @@ def _export(path: str, texts: Sequence[str]) -> None:
 
 
 def _show(texts: Sequence[str], input_bytes: int | None, as_json: bool) -> None:
-    with open_store(this_process(), create=False) as store:
-        pool = current_pool(store, load_config(this_process()), with_gpus=False)
-        kinds = usage.report(store, pool, texts, input_bytes)
+    with open_queue(create=False) as queue:
+        kinds = queue.usage(texts, input_bytes)
     if as_json:
         print_json({"kinds": [_document(kind) for kind in kinds]})
     elif kinds:

@@ -6,15 +6,12 @@ import time
 
 import click
 
+from jobfit.cli.opening import open_queue
 from jobfit.cli.options import TIME, json_option, target_options
 from jobfit.cli.output import say
 from jobfit.cli.waiting import Waiting
-from jobfit.hosts.opening import open_store
 from jobfit.model.text import count_of
 from jobfit.model.units import format_duration
-from jobfit.operations.targets import require_target
-from jobfit.settings.config import load_config
-from jobfit.system.caller import this_process
 
 _DAY_S = 86400.0
 
@@ -44,13 +41,11 @@ def command(
     """
     if since_s is not None and not everything:
         raise click.UsageError("--since goes with --all.")
-    config, within_s = load_config(this_process()), _DAY_S if since_s is None else since_s
-    with open_store(this_process()) as store:
-        target = require_target(store, ids, batch, everything)
+    within_s = _DAY_S if since_s is None else since_s
+    with open_queue() as queue:
+        target = queue.require(ids, batch, everything)
         ended_since = time.time() - within_s if everything else None
-        outcome = Waiting(
-            store, config, target, True, timeout_s, ended_since, {} if as_json else None
-        ).finish()
+        outcome = Waiting(queue, target, True, timeout_s, ended_since, {} if as_json else None).finish()
     if everything:
         left_out = f"; left out {count_of(outcome.left_out, 'older or replaced job')} (see --since)" * bool(
             outcome.left_out

@@ -9,17 +9,13 @@ from typing import Any, NamedTuple
 
 from jobfit.cli.output import print_json
 from jobfit.cli.views.messages import Messages
-from jobfit.operations.logs import LogReader
-from jobfit.operations.status import Status
+from jobfit.operations.facade import Queue
 from jobfit.operations.targets import Target
-from jobfit.operations.wait import Outcome, follow, making_room, outcome_of
-from jobfit.queue.store import Store
-from jobfit.settings.config import Config
+from jobfit.operations.wait import Outcome
 
 
 class Waiting(NamedTuple):
-    store: Store
-    config: Config
+    queue: Queue
     target: Target
     start_worker: bool = True
     timeout_s: float | None = None
@@ -30,26 +26,24 @@ class Waiting(NamedTuple):
     """Copy a single job's output to ours."""
 
     def run(self) -> int:
-        """The exit code."""
+        """Returns the exit code."""
         return self.finish().exit_code
 
     def finish(self) -> Outcome:
         job_id = self.target.single_id if self.echo else None
         streams = {"stdout": sys.stdout.buffer, "stderr": sys.stderr.buffer}
-        readers = {
-            LogReader(self.store, job_id, name): streams[name] for name in ("stdout", "stderr") if job_id
-        }
-        with contextlib.closing(self._display(job_id)) as display, making_room(self.store):
-            for counts in follow(
-                self.store, self.config, self.target, self.timeout_s, self.start_worker, tell=display.tell
+        readers = {self.queue.logs(job_id, name): streams[name] for name in ("stdout", "stderr") if job_id}
+        with contextlib.closing(self._display(job_id)) as display, self.queue.making_room():
+            for counts in self.queue.follow(
+                self.target, self.timeout_s, self.start_worker, tell=display.tell
             ):
                 for reader, stream in readers.items():
                     stream.writelines(reader.read())
                     stream.flush()
                 display.update(counts)
-        outcome = outcome_of(self.store, self.target, self.ended_since)
+        outcome = self.queue.outcome(self.target, self.ended_since)
         if self.json_with is not None:
-            status = Status(self.store, self.config)
+            status = self.queue.status()
             print_json({**self.json_with, **status.summary(self.target)}, status.jobs(self.target))
         display.conclude(outcome)
         return outcome
@@ -58,7 +52,7 @@ class Waiting(NamedTuple):
         if sys.stderr.isatty() and not echoed_job:
             from jobfit.cli.views.progress import Progress
 
-            progress = Progress(self.store, self.config, self.target, self.ended_since)
+            progress = Progress(self.queue, self.target, self.ended_since)
             if progress.screen.can_redraw:
                 return progress
-        return Messages(self.store, self.config, self.target, is_echoed=bool(echoed_job))
+        return Messages(self.queue, self.target, is_echoed=bool(echoed_job))

@@ -24,7 +24,7 @@ from jobfit.queue.worker_lock import worker_pid
 from jobfit.schedulers.storage import storage_warning
 from jobfit.settings.config import Config, load_config
 from jobfit.system import hardware
-from jobfit.system.caller import this_process
+from jobfit.system.caller import Caller
 from jobfit.system.logout import fate_at_logout
 from jobfit.system.mounts import file_system_type
 
@@ -45,9 +45,9 @@ class Finding(NamedTuple):
     remedy: str | None = None
 
 
-def examine() -> Iterator[Finding]:
+def examine(caller: Caller) -> Iterator[Finding]:
     try:
-        config = load_config(this_process())
+        config = load_config(caller)
     except InputError as error:
         yield Finding("error", "configuration", str(error), "Mend that first: the other checks need it.")
         return
@@ -55,18 +55,32 @@ def examine() -> Iterator[Finding]:
     yield Finding("ok", "configuration", config.path if exists else "none; `jobfit config --init` writes one")
     yield from _references(config)
     try:
-        with open_store(this_process(), create=False) as store:
+        with open_store(caller, create=False) as store:
             check_integrity(store)
             yield from _state(store.layout)
             yield from _pool(store, config)
             yield _worker(store)
             yield _logout(store.layout)
-            yield from _schedulers(store.layout, config)
+            yield from _schedulers(caller, store.layout, config)
             yield from _notifications(store, config)
     except UnavailableError as error:
         yield Finding("error", "state", str(error))
-    if not shutil.which("bash", path=os.pathsep.join([*os.get_exec_path(), os.defpath])):
+    if not (caller.which("bash") or caller._replace(environment={}).which("bash")):
         yield Finding("error", "shell", "there is no bash, which runs every shell line", "Install bash.")
+
+
+def try_notifiers(caller: Caller) -> Iterator[Finding]:
+    from jobfit.worker.messages import trial_message
+    from jobfit.worker.notifiers import Delivery
+
+    settings = load_config(caller).notify
+    if not settings:
+        raise InputError("there is nothing to test: the configuration has no command or mail under [notify].")
+    for channel in settings.channels:
+        if failure := Delivery(settings, channel, trial_message(), caller.environment).run():
+            yield Finding("error", "notifications", f"the test {channel} failed: {failure}")
+        else:
+            yield Finding("ok", "notifications", f"the test {channel} went through")
 
 
 def _references(config: Config) -> Iterator[Finding]:
@@ -139,10 +153,10 @@ def _logout(layout: Layout) -> Finding:
     return Finding("ok", "logout", "nothing was found that would end jobs at logout")
 
 
-def _schedulers(layout: Layout, config: Config) -> Iterator[Finding]:
+def _schedulers(caller: Caller, layout: Layout, config: Config) -> Iterator[Finding]:
     found: dict[str, list[str]] = {}
     for scheduler, (program, *_) in _PROGRAMS.items():
-        if path := shutil.which(program):
+        if path := caller.which(program):
             found.setdefault(path, []).append(scheduler)
     for path, schedulers in found.items():
         yield Finding("ok", "schedulers", f"found {path}, for --cluster {' or '.join(schedulers)}")
@@ -151,7 +165,7 @@ def _schedulers(layout: Layout, config: Config) -> Iterator[Finding]:
     for name in sorted({*config.clusters, config.default_cluster} - {LOCAL}):
         cluster = config.cluster(name)
         programs = [cluster.commands.get(program, (program,))[0] for program in _PROGRAMS[cluster.scheduler]]
-        if absent := [program for program in programs if not shutil.which(program)]:
+        if absent := [program for program in programs if not caller.which(program)]:
             remedy = f"Load the scheduler's module, or give the paths in clusters.{name}.commands."
             level: Literal["warning", "error"] = "error" if name == config.default_cluster else "warning"
             yield Finding(level, "schedulers", f"{name} needs {', '.join(absent)}: not on PATH", remedy)

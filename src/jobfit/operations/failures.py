@@ -38,10 +38,10 @@ def failures_by_cause(store: Store, jobs: Iterable[Job]) -> list[Cause]:
     return causes if len(causes) <= _MOST_CAUSES else _grouped(failures, _verdict)
 
 
-def log_tail(store: Store, job_id: int, state: State) -> LogTail:
-    """Of the attempt that left the job in this state, or that still runs."""
+def log_tail(store: Store, job_id: int, state: State | None) -> LogTail:
+    """Reads the last attempt's log, unless a state is given and that attempt ended in another."""
     attempts = attempts_of(store, job_id)
-    if not attempts or attempts[-1].outcome not in (state, None):
+    if not attempts or (state and attempts[-1].outcome not in (state, None)):
         return LogTail()
     has_errors = log_size(log_path(store.layout, attempts[-1], "stderr")) > 0
     return LogTail(last_lines(store.layout, attempts[-1], _LOG_LINES), has_errors)

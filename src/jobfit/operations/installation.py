@@ -8,33 +8,35 @@ import sys
 from pathlib import Path
 from string import Template
 
-from jobfit.formats.layout import Layout
+from jobfit.formats.layout import find_layout
 from jobfit.model.errors import InputError
 from jobfit.settings.config import config_path
-from jobfit.system.caller import this_process
+from jobfit.system.caller import Caller
 from jobfit.system.package import templates_folder
 
 
-def write_first_config(path: str) -> None:
-    text = _template("config.toml")
+def write_first_config(caller: Caller) -> str:
+    """Returns the path of the file."""
+    path, text = config_path(caller), _template("config.toml")
     os.makedirs(os.path.dirname(path), exist_ok=True)
     try:
         with open(path, "x", encoding="utf-8") as file:
             file.write(text)
     except FileExistsError:
         raise InputError(f"{path} exists, and was left as it is. To start afresh, move it away.") from None
+    return path
 
 
-def systemd_unit(layout: Layout) -> str:
-    variables, python = _context(layout)
+def systemd_unit(caller: Caller) -> str:
+    variables, python = _context(caller)
     return Template(_template("jobfit.service")).substitute(
         environment=" ".join(_systemd_word(f"{name}={value}") for name, value in variables.items()),
         jobfit=f"{_systemd_word(python)} -m jobfit",
     )
 
 
-def cron_line(layout: Layout) -> str:
-    variables, python = _context(layout)
+def cron_line(caller: Caller) -> str:
+    variables, python = _context(caller)
     words = [*(f"{name}={shlex.quote(value)}" for name, value in variables.items()), shlex.quote(python)]
     command = " ".join(words)
     if "%" in command:  # the crons do not agree on how it is escaped within quotes
@@ -42,10 +44,11 @@ def cron_line(layout: Layout) -> str:
     return f"*/5 * * * * {command} -m jobfit worker --exit-when-idle >/dev/null 2>&1\n"
 
 
-def _context(layout: Layout) -> tuple[dict[str, str], str]:
+def _context(caller: Caller) -> tuple[dict[str, str], str]:
     """The variables and the interpreter that reach this queue, since neither cron nor systemd has ours."""
-    variables = {"JOBFIT_STATE_DIR": layout.root, "JOBFIT_CONFIG": config_path(this_process())}
-    if os.environ.get("JOBFIT_HOST"):
+    layout = find_layout(caller)
+    variables = {"JOBFIT_STATE_DIR": layout.root, "JOBFIT_CONFIG": config_path(caller)}
+    if caller.environment.get("JOBFIT_HOST"):
         variables["JOBFIT_HOST"] = layout.host_name
     for text in (*variables.values(), sys.executable):
         if not text.isprintable():

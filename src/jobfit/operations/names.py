@@ -11,41 +11,39 @@ from jobfit.queue import samples
 from jobfit.queue.jobs import LAST_ID, find_job
 from jobfit.queue.store import Store
 from jobfit.settings.config import load_config
-from jobfit.system.caller import this_process
+from jobfit.system.caller import Caller
 
 _MOST = 60
 _LONGEST_ID = 18
 
 
-def jobs(states: Sequence[State], digits: str) -> dict[str, str]:
+def jobs(caller: Caller, states: Sequence[State], digits: str) -> dict[str, str]:
     """The latest jobs in these states whose id begins with the digits."""
     if digits and not (digits.isascii() and digits.isdecimal() and len(digits) <= _LONGEST_ID):
         return {}
-    with open_store(this_process(), create=False) as store:
+    with open_store(caller, create=False) as store:
         ids = {job_id for state in states for job_id in _ids(store, state, digits)}
         found = (find_job(store, job_id) for job_id in sorted(ids, reverse=True)[:_MOST])
         return {str(job.id): f"{job.name} ({job.state})" for job in found if job}
 
 
-def batches() -> dict[str, str]:
-    with open_store(this_process(), create=False) as store:
+def batches(caller: Caller) -> dict[str, str]:
+    with open_store(caller, create=False) as store:
         return {str(batch.id): batch.name for batch in samples.latest_batches(store, _MOST)}
 
 
-def steps(job_id: str) -> dict[str, str]:
+def steps(caller: Caller, job_id: str) -> dict[str, str]:
     if not (job_id.isdecimal() and len(job_id) <= _LONGEST_ID):
         return {}
-    with open_store(this_process(), create=False) as store:
+    with open_store(caller, create=False) as store:
         job = find_job(store, int(job_id))
     return {step.name: f"step {number}" for number, step in enumerate(job.steps if job else (), 1)}
 
 
-def clusters() -> dict[str, str]:
+def clusters(caller: Caller) -> dict[str, str]:
     from jobfit.settings.clusters import SCHEDULERS
 
-    configured = {
-        name: str(cluster.scheduler) for name, cluster in load_config(this_process()).clusters.items()
-    }
+    configured = {name: str(cluster.scheduler) for name, cluster in load_config(caller).clusters.items()}
     return {
         **configured,
         LOCAL: "this machine",

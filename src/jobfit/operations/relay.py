@@ -22,22 +22,22 @@ from jobfit.model.errors import InputError, JobfitError, UnavailableError
 from jobfit.model.limits import MAX_LIST_BYTES
 from jobfit.model.plan import Need
 from jobfit.operations.submission import Submission
-from jobfit.operations.submit import Origin, Receipt, last_relayed, submit_as
+from jobfit.operations.submit import Submitted, Submitter, last_relayed, submit
 from jobfit.protocol.request import Request
 from jobfit.queue.batches import Batch
 from jobfit.queue.store import Store
 from jobfit.queue.worker_lock import wake_worker
 from jobfit.schedulers.environment import portable
 from jobfit.settings.config import load_config
-from jobfit.system.caller import this_process
+from jobfit.system.caller import Caller, this_process
 
 _LONGEST_PAUSE_S = 2.0
 _SILENT_S = 30.0
 
 
 def relay(
-    layout: Layout, host: str, submission: Submission, origin: Origin, say: Callable[[str], None]
-) -> Receipt:
+    layout: Layout, host: str, submission: Submission, submitter: Submitter, say: Callable[[str], None]
+) -> Submitted:
     """On the node. It waits for as long as it takes, since only the host can give the jobs their ids."""
     request = submission.request
     if "-" in (request.samples, request.job_list):
@@ -48,8 +48,12 @@ def relay(
             "request": {**request._asdict(), "need": request.need._asdict()},
         },
         "commands": None if request.commands is None else _read_commands(request.commands),
-        "directory": os.getcwd(),
-        "origin": origin._replace(environment=portable(origin.environment))._asdict(),
+        "directory": submitter.caller.path("."),
+        "origin": {
+            "environment": portable(submitter.environment),
+            "umask": submitter.caller.umask,
+            "attempt": submitter.attempt,
+        },
     }
     name = inbox.post(layout, host, inbox.SUBMIT, body)
     try:
@@ -64,7 +68,7 @@ def relay(
     if "error" in reply:
         raise (InputError if reply["exit_code"] == InputError.exit_code else UnavailableError)(reply["error"])
     batch = reply["batch"] and Batch(**reply["batch"])
-    return Receipt(
+    return Submitted(
         batch and batch._replace(out=batch.out and os.fsencode(batch.out)), reply["new"], reply["notices"]
     )
 
@@ -88,7 +92,7 @@ def answer_notes(store: Store) -> None:
         unanswered = last_relayed(store)[0]
         for note in sorted(inbox.notes(layout, inbox.SUBMIT), key=lambda note: note.name != unanswered):
             try:
-                reply = _receipt_as_json(_submit(store, note, own))
+                reply = _submitted_as_json(_submit(store, note, own))
             except JobfitError as error:
                 reply = {"error": str(error), "exit_code": error.exit_code}
             except Exception as error:  # the node must not be left waiting
@@ -98,15 +102,18 @@ def answer_notes(store: Store) -> None:
             inbox.discard(layout, note.name)
 
 
-def _submit(store: Store, note: inbox.Note, own: Mapping[str, str]) -> Receipt:
-    origin = Origin(**note.body["origin"])._replace(note=note.name)
-    origin.environment.update(own)
+def _submit(store: Store, note: inbox.Note, own: Mapping[str, str]) -> Submitted:
+    sent = note.body["origin"]
+    environment = {**sent["environment"], **own}
+    submitter = Submitter(
+        Caller(note.body["directory"], environment, sent["umask"]), environment, sent["attempt"], note.name
+    )
     os.environ.clear()
-    os.environ.update(origin.environment)
-    os.umask(origin.umask)
+    os.environ.update(submitter.environment)
+    os.umask(submitter.caller.umask)
     os.chdir(note.body["directory"])
     with _submission_in(note.body) as submission:
-        return submit_as(store, load_config(this_process()), submission, origin)
+        return submit(store, load_config(this_process()), submission, submitter)
 
 
 @contextlib.contextmanager
@@ -123,12 +130,12 @@ def _submission_in(body: Mapping[str, Any]) -> Iterator[Submission]:
         yield Submission(**{**fields, "request": request})
 
 
-def _receipt_as_json(receipt: Receipt) -> dict[str, Any]:
-    batch = receipt.batch and {
-        **receipt.batch._asdict(),
-        "out": receipt.batch.out and os.fsdecode(receipt.batch.out),
+def _submitted_as_json(submitted: Submitted) -> dict[str, Any]:
+    batch = submitted.batch and {
+        **submitted.batch._asdict(),
+        "out": submitted.batch.out and os.fsdecode(submitted.batch.out),
     }
-    return {"batch": batch, "new": receipt.is_new, "notices": receipt.notices}
+    return {"batch": batch, "new": submitted.is_new, "notices": submitted.notices}
 
 
 if __name__ == "__main__":

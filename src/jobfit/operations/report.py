@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from jobfit.model.errors import InputError
 from jobfit.model.states import State
 from jobfit.model.text import as_unicode
+from jobfit.model.units import from_millicpus
 from jobfit.operations.failures import Cause, failures_by_cause
 from jobfit.operations.targets import Target
 from jobfit.operations.workers import current_pool
@@ -25,6 +27,12 @@ from jobfit.settings.pool import Pool
 _MOST_FAILURES = 1000
 _MOST_KINDS = 24
 _CURVE_POINTS = 40
+_COLUMNS = (
+    *("job", "batch", "name", "step", "step_name", "kind", "attempt", "state", "reason", "detail"),
+    *("exit_code", "signal", "started_at", "ended_at", "duration_s", "host", "cluster", "cluster_id"),
+    *("input_bytes", "granted_cpus", "used_cpus", "granted_memory_bytes", "used_memory_bytes"),
+    *("granted_disk_bytes", "used_disk_bytes", "granted_gpus", "command"),
+)
 
 
 class Span(NamedTuple):
@@ -75,17 +83,34 @@ def latest_batch(store: Store) -> Target:
     raise InputError("there is nothing to report: no job has been submitted.")
 
 
-def every_attempt(store: Store, target: Target) -> Iterator[tuple[Job, Attempt]]:
+def _every_attempt(store: Store, target: Target) -> Iterator[tuple[Job, Attempt]]:
     for job in select_jobs(store, target.selection):
         for attempt in attempts_so_far(store, job):
             yield job, attempt
+
+
+def attempt_rows(store: Store, target: Target) -> Iterator[Sequence[object]]:
+    yield _COLUMNS
+    tries: Counter[int] = Counter()
+    previous_job = None
+    for job, a in _every_attempt(store, target):
+        if job.id != previous_job:
+            tries, previous_job = Counter(), job.id
+        tries[a.step] += 1
+        state = a.outcome or ("running" if a.started_at else "waiting")
+        yield (
+            *(job.id, job.batch, job.name, a.step + 1, job.steps[a.step].name, a.kind, tries[a.step], state),
+            *(a.reason, a.detail, a.exit_code, a.signal, a.started_at, a.ended_at, a.duration_s, a.host),
+            *(a.cluster, a.cluster_id, a.input_bytes, from_millicpus(a.millicpus), a.used_cpus),
+            *(a.memory_bytes, a.used_memory_bytes, a.disk_bytes, a.used_disk_bytes, len(a.gpus), a.command),
+        )
 
 
 def build_report(store: Store, config: Config, target: Target) -> Report:
     now = time.time()
     spans: list[Span] = []
     failed: dict[int, Job] = {}
-    for job, attempt in every_attempt(store, target):
+    for job, attempt in _every_attempt(store, target):
         if attempt.started_at is not None:
             spans.append(_span(job, attempt, attempt.started_at, now))
         if job.state in ("failed", "lost") and len(failed) < _MOST_FAILURES:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from jobfit.formats.layout import Layout
+from jobfit.formats.layout import find_layout
 from jobfit.model.table import Table
 from jobfit.model.text import as_unicode
 from jobfit.model.units import format_duration, format_size, from_millicpus
@@ -19,7 +19,7 @@ from jobfit.settings.config import Config, config_path, read_config_file
 from jobfit.settings.notify import NotifySettings
 from jobfit.settings.pool import Pool, find_pool
 from jobfit.system import hardware
-from jobfit.system.caller import this_process
+from jobfit.system.caller import Caller
 
 _OPTIONAL = ("clusters.", "notify.mail.")
 """Under these, a key that is not set is not worth a line."""
@@ -33,17 +33,17 @@ class Setting(NamedTuple):
     source: str
 
 
-def places(layout: Layout) -> list[Setting]:
-    path = config_path(this_process())
+def places(caller: Caller) -> list[Setting]:
+    path, root = config_path(caller), find_layout(caller).root
     shown = path if os.path.lexists(path) else f"none at {path}"
     return [
-        Setting("configuration", path, shown, _variable_among("JOBFIT_CONFIG", "XDG_CONFIG_HOME")),
-        Setting("state", layout.root, layout.root, _variable_among("JOBFIT_STATE_DIR", "XDG_STATE_HOME")),
+        Setting("configuration", path, shown, _variable_among(caller, "JOBFIT_CONFIG", "XDG_CONFIG_HOME")),
+        Setting("state", root, root, _variable_among(caller, "JOBFIT_STATE_DIR", "XDG_STATE_HOME")),
     ]
 
 
 def settings_in_force(store: Store, config: Config) -> list[Setting]:
-    written = set(_dotted_keys(read_config_file(this_process()).values))
+    written = set(_dotted_keys(read_config_file(store.caller).values))
     pool = current_pool(store, config)
     sources = _pool_sources(store, config, pool)
     settings = [
@@ -152,7 +152,7 @@ def _dotted_keys(values: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
             yield from _dotted_keys(value, f"{prefix}{key}.")
 
 
-def _variable_among(own: str, standard: str) -> str:
-    if os.environ.get(own):
+def _variable_among(caller: Caller, own: str, standard: str) -> str:
+    if caller.environment.get(own):
         return f"${own}"
-    return f"${standard}" if os.path.isabs(os.environ.get(standard, "")) else "default"
+    return f"${standard}" if os.path.isabs(caller.environment.get(standard, "")) else "default"

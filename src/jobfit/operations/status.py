@@ -20,7 +20,7 @@ from jobfit.operations.workers import current_pool
 from jobfit.queue import gates
 from jobfit.queue.attempts import Attempt, attempts_so_far, open_attempts
 from jobfit.queue.batches import get_batch
-from jobfit.queue.jobs import Job, select_jobs
+from jobfit.queue.jobs import Job, get_job, select_jobs
 from jobfit.queue.lanes import get_lane
 from jobfit.queue.peers import Peer, known_peers
 from jobfit.queue.store import Store
@@ -80,6 +80,9 @@ class Status:
 
     def jobs(self, target: Target, states: Sequence[State] = ()) -> Iterator[Document]:
         return map(self.job, select_jobs(self._store, target.selection._replace(states=states)))
+
+    def job_with_id(self, job_id: int) -> Document:
+        return self.job(get_job(self._store, job_id))
 
     def job(self, job: Job) -> Document:
         batch = get_batch(self._store, job.batch)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fnmatch
 import os
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -20,6 +19,7 @@ from jobfit.queue.store import Store
 from jobfit.queue.worker_lock import instructions_for, pool_of_worker, worker_pid
 from jobfit.settings.config import Config
 from jobfit.settings.pool import find_pool
+from jobfit.system.caller import Caller
 
 if TYPE_CHECKING:
     from jobfit.protocol.incremental import Standing
@@ -50,8 +50,9 @@ class Checked(NamedTuple):
     notices: Sequence[str]
 
 
-def check(store: Store, config: Config, submission: Submission) -> Checked:
-    """Changes nothing."""
+def check(store: Store, config: Config, submission: Submission, caller: Caller | None = None) -> Checked:
+    """Changes nothing. The caller is the store's own, unless another is given."""
+    caller = caller or store.caller
     cluster = submission.cluster or config.default_cluster
     if cluster != LOCAL:
         config.cluster(cluster)
@@ -71,10 +72,12 @@ def check(store: Store, config: Config, submission: Submission) -> Checked:
         from jobfit.operations.out_folder import check_out, next_free_out
 
         request = request._replace(
-            out=os.path.realpath(request.out) if request.out else next_free_out(request.cwd)
+            out=os.path.realpath(os.path.join(caller.path("."), request.out))
+            if request.out
+            else next_free_out(request.cwd)
         )
         out_was_used = check_out(request.out or "")
-    expansion = expand(request)
+    expansion = expand(request, caller)
     after += known_ranges(store, ranges_of(expansion.after))
     for plan in (expansion.plan, *(expansion.gather or ())[:1]):
         check_fit(store, config, [step for step in plan.steps if step.local or cluster == LOCAL], plan)
@@ -139,26 +142,3 @@ def standings(store: Store, checked: Checked) -> Iterator[tuple[Plan, JobSpec, S
         yield *expansion.gather, Standing((), "jobs that it gathers will run")
     elif expansion.gather:
         yield *expansion.gather, standing_of(Scope(*expansion.gather, 0, 0, each=lambda: workspaces))
-
-
-def submitters_environment(config: Config) -> dict[str, str]:
-    environment = dict(os.environ)
-    if "LC_CTYPE" in environment and not _was_inherited(b"LC_CTYPE"):
-        del environment["LC_CTYPE"]  # Python sets it for itself in the C locale
-    for name in ("JOB_ID", "ATTEMPT", "CPUS", "MEMORY_BYTES", "RECORD", "QUEUE_HOST"):
-        environment.pop(f"JOBFIT_{name}", None)
-    for name in ("JOBFIT_STATE_DIR", "JOBFIT_CONFIG"):  # a job that submits may do so from another folder
-        if environment.get(name):
-            environment[name] = os.path.abspath(os.path.expanduser(environment[name]))
-    for pattern in config.excluded_variables:
-        for name in fnmatch.filter(environment, pattern):
-            del environment[name]
-    return environment
-
-
-def _was_inherited(name: bytes) -> bool:
-    try:
-        with open("/proc/self/environ", "rb") as file:
-            return b"\0" + name + b"=" in b"\0" + file.read()
-    except OSError:
-        return True

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import fnmatch
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from jobfit.model.errors import InputError
 from jobfit.model.plan import LOCAL
 from jobfit.model.text import as_unicode
 from jobfit.operations.catch_up import catch_up
-from jobfit.operations.submission import Checked, Submission, check, standings, submitters_environment
+from jobfit.operations.submission import Checked, Submission, check, standings
 from jobfit.operations.targets import Target
 from jobfit.queue import gates
 from jobfit.queue.batches import Batch, add_batch, get_batch, unfinished_with_key
@@ -23,21 +24,20 @@ from jobfit.queue.lifecycle import add_jobs
 from jobfit.queue.plans import save_environment
 from jobfit.queue.store import Store
 from jobfit.settings.config import Config
-from jobfit.system.caller import this_process
+from jobfit.system.caller import Caller
 
 
-class Origin(NamedTuple):
-    """What a job inherits from the process that submits it."""
-
+class Submitter(NamedTuple):
+    caller: Caller
     environment: dict[str, str]
-    umask: int
+    """The variables that the jobs inherit."""
     attempt: tuple[int, int] | None
-    """The job id and serial of the attempt that it is part of."""
+    """The job id and serial of the attempt that submits, if any."""
     note: str | None = None
     """The note in which it came from a cluster's node."""
 
 
-class Receipt(NamedTuple):
+class Submitted(NamedTuple):
     batch: Batch | None
     """None if there was nothing to queue."""
     is_new: bool = True
@@ -53,28 +53,24 @@ class Receipt(NamedTuple):
         return Target([self.batch.ids], self.batch.id)
 
 
-def this_origin(store: Store, config: Config) -> Origin:
-    umask = os.umask(0o077)
-    os.umask(umask)
-    return Origin(submitters_environment(config), umask, store.enclosing_attempt)
+def submitter_of(store: Store, config: Config) -> Submitter:
+    caller = store.caller
+    environment = dict(caller.environment)
+    for name in ("JOB_ID", "ATTEMPT", "CPUS", "MEMORY_BYTES", "RECORD", "QUEUE_HOST"):
+        environment.pop(f"JOBFIT_{name}", None)
+    for name in ("JOBFIT_STATE_DIR", "JOBFIT_CONFIG"):  # A job that submits may do so from another folder.
+        if environment.get(name):
+            environment[name] = caller.user_path(environment[name])
+    for pattern in config.excluded_variables:
+        for name in fnmatch.filter(environment, pattern):
+            del environment[name]
+    return Submitter(caller, environment, store.enclosing_attempt)
 
 
-def queue_host() -> str | None:
-    """On a cluster's node, the host whose queue holds the job that this process is part of."""
-    host = os.environ.get("JOBFIT_QUEUE_HOST")
-    return host if host and find_layout(this_process()).attempt_of(this_process()) else None
-
-
-def submit(
-    store: Store, config: Config, submission: Submission, say: Callable[[str], None] = lambda text: None
-) -> Receipt:
-    """The caller wakes the worker. `say` is told of a long wait."""
-    origin = this_origin(store, config)
-    if host := queue_host():
-        from jobfit.operations.relay import relay
-
-        return relay(store.layout, host, submission, origin, say)
-    return submit_as(store, config, submission, origin)
+def queue_host(caller: Caller) -> str | None:
+    """On a cluster's node, names the host whose queue holds the job that the caller is part of."""
+    host = caller.environment.get("JOBFIT_QUEUE_HOST")
+    return host if host and find_layout(caller).attempt_of(caller) else None
 
 
 def last_relayed(store: Store) -> tuple[str | None, int]:
@@ -83,28 +79,28 @@ def last_relayed(store: Store) -> tuple[str | None, int]:
     return note, batch_id
 
 
-def submit_as(store: Store, config: Config, submission: Submission, origin: Origin) -> Receipt:
+def submit(store: Store, config: Config, submission: Submission, submitter: Submitter) -> Submitted:
     store.require_room()
-    if origin.note and (last := last_relayed(store))[0] == origin.note:
-        return Receipt(get_batch(store, last[1]))
+    if submitter.note and (last := last_relayed(store))[0] == submitter.note:
+        return Submitted(get_batch(store, last[1]))
     if submission.unique is not None or submission.request.out:
         catch_up(store, config)
-    if receipt := _duplicate(store, submission):
-        return receipt
+    if submitted := _duplicate(store, submission):
+        return submitted
     if submission.child and not submission.cluster:
-        submission = submission._replace(cluster=get_batch(store, _parent(store, origin).batch).cluster)
+        submission = submission._replace(cluster=get_batch(store, _parent(store, submitter).batch).cluster)
     if submission.request.protocol:
-        return _submit_protocol(store, config, submission, origin)
-    checked = _check_for_queue(store, config, submission)
+        return _submit_protocol(store, config, submission, submitter)
+    checked = _check_for_queue(store, config, submission, submitter.caller)
     with store.transaction():
         return _duplicate(store, submission) or _store(
-            store, checked, origin, map(NewJob, checked.expansion.jobs())
+            store, checked, submitter, map(NewJob, checked.expansion.jobs())
         )
 
 
-def _check_for_queue(store: Store, config: Config, submission: Submission) -> Checked:
+def _check_for_queue(store: Store, config: Config, submission: Submission, caller: Caller) -> Checked:
     """Unlike a dry run, this needs the scheduler to be here."""
-    checked = check(store, config, submission)
+    checked = check(store, config, submission, caller)
     plan, gather = checked.expansion.plan, checked.expansion.gather
     if checked.cluster == LOCAL or all(
         step.local for step in (*plan.steps, *(gather[0].steps if gather else ()))
@@ -117,11 +113,11 @@ def _check_for_queue(store: Store, config: Config, submission: Submission) -> Ch
     return checked if submission.child else checked._replace(notices=[*checked.notices, *warnings])
 
 
-def _submit_protocol(store: Store, config: Config, submission: Submission, origin: Origin) -> Receipt:
+def _submit_protocol(store: Store, config: Config, submission: Submission, submitter: Submitter) -> Submitted:
     from jobfit.hosts.ownership import mark_replaced
     from jobfit.operations.out_folder import Occupants, OutWasTaken, created_out
 
-    checked = _check_for_queue(store, config, submission)
+    checked = _check_for_queue(store, config, submission, submitter.caller)
     out = checked.expansion.plan.out or ""
     jobs: Iterable[NewJob] = (
         NewJob(spec, standing.finished if standing else ()) for _, spec, standing in standings(store, checked)
@@ -136,36 +132,36 @@ def _submit_protocol(store: Store, config: Config, submission: Submission, origi
 
     try:
         with created_out(out, must_be_new=not submission.request.out), store.transaction():
-            if receipt := _duplicate(store, submission):
-                return receipt
+            if submitted := _duplicate(store, submission):
+                return submitted
             occupants = Occupants(store, out)
-            receipt = _store(store, checked, origin, claiming(occupants))
-            if receipt.batch:
-                mark_replaced(store, occupants.displaced, receipt.batch.id)
+            submitted = _store(store, checked, submitter, claiming(occupants))
+            if submitted.batch:
+                mark_replaced(store, occupants.displaced, submitted.batch.id)
                 gates.settle(store)
-            return receipt
+            return submitted
     except OutWasTaken:
-        return _submit_protocol(store, config, submission, origin)
+        return _submit_protocol(store, config, submission, submitter)
 
 
-def _duplicate(store: Store, submission: Submission) -> Receipt | None:
+def _duplicate(store: Store, submission: Submission) -> Submitted | None:
     batch = None if submission.unique is None else unfinished_with_key(store, as_unicode(submission.unique))
     notice = f"a job with the key {submission.unique!r} is unfinished, so nothing was added"
-    return Receipt(batch, False, [notice]) if batch else None
+    return Submitted(batch, False, [notice]) if batch else None
 
 
-def _store(store: Store, checked: Checked, origin: Origin, jobs: Iterable[NewJob]) -> Receipt:
+def _store(store: Store, checked: Checked, submitter: Submitter, jobs: Iterable[NewJob]) -> Submitted:
     """`jobs` has the gather last, if there is one."""
     submission, expansion = checked.submission, checked.expansion
     if not expansion.count:
-        return Receipt(None, notices=checked.notices)
+        return Submitted(None, notices=checked.notices)
     family: dict[str, Any] = {}
     if submission.child:
         from jobfit.operations.children import child_key, take_back_children
 
-        parent, key = _parent(store, origin), child_key(checked)
+        parent, key = _parent(store, submitter), child_key(checked)
         if earlier := take_back_children(store, parent, key):
-            return Receipt(earlier, False, checked.notices)
+            return Submitted(earlier, False, checked.notices)
         family = {
             "parent": parent.id,
             "parent_step": parent.step,
@@ -174,7 +170,7 @@ def _store(store: Store, checked: Checked, origin: Origin, jobs: Iterable[NewJob
         }
     count = expansion.count + bool(expansion.gather)
     first = take_ids(store, "jobs", count)
-    batch = _new_batch(store, checked, origin, first, count)._replace(**family)
+    batch = _new_batch(store, checked, submitter, first, count)._replace(**family)
     add_batch(store, batch)
     rest = iter(jobs)
     add_jobs(
@@ -193,13 +189,13 @@ def _store(store: Store, checked: Checked, origin: Origin, jobs: Iterable[NewJob
     elif next(rest, None):  # also lets the source run its last checks
         raise InputError("the list of jobs changed while it was being read. Submit it again.")
     _add_gates(store, checked, batch)
-    if origin.note:
-        store.set_meta("relayed", (origin.note, batch.id))
+    if submitter.note:
+        store.set_meta("relayed", (submitter.note, batch.id))
     gates.settle(store)
-    return Receipt(batch, notices=checked.notices)
+    return Submitted(batch, notices=checked.notices)
 
 
-def _new_batch(store: Store, checked: Checked, origin: Origin, first: int, count: int) -> Batch:
+def _new_batch(store: Store, checked: Checked, submitter: Submitter, first: int, count: int) -> Batch:
     submission, plan = checked.submission, checked.expansion.plan
     request = submission.request
     source = request.protocol or (request.commands if request.commands != "-" else None)
@@ -210,8 +206,8 @@ def _new_batch(store: Store, checked: Checked, origin: Origin, first: int, count
         submitted_at=time.time(),
         first_job=first,
         last_job=first + count - 1,
-        environment=save_environment(store, origin.environment),
-        umask=origin.umask,
+        environment=save_environment(store, submitter.environment),
+        umask=submitter.caller.umask,
         cluster=checked.cluster,
         out=os.fsencode(plan.out) if plan.out else None,
         max_running=submission.max_running,
@@ -236,10 +232,10 @@ def _add_gates(store: Store, checked: Checked, batch: Batch) -> None:
         gates.wait_for_children(store, batch.parent, Selection([batch.ids]))
 
 
-def _parent(store: Store, origin: Origin) -> Job:
-    if not origin.attempt:
+def _parent(store: Store, submitter: Submitter) -> Job:
+    if not submitter.attempt:
         raise InputError("--child works only from inside a running job of this queue.")
-    job = find_job(store, origin.attempt[0])
-    if not job or not job.in_flight or job.serial != origin.attempt[1] or job.kill_requested:
-        raise InputError(f"job {origin.attempt[0]} has ended or is being killed, so it takes no children.")
+    job = find_job(store, submitter.attempt[0])
+    if not job or not job.in_flight or job.serial != submitter.attempt[1] or job.kill_requested:
+        raise InputError(f"job {submitter.attempt[0]} has ended or is being killed, so it takes no children.")
     return job

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from jobfit.model.errors import InputError, did_you_mean
 from jobfit.model.plan import Step
 from jobfit.model.resources import Usage
-from jobfit.model.runs import Run
+from jobfit.model.runs import HISTORY_RUNS, DatedRun, Run
 from jobfit.model.text import as_unicode, printable
 from jobfit.policy.learning.estimator import KindModel
 from jobfit.policy.sizing import Situation, Sizing, size_step
@@ -37,17 +37,25 @@ class KindUsage(NamedTuple):
     """If nothing is declared."""
 
 
-def report(store: Store, pool: Pool, texts: Sequence[str], input_bytes: int | None) -> list[KindUsage]:
+class Imported(NamedTuple):
+    kinds: int
+    runs: int
+    """Of those in the file, the ones that were new and are now kept."""
+
+
+def usage_of_kinds(
+    store: Store, pool: Pool, texts: Sequence[str], input_bytes: int | None
+) -> list[KindUsage]:
     """Of the kinds whose name holds one of the texts, or of all."""
     counts = history.count_runs(store)
     return [
         _summarise(kind, counts[kind], runs, pool, input_bytes)
-        for kind in matching_kinds(counts, texts)
+        for kind in _matching_kinds(counts, texts)
         if (runs := history.load_runs(store, kind))
     ]
 
 
-def matching_kinds(kinds: Iterable[str], texts: Sequence[str]) -> list[str]:
+def _matching_kinds(kinds: Iterable[str], texts: Sequence[str]) -> list[str]:
     kinds, texts = sorted(kinds), [as_unicode(text) for text in texts]
     for text in texts:
         if not any(text in kind for kind in kinds):
@@ -65,6 +73,31 @@ def forget(store: Store, kinds: Sequence[str]) -> int:
                 raise _unknown(kind, counts)
             history.replace_runs(store, kind, [], 0)
     return sum(counts[kind] for kind in names)
+
+
+def export_history(store: Store, texts: Sequence[str]) -> dict[str, list[DatedRun]]:
+    kinds = _matching_kinds(history.count_runs(store), texts)
+    return {kind: history.load_dated_runs(store, kind) for kind in kinds}
+
+
+def import_history(store: Store, kinds: Mapping[str, Sequence[DatedRun]]) -> Imported:
+    """Merge by the time at which runs ended. Importing a file twice changes nothing."""
+    changed = added = 0
+    with store.transaction():
+        counts = history.count_runs(store)
+        for kind, theirs in kinds.items():
+            ours = history.load_dated_runs(store, kind)
+            known = {_identity(dated) for dated in ours}
+            new = {_identity(dated): dated for dated in theirs if _identity(dated) not in known}
+            merged = sorted([*ours, *new.values()], key=lambda dated: dated.ended_at)[-HISTORY_RUNS:]
+            if kept := sum(_identity(dated) in new for dated in merged):
+                history.replace_runs(store, kind, merged, counts.get(kind, 0) + kept)
+                changed, added = changed + 1, added + kept
+    return Imported(changed, added)
+
+
+def _identity(dated: DatedRun) -> tuple[object, ...]:
+    return dated.ended_at, dated.run.input_bytes, dated.run.duration_s, dated.run.used
 
 
 def _unknown(text: str, kinds: Iterable[str]) -> InputError:

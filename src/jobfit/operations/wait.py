@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
-from jobfit.formats.waits import waiting_in
 from jobfit.model.errors import JobfitError, UnavailableError
 from jobfit.model.ids import format_ids, ranges_of
 from jobfit.model.states import UNFINISHED, UNSUCCESSFUL, State
@@ -39,19 +37,13 @@ class Outcome(NamedTuple):
     exit_code: int
 
 
-def making_room(store: Store) -> AbstractContextManager[None]:
-    """Around a wait. Inside a job, it lets the awaited jobs have that job's place in the pool."""
-    attempt = store.enclosing_attempt
-    return waiting_in(store.layout.record(*attempt)) if attempt else nullcontext()
-
-
 def follow(
     store: Store,
     config: Config,
     target: Target,
-    timeout_s: float | None = None,
-    start_worker: bool = True,
-    tell: Callable[[str], None] = lambda notice: None,
+    timeout_s: float | None,
+    start_worker: bool,
+    tell: Callable[[str], None],
 ) -> Iterator[Mapping[State, int]]:
     """The target's counts, again and again, until none of its jobs is unfinished."""
     began = time.monotonic()

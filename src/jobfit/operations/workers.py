@@ -1,8 +1,10 @@
-"""Starts this host's worker when it is needed, and stands in for it when it is not there."""
+"""Runs this host's worker in the foreground, or gives instructions to the one that runs."""
 
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from jobfit.formats.layout import Layout
 from jobfit.model.errors import UnavailableError
@@ -12,12 +14,36 @@ from jobfit.queue.worker_lock import Instructions, wake_worker
 from jobfit.settings.config import Config
 from jobfit.settings.pool import Pool, find_pool
 
+if TYPE_CHECKING:
+    from jobfit.worker.loop import Stay
+
 _STOP_PATIENCE_S = 60.0
 
 
+class OtherWorker(NamedTuple):
+    pid: int
+    notices: Sequence[str]
+
+
 def current_pool(store: Store, config: Config, with_gpus: bool = True) -> Pool:
-    """The running worker's, else the one that a worker started now would have."""
+    """Returns the running worker's pool, or else the one that a worker started now would have."""
     return worker_lock.pool_of_worker(store) or find_pool(config.pool, with_gpus)
+
+
+def run_worker(store: Store, config: Config, stay: Stay, limits: Instructions) -> OtherWorker | None:
+    from jobfit.worker.logfile import start_logging
+    from jobfit.worker.loop import Worker
+
+    # A worker that is just coming or going holds the lock without answering.
+    while not (pid := tell_worker(store, limits)):
+        if lock := worker_lock.take_worker_lock(store.layout):
+            start_logging(store.layout, to_terminal=stay != "one-round")
+            Worker(store, lock, stay, limits).run()
+            return None
+        time.sleep(0.02)
+    if limits == Instructions():
+        return OtherWorker(pid, ())
+    return OtherWorker(pid, find_pool(limits.over(config.pool), with_gpus=False).notices)
 
 
 def tell_worker(store: Store, wishes: Instructions) -> int | None:

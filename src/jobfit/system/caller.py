@@ -16,6 +16,12 @@ class Caller(NamedTuple):
     environment: Mapping[str, str]
     umask: int
 
+    @property
+    def shell_directory(self) -> str:
+        """The directory as the shell names it: through its links, which on a cluster are what nodes share."""
+        named, real = self.environment.get("PWD", ""), self.path(".")
+        return named if os.path.isabs(named) and os.path.realpath(os.path.normpath(named)) == real else real
+
     def path(self, path: str) -> str:
         """An absolute path. A leading `~` stays, since it is the shell that expands it."""
         if os.path.isabs(path):

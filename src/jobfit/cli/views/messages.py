@@ -8,16 +8,11 @@ from collections.abc import Mapping
 
 from jobfit.cli.output import describe_counts, say
 from jobfit.model.ids import format_ids, ranges_of
-from jobfit.model.states import RESUMABLE, UNSUCCESSFUL, State
+from jobfit.model.states import RESUMABLE, SUCCEEDED, UNSUCCESSFUL, State
 from jobfit.model.text import printable
-from jobfit.operations.logs import last_lines
-from jobfit.operations.status import Status
+from jobfit.operations.facade import Queue
 from jobfit.operations.targets import Target
 from jobfit.operations.wait import Outcome
-from jobfit.queue.attempts import attempts_of
-from jobfit.queue.jobs import get_job, select_ids
-from jobfit.queue.store import Store
-from jobfit.settings.config import Config
 
 _FAILURES_SHOWN = 5
 _LINES_SHOWN = 5
@@ -26,9 +21,8 @@ _EXPLAIN_AFTER_S = 2.0
 
 
 class Messages:
-    def __init__(self, store: Store, config: Config, target: Target, is_echoed: bool = False) -> None:
-        self._store = store
-        self._config = config
+    def __init__(self, queue: Queue, target: Target, is_echoed: bool = False) -> None:
+        self._queue = queue
         self._target = target
         self._is_echoed = is_echoed
         self._told_of: set[str] = set()
@@ -53,9 +47,9 @@ class Messages:
         """Take away what is being redrawn, if anything."""
 
     def conclude(self, outcome: Outcome) -> None:
-        store, target = self._store, self._target
-        resumable = select_ids(store, outcome.covered._replace(states=RESUMABLE), _MOST_IDS)
-        shown = resumable or select_ids(store, outcome.covered._replace(states=UNSUCCESSFUL), _FAILURES_SHOWN)
+        queue, target = self._queue, self._target
+        resumable = queue.job_ids(outcome.covered._replace(states=RESUMABLE), _MOST_IDS)
+        shown = resumable or queue.job_ids(outcome.covered._replace(states=UNSUCCESSFUL), _FAILURES_SHOWN)
         for job_id in shown[:_FAILURES_SHOWN]:
             self._tell_of_failure(job_id)
         if not target.single_id:
@@ -68,23 +62,23 @@ class Messages:
     def _held_jobs(self, count: int) -> str:
         target = self._target
         if count <= _MOST_IDS:
-            return format_ids(ranges_of(select_ids(self._store, target.selection._replace(states=("held",)))))
+            return format_ids(ranges_of(self._queue.job_ids(target.selection._replace(states=("held",)))))
         return f"--batch {target.batch}" if target.batch else format_ids(target.ranges) or "--all"
 
     def _explain_silence(self) -> None:
         if time.monotonic() < self._explain_at or not sys.stderr.isatty():
             return
         self._explain_at = time.monotonic() + _EXPLAIN_AFTER_S
-        for job in Status(self._store, self._config).jobs(self._target, ("waiting",)):
+        for job in self._queue.status().jobs(self._target, ("waiting",)):
             if job["reason"] not in self._told_of:
                 self._told_of.add(job["reason"])
                 say(f"job {job['id']} is waiting: {job['detail'] or job['reason']}")
 
     def _tell_of_failure(self, job_id: int) -> None:
-        job = get_job(self._store, job_id)
-        step = f" at step {job.next_step.name}" if job.spec.workspace and job.step < len(job.steps) else ""
-        detail = Status(self._store, self._config).job(job)["detail"]
-        say(f"job {job.id} ({job.name}) {job.state}{step}" + (f": {detail}" if detail else ""))
-        attempts = attempts_of(self._store, job.id) if job.state == "failed" and not self._is_echoed else []
-        for line in last_lines(self._store.layout, attempts[-1], _LINES_SHOWN) if attempts else ():
-            print(f"    {printable(line)}", file=sys.stderr)
+        job = self._queue.status().job_with_id(job_id)
+        ahead = [step["name"] for step in job["steps"] if step["state"] not in SUCCEEDED]
+        step = f" at step {ahead[0]}" if job["workspace"] and ahead else ""
+        say(f"job {job_id} ({job['name']}) {job['state']}{step}" + f": {job['detail']}" * bool(job["detail"]))
+        if job["state"] == "failed" and not self._is_echoed:
+            for line in self._queue.log_tail(job_id).lines[-_LINES_SHOWN:]:
+                print(f"    {printable(line)}", file=sys.stderr)

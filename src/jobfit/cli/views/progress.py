@@ -13,20 +13,18 @@ from jobfit.cli.views.screen import Line, Screen
 from jobfit.cli.views.table import paragraphs
 from jobfit.model.states import State
 from jobfit.model.units import format_duration
-from jobfit.operations.overview import Observer
+from jobfit.operations.facade import Queue
 from jobfit.operations.targets import Target
 from jobfit.operations.wait import Outcome
-from jobfit.queue.store import Store
-from jobfit.settings.config import Config
 
 _QUIET_S = 0.4  # what ends sooner would only flicker
 
 
 class Progress(Messages):
-    def __init__(self, store: Store, config: Config, target: Target, ended_since: float | None) -> None:
-        super().__init__(store, config, target)
+    def __init__(self, queue: Queue, target: Target, ended_since: float | None) -> None:
+        super().__init__(queue, target)
         self.screen = Screen(sys.stderr)
-        self._observer = Observer(store, config, target, ended_since)
+        self._observer = queue.observer(target, ended_since)
         self._began_at = time.monotonic()
         self._view = LiveView(self.screen, self._draw)
         self._view.due_at = self._began_at + _QUIET_S

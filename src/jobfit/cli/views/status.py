@@ -12,13 +12,9 @@ from jobfit.cli.views import jobs, overview
 from jobfit.cli.views.live import LiveView
 from jobfit.cli.views.screen import Line, Screen
 from jobfit.model.states import State
-from jobfit.operations.catch_up import catch_up
-from jobfit.operations.failures import log_tail
-from jobfit.operations.overview import Observer
-from jobfit.operations.status import Document, Status
+from jobfit.operations.facade import Queue
+from jobfit.operations.status import Document
 from jobfit.operations.targets import Target
-from jobfit.queue.store import Store
-from jobfit.settings.config import Config
 
 _MOST_DETAILED, _MOST_LISTED = 10, 40
 _FEWEST_LINES = 32  # scrolling a little is better than seeing too little
@@ -28,21 +24,19 @@ _PAUSE_IN_A_PIPE_MS = 1000
 class StatusView:
     def __init__(
         self,
-        store: Store,
-        config: Config,
+        queue: Queue,
         target: Target,
         states: Sequence[State],
         everything: bool,
         only_summary: bool,
     ) -> None:
-        self._store = store
-        self._config = config
+        self._queue = queue
         self._target = target
         self._states = states
         self._everything = everything
         self._only_summary = only_summary
         self._screen = Screen(sys.stdout)
-        self._observer = Observer(store, config, target)
+        self._observer = queue.observer(target)
 
     def show(self) -> None:
         height = self._screen.height
@@ -72,7 +66,7 @@ class StatusView:
                 raise BrokenPipeError
 
     def _fresh_lines(self, most_lines: int | None) -> list[Line]:
-        catch_up(self._store, self._config)
+        self._queue.catch_up()
         return list(self._lines(most_lines))
 
     def _lines(self, most_lines: int | None) -> Iterable[Line]:
@@ -82,7 +76,7 @@ class StatusView:
         if not (named or self._states or self._everything):
             return overview.overview(screen, self._observer.overview(overview.MOST_RUNNING), most_lines)
         if self._everything:
-            return jobs.listing(screen, Status(self._store, self._config).jobs(self._target, self._states))
+            return jobs.listing(screen, self._queue.status().jobs(self._target, self._states))
         found, more = self._observer.listing(self._states, most_lines - 2 if most_lines else _MOST_LISTED)
         if named and not more and 0 < len(found) <= _MOST_DETAILED:
             return self._details(found)
@@ -97,5 +91,5 @@ class StatusView:
         rule = self._screen.text(self._screen.glyphs.rule * min(self._screen.width or 80, 80), "dim")
         for number, job in enumerate(found):
             yield from ([], rule) if number else ()
-            log = log_tail(self._store, job["id"], job["state"])
-            yield from jobs.details(self._screen, job, log, self._store.layout.host_name)
+            log = self._queue.log_tail(job["id"], job["state"])
+            yield from jobs.details(self._screen, job, log, self._queue.layout.host_name)

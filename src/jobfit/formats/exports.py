@@ -1,23 +1,21 @@
-"""Exports what was learned as JSON, and imports it, so that a lab learns each tool once.
+"""The file of `jobfit usage --export`, with which a lab learns each tool only once.
 
-A file holds kinds and measurements, never a path, a value or an environment.
+A file holds kinds and measurements, never a path, a value or an environment. People pass it around and
+edit it, so unlike the codec, its reader checks the range of each number and names what is wrong.
 """
 
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from jobfit.model.errors import InputError
 from jobfit.model.limits import MAX_LIST_BYTES
 from jobfit.model.resources import Resources, Usage
-from jobfit.model.runs import HISTORY_RUNS, DatedRun, Run
+from jobfit.model.runs import DatedRun, Run
 from jobfit.model.text import as_unicode, printable
 from jobfit.model.units import format_size
-from jobfit.operations.usage import matching_kinds
-from jobfit.queue import history
-from jobfit.queue.store import Store
 from jobfit.system.text_files import read_start
 
 _FORMAT, _VERSION = "jobfit-usage", 1
@@ -25,17 +23,8 @@ _FLAGS = ("out_of_memory", "crowded", "self_sized_cpus", "self_sized_memory")
 _LARGEST_NUMBER = 1 << 60
 
 
-class Imported(NamedTuple):
-    kinds: int
-    runs: int
-    """Of those in the file, the ones that were new and are now kept."""
-
-
-def export_history(store: Store, texts: Sequence[str]) -> str:
-    kinds = {
-        kind: [_encode(dated) for dated in history.load_dated_runs(store, kind)]
-        for kind in matching_kinds(history.count_runs(store), texts)
-    }
+def export_text(history: Mapping[str, Sequence[DatedRun]]) -> str:
+    kinds = {kind: list(map(_encode, runs)) for kind, runs in history.items()}
     return json.dumps({"format": _FORMAT, "version": _VERSION, "kinds": kinds}) + "\n"
 
 
@@ -62,26 +51,6 @@ def read_export(path: str) -> dict[str, list[DatedRun]]:
                 printable(f"{path} is damaged at kind '{kind}': {error}. Export it again.")
             ) from None
     return imported
-
-
-def import_history(store: Store, kinds: dict[str, list[DatedRun]]) -> Imported:
-    """Merge by the time at which runs ended. Importing a file twice changes nothing."""
-    changed = added = 0
-    with store.transaction():
-        counts = history.count_runs(store)
-        for kind, theirs in kinds.items():
-            ours = history.load_dated_runs(store, kind)
-            known = {_identity(dated) for dated in ours}
-            new = {_identity(dated): dated for dated in theirs if _identity(dated) not in known}
-            merged = sorted([*ours, *new.values()], key=lambda dated: dated.ended_at)[-HISTORY_RUNS:]
-            if kept := sum(_identity(dated) in new for dated in merged):
-                history.replace_runs(store, kind, merged, counts.get(kind, 0) + kept)
-                changed, added = changed + 1, added + kept
-    return Imported(changed, added)
-
-
-def _identity(dated: DatedRun) -> tuple[object, ...]:
-    return dated.ended_at, dated.run.input_bytes, dated.run.duration_s, dated.run.used
 
 
 def _encode(dated: DatedRun) -> dict[str, Any]:

@@ -1,0 +1,17 @@
+"""The one place where the command line takes its own process for the caller."""
+
+from __future__ import annotations
+
+from functools import cache
+
+from jobfit.operations.facade import Queue
+from jobfit.system.caller import this_process
+
+caller = cache(this_process)
+
+
+def open_queue(create: bool = True, needs_config: bool = True) -> Queue:
+    queue = Queue(caller(), create)
+    if needs_config:
+        _ = queue.config  # A mistake in it is reported before anything is created.
+    return queue

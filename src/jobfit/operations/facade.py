@@ -1,0 +1,334 @@
+"""Everything that can be done with a queue, on behalf of one caller.
+
+Methods import what they need when they are called, so that no command pays for another's start.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from jobfit.formats.layout import Layout
+from jobfit.hosts.opening import open_store
+from jobfit.model.states import State
+from jobfit.operations import targets, workers
+from jobfit.operations.catch_up import catch_up
+from jobfit.operations.targets import Target
+from jobfit.queue import gates
+from jobfit.queue.jobs import Selection, get_job, select_ids
+from jobfit.queue.store import Store
+from jobfit.queue.worker_lock import Instructions, Mode, ensure_worker, wake_worker
+from jobfit.settings.config import Config, load_config
+from jobfit.settings.pool import find_pool
+from jobfit.system.caller import Caller
+
+if TYPE_CHECKING:
+    from jobfit.model.runs import DatedRun
+    from jobfit.operations.clean import Cleaned
+    from jobfit.operations.dry_run import PlannedJob
+    from jobfit.operations.failures import LogTail
+    from jobfit.operations.logs import LogReader, Stream
+    from jobfit.operations.overview import Observer
+    from jobfit.operations.report import Report
+    from jobfit.operations.resume import Changes, Resumed
+    from jobfit.operations.settings_in_force import Setting
+    from jobfit.operations.status import Status
+    from jobfit.operations.submission import Checked, Submission
+    from jobfit.operations.submit import Submitted
+    from jobfit.operations.submit_files import SubmitFile, Written
+    from jobfit.operations.usage import Imported, KindUsage
+    from jobfit.operations.wait import Outcome
+    from jobfit.queue.attempts import Attempt
+    from jobfit.worker.loop import Stay
+
+Tell = Callable[[str], None]
+
+
+def _tell_nobody(notice: str) -> None:
+    pass
+
+
+class Queue:
+    """The configuration is read, and the database opened, on first use. Leaving the `with` closes it.
+
+    Without `create`, a state directory that is not there yet reads as empty, and stays absent.
+    """
+
+    def __init__(self, caller: Caller, create: bool = True) -> None:
+        self.caller = caller
+        self._create = create
+        self._opened = ExitStack()
+
+    def __enter__(self) -> Queue:
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._opened.__exit__(*error)
+
+    @cached_property
+    def config(self) -> Config:
+        return load_config(self.caller)
+
+    @cached_property
+    def store(self) -> Store:
+        """The database is for other operations. The command line does not touch it."""
+        return self._opened.enter_context(open_store(self.caller, self._create))
+
+    @property
+    def layout(self) -> Layout:
+        return self.store.layout
+
+    # Choosing jobs
+
+    def find(self, ids: Sequence[str] = (), batch: int | None = None) -> Target:
+        """With neither ids nor a batch, the target is every job."""
+        return targets.find_target(self.store, ids, batch)
+
+    def require(self, ids: Sequence[str], batch: int | None, everything: bool, flag: str = "--all") -> Target:
+        """Like `find`, but every job has to be asked for."""
+        return targets.require_target(self.store, ids, batch, everything, flag)
+
+    def job_ids(self, selection: Selection, most: int | None = None) -> list[int]:
+        return select_ids(self.store, selection, most)
+
+    # Submitting
+
+    def submit(
+        self,
+        submission: Submission,
+        start_worker: bool = True,
+        is_awaited: bool = False,
+        tell: Tell = _tell_nobody,
+    ) -> Submitted:
+        """Queues all of the jobs or none. `tell` hears of a long wait for another host."""
+        from jobfit.operations.submit import queue_host, submit, submitter_of
+
+        config, store, request = self.config, self.store, submission.request
+        # A worker can be getting ready while a long list is read.
+        is_long = request.commands or request.samples or request.sweeps
+        has_started = is_awaited and start_worker and is_long and ensure_worker(store)
+        submitter = submitter_of(store, config)
+        if host := queue_host(self.caller):
+            from jobfit.operations.relay import relay
+
+            submitted = relay(store.layout, host, submission, submitter, tell)
+        else:
+            submitted = submit(store, config, submission, submitter)
+        if not (start_worker and submitted.batch):
+            wake_worker(store.layout)
+        elif ensure_worker(store) or has_started:
+            notices = find_pool(config.pool, with_gpus=False).notices
+            return submitted._replace(notices=[*submitted.notices, *notices])
+        return submitted
+
+    def check(self, submission: Submission) -> Checked:
+        """Finds the mistakes that `submit` would, and changes nothing."""
+        from jobfit.operations.submission import check
+
+        return check(self.store, self.config, submission)
+
+    def planned_jobs(self, checked: Checked) -> Iterator[PlannedJob]:
+        from jobfit.operations.dry_run import planned_jobs
+
+        return planned_jobs(self.store, self.config, checked)
+
+    def submit_files(self, checked: Checked) -> list[SubmitFile]:
+        from jobfit.operations.submit_files import submit_files
+
+        return list(submit_files(self.store, self.config, checked))
+
+    def render(self, checked: Checked, folder: str) -> Written:
+        from jobfit.operations.submit_files import write_files
+
+        return write_files(self.store, self.config, checked, self.caller.path(folder))
+
+    # Steering. A number that is returned says how many jobs were changed.
+
+    def resume(
+        self,
+        target: Target,
+        changes: Changes,
+        failed_within_s: float | None = None,
+        start_worker: bool = True,
+    ) -> Resumed:
+        from jobfit.operations.resume import resume
+
+        resumed = resume(self.store, self.config, target, changes, failed_within_s)
+        self._wake(start_worker and bool(resumed.ids))
+        return resumed
+
+    def kill(self, target: Target) -> int:
+        from jobfit.operations.kill import kill
+
+        return kill(self.store, self.config, target)
+
+    def set_held(self, target: Target, held: bool) -> int:
+        from jobfit.hosts.requests import request
+
+        self.catch_up()
+        with self.store.transaction():
+            count = request(self.store, "hold" if held else "release", target.selection)
+            gates.settle(self.store)
+        self._wake(count > 0 and not held)
+        return count
+
+    def set_priority(self, target: Target, priority: int) -> int:
+        from jobfit.hosts.requests import request
+
+        with self.store.transaction():
+            count = request(self.store, "priority", target.selection, priority)
+        wake_worker(self.layout)
+        return count
+
+    def pause(self, target: Target) -> list[Attempt]:
+        """Call `pause_own_job` with the result once the queue is closed."""
+        from jobfit.operations.pause import pause
+
+        return pause(self.store, self.config, target)
+
+    def pause_own_job(self, paused: list[Attempt]) -> None:
+        """Stops this very process, if the caller is part of one of these attempts."""
+        from jobfit.operations.pause import pause_this_job
+
+        pause_this_job(self.store, paused)
+
+    def unpause(self, target: Target) -> int:
+        from jobfit.operations.pause import unpause
+
+        if count := unpause(self.store, self.config, target):
+            ensure_worker(self.store)
+        return count
+
+    def clean(
+        self, target: Target, states: Sequence[State], age_s: float | None, logs_only: bool, dry_run: bool
+    ) -> Cleaned:
+        from jobfit.operations.clean import clean
+
+        return clean(self.store, self.config, target, states, age_s, logs_only, dry_run)
+
+    def _wake(self, start_worker: bool) -> None:
+        ensure_worker(self.store) if start_worker else wake_worker(self.layout)
+
+    # Looking. Call `catch_up` before each look.
+
+    def catch_up(self) -> None:
+        catch_up(self.store, self.config)
+
+    def counts(self, target: Target) -> dict[State, int]:
+        return target.counts(self.store)
+
+    def status(self) -> Status:
+        from jobfit.operations.status import Status
+
+        return Status(self.store, self.config)
+
+    def observer(self, target: Target, ended_since: float | None = None) -> Observer:
+        from jobfit.operations.overview import Observer
+
+        return Observer(self.store, self.config, target, ended_since)
+
+    def logs(self, job_id: int, stream: Stream, step: str | None = None) -> LogReader:
+        """A step is given by its name, or its number from 1."""
+        from jobfit.operations.logs import LogReader
+
+        index = None if step is None else targets.step_named(get_job(self.store, job_id), step)
+        return LogReader(self.store, job_id, stream, index)
+
+    def log_tail(self, job_id: int, state: State | None = None) -> LogTail:
+        from jobfit.operations.failures import log_tail
+
+        return log_tail(self.store, job_id, state)
+
+    def latest_batch(self) -> Target:
+        from jobfit.operations.report import latest_batch
+
+        return latest_batch(self.store)
+
+    def report(self, target: Target) -> Report:
+        from jobfit.operations.report import build_report
+
+        return build_report(self.store, self.config, target)
+
+    def attempt_rows(self, target: Target) -> Iterator[Sequence[object]]:
+        """The first row holds the names of the columns."""
+        from jobfit.operations.report import attempt_rows
+
+        return attempt_rows(self.store, target)
+
+    # Waiting
+
+    def follow(
+        self,
+        target: Target,
+        timeout_s: float | None = None,
+        start_worker: bool = True,
+        tell: Tell = _tell_nobody,
+    ) -> Iterator[Mapping[State, int]]:
+        """Yields the target's counts again and again, until all of its jobs have ended."""
+        from jobfit.operations.wait import follow
+
+        return follow(self.store, self.config, target, timeout_s, start_worker, tell)
+
+    def making_room(self) -> AbstractContextManager[None]:
+        """While a job waits inside this, the jobs that it awaits may have its place in the pool."""
+        from jobfit.formats.waits import waiting_in
+
+        attempt = self.store.enclosing_attempt
+        return waiting_in(self.layout.record(*attempt)) if attempt else nullcontext()
+
+    def outcome(self, target: Target, ended_since: float | None = None) -> Outcome:
+        from jobfit.operations.wait import outcome_of
+
+        return outcome_of(self.store, target, ended_since)
+
+    # What was learned
+
+    def usage(self, texts: Sequence[str] = (), input_bytes: int | None = None) -> list[KindUsage]:
+        from jobfit.operations.usage import usage_of_kinds
+
+        pool = workers.current_pool(self.store, self.config, with_gpus=False)
+        return usage_of_kinds(self.store, pool, texts, input_bytes)
+
+    def forget(self, kinds: Sequence[str]) -> int:
+        from jobfit.operations.usage import forget
+
+        runs = forget(self.store, kinds)
+        wake_worker(self.layout)
+        return runs
+
+    def export_history(self, texts: Sequence[str] = ()) -> dict[str, list[DatedRun]]:
+        from jobfit.operations.usage import export_history
+
+        return export_history(self.store, texts)
+
+    def import_history(self, kinds: Mapping[str, Sequence[DatedRun]]) -> Imported:
+        from jobfit.operations.usage import import_history
+
+        imported = import_history(self.store, kinds)
+        wake_worker(self.layout)
+        return imported
+
+    # The worker and the settings
+
+    def run_worker(
+        self, stay: Stay, cpus: float | None, memory_bytes: int | None, disk_bytes: int | None
+    ) -> workers.OtherWorker | None:
+        """Becomes the worker until it leaves. If one runs already, hands it the limits and returns it."""
+        limits = Instructions("run", cpus, memory_bytes, disk_bytes)
+        return workers.run_worker(self.store, self.config, stay, limits)
+
+    def end_worker(
+        self, mode: Mode, cpus: float | None, memory_bytes: int | None, disk_bytes: int | None
+    ) -> int | None:
+        """Returns its pid, or None if none runs. With `stop`, it has left by then."""
+        pid = workers.tell_worker(self.store, Instructions(mode, cpus, memory_bytes, disk_bytes))
+        if pid and mode == "stop":
+            workers.wait_for_worker_to_leave(self.layout, pid)
+        return pid
+
+    def settings(self) -> list[Setting]:
+        from jobfit.operations.settings_in_force import settings_in_force
+
+        return settings_in_force(self.store, self.config)
