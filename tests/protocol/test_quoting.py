@@ -219,7 +219,6 @@ def test_known_placeholders_in_arguments(desk):
 )
 def test_only_a_line_without_shell_syntax_skips_the_shell(desk, line, direct):
     command = build_command(desk.scopes(shell=line)[0])
-    assert command.shell != direct
     assert command.argv == (
         line.split() if direct else ["bash", "--norc", "-e", "-o", "pipefail", "-c", line]
     )

@@ -119,7 +119,7 @@ def test_columns_match_in_any_case_and_spacing(desk):
         (CLEAN + "c,x\0,y\n", "line 4: this holds a NUL byte"),
         ("sample,note,dose,Note\na,b,c,d\n", "row 1: 2 columns are called 'note'"),
         (b"\xd0\xcf\x11\xe0 an old workbook", "Save it as .xlsx or CSV"),
-        (CLEAN.encode("utf-8-sig") + b"\xe9,x,y\n", "starts as Unicode but is damaged"),
+        (CLEAN.encode("utf-8-sig") + b"\xe9,x,y\n", "s.csv is damaged"),
         (b"PK\3\4 cut short", "not an .xlsx workbook"),
     ],
 )

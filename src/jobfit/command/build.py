@@ -15,7 +15,7 @@ from jobfit.command.programs import plain_words, program_index
 from jobfit.command.scope import Scope, names_files
 from jobfit.command.script import to_display, to_script
 from jobfit.command.syntax import UNKNOWN
-from jobfit.command.template import Bound, Source, bind, fill
+from jobfit.command.template import Bound, CommandText, bind, fill
 from jobfit.model.errors import InputError
 from jobfit.model.plan import EMPTY, Step
 
@@ -24,10 +24,9 @@ _MAX_ARGUMENT_BYTES = 100_000  # Linux takes 128 KiB
 
 class Command(NamedTuple):
     argv: list[str]
-    """To execute with a PATH search. The step's conda, modules or container are already part of it."""
+    """What to execute, with a PATH search. It already enters the step's conda, modules or container."""
     script: str | None
     """A script too long for an argument. The path of a file that holds it must be appended to `argv`."""
-    shell: bool
     cwd: str
     env: Mapping[str, str]
     path_prefix: tuple[str, ...]
@@ -42,27 +41,14 @@ class Command(NamedTuple):
 
 
 def order_fields(command: Command) -> dict[str, Any]:
-    """The fields that a keeper's order takes over from a command as they are."""
-    names = (
-        "argv",
-        "cwd",
-        "path_prefix",
-        "script",
-        "fallback",
-        "stdin",
-        "stdout",
-        "stderr",
-        "required_files",
-        "display",
-    )
-    return {name: getattr(command, name) for name in names}
+    """Returns the fields that a keeper's order takes over from a command as they are."""
+    return {name: value for name, value in command._asdict().items() if name != "env"}
 
 
 def build_command(scope: Scope) -> Command:
     plan, step = scope.plan, scope.step
     script = fallback = None
     required: tuple[str, ...] = ()
-    shell = False
     wrapped = step.conda or step.venv or step.modules or step.container
     if step.form == "call":
         from jobfit.command.call import call_command
@@ -80,7 +66,7 @@ def build_command(scope: Scope) -> Command:
             argv = [text for word in bound.template.syntax.commands[0].words for text in bound.words(word)]
             display = join(argv)
         else:
-            shell, display, script = True, to_display(bound), to_script(bound)
+            display, script = to_display(bound), to_script(bound)
             argv = _bash(step)
             if len(script.encode(errors="replace")) <= _MAX_ARGUMENT_BYTES:
                 argv, script = [*argv, "-c", script], None
@@ -91,37 +77,33 @@ def build_command(scope: Scope) -> Command:
     if wrapped:
         files = [*required, *named_files(scope)] if step.container else []
         argv = environments.wrap(scope, argv, list(env), path_prefix, files, script is not None)
-    stdin, stdout, stderr = (path_of(scope, text) for text in (plan.stdin, plan.stdout, plan.stderr))
+    stdin, stdout, stderr = (_option_path(scope, text) for text in (plan.stdin, plan.stdout, plan.stderr))
     return Command(
-        argv, script, shell, scope.cwd, env, path_prefix, stdin, stdout, stderr, required, display, fallback
+        argv, script, scope.cwd, env, path_prefix, stdin, stdout, stderr, required, display, fallback
     )
 
 
 def skip_tests(scope: Scope) -> tuple[str | None, list[str] | None]:
-    """The path whose existence skips the job, and the command whose success does."""
+    """Returns the path whose existence skips the job, and the command whose success skips it."""
     line = scope.plan.skip_if
     argv = [*_bash(scope.step), "-c", to_script(bind(scope, line))] if line else None
-    return path_of(scope, scope.plan.skip_if_exists), argv
+    return _option_path(scope, scope.plan.skip_if_exists), argv
 
 
-def path_of(scope: Scope, text: str | None) -> str | None:
-    """A stream or skip option, filled in."""
+def _option_path(scope: Scope, text: str | None) -> str | None:
+    """Fills in the path of a stream or skip option, and makes it absolute."""
     return absolute(fill(scope, text), scope.plan.origin or scope.plan.cwd, None) if text else None
 
 
 def named_files(scope: Scope) -> list[str]:
-    """The existing files that the step's command names, by placeholder or as a plain word."""
+    """Lists the existing files that the step's command names, by placeholder or as a plain word."""
     return [path for path, size in _sizes(scope).items() if size is not None]
 
 
 def input_bytes(scope: Scope) -> int | None:
-    """None where the size of an input is unknown, as for a URL."""
-    total = 0
-    for size in _sizes(scope).values():
-        if size is None:
-            return None
-        total += size
-    return total
+    """Adds up the sizes of the step's inputs. The result is None if one is unknown, as for a URL."""
+    sizes = _sizes(scope).values()
+    return None if None in sizes else sum(filter(None, sizes))
 
 
 def _sizes(scope: Scope) -> dict[str, int | None]:
@@ -139,14 +121,14 @@ def _sizes(scope: Scope) -> dict[str, int | None]:
             if stat.S_ISREG(status.st_mode):
                 sizes[os.path.normpath(path)] = status.st_size
     except InputError:
-        sizes[""] = None  # `render` will say why
+        sizes[""] = None  # `build_command` will say why
     return sizes
 
 
 def _candidates(scope: Scope) -> Iterator[str]:
     plan, step = scope.plan, scope.step
     if plan.stdin:
-        yield path_of(scope, plan.stdin) or ""
+        yield _option_path(scope, plan.stdin) or ""
     if step.form == "call":
         yield from (*scope.job.inputs, *plan.inputs, *plan.references.values())
         words = list({**plan.values, **scope.job.values}.values())
@@ -179,7 +161,7 @@ def _is_index_prefix(scope: Scope, path: str) -> bool:
     return path in scope.plan.references.values() and not os.path.exists(path) and bool(index_files(path))
 
 
-def _source(step: Step) -> Source:
+def _source(step: Step) -> CommandText:
     return tuple(step.argv) if step.form == "argv" else step.run
 
 

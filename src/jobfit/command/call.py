@@ -10,22 +10,17 @@ from jobfit.command.scope import Scope, look_up
 
 
 def call_command(scope: Scope) -> tuple[list[str], str]:
-    """The arguments to execute, and the call as Python would show it."""
+    """Returns the arguments to execute, and the call as Python would show it."""
     plan, job = scope.plan, scope.job
     values: dict[str, object] = {
         key: look_up(scope, key) for key in (*plan.values, *plan.references, *job.values)
     }
     if inputs := [*job.inputs, *plan.inputs]:
         values["inputs"] = inputs
-    order = json.dumps({"values": values, "optional": plan.columns})
-    arguments = ", ".join(f"{key}={value!r}" for key, value in values.items())
-    return [
-        plan.python or "python3",
-        "-c",
-        runner_source(),
-        scope.step.run,
-        order,
-    ], f"{scope.step.run}({arguments})"
+    payload = json.dumps({"values": values, "columns": plan.columns})
+    shown = ", ".join(f"{key}={value!r}" for key, value in values.items())
+    target = scope.step.run
+    return [plan.python or "python3", "-c", runner_source(), target, payload], f"{target}({shown})"
 
 
 @cache

@@ -16,7 +16,7 @@ from typing import Any
 TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
-def convert(parameter: inspect.Parameter, value: Any) -> Any:
+def typed(parameter: inspect.Parameter, value: Any) -> Any:
     """A value is text, unless the parameter is annotated as an int, float or bool."""
     annotation = parameter.annotation
     written = annotation.__name__ if isinstance(annotation, type) else str(annotation)
@@ -41,7 +41,7 @@ def keywords(function: Any, values: dict[str, Any], columns: list[str]) -> dict[
             if takes_any or key not in columns:
                 found[name] = value
         elif value != "" or key not in columns or parameters[name].default is inspect.Parameter.empty:
-            found[name] = convert(parameters[name], value)
+            found[name] = typed(parameters[name], value)
     return found
 
 
@@ -54,14 +54,14 @@ def main() -> None:
     if len(sys.argv) == 2:
         print("module-found" if importlib.util.find_spec(module.partition(".")[0]) else "module-missing")
         return
-    order = json.loads(sys.argv.pop())
+    payload = json.loads(sys.argv.pop())
     del sys.argv[1:]
     function: Any = importlib.import_module(module)
     for attribute in name.split("."):
         if not hasattr(function, attribute):
             sys.exit(f"jobfit: the module {module} has no function {name}.")
         function = getattr(function, attribute)
-    result = function(**keywords(function, order["values"], order["optional"]))
+    result = function(**keywords(function, payload["values"], payload["columns"]))
     if inspect.iscoroutine(result):
         import asyncio
 

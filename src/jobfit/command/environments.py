@@ -61,7 +61,7 @@ def wrap(
     files: Iterable[str],
     takes_script: bool,
 ) -> list[str]:
-    """`variables` are already set, and keep their values whatever the activation does."""
+    """Returns the wrapped command. The `variables` keep their values whatever the activation does."""
     step = scope.step
     lines = [_FAIL, '_command=("$@"); set --']
     lines += (f"_kept_{number}=${name}" for number, name in enumerate(variables))

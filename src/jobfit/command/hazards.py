@@ -16,7 +16,7 @@ _DECLARERS = ("declare", "typeset", "local", "export", "readonly")
 
 class Hazard(NamedTuple):
     reader: str
-    """Who parses the text again. Empty for the shell's arithmetic."""
+    """The program that parses the text again. It is empty for the shell's arithmetic."""
 
     def check(self, written: str, value: str) -> None:
         # A name is not harmless in arithmetic: bash evaluates the variable that it names.
@@ -45,25 +45,25 @@ _ARITHMETIC = Hazard("")
 
 
 def find_hazards(syntax: Syntax) -> dict[int, Hazard]:
-    """By the start of each slot. A value is followed through the shell variables that it is assigned to."""
+    """Maps the start of each slot to its hazard. A value is followed through shell variables."""
     assigned: dict[str, list[Slot | str]] = {}
-    pending = [(source, _ARITHMETIC) for word in syntax.arithmetic for source in word.sources]
-    pending += ((source, Hazard("the shell")) for word in syntax.expanded_twice for source in word.sources)
+    pending = [(origin, _ARITHMETIC) for word in syntax.arithmetic for origin in word.origins]
+    pending += ((origin, Hazard("the shell")) for word in syntax.expanded_twice for origin in word.origins)
     for command in syntax.commands:
         texts = [word.text for word in command.words]
         for name, word in _assignments(command, texts, syntax.functions):
-            assigned.setdefault(name, []).extend(word.sources)
+            assigned.setdefault(name, []).extend(word.origins)
         for words, hazard in _parsed_again(command, texts):
-            pending += ((source, hazard) for word in words for source in word.sources)
+            pending += ((origin, hazard) for word in words for origin in word.origins)
     hazards: dict[int, Hazard] = {}
     followed = set()
     while pending:
-        source, hazard = entry = pending.pop()
-        if isinstance(source, Slot):
-            hazards[source.start] = min(hazard, hazards.get(source.start, hazard))
+        origin, hazard = entry = pending.pop()
+        if isinstance(origin, Slot):
+            hazards[origin.start] = min(hazard, hazards.get(origin.start, hazard))
         elif entry not in followed:
             followed.add(entry)
-            pending += ((origin, hazard) for origin in assigned.get(source, ()))
+            pending += ((earlier, hazard) for earlier in assigned.get(origin, ()))
     return hazards
 
 
@@ -138,10 +138,10 @@ def _before_equals(word: Word) -> Word:
 
 
 def _standard_input(command: SimpleCommand) -> list[Word]:
-    """The text that is typed into an interpreter, directly or by the command before it in a pipe."""
+    """Finds the text that is fed to an interpreter, directly or by the command before it in a pipe."""
     words = list(command.fed)
-    if source := command.piped_from:
-        words += source.fed
-        if any(word.text in ("echo", "printf") for word in source.words[:2]):
-            words += source.words
+    if writer := command.piped_from:
+        words += writer.fed
+        if any(word.text in ("echo", "printf") for word in writer.words[:2]):
+            words += writer.words
     return words

@@ -19,7 +19,7 @@ _NOT_PROGRAMS = frozenset({"for", "select", "case", "esac", "function", "[[", "[
 
 
 def kind_of_arguments(argv: Sequence[str]) -> str:
-    """The programs, script and flag names, without the values."""
+    """Keeps the names of the programs, the script and the flags, and drops the values."""
     return _shorten(" ".join(_outline(argv)))
 
 
@@ -31,7 +31,7 @@ def kind_of_line(line: str) -> str:
 
 
 def kind_of_protocol_step(run: str) -> str:
-    """Its first program, for people, and a checksum of its unexpanded text."""
+    """Joins the first program's name, for people to read, and a checksum of the unexpanded text."""
     outline = next(iter(_outlines(run)), ["shell"])
     label = " ".join(word for word in outline[:2] if not word.startswith(("-", "#")))
     return f"{_shorten(label[:40])} {_checksum(run.strip())}"

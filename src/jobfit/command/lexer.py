@@ -18,7 +18,7 @@ from jobfit.command.syntax import (
     Slot,
     Syntax,
     Word,
-    read_text,
+    literal_word,
     slot_at,
 )
 from jobfit.model.errors import InputError
@@ -171,9 +171,9 @@ class _Lexer:
             word.parts.append(self.match(_ORDINARY))
 
     def literal(self, word: Word, quoting: Quoting, end: int) -> None:
-        inner = read_text(self.text, quoting, self.at, end)
+        inner = literal_word(self.text, quoting, self.at, end)
         word.parts += inner.parts
-        word.sources += inner.sources
+        word.origins += inner.origins
         self.syntax.slots += (part for part in inner.parts if isinstance(part, Slot))
         self.at = end
 
@@ -197,7 +197,7 @@ class _Lexer:
         elif self.take("{"):
             self.parameter(word, quotes)
         elif name := self.match(_VARIABLE) or self.match(_POSITIONAL):
-            word.sources.append(name)
+            word.origins.append(name)
 
     def substitution(self, word: Word, closer: str, in_array: bool = False) -> None:
         start, commands, slots = self.at, len(self.syntax.commands), len(self.syntax.slots)
@@ -207,8 +207,8 @@ class _Lexer:
         word.parts.append(UNKNOWN)
         inner = (command.words for command in self.syntax.commands[commands:] if command.words)
         passed_on = (words for words in inner if in_array or words[0].text in ("echo", "printf"))
-        word.sources += dict.fromkeys(
-            source for words in passed_on for each in words for source in each.sources
+        word.origins += dict.fromkeys(
+            origin for words in passed_on for each in words for origin in each.origins
         )
         # Bash removes a layer of backslashes between backticks, so it may read them otherwise than this does.
         if closer == "`" and re.search(r'\\[$`"\\]|<<', self.text[start : self.at]):
@@ -224,7 +224,7 @@ class _Lexer:
         is_length, is_indirect = self.take("#"), self.take("!")
         name = self.match(_VARIABLE) or self.match(_POSITIONAL)
         if not is_length:
-            word.sources.append(name)
+            word.origins.append(name)
         if self.take("["):
             self.index()
         if (is_indirect and not self.text.endswith("[@]", 0, self.at)) or self.take("@P"):
@@ -237,7 +237,7 @@ class _Lexer:
         is_pattern = self.text.startswith(("#", "%", "/"), self.at)
         while self.at < self.end and self.text[self.at] != "}":
             self.piece(operand, "operand", "'\"" if is_pattern or "'" in quotes else '"')
-        word.sources += operand.sources
+        word.origins += operand.origins
         self.close("}")
 
     def double_parentheses(self) -> bool:
@@ -266,7 +266,7 @@ class _Lexer:
                 depth += (char == opener) - (char == closer)
         for part in word.parts:
             if isinstance(part, str):
-                word.sources += _VARIABLE.findall(part)
+                word.origins += _VARIABLE.findall(part)
         self.syntax.arithmetic.append(word)
         self.close(closer)
 
@@ -297,7 +297,7 @@ class _Lexer:
             if heredoc.quoted_at:
                 start = self.at
                 self.literal(word, "quoted-heredoc", body_end)
-                if word.sources:
+                if word.origins:
                     self.unquote(word, heredoc.quoted_at, start, (body_end, end))
             else:
                 outer_end, self.end = self.end, body_end

@@ -52,14 +52,14 @@ def is_within(path: str, folder: str) -> bool:
 
 
 def index_files(prefix: str) -> list[str]:
-    """Aligners name a reference by the prefix of its files: `hg38` for `hg38.1.bt2` and the rest."""
+    """Finds the files of an index that aligners name by its prefix: `hg38` for `hg38.1.bt2` and so on."""
     import glob
 
     return sorted(glob.glob(glob.escape(prefix) + ".*"))
 
 
 def is_own_stream(path: str) -> bool:
-    """Such as a shell's `<(...)` gives. In a job, the same path would be another stream or none."""
+    """Whether the path means a stream of this process, as `<(...)` gives. A job could not open it."""
     return path.startswith(("/dev/fd/", "/proc/self/")) or path in _OWN_STREAMS
 
 
@@ -78,7 +78,7 @@ def check_exists(path: str, what: str) -> None:
 
 
 def folder_name(name: str) -> str:
-    """The name itself where it can be a folder. None is hidden, so none is jobfit's own."""
+    """Makes a job's name safe for a folder. It never starts with a dot, as jobfit's own folders do."""
     if "/" in name or name.startswith(".") or not name.isprintable():
         name = re.sub(r"^\.|[/\x00-\x1f\x7f-\x9f\ud800-\udfff]", "_", name)
     if len(name) > _MAX_NAME_BYTES // 4 and len(encoded := name.encode()) > _MAX_NAME_BYTES:
@@ -89,12 +89,12 @@ def folder_name(name: str) -> str:
 
 
 def same_file_key(path: str) -> str:
-    """Equal for paths that the usual file system of this platform does not tell apart."""
+    """Returns one key for all the paths that this platform's usual file system does not tell apart."""
     return path.casefold() if sys.platform == "darwin" else path
 
 
 def locate_environments(step: Step, base: str, home: str | None) -> Step:
-    """Paths become absolute. A conda environment with no `/` is a name, and an image may be a URL."""
+    """Makes the paths of a step's software absolute. A conda environment with no `/` is a name."""
 
     def locate(path: str | None) -> str | None:
         return absolute(path, base, home) if path and not path.startswith("{") else path

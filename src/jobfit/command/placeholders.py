@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from jobfit.model.errors import InputError
+from jobfit.model.plan import Step
 
 _INDEX = "[1-9][0-9]{0,8}"
 # For each built-in: the pattern of what follows its name, and how to write it.
@@ -44,7 +45,7 @@ class Argument(NamedTuple):
 
 class Placeholder(NamedTuple):
     text: str
-    """As it was written, braces included."""
+    """The placeholder as it was written, with its braces."""
     name: str
     argument: str | None
     default: str | None
@@ -72,7 +73,7 @@ class Placeholder(NamedTuple):
 
 
 def placeholder_at(text: str, start: int) -> Placeholder | None:
-    """What may be a placeholder at a `{`. Whether its name is known is for the caller to say."""
+    """Reads the placeholder that starts at a `{`, if any, whether or not its name is known."""
     if start and text[start - 1] == "$":
         return None
     inner = _single_braced(text, start + 1)
@@ -106,9 +107,17 @@ def _single_braced(text: str, start: int) -> Placeholder | None:
 
 @lru_cache(maxsize=4096)
 def column_key(header: str) -> str:
-    """The one spelling of a column's name: `Read 1`, `read-1` and `READ_1` are all `read_1`."""
+    """Gives a column's name one spelling: `Read 1`, `read-1` and `READ_1` are all `read_1`."""
     if not header.isascii():
         import unicodedata
 
         header = unicodedata.normalize("NFKC", header)
     return "_".join(re.findall(r"\w+", header.casefold()))
+
+
+def mark_self_sized(step: Step, text: str) -> Step:
+    """Marks a step whose text asks for its grant, since what it uses will follow what it is given."""
+    return step._replace(
+        self_sized_cpus=step.self_sized_cpus or "{ThreadN" in text or "JOBFIT_CPUS" in text,
+        self_sized_memory=step.self_sized_memory or "{MemoryMB" in text or "JOBFIT_MEMORY_BYTES" in text,
+    )

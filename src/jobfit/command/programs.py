@@ -50,7 +50,7 @@ _LANGUAGES = {
 
 
 class Invocation(NamedTuple):
-    """An interpreter in a command. Numbers are positions of words."""
+    """An interpreter in a command, with the positions of the words that hold its code or its script."""
 
     name: str
     code: list[int]
@@ -58,7 +58,7 @@ class Invocation(NamedTuple):
 
 
 def plain_words(line: str) -> list[str] | None:
-    """The words of a line that means the same with and without a shell."""
+    """Splits a line that means the same with and without a shell. Returns None for any other line."""
     if not _is_plain(line):
         return None
     words = line.split()
@@ -73,7 +73,7 @@ def is_assignment(word: str) -> bool:
 
 
 def program_index(words: Sequence[str]) -> int:
-    """Past keywords and assignments. The length of `words` if they run nothing."""
+    """Finds the program, after any keywords and assignments. Returns `len(words)` if there is none."""
     for index, word in enumerate(words):
         if word not in KEYWORDS and not is_assignment(word):
             return index
@@ -85,12 +85,12 @@ def base_name(word: str) -> str:
 
 
 def is_wrapper(word: str) -> bool:
-    """It runs a command that is among its arguments."""
+    """Whether the program runs a command that is among its arguments, as `nice` does."""
     return base_name(word) in _WRAPPERS
 
 
 def invocations(words: Sequence[str], start: int) -> list[Invocation]:
-    """The interpreter that the program at `start` is, or those that it wraps."""
+    """Finds the interpreters: the program at `start` itself, or those that it wraps."""
     found = []
     for index in range(start, len(words) if is_wrapper(words[start]) else start + 1):
         name = base_name(words[index]).rstrip("0123456789.")

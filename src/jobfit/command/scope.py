@@ -16,11 +16,7 @@ _MAX_LISTED = 20
 
 
 class NoMatch(InputError):
-    """A placeholder for files names none."""
-
-
-def _no_workspace(job_id: int) -> None:
-    return None
+    """A placeholder that stands for files matches no file."""
 
 
 class Scope(NamedTuple):
@@ -34,7 +30,7 @@ class Scope(NamedTuple):
     """The absolute, sorted paths of each finished step. None before anything has run, as in a dry run."""
     each: Callable[[], Sequence[str]] = tuple
     """For a gather: the workspaces of the batch, in the sheet's order."""
-    workspace_of: Callable[[int], str | None] = _no_workspace
+    workspace_of: Callable[[int], str | None] = lambda _: None
 
     @property
     def step(self) -> Step:
@@ -46,7 +42,7 @@ class Scope(NamedTuple):
 
 
 def look_up(scope: Scope, key: str) -> str | None:
-    """A reference, else the job's own value, else the plan's. An empty cell leaves the plan's in force."""
+    """Tries the references, the job's values and the plan's in turn. An empty cell yields to the plan."""
     plan, values = scope.plan, scope.job.values
     if key in plan.references:
         return plan.references[key]
@@ -57,7 +53,7 @@ def look_up(scope: Scope, key: str) -> str | None:
 
 
 def resolve(scope: Scope, placeholder: Placeholder, split: bool = False) -> Sequence[str] | None:
-    """Its items; None if the name is unknown, or the value is not known yet."""
+    """Returns the words that a placeholder stands for, or None if its name or value is not known yet."""
     if (key := placeholder.key) is not None:
         value = look_up(scope, key)
         if value is None:
@@ -65,7 +61,7 @@ def resolve(scope: Scope, placeholder: Placeholder, split: bool = False) -> Sequ
         if files := _as_inputs(scope, value):
             return _inputs(scope, files)
         if (split or placeholder.is_built_in) and key not in scope.plan.references:
-            return split_words(value)
+            return _split_words(value)
         return [value]
     if not placeholder.is_built_in:
         return None
@@ -91,22 +87,22 @@ def resolve(scope: Scope, placeholder: Placeholder, split: bool = False) -> Sequ
 
 
 def names_files(scope: Scope, placeholder: Placeholder) -> bool:
-    """Its items are input or reference files, which must exist."""
+    """Whether the placeholder stands for input or reference files, which must exist."""
     if (key := placeholder.key) is None:
         return placeholder.is_built_in and placeholder.name in ("InputFile", "Uploaded", "History")
     return key in scope.plan.references or bool(_as_inputs(scope, look_up(scope, key) or ""))
 
 
 def _as_inputs(scope: Scope, value: str) -> list[str]:
-    """The input, or the several that one cell lists, which a value stands for."""
+    """Returns the input files that a value lists, or nothing if it is not an input."""
     inputs = scope.job.inputs
     if value in inputs or value in scope.plan.inputs:
         return [value]
     return value.split(";") if ";" in value and all(path in inputs for path in value.split(";")) else []
 
 
-def split_words(value: str) -> list[str]:
-    """At white space, but not within a pair of quotes. Nothing else is special."""
+def _split_words(value: str) -> list[str]:
+    """Splits at white space, but not within a pair of quotes. Nothing else is special."""
     quoted = r"""'[^']*'|"[^"]*\""""
     words = re.findall(rf"(?:{quoted}|\S)+", value, re.A)
     return [re.sub(quoted, lambda match: match[0][1:-1], word) for word in words]

@@ -58,7 +58,7 @@ def to_display(bound: Bound) -> str:
 
 
 def _slots(bound: Bound) -> Iterable[tuple[Slot, Sequence[str] | None]]:
-    """Each with its items, which are joined where the shell takes only one word."""
+    """Yields each slot with its words, which are joined where the shell takes only one word."""
     assigned: set[Slot | str] = set()
     if any(len(items) > 1 for items in bound.values.values()):
         for command in bound.template.syntax.commands:

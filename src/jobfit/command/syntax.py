@@ -20,24 +20,24 @@ class Slot(NamedTuple):
     placeholder: Placeholder
     quoting: Quoting
     escaped: bool
-    """Written `\\{Name}`. The slot includes the backslash."""
+    """Whether it was written `\\{Name}`. The slot then includes the backslash."""
 
 
 class Word:
-    __slots__ = ("parts", "sources")
+    __slots__ = ("origins", "parts")
 
-    def __init__(self, *sources: str | Slot) -> None:
+    def __init__(self, *origins: str | Slot) -> None:
         self.parts: list[str | Slot] = []
-        self.sources = list(sources)
+        self.origins = list(origins)
         """The slots and shell variables whose text ends up in this word."""
 
     def add(self, slot: Slot) -> None:
         self.parts.append(slot)
-        self.sources.append(slot)
+        self.origins.append(slot)
 
     @property
     def text(self) -> str:
-        """With its quotes removed and its placeholders as they were written."""
+        """The word with its quotes removed and its placeholders as they were written."""
         return "".join(part if isinstance(part, str) else part.placeholder.text for part in self.parts)
 
 
@@ -49,7 +49,7 @@ class SimpleCommand:
         self.reads: list[Word] = []
         self.writes: list[Word] = []
         self.fed: list[Word] = []
-        """Here-documents and here-strings."""
+        """The here-documents and here-strings on its standard input."""
         self.piped_from = piped_from
 
 
@@ -65,9 +65,9 @@ class Syntax:
         self.commands: list[SimpleCommand] = []
         self.arithmetic: list[Word] = []
         self.expanded_twice: list[Word] = []
-        """Such as the target of `>&`, and the variables of `${!name}` and `${name@P}`."""
+        """The words that bash expands a second time, such as the target of `>&` or `${!name}`."""
         self.edits: list[Edit] = []
-        """What turns quoted here-documents into equal ones in which a variable can be used."""
+        """These turn quoted here-documents into unquoted ones, in which a variable can be used."""
         self.functions: set[str] = set()
         self.unclosed = False
 
@@ -82,8 +82,8 @@ def slot_at(text: str, start: int, quoting: Quoting) -> Slot | None:
     return Slot(start, start + escaped + len(placeholder.text), placeholder, quoting, escaped)
 
 
-def read_text(text: str, quoting: Quoting = "none", start: int = 0, end: int | None = None) -> Word:
-    """Text in which nothing is special but placeholders."""
+def literal_word(text: str, quoting: Quoting = "none", start: int = 0, end: int | None = None) -> Word:
+    """Reads text in which nothing is special but placeholders."""
     word = Word()
     end = len(text) if end is None else end
     search = re.compile(r"\\\\|\\?\{").search
@@ -99,11 +99,11 @@ def read_text(text: str, quoting: Quoting = "none", start: int = 0, end: int | N
 
 
 def read_arguments(argv: tuple[str, ...]) -> Syntax:
-    """Slots count their positions as if the arguments were joined by NUL, which none can hold."""
+    """Finds the slots in arguments that no shell reads. Positions count as if NULs joined the arguments."""
     syntax, command = Syntax(), SimpleCommand()
     text, start = "\0".join(argv), 0
     for argument in argv:
-        word = read_text(text, "none", start, start + len(argument))
+        word = literal_word(text, "none", start, start + len(argument))
         command.words.append(word)
         syntax.slots += (part for part in word.parts if isinstance(part, Slot))
         start += len(argument) + 1

@@ -13,24 +13,24 @@ from jobfit.command.paths import inside
 from jobfit.command.scope import NoMatch, Scope, look_up, resolve
 from jobfit.command.syntax import Slot, Syntax, Word, read_arguments
 
-Source = str | tuple[str, ...]
+CommandText = str | tuple[str, ...]
 """A shell script, or arguments that no shell reads."""
 
 
 class Template(NamedTuple):
-    source: Source
+    source: CommandText
     syntax: Syntax
     hazards: dict[int, Hazard]
 
 
 @lru_cache(maxsize=2048)
-def parse(source: Source) -> Template:
+def parse(source: CommandText) -> Template:
     syntax = lex(source) if isinstance(source, str) else read_arguments(source)
     return Template(source, syntax, find_hazards(syntax) if syntax.slots else {})
 
 
 def with_defaults(template: Template, is_unset: Callable[[Slot], bool]) -> Template | None:
-    """With one layer of defaults written in, as the author's own text. None if none applies."""
+    """Writes the outermost defaults in as the author's own text. Returns None if no default applies."""
     source = template.source
     text = source if isinstance(source, str) else "\0".join(source)
     pieces, position, changed = [], 0, False
@@ -62,11 +62,11 @@ def _is_whole_argument(text: str, slot: Slot) -> bool:
 class Bound(NamedTuple):
     template: Template
     values: dict[int, Sequence[str]]
-    """By the start of each slot that has a value. Any other is left as it was written."""
+    """The words of each slot, by the slot's start. A slot that is missing here stays as it was written."""
     unescaped: set[int]
 
     def text_of(self, slot: Slot) -> str:
-        """For a slot with no value."""
+        """Returns what stands in the command for a slot that has no value."""
         return "\\" * (slot.escaped and slot.start not in self.unescaped) + slot.placeholder.text
 
     def words(self, word: Word) -> list[str]:
@@ -85,15 +85,15 @@ class Bound(NamedTuple):
         return [] if vanishes and words == [""] else words
 
 
-def template_for(scope: Scope, source: Source) -> Template:
-    """With the defaults that this job falls back on."""
+def template_for(scope: Scope, source: CommandText) -> Template:
+    """Parses the text, and writes in the defaults that this job falls back on."""
     template = parse(source)
-    while simpler := with_defaults(template, lambda slot: is_unset(scope, slot)):
+    while simpler := with_defaults(template, lambda slot: _is_unset(scope, slot)):
         template = simpler
     return template
 
 
-def bind(scope: Scope, source: Source) -> Bound:
+def bind(scope: Scope, source: CommandText) -> Bound:
     """Raises InputError for a placeholder that matches nothing, and for a value that could be run."""
     template = template_for(scope, source)
     form = scope.step.form
@@ -124,7 +124,7 @@ def is_known(scope: Scope, slot: Slot) -> bool:
     )
 
 
-def is_unset(scope: Scope, slot: Slot) -> bool:
+def _is_unset(scope: Scope, slot: Slot) -> bool:
     if (key := slot.placeholder.key) is not None:
         return not look_up(scope, key)
     try:
@@ -135,7 +135,7 @@ def is_unset(scope: Scope, slot: Slot) -> bool:
 
 
 def fill(scope: Scope, text: str) -> str:
-    """For a path or a variable's value, which is one text whatever it holds."""
+    """Fills in a path or a variable's value, which stays one text whatever it holds."""
     if "{" not in text:
         return text
     bound = bind(scope, (text,))
@@ -143,7 +143,7 @@ def fill(scope: Scope, text: str) -> str:
 
 
 def temp_patterns(scope: Scope) -> list[str]:
-    """The step's `temp` entries as absolute glob patterns, in which values match only themselves."""
+    """Returns the step's `temp` entries as absolute glob patterns, in which values match only themselves."""
     import glob
 
     patterns = []

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 
 class JobfitError(Exception):
-    """Shown as one message, with no traceback."""
+    """An error that is shown as one message, with no traceback."""
 
     exit_code = 1
 
@@ -24,7 +24,7 @@ class UnavailableError(JobfitError):
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A sentence, with a leading space, that offers the nearest known word; empty if none is near."""
+    """Offers the nearest known word, in a sentence with a leading space. It is empty if none is near."""
     import difflib
 
     by_folded = {name.casefold(): name for name in known}

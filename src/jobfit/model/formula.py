@@ -25,11 +25,11 @@ _OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": oper
 class _Term(NamedTuple):
     is_size: bool
     at: Callable[[float], float]
-    """Its value, given the input size."""
+    """Computes the term's value from the input size."""
 
 
 def parse_amount(text: str) -> Amount:
-    """Bytes for a size, and the checked text for a formula that depends on the input."""
+    """Returns bytes for a size, and the checked text for a formula that depends on the input."""
     text = text.strip()
     if "input" not in text.lower() and not any(sign in text[1:] for sign in "+-*/(),"):
         return parse_size(text)

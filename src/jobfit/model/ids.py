@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from jobfit.model.errors import InputError
 
 IdRange = tuple[int, int]
-"""First and last."""
+"""The first id and the last, both included."""
 
 
 def parse_ids(texts: Iterable[str]) -> list[IdRange]:

@@ -58,7 +58,7 @@ class Table:
         )
 
     def texts(self, key: str) -> tuple[str, ...]:
-        """A list of texts. One text counts as a list of one."""
+        """Reads a list of texts. One text counts as a list of one."""
         value = self.values.get(key, [])
         items = [value] if isinstance(value, str) else value
         if not isinstance(items, list) or not all(isinstance(item, str) for item in items):

@@ -16,7 +16,7 @@ def as_unicode(text: str) -> str:
 
 
 def printable(text: str) -> str:
-    """One line, in which control characters are spelled out and so cannot reach a terminal."""
+    """Spells out control characters, so that the text is one line and cannot steer a terminal."""
     text = as_unicode(text)
     if text.isprintable():
         return text

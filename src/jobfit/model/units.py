@@ -17,7 +17,7 @@ _MAX_CPUS = 1_000_000
 
 
 def parse_size(text: str) -> int:
-    """Bytes, from `2G`, `2gb` or `1.5GiB`. Every prefix is binary."""
+    """Returns bytes, from `2G`, `2gb` or `1.5GiB`. Every prefix is binary."""
     match = re.fullmatch(rf"({_NUMBER})\s*(?:([KMGTP])(?:I?B|I)?|(B))?", text.strip(), re.I | re.A)
     if not match:
         raise InputError(f"{text!r} is not a size. Write it like 512M, 2G or 1.5GiB.")
@@ -33,7 +33,7 @@ def parse_size(text: str) -> int:
 
 
 def parse_duration(text: str) -> float:
-    """Seconds, from `90s`, `1h30m`, `2d` or `HH:MM:SS`."""
+    """Returns seconds, from `90s`, `1h30m`, `2d` or `HH:MM:SS`."""
     plain = text.strip().lower()
     parts = "".join(rf"(?:({_NUMBER})\s*{unit}\s*)?" for unit in _SECONDS_IN)
     if clock := re.fullmatch(r"([0-9]{1,9}):([0-5][0-9]):([0-5][0-9])", plain):
@@ -52,7 +52,7 @@ def parse_duration(text: str) -> float:
 
 
 def parse_cpus(value: str | float) -> float:
-    """A number of CPUs, which may be a fraction."""
+    """Reads a number of CPUs, which may be a fraction."""
     try:
         cpus = float(value)
     except (ValueError, OverflowError):
@@ -68,7 +68,7 @@ def to_millicpus(cpus: float) -> int:
 
 
 def from_millicpus(millicpus: int) -> float:
-    """A whole number where it is one, so that it prints as `2`."""
+    """Returns an int where the number is whole, so that it prints as `2`."""
     return millicpus / 1000 if millicpus % 1000 else millicpus // 1000
 
 
@@ -82,7 +82,7 @@ def format_size(size: float) -> str:
 
 
 def format_duration(seconds: float) -> str:
-    """The two largest units, in a form that `parse_duration` reads."""
+    """Writes the two largest units, in a form that `parse_duration` reads."""
     if seconds < 9.95:
         return f"{seconds:.1f}".removesuffix(".0") + "s"
     left = round(seconds)

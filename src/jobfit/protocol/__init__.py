@@ -1,1 +1,1 @@
-"""From users' files and arguments to jobs, and from a step to its command."""
+"""Turns a request into jobs, reads protocols, and decides which of their steps are out of date."""

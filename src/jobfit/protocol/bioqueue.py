@@ -12,27 +12,26 @@ from typing import Any
 from jobfit.model.errors import InputError
 from jobfit.model.plan import Step
 from jobfit.model.table import Table
-from jobfit.protocol.definition import check_step_count, default_step_name
-from jobfit.protocol.steps import Protocol
+from jobfit.protocol.definition import Protocol, check_step_count, default_step_name
 from jobfit.sources.listfile import ListFile, check_job_count
-from jobfit.sources.rows import Row, Rows
+from jobfit.sources.rows import Row, RowSource
 from jobfit.sources.values import InputReader, check_key, history_ids
 
 
 def from_export(text: str, path: str) -> Protocol:
     try:
-        document = json.loads(text, strict=False)
+        loaded = json.loads(text, strict=False)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}.") from None
-    if isinstance(document, dict) and "pipeline" in document:
+    if isinstance(loaded, dict) and "pipeline" in loaded:
         raise InputError(
             f"{path} is a BioQueue pipeline template. Export the protocols that it calls instead."
         )
-    steps = document.get("step") if isinstance(document, dict) else None
+    steps = loaded.get("step") if isinstance(loaded, dict) else None
     if not steps or not isinstance(steps, list) or not all(isinstance(step, dict) for step in steps):
         raise InputError(f'{path} is not a BioQueue export: it has no "step" list.')
     check_step_count(len(steps), path)
-    export = _table(document, path)
+    export = _table(loaded, path)
     tables = [_table(step, path, f"step[{number}].") for number, step in enumerate(steps, 1)]
     ordered = sorted(enumerate(tables, 1), key=lambda entry: _order(*entry))
     taken: set[str] = set()
@@ -40,7 +39,7 @@ def from_export(text: str, path: str) -> Protocol:
         name=_decode(export.text("name")) or os.path.splitext(os.path.basename(path))[0],
         description=_decode(export.text("description")),
         steps=tuple(_step(table, export, taken) for _, table in ordered),
-        wanted_references=_references(document.get("reference")),
+        reference_descriptions=_references(loaded.get("reference")),
     )
 
 
@@ -87,7 +86,7 @@ def _references(listed: object) -> dict[str, str]:
 
 
 def _decode(text: str | None) -> str:
-    """Only entities with their `;`: `html.unescape` alone would also change `a&&copy` and `?x=1&reg=2`."""
+    """Decodes HTML entities that end in `;`. `html.unescape` alone would also change `a&&copy`."""
 
     def character(found: re.Match[str]) -> str:
         is_entity = found[0][1] == "#" or found[0][1:] in html.entities.html5
@@ -115,7 +114,7 @@ def parse_param_string(text: str, where: str, inputs: InputReader) -> dict[str, 
     return values
 
 
-def read_job_list(path: str, directory: str, inputs: InputReader) -> Rows:
+def read_job_list(path: str, directory: str, inputs: InputReader) -> RowSource:
     file = ListFile.read(path, directory)
     size, after, protocols = 0, set(), set()
     for number, line in file.entries():
@@ -124,9 +123,7 @@ def read_job_list(path: str, directory: str, inputs: InputReader) -> Rows:
         protocol, _, entries, _ = _columns(line, f"{file.name}, line {number}")
         protocols.add(protocol)
         if len(protocols) > 1:
-            raise InputError(
-                f"{file.name}, line {number}: this is for another protocol. Use one list for each."
-            )
+            raise file.error(number, "this is for another protocol. Use one list for each.")
         after |= history_ids([entries])
     if not size:
         raise InputError(f"{file.name} lists no jobs.")
@@ -138,11 +135,11 @@ def read_job_list(path: str, directory: str, inputs: InputReader) -> Rows:
             name = name or _name_from(entries) or f"job{number}"
             yield Row(number, name, parse_param_string(parameters, where, inputs), entries)
 
-    return Rows(file.name, size, rows, file.folder, after={"": after})
+    return RowSource(file, size, rows, after={"": after})
 
 
 def _columns(line: str, where: str) -> tuple[str, str, str, str]:
-    """The protocol's id, the job's name, its inputs and its parameters."""
+    """Splits a line into the protocol's id, the job's name, its inputs and its parameters."""
     cells = [cell.strip() for cell in line.split("\t")]
     if cells[0].isdigit() and len(cells) == 3:
         return cells[0], "", cells[1], cells[2]
@@ -154,5 +151,5 @@ def _columns(line: str, where: str) -> tuple[str, str, str, str]:
 
 
 def _name_from(entries: str) -> str:
-    """The first input's file name, so that a job keeps its name when lines are added above it."""
+    """Names a job after its first input, so that it keeps its name when lines are added above it."""
     return re.split(r"[/:]", entries.split(";")[0].strip("{} "))[-1].partition(".")[0]

@@ -14,7 +14,7 @@ from jobfit.command.scope import Scope, look_up
 from jobfit.command.syntax import Slot, Word
 from jobfit.command.template import (
     Bound,
-    Source,
+    CommandText,
     bind,
     fill,
     is_known,
@@ -33,9 +33,9 @@ _BUILT_IN_BY_FOLDED = {name.casefold(): name for name in BUILT_IN}
 class _Text(NamedTuple):
     step_index: int
     where: str
-    source: Source
+    source: CommandText
     strict: bool
-    """An unknown name is a mistake here, not something to pass on."""
+    """Whether an unknown name is a mistake here, and not something to pass on."""
 
 
 def _texts(plan: Plan, steps: tuple[Step, ...]) -> Iterator[_Text]:
@@ -56,7 +56,7 @@ def _texts(plan: Plan, steps: tuple[Step, ...]) -> Iterator[_Text]:
 
 
 def placeholders_in(plan: Plan) -> list[Placeholder]:
-    """All that a job could meet, those inside defaults included."""
+    """Lists every placeholder that a job could meet, those inside defaults included."""
     found: list[Placeholder] = []
     for text in _texts(plan, plan.steps):
         template = parse(text.source)
@@ -152,14 +152,14 @@ class JobChecker:
             scope, bound = self._bind(job, text)
             for word, values in _file_names(job, bound):
                 path = os.path.normpath(os.path.join(scope.cwd, " ".join(bound.words(word))))
-                if leads_away(job, values) and not is_within(path, self.plan.out or "/"):
+                if _leads_away(job, values) and not is_within(path, self.plan.out or "/"):
                     raise InputError(
                         f"{text.where} would use {path}, outside --out. Use {{JobName}} in file names."
                     )
 
 
 def _file_names(job: JobSpec, bound: Bound) -> Iterator[tuple[Word, list[str]]]:
-    """The targets of redirections, and words such as `{sample}.bam`; each with the values that are in it."""
+    """Yields the targets of redirections and words such as `{sample}.bam`, with the values in each."""
 
     def values(parts: Sequence[str | Slot]) -> list[str]:
         slots = (part for part in parts if isinstance(part, Slot) and part.placeholder.key)
@@ -173,8 +173,8 @@ def _file_names(job: JobSpec, bound: Bound) -> Iterator[tuple[Word, list[str]]]:
                     yield word, [value for value in values(word.parts) if job.name.startswith(value)]
 
 
-def leads_away(job: JobSpec, values: list[str]) -> bool:
-    """One of these is the job's own value and climbs out of a folder, or is its name and is absolute."""
+def _leads_away(job: JobSpec, values: list[str]) -> bool:
+    """Whether one of these is the job's own value and holds `..`, or is its name and is absolute."""
     own = job.values.values()
     return any(
         value in own and (".." in value.split("/") or (value.startswith("/") and job.name.startswith(value)))
@@ -190,7 +190,7 @@ def _lacks_value(scope: Scope, slot: Slot, strict: bool) -> bool:
 
 
 def _is_meant(slot: Slot, step: Step) -> bool:
-    """An unknown name looks like a placeholder, not like a piece of some program's own syntax."""
+    """Whether an unknown name looks like a placeholder, and not like some program's own syntax."""
     placeholder = slot.placeholder
     name = placeholder.name
     is_doubled = step.form == "bioqueue" and placeholder.text.startswith("{{")
@@ -210,7 +210,7 @@ class StreamChecker:
         self.plan, self.check_files, self.home = plan, check_files, home
 
     def written(self, job: JobSpec, number: int) -> set[str]:
-        """`number` stands in for the id, which is not known yet but will differ as well."""
+        """Returns the files that the job's streams write. `number` stands in for its id, not yet known."""
         scope = Scope(self.plan, job, number, 0, outputs=None)
         paths = {self._path(scope, text) for text in (self.plan.stdout, self.plan.stderr) if text}
         paths = {path for path in paths if not path.startswith("/dev/") or path.startswith("/dev/shm/")}
@@ -227,7 +227,7 @@ class StreamChecker:
         filled = fill(scope, text)
         if not re.fullmatch(r"\{+[^{}]*\}+", text):  # a whole path in a cell is meant as one
             values = [value for value in scope.job.values.values() if value in filled and value not in text]
-            if leads_away(scope.job, values):
+            if _leads_away(scope.job, values):
                 raise InputError(f"{text} would lead to another folder, as {filled}. Use {{JobName}} in it.")
         path = absolute(filled, self.plan.origin, self.home)
         if filled == "-" or is_own_stream(path):

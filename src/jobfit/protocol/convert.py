@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterator
 from jobfit.command.lexer import lex
 from jobfit.command.placeholders import NAME
 from jobfit.model.errors import InputError
+from jobfit.protocol.definition import Protocol
 from jobfit.protocol.loader import load_protocol
-from jobfit.protocol.steps import Protocol
 from jobfit.sources.values import check_text
 from jobfit.system.caller import Caller, this_process
 
@@ -28,14 +28,14 @@ def _lines(protocol: Protocol) -> Iterator[str]:
     yield f"name = {_string(protocol.name)}"
     if protocol.description:
         yield f"description = {_string(protocol.description)}"
-    if protocol.wanted_references:
+    if protocol.reference_descriptions:
         yield "\n# Give these with --ref NAME=PATH, or fill them in here.\n[references]"
-        for name, description in protocol.wanted_references.items():
+        for name, description in protocol.reference_descriptions.items():
             line = f'# {name} = ""  # {" ".join(description.split())}'.rstrip(" #")
             yield "".join(filter(str.isprintable, line))
     for step in protocol.steps:
         yield f"\n[[step]]\nname = {_string(step.name)}"
-        yield f"run = {_string(_respell(step.run, protocol.wanted_references))}"
+        yield f"run = {_string(_respell(step.run, protocol.reference_descriptions))}"
         yield from (f"{key} = {_string(value)}" for key in ("conda", "venv") if (value := getattr(step, key)))
         if step.local:
             yield "local = true"
@@ -64,7 +64,7 @@ def _respell(run: str, references: Collection[str]) -> str:
 
 
 def _string(text: str) -> str:
-    """A literal string where that saves escapes."""
+    """Writes a TOML string, as a literal one where that saves escapes."""
     if re.search(r'["\\\n]', text) and not re.search(r"[\0-\x08\x0b-\x1f\x7f]|'''", text):
         if "\n" in text:
             return f"'''\n{text}'''"

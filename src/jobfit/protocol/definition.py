@@ -1,24 +1,29 @@
-"""Reads a protocol that is written in TOML."""
+"""A protocol as jobfit holds it, whichever format its file had."""
 
 from __future__ import annotations
 
-import os
 import re
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from jobfit.command.programs import base_name
 from jobfit.model.errors import InputError
-from jobfit.model.formula import parse_amount
 from jobfit.model.limits import MAX_STEPS
-from jobfit.model.plan import Amount, Need, Step
-from jobfit.model.table import Table
-from jobfit.protocol.steps import Protocol
-from jobfit.sources.values import check_key, check_variable
+from jobfit.model.plan import EMPTY, Step
 
-_KEYS = ("name", "description", "inputs", "params", "references", "step", "gather")
-_STEP_KEYS = (
-    *("name", "run", "kind", "cpus", "mem", "disk", "gpus", "time", "nodes", "use", "local"),
-    *("conda", "venv", "modules", "container", "env", "retries", "rerun", "pipefail", "temp", "keep_partial"),
-)
+
+class Protocol(NamedTuple):
+    """A plain command counts as a protocol of one step, and a barrier as a protocol of none."""
+
+    name: str
+    steps: tuple[Step, ...]
+    gather: tuple[Step, ...] = ()
+    inputs: tuple[str, ...] = ()
+    params: Mapping[str, str] = EMPTY
+    references: Mapping[str, str] = EMPTY
+    description: str = ""
+    reference_descriptions: Mapping[str, str] = EMPTY
+    """A BioQueue export describes its references, but holds no paths."""
 
 
 def check_step_count(count: int, path: str) -> None:
@@ -27,7 +32,7 @@ def check_step_count(count: int, path: str) -> None:
 
 
 def default_step_name(run: str, taken: set[str]) -> str:
-    """The program's name, numbered if another step has it."""
+    """Names a step after its program, with a number if another step has that name."""
     program = base_name(next(iter(run.split()), ""))
     stem = name = program if re.fullmatch(r"[A-Za-z_][\w.+-]{0,60}", program) else "step"
     number = 1
@@ -36,82 +41,3 @@ def default_step_name(run: str, taken: set[str]) -> str:
         name = f"{stem}-{number}"
     taken.add(name)
     return name
-
-
-def from_toml(table: Table) -> Protocol:
-    table.allow(_KEYS)
-    steps, gather = table.tables("step"), table.tables("gather")
-    if not steps:
-        raise InputError(f'{table.source} has no steps. Add a [[step]] line, and under it run = "COMMAND".')
-    check_step_count(len(steps) + len(gather), table.source)
-    params, references = table.table("params"), table.table("references")
-    for section in (params, references):
-        for key in section.values:
-            check_key(key, f"{table.source}: {section.prefix}{key}")
-    return Protocol(
-        name=table.text("name") or os.path.splitext(os.path.basename(table.source))[0],
-        description=table.text("description") or "",
-        steps=_steps(steps),
-        gather=_steps(gather),
-        inputs=table.texts("inputs"),
-        params=_scalars(params),
-        references={key: references.text(key) or "" for key in references.values},
-    )
-
-
-def _steps(tables: list[Table]) -> tuple[Step, ...]:
-    taken: set[str] = set()
-    for table in tables:
-        table.allow(_STEP_KEYS)
-        if name := table.text("name"):
-            if name in taken:
-                raise table.error("name", f"two steps are called {name!r}. Give each its own name.")
-            taken.add(name)
-    return tuple(_step(table, taken) for table in tables)
-
-
-def _step(table: Table, taken: set[str]) -> Step:
-    run = table.text("run") or ""
-    if not run.strip():
-        raise table.error("run", 'a step needs a command: run = "COMMAND".')
-    use, env = table.table("use"), table.table("env")
-    for name in env.values:
-        check_variable(name, f"{table.source}: {env.prefix}{name}")
-    return Step(
-        name=table.text("name") or default_step_name(run, taken),
-        kind=table.text("kind") or "",
-        form="protocol",
-        run=run,
-        need=Need(
-            cpus=table.cpus("cpus"),
-            mem=_amount(table, "mem"),
-            disk=_amount(table, "disk"),
-            gpus=table.count("gpus"),
-            time_s=table.duration("time"),
-            nodes=table.count("nodes", least=1),
-            resources={name: use.count(name) or 0 for name in use.values},
-        ),
-        local=bool(table.flag("local")),
-        conda=table.text("conda"),
-        venv=table.text("venv"),
-        modules=table.texts("modules"),
-        container=table.text("container"),
-        env=_scalars(env),
-        retries=table.count("retries") or 0,
-        rerun=table.flag("rerun") is not False,
-        pipefail=table.flag("pipefail") is not False,
-        temp=table.texts("temp"),
-        keep_partial=bool(table.flag("keep_partial")),
-    )
-
-
-def _amount(table: Table, key: str) -> Amount | None:
-    return table.parsed(key, (str, int), 'a size like "2G"', lambda value: parse_amount(str(value)))
-
-
-def _scalars(table: Table) -> dict[str, str]:
-    def as_text(value: object) -> str:
-        return str(value).lower() if isinstance(value, bool) else str(value)
-
-    expected = "text, a number, true or false (for several arguments, write one text and use {Words:KEY})"
-    return {key: table.parsed(key, (str, int, bool), expected, as_text) or "" for key in table.values}

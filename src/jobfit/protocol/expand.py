@@ -1,4 +1,4 @@
-"""From a request to its jobs. Checks all that can be checked at submit, and changes nothing on disk."""
+"""Turns a request into its jobs. It checks all that can be checked at submit, and changes nothing on disk."""
 
 from __future__ import annotations
 
@@ -11,11 +11,13 @@ from jobfit.command.paths import absolute, check_exists, expand_home, index_file
 from jobfit.command.placeholders import Placeholder, column_key
 from jobfit.model.errors import InputError, did_you_mean
 from jobfit.model.plan import JobSpec, Plan
-from jobfit.protocol.jobs import INPUT_COLUMNS, JobStream, Line
+from jobfit.protocol.definition import Protocol
+from jobfit.protocol.job_stream import INPUT_COLUMNS, JobStream
 from jobfit.protocol.request import Request
-from jobfit.protocol.steps import CommandFile, Protocol, protocol_of
-from jobfit.sources.listfile import check_job_count
-from jobfit.sources.rows import Rows
+from jobfit.protocol.what_to_run import protocol_of
+from jobfit.sources.command_file import CommandFile
+from jobfit.sources.listfile import ListFile, check_job_count
+from jobfit.sources.rows import RowSource
 from jobfit.sources.sweeps import Sweep, parse_sweeps
 from jobfit.sources.values import InputReader, check_text, history_ids, parse_pairs
 from jobfit.system.caller import Caller, this_process
@@ -24,7 +26,7 @@ from jobfit.system.caller import Caller, this_process
 class Expansion(NamedTuple):
     plan: Plan
     count: int  # type: ignore[assignment]  # hides tuple.count
-    """Without the gather."""
+    """The number of jobs, not counting the gather."""
     jobs: Callable[[], Iterator[JobSpec]]
     """A fault in a later row raises InputError only when it is reached."""
     gather: tuple[Plan, JobSpec] | None
@@ -36,6 +38,7 @@ class Expansion(NamedTuple):
 def expand(request: Request, caller: Caller | None = None) -> Expansion:
     caller = caller or this_process()
     origin, home = caller.path("."), caller.environment.get("HOME")
+    has_braces = "{" in "".join(_typed_text(request))
     _check_options(request)
     protocol = protocol_of(request, caller)
     sweeps = parse_sweeps(request.sweeps)
@@ -43,12 +46,17 @@ def expand(request: Request, caller: Caller | None = None) -> Expansion:
     check_job_count(count, f"the sweep makes {count:,} jobs,")
     commands = None
     if request.commands is not None:
-        commands = CommandFile(request.commands, origin, protocol.steps[0], request)
+        commands = CommandFile(ListFile.read(request.commands, origin), protocol.steps[0], request.kind)
         protocol = protocol._replace(steps=(commands.step,))
 
     reader = InputReader(request.uploads, request.check_files, home)
     plan = _plan(request, caller, protocol, reader)
-    used = _placeholders(plan) + _placeholders(_gather_plan(plan, protocol))
+    used: list[Placeholder] = []
+    checked = plan.steps and (request.protocol or has_braces or (commands and commands.has_placeholders))
+    if checked:  # A command with no braces is spared the loading of the lexer.
+        from jobfit.protocol.checks import JobChecker, placeholders_in
+
+        used = placeholders_in(plan) + placeholders_in(_gather_plan(plan, protocol))
     keys = {placeholder.key for placeholder in used if placeholder.key}
     rows = _rows(request, origin, _wanted_columns(request, protocol, plan, used), reader)
     count *= (rows.size if rows else 1) * (commands.size if commands else 1)
@@ -58,27 +66,14 @@ def expand(request: Request, caller: Caller | None = None) -> Expansion:
     plan = plan._replace(references=_references(request, protocol, plan, sweeps, keys, home))
     plan, input_keys = _input_keys(request, protocol, plan, sweeps, used)
 
-    check = gather = None
-    if used or request.protocol or (commands and commands.has_placeholders):
-        from jobfit.protocol.checks import JobChecker
-
-        check = JobChecker(plan, request.check_files, protocol.wanted_references).check
-    stream = JobStream(
-        plan=plan,
-        name=request.name or protocol.name,
-        lines=commands.lines if commands else lambda: (Line(),),
-        lines_source=commands.file.name if commands else "",
-        rows=rows,
-        sweeps=sweeps,
-        input_keys=input_keys,
-        reader=reader,
-        check=check,
-    )
+    check = JobChecker(plan, request.check_files, protocol.reference_descriptions).check if checked else None
+    name = request.name or (None if commands else protocol.name)
+    stream = JobStream(plan, name, commands, rows, sweeps, input_keys, reader, check)
     next(stream.jobs(), None)
+    gather = None
     if protocol.gather:
         gather = _gather_plan(plan, protocol), JobSpec(protocol.gather[0].name, workspace=plan.out)
-        if check:
-            JobChecker(gather[0], request.check_files, {}).check(gather[1])
+        JobChecker(gather[0], request.check_files, {}).check(gather[1])
 
     after = _awaited(request, plan, used, rows, input_keys) | (commands.after if commands else set())
     notices = [*(rows.notices if rows else ()), *_unused(request, keys, input_keys, sweeps)]
@@ -87,9 +82,15 @@ def expand(request: Request, caller: Caller | None = None) -> Expansion:
     return Expansion(plan, count, stream.jobs, gather, tuple(sorted(after)), tuple(notices))
 
 
-def _check_options(request: Request) -> None:
+def _typed_text(request: Request) -> Iterator[str]:
+    """Yields all the text in a request, once it is known that a command can hold it."""
     for field, value in request._asdict().items():
-        check_text(value if isinstance(value, tuple) else (value,), f"the {field.replace('_', ' ')}")
+        texts = [text for text in (value if isinstance(value, tuple) else [value]) if isinstance(text, str)]
+        check_text(texts, f"the {field.replace('_', ' ')}")
+        yield from texts
+
+
+def _check_options(request: Request) -> None:
     if request.samples is not None and request.job_list is not None:
         raise InputError("--samples and --job-list each say which jobs to run. Give only one.")
     if request.python and request.call is None:
@@ -101,9 +102,9 @@ def _check_options(request: Request) -> None:
 
 
 def _plan(request: Request, caller: Caller, protocol: Protocol, reader: InputReader) -> Plan:
-    """All but its columns and references, which depend on the sheet."""
+    """Builds the plan, but for its columns and references, which depend on the sheet."""
     values = dict(protocol.params)
-    check_text(tuple(values.values()), f"a parameter of {request.protocol}")
+    check_text(values.values(), f"a parameter of {request.protocol}")
     if request.param_string is not None:
         from jobfit.protocol.bioqueue import parse_param_string
 
@@ -111,9 +112,9 @@ def _plan(request: Request, caller: Caller, protocol: Protocol, reader: InputRea
     values.update(parse_pairs("--param", request.params))
     python = None
     if request.call is not None:
-        from jobfit.protocol.interpreter import check_call
+        from jobfit.protocol.interpreter import find_interpreter
 
-        python = check_call(request, caller)
+        python = find_interpreter(request, caller)
     origin = caller.path(".")
     stdin, stdout, stderr, skip_if_exists = (
         path and expand_home(path, origin, reader.home)
@@ -139,36 +140,20 @@ def _plan(request: Request, caller: Caller, protocol: Protocol, reader: InputRea
 
 
 def _gather_plan(plan: Plan, protocol: Protocol) -> Plan:
-    """Streams and skips are written for the other jobs."""
+    """The gather shares the plan, but not the stream and skip options, which are meant for the other jobs."""
     shared = plan._replace(steps=protocol.gather, gather=True, columns=())
     return shared._replace(stdin=None, stdout=None, stderr=None, skip_if_exists=None, skip_if=None)
 
 
-def _placeholders(plan: Plan) -> list[Placeholder]:
-    if not plan.steps or "{" not in "".join(_all_text(plan)):
-        return []  # without loading the lexer
-    from jobfit.protocol.checks import placeholders_in
-
-    return placeholders_in(plan)
-
-
-def _all_text(plan: Plan) -> Iterator[str]:
-    yield from filter(None, (plan.stdin, plan.stdout, plan.stderr, plan.skip_if_exists, plan.skip_if))
-    yield from plan.env.values()
-    for step in plan.steps:
-        yield from (step.run, *step.argv, *step.env.values(), *step.temp, *step.modules)
-        yield from filter(None, (step.conda, step.venv, step.container))
-
-
 def _wanted_columns(request: Request, protocol: Protocol, plan: Plan, used: list[Placeholder]) -> set[str]:
-    """The names that only a sheet can give a value."""
+    """Returns the names that will have no value unless the sheet gives one."""
     typed = (text.partition("=")[0] for text in (*request.refs, *request.sweeps))
     given = {*typed, *plan.values, *protocol.references, *request.references}
     needed = (each.key for each in used if each.key and each.default is None)
     return {column_key(key) for key in (*needed, *protocol.inputs) if key not in given}
 
 
-def _rows(request: Request, directory: str, wanted: set[str], reader: InputReader) -> Rows | None:
+def _rows(request: Request, directory: str, wanted: set[str], reader: InputReader) -> RowSource | None:
     if request.samples is not None:
         from jobfit.sources.sheets import read_sheet
 
@@ -195,20 +180,20 @@ def _references(
     used: Collection[str],
     home: str | None,
 ) -> dict[str, str]:
-    """`--ref` wins a clash. So does a configured reference in an export, as it does in BioQueue."""
+    """`--ref` overrides a value of its name. In a BioQueue export, so does a configured reference."""
     swept = {sweep.key for sweep in sweeps}
     typed = swept | set(parse_pairs("--param", request.params))
     is_export = any(step.form == "bioqueue" for step in plan.steps)
-    standing = {**protocol.references, **request.references}
+    defaults = {**protocol.references, **request.references}
     references = {
         key: absolute(path, plan.origin, home)
-        for key, path in standing.items()
+        for key, path in defaults.items()
         if path
         and (key in used or request.commands is not None)
         and key not in swept
         and (is_export or not (key in typed or column_key(key) in plan.columns))
     }
-    check_text(tuple(references.values()), "a reference")
+    check_text(references.values(), "a reference")
     for key, path in parse_pairs("--ref", request.refs).items():
         if key in swept or not path:
             raise InputError(f"--ref {key}: {'a sweep has that name too' if path else 'the path is empty'}.")
@@ -216,7 +201,7 @@ def _references(
     missing = []
     for key, path in references.items():
         try:
-            if request.check_files and (key in used or path != standing.get(key)):
+            if request.check_files and (key in used or path != defaults.get(key)):
                 check_exists(path, f"the reference {key}")
         except InputError as error:
             if not index_files(path):
@@ -229,7 +214,7 @@ def _references(
 def _input_keys(
     request: Request, protocol: Protocol, plan: Plan, sweeps: Sequence[Sweep], used: list[Placeholder]
 ) -> tuple[Plan, Sequence[str]]:
-    """The values that are input files. With no sheet, `--input` gives the protocol's inputs in order."""
+    """Finds which values are input files. With no sheet, `--input` fills a protocol's inputs in order."""
     if not protocol.inputs:
         wanted = not plan.inputs and any(placeholder.name == "InputFile" for placeholder in used)
         return plan, [key for key in INPUT_COLUMNS if wanted and key in plan.columns][:1]
@@ -252,9 +237,9 @@ def _input_keys(
 
 
 def _awaited(
-    request: Request, plan: Plan, used: list[Placeholder], rows: Rows | None, input_keys: Sequence[str]
+    request: Request, plan: Plan, used: list[Placeholder], rows: RowSource | None, input_keys: Sequence[str]
 ) -> set[int]:
-    """{History:} counts in a command and as an input. In any other value it is only text."""
+    """Finds the jobs that {History:} names in a command or an input. In any other value it is only text."""
     swept = (text for text in request.sweeps if text.partition("=")[0] in input_keys)
     given = (plan.values.get(key, "") for key in input_keys)
     ids = history_ids((*plan.inputs, *swept, *given, *(placeholder.text for placeholder in used)))
@@ -264,7 +249,7 @@ def _awaited(
 def _unused(
     request: Request, used: set[str], inputs: Sequence[str], sweeps: Sequence[Sweep]
 ) -> Iterator[str]:
-    """A value that nothing uses is most often misspelt."""
+    """Yields a notice for each value that nothing uses, since such a value is most often misspelt."""
     if request.call is not None or request.commands is not None:
         return
     typed = {sweep.key: "--sweep" for sweep in sweeps} | dict.fromkeys(

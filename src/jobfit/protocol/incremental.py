@@ -18,18 +18,16 @@ from jobfit.workspace.fingerprints import is_unchanged
 
 
 class Standing(NamedTuple):
+    """How far a job's workspace has come."""
+
     finished: Sequence[Sequence[str]]
     """The outputs of each step that need not run, relative to the workspace."""
     why: str
-    """The next step has to."""
-
-
-def absolute_outputs(workspace: str, outputs: Sequence[Sequence[str]]) -> list[list[str]]:
-    return [[os.path.join(workspace, path) for path in paths] for paths in outputs]
+    """Why the next step has to run."""
 
 
 def signature(scope: Scope) -> str:
-    """Of all that decides what a step does. The grant and the job's id are no part of that."""
+    """Hashes all that decides what a step does. The grant and the job's id are no part of that."""
     command, step = _neutral_command(scope), scope.step
     streams = (command.stdin, command.stdout, command.stderr)
     software = (step.conda, step.venv, step.modules, step.container)
@@ -66,7 +64,7 @@ def standing_on_resume(scope: Scope, outputs: Sequence[Sequence[str]]) -> Standi
 
 
 def changed_in_place(workspace: str, step_index: int) -> list[str]:
-    """What earlier steps made, and this step or a later one has changed. Resuming does not undo that."""
+    """Lists earlier steps' outputs that this step or a later one changed. Resuming does not undo that."""
     journal = _journal(workspace)
     made = {path for entry in journal.steps[:step_index] for path in entry.outputs}
     return sorted(made & _written_from(journal, step_index))
@@ -77,7 +75,7 @@ def _written_from(journal: Journal, first: int) -> set[str]:
 
 
 def _members_ran_since(scope: Scope, at: float) -> bool:
-    """A gather that finds its files by a glob names none, so its inputs would not show this."""
+    """Whether a gathered job ran after `at`. A gather that uses a glob has no inputs to show that."""
     return any(entry.finished_at > at for workspace in scope.each() for entry in _journal(workspace).steps)
 
 
@@ -95,7 +93,7 @@ def _neutral_command(scope: Scope) -> Command:
 
 
 def _at_step(scope: Scope, journal: Journal, index: int) -> Scope:
-    outputs = absolute_outputs(scope.cwd, [entry.outputs for entry in journal.steps[:index]])
+    outputs = [[os.path.join(scope.cwd, path) for path in entry.outputs] for entry in journal.steps[:index]]
     return scope._replace(step_index=index, outputs=outputs)
 
 
@@ -110,7 +108,7 @@ def _change(scope: Scope, entry: Entry) -> str | None:
 
 
 def _with_what_is_missing(scope: Scope, journal: Journal, standing: Standing, undo_changes: bool) -> Standing:
-    """Go back further for as long as the steps that stay have not left what the others start from."""
+    """Goes back to an earlier step for as long as a file that later steps need is gone or changed."""
     while found := _first_to_redo(scope, journal, len(standing.finished), undo_changes):
         standing = Standing(standing.finished[: found[0]], found[1])
     return standing

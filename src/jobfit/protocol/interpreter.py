@@ -16,8 +16,7 @@ from jobfit.system.caller import Caller
 _CHECK_TIMEOUT_S = 60
 
 
-def check_call(request: Request, caller: Caller) -> str:
-    """The interpreter to use. It is run once, to see that it works and can find the module."""
+def find_interpreter(request: Request, caller: Caller) -> str:
     target = request.call or ""
     if not re.fullmatch(r"(\w+(\.\w+)*|.+\.py):\w+(\.\w+)*", target):
         raise InputError(f"--call {target!r}: write MODULE:FUNCTION, like analysis:run or analysis.py:run.")

@@ -44,8 +44,8 @@ class Request(NamedTuple):
     container: str | None = None
     modules: tuple[str, ...] = ()
     references: Mapping[str, str] = EMPTY
-    """From the configuration."""
+    """The references in the configuration."""
     uploads: str = ""
     user_bin: str = ""
     check_files: bool = True
-    """False where an earlier job may still make them."""
+    """Whether input files must exist now. They need not if an earlier job may still make them."""

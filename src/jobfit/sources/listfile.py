@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import codecs
 import io
 import os
 import stat
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import IO
 
 from jobfit.model.errors import InputError
 from jobfit.model.limits import MAX_JOBS, MAX_LIST_BYTES
+from jobfit.system.text_files import unicode_encoding
 
 _CHUNK_BYTES = 1 << 20
 _IN_MEMORY_BYTES = 16 << 20
@@ -30,11 +31,11 @@ def check_list_size(size: int, name: str) -> None:
 
 
 class ListFile:
-    """A private copy, so that a pipe can be read twice and a file can't change between two readings."""
+    """Keeps a private copy, so that a pipe can be read twice and a file can't change between two readings."""
 
-    def __init__(self, name: str, chunks: Iterable[bytes]) -> None:
+    def __init__(self, name: str, chunks: Iterable[bytes], folder: str) -> None:
         self.name = name
-        self.folder = ""
+        self.folder = folder
         """Where the relative paths in the file start."""
         self._data = bytearray()
         self._spool: IO[bytes] | None = None
@@ -54,11 +55,10 @@ class ListFile:
     @classmethod
     def read(cls, path: str, directory: str) -> ListFile:
         """Reads the file at `path`, which is relative to `directory`, or standard input for `-`."""
-        file = cls("standard input" if path == "-" else path, _chunks(path, directory))
         whole = os.path.join(directory, path)
         is_stream = path == "-" or path.startswith(("/dev/fd/", "/dev/stdin")) or not os.path.isfile(whole)
-        file.folder = directory if is_stream else os.path.dirname(os.path.normpath(whole))
-        return file
+        folder = directory if is_stream else os.path.dirname(os.path.normpath(whole))
+        return cls("standard input" if path == "-" else path, _chunks(path, directory), folder)
 
     def _spill(self, chunk: bytes) -> None:
         if not self._spool:
@@ -72,35 +72,37 @@ class ListFile:
     def open(self) -> IO[bytes]:
         return open(self._spool.name, "rb") if self._spool else io.BytesIO(self._data)
 
-    @property
-    def unicode_encoding(self) -> str:
-        wide = self.head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return "utf-16" if wide else "utf-8-sig"
-
     def lines(self, encoding: str, errors: str = "strict") -> Iterator[str]:
-        """With their endings, which may be LF, CRLF or CR. Raises UnicodeError."""
+        """Yields the lines with their endings, which may be LF, CRLF or CR."""
         with io.TextIOWrapper(self.open(), encoding, errors, newline="") as text:
-            for number, line in enumerate(iter(lambda: text.readline(_MAX_LINE_LENGTH), ""), 1):
-                if "\0" in line:
-                    raise InputError(
-                        f"{self.name}, line {number}: this holds a NUL byte. Save it as UTF-8 text."
-                    )
-                if len(line) == _MAX_LINE_LENGTH:
-                    raise InputError(f"{self.name}, line {number} is past the limit of 4 MiB for one line.")
-                yield line
+            try:
+                for number, line in enumerate(iter(lambda: text.readline(_MAX_LINE_LENGTH), ""), 1):
+                    if "\0" in line:
+                        raise self.error(number, "this holds a NUL byte. Save it as UTF-8 text.")
+                    if len(line) == _MAX_LINE_LENGTH:
+                        raise self.error(number, "this is past the limit of 4 MiB for one line.")
+                    yield line
+            except UnicodeError:
+                problem = "is damaged, or is not text in a known encoding"
+                raise InputError(f"{self.name} {problem}. Save it as UTF-8.") from None
+
+    def error(self, line_number: int, problem: object) -> InputError:
+        return InputError(f"{self.name}, line {line_number}: {problem}")
 
     def line_feeds(self) -> int:
         with self.open() as file:
             return sum(chunk.count(b"\n") for chunk in iter(lambda: file.read(_CHUNK_BYTES), b""))
 
     def entries(self) -> Iterator[tuple[int, str]]:
-        """The numbered lines that are neither blank nor comments. Bytes that are not UTF-8 are kept."""
-        try:
-            for number, line in enumerate(self.lines(self.unicode_encoding, "surrogateescape"), 1):
-                if line.lstrip()[:1] not in ("", "#"):
-                    yield number, line.rstrip("\r\n")
-        except UnicodeError:
-            raise InputError(f"{self.name} is damaged UTF-16 text. Save it as UTF-8.") from None
+        """Yields the numbered lines, less blank ones and comments. Bytes that are not UTF-8 are kept."""
+        for number, line in enumerate(self.lines(self._command_encoding, "surrogateescape"), 1):
+            if line.lstrip()[:1] not in ("", "#"):
+                yield number, line.rstrip("\r\n")
+
+    @cached_property
+    def _command_encoding(self) -> str:
+        with self.open() as file:
+            return unicode_encoding(file)
 
 
 def _chunks(path: str, directory: str) -> Iterator[bytes]:

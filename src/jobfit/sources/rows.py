@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Set
 from typing import NamedTuple
 
 from jobfit.model.plan import EMPTY
+from jobfit.sources.listfile import ListFile
 
 
 class Row(NamedTuple):
@@ -13,18 +14,18 @@ class Row(NamedTuple):
     name: str
     values: dict[str, str]
     inputs: str = ""
-    """In BioQueue's form: `a.fq;b.fq`."""
+    """A job list's input files, written `a.fq;b.fq`."""
 
 
-class Rows(NamedTuple):
-    source: str
+class RowSource(NamedTuple):
+    """Gives a sheet's or job list's rows as often as they are asked for."""
+
+    file: ListFile
     size: int
     read: Callable[[], Iterable[Row]]
-    folder: str
-    """Where relative paths start."""
     columns: tuple[str, ...] = ()
     named: bool = False
-    """The rows say what they are called, so two of one name are a mistake even with no workspace."""
+    """Whether a column names the jobs. Two rows of one name are then a mistake, even with no workspace."""
     after: Mapping[str, Set[int]] = EMPTY
     """The jobs that {History:} names, by column. A job list's inputs have the empty key."""
     notices: tuple[str, ...] = ()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import csv
 import sys
@@ -15,8 +14,9 @@ from jobfit.command.placeholders import column_key
 from jobfit.model.errors import InputError
 from jobfit.model.limits import MAX_JOBS
 from jobfit.sources.listfile import ListFile, check_job_count
-from jobfit.sources.rows import Row, Rows
+from jobfit.sources.rows import Row, RowSource
 from jobfit.sources.values import check_text, history_ids
+from jobfit.system.text_files import WINDOWS_1252, encoding_of
 
 _NAME_COLUMNS = ("sample", "name", "id")
 _DELIMITERS = ",\t;|"
@@ -25,7 +25,7 @@ _ERRORS = frozenset({"#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#
 _ROWS_SAMPLED = 60
 _MAX_TITLE_ROWS = 30
 
-_Record = tuple[int, list[str]]
+_NumberedRow = tuple[int, list[str]]
 """A row's number as a spreadsheet shows it, and its cells."""
 
 
@@ -38,26 +38,20 @@ class _Layout(NamedTuple):
     titles: int
 
 
-def read_sheet(path: str, directory: str, wanted: Collection[str]) -> Rows:
+def read_sheet(path: str, directory: str, wanted: Collection[str]) -> RowSource:
     """`wanted` are the columns that the command needs, which tell the header from a title above it."""
     file = ListFile.read(path, directory)
-    folder = file.folder
     notices: list[str] = []
     delimiters = _DELIMITERS
     if file.head.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         from jobfit.sources.workbook import workbook_as_csv
 
         file, delimiters = workbook_as_csv(file, wanted, notices), ","
-    try:
-        return _Sheet(file, file.unicode_encoding, delimiters, wanted).survey(folder, notices)
-    except UnicodeError:
-        if file.head.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise InputError(f"{file.name} starts as Unicode but is damaged. Save it as CSV UTF-8.") from None
+    with file.open() as data:
+        encoding = encoding_of(data)
+    if encoding == WINDOWS_1252:
         notices.append(f"{file.name} is not UTF-8, so it was read as Windows-1252.")
-    try:
-        return _Sheet(file, "cp1252", delimiters, wanted).survey(folder, notices)
-    except UnicodeError:
-        raise InputError(f"{file.name} is not text in a known encoding. Save it as CSV UTF-8.") from None
+    return _Sheet(file, encoding, delimiters, wanted).check(notices)
 
 
 class _Sheet:
@@ -90,7 +84,7 @@ class _Sheet:
                 )
             self.keys = ["" if each == key else each for each in self.keys]
 
-    def records(self, delimiter: str, strict: bool = True) -> Iterator[_Record]:
+    def numbered_rows(self, delimiter: str, strict: bool = True) -> Iterator[_NumberedRow]:
         number = self.skipped_lines
         lines = islice(self.file.lines(self.encoding), number, None)
         try:
@@ -107,7 +101,7 @@ class _Sheet:
                 ) from None
 
     def layout(self, delimiter: str, wanted: Collection[str]) -> _Layout:
-        sample = list(islice(self.records(delimiter, strict=False), _ROWS_SAMPLED))
+        sample = list(islice(self.numbered_rows(delimiter, strict=False), _ROWS_SAMPLED))
         if not sample:
             return _Layout((), delimiter, 0, [], 0)
         index = _header_index([cells for _, cells in sample], wanted)
@@ -120,8 +114,8 @@ class _Sheet:
             (known, width > 1, width > 1 and regular, -index, width), delimiter, number, header, index
         )
 
-    def body(self) -> Iterator[_Record]:
-        for number, cells in self.records(self.delimiter):
+    def body(self) -> Iterator[_NumberedRow]:
+        for number, cells in self.numbered_rows(self.delimiter):
             is_comment = cells[0].startswith("# ") and not any(cells[1:])
             if number > self.header_number and cells != self.header and not is_comment:
                 yield number, cells
@@ -130,11 +124,11 @@ class _Sheet:
         """Only counts, which is several times quicker than looking at the cells."""
         reader = csv.reader(self.file.lines(self.encoding), delimiter=self.delimiter)
         filled = filter(str.strip, map("".join, islice(reader, self.header_number, None)))
-        with contextlib.suppress(csv.Error):  # the survey will name the row
+        with contextlib.suppress(csv.Error):  # `check` will name the row
             check_job_count(sum(1 for _ in islice(filled, MAX_JOBS + 1)), f"{self.file.name} is")
 
-    def survey(self, folder: str, notices: list[str]) -> Rows:
-        """One pass that checks the shape of every row, and counts them."""
+    def check(self, notices: list[str]) -> RowSource:
+        """Checks the shape of every row, and counts the rows, in one pass."""
         if self.file.line_feeds() > MAX_JOBS:
             self.refuse_too_many()
         width = _extent(self.keys)
@@ -174,7 +168,7 @@ class _Sheet:
             )
         columns = tuple(filter(None, self.keys))
         named = bool(self.naming)
-        return Rows(self.file.name, size, self.rows, folder, columns, named, after, tuple(notices))
+        return RowSource(self.file, size, self.rows, columns, named, after, tuple(notices))
 
     def rows(self) -> Iterator[Row]:
         naming = self.naming or next(filter(None, self.keys))
@@ -193,7 +187,7 @@ class _Sheet:
                 if values[key] in _ERRORS:
                     raise self.error(number, f"the column {key!r} holds the spreadsheet error {values[key]}.")
             if not is_utf8:
-                check_text(tuple(cells), f"{self.file.name}, row {number}")
+                check_text(cells, f"{self.file.name}, row {number}")
             yield Row(number, name, values)
 
 

@@ -32,7 +32,7 @@ class Sweep(NamedTuple):
                 yield from (str(number).zfill(item.width) for number in item.numbers)
 
     def check_distinct(self) -> None:
-        """Takes memory in proportion to the size, so only once that is known to be within the limit."""
+        """Refuses a repeated value. This holds all values in memory, so check the sweep's size first."""
         if len(self.items) > 1:
             value, count = Counter(self.values()).most_common(1)[0]
             if count > 1:
@@ -71,7 +71,7 @@ def _item(key: str, text: str) -> str | _Range:
 
 
 def combinations(sweeps: Sequence[Sweep]) -> Iterator[tuple[dict[str, str], str]]:
-    """The product, the last key varying fastest. Each comes with what it appends to a job's name."""
+    """Yields each combination of values, with its suffix for a job's name. The last key varies fastest."""
     if not sweeps:
         yield {}, ""
         return

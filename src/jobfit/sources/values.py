@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from jobfit.command.paths import absolute, check_exists, inside
@@ -26,11 +26,11 @@ def check_variable(name: str, where: str) -> None:
         raise InputError(f"{where}: {name!r} can't be the name of an environment variable.")
 
 
-def check_text(texts: tuple[object, ...], where: str) -> None:
-    """No program can be given a NUL byte, nor half of a surrogate pair, which JSON can spell."""
+def check_text(texts: Iterable[str], where: str) -> None:
+    """Refuses text that no program can be given: a NUL byte, or half of a surrogate pair."""
     for text in texts:
         try:
-            if isinstance(text, str) and b"\0" in os.fsencode(text):
+            if b"\0" in os.fsencode(text):
                 raise InputError(f"{where} holds a NUL byte, which no command can.")
         except UnicodeEncodeError:
             raise InputError(
@@ -51,7 +51,7 @@ def parse_pairs(option: str, texts: Iterable[str]) -> dict[str, str]:
 
 
 def with_params(plan: Plan, job: JobSpec, params: Iterable[str], caller: Caller | None = None) -> JobSpec:
-    """The job with `--param` values over its own, as when it is resumed."""
+    """Returns the job with `--param` values in place of its own, as when it is resumed."""
     caller = caller or this_process()
     values, inputs = dict(job.values), list(job.inputs)
     for key, value in parse_pairs("--param", params).items():
@@ -90,7 +90,7 @@ class InputReader(NamedTuple):
         return path
 
     def several(self, text: str, base: str, where: str) -> list[str]:
-        """BioQueue's way to write a list: `a.fq;b.fq;`."""
+        """Reads one path, or a list written as in BioQueue: `a.fq;b.fq;`."""
         if ";" not in text or os.path.lexists(os.path.join(base, text)):
             return [self.one(text, base, where)]
         return [self.one(entry.strip(), base, where) for entry in text.split(";") if entry.strip()]
@@ -99,8 +99,3 @@ class InputReader(NamedTuple):
 def history_ids(texts: Iterable[str]) -> set[int]:
     pattern = r"(?<![\\$])(?<!\\\{)\{History:([1-9][0-9]{0,17})-"
     return {int(found) for text in texts if "History:" in text for found in re.findall(pattern, text)}
-
-
-def find_key(name: str, values: Mapping[str, str]) -> str | None:
-    """The key that a protocol's `inputs` entry means."""
-    return next((key for key in (name, column_key(name)) if key in values), None)

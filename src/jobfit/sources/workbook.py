@@ -27,7 +27,7 @@ def workbook_as_csv(file: ListFile, wanted: Collection[str], notices: list[str])
             check_list_size(sum(member.file_size for member in archive.infolist()), f"{file.name}, unpacked,")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about styles and extensions that it does not keep
-            return ListFile(file.name, _as_csv(_rows(file, wanted, notices)))
+            return ListFile(file.name, _as_csv(_rows(file, wanted, notices)), file.folder)
     except InputError:
         raise
     except Exception as error:  # a damaged workbook fails anywhere in the zip, XML and cell readers
@@ -69,7 +69,7 @@ def _rows(file: ListFile, wanted: Collection[str], notices: list[str]) -> Iterat
 
 
 def _choose(book: Any, name: str, wanted: Collection[str], notices: list[str]) -> Any:
-    """The first visible worksheet among those that name the most wanted columns."""
+    """Picks the first visible worksheet among those that name the most wanted columns."""
     scored = []
     for sheet in book.worksheets:
         sheet.reset_dimensions()  # some writers record a wrong size, which would cut rows off

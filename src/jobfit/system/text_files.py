@@ -1,14 +1,41 @@
-"""Reads a small file that a person wrote: a protocol or a configuration."""
+"""Turns users' files into text, and reads the small ones whole: protocols, configurations and templates."""
 
 from __future__ import annotations
 
 import codecs
+import io
+import math
 import os
 from collections.abc import Callable
+from typing import IO
 
 from jobfit.model.errors import InputError
-from jobfit.model.limits import MAX_DOCUMENT_BYTES
+from jobfit.model.limits import MAX_TEXT_FILE_BYTES
 from jobfit.model.table import Table
+
+UTF_8, UTF_16, WINDOWS_1252 = "utf_8_sig", "utf_16", "cp1252"
+_CHUNK_BYTES = 1 << 20
+
+
+def encoding_of(file: IO[bytes]) -> str:
+    """Names the file's encoding. For damaged text it is `UTF_8`, in which decoding then finds the fault."""
+    try:
+        for _ in codecs.iterdecode(iter(lambda: file.read(_CHUNK_BYTES), b""), UTF_8):
+            pass
+        return UTF_8  # Most files end here, before the slow import.
+    except UnicodeDecodeError:
+        from charset_normalizer import from_bytes  # type: ignore[import-not-found, unused-ignore]
+    file.seek(0)
+    # The sample ends with a whole line, so that no character is cut in two.
+    sample = file.read(_CHUNK_BYTES) + file.readline(_CHUNK_BYTES)
+    sample += file.read(len(sample) % 2)
+    match = from_bytes(sample, cp_isolation=[UTF_16, WINDOWS_1252], threshold=math.inf).best()
+    return match.encoding if match and not sample.startswith(codecs.BOM_UTF8) else UTF_8
+
+
+def unicode_encoding(file: IO[bytes]) -> str:
+    """For files that hold commands, whose bytes must never be changed on a guess."""
+    return UTF_16 if encoding_of(file) == UTF_16 else UTF_8
 
 
 def read_start(path: str, most_bytes: int, directory: str = "") -> bytes:
@@ -20,13 +47,12 @@ def read_start(path: str, most_bytes: int, directory: str = "") -> bytes:
 
 
 def read_document(path: str, directory: str = "") -> str:
-    data = read_start(path, MAX_DOCUMENT_BYTES + 1, directory)
-    if len(data) > MAX_DOCUMENT_BYTES:
-        limit = MAX_DOCUMENT_BYTES >> 20
+    data = read_start(path, MAX_TEXT_FILE_BYTES + 1, directory)
+    if len(data) > MAX_TEXT_FILE_BYTES:
+        limit = MAX_TEXT_FILE_BYTES >> 20
         raise InputError(f"{path} is past the limit of {limit} MiB for a protocol or configuration.")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
+        text = data.decode(unicode_encoding(io.BytesIO(data)))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None

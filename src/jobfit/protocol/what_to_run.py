@@ -1,37 +1,19 @@
-"""What a request runs: its steps, with the command line's options applied."""
+"""Works out the steps that a request runs, and applies the command line's options to them."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 from jobfit.command.kinds import kind_of_arguments, kind_of_line, kind_of_protocol_step
 from jobfit.command.paths import check_exists, locate_environments
+from jobfit.command.placeholders import mark_self_sized
 from jobfit.command.programs import base_name, plain_words
 from jobfit.model.errors import InputError
-from jobfit.model.plan import EMPTY, Step
-from jobfit.protocol.jobs import Line
+from jobfit.model.plan import Step
+from jobfit.protocol.definition import Protocol
 from jobfit.protocol.request import Request
-from jobfit.sources.listfile import ListFile, check_job_count
-from jobfit.sources.values import check_text, history_ids
+from jobfit.sources.values import check_text
 from jobfit.system.caller import Caller
-
-_MAX_NAME_LENGTH = 60
-
-
-class Protocol(NamedTuple):
-    """Any other command is a protocol of one step, and a barrier is one of none."""
-
-    name: str
-    steps: tuple[Step, ...]
-    gather: tuple[Step, ...] = ()
-    inputs: tuple[str, ...] = ()
-    params: Mapping[str, str] = EMPTY
-    references: Mapping[str, str] = EMPTY
-    description: str = ""
-    wanted_references: Mapping[str, str] = EMPTY
-    """An export describes its references, but holds no paths."""
 
 
 def protocol_of(request: Request, caller: Caller) -> Protocol:
@@ -79,7 +61,7 @@ def _command(request: Request) -> Step:
 
 
 def _with_options(step: Step, request: Request, caller: Caller, alone: bool) -> Step:
-    """The command line's needs win over a step's. Its environment serves the steps that name none."""
+    """Needs on the command line override the step's. Its software serves only a step that names none."""
     check_text(
         (step.name, step.run, *step.env.values(), *step.temp, *step.modules), f"the step {step.name!r}"
     )
@@ -100,7 +82,8 @@ def _with_options(step: Step, request: Request, caller: Caller, alone: bool) -> 
                 check_exists(f"{path}/bin" if option == "venv" else path, f"the {option} of {step.name}")
     retries = step.retries if request.retries is None else request.retries
     rerun = step.rerun or (retries > 0 and request.protocol is None)
-    return sized_by(step, " ".join((step.run, *step.argv, *step.env.values(), *request.env)))._replace(
+    step = mark_self_sized(step, " ".join((step.run, *step.argv, *step.env.values(), *request.env)))
+    return step._replace(
         kind=kind,
         need=request.need.over(step.need),
         modules=tuple(dict.fromkeys((*request.modules, *step.modules))),
@@ -110,15 +93,8 @@ def _with_options(step: Step, request: Request, caller: Caller, alone: bool) -> 
     )
 
 
-def sized_by(step: Step, text: str) -> Step:
-    return step._replace(
-        self_sized_cpus=step.self_sized_cpus or "{ThreadN" in text or "JOBFIT_CPUS" in text,
-        self_sized_memory=step.self_sized_memory or "{MemoryMB" in text or "JOBFIT_MEMORY_BYTES" in text,
-    )
-
-
 def _check_closed(run: str, where: str, caller: Caller) -> None:
-    """Bash has the last word, but is only asked when the lexer finds a quote or a bracket left open."""
+    """Refuses an unclosed quote or bracket. Bash decides, but is only asked if the lexer suspects one."""
     from jobfit.command.lexer import lex
 
     if not lex(run).unclosed:
@@ -138,39 +114,3 @@ def _check_closed(run: str, where: str, caller: Caller) -> None:
     if reply.returncode:
         problem = os.fsdecode(reply.stderr).partition("\n")[0].removeprefix("bash: ")
         raise InputError(f"{where} is not valid bash: {problem}")
-
-
-class CommandFile:
-    """One pass counts the lines, and notes what the whole batch must know."""
-
-    def __init__(self, path: str, directory: str, step: Step, request: Request) -> None:
-        self.file = ListFile.read(path, directory)
-        self.name, self.kind = request.name, request.kind
-        self.size = 0
-        self.after: set[int] = set()
-        self.has_placeholders = False
-        for number, line in self.file.entries():
-            if not line.isascii():
-                check_text((line,), f"{self.file.name}, line {number}")
-            if line.endswith("\\") and (len(line) - len(line.rstrip("\\"))) % 2:
-                raise InputError(
-                    f"{self.file.name}, line {number} ends in a backslash, but each line is a job of its own."
-                    " Write the command on one line."
-                )
-            self.size += 1
-            check_job_count(self.size, "the command file is")
-            if "{" in line or "JOBFIT_" in line:
-                self.has_placeholders = True
-                self.after |= history_ids([line])
-                step = sized_by(step, line)
-        self.step = step
-
-    def lines(self) -> Iterator[Line]:
-        name, _, form, _, *rest = self.step
-        for number, line in self.file.entries():
-            try:
-                kind = self.kind or kind_of_line(line)
-            except InputError as error:
-                raise InputError(f"{self.file.name}, line {number}: {error}") from None
-            step = Step._make((name, kind, form, line, *rest))
-            yield Line(number, self.name or line.strip()[:_MAX_NAME_LENGTH], step)

@@ -6,34 +6,30 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from jobfit.command.paths import folder_name, same_file_key
+from jobfit.command.placeholders import column_key
 from jobfit.model.errors import InputError
-from jobfit.model.plan import EMPTY, JobSpec, Plan, Step
-from jobfit.sources.rows import Row, Rows
+from jobfit.model.plan import EMPTY, JobSpec, Plan
+from jobfit.sources.command_file import CommandFile
+from jobfit.sources.rows import Row, RowSource
 from jobfit.sources.sweeps import Sweep, combinations
-from jobfit.sources.values import InputReader, find_key
+from jobfit.sources.values import InputReader
 
 INPUT_COLUMNS = ("inputfile", "input_file", "input_files", "inputs", "input")
-"""For a command that uses {InputFile} and declares no `inputs`."""
+"""The columns that may feed {InputFile} when no protocol declares `inputs`."""
 
 
-class Line(NamedTuple):
-    """Of a command file. Any other submission has one that is empty."""
-
-    number: int = 0
-    name: str = ""
-    step: Step | None = None
-
-
-_Placed = tuple[JobSpec, Line, Row]
+_MAX_NAME_LENGTH = 60
 _NO_ROW = Row(0, "", {})
+_Placed = tuple[JobSpec, int, Row]
+"""A job, with the number of its line in the command file (or 0) and its row."""
 
 
 class JobStream(NamedTuple):
     plan: Plan
-    name: str
-    lines: Callable[[], Iterable[Line]]
-    lines_source: str
-    rows: Rows | None
+    name: str | None
+    """The name of a job that has no row. With None, the job's line of the command file names it."""
+    commands: CommandFile | None
+    rows: RowSource | None
     sweeps: Sequence[Sweep]
     input_keys: Sequence[str]
     reader: InputReader
@@ -41,7 +37,7 @@ class JobStream(NamedTuple):
 
     def jobs(self) -> Iterator[JobSpec]:
         placed = self._placed()
-        if self.plan.out or (self.rows and self.rows.named and not self.lines_source):
+        if self.plan.out or (self.rows and self.rows.named and not self.commands):
             placed = self._distinct(placed, self._name_key, "would both be called", "Give each its own name.")
         if self.plan.stdin or self.plan.stdout or self.plan.stderr:
             from jobfit.protocol.checks import StreamChecker
@@ -53,15 +49,16 @@ class JobStream(NamedTuple):
 
     def _placed(self) -> Iterator[_Placed]:
         out, rows, check = self.plan.out, self.rows, self.check
-        for line in self.lines():
+        for line, step in self.commands.steps() if self.commands else [(0, None)]:
+            stem = self.name or (step.run.strip()[:_MAX_NAME_LENGTH] if step else "")
             for row in rows.read() if rows else (_NO_ROW,):
                 for point, suffix in combinations(self.sweeps):
                     values = {**row.values, **point} if rows else point
-                    name = (row.name or line.name or self.name) + suffix
+                    name = (row.name or stem) + suffix
                     workspace = f"{out}/{folder_name(name)}" if out else None
                     try:
                         inputs = self._inputs(row, values) if self.input_keys or row.inputs else ()
-                        job = JobSpec(name, values or EMPTY, inputs, workspace, line.step)
+                        job = JobSpec(name, values or EMPTY, inputs, workspace, step)
                         if check:
                             check(job)
                     except InputError as error:
@@ -70,11 +67,11 @@ class JobStream(NamedTuple):
                     yield job, line, row
 
     def _inputs(self, row: Row, values: dict[str, str]) -> tuple[str, ...]:
-        """Also makes them absolute among the job's values."""
-        folder = self.rows.folder if self.rows else self.plan.origin
+        """Returns the job's input files as absolute paths, and writes those back into `values`."""
+        folder = self.rows.file.folder if self.rows else self.plan.origin
         inputs = self.reader.several(row.inputs, folder, "inputs") if row.inputs else []
         for name in self.input_keys:
-            key = find_key(name, values) or name
+            key = column_key(name) if name not in values and column_key(name) in values else name
             if value := values.get(key) or self.plan.values.get(name):
                 base = folder if row.values.get(key) else self.plan.origin
                 paths = self.reader.several(value, base, name)
@@ -94,7 +91,7 @@ class JobStream(NamedTuple):
         clash: str,
         remedy: str,
     ) -> Iterator[_Placed]:
-        """Remembers only hashes, to keep millions of jobs small. On a match, it looks for the earlier job."""
+        """Refuses two jobs with one key. Only hashes are kept, so a match means a search for the first."""
         seen: set[int] = set()
         for number, entry in enumerate(placed, 1):
             for key in keys(entry[0], number):
@@ -112,8 +109,8 @@ class JobStream(NamedTuple):
         where = self._where(line, row)
         return f"{where} ({job.name!r})" if where else f"the job {job.name!r}"
 
-    def _where(self, line: Line, row: Row) -> str:
-        places = [f"{self.lines_source}, line {line.number}"] if line.number else []
+    def _where(self, line: int, row: Row) -> str:
+        places = [f"{self.commands.file.name}, line {line}"] if self.commands else []
         if self.rows:
-            places.append(f"{self.rows.source}, {'row' if self.rows.columns else 'line'} {row.number}")
+            places.append(f"{self.rows.file.name}, {'row' if self.rows.columns else 'line'} {row.number}")
         return ", ".join(places)

@@ -1,0 +1,46 @@
+"""`--commands FILE`: a job for each line."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from jobfit.command.kinds import kind_of_line
+from jobfit.command.placeholders import mark_self_sized
+from jobfit.model.errors import InputError
+from jobfit.model.plan import Step
+from jobfit.sources.listfile import ListFile, check_job_count
+from jobfit.sources.values import check_text, history_ids
+
+
+class CommandFile:
+    """Reads the file once, to count its lines and to note what the whole batch must know."""
+
+    def __init__(self, file: ListFile, step: Step, kind: str | None) -> None:
+        self.file, self.kind = file, kind
+        self.size = 0
+        self.after: set[int] = set()
+        self.has_placeholders = False
+        for number, line in file.entries():
+            if not line.isascii():
+                check_text((line,), f"{file.name}, line {number}")
+            if line.endswith("\\") and (len(line) - len(line.rstrip("\\"))) % 2:
+                raise InputError(
+                    f"{file.name}, line {number} ends in a backslash, but each line is a job of its own."
+                    " Write the command on one line."
+                )
+            self.size += 1
+            check_job_count(self.size, "the command file is")
+            if "{" in line or "JOBFIT_" in line:
+                self.has_placeholders = True
+                self.after |= history_ids([line])
+                step = mark_self_sized(step, line)
+        self.step = step
+
+    def steps(self) -> Iterator[tuple[int, Step]]:
+        """Yields each line's number and the step that runs it."""
+        name, _, form, _, *rest = self.step
+        for number, line in self.file.entries():
+            try:
+                yield number, Step._make((name, self.kind or kind_of_line(line), form, line, *rest))
+            except InputError as error:
+                raise self.file.error(number, error) from None
