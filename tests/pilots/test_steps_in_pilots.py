@@ -250,3 +250,28 @@ def test_rounds_from_cron_are_enough(site):
         return json.loads(site.jobfit("status", "--json", "--summary").stdout)["counts"] == {"done": 1}
 
     until(round_from_cron)
+
+
+def test_a_step_that_finishes_with_no_worker_shows_as_done(site):
+    configure_pilots(site)
+    wait, release = site.gate()
+    site.submit("--sweep", "code=0,3", "--cpus", "1", "--mem", "100M", "-c", f"{wait}; exit {{code}}")
+    site.until_state(1, "running"), site.until_state(2, "running")
+    site.jobfit("worker", "--stop")
+    release()
+    site.until_state(1, "done")
+    assert site.until_state(2, "failed")["exit_code"] == 3
+    assert site.status()["worker"]["state"] == "stopped"
+
+
+@pytest.mark.parametrize("command", ["true", "echo {ThreadN} {MemoryMB}"])
+def test_a_dry_run_shows_the_grant_that_a_step_then_gets(site, command):
+    configure_pilots(site)
+    planned = json.loads(
+        site.jobfit("submit", "--cluster", "pbs", "--dry-run", "--json", "-c", command).stdout
+    )
+    shown = planned["jobs"][0]["steps"][0]["grant"]
+    (job,) = site.submit("--wait", "-c", command)
+    granted = site.attempts(job)[0]["grant"]
+    assert shown["memory_bytes"] > 0
+    assert (shown["cpus"], shown["memory_bytes"]) == (granted["cpus"], granted["memory_bytes"])

@@ -71,3 +71,6 @@ class Service:
 
     def close(self) -> None:
         """The worker leaves. What runs goes on, for a later worker to pick up."""
+
+    def hand_over(self) -> None:
+        """The worker is about to give up its lock. This is called inside a durable transaction."""

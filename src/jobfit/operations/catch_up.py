@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from jobfit.backends.lookup import backend_at, open_attempts_by_place
 from jobfit.queue.store import Store
 from jobfit.queue.worker_lock import worker_is_running
 from jobfit.settings.config import Config
-from jobfit.settings.pool import find_pool
 
 
 def catch_up(store: Store, config: Config) -> None:
@@ -14,14 +14,6 @@ def catch_up(store: Store, config: Config) -> None:
         from jobfit.hosts.sync import exchange
 
         exchange(store)
-    if worker_is_running(store.layout):
-        return
-    from jobfit.backends.batch.records import read_cluster_records
-    from jobfit.backends.local.recovery import needs_recovery, recover
-
-    if needs_recovery(store):
-        ceiling_bytes = find_pool(config.pool, with_gpus=False).memory_bytes
-        with store.transaction():
-            if not worker_is_running(store.layout):
-                recover(store, ceiling_bytes)
-    read_cluster_records(store)
+    if not worker_is_running(store.layout):
+        for place, attempts in open_attempts_by_place(store).items():
+            backend_at(store, config, place).judge(attempts)

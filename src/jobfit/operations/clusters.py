@@ -13,15 +13,22 @@ from jobfit.schedulers.checks import cannot_hold, check_folder, check_program
 from jobfit.schedulers.storage import storage_warning
 from jobfit.settings.clusters import ClusterSettings
 from jobfit.settings.config import Config
+from jobfit.system.caller import this_process
 
 
 def check_cluster(config: Config, cluster: str, steps: Sequence[Step], plan: Plan) -> None:
     """Refuse a step that could never start there. `steps` are those that go to the cluster."""
     settings = config.cluster(cluster)
     if settings.pilots:
-        from jobfit.operations.pilots import check_fits_a_pilot
+        from jobfit.policy.placement import why_no_partition
+        from jobfit.settings.pilots import read_pilots
 
-        check_fits_a_pilot(settings, steps)
+        for step in steps:
+            if problem := why_no_partition(step.need, read_pilots(settings).partitions):
+                raise InputError(
+                    f"step {step.name!r} can never start on {cluster}: {problem}. "
+                    f"Change its needs or [[clusters.{cluster}.pilots]], or use another --cluster."
+                )
     for step in steps:
         too_large = None if settings.pilots else cannot_hold(settings, step.need)
         if problem := too_large or _lacks_resource(config, step):
@@ -37,7 +44,7 @@ def check_site(layout: Layout, settings: ClusterSettings, plan: Plan) -> list[st
 
         size = Size(settings.cpus or 1, settings.memory_bytes, settings.time_s)
         render_submit_files(settings, JobArray(new_token(), layout.root, size, (sys.executable,)))
-    check_program(settings)
+    check_program(settings, this_process())
     paths = {"the workspaces" if plan.out else "the working directory": plan.out or plan.cwd}
     paths["the state directory"] = layout.root
     if not settings.python:

@@ -6,16 +6,14 @@ from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
-from jobfit.backends.batch.sizes import Miss, request_for
+from jobfit.backends.lookup import backend_for, cluster_of
 from jobfit.command.build import Command, build_command, input_bytes
 from jobfit.command.scope import Scope
-from jobfit.model.plan import LOCAL, JobSpec, Step
+from jobfit.model.plan import JobSpec, Step
 from jobfit.model.resources import Resources
 from jobfit.model.text import as_unicode
 from jobfit.operations.submission import Checked, standings
-from jobfit.operations.workers import current_pool
 from jobfit.policy.learning.estimator import KindModel
-from jobfit.policy.sizing import Situation, size_step
 from jobfit.queue.history import load_runs
 from jobfit.queue.jobs import folder_of
 from jobfit.queue.store import Store
@@ -48,9 +46,7 @@ def planned_jobs(store: Store, config: Config, checked: Checked) -> Iterator[Pla
 
 def _plan_each(store: Store, config: Config, checked: Checked) -> Iterator[PlannedJob]:
     expansion = checked.expansion
-    pool = current_pool(store, config, with_gpus=False)
-    situation = Situation(pool.resources, pool.scale, pool.memory_bytes, expansion.count)
-    settings = None if checked.cluster == LOCAL else config.cluster(checked.cluster)
+    backend_on = cache(partial(backend_for, store, config))
     model_of = cache(lambda kind: KindModel(load_runs(store, as_unicode(kind))))
     each = cache(lambda: [spec.workspace or "" for spec in expansion.jobs()])
     for plan, spec, standing in standings(store, checked):
@@ -59,16 +55,12 @@ def _plan_each(store: Store, config: Config, checked: Checked) -> Iterator[Plann
             scope = Scope(
                 plan, spec, 0, index, outputs=None, each=each, workspace_of=partial(folder_of, store)
             )
-            model, size = model_of(step.kind), None
-            if settings and not step.local:
-                size, grant, why_granted = request_for(settings, step, input_bytes(scope), model, Miss())
-                threads = grant.millicpus // 1000
-            else:
-                sizing = size_step(step, input_bytes(scope), model, situation)
-                grant, why_granted, threads = sizing.grant, sizing.why, sizing.threads
-            command = build_command(scope._replace(threads=threads, memory_bytes=grant.memory_bytes))
+            backend = backend_on(cluster_of(step, checked.cluster))
+            sizing, size = backend.size(step, input_bytes(scope), model_of(step.kind), expansion.count)
+            grant = sizing.grant
+            command = build_command(scope._replace(threads=sizing.threads, memory_bytes=grant.memory_bytes))
             why = standing and (
                 "up to date" if index < first else standing.why if index == first else "an earlier step runs"
             )
-            steps.append(PlannedStep(step, command, grant, why_granted, size, index >= first, why))
+            steps.append(PlannedStep(step, command, grant, sizing.why, size, index >= first, why))
         yield PlannedJob(spec, steps)

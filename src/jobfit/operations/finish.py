@@ -23,5 +23,5 @@ def queue_finish(store: Store, config: Config) -> Finish | None:
         return None
     from jobfit.operations.forecast import forecast
 
-    estimate = forecast(store, current_pool(store, config))
+    estimate = forecast(store, config, current_pool(store, config))
     return estimate and Finish(time.time() + estimate.seconds, estimate.is_complete)

@@ -6,7 +6,8 @@ import time
 from collections import defaultdict
 from typing import NamedTuple
 
-from jobfit.model.plan import LOCAL, Step
+from jobfit.backends.lookup import backend_for
+from jobfit.model.plan import Step
 from jobfit.model.text import as_unicode
 from jobfit.policy.forecast import Work, seconds_to_finish
 from jobfit.policy.learning.estimator import KindModel
@@ -17,6 +18,7 @@ from jobfit.queue.batches import get_batch
 from jobfit.queue.history import load_runs
 from jobfit.queue.jobs import Job, find_job
 from jobfit.queue.store import Store
+from jobfit.settings.config import Config
 from jobfit.settings.pool import Pool
 
 _MOST_KINDS = 40  # each costs a millisecond or two
@@ -28,9 +30,9 @@ class Forecast(NamedTuple):
     """If not, some steps were left out and it will take longer: unlearned, late, timed, on a cluster."""
 
 
-def forecast(store: Store, pool: Pool) -> Forecast | None:
+def forecast(store: Store, config: Config, pool: Pool) -> Forecast | None:
     """None if nothing is left to run, or none of it has a learned duration. Held jobs don't count."""
-    tally = _Tally(store, pool)
+    tally = _Tally(store, config, pool)
     for attempt in open_attempts(store):
         if attempt.started_at is not None and (job := find_job(store, attempt.job)):
             tally.add(job, 1, attempt)
@@ -44,8 +46,9 @@ def forecast(store: Store, pool: Pool) -> Forecast | None:
 class _Tally:
     """Counts the steps that are alike."""
 
-    def __init__(self, store: Store, pool: Pool) -> None:
+    def __init__(self, store: Store, config: Config, pool: Pool) -> None:
         self._store = store
+        self._config = config
         self._situation = Situation(pool.resources, pool.scale, pool.memory_bytes, pool.millicpus)
         self._now = time.time()
         self._models: dict[str, KindModel] = {}
@@ -55,7 +58,10 @@ class _Tally:
 
     def add(self, job: Job, weight: float, running: Attempt | None) -> None:
         batch = get_batch(self._store, job.batch)
-        if batch.cluster != LOCAL or (batch.start_at or 0) > self._now:
+        if (
+            not backend_for(self._store, self._config, batch.cluster).uses_pool
+            or (batch.start_at or 0) > self._now
+        ):
             self._is_complete = False
             return
         then_s = 0.0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from jobfit.model.plan import LOCAL
+from jobfit.backends.lookup import backend_of
 from jobfit.operations.catch_up import catch_up
 from jobfit.operations.children import with_descendants
 from jobfit.operations.kill_elsewhere import KillElsewhere
@@ -32,8 +32,8 @@ def kill(store: Store, config: Config, target: Target) -> int:
     while attempts := [attempt for attempt in attempts if is_open(store, attempt)]:
         time.sleep(pause_s := min(pause_s * 1.3, 0.1))
         catch_up(store, config)
-        if any(attempt.cluster != LOCAL for attempt in attempts):
-            ensure_worker(store)  # only a worker talks to schedulers
+        if any(backend_of(store, config, attempt).needs_worker for attempt in attempts):
+            ensure_worker(store)
     if elsewhere:
         elsewhere.finish()
     return count

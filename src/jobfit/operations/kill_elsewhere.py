@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
 from collections.abc import Sequence
 
+from jobfit.backends.lookup import backend_for
 from jobfit.hosts.ownership import follow_records, void_remaining
 from jobfit.hosts.requests import request
-from jobfit.model.errors import InputError, UnavailableError
+from jobfit.model.errors import UnavailableError
 from jobfit.model.ids import format_ids, ranges_of
-from jobfit.model.plan import LOCAL
 from jobfit.model.states import ACTIVE
 from jobfit.operations.catch_up import catch_up
 from jobfit.operations.targets import Target
@@ -18,11 +17,10 @@ from jobfit.queue.attempts import Attempt, is_open, open_attempts_elsewhere
 from jobfit.queue.batches import get_batch
 from jobfit.queue.jobs import get_job, select_ids
 from jobfit.queue.peers import known_peers
-from jobfit.queue.plans import load_environment
 from jobfit.queue.store import Store
 from jobfit.settings.config import Config
 
-_MOST_QUEUED_STRUCK = 1000  # each costs a file, and the note reaches the owner before it gets to the rest
+_MOST_QUEUED_VOIDED = 1000  # each costs a file, and the note reaches the owner before it gets to the rest
 _CACHE_DELAY_S = 90.0  # NFS may hide a stop file, and then an exit record, for about this long
 
 
@@ -37,13 +35,11 @@ class KillElsewhere:
         """Within a transaction, for the jobs of every host. Returns how many had not ended."""
         store, selection = self._store, target.selection
         elsewhere = [attempt for attempt in open_attempts_elsewhere(store) if target.holds(attempt.job)]
-        self._queued = [
-            attempt for attempt in elsewhere if attempt.cluster != LOCAL and not attempt.started_at
-        ]
+        self._queued = [attempt for attempt in elsewhere if not attempt.started_at]
         ids = {
             *(attempt.job for attempt in elsewhere),
             *select_ids(store, selection._replace(states=ACTIVE)),
-            *select_ids(store, selection._replace(states=("waiting",)), _MOST_QUEUED_STRUCK),
+            *select_ids(store, selection._replace(states=("waiting",)), _MOST_QUEUED_VOIDED),
         }
         for job_id in ids:
             follow_records(store, job_id)  # if it has changed hands, the note must go to its new owner
@@ -75,17 +71,7 @@ class KillElsewhere:
                 key = (attempt.cluster, get_batch(store, job.batch).environment)
                 ids.setdefault(key, set()).add(attempt.cluster_id)
         for (cluster, environment), cluster_ids in ids.items():
-            self._cancel(cluster, environment, cluster_ids)
-
-    def _cancel(self, cluster: str, environment: int, ids: set[str | None]) -> None:
-        from jobfit.schedulers.arrays import NoAnswer, Refusal
-        from jobfit.schedulers.scheduler import Scheduler
-
-        with contextlib.suppress(InputError, NoAnswer, Refusal):  # this host may not reach that scheduler
-            settings = self._config.cluster(cluster)
-            if not settings.pilots:  # a pilot's id is that of other steps too
-                scheduler = Scheduler(settings, load_environment(self._store, environment))
-                scheduler.cancel([task for task in scheduler.queue() if task.id in ids])
+            backend_for(store, self._config, cluster).cancel(environment, cluster_ids)
 
 
 def _no_answer(running: Sequence[Attempt]) -> UnavailableError:

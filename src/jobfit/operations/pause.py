@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import time
 
+from jobfit.backends.lookup import backend_of
 from jobfit.formats.layout import Layout
-from jobfit.formats.records import pause_is_requested, read_record, request_pause
-from jobfit.model.plan import LOCAL
+from jobfit.formats.records import pause_is_requested, request_pause
 from jobfit.operations.catch_up import catch_up
 from jobfit.operations.children import with_descendants
 from jobfit.operations.targets import Target
@@ -33,7 +33,9 @@ def pause(store: Store, config: Config, target: Target) -> list[Attempt]:
         _tell_keepers(store.layout, others, True)
         deadline = time.monotonic() + _PATIENCE_S
         for attempt in others:
-            while attempt.cluster == LOCAL and _is_active(store, attempt) and time.monotonic() < deadline:
+            while (
+                backend_of(store, config, attempt).is_still_pausing(attempt) and time.monotonic() < deadline
+            ):
                 time.sleep(0.005)
     return attempts
 
@@ -75,19 +77,3 @@ def _tell_keepers(layout: Layout, attempts: list[Attempt], paused: bool) -> None
     for attempt in attempts:
         request_pause(layout.record(attempt.job, attempt.serial), paused)
         nudge_keeper(layout, attempt)
-
-
-def _is_active(store: Store, attempt: Attempt) -> bool:
-    import psutil
-
-    record = read_record(store.layout.record(attempt.job, attempt.serial))
-    if record is None:
-        return True  # its order is on the way to a keeper
-    if not record.start or record.exit or not record.start.keeper.is_alive():
-        return False
-    still = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP, psutil.STATUS_ZOMBIE)
-    try:
-        processes = psutil.Process(record.start.pid).children(recursive=True)
-        return not processes or any(process.status() not in still for process in processes)
-    except psutil.Error:
-        return True

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jobfit.formats.fleets import (
     Fleet,
@@ -17,28 +16,10 @@ from jobfit.formats.fleets import (
     save_fleet,
 )
 from jobfit.formats.layout import Layout
-from jobfit.model.errors import InputError, UnavailableError
-from jobfit.model.plan import Step
+from jobfit.model.errors import UnavailableError
 from jobfit.queue.worker_lock import worker_is_running
 
-if TYPE_CHECKING:
-    from jobfit.settings.clusters import ClusterSettings
-
 _NEWS_LASTS_S = 86400.0
-
-
-def check_fits_a_pilot(cluster: ClusterSettings, steps: Iterable[Step]) -> None:
-    """Refuse a step that no partition can hold."""
-    from jobfit.policy.placement import why_no_partition
-    from jobfit.settings.pilots import read_pilots
-
-    settings = read_pilots(cluster)
-    for step in steps:
-        if problem := why_no_partition(step.need, settings.partitions):
-            raise InputError(
-                f"step {step.name!r} can never start on {cluster.name}: {problem}. "
-                f"Change its needs or [[clusters.{cluster.name}.pilots]], or use another --cluster."
-            )
 
 
 def pilot_summary(layout: Layout) -> list[dict[str, Any]]:

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from jobfit.backends.batch.orders import submission_of, write_orders
+from jobfit.backends.lookup import backend_for
 from jobfit.command.build import order_fields
 from jobfit.formats.orders import Order
 from jobfit.model.errors import InputError
-from jobfit.model.plan import LOCAL
 from jobfit.operations.dry_run import PlannedStep, planned_jobs
 from jobfit.operations.submission import Checked
 from jobfit.queue.arrays import submission_folder
@@ -38,9 +38,9 @@ class Written(NamedTuple):
 
 def submit_files(store: Store, config: Config, checked: Checked) -> Iterator[SubmitFile]:
     """Those of each step and size once: an array that is split gives files that differ only in the range."""
-    settings = None if checked.cluster == LOCAL else config.cluster(checked.cluster)
-    if settings is None or settings.pilots:
+    if backend_for(store, config, checked.cluster).why_no_submit_files():
         return
+    settings = config.cluster(checked.cluster)
     counts = Counter((name, size) for name, size, _ in _tasks(store, config, checked))
     for (step, size), count in counts.items():
         token, tasks = new_token(), min(count, settings.max_array, settings.max_jobs)
@@ -51,13 +51,9 @@ def submit_files(store: Store, config: Config, checked: Checked) -> Iterator[Sub
 
 def write_files(store: Store, config: Config, checked: Checked, folder: str) -> Written:
     """A folder per array, in the order in which they would be submitted."""
-    if checked.cluster == LOCAL:
-        raise InputError("there is no submit file for this machine. Add --cluster NAME.")
+    if problem := backend_for(store, config, checked.cluster).why_no_submit_files():
+        raise InputError(problem)
     settings = config.cluster(checked.cluster)
-    if settings.pilots:
-        raise InputError(
-            f"on {settings.name} steps run in pilots. `jobfit pilots --dry-run` shows their files."
-        )
     if os.path.lexists(folder) and (not os.path.isdir(folder) or os.listdir(folder)):
         raise InputError(f"--to {folder} is there already. Give a new folder, or an empty one.")
     groups: dict[tuple[str, Size], list[PlannedStep]] = {}
@@ -74,7 +70,7 @@ def write_files(store: Store, config: Config, checked: Checked, folder: str) -> 
     ]
     can_run = not checked.expansion.plan.out
     for submission, steps in arrays:
-        _write(settings, submission, steps if can_run else ())
+        _write(settings, submission, steps if can_run else (), store.caller.umask)
     return Written(paths, can_run)
 
 
@@ -85,19 +81,19 @@ def _tasks(store: Store, config: Config, checked: Checked) -> Iterator[tuple[str
                 yield step.step.name if job.spec.workspace else "", step.size, step
 
 
-def _write(settings: ClusterSettings, submission: JobArray, steps: Sequence[PlannedStep]) -> None:
+def _write(settings: ClusterSettings, submission: JobArray, steps: Sequence[PlannedStep], umask: int) -> None:
     # These files are made to be read and passed on, so the submitter's environment stays out of them.
     Scheduler(settings, {}).write(submission)
     if steps:
-        orders = [_order(f"{submission.folder}/task-{position}", step) for position, step in enumerate(steps)]
+        orders = [
+            _order(f"{submission.folder}/task-{position}", step, umask) for position, step in enumerate(steps)
+        ]
         write_orders(submission, orders)
 
 
-def _order(record: str, step: PlannedStep) -> Order:
+def _order(record: str, step: PlannedStep, umask: int) -> Order:
     command, grant = step.command, step.grant
     granted = {"JOBFIT_CPUS": str(grant.millicpus // 1000), "JOBFIT_MEMORY_BYTES": str(grant.memory_bytes)}
-    umask = os.umask(0o077)
-    os.umask(umask)
     return Order(
         record=record,
         host="",

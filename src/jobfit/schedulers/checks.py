@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import shutil
-
 from jobfit.model.errors import InputError, UnavailableError
 from jobfit.model.plan import Need
 from jobfit.model.units import format_duration, format_size
 from jobfit.schedulers.adapters import ADAPTERS
 from jobfit.settings.clusters import ClusterSettings
+from jobfit.system.caller import Caller
 
 
 def cannot_hold(settings: ClusterSettings, need: Need) -> str | None:
@@ -35,10 +34,10 @@ def check_folder(settings: ClusterSettings, folder: str) -> None:
             )
 
 
-def check_program(settings: ClusterSettings) -> None:
+def check_program(settings: ClusterSettings, caller: Caller) -> None:
     usual = ADAPTERS[settings.scheduler].submit_program
     program = settings.commands.get(usual, (usual,))[0]
-    if not shutil.which(program):
+    if not caller.which(program):
         raise UnavailableError(
             f"cannot submit to {settings.name}: there is no program {program}. Put it on PATH, or name it"
             f" under [clusters.{settings.name}.commands]."

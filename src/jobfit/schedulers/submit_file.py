@@ -10,9 +10,7 @@ import functools
 import math
 import os
 import shlex
-from typing import Any
-
-import jinja2
+from typing import TYPE_CHECKING, Any
 
 from jobfit.model.errors import InputError
 from jobfit.model.units import MIB
@@ -22,6 +20,9 @@ from jobfit.schedulers.checks import check_folder
 from jobfit.settings.clusters import ClusterSettings
 from jobfit.system.package import templates_folder
 from jobfit.system.text_files import read_document
+
+if TYPE_CHECKING:
+    import jinja2
 
 SCRIPT_FILE = "job.sh"
 ENVIRONMENT_FILE = "environment.sh"
@@ -101,6 +102,8 @@ def _whole_mb(size_bytes: int | None) -> int | None:
 
 
 def _fill(site_template: str | None, built_in: str, values: dict[str, Any]) -> str:
+    import jinja2
+
     if site_template is None:
         return _jinja().get_template(built_in).render(values)
     # A site's file is not looked up by name, so that it can share the name of the one that it extends.
@@ -119,6 +122,8 @@ def _fill(site_template: str | None, built_in: str, values: dict[str, Any]) -> s
 
 @functools.cache
 def _jinja(*site_folders: str) -> jinja2.Environment:
+    import jinja2
+
     return jinja2.Environment(
         loader=jinja2.FileSystemLoader([templates_folder(), *site_folders]),
         undefined=jinja2.StrictUndefined,

@@ -9,10 +9,7 @@ import signal
 import time
 from typing import Literal
 
-from jobfit.backends.batch import ClusterService
-from jobfit.backends.local.recovery import note_window, recover
-from jobfit.backends.local.service import LocalService
-from jobfit.backends.pilots import PilotService
+from jobfit.backends.launchers import Launchers
 from jobfit.backends.service import Context, Service
 from jobfit.model.errors import UnavailableError
 from jobfit.model.units import format_size, from_millicpus
@@ -37,14 +34,6 @@ log = logging.getLogger(__name__)
 Stay = Literal["always", "a-while", "while-busy", "one-round"]
 """`a-while` lingers for the configured time, since the next submit often follows."""
 
-_SERVICES: tuple[type[Service], ...] = (
-    PeerService,
-    LocalService,
-    ClusterService,
-    PilotService,
-    RelayService,
-    NotificationService,
-)
 _SETTINGS_INTERVAL_S = 2.0
 _LOCK_PATIENCE_S = 0.05
 _RETRY_S = 1.0
@@ -67,11 +56,17 @@ class Worker:
 
     def run(self) -> None:
         self._listen()
-        with self._store.transaction():
-            if self._instructions != Instructions():
+        if self._instructions != Instructions():
+            with self._store.transaction():
                 instruct(self._store, os.getpid(), self._instructions)
-            recover(self._store, self._context.pool.memory_bytes)
-        self._services = [service(self._context) for service in _SERVICES]
+        context = self._context
+        launchers = Launchers(context)  # It comes first, since it recovers what the last worker left.
+        self._services = [
+            PeerService(context),
+            launchers,
+            RelayService(context),
+            NotificationService(context),
+        ]
         try:
             self._loop()
         finally:
@@ -225,6 +220,6 @@ class Worker:
         return self._post is None
 
     def _hand_over(self) -> None:
-        """With all that it started on disk, a later reboot need not doubt any waiting job."""
         with contextlib.suppress(UnavailableError), self._store.transaction():
-            note_window(self._store, ())
+            for service in self._services:
+                service.hand_over()

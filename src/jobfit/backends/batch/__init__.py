@@ -8,7 +8,3 @@
 Records say what ran. The scheduler is asked only why something waits, or is gone without a word. An attempt
 is sent once: if its fate stays unknown, its record is won as void before the step is queued again.
 """
-
-from jobfit.backends.batch.service import ClusterService
-
-__all__ = ["ClusterService"]

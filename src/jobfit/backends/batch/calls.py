@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jobfit.backends.batch.orders import write_orders
-from jobfit.backends.batch.verdicts import tells_all
+from jobfit.backends.remote.records import read_records, tells_all
 from jobfit.formats.orders import RAN_BEFORE, Order
-from jobfit.formats.records import Record, read_record, request_stop, void_attempt
+from jobfit.formats.records import Record, request_stop, void_attempt
 from jobfit.model.errors import InputError
 from jobfit.schedulers.arrays import JobArray, NoAnswer, Refusal, Task
 from jobfit.schedulers.scheduler import Scheduler
-from jobfit.system.files import names_in
 
 Key = tuple[str, int]
 """A task: its submission's token, and its position in that."""
@@ -54,11 +51,6 @@ class Survey(NamedTuple):
     failure: str | None = None
 
 
-class Reading(NamedTuple):
-    records: Mapping[Any, Record]
-    took_s: float
-
-
 def deliver(deliveries: Iterable[Delivery]) -> list[Receipt]:
     """Once the scheduler has shown that it is down or full, the rest is only made ready."""
     receipts: list[Receipt] = []
@@ -81,21 +73,6 @@ def deliver(deliveries: Iterable[Delivery]) -> list[Receipt]:
             obstacle = Refusal(str(receipt.failure), "down")
         receipts.append(receipt)
     return receipts
-
-
-def read_records(paths: Mapping[Any, str]) -> Reading:
-    """Lists each folder first: that is one call for a thousand jobs, and it makes NFS look afresh."""
-    began = time.monotonic()
-    present: set[str] = set()
-    for folder in {os.path.dirname(path) for path in paths.values()}:
-        with contextlib.suppress(OSError):
-            present.update(f"{folder}/{name}" for name in names_in(folder))
-    records = {}
-    for key, path in paths.items():
-        with contextlib.suppress(OSError):
-            if path in present and (record := read_record(path)):
-                records[key] = record
-    return Reading(records, time.monotonic() - began)
 
 
 def survey(

@@ -8,12 +8,13 @@ import shutil
 import time
 
 from jobfit.backends.batch import calls
-from jobfit.backends.batch.calls import Delivery, Reading, Receipt, Survey
+from jobfit.backends.batch.calls import Delivery, Receipt, Survey
 from jobfit.backends.batch.orders import submission_of
 from jobfit.backends.batch.pace import Pace
 from jobfit.backends.batch.parcels import Parcel, pack
-from jobfit.backends.batch.tracker import Tracker
+from jobfit.backends.batch.tracker import ArrayTracker
 from jobfit.backends.heads import Candidate
+from jobfit.backends.remote.records import Reading, read_records
 from jobfit.backends.service import Context, Service
 from jobfit.model.errors import InputError
 from jobfit.queue.arrays import Sent, submission_folder
@@ -37,7 +38,7 @@ class Link(Service):
     def __init__(self, context: Context, name: str) -> None:
         super().__init__(context)
         self._name = name
-        self._tracker = Tracker(context, ClusterSettings(name, scheduler=""))
+        self._tracker = ArrayTracker(self.store, context.models, ClusterSettings(name, scheduler=""))
         self._pace = Pace(self._tracker.settings.poll_s)
         self._not_configured: str | None = None
         self._read_settings()
@@ -117,7 +118,7 @@ class Link(Service):
             self._start_survey()
         if tracker.open and not self._reading.is_busy and now >= self._read_at:
             paths = {key: tracker.record_path(key) for key in tracker.open}
-            self._reading.start(functools.partial(calls.read_records, paths))
+            self._reading.start(functools.partial(read_records, paths))
 
     def undo(self) -> None:
         self._parcels, self._is_stale = [], True

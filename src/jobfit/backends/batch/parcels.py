@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from jobfit.backends.batch.sizes import Miss, request_for
 from jobfit.backends.heads import Candidate
-from jobfit.backends.opening import open_attempt
+from jobfit.backends.remote.starting import contested_in_use, may_go, open_remote
 from jobfit.backends.service import Context
-from jobfit.formats.inbox import HOST_VARIABLE
 from jobfit.formats.orders import Order
 from jobfit.model.units import GIB
 from jobfit.queue.arrays import Sent
-from jobfit.queue.attempts import Intent, attempts_so_far, named_in_use
+from jobfit.queue.attempts import attempts_so_far
 from jobfit.queue.jobs import Job
 from jobfit.queue.store import Store
 from jobfit.schedulers.arrays import Size, new_token
@@ -53,33 +51,13 @@ def pack(context: Context, settings: ClusterSettings, most: int) -> list[Parcel]
     return parcels
 
 
-def contested_in_use(context: Context, cluster: str) -> Counter[str]:
-    """The open attempts may be thousands, so they are counted only if a waiting step names a resource."""
-    is_wanted = any(head.job.next_step.need.resources for head in context.heads.on(cluster))
-    return named_in_use(context.store) if is_wanted else Counter()
-
-
-def may_go(context: Context, head: Candidate, in_use: Counter[str]) -> bool:
-    if context.heads.room_in_batch(head) == 0:
-        context.heads.explain(head, "max-running", f"its batch runs {head.batch.max_running} at a time")
-        return False
-    for name, count in head.job.next_step.need.resources.items():
-        if in_use[name] + count > context.pool.named.get(name, 0):
-            context.heads.explain(head, "resource", f"it needs {count} of {name}")
-            return False
-    return True
-
-
 def _size_and_open(context: Context, settings: ClusterSettings, head: Candidate) -> tuple[Size, Order] | None:
     """None if the job has ended instead."""
     store, job = context.store, head.job
     model = context.models.of(head.lane.kind)
-    request = request_for(settings, job.next_step, head.input_bytes, model, _miss(store, job))
-    intent = Intent("batch", settings.name, request.grant, input_bytes=head.input_bytes, why=request.why)
-    order = open_attempt(
-        context, head, intent, request.grant.millicpus // 1000, {HOST_VARIABLE: store.layout.host}
-    )
-    return (request.size, order) if order else None
+    sizing, size = request_for(settings, job.next_step, head.input_bytes, model, _miss(store, job))
+    order = open_remote(context, head, "batch", sizing)
+    return (size, order) if order else None
 
 
 def _miss(store: Store, job: Job) -> Miss:

@@ -9,7 +9,7 @@ from jobfit.model.plan import Step
 from jobfit.model.resources import Resources
 from jobfit.model.units import GIB, MIB, format_size
 from jobfit.policy.learning.estimator import KindModel
-from jobfit.policy.sizing import size_for_cluster
+from jobfit.policy.sizing import Sizing, size_for_cluster
 from jobfit.schedulers.arrays import Size
 from jobfit.settings.clusters import ClusterSettings
 
@@ -27,16 +27,10 @@ class Miss(NamedTuple):
     time_s: float | None = None
 
 
-class Request(NamedTuple):
-    size: Size
-    grant: Resources
-    """What the step is told that it has. Its memory is 0 if that was left to the scheduler."""
-    why: str
-
-
 def request_for(
     settings: ClusterSettings, step: Step, input_bytes: int | None, model: KindModel, miss: Miss
-) -> Request:
+) -> tuple[Sizing, Size]:
+    """The grant is what the step is told that it has. Its memory is 0 if that is left to the scheduler."""
     need = step.need
     sizing = size_for_cluster(step, input_bytes, model, miss.memory_bytes)
     cpus = sizing.cpus or settings.cpus or 1
@@ -65,10 +59,12 @@ def request_for(
         1000 * cpus * size.nodes, granted_bytes, sizing.disk_bytes or 0, size.gpus, need.resources
     )
     if miss.memory_bytes:
-        return Request(size, grant, f"more than the {format_size(miss.memory_bytes)} that was too little")
-    if need.mem is not None:
-        return Request(size, grant, "declared")
-    return Request(size, grant, "learned, with a margin" if sizing.memory_bytes else "the cluster's default")
+        why = f"more than the {format_size(miss.memory_bytes)} that was too little"
+    elif need.mem is not None:
+        why = "declared"
+    else:
+        why = "learned, with a margin" if sizing.memory_bytes else "the cluster's default"
+    return Sizing(grant, cpus * size.nodes, None, wait_for_trial=False, provisional=False, why=why), size
 
 
 def _at_most(amount: N, ceiling: N | None) -> N:

@@ -8,10 +8,12 @@ from collections.abc import Mapping
 
 from jobfit.backends.batch.calls import Key, Receipt, Survey
 from jobfit.backends.batch.orders import ORDERS_FILE
-from jobfit.backends.batch.verdicts import judge_departure, judge_record, tells_all
-from jobfit.backends.service import Context
+from jobfit.backends.batch.verdicts import judge_departure, judge_record
+from jobfit.backends.models import Models
+from jobfit.backends.remote.records import tells_all
+from jobfit.backends.remote.tracker import Tracker
 from jobfit.formats import records
-from jobfit.formats.records import Exit, Record, Void
+from jobfit.formats.records import Exit, Record
 from jobfit.queue.arrays import (
     Departure,
     Sent,
@@ -21,10 +23,8 @@ from jobfit.queue.arrays import (
     submission_folder,
     submissions_to,
 )
-from jobfit.queue.attempts import Attempt, explain_queued, open_attempts
-from jobfit.queue.jobs import get_job
-from jobfit.queue.lifecycle import mark_started
-from jobfit.queue.outcomes import close_attempt
+from jobfit.queue.attempts import Attempt, open_attempts
+from jobfit.queue.store import Store
 from jobfit.queue.verdicts import Verdict
 from jobfit.schedulers.arrays import Refusal, Size, Task
 from jobfit.schedulers.submit_file import SCRIPT_FILE
@@ -33,19 +33,16 @@ from jobfit.settings.clusters import ClusterSettings
 _EMPTY_LISTING_PATIENCE = 4  # times record_wait: a controller that is starting up lists nothing
 
 
-class Tracker:
-    def __init__(self, context: Context, settings: ClusterSettings) -> None:
-        self._context = context
-        self._store = context.store
+class ArrayTracker(Tracker[Key]):
+    def __init__(self, store: Store, models: Models, settings: ClusterSettings) -> None:
+        super().__init__(store, models)
         self.settings = settings
         self.submissions: dict[str, Sent] = {}
-        self.open: dict[Key, Attempt] = {}
         self.doomed: set[Key] = set()
         """Open attempts that have been killed."""
         self.puzzling: set[Key] = set()
         """Open attempts that have ended in a way that the scheduler may explain."""
         self.finished_folders: list[str] = []
-        self._explained: dict[Key, tuple[str | None, str | None]] = {}
 
     def load(self) -> None:
         name = self.settings.name
@@ -63,16 +60,13 @@ class Tracker:
         }
 
     def undo(self) -> None:
-        self._explained.clear()
+        super().undo()
         self.finished_folders.clear()
 
     def save(self, sent: Sent) -> None:
         if sent != self.submissions.get(sent.token):
             save_submission(self._store, sent)
             self.submissions[sent.token] = sent
-
-    def record_path(self, key: Key) -> str:
-        return self._store.layout.record(self.open[key].job, self.open[key].serial)
 
     def count_pending(self) -> int:
         return sum(attempt.started_at is None for attempt in self.open.values())
@@ -107,21 +101,18 @@ class Tracker:
             self.save(sent._replace(standing="accepted"))
             for key in self._keys_of(sent):
                 task = Task(*key, receipt.ids[key[1]], "pending")
-                self._explain(key, task.id, self._describe(task))
+                self._explain_task(key, task)
 
     def note_records(self, found: Mapping[Key, Record]) -> None:
         for key, record in found.items():
-            if (attempt := self.open.get(key)) is None:
+            if key not in self.open:
                 continue
-            if record.start and attempt.started_at is None:
-                mark_started(self._store, attempt.job, attempt.serial, record.start)
-                self.open[key] = attempt._replace(started_at=record.start.at)
+            self._note_start(key, record)
             nobody_to_ask = not self.settings.scheduler  # the cluster has gone from the configuration
             if tells_all(record) or (nobody_to_ask and (record.exit or record.void)):
-                verdict = None
-                if record.exit:
-                    step = get_job(self._store, attempt.job).next_step
-                    verdict = judge_record(self.settings, step, self._size(key), record.exit)
+                verdict = record.exit and judge_record(
+                    self.settings, self._step(key), self._size(key), record.exit
+                )
                 self._close(key, record, verdict)
             elif record.void:
                 self.doomed.add(key)
@@ -133,7 +124,7 @@ class Tracker:
             # Nothing of these runs or can start, so a kill need not wait for the scheduler to come back.
             for key, record in survey.records.items():
                 if key in self.open and (record.void or record.exit):
-                    self._close(key, record, None)
+                    self._close(key, record)
             for key in self.open:
                 if self.submissions[key[0]].standing == "accepted":
                     self._explain(key, None, f"its state is unknown: {survey.failure}")
@@ -155,7 +146,7 @@ class Tracker:
         """Closes the attempt, or returns what is to be remembered of it."""
         task, earlier = survey.tasks.get(key), sent.departures.get(key[1])
         if task and task.id:
-            self._explain(key, task.id, self._describe(task))
+            self._explain_task(key, task)
         if task and task.state not in ("stuck", "ended"):
             return earlier if earlier and earlier.confirmed else None
         departure = earlier or Departure(time.time())
@@ -182,9 +173,9 @@ class Tracker:
 
     def _conclude(self, sent: Sent, key: Key, record: Record, departure: Departure, log: str) -> None:
         if record.void:
-            self._close(key, record, None)
+            self._close(key, record)
             return
-        step, size = get_job(self._store, self.open[key].job).next_step, self._size(key)
+        step, size = self._step(key), self._size(key)
         verdict = judge_departure(self.settings, step, size, record, departure, log)
         if record.start and not record.exit:
             # If the node is only cut off, this ends the step when it is heard from again.
@@ -219,27 +210,10 @@ class Tracker:
         else:
             self._forget(sent)
 
-    def _win(self, key: Key) -> bool:
-        """False if a keeper has won the record, which this host may not be able to see yet."""
-        path = self.record_path(key)
-        if records.void_attempt(path, "withdrawn", self._store.layout.host_name):
-            return True
-        record = records.read_record(path)
-        return record is not None and record.start is None
-
-    def _void(self, key: Key, verdict: Verdict | None = None) -> None:
-        if self._win(key):
-            record = records.read_record(self.record_path(key))
-            void = (record and record.void) or Void("withdrawn", self._store.layout.host_name, time.time())
-            self._close(key, Record(void=void), verdict)
-
-    def _close(self, key: Key, record: Record, verdict: Verdict | None) -> None:
-        attempt = self.open.pop(key)
-        run = close_attempt(self._store, attempt.job, attempt.serial, record, verdict=verdict)
-        self._context.models.learn(attempt.kind, run)
+    def _drop(self, key: Key) -> Attempt:
         self.doomed.discard(key)
         self.puzzling.discard(key)
-        self._explained.pop(key, None)
+        return super()._drop(key)
 
     def _forget(self, sent: Sent, keep_folder: bool = False) -> None:
         forget_submission(self._store, sent.token)
@@ -247,17 +221,10 @@ class Tracker:
         if not keep_folder:
             self.finished_folders.append(submission_folder(self._store.layout, sent.token))
 
-    def _explain(self, key: Key, task_id: str | None, detail: str) -> None:
-        attempt = self.open[key]
-        task_id = attempt.cluster_id or task_id
-        if self._explained.get(key) != (task_id, detail):
-            self._explained[key] = (task_id, detail)
-            self.open[key] = attempt._replace(cluster_id=task_id)
-            explain_queued(self._store, attempt.job, attempt.serial, task_id, detail)
-
-    def _describe(self, task: Task) -> str:
+    def _explain_task(self, key: Key, task: Task) -> None:
         state = "starting" if task.state == "running" else task.state
-        return f"{state} on {self.settings.name} as {task.id}" + (task.reason and f": {task.reason}")
+        detail = f"{state} on {self.settings.name} as {task.id}" + (task.reason and f": {task.reason}")
+        self._explain(key, self.open[key].cluster_id or task.id, detail)
 
     def _keys_of(self, sent: Sent) -> list[Key]:
         return [key for position in range(len(sent.attempts)) if (key := (sent.token, position)) in self.open]

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import signal
-
 from jobfit.formats.records import Exit, Record
 from jobfit.model.plan import Step
 from jobfit.model.units import format_duration, format_size
@@ -13,23 +11,8 @@ from jobfit.schedulers.arrays import Size
 from jobfit.schedulers.runner import one_line
 from jobfit.settings.clusters import ClusterSettings
 
-_SCHEDULERS_SIGNALS = (
-    *(signal.SIGKILL, signal.SIGTERM, signal.SIGINT),
-    *(signal.SIGXCPU, signal.SIGUSR1, signal.SIGUSR2),
-)
 _NEARLY_ALL = 0.9
 _LOG_CHARS = 400
-
-
-def tells_all(record: Record | None) -> bool:
-    """Whether the attempt is over, and the scheduler can have had no hand in that."""
-    if record and record.void:
-        return record.void.cause != "killed"  # a kill is complete only when the task has left the queue
-    if not record or not (ending := record.exit):
-        return False
-    if ending.stop:
-        return ending.stop in ("timeout", "out-of-memory")
-    return (ending.signal or (ending.exit_code or 0) - 128) not in _SCHEDULERS_SIGNALS
 
 
 def judge_record(settings: ClusterSettings, step: Step, size: Size, ending: Exit) -> Verdict:

@@ -28,20 +28,20 @@ def note_window(store: Store, job_ids: Iterable[int]) -> None:
     store.set_meta("window", {"boot": boot_id(), "jobs": sorted(job_ids)})
 
 
-def needs_recovery(store: Store) -> bool:
+def has_open_window(store: Store) -> bool:
     window = store.get_meta("window")
-    return bool(window and window["jobs"]) or bool(_open_local(store))
+    return bool(window and window["jobs"])
 
 
 def recover(store: Store, ceiling_bytes: int) -> None:
     """Close every local attempt that is over. Commit durably, since this empties the window."""
     window = store.get_meta("window")
     if window and window["boot"] != boot_id():
-        elsewhere = {attempt.job for attempt in open_attempts(store) if attempt.cluster != LOCAL}
-        for job_id in {*window["jobs"], *(attempt.job for attempt in _open_local(store))} - elsewhere:
+        elsewhere = {attempt.job for attempt in open_attempts(store) if attempt.backend != "local"}
+        for job_id in {*window["jobs"], *(attempt.job for attempt in open_local_attempts(store))} - elsewhere:
             _recover_from_power_cut(store, job_id, ceiling_bytes)
     note_window(store, ())
-    for attempt in _open_local(store):
+    for attempt in open_local_attempts(store):
         if record := final_record(store.layout, attempt.job, attempt.serial):
             close_attempt(store, attempt.job, attempt.serial, record, ceiling_bytes)
         elif (record := read_record(store.layout.record(attempt.job, attempt.serial))) and record.start:
@@ -49,8 +49,8 @@ def recover(store: Store, ceiling_bytes: int) -> None:
     gates.settle(store)
 
 
-def _open_local(store: Store) -> list[Attempt]:
-    return [attempt for attempt in open_attempts(store) if attempt.cluster == LOCAL]
+def open_local_attempts(store: Store) -> list[Attempt]:
+    return [attempt for attempt in open_attempts(store) if attempt.backend == "local"]
 
 
 def final_record(layout: Layout, job_id: int, serial: int, keeper_just_died: bool = False) -> Record | None:

@@ -12,6 +12,7 @@ from jobfit.backends.keepers import KeeperLink, Keepers
 from jobfit.backends.ledger import Ledger, Slot
 from jobfit.backends.local.admission import Admission, Choice
 from jobfit.backends.local.convoys import followers_of
+from jobfit.backends.local.recovery import note_window, open_local_attempts, recover
 from jobfit.backends.local.watches import Watch, Watches
 from jobfit.backends.local.window import Window
 from jobfit.backends.opening import open_attempt
@@ -20,7 +21,7 @@ from jobfit.formats.orders import Order
 from jobfit.formats.records import read_record
 from jobfit.model.plan import LOCAL, Step
 from jobfit.model.units import format_size
-from jobfit.queue.attempts import Attempt, Intent, open_attempts
+from jobfit.queue.attempts import Attempt, Intent
 from jobfit.queue.jobs import Job, get_job
 from jobfit.queue.lifecycle import mark_started
 from jobfit.queue.outcomes import close_attempt
@@ -49,9 +50,10 @@ class LocalService(Service):
         self._window = Window(context)
         self._starting: list[tuple[KeeperLink, list[_Start]]] = []
         self._has_more = False
-        for attempt in open_attempts(self.store):
-            if attempt.cluster == LOCAL:
-                self._adopt(attempt)
+        with self.store.transaction():
+            recover(self.store, context.pool.memory_bytes)
+        for attempt in open_local_attempts(self.store):
+            self._adopt(attempt)
 
     def watch(self, now: float) -> None:
         self._watches.look(now)
@@ -125,6 +127,10 @@ class LocalService(Service):
         while time.monotonic() < deadline and not all(os.path.exists(s.record) for s in self._ledger.slots):
             self.context.events.wait(0.005)
         self._keepers.close()
+
+    def hand_over(self) -> None:
+        """With all that it started on disk, a later reboot need not doubt any waiting job."""
+        note_window(self.store, ())
 
     def _is_paused(self, now: float) -> bool:
         return now < self._watches.trouble_at + _PAUSE_AFTER_TROUBLE_S

@@ -11,7 +11,3 @@ On the submitting host:
 
 On a node, `__main__` runs `pilot`, with its `shelf` of offers and its `environments`, or else `payload`.
 """
-
-from jobfit.backends.pilots.service import PilotService
-
-__all__ = ["PilotService"]

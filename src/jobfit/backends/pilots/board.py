@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from jobfit.backends.batch.verdicts import tells_all
 from jobfit.backends.local.recovery import final_record
+from jobfit.backends.models import Models
 from jobfit.backends.pilots.exchange import Key, News, key_of
 from jobfit.backends.pilots.offering import place_job
-from jobfit.backends.pilots.offers import offered_attempts, priorities_of_open_jobs, withdraw
-from jobfit.backends.service import Context
-from jobfit.formats.fleets import Fleet, Pilot
+from jobfit.backends.remote.records import tells_all
+from jobfit.backends.remote.tracker import Tracker
+from jobfit.formats.fleets import Fleet, Pilot, fleet_folder
 from jobfit.formats.offers import Offer, Offers
 from jobfit.formats.records import Exit, Record, read_use
 from jobfit.model.pilots import Partition
+from jobfit.model.runs import Run
 from jobfit.model.units import format_duration
 from jobfit.policy.placement import ceiling_bytes, why_no_partition
-from jobfit.queue.attempts import Attempt, explain_queued, find_attempt
+from jobfit.queue.attempts import Attempt, find_attempt, open_attempts
 from jobfit.queue.jobs import get_job
-from jobfit.queue.lifecycle import mark_started
-from jobfit.queue.outcomes import close_attempt
+from jobfit.queue.store import Store
 from jobfit.queue.verdicts import Verdict, out_of_memory
 from jobfit.system.processes import boot_id
 
@@ -28,19 +28,16 @@ _MATERIAL_GROWTH, _MATERIAL_SHRINKING = 1.1, 0.5
 _ALL_ITS_LIFE = 0.85
 
 
-class Board:
-    def __init__(self, context: Context, cluster: str, files: Offers) -> None:
-        self._context = context
-        self._store = context.store
+class Board(Tracker[Key]):
+    def __init__(self, store: Store, models: Models, cluster: str) -> None:
+        super().__init__(store, models)
         self._cluster = cluster
-        self._files = files
+        self._files = Offers(fleet_folder(store.layout, cluster))
         self.partitions: Sequence[Partition] = ()
-        self.open: dict[Key, Attempt] = {}
         self.awaits_census = False
         """Whether a step has ended in a way that says that its pilot may have."""
         self._offers: dict[Key, Offer] = {}
         self._claims: dict[Key, str] = {}
-        self._explained: dict[Key, tuple[str | None, str | None]] = {}
         self._runs_at_review: dict[str, int] = {}
         self._outdated_kinds: set[str] = set()
 
@@ -59,22 +56,18 @@ class Board:
 
     def load(self) -> None:
         """Also takes back what a new priority, new settings or a worker's death has left unfit to offer."""
-        self.open = {
-            (a.job, a.serial): a for a in offered_attempts(self._store) if a.cluster == self._cluster
-        }
+        here = (a for a in open_attempts(self._store) if (a.backend, a.cluster) == ("pilots", self._cluster))
+        self.open = {(attempt.job, attempt.serial): attempt for attempt in here}
         self._offers = {key: offer for key, offer in self._offers.items() if key in self.open}
         if unknown := self.open.keys() - self._offers.keys():
             self._adopt(unknown)
-        priorities = priorities_of_open_jobs(self._store, self._cluster)
+        priorities = _priorities_of_open_jobs(self._store, self._cluster)
         self.take_back(
             offer
             for offer in self.unclaimed()
             if priorities[offer.ticket.job] != offer.ticket.priority
             or not any(partition.admits(offer.demand) for partition in self.partitions)
         )
-
-    def undo(self) -> None:
-        self._explained.clear()
 
     def take_back(self, offers: Iterable[Offer]) -> None:
         for key in [key_of(offer.ticket) for offer in offers]:
@@ -88,14 +81,19 @@ class Board:
             record, pilot = news.records.get(key), pilots.get(news.claims.get(key, ""))
             if pilot:
                 self._explain(key, pilot.id, None)
-            if record and record.start and self.open[key].started_at is None:
-                mark_started(self._store, *key, record.start)
-                self.open[key] = self.open[key]._replace(started_at=record.start.at)
+            if record:
+                self._note_start(key, record)
             if record and (record.void or record.exit):
                 self._conclude(key, record, pilot)
             elif pilot and pilot.state == "ended":
                 self._recover(key, record, pilot, record_wait_s)
         self._review_grants()
+
+    def note_records(self, found: Mapping[Key, Record]) -> None:
+        for key, record in found.items():
+            self._note_start(key, record)
+            if tells_all(record):
+                self._close(key, record)
 
     def explain_waiting(self, fleet: Fleet, trouble: str | None) -> None:
         details: dict[tuple[str, ...], str] = {}
@@ -104,9 +102,6 @@ class Board:
             if names not in details:
                 details[names] = _why_waiting(fleet, names, trouble)
             self._explain(key_of(offer.ticket), None, details[names])
-
-    def record_path(self, key: Key) -> str:
-        return self._store.layout.record(*key)
 
     def _adopt(self, keys: set[Key]) -> None:
         places = {**dict.fromkeys(self._files.tickets()), **self._files.claims()}
@@ -169,39 +164,26 @@ class Board:
             if job.owner or why_no_partition(job.next_step.need, self.partitions):
                 continue
             fresh = place_job(
-                self._store, self._context.models, job, attempt.kind, attempt.input_bytes, self.partitions
+                self._store, self._models, job, attempt.kind, attempt.input_bytes, self.partitions
             )
             pairs = [*zip(offer.need, fresh.need, strict=True), (offer.time_s or 0, fresh.time_s or 0)]
             if any(not old * _MATERIAL_SHRINKING <= new <= old * _MATERIAL_GROWTH for old, new in pairs):
                 self._void(key_of(offer.ticket))
 
     def _ceiling_bytes(self, key: Key) -> int | None:
-        return ceiling_bytes(get_job(self._store, key[0]).next_step.need, self.partitions)
+        return ceiling_bytes(self._step(key).need, self.partitions)
 
-    def _void(self, key: Key) -> None:
-        if withdraw(self._store, *key):
-            self._forget(key)
-
-    def _forget(self, key: Key) -> Attempt:
+    def _drop(self, key: Key) -> Attempt:
         self._offers.pop(key, None)
-        self._explained.pop(key, None)
-        return self.open.pop(key)
+        return super()._drop(key)
 
-    def _close(self, key: Key, record: Record, verdict: Verdict | None = None) -> None:
-        ceiling = self._ceiling_bytes(key) if record.exit and not record.exit.succeeded else None
-        attempt, models = self._forget(key), self._context.models
-        if run := close_attempt(self._store, *key, record, ceiling, verdict):
-            models.learn(attempt.kind, run)
-            runs = len(models.of(attempt.kind).runs)
-            surprises = run.out_of_memory or (run.used.memory_bytes or 0) > attempt.memory_bytes
-            if surprises or runs > 4 * self._runs_at_review.get(attempt.kind, 0):
-                self._runs_at_review[attempt.kind] = runs
-                self._outdated_kinds.add(attempt.kind)
-
-    def _explain(self, key: Key, pilot_id: str | None, detail: str | None) -> None:
-        if self._explained.get(key) != (pilot_id, detail):
-            self._explained[key] = (pilot_id, detail)
-            explain_queued(self._store, *key, pilot_id, detail)
+    def _learn(self, attempt: Attempt, run: Run) -> None:
+        super()._learn(attempt, run)
+        runs = len(self._models.of(attempt.kind).runs)
+        surprises = run.out_of_memory or (run.used.memory_bytes or 0) > attempt.memory_bytes
+        if surprises or runs > 4 * self._runs_at_review.get(attempt.kind, 0):
+            self._runs_at_review[attempt.kind] = runs
+            self._outdated_kinds.add(attempt.kind)
 
 
 def _why_waiting(fleet: Fleet, partitions: Sequence[str], trouble: str | None) -> str:
@@ -214,3 +196,11 @@ def _why_waiting(fleet: Fleet, partitions: Sequence[str], trouble: str | None) -
     if pilot := next(pending, None):
         notes.append(f"pilot {pilot.id} is pending: {pilot.reason}")
     return "; ".join([f"it waits for a pilot on {fleet.cluster}", *notes])
+
+
+def _priorities_of_open_jobs(store: Store, cluster: str) -> dict[int, int]:
+    query = (
+        "SELECT job, priority FROM attempts INDEXED BY attempts_open CROSS JOIN jobs ON jobs.id = job"
+        " WHERE outcome IS NULL AND cluster = ?"
+    )
+    return dict(store.execute(query, (cluster,)))

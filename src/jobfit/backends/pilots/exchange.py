@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from jobfit.backends.batch.calls import read_records
+from jobfit.backends.remote.records import read_records
 from jobfit.formats.offers import Offer, Offers, Ticket
 from jobfit.formats.orders import Order
 from jobfit.formats.records import Record

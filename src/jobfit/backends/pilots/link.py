@@ -38,7 +38,7 @@ class PilotLink(Service):
         super().__init__(context)
         self._name = name
         self._files = Offers(fleet_folder(self.store.layout, name))
-        self._board = Board(context, name, self._files)
+        self._board = Board(self.store, context.models, name)
         try:
             self._fleet = load_fleet(self.store.layout, name)
         except UnavailableError as error:

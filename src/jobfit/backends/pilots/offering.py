@@ -5,19 +5,17 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from jobfit.backends.batch.parcels import contested_in_use, may_go
 from jobfit.backends.heads import Candidate, Heads
 from jobfit.backends.models import Models
-from jobfit.backends.opening import open_attempt
+from jobfit.backends.remote.starting import contested_in_use, may_go, open_remote
 from jobfit.backends.service import Context
 from jobfit.formats.fleets import fleet_folder
-from jobfit.formats.inbox import HOST_VARIABLE
 from jobfit.formats.offers import Offer, Offers, Ticket
 from jobfit.formats.orders import Order
 from jobfit.model.pilots import Demand, Partition, Shape
 from jobfit.policy.placement import Placement, place, why_no_partition
 from jobfit.policy.provisioning import how_many_fit, shape_for
-from jobfit.queue.attempts import Intent, attempts_so_far
+from jobfit.queue.attempts import attempts_so_far
 from jobfit.queue.jobs import Job
 from jobfit.queue.lanes import ready_ids
 from jobfit.queue.store import Store
@@ -115,10 +113,7 @@ def _open_offer(context: Context, settings: PilotSettings, head: Candidate) -> t
     sizing, need, time_s = place_job(
         store, context.models, job, head.lane.kind, head.input_bytes, settings.partitions
     )
-    intent = Intent(
-        "pilots", settings.cluster.name, sizing.grant, "", head.input_bytes, (), sizing.why, sizing.expected_s
-    )
-    if not (order := open_attempt(context, head, intent, sizing.threads, {HOST_VARIABLE: store.layout.host})):
+    if not (order := open_remote(context, head, "pilots", sizing)):
         return None
     ticket = Ticket(head.lane.id, job.priority, job.id, job.serial + 1)
     declared = step.need.cpus is not None

@@ -12,11 +12,11 @@ import signal
 import time
 from collections import Counter
 
-from jobfit.backends.batch.verdicts import tells_all
 from jobfit.backends.keepers import Keepers
 from jobfit.backends.ledger import Ledger, Slot
 from jobfit.backends.pilots.environments import Environments
 from jobfit.backends.pilots.shelf import Item, Shelf
+from jobfit.backends.remote.records import tells_all
 from jobfit.formats.fleets import BRIEF_FILE, Brief, Note, write_note
 from jobfit.formats.offers import Offers, Ticket
 from jobfit.formats.records import Exit, LiveUse, Record, encode, read_record

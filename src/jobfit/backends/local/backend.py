@@ -1,0 +1,101 @@
+"""This machine as a back end."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from jobfit.backends.interface import Backend
+from jobfit.formats.records import read_record
+from jobfit.model.errors import InputError
+from jobfit.model.plan import Need, Plan, Step
+from jobfit.model.units import format_size
+from jobfit.queue.attempts import Attempt
+from jobfit.queue.worker_lock import instructions_for, pool_of_worker, worker_is_running, worker_pid
+from jobfit.settings.pool import Pool, find_pool
+
+if TYPE_CHECKING:
+    from jobfit.backends.service import Context, Service
+    from jobfit.policy.learning.estimator import KindModel
+    from jobfit.policy.sizing import Sizing
+
+
+class LocalBackend(Backend):
+    uses_pool = True
+    needs_worker = False
+    wait_reason = "cpus"
+
+    def check(self, steps: Sequence[Step], plan: Plan) -> None:
+        declared = [step for step in steps if step.need._replace(time_s=None) != Need()]
+        if not declared:
+            return
+        # A running worker may not have noticed a change to the configuration yet, but it soon will.
+        settings = instructions_for(self.store, worker_pid(self.store.layout)).over(self.config.pool)
+        running = pool_of_worker(self.store)
+        if running and settings.gpu_ids is None:
+            settings = settings._replace(gpu_ids=tuple(running.gpu_ids))
+        pool = find_pool(settings, with_gpus=any(step.need.gpus for step in declared))
+        for step in declared:
+            if problem := pool.cannot_hold(step.need) or _beyond_file_system(step.need, plan.out or plan.cwd):
+                what = f"step {step.name!r}" if plan.out else "this job"
+                remedy = f"Ask for less, change [pool] in {self.config.path}, or use --cluster."
+                raise InputError(f"{what} can never start: {'; '.join([problem, *pool.notices])}. {remedy}")
+
+    def size(
+        self, step: Step, input_bytes: int | None, model: KindModel, siblings: int
+    ) -> tuple[Sizing, None]:
+        from jobfit.policy.sizing import Situation, size_step
+
+        situation = Situation(self._pool.resources, self._pool.scale, self._pool.memory_bytes, siblings)
+        return size_step(step, input_bytes, model, situation), None
+
+    def launcher(self, context: Context) -> Service:
+        from jobfit.backends.local.service import LocalService
+
+        return LocalService(context)
+
+    def judge(self, attempts: Sequence[Attempt]) -> None:
+        from jobfit.backends.local.recovery import has_open_window, recover
+
+        if attempts or has_open_window(self.store):
+            ceiling_bytes = self._pool.memory_bytes
+            with self.store.transaction():
+                if not worker_is_running(self.store.layout):
+                    recover(self.store, ceiling_bytes)
+
+    def is_still_pausing(self, attempt: Attempt) -> bool:
+        import psutil
+
+        record = read_record(self.store.layout.record(attempt.job, attempt.serial))
+        if record is None:
+            return True  # Its order is on the way to a keeper.
+        if not record.start or record.exit or not record.start.keeper.is_alive():
+            return False
+        still = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP, psutil.STATUS_ZOMBIE)
+        try:
+            processes = psutil.Process(record.start.pid).children(recursive=True)
+            return not processes or any(process.status() not in still for process in processes)
+        except psutil.Error:
+            return True
+
+    def why_no_submit_files(self) -> str:
+        return "there is no submit file for this machine. Add --cluster NAME."
+
+    @functools.cached_property
+    def _pool(self) -> Pool:
+        return pool_of_worker(self.store) or find_pool(self.config.pool, with_gpus=False)
+
+
+def _beyond_file_system(need: Need, folder: str) -> str | None:
+    if not isinstance(need.disk, int):
+        return None
+    while not os.path.exists(folder):
+        folder = os.path.dirname(folder)
+    status = os.statvfs(folder)
+    total_bytes = status.f_blocks * status.f_frsize
+    if 0 < total_bytes < need.disk:
+        asked, total = format_size(need.disk), format_size(total_bytes)
+        return f"it needs {asked} of disk and the whole file system of {folder} has {total}"
+    return None

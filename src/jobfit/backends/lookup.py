@@ -1,0 +1,61 @@
+"""Finds the back end for a cluster, a step or an attempt."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from jobfit.backends.interface import Backend
+from jobfit.backends.local.backend import LocalBackend
+from jobfit.model.plan import LOCAL, Plan, Step
+from jobfit.model.states import BackendName
+from jobfit.queue.attempts import Attempt, open_attempts
+from jobfit.queue.store import Store
+from jobfit.settings.config import Config
+
+Place = tuple[BackendName, str]
+"""A back end and a cluster. Open attempts keep theirs when the cluster's configuration changes."""
+
+THIS_MACHINE: Place = ("local", LOCAL)
+
+
+def place_for(config: Config, cluster: str) -> Place:
+    """Returns where new attempts go. A cluster that is not configured is an error only once it is used."""
+    if cluster == LOCAL:
+        return THIS_MACHINE
+    return "pilots" if cluster in config.clusters and config.clusters[cluster].pilots else "batch", cluster
+
+
+def backend_at(store: Store, config: Config, place: Place) -> Backend:
+    name, cluster = place
+    if name == "local":
+        return LocalBackend(store, config, cluster)
+    from jobfit.backends.batch.backend import BatchBackend
+    from jobfit.backends.pilots.backend import PilotBackend
+
+    return (PilotBackend if name == "pilots" else BatchBackend)(store, config, cluster)
+
+
+def backend_for(store: Store, config: Config, cluster: str) -> Backend:
+    return backend_at(store, config, place_for(config, cluster))
+
+
+def backend_of(store: Store, config: Config, attempt: Attempt) -> Backend:
+    return backend_at(store, config, (attempt.backend, attempt.cluster))
+
+
+def cluster_of(step: Step, submitted_to: str) -> str:
+    return LOCAL if step.local else submitted_to
+
+
+def check_steps(store: Store, config: Config, cluster: str, steps: Sequence[Step], plan: Plan) -> None:
+    """Raises InputError if there is no such cluster, or if a step can never start where it would go."""
+    for name in dict.fromkeys((LOCAL, cluster)):
+        backend_for(store, config, name).check([s for s in steps if cluster_of(s, cluster) == name], plan)
+
+
+def open_attempts_by_place(store: Store) -> dict[Place, list[Attempt]]:
+    """This machine is always there, since a power cut can leave it work to do with no attempt open."""
+    places: dict[Place, list[Attempt]] = {THIS_MACHINE: []}
+    for attempt in open_attempts(store):
+        places.setdefault((attempt.backend, attempt.cluster), []).append(attempt)
+    return places

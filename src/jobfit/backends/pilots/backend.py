@@ -1,0 +1,68 @@
+"""A cluster's pilots as a back end: steps are offered to allocations that each run many."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from jobfit.backends.remote.backend import RemoteBackend
+from jobfit.model.errors import InputError
+from jobfit.model.pilots import Partition
+from jobfit.model.plan import Plan, Step
+from jobfit.queue.attempts import Attempt
+from jobfit.settings.pilots import read_pilots
+
+if TYPE_CHECKING:
+    from jobfit.backends.pilots.board import Board
+    from jobfit.backends.service import Context, Service
+    from jobfit.policy.learning.estimator import KindModel
+    from jobfit.policy.sizing import Sizing
+
+
+class PilotBackend(RemoteBackend):
+    def check(self, steps: Sequence[Step], plan: Plan) -> None:
+        for step in steps:
+            self._check_partitions(step)
+        super().check(steps, plan)
+
+    def size(
+        self, step: Step, input_bytes: int | None, model: KindModel, siblings: int
+    ) -> tuple[Sizing, None]:
+        from jobfit.policy.placement import place
+
+        self._check_partitions(step)  # A line of a command file has needs of its own.
+        return place(step, input_bytes, model, self._partitions, siblings).sizing, None
+
+    def launcher(self, context: Context) -> Service:
+        from jobfit.backends.pilots.link import PilotLink
+
+        return PilotLink(context, self.cluster)
+
+    def why_no_submit_files(self) -> str:
+        return f"on {self.cluster} steps run in pilots. `jobfit pilots --dry-run` shows their files."
+
+    def dry_run_notices(self) -> list[str]:
+        return [f"on {self.cluster} steps run in pilots; `jobfit pilots --dry-run` shows their files"]
+
+    @functools.cached_property
+    def _partitions(self) -> Sequence[Partition]:
+        return read_pilots(self.settings).partitions
+
+    def _check_partitions(self, step: Step) -> None:
+        from jobfit.policy.placement import why_no_partition
+
+        if problem := why_no_partition(step.need, self._partitions):
+            raise InputError(
+                f"step {step.name!r} can never start on {self.cluster}: {problem}. "
+                f"Change its needs or [[clusters.{self.cluster}.pilots]], or use another --cluster."
+            )
+
+    def _tracker(self, attempts: Sequence[Attempt]) -> Board:
+        from jobfit.backends.models import Models
+        from jobfit.backends.pilots.board import Board
+
+        tracker = Board(self.store, Models(self.store), self.cluster)
+        tracker.partitions = self._partitions
+        tracker.open = {(attempt.job, attempt.serial): attempt for attempt in attempts}
+        return tracker

@@ -1,0 +1,84 @@
+"""The checks and the judging that every back end on a cluster shares."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from jobfit.backends.interface import Backend
+from jobfit.backends.remote.records import read_records, tells_all
+from jobfit.model.errors import InputError
+from jobfit.model.plan import Need, Plan, Step
+from jobfit.queue import gates
+from jobfit.queue.attempts import Attempt, is_open
+from jobfit.queue.worker_lock import worker_is_running
+from jobfit.settings.clusters import ClusterSettings
+
+if TYPE_CHECKING:
+    from jobfit.backends.remote.tracker import Tracker
+
+
+class RemoteBackend(Backend):
+    def check(self, steps: Sequence[Step], plan: Plan) -> None:
+        self.config.cluster(self.cluster)
+        for step in steps:
+            if problem := self._cannot_hold(step.need):
+                what = f"step {step.name!r}" if plan.out else "this job"
+                remedy = f"Ask for less, or change {self.config.path}."
+                raise InputError(f"{what} can never start: {problem}. {remedy}")
+
+    def check_site(self, plan: Plan) -> list[str]:
+        from jobfit.schedulers.checks import check_folder, check_program
+        from jobfit.schedulers.storage import storage_warning
+
+        settings, root = self.config.cluster(self.cluster), self.store.layout.root
+        check_folder(settings, root)
+        if settings.template:
+            from jobfit.schedulers.arrays import JobArray, Size, new_token
+            from jobfit.schedulers.submit_file import render_submit_files
+
+            size = Size(settings.cpus or 1, settings.memory_bytes, settings.time_s)
+            render_submit_files(settings, JobArray(new_token(), root, size, (sys.executable,)))
+        check_program(settings, self.store.caller)
+        paths = {"the workspaces" if plan.out else "the working directory": plan.out or plan.cwd}
+        paths["the state directory"] = root
+        if not settings.python:
+            paths["jobfit's Python"] = sys.executable
+        return list(filter(None, [storage_warning(settings, paths)]))
+
+    def judge(self, attempts: Sequence[Attempt]) -> None:
+        """An ending that a scheduler may have caused is left open, since only a worker asks schedulers."""
+        records = read_records({a: self.store.layout.record(a.job, a.serial) for a in attempts}).records
+        news = {
+            a: r for a, r in records.items() if (r.start and not a.started_at) or (r.exit and tells_all(r))
+        }
+        if not news:
+            return
+        with self.store.transaction():
+            if not worker_is_running(self.store.layout):
+                tracker = self._tracker([attempt for attempt in news if is_open(self.store, attempt)])
+                found = {(attempt.job, attempt.serial): record for attempt, record in news.items()}
+                keys = {key: (attempt.job, attempt.serial) for key, attempt in tracker.open.items()}
+                tracker.note_records({key: found[each] for key, each in keys.items() if each in found})
+                gates.settle(self.store)
+
+    @functools.cached_property
+    def settings(self) -> ClusterSettings:
+        """It has no scheduler if the cluster has gone from the configuration."""
+        try:
+            return self.config.cluster(self.cluster)
+        except InputError:
+            return ClusterSettings(self.cluster, scheduler="")
+
+    @abstractmethod
+    def _tracker(self, attempts: Sequence[Attempt]) -> Tracker[Any]:
+        """Returns a tracker that holds at least these open attempts."""
+
+    def _cannot_hold(self, need: Need) -> str | None:
+        for name, count in need.resources.items():
+            if count > (most := self.config.pool.resources.get(name, 0)):
+                return f"it needs {count} of the resource {name!r} and the pool has {most}"
+        return None

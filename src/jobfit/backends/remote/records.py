@@ -1,0 +1,49 @@
+"""Reads the records of attempts that run elsewhere, and says which of them need no word from a scheduler."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from jobfit.formats.records import Record, read_record
+from jobfit.system.files import names_in
+
+_SCHEDULERS_SIGNALS = (
+    *(signal.SIGKILL, signal.SIGTERM, signal.SIGINT),
+    *(signal.SIGXCPU, signal.SIGUSR1, signal.SIGUSR2),
+)
+
+
+def tells_all(record: Record | None) -> bool:
+    """Whether the attempt is over, and the scheduler can have had no hand in that."""
+    if record and record.void:
+        return record.void.cause != "killed"  # a kill is complete only when the task has left the queue
+    if not record or not (ending := record.exit):
+        return False
+    if ending.stop:
+        return ending.stop in ("timeout", "out-of-memory")
+    return (ending.signal or (ending.exit_code or 0) - 128) not in _SCHEDULERS_SIGNALS
+
+
+class Reading(NamedTuple):
+    records: Mapping[Any, Record]
+    took_s: float
+
+
+def read_records(paths: Mapping[Any, str]) -> Reading:
+    """Lists each folder first: that is one call for a thousand jobs, and it makes NFS look afresh."""
+    began = time.monotonic()
+    present: set[str] = set()
+    for folder in {os.path.dirname(path) for path in paths.values()}:
+        with contextlib.suppress(OSError):
+            present.update(f"{folder}/{name}" for name in names_in(folder))
+    records = {}
+    for key, path in paths.items():
+        with contextlib.suppress(OSError):
+            if path in present and (record := read_record(path)):
+                records[key] = record
+    return Reading(records, time.monotonic() - began)

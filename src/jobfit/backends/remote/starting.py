@@ -1,0 +1,44 @@
+"""Which waiting steps may go to a cluster, and how their attempts are opened."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from jobfit.backends.heads import Candidate
+from jobfit.backends.opening import open_attempt
+from jobfit.backends.service import Context
+from jobfit.formats.inbox import HOST_VARIABLE
+from jobfit.formats.orders import Order
+from jobfit.model.states import BackendName
+from jobfit.policy.sizing import Sizing
+from jobfit.queue.attempts import Intent, named_in_use
+
+
+def contested_in_use(context: Context, cluster: str) -> Counter[str]:
+    """The open attempts may be thousands, so they are counted only if a waiting step names a resource."""
+    is_wanted = any(head.job.next_step.need.resources for head in context.heads.on(cluster))
+    return named_in_use(context.store) if is_wanted else Counter()
+
+
+def may_go(context: Context, head: Candidate, in_use: Counter[str]) -> bool:
+    if context.heads.room_in_batch(head) == 0:
+        context.heads.explain(head, "max-running", f"its batch runs {head.batch.max_running} at a time")
+        return False
+    for name, count in head.job.next_step.need.resources.items():
+        if in_use[name] + count > context.pool.named.get(name, 0):
+            context.heads.explain(head, "resource", f"it needs {count} of {name}")
+            return False
+    return True
+
+
+def open_remote(context: Context, head: Candidate, backend: BackendName, sizing: Sizing) -> Order | None:
+    """Returns None if no attempt is opened after all."""
+    intent = Intent(
+        backend,
+        head.lane.cluster,
+        sizing.grant,
+        input_bytes=head.input_bytes,
+        why=sizing.why,
+        expected_s=sizing.expected_s,
+    )
+    return open_attempt(context, head, intent, sizing.threads, {HOST_VARIABLE: context.store.layout.host})
