@@ -102,7 +102,7 @@ def test_jobs_in_a_schedulers_queue_fold_by_its_reason(jobfit, monkeypatch):
     jobfit.submit("--no-worker", "--sweep", "n=1..30", "--", "echo", "{n}")
     with open_store(this_process()) as store, store.transaction():
         for job_id in range(1, 22):
-            begin_attempt(store, get_job(store, job_id), Intent("hpc", Resources(1000)))
+            begin_attempt(store, get_job(store, job_id), Intent("batch", "hpc", Resources(1000)))
             why = "Resources" if job_id == 1 else "Priority"
             explain_queued(store, job_id, 1, f"7_{job_id}", f"pending on hpc as 7_{job_id}: {why}")
     shown = text(jobfit)

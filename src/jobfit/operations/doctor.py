@@ -24,7 +24,7 @@ from jobfit.queue.worker_lock import worker_pid
 from jobfit.schedulers.storage import storage_warning
 from jobfit.settings.config import Config, load_config
 from jobfit.system import hardware
-from jobfit.system.caller import Caller
+from jobfit.system.caller import NOBODY, Caller
 from jobfit.system.logout import fate_at_logout
 from jobfit.system.mounts import file_system_type
 
@@ -65,7 +65,7 @@ def examine(caller: Caller) -> Iterator[Finding]:
             yield from _notifications(store, config)
     except UnavailableError as error:
         yield Finding("error", "state", str(error))
-    if not (caller.which("bash") or caller._replace(environment={}).which("bash")):
+    if not (caller.which("bash") or NOBODY.which("bash")):
         yield Finding("error", "shell", "there is no bash, which runs every shell line", "Install bash.")
 
 

@@ -11,8 +11,9 @@ from jobfit.model.errors import InputError
 from jobfit.model.states import UNFINISHED
 from jobfit.operations.children import with_descendants
 from jobfit.queue.batches import batches_in, child_batches
-from jobfit.queue.jobs import Selection, select_jobs
+from jobfit.queue.jobs import NewJob, Selection, select_jobs
 from jobfit.queue.store import Store
+from jobfit.system.caller import Caller
 from jobfit.system.files import replace_file
 
 _DEFAULT_PARENT = "jobfit-runs"
@@ -58,7 +59,7 @@ def _mark(out: str) -> str:
 
 
 @contextlib.contextmanager
-def created_out(out: str, must_be_new: bool) -> Iterator[None]:
+def created_out(out: str, must_be_new: bool, caller: Caller) -> Iterator[None]:
     """If the submission fails, the folders made for it are removed again."""
     mark = _mark(out)
     missing, path = [], mark
@@ -69,6 +70,8 @@ def created_out(out: str, must_be_new: bool) -> Iterator[None]:
         os.makedirs(out, exist_ok=not must_be_new)
         os.makedirs(os.path.join(out, FOLDER), exist_ok=True)
         replace_file(mark, b"jobfit keeps a protocol's results in the folder above.\n", 0o666)
+        for path in {mark, *missing}:
+            caller.apply_umask(path)
     except OSError as error:
         if must_be_new and error.filename == out and isinstance(error, FileExistsError):
             raise OutWasTaken from None
@@ -95,9 +98,10 @@ class Occupants:
         self._parents = {batch.parent for ids in batches for batch in child_batches(store, *ids)}
         self.displaced: list[int] = []
 
-    def take(self, workspace: str | None) -> None:
-        if workspace not in self._jobs:
-            return
+    def take(self, new: NewJob) -> NewJob:
+        """Notes the jobs that the new one displaces from its workspace, and returns it."""
+        if (workspace := new.spec.workspace) not in self._jobs:
+            return new
         family = [self._jobs[workspace]]
         if (parent := family[0][0]) in self._parents:
             selection = Selection(with_descendants(self._store, [(parent, parent)]), without_replaced=True)
@@ -109,3 +113,4 @@ class Occupants:
                     " Wait for it, kill it, or choose another --out."
                 )
             self.displaced.append(job_id)
+        return new

@@ -12,18 +12,17 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from jobfit.formats import inbox
+from jobfit.formats.codec import Format, decode, encode
 from jobfit.formats.layout import Layout
 from jobfit.hosts.opening import open_store
 from jobfit.model.errors import InputError, JobfitError, UnavailableError
 from jobfit.model.limits import MAX_LIST_BYTES
-from jobfit.model.plan import Need
 from jobfit.operations.submission import Submission
 from jobfit.operations.submit import Submitted, Submitter, last_relayed, submit
-from jobfit.protocol.request import Request
 from jobfit.queue.batches import Batch
 from jobfit.queue.store import Store
 from jobfit.queue.worker_lock import wake_worker
@@ -35,26 +34,47 @@ _LONGEST_PAUSE_S = 2.0
 _SILENT_S = 30.0
 
 
+class _Sender(NamedTuple):
+    environment: dict[str, str]
+    umask: int
+    attempt: tuple[int, int] | None
+
+
+class _Note(NamedTuple):
+    submission: Submission
+    commands: str | None
+    """The text of the command file, which is often in a pipe or on the node's own disk."""
+    directory: str
+    origin: _Sender
+
+
+class _Reply(NamedTuple):
+    batch: Mapping[str, Any] | None
+    """The fields of a Batch, with `out` as text."""
+    new: bool
+    notices: Sequence[str]
+
+
+class _Refusal(NamedTuple):
+    error: str
+    exit_code: int
+
+
+_NOTE, _REPLY, _REFUSAL = Format("submission", _Note), Format("reply", _Reply), Format("reply", _Refusal)
+
+
 def relay(
     layout: Layout, host: str, submission: Submission, submitter: Submitter, say: Callable[[str], None]
 ) -> Submitted:
-    """On the node. It waits for as long as it takes, since only the host can give the jobs their ids."""
+    """Runs on the node. It waits for as long as it takes, since only the host can give the jobs their ids."""
     request = submission.request
     if "-" in (request.samples, request.job_list):
         raise InputError("on a cluster's node, a sheet cannot come from standard input. Write it to a file.")
-    body = {
-        "submission": {
-            **submission._asdict(),
-            "request": {**request._asdict(), "need": request.need._asdict()},
-        },
-        "commands": None if request.commands is None else _read_commands(request.commands),
-        "directory": submitter.caller.path("."),
-        "origin": {
-            "environment": portable(submitter.environment),
-            "umask": submitter.caller.umask,
-            "attempt": submitter.attempt,
-        },
-    }
+    caller = submitter.caller
+    commands = None if request.commands is None else _read_commands(request.commands, caller)
+    sender = _Sender(portable(submitter.environment), caller.umask, submitter.attempt)
+    body = _NOTE.to_fields(_Note(submission, commands, caller.path("."), sender))
+    body["submission"]["request"].setdefault("need", {})  # A host with the first release requires it.
     name = inbox.post(layout, host, inbox.SUBMIT, body)
     try:
         pause_s, complain_at = 0.05, time.monotonic() + _SILENT_S
@@ -66,76 +86,60 @@ def relay(
     finally:
         inbox.withdraw(layout, host, name)
     if "error" in reply:
-        raise (InputError if reply["exit_code"] == InputError.exit_code else UnavailableError)(reply["error"])
-    batch = reply["batch"] and Batch(**reply["batch"])
-    return Submitted(
-        batch and batch._replace(out=batch.out and os.fsencode(batch.out)), reply["new"], reply["notices"]
-    )
+        error, exit_code = _REFUSAL.from_fields(reply)
+        raise (InputError if exit_code == InputError.exit_code else UnavailableError)(error)
+    fields, is_new, notices = _REPLY.from_fields(reply)
+    batch = decode(Batch, {**fields, "out": fields["out"] and os.fsencode(fields["out"])}) if fields else None
+    return Submitted(batch, is_new, notices)
 
 
-def _read_commands(path: str) -> str:
-    """They travel in the note, because they are often in a pipe or on the node's own disk."""
+def _read_commands(path: str, caller: Caller) -> str:
     try:
-        with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
+        with (
+            contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(caller.path(path), "rb") as file
+        ):
             return os.fsdecode(file.read(MAX_LIST_BYTES + 1))  # the host refuses what is past the limit
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}.") from None
 
 
 def answer_notes(store: Store) -> None:
-    """On the queue's host, in a process of its own: it takes on each sender's environment and directory."""
+    """Runs on the queue's host, and submits each note on behalf of its sender."""
     layout = store.layout
-    own = {name: os.environ[name] for name in ("JOBFIT_HOST",) if name in os.environ}
     with open(layout.own("relay.lock"), "wb") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         # The database remembers one note, so a note that was stored and never answered has to come first.
         unanswered = last_relayed(store)[0]
         for note in sorted(inbox.notes(layout, inbox.SUBMIT), key=lambda note: note.name != unanswered):
             try:
-                reply = _submitted_as_json(_submit(store, note, own))
+                reply = _REPLY.to_fields(_submit(store, note.name, _NOTE.from_fields(note.body)))
             except JobfitError as error:
-                reply = {"error": str(error), "exit_code": error.exit_code}
-            except Exception as error:  # the node must not be left waiting
-                reply = {"error": f"{layout.host_name} cannot submit this: {error}", "exit_code": 3}
+                reply = _REFUSAL.to_fields(_Refusal(str(error), error.exit_code))
+            except Exception as error:  # The node must not be left waiting.
+                reply = _REFUSAL.to_fields(_Refusal(f"{layout.host_name} cannot submit this: {error}", 3))
             wake_worker(layout)
             inbox.reply(layout, note.name, reply)
             inbox.discard(layout, note.name)
 
 
-def _submit(store: Store, note: inbox.Note, own: Mapping[str, str]) -> Submitted:
-    sent = note.body["origin"]
-    environment = {**sent["environment"], **own}
-    submitter = Submitter(
-        Caller(note.body["directory"], environment, sent["umask"]), environment, sent["attempt"], note.name
-    )
-    os.environ.clear()
-    os.environ.update(submitter.environment)
-    os.umask(submitter.caller.umask)
-    os.chdir(note.body["directory"])
-    with _submission_in(note.body) as submission:
-        return submit(store, load_config(this_process()), submission, submitter)
-
-
-@contextlib.contextmanager
-def _submission_in(body: Mapping[str, Any]) -> Iterator[Submission]:
-    fields = body["submission"]
-    typed: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in fields["request"].items()}
-    request = Request(**{**typed, "need": Need(**typed["need"])})
+def _submit(store: Store, name: str, note: _Note) -> _Reply:
+    submission, environment = note.submission, note.origin.environment
+    if "JOBFIT_HOST" in store.caller.environment:
+        environment["JOBFIT_HOST"] = store.caller.environment["JOBFIT_HOST"]
+    sender = Caller(note.directory, environment, note.origin.umask)
+    os.stat(note.directory)  # It may be on the node's own disk.
     with tempfile.TemporaryDirectory() as folder:
-        if request.commands is not None:
-            name = "commands" if request.commands == "-" else os.path.basename(request.commands)
-            request = request._replace(commands=f"{folder}/{name}")
-            with open(f"{folder}/{name}", "wb") as file:
-                file.write(os.fsencode(body["commands"]))
-        yield Submission(**{**fields, "request": request})
-
-
-def _submitted_as_json(submitted: Submitted) -> dict[str, Any]:
-    batch = submitted.batch and {
-        **submitted.batch._asdict(),
-        "out": submitted.batch.out and os.fsdecode(submitted.batch.out),
-    }
-    return {"batch": batch, "new": submitted.is_new, "notices": submitted.notices}
+        if (given := submission.request.commands) is not None:
+            path = f"{folder}/{'commands' if given == '-' else os.path.basename(given)}"
+            submission = submission._replace(request=submission.request._replace(commands=path))
+            with open(path, "wb") as file:
+                file.write(os.fsencode(note.commands or ""))
+        submitter = Submitter(sender, environment, note.origin.attempt, name)
+        batch, is_new, notices = submit(store, load_config(sender), submission, submitter)
+    if not batch:
+        return _Reply(None, is_new, notices)
+    fields = {**encode(batch._replace(out=None)), "out": batch.out and os.fsdecode(batch.out)}
+    return _Reply(fields, is_new, notices)
 
 
 if __name__ == "__main__":

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from jobfit.command.placeholders import column_key
 from jobfit.command.scope import Scope
@@ -18,7 +18,7 @@ from jobfit.model.states import RESUMABLE, SUCCEEDED, UNSUCCESSFUL, State
 from jobfit.operations.catch_up import catch_up
 from jobfit.operations.submission import check_fit
 from jobfit.operations.targets import Target, step_named
-from jobfit.protocol.incremental import changed_in_place, standing_on_resume
+from jobfit.protocol.incremental import Standing, changed_in_place, standing_on_resume
 from jobfit.queue import gates
 from jobfit.queue.batches import forget_children, get_batch
 from jobfit.queue.jobs import (
@@ -36,6 +36,8 @@ from jobfit.queue.store import Store
 from jobfit.settings.config import Config
 from jobfit.sources.values import parse_pairs, with_params
 
+A = TypeVar("A")
+T = TypeVar("T")
 _FAILED: tuple[State, ...] = ("failed", "lost")
 
 
@@ -60,26 +62,30 @@ def resume(
 ) -> Resumed:
     """With `failed_within_s`, only the target's jobs that failed or were lost that recently."""
     catch_up(store, config)
-    selection, too_old = target.selection._replace(without_replaced=True), 0
+    run = _Resumption(store, config)
+    # A rehearsal reads the workspaces, so that under the lock only jobs that have changed since are read.
+    run.resume_all(_chosen(store, target, changes, failed_within_s)[0], changes, is_rehearsal=True)
     with store.transaction():
-        if failed_within_s is None:
-            jobs = _resumable(store, target, changes)
-        else:
-            selection, cut_off = selection._replace(states=_FAILED), time.time() - failed_within_s
-            jobs = list(select_jobs(store, selection._replace(ended_since=cut_off)))
-            too_old = sum(count_selected(store, selection._replace(ended_before=cut_off)).values())
-        if jobs and changes.params:
-            _check_params_are_used(jobs, changes.params)
-        run = _Resumption(store, config)
-        for job in jobs:
-            run.resume(job, changes)
-        run.mend_gathers()
+        jobs, too_old = _chosen(store, target, changes, failed_within_s)
+        run.resume_all(jobs, changes, is_rehearsal=False)
         freed = set(gates.settle(store)) - run.ids
         if store.layout.is_shared:
             _take_along(store, sorted(freed))
     if jobs and not run.ids:
         raise InputError(f"{run.notices[-1]}. See `jobfit status {jobs[-1].id}`.")
     return Resumed(sorted(run.ids), sorted(freed), too_old, run.notices)
+
+
+def _chosen(
+    store: Store, target: Target, changes: Changes, failed_within_s: float | None
+) -> tuple[list[Job], int]:
+    """Returns the jobs to resume, and how many more failed too long ago."""
+    if failed_within_s is None:
+        return _resumable(store, target, changes), 0
+    failed = target.selection._replace(states=_FAILED, without_replaced=True)
+    cut_off = time.time() - failed_within_s
+    too_old = sum(count_selected(store, failed._replace(ended_before=cut_off)).values())
+    return list(select_jobs(store, failed._replace(ended_since=cut_off))), too_old
 
 
 def _check_params_are_used(jobs: Sequence[Job], params: Sequence[str]) -> None:
@@ -151,31 +157,48 @@ class _Resumption:
     def __init__(self, store: Store, config: Config) -> None:
         self._store = store
         self._config = config
-        self._batches: set[int] = set()
         self._fitting: set[int] = set()
+        self._known: dict[tuple[str, int], tuple[Job, Any, Any]] = {}
+
+    def resume_all(self, jobs: Sequence[Job], changes: Changes, is_rehearsal: bool) -> None:
+        self._is_rehearsal = is_rehearsal
+        self._batches: set[int] = set()
         self.ids: set[int] = set()
         self.notices: list[str] = []
+        if jobs and changes.params:
+            _check_params_are_used(jobs, changes.params)
+        for job in jobs:
+            self._resume(job, changes)
+        self._mend_gathers()
 
-    def resume(self, job: Job, changes: Changes) -> None:
+    def _once(self, look: Callable[[Job, A], T], job: Job, argument: A) -> T:
+        """Calls a function that looks at files, unless it has been called for this very job already."""
+        key = (look.__name__, job.id)
+        if key not in self._known or self._known[key][:2] != (job, argument):
+            self._known[key] = (job, argument, look(job, argument))
+        result: T = self._known[key][2]
+        return result
+
+    def _resume(self, job: Job, changes: Changes) -> None:
         if job.id in self.ids or job.replaced_by:
             return
         step = _step_index(job, changes.from_step) if changes.from_step else job.step
         step = self._first_intact(job, step)
         # Going back unasked would redo hours of work for the sake of a shared log.
-        if job.spec.workspace and (changed := changed_in_place(job.spec.workspace, step)):
+        if changed := self._once(_changed_in_place, job, step):
             self.notices.append(
                 f"job {job.id} goes on with {changed[0]} as its last run changed it;"
                 " to make it anew, see --from"
             )
         if job.state == "skipped" and changes.from_step:  # or it would be skipped again
             job = job._replace(plan=job.plan._replace(skip_if_exists=None, skip_if=None))
-        self._revive(self._changed(job, changes), step)
+        self._revive(self._once(self._changed, job, changes), step)
         for child_id in _broken_children(self._store, job):
             child = find_job(self._store, child_id)
             if child and (child.state in RESUMABLE or _broken_children(self._store, child)):
-                self.resume(child, Changes())
+                self._resume(child, Changes())
 
-    def mend_gathers(self) -> None:
+    def _mend_gathers(self) -> None:
         """A gather needs the files of the jobs that are done too, and is out of date once any runs again."""
         for batch in (get_batch(self._store, batch_id) for batch_id in sorted(self._batches)):
             gather = find_job(self._store, batch.last_job) if batch.out else None
@@ -191,13 +214,14 @@ class _Resumption:
 
     def _revive(self, job: Job, step: int) -> None:
         goes_back = step < job.step
-        if not revive(self._store, job._replace(step=step, miss_bytes=None) if goes_back else job):
+        revived = job._replace(step=step, miss_bytes=None) if goes_back else job
+        if not (self._is_rehearsal or revive(self._store, revived)):
             latest = get_job(self._store, job.id)
             self.notices.append(
                 f"job {job.id} is {latest.state}: {latest.owner or 'another host'} got to it first"
             )
             return
-        if goes_back:
+        if goes_back and not self._is_rehearsal:
             forget_children(self._store, job.id, step)
         self.ids.add(job.id)
         self._batches.add(job.batch)
@@ -205,9 +229,7 @@ class _Resumption:
     def _first_intact(self, job: Job, step: int) -> int:
         if not job.spec.workspace or not step:
             return step
-        each = cache(partial(workspaces_of, self._store, job.batch))
-        scope = Scope(job.plan, job.spec, job.id, 0, each=each, workspace_of=partial(folder_of, self._store))
-        standing = standing_on_resume(scope, job.outputs[:step])
+        standing = self._once(self._standing, job, step)
         if (first := len(standing.finished)) < step:
             where = os.path.basename(job.spec.workspace)
             self.notices.append(
@@ -215,9 +237,14 @@ class _Resumption:
             )
         return first
 
+    def _standing(self, job: Job, step: int) -> Standing:
+        each = cache(partial(workspaces_of, self._store, job.batch))
+        scope = Scope(job.plan, job.spec, job.id, 0, each=each, workspace_of=partial(folder_of, self._store))
+        return standing_on_resume(scope, job.outputs[:step])
+
     def _changed(self, job: Job, changes: Changes) -> Job:
         if changes.params:
-            job = job._replace(spec=with_params(job.plan, job.spec, changes.params))
+            job = job._replace(spec=with_params(job.plan, job.spec, changes.params, self._store.caller))
         if changes.need == Need() and not changes.kind:
             return job
         steps = tuple(
@@ -236,6 +263,10 @@ class _Resumption:
         return job._replace(
             plan=plan, spec=spec, miss_bytes=job.miss_bytes if changes.need.mem is None else None
         )
+
+
+def _changed_in_place(job: Job, step: int) -> list[str]:
+    return changed_in_place(job.spec.workspace, step) if job.spec.workspace else []
 
 
 def _step_index(job: Job, label: str) -> int:

@@ -91,7 +91,7 @@ def _pool_sources(store: Store, config: Config, pool: Pool) -> dict[str, str]:
         elif (asked := by_command or by_file) and asked - value < 0.001:
             sources[f"pool.{key}"] = f"worker --{key}" if by_command else "file"
         else:
-            is_login_node = key == "cpus" and value < round(hardware.cpu_limit().amount, 3)
+            is_login_node = key == "cpus" and value < round(hardware.cpu_limit(store.caller).amount, 3)
             sources[f"pool.{key}"] = "login node" if is_login_node else "machine"
     if told.disk_bytes:
         sources["pool.disk"] = "worker --disk"

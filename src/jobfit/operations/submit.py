@@ -22,9 +22,10 @@ from jobfit.queue.ids import take_ids
 from jobfit.queue.jobs import Job, NewJob, Selection, find_job
 from jobfit.queue.lifecycle import add_jobs
 from jobfit.queue.plans import save_environment
-from jobfit.queue.store import Store
+from jobfit.queue.store import Store, explained_errors
 from jobfit.settings.config import Config
 from jobfit.system.caller import Caller
+from jobfit.system.spool import read_ahead
 
 
 class Submitter(NamedTuple):
@@ -89,13 +90,32 @@ def submit(store: Store, config: Config, submission: Submission, submitter: Subm
         return submitted
     if submission.child and not submission.cluster:
         submission = submission._replace(cluster=get_batch(store, _parent(store, submitter).batch).cluster)
-    if submission.request.protocol:
-        return _submit_protocol(store, config, submission, submitter)
     checked = _check_for_queue(store, config, submission, submitter.caller)
+    key = None
+    if submission.child:
+        from jobfit.operations.children import child_key
+
+        key = child_key(checked)
+    request = submission.request
+    if request.protocol:
+        from jobfit.operations.out_folder import OutWasTaken
+
+        try:
+            return _submit_protocol(store, checked, submitter, key)
+        except OutWasTaken:
+            return submit(store, config, submission, submitter)
+    jobs: Iterable[NewJob] = map(NewJob, checked.expansion.jobs())
+    if any(
+        (request.samples, request.job_list, request.commands, request.stdin, request.stdout, request.stderr)
+    ):
+        jobs = _ahead_of_the_lock(store, jobs)  # Making each of these jobs may look at files.
     with store.transaction():
-        return _duplicate(store, submission) or _store(
-            store, checked, submitter, map(NewJob, checked.expansion.jobs())
-        )
+        return _duplicate(store, submission) or _store(store, checked, submitter, jobs, key)
+
+
+def _ahead_of_the_lock(store: Store, jobs: Iterable[NewJob]) -> Iterator[NewJob]:
+    with explained_errors(store.layout):
+        return read_ahead(jobs, store.layout.own(""))
 
 
 def _check_for_queue(store: Store, config: Config, submission: Submission, caller: Caller) -> Checked:
@@ -113,35 +133,27 @@ def _check_for_queue(store: Store, config: Config, submission: Submission, calle
     return checked if submission.child else checked._replace(notices=[*checked.notices, *warnings])
 
 
-def _submit_protocol(store: Store, config: Config, submission: Submission, submitter: Submitter) -> Submitted:
+def _submit_protocol(store: Store, checked: Checked, submitter: Submitter, key: str | None) -> Submitted:
     from jobfit.hosts.ownership import mark_replaced
-    from jobfit.operations.out_folder import Occupants, OutWasTaken, created_out
+    from jobfit.operations.out_folder import Occupants, created_out
 
-    checked = _check_for_queue(store, config, submission, submitter.caller)
-    out = checked.expansion.plan.out or ""
-    jobs: Iterable[NewJob] = (
-        NewJob(spec, standing.finished if standing else ()) for _, spec, standing in standings(store, checked)
+    submission, out = checked.submission, checked.expansion.plan.out or ""
+    jobs = _ahead_of_the_lock(
+        store,
+        (
+            NewJob(spec, standing.finished if standing else ())
+            for _, spec, standing in standings(store, checked)
+        ),
     )
-    if checked.out_was_used:
-        jobs = list(jobs)  # reading the workspaces is slow, so do it before locking the queue
-
-    def claiming(occupants: Occupants) -> Iterator[NewJob]:
-        for job in jobs:
-            occupants.take(job.spec.workspace)
-            yield job
-
-    try:
-        with created_out(out, must_be_new=not submission.request.out), store.transaction():
-            if submitted := _duplicate(store, submission):
-                return submitted
-            occupants = Occupants(store, out)
-            submitted = _store(store, checked, submitter, claiming(occupants))
-            if submitted.batch:
-                mark_replaced(store, occupants.displaced, submitted.batch.id)
-                gates.settle(store)
-            return submitted
-    except OutWasTaken:
-        return _submit_protocol(store, config, submission, submitter)
+    with created_out(out, not submission.request.out, submitter.caller), store.transaction():
+        if duplicate := _duplicate(store, submission):
+            return duplicate
+        occupants = Occupants(store, out)
+        submitted = _store(store, checked, submitter, map(occupants.take, jobs), key)
+        if submitted.batch:
+            mark_replaced(store, occupants.displaced, submitted.batch.id)
+            gates.settle(store)
+        return submitted
 
 
 def _duplicate(store: Store, submission: Submission) -> Submitted | None:
@@ -150,23 +162,25 @@ def _duplicate(store: Store, submission: Submission) -> Submitted | None:
     return Submitted(batch, False, [notice]) if batch else None
 
 
-def _store(store: Store, checked: Checked, submitter: Submitter, jobs: Iterable[NewJob]) -> Submitted:
+def _store(
+    store: Store, checked: Checked, submitter: Submitter, jobs: Iterable[NewJob], child_key: str | None
+) -> Submitted:
     """`jobs` has the gather last, if there is one."""
     submission, expansion = checked.submission, checked.expansion
     if not expansion.count:
         return Submitted(None, notices=checked.notices)
     family: dict[str, Any] = {}
-    if submission.child:
-        from jobfit.operations.children import child_key, take_back_children
+    if child_key:
+        from jobfit.operations.children import take_back_children
 
-        parent, key = _parent(store, submitter), child_key(checked)
-        if earlier := take_back_children(store, parent, key):
+        parent = _parent(store, submitter)
+        if earlier := take_back_children(store, parent, child_key):
             return Submitted(earlier, False, checked.notices)
         family = {
             "parent": parent.id,
             "parent_step": parent.step,
             "parent_serial": parent.serial,
-            "child_key": key,
+            "child_key": child_key,
         }
     count = expansion.count + bool(expansion.gather)
     first = take_ids(store, "jobs", count)

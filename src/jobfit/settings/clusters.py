@@ -10,6 +10,7 @@ from typing import NamedTuple
 from jobfit.model.errors import did_you_mean
 from jobfit.model.plan import EMPTY
 from jobfit.model.table import Table
+from jobfit.system.caller import NOBODY, Caller
 
 
 class _Dialect(NamedTuple):
@@ -83,7 +84,7 @@ class ClusterSettings(NamedTuple):
         return (self.memory_resource or "").endswith("vmem")
 
 
-def read_cluster(name: str, table: Table) -> ClusterSettings:
+def read_cluster(name: str, table: Table, caller: Caller = NOBODY) -> ClusterSettings:
     """A cluster that is named for its scheduler needs no keys at all."""
     table.allow(_KEYS)
     scheduler = _choice(table, "scheduler", SCHEDULERS) or name
@@ -98,9 +99,9 @@ def read_cluster(name: str, table: Table) -> ClusterSettings:
         **{key: table.count(key, least=1) for key in ("cpus", "max_cpus", "max_jobs")},
         "directives": tuple(_one_line(table, "directives", line) for line in table.texts("directives")),
         "setup": table.texts("setup"),
-        "template": _path(table, "template", table.text("template")),
-        "commands": _commands(table.table("commands"), dialect.programs),
-        "python": os.path.expanduser(_one_line(table, "python", table.text("python") or "")) or None,
+        "template": _path(caller, table, "template", table.text("template")),
+        "commands": _commands(caller, table.table("commands"), dialect.programs),
+        "python": caller.with_home(_one_line(table, "python", table.text("python") or "")) or None,
         "memory_bytes": table.size("mem") or None,
         "time_s": table.duration("time") or None,
         "max_memory_bytes": table.size("max_mem") or None,
@@ -108,7 +109,9 @@ def read_cluster(name: str, table: Table) -> ClusterSettings:
         "max_array": table.count("max_array", least=1) or dialect.max_array,
         "memory_per": _choice(table, "memory_per", dialect.memory_per) or dialect.memory_per[0],
         "memory_resource": _word(table, "memory_resource") or dialect.memory_resource,
-        "shared_paths": tuple(_path(table, "shared_paths", path) for path in table.texts("shared_paths")),
+        "shared_paths": tuple(
+            _path(caller, table, "shared_paths", path) for path in table.texts("shared_paths")
+        ),
         "poll_s": _interval(table, "poll"),
         "command_timeout_s": _interval(table, "command_timeout"),
         "record_wait_s": table.duration("record_wait"),
@@ -155,13 +158,13 @@ def _one_line(table: Table, key: str, text: str) -> str:
     return text
 
 
-def _path(table: Table, key: str, path: str | None) -> str | None:
+def _path(caller: Caller, table: Table, key: str, path: str | None) -> str | None:
     """A relative path starts at the configuration's folder, since workers run anywhere."""
     if path is None:
         return None
     if not _one_line(table, key, path):
         raise table.error(key, "expected a path, not an empty text.")
-    return os.path.abspath(os.path.join(os.path.dirname(table.source), os.path.expanduser(path)))
+    return caller.user_path(path, os.path.dirname(table.source))
 
 
 def _interval(table: Table, key: str) -> float | None:
@@ -171,12 +174,12 @@ def _interval(table: Table, key: str) -> float | None:
     return seconds
 
 
-def _commands(table: Table, programs: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
+def _commands(caller: Caller, table: Table, programs: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
     table.allow(programs)
     commands = {}
     for program in table.values:
         words = [_one_line(table, program, word) for word in table.texts(program)]
         if not words or not words[0]:
             raise table.error(program, 'expected a program, or a list like ["sbatch", "--clusters=big"].')
-        commands[program] = (os.path.expanduser(words[0]), *words[1:])
+        commands[program] = (caller.with_home(words[0]), *words[1:])
     return commands

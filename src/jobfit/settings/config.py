@@ -75,43 +75,43 @@ def load_config(caller: Caller) -> Config:
     config = Config(
         path=table.source,
         default_cluster=table.text("default_cluster") or LOCAL,
-        pool=read_pool(table.table("pool")),
+        pool=read_pool(table.table("pool"), caller),
         idle_exit_s=5.0 if idle_exit_s is None else idle_exit_s,
         kill_grace_s=5.0 if kill_grace_s is None else kill_grace_s,
         log_cap_bytes=worker.size("log_cap") or None,
         excluded_variables=environment.texts("exclude"),
-        uploads=_path(folders, "uploads") or os.path.join(data, "uploads"),
-        user_bin=_path(folders, "user_bin") or os.path.join(data, "bin"),
-        references={name: _path(references, name) or "" for name in references.values},
-        clusters=_read_clusters(table.table("clusters")),
-        notify=_read_notify(table.table("notify")),
+        uploads=_path(caller, folders, "uploads") or os.path.join(data, "uploads"),
+        user_bin=_path(caller, folders, "user_bin") or os.path.join(data, "bin"),
+        references={name: _path(caller, references, name) or "" for name in references.values},
+        clusters=_read_clusters(table.table("clusters"), caller),
+        notify=_read_notify(table.table("notify"), caller),
     )
     if config.default_cluster != LOCAL:
         config.cluster(config.default_cluster)
     return config
 
 
-def _path(table: Table, key: str) -> str | None:
+def _path(caller: Caller, table: Table, key: str) -> str | None:
     """A relative path starts at the configuration's own folder."""
     path = table.text(key)
     if path is not None and (not path or not path.isprintable()):
         raise table.error(key, f"expected a path, not {path!r}. For a backslash, use single quotes.")
-    return path and os.path.normpath(os.path.join(os.path.dirname(table.source), os.path.expanduser(path)))
+    return path and caller.user_path(path, os.path.dirname(table.source))
 
 
-def _read_notify(table: Table) -> NotifySettings | None:
+def _read_notify(table: Table, caller: Caller) -> NotifySettings | None:
     if not table.values:
         return None
     from jobfit.settings.notify import read_notify
 
-    return read_notify(table)
+    return read_notify(table, caller)
 
 
-def _read_clusters(table: Table) -> Mapping[str, ClusterSettings]:
+def _read_clusters(table: Table, caller: Caller) -> Mapping[str, ClusterSettings]:
     if not table.values:
         return EMPTY
     from jobfit.settings.clusters import read_cluster
 
     if LOCAL in table.values:
         raise table.error(LOCAL, "this name means the machine itself. Give the cluster another.")
-    return {name: read_cluster(name, table.table(name)) for name in table.values}
+    return {name: read_cluster(name, table.table(name), caller) for name in table.values}

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from jobfit.model.errors import did_you_mean
 from jobfit.model.table import Table
+from jobfit.system.caller import Caller
 
 EVENTS = ("failure", "end")
 _PORTS = {"starttls": 587, "implicit": 465, "none": 25}
@@ -44,8 +45,8 @@ class NotifySettings(NamedTuple):
         return [name for name, setting in (("command", self.command), ("mail", self.mail)) if setting]
 
 
-def read_notify(table: Table) -> NotifySettings | None:
-    """None if nobody is to be told."""
+def read_notify(table: Table, caller: Caller) -> NotifySettings | None:
+    """Returns None if nobody is to be told."""
     table.allow(("command", "mail", "on", "timeout"))
     events = table.texts("on") if "on" in table.values else EVENTS
     for event in events:
@@ -55,12 +56,12 @@ def read_notify(table: Table) -> NotifySettings | None:
         raise table.error("timeout", 'expected a time above 0, like "30s".')
     if "\0" in (table.text("command") or ""):
         raise table.error("command", "a command cannot hold a NUL character.")
-    mail = _read_mail(table.table("mail")) if "mail" in table.values else None
+    mail = _read_mail(table.table("mail"), caller) if "mail" in table.values else None
     settings = NotifySettings(table.text("command"), mail, events, table.duration("timeout") or 30.0)
     return settings if settings.channels else None
 
 
-def _read_mail(table: Table) -> MailSettings:
+def _read_mail(table: Table, caller: Caller) -> MailSettings:
     table.allow(("to", "from", "server", "sendmail", *_SERVER_KEYS))
     recipients = tuple(_address(table, "to", text) for text in table.texts("to"))
     if not recipients:
@@ -69,17 +70,17 @@ def _read_mail(table: Table) -> MailSettings:
     if "server" in table.values:
         if "sendmail" in table.values:
             raise table.error("sendmail", "mail goes through a server or through sendmail. Remove one.")
-        return MailSettings(recipients, sender, _read_server(table), None)
+        return MailSettings(recipients, sender, _read_server(table, caller), None)
     for key in _SERVER_KEYS:
         if key in table.values:
             raise table.error(key, 'this needs a server, like server = "smtp.example.org:587".')
     program = _line(table, "sendmail")
     return MailSettings(
-        recipients, sender, None, _path(table, "sendmail") if "/" in (program or "") else program
+        recipients, sender, None, _path(caller, table, "sendmail") if "/" in (program or "") else program
     )
 
 
-def _read_server(table: Table) -> Server:
+def _read_server(table: Table, caller: Caller) -> Server:
     text = table.text("server") or ""
     match = re.fullmatch(r"(?:([\w.-]+)|\[([0-9a-fA-F:.]+)\])(?::([0-9]{1,5}))?", text, re.ASCII)
     if not match or not 0 < int(match[3] or 1) < 65536:
@@ -91,10 +92,10 @@ def _read_server(table: Table) -> Server:
         raise table.error("tls", f"expected starttls, implicit or none, not {tls!r}.")
     if user and tls == "none" and host not in _LOOPBACK:
         raise table.error("tls", "the password would cross the network in the clear. Remove this key.")
-    variable, file = _line(table, "password_env"), _path(table, "password_file")
+    variable, file = _line(table, "password_env"), _path(caller, table, "password_file")
     if bool(variable) + bool(file) != bool(user):
         raise table.error("user", "a user goes with exactly one of password_env and password_file.")
-    return Server(host, port or _PORTS[tls], tls, _path(table, "ca_file"), user, variable, file)
+    return Server(host, port or _PORTS[tls], tls, _path(caller, table, "ca_file"), user, variable, file)
 
 
 def _address(table: Table, key: str, text: str) -> str:
@@ -111,6 +112,6 @@ def _line(table: Table, key: str) -> str | None:
     return text or None
 
 
-def _path(table: Table, key: str) -> str | None:
+def _path(caller: Caller, table: Table, key: str) -> str | None:
     path = _line(table, key)
-    return path and os.path.normpath(os.path.join(os.path.dirname(table.source), os.path.expanduser(path)))
+    return path and caller.user_path(path, os.path.dirname(table.source))

@@ -9,13 +9,14 @@ from jobfit.model.plan import EMPTY, Need
 from jobfit.model.resources import Resources
 from jobfit.model.table import Table
 from jobfit.model.units import format_size, from_millicpus, to_millicpus
+from jobfit.system.caller import NOBODY, Caller
 
 _LOGIN_NODE_CPUS = 4
 _SHARE_OF_PHYSICAL_MEMORY = 0.9  # the rest is for the system and the person at the machine
 
 
 class PoolSettings(NamedTuple):
-    """What the user set. None is found from the machine."""
+    """This is what the user set. Whatever is None is found from the machine."""
 
     cpus: float | None = None
     memory_bytes: int | None = None
@@ -25,6 +26,8 @@ class PoolSettings(NamedTuple):
     scale: float = 1.0
     resources: Mapping[str, int] = EMPTY
     reserve_after_s: float = 30.0
+    caller: Caller = NOBODY
+    """Its variables tell of an allocation, of GPUs and of schedulers."""
 
 
 class Pool(NamedTuple):
@@ -45,7 +48,7 @@ class Pool(NamedTuple):
         return Resources(self.millicpus, self.memory_bytes, self.disk_bytes, len(self.gpu_ids), self.named)
 
     def cannot_hold(self, need: Need) -> str | None:
-        """Why a declared need can never fit, with the numbers. A formula is capped, so it always fits."""
+        """Says why a declared need can never fit. A formula is capped, so it always fits."""
         cpus = (need.cpus or 0) * (need.nodes or 1)
         if cpus and to_millicpus(cpus * self.scale) > self.millicpus:
             scaled = f" ({cpus * self.scale:g} at a scale of {self.scale:g})" if self.scale != 1 else ""
@@ -64,7 +67,7 @@ class Pool(NamedTuple):
         return None
 
 
-def read_pool(table: Table) -> PoolSettings:
+def read_pool(table: Table, caller: Caller) -> PoolSettings:
     table.allow(("cpus", "guaranteed_cpus", "mem", "disk", "gpus", "scale", "resources", "reserve_after"))
     for key in ("mem", "disk"):
         if table.size(key) == 0:
@@ -80,11 +83,12 @@ def read_pool(table: Table) -> PoolSettings:
         scale=table.number("scale") or 1.0,
         resources={name: resources.count(name) or 0 for name in resources.values},
         reserve_after_s=PoolSettings().reserve_after_s if reserve_after_s is None else reserve_after_s,
+        caller=caller,
     )
 
 
 def _gpu_ids(table: Table) -> tuple[str, ...] | None:
-    """A count, or a list of ids."""
+    """The key holds a count, or a list of ids."""
     if isinstance(ids := table.values.get("gpus"), list):
         if not all(type(item) in (int, str) for item in ids) or len(set(map(str, ids))) < len(ids):
             raise table.error("gpus", "expected a count, or a list of different ids like [0, 2].")
@@ -96,23 +100,23 @@ def _gpu_ids(table: Table) -> tuple[str, ...] | None:
 
 
 def find_pool(settings: PoolSettings, with_gpus: bool = True) -> Pool:
-    """The settings, completed from the machine and lowered to it. Asking for the GPUs can take seconds."""
+    """Completes the settings from the machine, and lowers them to it. Finding GPUs can take seconds."""
     from jobfit.system import hardware
 
-    notices = []
-    cpu_limit = hardware.cpu_limit()
+    caller, notices = settings.caller, []
+    cpu_limit = hardware.cpu_limit(caller)
     cpus = min(settings.cpus or cpu_limit.amount, cpu_limit.amount)
     if settings.cpus and settings.cpus > cpus:
         notices.append(
             f"the pool's {settings.cpus:g} CPUs were lowered to {cpus:g}, to fit {cpu_limit.source}"
         )
-    if not settings.cpus and cpus > _LOGIN_NODE_CPUS and (program := hardware.login_node_program()):
+    if not settings.cpus and cpus > _LOGIN_NODE_CPUS and (program := hardware.login_node_program(caller)):
         cpus = _LOGIN_NODE_CPUS
         notices.append(
             f"{program} is on PATH, so this may be a login node: using {cpus} CPUs (set pool.cpus)"
         )
 
-    memory_limit = hardware.memory_limit()
+    memory_limit = hardware.memory_limit(caller)
     default_bytes = hardware.physical_memory_bytes() * _SHARE_OF_PHYSICAL_MEMORY
     memory_bytes = int(min(settings.memory_bytes or default_bytes, memory_limit.amount))
     if settings.memory_bytes and settings.memory_bytes > memory_bytes:
@@ -121,7 +125,7 @@ def find_pool(settings: PoolSettings, with_gpus: bool = True) -> Pool:
 
     gpu_ids = settings.gpu_ids
     if gpu_ids is None and with_gpus:
-        gpu_ids, problem = hardware.find_gpus()
+        gpu_ids, problem = hardware.find_gpus(caller)
         notices += [problem] if problem else []
     guaranteed_cpus = cpus if settings.guaranteed_cpus is None else min(cpus, settings.guaranteed_cpus)
     return Pool(

@@ -23,32 +23,48 @@ class Caller(NamedTuple):
         return named if os.path.isabs(named) and os.path.realpath(os.path.normpath(named)) == real else real
 
     def path(self, path: str) -> str:
-        """An absolute path. A leading `~` stays, since it is the shell that expands it."""
+        """Makes a path absolute. A leading `~` stays, since it is the shell that expands it."""
         if os.path.isabs(path):
             return os.path.normpath(path)
         if self.directory is None:
             raise InputError("the current directory no longer exists. Change to one that does.")
         return os.path.normpath(os.path.join(self.directory, path))
 
-    def user_path(self, path: str) -> str:
-        """As `path`, for text that no shell has seen."""
+    def with_home(self, path: str) -> str:
+        """Expands a leading `~`, for text that no shell has seen."""
         home = self.environment.get("HOME")
-        at_home = home is not None and path.partition("/")[0] == "~"
-        return self.path(f"{home}/{path[1:]}" if at_home else os.path.expanduser(path))
+        if home is None or path.partition("/")[0] != "~":
+            return os.path.expanduser(path)
+        return home.rstrip("/") + path[1:] or "/"
+
+    def user_path(self, path: str, folder: str = "") -> str:
+        """Expands a leading `~`, and makes the path absolute. A relative one starts at `folder`."""
+        return self.path(os.path.join(folder, self.with_home(path)))
 
     def which(self, program: str) -> str | None:
-        import shutil
+        """Finds a program as `shutil.which` would, whose import `submit` cannot afford."""
+        folders = [""] if "/" in program else os.get_exec_path(self.environment)
+        paths = (os.path.join(self.directory or "", folder, program) for folder in folders)
+        return next((path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)), None)
 
-        folders = (self.path(folder) for folder in os.get_exec_path(self.environment) if self._has(folder))
-        return shutil.which(self.path(program) if "/" in program else program, path=os.pathsep.join(folders))
+    def apply_umask(self, path: str) -> None:
+        """Gives what this process has just created the mode that the caller would have given it."""
+        if self.umask != _own_umask():
+            kept = os.stat(path).st_mode & 0o7000
+            os.chmod(path, kept | (0o777 if os.path.isdir(path) else 0o666) & ~self.umask)
 
-    def _has(self, path: str) -> bool:
-        return self.directory is not None or os.path.isabs(path)
+
+NOBODY = Caller("/", {}, 0o077)
+"""Stands in where no caller is given. It has no variables, and so the system's default PATH."""
+
+
+def _own_umask() -> int:
+    umask = os.umask(0o077)
+    os.umask(umask)
+    return umask
 
 
 def this_process() -> Caller:
-    umask = os.umask(0o077)
-    os.umask(umask)
     try:
         directory = os.getcwd()
     except FileNotFoundError:
@@ -56,10 +72,10 @@ def this_process() -> Caller:
     environment = dict(os.environ)
     if "LC_CTYPE" in environment and "LC_CTYPE" not in starting_environment():
         del environment["LC_CTYPE"]  # Python sets it for itself in the C locale.
-    return Caller(directory, environment, umask)
+    return Caller(directory, environment, _own_umask())
 
 
 def user_folder(caller: Caller, variable: str, default: str) -> str:
-    """jobfit's folder under an XDG base directory. The standard says to ignore a relative one."""
+    """Finds jobfit's folder under an XDG base directory. The standard says to ignore a relative one."""
     base = caller.environment.get(variable, "")
     return os.path.join(base if os.path.isabs(base) else caller.user_path(f"~/{default}"), "jobfit")

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from jobfit.model.units import MIB
+from jobfit.system.caller import Caller, this_process
 from jobfit.system.cgroups import cgroup_folders
 
 _ALLOCATION_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "_CONDOR_MACHINE_AD", "NSLOTS")
@@ -32,20 +33,20 @@ def physical_memory_bytes() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
-def cpu_limit() -> Limit:
+def cpu_limit(caller: Caller) -> Limit:
     limits = [Limit(os.cpu_count() or 1, "the machine's cores")]
     if hasattr(os, "sched_getaffinity"):
         limits.append(Limit(len(os.sched_getaffinity(0)), "the CPU affinity"))
     limits += [Limit(cpus, "the cgroup's quota") for cpus in cgroup_cpus(cgroup_folders("cpu", read_text))]
-    limits += [Limit(cpus, "the allocation") for cpus in _allocated_cpus(os.environ)]
+    limits += [Limit(cpus, "the allocation") for cpus in _allocated_cpus(caller.environment)]
     return min(limits, key=lambda limit: limit.amount)
 
 
-def memory_limit() -> Limit:
+def memory_limit(caller: Caller) -> Limit:
     limits = [Limit(physical_memory_bytes(), "the machine's memory")]
     folders = cgroup_folders("memory", read_text)
     limits += [Limit(size, "the cgroup's limit") for _, size in cgroup_memory_limits(folders)]
-    limits += [Limit(size, "the allocation") for size in _allocated_memory(os.environ)]
+    limits += [Limit(size, "the allocation") for size in _allocated_memory(caller.environment)]
     return min(limits, key=lambda limit: limit.amount)
 
 
@@ -60,7 +61,7 @@ def cgroup_cpus(folders: list[str]) -> Iterator[float]:
 
 
 def cgroup_memory_limits(folders: list[str]) -> Iterator[tuple[str, int]]:
-    """Each folder that has a limit, with the limit."""
+    """Yields each folder that has a limit, with the limit."""
     for folder in folders:
         for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
             text = read_text(f"{folder}/{name}").strip()
@@ -68,25 +69,30 @@ def cgroup_memory_limits(folders: list[str]) -> Iterator[tuple[str, int]]:
                 yield folder, int(text)
 
 
-def login_node_program() -> str | None:
-    """A scheduler's submit command, if there is one on PATH and this is no allocation."""
-    if any(name in os.environ for name in _ALLOCATION_VARIABLES):
+def login_node_program(caller: Caller) -> str | None:
+    """Names a scheduler's submit command, if there is one on PATH and this is no allocation."""
+    if any(name in caller.environment for name in _ALLOCATION_VARIABLES):
         return None
-    return next((program for program in _SUBMIT_PROGRAMS if _is_on_path(program)), None)
+    return next((program for program in _SUBMIT_PROGRAMS if caller.which(program)), None)
 
 
-def find_gpus() -> tuple[tuple[str, ...], str | None]:
-    """The ids for CUDA_VISIBLE_DEVICES, and what went wrong in looking for them."""
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+def find_gpus(caller: Caller | None = None) -> tuple[tuple[str, ...], str | None]:
+    """Returns the ids for CUDA_VISIBLE_DEVICES, and what went wrong in looking for them."""
+    caller = caller or this_process()
+    if (visible := caller.environment.get("CUDA_VISIBLE_DEVICES")) is not None:
         return tuple(re.findall(r"(?:^|,)\s*([0-9]+|(?:GPU|MIG)-[\w/-]+)", visible)), None
-    if not _is_on_path("nvidia-smi"):
+    if not caller.which("nvidia-smi"):
         return (), None
     import subprocess
 
     query = ["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"]
     try:
         reply = subprocess.run(
-            query, stdin=subprocess.DEVNULL, capture_output=True, timeout=_NVIDIA_SMI_TIMEOUT_S
+            query,
+            env=caller.environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_NVIDIA_SMI_TIMEOUT_S,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         return (), f"the pool has no GPUs, because nvidia-smi failed: {error}"
@@ -94,10 +100,6 @@ def find_gpus() -> tuple[tuple[str, ...], str | None]:
         words = " ".join(os.fsdecode(reply.stdout + reply.stderr).split())
         return (), f"the pool has no GPUs, because nvidia-smi failed: {words}"
     return tuple(re.findall(r"^\s*([0-9]+)\b", os.fsdecode(reply.stdout), re.M)), None
-
-
-def _is_on_path(program: str) -> bool:
-    return any(os.access(os.path.join(folder, program), os.X_OK) for folder in os.get_exec_path())
 
 
 def _allocated_cpus(variables: Mapping[str, str]) -> list[int]:

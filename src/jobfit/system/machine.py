@@ -20,11 +20,9 @@ class Machine:
 
     def available_memory_bytes(self) -> int:
         """Counts the page cache as free, since the kernel gives it up."""
-        available = _field(read_small("/proc/meminfo"), b"MemAvailable:") * 1024
-        if not available:
-            import psutil
+        import psutil
 
-            available = psutil.virtual_memory().available
+        available: int = psutil.virtual_memory().available
         for folder, limit in self._memory_limits:
             used = read_small(f"{folder}/memory.current") or read_small(f"{folder}/memory.usage_in_bytes")
             stat = read_small(f"{folder}/memory.stat")
@@ -34,7 +32,7 @@ class Machine:
         return max(0, available)
 
     def idle_millicpus(self, now: float) -> int:
-        """Over the time since it was last measured, less what has been started since."""
+        """Averages the idle CPUs since the last call, and takes off what has been started since."""
         if self._cpu_mark is None or now - self._cpu_mark[0] >= _IDLE_INTERVAL_S:
             idle_s = _idle_seconds()
             # An average over a long time says little about now.
@@ -51,14 +49,14 @@ class Machine:
 
 
 def is_crowded() -> bool:
-    """Whether more wants to run than there are cores, not counting the process that asks."""
+    """Tells whether more wants to run than there are cores, not counting the process that asks."""
     fields = read_small("/proc/loadavg").split()
     runnable = int(fields[3].split(b"/")[0]) - 1 if fields else os.getloadavg()[0]
     return runnable > (os.cpu_count() or 1)
 
 
 def file_system_of(path: str) -> tuple[int, int]:
-    """The device that holds a path, or will, and the bytes free on it."""
+    """Returns the device that holds a path, or will, and the bytes free on it."""
     while True:
         try:
             return os.stat(path).st_dev, shutil.disk_usage(path).free
@@ -69,7 +67,7 @@ def file_system_of(path: str) -> tuple[int, int]:
 
 
 def _idle_seconds() -> float:
-    """Summed over the cores that this process may use."""
+    """Sums the idle time of the cores that this process may use."""
     import psutil
 
     allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None

@@ -13,7 +13,7 @@ LOCAL_FILE_SYSTEMS = (
 
 
 def file_system_type(path: str, mount_table: str = MOUNT_TABLE) -> str:
-    """Of the mount that holds a real path, or will hold it."""
+    """Names the type of the mount that holds a real path, or will hold it."""
     mounts = _types_by_mount_point(mount_table)
     while path not in mounts and path != "/":
         path = os.path.dirname(path)
@@ -21,6 +21,7 @@ def file_system_type(path: str, mount_table: str = MOUNT_TABLE) -> str:
 
 
 def _types_by_mount_point(mount_table: str) -> dict[str, str]:
+    """Every command needs this, and importing psutil is slow, so it serves only systems with no /proc."""
     try:
         with open(mount_table, "rb") as file:
             rows = [os.fsdecode(line).split(" ") for line in file]

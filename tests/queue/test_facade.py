@@ -1,0 +1,124 @@
+"""The facade acts for the caller that it is given, and looks at files before it locks the queue."""
+
+import fcntl
+import os
+import stat
+import subprocess
+import sys
+
+import pytest
+
+from jobfit.formats import inbox
+from jobfit.model.errors import InputError
+from jobfit.model.plan import Need
+from jobfit.operations import resume
+from jobfit.operations.facade import Queue
+from jobfit.operations.submission import Submission
+from jobfit.protocol.request import Request
+from jobfit.sources import values
+from jobfit.system.caller import Caller
+
+PROTOCOL = """
+inputs = ["reads"]
+[[step]]
+name = "copy"
+run = "cat {reads} > copy; echo $GREETING $(umask) > seen"
+[[step]]
+name = "check"
+run = "test -e ../mended"
+"""
+
+
+@pytest.fixture
+def queue(jobfit):
+    (jobfit.dir / "p.toml").write_text(PROTOCOL)
+    (jobfit.dir / "in.txt").write_text("data")
+    (jobfit.dir / "sheet.csv").write_text("sample,reads\na,in.txt\nb,in.txt\n")
+    environment = {**jobfit.env, "GREETING": "hello", "CUDA_VISIBLE_DEVICES": "4,5,6"}
+    with Queue(Caller(str(jobfit.dir), environment, 0o007)) as opened:
+        yield opened
+
+
+def run_protocol(queue):
+    request = Request(queue.caller.directory, protocol="p.toml", samples="sheet.csv", out="out/run")
+    target = queue.submit(Submission(request)).target
+    *_, counts = queue.follow(target, timeout_s=60)
+    assert counts == {"failed": 2}
+    return target
+
+
+def note_locks(monkeypatch, queue, module, name):
+    """Returns a list that gains an entry for each call of the function: whether the queue was locked."""
+    locked, function = [], getattr(module, name)
+
+    def noting(*args):
+        with open(queue.layout.own("write.lock")) as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                locked.append(False)
+            except BlockingIOError:
+                locked.append(True)
+        return function(*args)
+
+    monkeypatch.setattr(module, name, noting)
+    return locked
+
+
+def test_jobs_get_the_directory_environment_and_umask_of_the_caller(jobfit, queue):
+    before = os.getcwd(), dict(os.environ)
+    target = run_protocol(queue)
+    assert [jobfit.read(f"out/run/a/{name}") for name in ("copy", "seen")] == ["data", "hello 0007\n"]
+    assert {stat.S_IMODE((jobfit.dir / name).stat().st_mode) for name in ("out", "out/run")} == {0o770}
+    assert queue.status().summary(target)["pool"]["gpus"] == 3
+    assert (os.getcwd(), dict(os.environ)) == before
+
+
+def test_the_pool_is_found_from_the_variables_of_the_caller(queue):
+    with pytest.raises(InputError, match="the pool has 3"):
+        queue.check(Submission(Request(queue.caller.directory, ("true",), need=Need(gpus=4))))
+
+
+def test_submit_looks_at_inputs_before_it_locks_the_queue(jobfit, queue, monkeypatch):
+    (jobfit.dir / "long.csv").write_text("sample,input\n" + "".join(f"s{n},in.txt\n" for n in range(2500)))
+    locked = note_locks(monkeypatch, queue, values, "check_exists")
+    request = Request(queue.caller.directory, ("cat", "{InputFile}"), samples="long.csv")
+    target = queue.submit(Submission(request), start_worker=False).target
+    assert len(locked) >= 2500 and not any(locked)
+    assert [job["name"] for job in queue.status().jobs(target)] == [f"s{n}" for n in range(2500)]
+
+
+def test_resume_reads_a_workspace_under_the_lock_only_if_its_job_has_changed(jobfit, queue, monkeypatch):
+    target = run_protocol(queue)
+    jobfit.run("worker", "--stop")
+    locked = note_locks(monkeypatch, queue, resume, "standing_on_resume")
+    transaction = queue.store.transaction
+
+    def after_a_change():
+        jobfit.run("priority", "2", "5")
+        return transaction()
+
+    monkeypatch.setattr(queue.store, "transaction", after_a_change)
+    assert queue.resume(target, resume.Changes(), start_worker=False).ids == [1, 2]
+    assert locked == [False, False, True]
+
+
+def test_a_note_from_the_first_release_is_submitted_for_its_sender(jobfit, queue):
+    request = {
+        "cwd": str(jobfit.dir),
+        "argv": [],
+        "commands": "-",
+        "inputs": ["in.txt"],
+        "need": {"mem": None},
+    }
+    body = {
+        "submission": {"request": request, "cluster": None, "after": []},
+        "commands": "echo $GREETING $(umask) $(cat {InputFile})\n",
+        "directory": str(jobfit.dir),
+        "origin": {"environment": queue.caller.environment, "umask": 0o027, "attempt": None, "note": None},
+    }
+    name = inbox.post(queue.layout, queue.layout.host, inbox.SUBMIT, body)
+    subprocess.run([sys.executable, "-m", "jobfit.operations.relay"], env=jobfit.env, cwd="/", check=True)
+    reply = inbox.take_reply(queue.layout, queue.layout.host, name)
+    assert (reply["batch"]["first_job"], reply["batch"]["out"], reply["new"]) == (1, None, True)
+    jobfit.run("wait", "1")
+    assert jobfit.run("logs", "1").stdout == "hello 0027 data\n"
