@@ -8,7 +8,7 @@ import pytest
 
 from jobfit.formats.fleets import Fleet, Pilot, save_fleet
 from jobfit.formats.layout import Layout
-from jobfit.model.pilots import Shape
+from jobfit.model.resources import Resources
 from support.machines import mounted
 
 DAY_S = 86400
@@ -234,7 +234,7 @@ def test_a_job_stays_while_a_scheduler_could_start_its_task_again(jobfit, ran_on
 def test_a_record_outlasts_the_pilots_that_may_have_seen_its_offer(jobfit, ran_on_a_cluster):
     layout = Layout(str(jobfit.state), "local", "here", True)
     ((environment,),) = sql(jobfit, "SELECT environment FROM batches")
-    shape = Shape(*(1 for _ in Shape._fields))
+    shape = Resources(millicpus=1000)
     save_fleet(layout, Fleet("hpc", [Pilot(TOKEN, 0, "main", shape)], environment=environment))
     clean(jobfit, "--all")
     assert (ids(jobfit), files(jobfit)) == ([], ["1.1"])

@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jobfit.model.errors import InputError
-from jobfit.model.pilots import Demand, Shape
+from jobfit.model.pilots import Demand, room_of
+from jobfit.model.resources import Resources
 from jobfit.model.table import Table
 from jobfit.model.units import MIB
 from jobfit.policy.provisioning import Supply, grouped, provision
@@ -21,7 +22,7 @@ def read(*partitions, scheduler="slurm", **shared):
 
 
 def row(jobs=1, cpus=1, mb=1000, disk_mb=0, gpus=0, **more):
-    return Demand(Shape(1000 * cpus, mb * MIB, disk_mb * MIB, gpus), jobs, **more)
+    return Demand(Resources(1000 * cpus, mb * MIB, disk_mb * MIB, gpus), jobs, **more)
 
 
 def decide(found, *demand, supply=(), most_new=None):
@@ -37,7 +38,7 @@ def launches(found, *demand, **options):
 
 def as_pending(decision):
     return [
-        Supply(f"{index}.{n}", launch.partition.name, True, launch.shape.room)
+        Supply(f"{index}.{n}", launch.partition.name, True, room_of(launch.shape))
         for index, launch in enumerate(decision.launches)
         for n in range(launch.pilots)
     ]
@@ -55,7 +56,7 @@ def test_demand_is_grouped_and_sorted_by_gpus_then_memory():
     [({"per_round": 4}, 4), ({"max_total": 7}, 2), ({"max_idle": 5}, 3), ({"max_idle": 1}, 0), ({}, 48)],
 )
 def test_each_limit_cuts_a_round(limits, pilots):
-    supply = [Supply(str(n), "1", n < 2, row().need.room if n < 2 else Shape()) for n in range(5)]
+    supply = [Supply(str(n), "1", n < 2, room_of(row().need) if n < 2 else Resources()) for n in range(5)]
     assert sum(each[1] for each in launches(read(limits), row(50), supply=supply)) == pilots
 
 
@@ -108,7 +109,7 @@ def test_the_operating_system_is_matched():
 
 def test_running_pilots_serve_first_if_they_have_the_time():
     found = read({"cpus": 1, "time": "1h"})
-    room = found.partitions[0].fixed.room
+    room = room_of(found.partitions[0].fixed)
     supply = [Supply("pending", "1", True, room), Supply("running", "1", False, room, age_s=3000)]
     assert decide(found, row(time_s=60), supply=supply).unneeded == ["pending"]
     assert decide(found, row(time_s=600), supply=supply).unneeded == []

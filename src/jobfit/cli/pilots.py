@@ -13,7 +13,7 @@ from jobfit.cli.columns import align
 from jobfit.cli.output import print_json, say
 from jobfit.hosts.opening import open_store
 from jobfit.model.errors import InputError, JobfitError, UnavailableError
-from jobfit.model.pilots import Shape
+from jobfit.model.resources import Resources
 from jobfit.model.text import printable
 from jobfit.model.units import format_duration, to_millicpus
 from jobfit.operations.pilots import unpause
@@ -199,5 +199,5 @@ def _need(row: Document) -> str:
 
 
 def _size(amounts: Document) -> str:
-    sizes = (amounts[key] or 0 for key in ("memory_bytes", "disk_bytes", "gpus"))
-    return Shape(to_millicpus(amounts["cpus"]), *sizes).describe()
+    sizes: dict[str, Any] = {key: amounts[key] or 0 for key in ("memory_bytes", "disk_bytes", "gpus")}
+    return Resources(millicpus=to_millicpus(amounts["cpus"]), **sizes).describe()

@@ -1,15 +1,22 @@
-"""The files through which steps reach jobfit's own pilots."""
+"""How steps reach jobfit's own pilots: through a cluster's folder, with no network port and no database.
+
+The worker opens an attempt and writes it to `offers/`. A pilot claims it by renaming it into `claims/`, under
+its own name. A claim only says where to look: as everywhere, it is winning the attempt's record that allows
+a run, and the worker takes an offer back by winning that record itself.
+"""
 
 from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from jobfit.formats.fleets import known_fields
+from jobfit.formats.codec import Format, TooNew, Undecodable, from_json, to_json
 from jobfit.formats.orders import ORDER, Order
-from jobfit.model.pilots import Demand, Shape
+from jobfit.model.pilots import Demand
+from jobfit.model.resources import Resources
 from jobfit.system.files import names_in, remove_file, replace_file
 
 
@@ -20,14 +27,16 @@ class Ticket(NamedTuple):
     priority: int
     job: int
     serial: int
+    prefix: str = "v2_"
+    """Pilots of the first release would crash on a new offer, and list only names that start with a digit."""
 
     def __str__(self) -> str:
-        return "_".join(map(str, self))
+        return f"{self.prefix}{self.lane}_{self.priority}_{self.job}_{self.serial}"
 
 
 class Offer(NamedTuple):
     ticket: Ticket
-    need: Shape
+    need: Resources
     environment: int
     time_s: float | None = None
     """How long a pilot must still have."""
@@ -40,31 +49,34 @@ class Offer(NamedTuple):
         return Demand(self.need, 1, self.time_s)
 
 
+_OFFER = Format("offer", Offer, version=2)
+_NAME = re.compile(r"(v2_|)(\d+)_(-?\d+)_(\d+)_(\d+)(?:@(.+))?")
+
+
 class Offers:
     def __init__(self, folder: str) -> None:
         self.folder = folder
 
     def publish(self, offer: Offer, order: Order) -> None:
         os.makedirs(f"{self.folder}/claims", 0o700, exist_ok=True)
-        document = {**offer._asdict(), "order": ORDER.to_fields(order._replace(environment={}))}
-        replace_file(self._path(offer.ticket), json.dumps(document, default=dict).encode())
+        document = {**_OFFER.to_fields(offer), "order": ORDER.to_fields(order._replace(environment={}))}
+        replace_file(self._path(offer.ticket), to_json(document).encode())
 
     def tickets(self) -> list[Ticket]:
-        return [_ticket(name) for name in self._list("offers") if not name.endswith(".draft")]
+        return list(self._list("offers"))
 
     def claims(self) -> dict[Ticket, str]:
-        """With the pilot that made each."""
-        names = (name.partition("@") for name in self._list("claims"))
-        return {_ticket(ticket): pilot for ticket, _, pilot in names}
+        """Returns each claimed offer with the name of its pilot."""
+        return self._list("claims")
 
     def read(self, ticket: Ticket, pilot: str | None = None) -> tuple[Offer, Order] | None:
+        """Returns None if the offer is gone, or cannot be decoded."""
         try:
             with open(self._path(ticket, pilot), "rb") as file:
-                fields = json.load(file)
-        except (OSError, ValueError):
+                fields = from_json(file.read())
+            return _OFFER.from_fields(fields)._replace(ticket=ticket), ORDER.from_fields(fields["order"])
+        except (OSError, Undecodable, TooNew, KeyError, TypeError):
             return None
-        offer = Offer(**known_fields(Offer, {**fields, "ticket": ticket, "need": Shape(*fields["need"])}))
-        return offer, ORDER.from_fields(fields["order"])
 
     def claim(self, ticket: Ticket, pilot: str) -> bool:
         try:
@@ -89,15 +101,17 @@ class Offers:
             return dict(json.load(file))
 
     def keep_only_environments(self, environment_ids: Collection[int | None]) -> None:
-        for name in {*self._list("environments")} - {*map(str, environment_ids)}:
+        for name in {*filter(str.isdigit, names_in(f"{self.folder}/environments"))} - {
+            *map(str, environment_ids)
+        }:
             remove_file(f"{self.folder}/environments/{name}")
 
     def _path(self, ticket: Ticket, pilot: str | None = None) -> str:
         return f"{self.folder}/claims/{ticket}@{pilot}" if pilot else f"{self.folder}/offers/{ticket}"
 
-    def _list(self, name: str) -> list[str]:
-        return [entry for entry in names_in(f"{self.folder}/{name}") if entry[0].isdigit()]
-
-
-def _ticket(name: str) -> Ticket:
-    return Ticket(*map(int, name.split("_")))
+    def _list(self, name: str) -> dict[Ticket, str]:
+        found = (m.groups() for entry in names_in(f"{self.folder}/{name}") if (m := _NAME.fullmatch(entry)))
+        return {
+            Ticket(int(lane), int(priority), int(job), int(serial), prefix): pilot
+            for prefix, lane, priority, job, serial, pilot in found
+        }

@@ -4,50 +4,31 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from jobfit.model.units import MAX_BYTES, MIB, format_size, from_millicpus
+from jobfit.model.resources import Resources
+from jobfit.model.units import MAX_BYTES, MIB
 
 SORT_KEYS = ("gpus", "memory", "cpus", "disk", "count")
 _WIND_DOWN_S = 300.0
 
 
-class Shape(NamedTuple):
-    """What a job needs, or what a pilot has."""
+def room_of(shape: Resources) -> Resources:
+    """Returns what an empty pilot of this shape can take on. One that asks for no disk does not count it."""
+    return shape._replace(disk_bytes=shape.disk_bytes or MAX_BYTES)
 
-    millicpus: int = 0
-    memory_bytes: int = 0
-    disk_bytes: int = 0
-    gpus: int = 0
 
-    @property
-    def room(self) -> Shape:
-        """Of an empty pilot. One that asks for no disk does not count it."""
-        return self._replace(disk_bytes=self.disk_bytes or MAX_BYTES)
+def overhead_bytes(shape: Resources) -> int:
+    """Returns what to allow for a pilot and its keepers, and for steps that grow between two samples."""
+    return 64 * MIB + 16 * MIB * shape.millicpus // 1000 + shape.memory_bytes // 50
 
-    @property
-    def own_bytes(self) -> int:
-        """What to allow for a pilot and its keepers, and for steps that grow between two samples."""
-        return 64 * MIB + 16 * MIB * self.millicpus // 1000 + self.memory_bytes // 50
 
-    @property
-    def usable_bytes(self) -> int:
-        """The rest of a pilot's memory."""
-        return self.memory_bytes - min(self.own_bytes, self.memory_bytes // 4)
-
-    def holds(self, need: Shape) -> bool:
-        return all(amount <= most for amount, most in zip(need, self, strict=True))
-
-    def describe(self) -> str:
-        cpus = from_millicpus(self.millicpus)
-        words = [f"{cpus:g} CPU{'s' * (cpus != 1)}"] * bool(cpus)
-        words += [format_size(self.memory_bytes)] * bool(self.memory_bytes)
-        words += [f"{format_size(self.disk_bytes)} of disk"] * (0 < self.disk_bytes < MAX_BYTES)
-        return ", ".join(words + [f"{self.gpus} GPU{'s' * (self.gpus != 1)}"] * bool(self.gpus))
+def memory_for_steps(shape: Resources) -> int:
+    return shape.memory_bytes - min(overhead_bytes(shape), shape.memory_bytes // 4)
 
 
 class Demand(NamedTuple):
     """Waiting jobs that need the same."""
 
-    need: Shape
+    need: Resources
     jobs: int = 1
     time_s: float | None = None
     """How long a pilot must still have. None is unknown."""
@@ -57,18 +38,18 @@ class Demand(NamedTuple):
 class Bounds(NamedTuple):
     """The jobs that a partition takes. Both ends count."""
 
-    least: Shape
-    most: Shape
+    least: Resources
+    most: Resources
     os: str | None = None
 
-    def admit(self, need: Shape, os: str | None = None) -> bool:
-        return self.most.holds(need) and need.holds(self.least) and (not (os and self.os) or os == self.os)
+    def admit(self, need: Resources, os: str | None = None) -> bool:
+        return not (self.most.lacks(need) or need.lacks(self.least) or (os and self.os and os != self.os))
 
 
 class Partition(NamedTuple):
     name: str
     bounds: Bounds
-    fixed: Shape | None
+    fixed: Resources | None
     """None sizes each pilot to the demand."""
     time_s: float
     """What is asked of the scheduler."""

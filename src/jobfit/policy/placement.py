@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from jobfit.model.pilots import Partition, Shape
-from jobfit.model.plan import Need, Step
+from jobfit.model.pilots import Partition, memory_for_steps
+from jobfit.model.plan import EMPTY, Need, Step
 from jobfit.model.resources import Resources
 from jobfit.model.units import format_duration, to_millicpus
 from jobfit.policy.learning.estimator import KindModel
@@ -17,7 +17,7 @@ _AFTER_A_CUT = 2.0
 
 class Placement(NamedTuple):
     sizing: Sizing
-    need: Shape
+    need: Resources
     """The grant, less a learned need for disk: workspaces are not on a pilot's scratch disk."""
     time_s: float | None
 
@@ -30,7 +30,7 @@ def why_no_partition(need: Need, partitions: Sequence[Partition]) -> str | None:
         return f"it needs {need.nodes} nodes, and a pilot has one"
     if any(_takes(partition, need) for partition in partitions):
         return None
-    asked = [Shape(*(amount or 0 for amount in _declared(need))).describe()]
+    asked = [Resources(**_declared(need)).describe()]
     asked += [format_duration(need.time_s)] if need.time_s else []
     offered = "; ".join(map(_describe, partitions))
     return f"it needs {', '.join(filter(None, asked)) or 'no GPU'}, and {offered}"
@@ -59,17 +59,15 @@ def place(
             continue
         least, most = partition.bounds.least, partition.bounds.most
         memory_bytes = usable_bytes(partition)
-        pool = Resources(most.millicpus, memory_bytes, most.disk_bytes, most.gpus)
+        pool = most._replace(memory_bytes=memory_bytes)
         sizing = size_step(
             step, input_bytes, model, Situation(pool, 1.0, memory_bytes, waiting_siblings, (), miss_bytes)
         )
         grant = sizing.grant
         if partition.counts_address_space and virtual_bytes:
             grant = grant._replace(memory_bytes=max(grant.memory_bytes, min(virtual_bytes, memory_bytes)))
-        wanted = Shape(
-            grant.millicpus, grant.memory_bytes, grant.disk_bytes if step.need.disk else 0, grant.gpus
-        )
-        need = Shape(*map(max, wanted, least))
+        wanted = grant._replace(disk_bytes=grant.disk_bytes if step.need.disk else 0, named=EMPTY)
+        need = wanted.combine(least, max)
         sizing = sizing._replace(
             grant=grant._replace(millicpus=need.millicpus, memory_bytes=need.memory_bytes)
         )
@@ -84,7 +82,7 @@ def place(
 def usable_bytes(partition: Partition) -> int:
     """The most memory that jobfit itself would grant a step there."""
     most_bytes, fixed = partition.bounds.most.memory_bytes, partition.fixed
-    return min(most_bytes, fixed.usable_bytes) if fixed else most_bytes
+    return min(most_bytes, memory_for_steps(fixed)) if fixed else most_bytes
 
 
 def ceiling_bytes(need: Need, partitions: Sequence[Partition]) -> int | None:
@@ -104,14 +102,21 @@ def _time_s(step: Step, input_bytes: int | None, model: KindModel, cut_after_s: 
     return min(longest_s, limit_s) if longest_s and limit_s else longest_s
 
 
-def _declared(need: Need) -> list[int | None]:
-    sizes = (size if isinstance(size, int) else None for size in (need.mem, need.disk))
-    return [None if need.cpus is None else to_millicpus(need.cpus), *sizes, need.gpus or 0]
+def _declared(need: Need) -> dict[str, Any]:
+    """Returns the plain amounts that were declared, under the names of the fields of `Resources`."""
+    millicpus = None if need.cpus is None else to_millicpus(need.cpus)
+    amounts = {
+        "millicpus": millicpus,
+        "memory_bytes": need.mem,
+        "disk_bytes": need.disk,
+        "gpus": need.gpus or 0,
+    }
+    return {name: amount for name, amount in amounts.items() if isinstance(amount, int)}
 
 
 def _takes(partition: Partition, need: Need) -> bool:
-    limits = zip(_declared(need), partition.bounds.least, partition.bounds.most, strict=True)
-    in_bounds = all(amount is None or least <= amount <= most for amount, least, most in limits)
+    least, most = partition.bounds.least.amounts(), partition.bounds.most.amounts()
+    in_bounds = all(least[name] <= amount <= most[name] for name, amount in _declared(need).items())
     return in_bounds and (need.time_s or 0) <= partition.lifetime_s
 
 

@@ -21,6 +21,7 @@ from jobfit.model.states import WaitReason
 MAX_PASSES = 100
 """How often a reservation may be passed on the word of learned durations, which can be wrong."""
 
+_NO_LIMIT = 1 << 100
 _IDLE_ENOUGH = 0.8  # a core never measures as wholly idle
 
 
@@ -106,70 +107,36 @@ def plan(heads: Sequence[Head], capacity: Capacity, running: Sequence[Running], 
     return Decision(None, reasons)
 
 
-class _Room(NamedTuple):
-    """What there is of each resource. It may be negative, where steps use more than they were granted."""
-
-    millicpus: int
-    memory_bytes: int
-    disk_bytes: float
-    gpus: int
-    named: Mapping[str, int]
-
-    def lacks(self, need: Resources) -> WaitReason | None:
-        """The first resource that `need` asks for and doesn't find."""
-        if need.millicpus > self.millicpus and need.millicpus:
-            return "cpus"
-        if need.memory_bytes > self.memory_bytes and need.memory_bytes:
-            return "memory"
-        if need.disk_bytes > self.disk_bytes and need.disk_bytes:
-            return "disk"
-        if need.gpus > self.gpus and need.gpus:
-            return "gpus"
-        if need.named and any(n > max(0, self.named.get(name, 0)) for name, n in need.named.items()):
-            return "resource"
-        return None
-
-    def plus(self, amount: Resources, times: int = 1) -> _Room:
-        return _Room(
-            self.millicpus + times * amount.millicpus,
-            self.memory_bytes + times * amount.memory_bytes,
-            self.disk_bytes + times * amount.disk_bytes,
-            self.gpus + times * amount.gpus,
-            {name: n + times * amount.named.get(name, 0) for name, n in self.named.items()},
-        )
-
-
-def _room(capacity: Capacity, running: Sequence[Running]) -> tuple[_Room, _Room]:
+def _room(capacity: Capacity, running: Sequence[Running]) -> tuple[Resources, Resources]:
     """What steps could have if none ran, given what others do on the machine; and what is left of that."""
     pool = capacity.pool
     held_millicpus = held_memory = held_disk = held_gpus = 0
-    named_left = dict(pool.named) if pool.named else {}
-    for step in running:
-        millicpus, memory, disk, gpus, named = step.held
-        held_millicpus += millicpus
-        held_memory += memory
-        held_disk += disk
-        held_gpus += gpus
-        if named:
-            for name, count in named.items():
-                named_left[name] = named_left.get(name, 0) - count
-
+    held_named: dict[str, int] = {}
+    for step in running:  # This is much quicker than `plus` for each.
+        held = step.held
+        held_millicpus += held.millicpus
+        held_memory += held.memory_bytes
+        held_disk += held.disk_bytes
+        held_gpus += held.gpus
+        if held.named:
+            for name, count in held.named.items():
+                held_named[name] = held_named.get(name, 0) + count
+    held = Resources(
+        millicpus=held_millicpus,
+        memory_bytes=held_memory,
+        disk_bytes=held_disk,
+        gpus=held_gpus,
+        named=held_named,
+    )
     millicpus = pool.millicpus
     if capacity.guaranteed_millicpus < millicpus:
         idle = int(max(0, capacity.idle_millicpus) / _IDLE_ENOUGH)
         millicpus = min(millicpus, max(capacity.guaranteed_millicpus, held_millicpus + idle))
-    memory = min(pool.memory_bytes, capacity.memory_bytes)
-    disk_limit = pool.disk_bytes or float("inf")
-    return (
-        _Room(millicpus, memory, disk_limit, pool.gpus, pool.named),
-        _Room(
-            millicpus - held_millicpus,
-            memory - held_memory,
-            disk_limit - held_disk,
-            pool.gpus - held_gpus,
-            named_left,
-        ),
+    memory_bytes = min(pool.memory_bytes, capacity.memory_bytes)
+    reach = pool._replace(
+        millicpus=millicpus, memory_bytes=memory_bytes, disk_bytes=pool.disk_bytes or _NO_LIMIT
     )
+    return reach, reach.plus(held, -1)
 
 
 def _rank(head: Head, pool: Resources, overdue_since: float) -> tuple[int, int, float, bool, int]:
@@ -185,9 +152,9 @@ def _rank(head: Head, pool: Resources, overdue_since: float) -> tuple[int, int, 
 
 
 class _Reservation(NamedTuple):
-    surely_spare: _Room
+    surely_spare: Resources
     """What the holder won't need, in whatever order the running steps end."""
-    likely_spare: _Room
+    likely_spare: Resources
     """What it won't need if they end when expected."""
     starts_in_s: float
 
@@ -202,7 +169,9 @@ class _Reservation(NamedTuple):
         return ends_in_time or not self.likely_spare.lacks(head.need)
 
 
-def _reserve(holder: Head, reach: _Room, free: _Room, running: Sequence[Running], now: float) -> _Reservation:
+def _reserve(
+    holder: Head, reach: Resources, free: Resources, running: Sequence[Running], now: float
+) -> _Reservation:
     surely_free = free
     for step in running:
         if reach.plus(step.held, -1).lacks(holder.need):  # the holder can't start before this one has ended

@@ -11,7 +11,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from jobfit.model.pilots import SORT_KEYS, Demand, Partition, Shape
+from jobfit.model.pilots import SORT_KEYS, Demand, Partition, overhead_bytes, room_of
+from jobfit.model.resources import Resources
 from jobfit.model.units import MIB
 
 _DISK_MARGIN = 1.1
@@ -25,14 +26,14 @@ class Supply(NamedTuple):
     name: str
     partition: str
     pending: bool
-    room: Shape
+    room: Resources
     """What it could still take on."""
     age_s: float = 0.0
 
 
 class Launch(NamedTuple):
     partition: Partition
-    shape: Shape
+    shape: Resources
     pilots: int
 
 
@@ -61,12 +62,12 @@ def provision(
             unneeded.append(pilot.name)
     launches = []
     for partition in partitions:
-        shapes: Counter[Shape] = Counter()
+        shapes: Counter[Resources] = Counter()
         for _ in range(min(budget(partition, supply), most_new.get(partition.name, partition.per_round))):
             if (first := next(filter(partition.admits, unserved), None)) is None:
                 break
             shape = shape_for(partition, first.need)
-            _serve(unserved, partition, shape.room, 0.0)
+            _serve(unserved, partition, room_of(shape), 0.0)
             shapes[shape] += 1
         launches += [Launch(partition, shape, count) for shape, count in shapes.items()]
     homeless = [row for row in rows if not any(partition.admits(row) for partition in partitions)]
@@ -81,8 +82,8 @@ def grouped(demand: Iterable[Demand], prioritize: Sequence[str]) -> list[Demand]
 
     def rank(row: Demand) -> list[int]:
         need = row.need
-        amounts = (need.gpus, need.memory_bytes, need.millicpus, need.disk_bytes, row.jobs)
-        values = dict(zip(SORT_KEYS, amounts, strict=True))
+        values = {"gpus": need.gpus, "memory": need.memory_bytes, "cpus": need.millicpus}
+        values |= {"disk": need.disk_bytes, "count": row.jobs}
         return [values[key[1:]] if key[0] == "-" else -values[key] for key in (*prioritize, *SORT_KEYS)]
 
     return sorted((row._replace(jobs=jobs) for row, jobs in counts.items() if jobs), key=rank)
@@ -96,17 +97,18 @@ def budget(partition: Partition, supply: Sequence[Supply]) -> int:
     )
 
 
-def shape_for(partition: Partition, need: Shape) -> Shape:
+def shape_for(partition: Partition, need: Resources) -> Resources:
     """The pilot that this partition starts for a job."""
     if partition.fixed:
         return partition.fixed
     memory_bytes = need.memory_bytes * partition.memory_margin
     if not partition.payload:
-        memory_bytes = max(memory_bytes + need.own_bytes, _LEAST_OWN_PILOT_BYTES)
+        memory_bytes = max(memory_bytes + overhead_bytes(need), _LEAST_OWN_PILOT_BYTES)
     cpus = max(1, math.ceil(need.millicpus / 1000))
     if partition.bytes_per_core:
         cpus = max(cpus, math.ceil(memory_bytes / partition.bytes_per_core))
-    return Shape(1000 * cpus, _whole_mib(memory_bytes), _whole_mib(need.disk_bytes * _DISK_MARGIN), need.gpus)
+    disk_bytes = _whole_mib(need.disk_bytes * _DISK_MARGIN)
+    return need._replace(millicpus=1000 * cpus, memory_bytes=_whole_mib(memory_bytes), disk_bytes=disk_bytes)
 
 
 def has_time_for(time_s: float | None, lifetime_s: float, retire_s: float, age_s: float) -> bool:
@@ -116,11 +118,12 @@ def has_time_for(time_s: float | None, lifetime_s: float, retire_s: float, age_s
     return (retire_s if time_s is None else time_s) <= lifetime_s - age_s
 
 
-def how_many_fit(need: Shape, room: Shape) -> int:
-    return max(0, min((free // amount for amount, free in zip(need, room, strict=True) if amount), default=1))
+def how_many_fit(need: Resources, room: Resources) -> int:
+    free = room.amounts()
+    return max(0, min((free[name] // amount for name, amount in need.amounts().items() if amount), default=1))
 
 
-def _serve(unserved: dict[Demand, int], partition: Partition, room: Shape, age_s: float) -> bool:
+def _serve(unserved: dict[Demand, int], partition: Partition, room: Resources, age_s: float) -> bool:
     """Fills one pilot. True if it got anything."""
     served = False
     for row, jobs in list(unserved.items()):
@@ -128,7 +131,7 @@ def _serve(unserved: dict[Demand, int], partition: Partition, room: Shape, age_s
             break
         in_time = has_time_for(row.time_s, partition.lifetime_s, partition.retire_s, age_s)
         if in_time and partition.admits(row) and (taken := min(jobs, how_many_fit(row.need, room))):
-            room = Shape(*(free - taken * amount for amount, free in zip(row.need, room, strict=True)))
+            room = room.plus(row.need, -taken)
             served = True
             unserved[row] -= taken
             if not unserved[row]:

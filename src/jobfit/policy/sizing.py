@@ -102,8 +102,15 @@ def size_step(step: Step, input_bytes: int | None, model: KindModel, situation: 
         disk_bytes = _declared(need.disk, input_bytes, pool.disk_bytes)
     else:
         disk_bytes = _capped((estimate and estimate.disk_bytes) or 0, pool.disk_bytes)
+    grant = Resources(
+        millicpus=millicpus,
+        memory_bytes=memory.size,
+        disk_bytes=disk_bytes,
+        gpus=need.gpus or 0,
+        named=need.resources,
+    )
     return Sizing(
-        Resources(millicpus, memory.size, disk_bytes, need.gpus or 0, need.resources),
+        grant,
         math.ceil(cpus - 1e-9) or 1,
         estimate.duration_s if estimate else None,
         memory.wait_for_trial,

@@ -5,17 +5,18 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jobfit.model.errors import InputError, did_you_mean
-from jobfit.model.pilots import SORT_KEYS, Bounds, Partition, Shape
+from jobfit.model.pilots import SORT_KEYS, Bounds, Partition, room_of
 from jobfit.model.plan import EMPTY
+from jobfit.model.resources import Resources
 from jobfit.model.table import Table
 from jobfit.model.units import MIB, to_millicpus
 from jobfit.settings.clusters import ClusterSettings, read_cluster
 
 _SCHEDULER_KEYS = ("queue", "account", "directives", "setup", "template")
-_AMOUNTS = ("cpus", "mem", "disk", "gpus")
+_AMOUNTS = {"cpus": "millicpus", "mem": "memory_bytes", "disk": "disk_bytes", "gpus": "gpus"}
 _PARTITION_KEYS = (
     *_SCHEDULER_KEYS,
     *(f"{prefix}{amount}" for prefix in ("", "min_", "max_") for amount in _AMOUNTS),
@@ -27,7 +28,9 @@ _PROVISION_KEYS = ("prioritize", "demand_file", "demand_command", "report_comman
 _DEFAULT_ORDER = ("gpus", "memory")
 _DEFAULT_TIME_S = 4 * 3600.0
 _DEFAULT_BYTES_PER_CORE = 2000 * MIB
-_LARGEST_SIZED_TO_DEMAND = Shape(12_000, 24_000 * MIB, 100_000 * MIB, 8)
+_LARGEST_SIZED_TO_DEMAND = Resources(
+    millicpus=12_000, memory_bytes=24_000 * MIB, disk_bytes=100_000 * MIB, gpus=8
+)
 _MEMORY_MARGIN = {"htcondor": 1.1}
 _USUAL_MEMORY_MARGIN = 1.05
 
@@ -170,7 +173,7 @@ def _read_partition(name: str, table: Table, cluster: ClusterSettings) -> Partit
     return partition
 
 
-def _fixed_shape(table: Table) -> Shape | None:
+def _fixed_shape(table: Table) -> Resources | None:
     cpus = table.count("cpus", least=1)
     if cpus is None:
         for key in ("whole_node", "mem", "disk", "gpus"):
@@ -181,34 +184,35 @@ def _fixed_shape(table: Table) -> Shape | None:
                 )
         return None
     memory_bytes = table.size("mem") or cpus * (table.size("mem_per_core") or _DEFAULT_BYTES_PER_CORE)
-    return Shape(1000 * cpus, memory_bytes, table.size("disk") or 0, table.count("gpus") or 0)
+    return Resources(**{**_amounts(table, ""), "memory_bytes": memory_bytes})
 
 
-def _bounds(table: Table, fixed: Shape | None, cluster: ClusterSettings) -> Bounds:
-    def amounts(prefix: str) -> list[int | None]:
-        cpus = table.cpus(f"{prefix}cpus")
-        sizes = (table.size(f"{prefix}{key}") for key in ("mem", "disk"))
-        return [None if cpus is None else to_millicpus(cpus), *sizes, table.count(f"{prefix}gpus")]
+def _amounts(table: Table, prefix: str) -> dict[str, Any]:
+    """Returns those that are given, under the names of the fields of `Resources`."""
+    cpus = table.cpus(f"{prefix}cpus")
+    given = {_AMOUNTS[key]: table.size(f"{prefix}{key}") for key in ("mem", "disk")}
+    given |= {"millicpus": None if cpus is None else to_millicpus(cpus), "gpus": table.count(f"{prefix}gpus")}
+    return {field: amount for field, amount in given.items() if amount is not None}
 
-    least = Shape(*(amount or 0 for amount in amounts("min_")))
+
+def _bounds(table: Table, fixed: Resources | None, cluster: ClusterSettings) -> Bounds:
+    least = Resources(**_amounts(table, "min_"))
     if fixed:
-        limits = zip(amounts("max_"), fixed.room, strict=True)
-        most = Shape(*(held if given is None else min(given, held) for given, held in limits))
+        most = room_of(fixed)._replace(**_amounts(table, "max_")).combine(room_of(fixed), min)
     else:
         usual = _LARGEST_SIZED_TO_DEMAND._replace(
             millicpus=1000 * (cluster.max_cpus or 0) or _LARGEST_SIZED_TO_DEMAND.millicpus,
             memory_bytes=cluster.max_memory_bytes or _LARGEST_SIZED_TO_DEMAND.memory_bytes,
         )
-        limits = zip(amounts("max_"), usual, strict=True)
-        most = Shape(*(default if given is None else given for given, default in limits))
+        most = usual._replace(**_amounts(table, "max_"))
     if table.flag("gpu_only"):
         if table.flag("cpu_only") or not most.gpus:
             raise table.error("gpu_only", "no job could run here. Set gpus, and leave out cpu_only.")
         least = least._replace(gpus=max(1, least.gpus))
     if table.flag("cpu_only"):
         most = most._replace(gpus=0)
-    for key, low, high in zip(_AMOUNTS, least, most, strict=True):
-        if low > high:
+    for key, field in _AMOUNTS.items():
+        if getattr(least, field) > getattr(most, field):
             raise table.error(
                 f"min_{key}", f"no job could run here. Lower this, or raise {key} or max_{key}."
             )

@@ -56,7 +56,11 @@ def request_for(
     size = Size(cpus, memory_bytes, time_s or settings.time_s, need.gpus or 0, need.nodes or 1)
     granted_bytes = _at_most(told_bytes or memory_bytes or 0, memory_bytes)
     grant = Resources(
-        1000 * cpus * size.nodes, granted_bytes, sizing.disk_bytes or 0, size.gpus, need.resources
+        millicpus=1000 * cpus * size.nodes,
+        memory_bytes=granted_bytes,
+        disk_bytes=sizing.disk_bytes or 0,
+        gpus=size.gpus,
+        named=need.resources,
     )
     if miss.memory_bytes:
         why = f"more than the {format_size(miss.memory_bytes)} that was too little"

@@ -8,15 +8,16 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from jobfit.backends.executor.executor import Executor
+from jobfit.backends.executor.ledger import Slot
 from jobfit.backends.heads import Candidate
-from jobfit.backends.ledger import Ledger, Slot
 from jobfit.backends.service import Context
 from jobfit.model.plan import LOCAL
 from jobfit.model.resources import Resources
 from jobfit.model.runs import Run
 from jobfit.model.states import WaitReason
 from jobfit.model.units import format_size, from_millicpus
-from jobfit.policy.planner import Capacity, Decision, Head, plan
+from jobfit.policy.planner import Capacity, Decision, Head
 from jobfit.policy.sizing import Situation, Sizing, size_step
 from jobfit.queue.attempts import named_in_use
 from jobfit.queue.lanes import ready_ids
@@ -29,7 +30,7 @@ class Choice(NamedTuple):
     candidate: Candidate
     sizing: Sizing
     device: int | None
-    """Of the file system that it is expected to fill."""
+    """This is the file system that it is expected to fill."""
 
 
 class _Bid(NamedTuple):
@@ -45,11 +46,11 @@ class _Sized(NamedTuple):
 
 
 class Admission:
-    def __init__(self, context: Context, ledger: Ledger) -> None:
+    def __init__(self, context: Context, executor: Executor) -> None:
         self._context = context
-        self._ledger = ledger
+        self._executor = executor
+        self._ledger = executor.ledger
         self._sized: dict[int, _Sized] = {}
-        self._passes: Counter[int] = Counter()
         self.has_hope = False
         """Whether a step waits that this pool can hold at all."""
 
@@ -60,7 +61,7 @@ class Admission:
             self._sized.clear()
         self.has_hope = bool(candidates)
         if not candidates:
-            self._passes.clear()
+            self._executor.passes.clear()
             return None
         capacity = self._capacity(candidates, now)
         bids = self._bids(candidates, capacity, now)
@@ -82,7 +83,7 @@ class Admission:
         return capacity
 
     def _bids(self, candidates: Iterable[Candidate], capacity: Capacity, now: float) -> list[_Bid]:
-        """Of those that lack nothing but room."""
+        """Returns a bid for each candidate that lacks nothing but room."""
         heads, ledger, bids = self._context.heads, self._ledger, []
         free_memory_bytes = ledger.free_memory_bytes(capacity)
         overrunning, lenders = ledger.overrunning_kinds(), ledger.lenders()
@@ -99,16 +100,22 @@ class Admission:
             else:
                 need = _without_borrowing(candidate, sizing.grant, lenders, now) if lenders else sizing.grant
                 device, room = ledger.disk_room(candidate.scope.cwd) if need.disk_bytes else (None, None)
-                times = (candidate.since, sizing.expected_s, job.next_step.need.time_s)
-                head = Head(job.id, need, job.priority, job.step > 0, *times, room, self._passes[job.id])
+                head = Head(
+                    job.id,
+                    need,
+                    job.priority,
+                    begun=job.step > 0,
+                    waiting_since=candidate.since,
+                    expected_s=sizing.expected_s,
+                    limit_s=job.next_step.need.time_s,
+                    disk_room_bytes=room,
+                    passes=self._executor.passes[job.id],
+                )
                 bids.append(_Bid(head, Choice(candidate, sizing, device)))
         return bids
 
     def _plan(self, bids: Sequence[_Bid], capacity: Capacity, now: float) -> Decision:
-        decision = plan([bid.head for bid in bids], capacity, self._ledger.running(), now)
-        if decision.passed is not None:
-            self._passes[decision.passed] += 1
-        return decision
+        return self._executor.choose([bid.head for bid in bids], capacity, now)
 
     def _passing(self, bids: list[_Bid], refusal: Decision, capacity: Capacity, now: float) -> Choice | None:
         """Within a lane needs still differ by input, so a small step may fit where the head does not."""

@@ -10,8 +10,8 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable
 
-from jobfit.formats.layout import Layout
-from jobfit.formats.records import Record, Void, read_record, void_attempt
+from jobfit.backends.executor.orphans import final_record
+from jobfit.formats.records import Record, read_record
 from jobfit.model.plan import LOCAL
 from jobfit.model.resources import Resources
 from jobfit.queue import gates
@@ -42,41 +42,16 @@ def recover(store: Store, ceiling_bytes: int) -> None:
             _recover_from_power_cut(store, job_id, ceiling_bytes)
     note_window(store, ())
     for attempt in open_local_attempts(store):
-        if record := final_record(store.layout, attempt.job, attempt.serial):
+        path = store.layout.record(attempt.job, attempt.serial)
+        if record := final_record(path, store.layout.host_name):
             close_attempt(store, attempt.job, attempt.serial, record, ceiling_bytes)
-        elif (record := read_record(store.layout.record(attempt.job, attempt.serial))) and record.start:
+        elif (record := read_record(path)) and record.start:
             mark_started(store, attempt.job, attempt.serial, record.start)
     gates.settle(store)
 
 
 def open_local_attempts(store: Store) -> list[Attempt]:
     return [attempt for attempt in open_attempts(store) if attempt.backend == "local"]
-
-
-def final_record(layout: Layout, job_id: int, serial: int, keeper_just_died: bool = False) -> Record | None:
-    """The record of an attempt of this host, once none of its processes is left; else None.
-
-    What a dead keeper left running is killed. Its session counts too, but only if it was seen to die
-    just now: later, that number may be another session's.
-    """
-    path = layout.record(job_id, serial)
-    record = read_record(path)
-    if record is None:
-        # An order may still be on its way to a keeper. Winning the record settles that.
-        won = void_attempt(path, "withdrawn", layout.host_name)
-        return Record(void=Void("withdrawn", layout.host_name, time.time())) if won else None
-    if record.void or record.exit:
-        return record
-    if record.start and record.start.keeper.is_alive():
-        return None
-    from jobfit.system.process_tree import kill_orphans, marked_pids
-
-    if record.start and record.start.boot != boot_id():
-        return record
-    session = record.start.pid if record.start and keeper_just_died else None
-    if kill_orphans(path, session) if record.start else any(marked_pids(path)):
-        return None
-    return read_record(path) or record  # the keeper may have finished since the first look
 
 
 def _recover_from_power_cut(store: Store, job_id: int, ceiling_bytes: int) -> None:
@@ -91,7 +66,7 @@ def _recover_from_power_cut(store: Store, job_id: int, ceiling_bytes: int) -> No
                 end_job(store, job, "lost", detail="the machine went down when it may just have been started")
                 return
             millicpus, memory_bytes, disk_bytes = record.start.grant if record.start else (0, 0, 0)
-            grant = Resources(millicpus, memory_bytes, disk_bytes)
+            grant = Resources(millicpus=millicpus, memory_bytes=memory_bytes, disk_bytes=disk_bytes)
             begin_attempt(store, job, Intent("local", LOCAL, grant, started_at=time.time()))
         close_attempt(store, job_id, serial, record or Record(), ceiling_bytes)
         if not (record and (record.exit or record.void)):

@@ -12,13 +12,13 @@ import traceback
 from jobfit.backends.pilots.payload import run_payload
 from jobfit.backends.pilots.pilot import OwnPilot
 from jobfit.formats.fleets import Note, read_brief, win_note, write_note
-from jobfit.model.pilots import Shape
+from jobfit.model.pilots import room_of
 
 
 def main(folder: str, index: str) -> None:
     brief, position = read_brief(folder), int(index)
     # It loses if it was dismissed, or if the scheduler has started it a second time.
-    if not win_note(folder, position, Note(Shape(*brief.shape).room)):
+    if not win_note(folder, position, Note(room_of(brief.shape))):
         return
     try:
         note = (

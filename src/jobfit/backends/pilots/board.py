@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable, Mapping, Sequence
 
-from jobfit.backends.local.recovery import final_record
+from jobfit.backends.executor.orphans import final_record
 from jobfit.backends.models import Models
 from jobfit.backends.pilots.exchange import Key, News, key_of
 from jobfit.backends.pilots.offering import place_job
@@ -128,7 +128,9 @@ class Board(Tracker[Key]):
         if record is None:
             self._void(key)
         elif record.start and record.start.boot == boot_id():
-            if (final := final_record(self._store.layout, *key)) and not final.exit:
+            if (
+                final := final_record(self.record_path(key), self._store.layout.host_name)
+            ) and not final.exit:
                 self._close_after_death(key, final, pilot)
         elif abs(time.time() - pilot.since) >= record_wait_s:
             self._close_after_death(key, record, pilot)
@@ -166,7 +168,8 @@ class Board(Tracker[Key]):
             fresh = place_job(
                 self._store, self._models, job, attempt.kind, attempt.input_bytes, self.partitions
             )
-            pairs = [*zip(offer.need, fresh.need, strict=True), (offer.time_s or 0, fresh.time_s or 0)]
+            pairs = [(offer.time_s or 0, fresh.time_s or 0)]
+            pairs += [(old, getattr(fresh.need, name)) for name, old in offer.need.amounts().items()]
             if any(not old * _MATERIAL_SHRINKING <= new <= old * _MATERIAL_GROWTH for old, new in pairs):
                 self._void(key_of(offer.ticket))
 

@@ -11,7 +11,8 @@ from collections.abc import Mapping
 
 from jobfit.backends.batch.calls import tasks_by_key
 from jobfit.formats.fleets import Fleet, Health, Note, Pilot, read_note
-from jobfit.model.pilots import Shape
+from jobfit.model.pilots import room_of
+from jobfit.model.resources import Resources
 from jobfit.policy.provisioning import Supply
 from jobfit.schedulers.arrays import JobArray, NoAnswer, Size, Task
 from jobfit.schedulers.runner import one_line
@@ -37,8 +38,10 @@ class Census:
         self.tasks: Mapping[tuple[str, int], Task] = {}
         self.health: dict[str, Health] = {}
         for name, partition in self._partitions.items():
-            site = settings.submit_with[name]._replace(pilots=(), provision=None)
-            checksum, known = zlib.crc32(ascii((partition, site)).encode()), fleet.health.get(name, Health())
+            text = ascii((partition, settings.submit_with[name]._replace(pilots=(), provision=None)))
+            # This is the first release's spelling, so that an upgrade does not lift a pause.
+            text = text.replace("=Resources(", "=Shape(").replace(", named=mappingproxy({}))", ")")
+            checksum, known = zlib.crc32(text.encode()), fleet.health.get(name, Health())
             self.health[name] = (
                 known if known.settings == checksum else Health(checksum, launched=known.launched)
             )
@@ -166,12 +169,12 @@ class Census:
     def _age_s(self, pilot: Pilot) -> float:
         return max(0.0, self.now - pilot.since) if pilot.state == "running" else 0.0
 
-    def _room(self, pilot: Pilot) -> Shape:
+    def _room(self, pilot: Pilot) -> Resources:
         note, partition = self._notes.get(pilot.name), self._partitions.get(pilot.partition)
         if pilot.state == "pending":
-            return pilot.shape.room
+            return room_of(pilot.shape)
         if pilot.state == "leaving" or pilot.missing_since or not partition:
-            return Shape()
+            return Resources()
         if partition.payload and self._age_s(pilot) >= partition.join_s:
-            return Shape()  # whatever it could take has left the demand by now
-        return Shape(*note.room) if note else pilot.shape.room
+            return Resources()  # whatever it could take has left the demand by now
+        return note.free if note else room_of(pilot.shape)

@@ -12,7 +12,8 @@ from typing import Any
 
 from jobfit.backends.pilots.rounds import Outcome
 from jobfit.model.errors import InputError, UnavailableError
-from jobfit.model.pilots import Demand, Shape
+from jobfit.model.pilots import Demand
+from jobfit.model.resources import Resources
 from jobfit.model.table import Table
 from jobfit.model.units import MIB, to_millicpus
 from jobfit.schedulers.arrays import NoAnswer
@@ -87,8 +88,11 @@ def _read_row(row: Any, source: str, number: int) -> Demand:
     memory_bytes, disk_bytes = (
         table.parsed(key, (int, float), "megabytes", _from_mb) for key in ("memory", "disk")
     )
-    need = Shape(
-        to_millicpus(table.number("cpus") or 1), memory_bytes or 0, disk_bytes or 0, table.count("gpus") or 0
+    need = Resources(
+        millicpus=to_millicpus(table.number("cpus") or 1),
+        memory_bytes=memory_bytes or 0,
+        disk_bytes=disk_bytes or 0,
+        gpus=table.count("gpus") or 0,
     )
     count = table.count("count")
     return Demand(need, 1 if count is None else count, os=table.text("os"))

@@ -12,7 +12,8 @@ from jobfit.backends.service import Context
 from jobfit.formats.fleets import fleet_folder
 from jobfit.formats.offers import Offer, Offers, Ticket
 from jobfit.formats.orders import Order
-from jobfit.model.pilots import Demand, Partition, Shape
+from jobfit.model.pilots import Demand, Partition, room_of
+from jobfit.model.resources import Resources
 from jobfit.policy.placement import Placement, place, why_no_partition
 from jobfit.policy.provisioning import how_many_fit, shape_for
 from jobfit.queue.attempts import attempts_so_far
@@ -50,7 +51,7 @@ def open_offers(
     """Also says whether to go on in the next turn. Offers of a lower priority are in nobody's way."""
     name, partitions, heads = settings.cluster.name, settings.partitions, context.heads
     by_lane: dict[int, Counter[int]] = {}
-    needs: dict[int, Shape] = {}
+    needs: dict[int, Resources] = {}
     for offer in unclaimed:
         by_lane.setdefault(offer.ticket.lane, Counter())[offer.ticket.priority] += 1
         needs[offer.ticket.lane] = offer.need
@@ -97,10 +98,10 @@ def demand_in_queue(store: Store, settings: PilotSettings) -> list[Demand]:
     return demand
 
 
-def _window(need: Shape, partitions: Sequence[Partition]) -> int:
+def _window(need: Resources, partitions: Sequence[Partition]) -> int:
     """Twice what all the pilots that are allowed could run at once, so that the offers are all the demand."""
     at_once = sum(
-        partition.max_total * how_many_fit(need, shape_for(partition, need).room)
+        partition.max_total * how_many_fit(need, room_of(shape_for(partition, need)))
         for partition in partitions
         if partition.bounds.admit(need)
     )

@@ -8,8 +8,6 @@ from jobfit.formats.fleets import Brief, Note
 from jobfit.formats.orders import Order
 from jobfit.formats.records import STDERR
 from jobfit.keeper.attempt import Keeper
-from jobfit.model.pilots import Shape
-from jobfit.model.resources import Resources
 from jobfit.model.units import MIB
 from jobfit.schedulers.runner import one_line
 
@@ -18,7 +16,7 @@ _LOG_BYTES = 400
 
 
 def run_payload(folder: str, position: int, brief: Brief) -> Note:
-    shape, scratch = Shape(*brief.shape), f"{folder}/work-{position}"
+    shape, scratch = brief.shape, f"{folder}/work-{position}"
     os.makedirs(scratch, exist_ok=True)
     told = {
         "ID": f"{os.path.basename(folder)}-{position}",
@@ -36,7 +34,7 @@ def run_payload(folder: str, position: int, brief: Brief) -> Note:
         record=f"{folder}/payload-{position}",
         host=os.uname().nodename,
         step_index=0,
-        grant=Resources(*shape),
+        grant=shape,
         argv=("bash", "-e", "-o", "pipefail", "-c", brief.payload or ""),
         cwd=brief.payload_folder,
         environment=dict(os.environ),

@@ -176,9 +176,16 @@ class Round:
         census.pilots.update((pilot.name, pilot) for pilot in pilots)
         save_fleet(self._layout, self._current())
         brief = Brief(
-            *(partition.name, launch.shape, partition.bounds.least, partition.bounds.most),
-            *(partition.lifetime_s, partition.retire_s, partition.idle_exit_s),
-            *(site.setup, partition.payload, self._settings.folder),
+            partition=partition.name,
+            shape=launch.shape,
+            least=partition.bounds.least,
+            most=partition.bounds.most,
+            lifetime_s=partition.lifetime_s,
+            retire_s=partition.retire_s,
+            idle_exit_s=partition.idle_exit_s,
+            setup=site.setup,
+            payload=partition.payload,
+            payload_folder=self._settings.folder,
         )
         write_brief(submission.folder, brief)
         try:
@@ -196,9 +203,12 @@ class Round:
         return self._settings.cluster.max_array if launch.partition.arrays else 1
 
     def _submission(self, launch: Launch, tasks: int) -> JobArray:
-        (partition, shape, _), token = launch, new_token()
+        partition, shape, token = launch.partition, launch.shape, new_token()
         size = Size(
-            *(shape.millicpus // 1000, shape.memory_bytes or None, partition.time_s, shape.gpus),
+            cpus=shape.millicpus // 1000,
+            memory_bytes=shape.memory_bytes or None,
+            time_s=partition.time_s,
+            gpus=shape.gpus,
             scratch_bytes=shape.disk_bytes or None,
             whole_node=partition.whole_node,
         )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from jobfit.formats.fleets import Brief
 from jobfit.formats.offers import Offer, Offers, Ticket
 from jobfit.formats.orders import Order
-from jobfit.model.pilots import Bounds, Shape
+from jobfit.model.pilots import Bounds, room_of
 from jobfit.policy.provisioning import has_time_for
 
 _LISTING_LASTS_S = 0.1
@@ -25,8 +25,7 @@ class Shelf:
         self._offers = offers
         self._brief = brief
         self._born_at = born_at
-        most = Shape(*map(min, brief.most, Shape(*brief.shape).room))
-        self._bounds = Bounds(Shape(*brief.least), most)
+        self._bounds = Bounds(brief.least, brief.most.combine(room_of(brief.shape), min))
         self._lanes: dict[int, list[Ticket]] = {}
         self._items: dict[Ticket, Item] = {}
         self._list_at = 0.0

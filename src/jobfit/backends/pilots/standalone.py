@@ -12,7 +12,8 @@ from jobfit.backends.pilots.offering import demand_in_queue
 from jobfit.backends.pilots.rounds import Outcome, Round
 from jobfit.formats.fleets import Fleet, Health, fleet_lock
 from jobfit.model.errors import UnavailableError
-from jobfit.model.pilots import Demand, Partition, Shape
+from jobfit.model.pilots import Demand, Partition
+from jobfit.model.resources import Resources
 from jobfit.model.units import MAX_BYTES, from_millicpus
 from jobfit.policy.provisioning import grouped
 from jobfit.queue.store import Store
@@ -94,7 +95,7 @@ def _partition(partition: Partition, fleet: Fleet) -> Document:
     }
 
 
-def _amounts(shape: Shape) -> Document:
+def _amounts(shape: Resources) -> Document:
     return {
         "cpus": from_millicpus(shape.millicpus),
         "memory_bytes": shape.memory_bytes,

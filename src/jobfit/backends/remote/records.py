@@ -12,10 +12,14 @@ from typing import Any, NamedTuple
 from jobfit.formats.records import Record, read_record
 from jobfit.system.files import names_in
 
-_SCHEDULERS_SIGNALS = (
-    *(signal.SIGKILL, signal.SIGTERM, signal.SIGINT),
-    *(signal.SIGXCPU, signal.SIGUSR1, signal.SIGUSR2),
-)
+_SCHEDULERS_SIGNALS = {
+    signal.SIGKILL,
+    signal.SIGTERM,
+    signal.SIGINT,
+    signal.SIGXCPU,
+    signal.SIGUSR1,
+    signal.SIGUSR2,
+}
 
 
 def tells_all(record: Record | None) -> bool:

@@ -1,4 +1,4 @@
-"""The attempts that hold a part of the pool, and what is left of it. It knows nothing of the database."""
+"""The attempts that hold a part of the pool, and what is left of it."""
 
 from __future__ import annotations
 
@@ -22,11 +22,12 @@ _CLEARLY_MORE_CPU = 1.25
 
 
 class Slot:
-    """One running attempt."""
+    """An attempt that a keeper has been given, or is about to be."""
 
     def __init__(
         self,
         job_id: int,
+        serial: int,
         record: str,
         kind: str,
         grant: Resources,
@@ -40,8 +41,10 @@ class Slot:
         memory_is_guessed: bool = False,
         device: int | None = None,
         age_s: float = 0.0,
+        is_known_to_run: bool = True,
     ) -> None:
         self.job_id = job_id
+        self.serial = serial
         self.record = record
         self.kind = kind
         self.grant = grant
@@ -51,14 +54,16 @@ class Slot:
         self.cpus_are_declared = cpus_are_declared
         self.memory_is_guessed = memory_is_guessed
         self.device = device
-        """Of the file system that it is expected to fill."""
+        """This is the file system that it is expected to fill."""
         self.running = Running(grant, time.monotonic() - age_s, expected_s, limit_s)
         self.use: LiveUse | None = None
-        self.stopping = False
+        self.is_known_to_run = is_known_to_run
+        self.keeper_problem: str | None = None
+        self.is_withdrawn = self.stopping = False
         self.grown_to_bytes = 0
         self.grew_at = time.monotonic()
         self.crowding = 0
-        """Samples that found the machine crowded, less those that did not."""
+        """This counts the samples that found the machine crowded, less those that did not."""
 
     @property
     def used_bytes(self) -> int:
@@ -133,10 +138,6 @@ class Ledger:
         held_bytes = sum(slot.running.held.memory_bytes for slot in self.slots)
         return max(0, min(self.pool.memory_bytes, capacity.memory_bytes) - held_bytes)
 
-    def free_gpus(self, count: int) -> list[str]:
-        taken = {gpu for slot in self.slots for gpu in slot.gpu_ids} if count else set()
-        return [gpu for gpu in self.pool.gpu_ids if gpu not in taken][:count]
-
     def disk_room(self, folder: str) -> tuple[int, int]:
         """The folder's device, and what is free on it once the running steps have written their share."""
         device, free_bytes = file_system_of(folder)
@@ -161,12 +162,9 @@ class Ledger:
     def overrunning_kinds(self) -> set[str]:
         return {slot.kind for slot in self.slots if slot.used_bytes > slot.grant.memory_bytes}
 
-    def has_overrun(self) -> bool:
-        return bool(self.overrunning_kinds())
-
     def guard_memory(self) -> list[Slot]:
         """Stop the attempts that threaten the pool, and return them."""
-        if not self.has_overrun():
+        if not self.overrunning_kinds():
             return []
         watched = [
             Watched(key, s.grant.memory_bytes, s.used_bytes, s.may_rerun, s.running.started_at, s.stopping)

@@ -1,0 +1,151 @@
+"""Hands attempts to keepers and follows them: by their keepers' messages or, failing that, by record."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import signal
+import time
+from collections import Counter, deque
+from collections.abc import Sequence
+
+from jobfit.backends.executor.ledger import Ledger, Slot
+from jobfit.backends.executor.orphans import final_record
+from jobfit.backends.keepers import KeeperLink, Keepers
+from jobfit.formats.orders import Order
+from jobfit.formats.records import LiveUse, Record, read_record, read_use, void_attempt
+from jobfit.model.units import format_size
+from jobfit.policy.planner import Capacity, Decision, Head, plan
+from jobfit.settings.pool import Pool
+from jobfit.system.events import Events
+
+log = logging.getLogger(__name__)
+
+_READING_INTERVAL_S = 0.25
+_CONVOY_PATIENCE_S = 0.5
+
+
+class _Convoy:
+    """The attempts that one keeper was given, in order. Only the first of them holds the grant."""
+
+    def __init__(self, executor: Executor, members: Sequence[Slot]) -> None:
+        self._executor = executor
+        self.members = deque(members)
+        self.gives_up_at = time.monotonic() + _CONVOY_PATIENCE_S
+
+    def on_use(self, use: LiveUse) -> None:
+        self._executor.note_running(self.members[0], use)
+
+    def on_end(self, record: Record | None, problem: str | None) -> None:
+        if not (slot := self.members.popleft()).is_withdrawn:
+            self._executor.note_end(slot, record, problem)
+        if self.members and not self.members[0].is_withdrawn:
+            self._executor.ledger.add(self.members[0])
+
+
+class Executor:
+    """Its owner calls `look` at every turn, and clears `begun` and `ended` once it has dealt with them."""
+
+    def __init__(self, events: Events, pool: Pool, host: str, is_allocation: bool = False) -> None:
+        self.ledger = Ledger(pool)
+        self.keepers = Keepers(events)
+        self.begun: list[Slot] = []
+        self.ended: list[tuple[Slot, Record]] = []
+        self.passes: Counter[int] = Counter()
+        """This counts, by job, how often its reservation has been passed."""
+        self.keeper_failed_at = float("-inf")
+        self._host = host
+        self._is_allocation = is_allocation
+        self._convoys: list[_Convoy] = []
+        self._by_record: list[Slot] = []
+        self._read_at = 0.0
+
+    def choose(self, heads: Sequence[Head], capacity: Capacity, now: float) -> Decision:
+        decision = plan(heads, capacity, self.ledger.running(), now)
+        if decision.passed is not None:
+            self.passes[decision.passed] += 1
+        return decision
+
+    def pick_gpus(self, count: int) -> tuple[list[str], dict[str, str]]:
+        """Returns the ids of that many free cards, and the variables that tell a step of them."""
+        pool_ids = self.ledger.pool.gpu_ids
+        taken = {gpu for slot in self.ledger.slots for gpu in slot.gpu_ids} if count else ()
+        ids = [gpu for gpu in pool_ids if gpu not in taken][:count]
+        if self._is_allocation:  # The scheduler shows every step all of the cards, in an order of its own.
+            return ids, {"CUDA_VISIBLE_DEVICES": ",".join(ids)} if pool_ids else {}
+        # nvidia-smi numbers the cards by their place on the bus; CUDA's default is fastest first.
+        return ids, {"CUDA_VISIBLE_DEVICES": ",".join(ids), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if ids else {}
+
+    def run(self, keeper: KeeperLink, slots: Sequence[Slot], orders: Sequence[Order]) -> None:
+        """Has the keeper run the orders one after another. The first slot is in the ledger already."""
+        convoy = _Convoy(self, slots)
+        if len(slots) > 1:
+            self._convoys.append(convoy)
+        self.keepers.run(keeper, orders, convoy)
+
+    def adopt(self, slot: Slot) -> None:
+        """Holds the grant of an attempt that another process started, until its record says it is over."""
+        self.ledger.add(slot)
+        self._by_record.append(slot)
+
+    def look(self, now: float) -> None:
+        if self._by_record and now >= self._read_at:
+            self._read_at = now + _READING_INTERVAL_S
+            self._by_record = [slot for slot in self._by_record if not self._is_over(slot)]
+        for convoy in self._convoys:
+            if now >= convoy.gives_up_at:
+                self._withdraw(list(convoy.members)[1:])
+        self._convoys = [each for each in self._convoys if len(each.members) > 1 and now < each.gives_up_at]
+        for slot in self.ledger.guard_memory():
+            log.info("stopping job %d at %s to protect the pool", slot.job_id, format_size(slot.used_bytes))
+
+    def due_at(self) -> float | None:
+        due = [convoy.gives_up_at for convoy in self._convoys] + [self._read_at] * bool(self._by_record)
+        return min(due, default=None)
+
+    def terminate(self) -> None:
+        """Tells its own keepers to end their steps."""
+        for slot in self.ledger.slots:
+            record = None if slot in self._by_record else read_record(slot.record)
+            if record and record.start and not record.exit:
+                record.start.keeper.send(signal.SIGTERM)
+
+    def note_running(self, slot: Slot, use: LiveUse | None) -> None:
+        if use and use != slot.use:
+            self.ledger.note_use(slot, use)
+        if not slot.is_known_to_run:
+            slot.is_known_to_run = True
+            self.begun.append(slot)
+
+    def note_end(self, slot: Slot, record: Record | None, problem: str | None) -> None:
+        if record:
+            self.ledger.remove(slot)
+            self.ended.append((slot, record))
+            return
+        if problem:
+            if time.monotonic() - self.keeper_failed_at > _READING_INTERVAL_S:
+                log.warning("job %d: %s", slot.job_id, problem)
+            self.keeper_failed_at = time.monotonic()
+        slot.keeper_problem = problem
+        self._by_record.append(slot)
+        self._read_at = 0.0
+
+    def _is_over(self, slot: Slot) -> bool:
+        try:
+            record = final_record(slot.record, self._host, keeper_just_died=slot.keeper_problem is not None)
+        except OSError:
+            return False
+        if record:
+            self.note_end(slot, record, None)
+        else:
+            self.note_running(slot, read_use(slot.record))
+        return record is not None
+
+    def _withdraw(self, followers: Sequence[Slot]) -> None:
+        """A step that was thought short is not, and those behind it may find room elsewhere."""
+        for slot in reversed(followers):
+            with contextlib.suppress(OSError):  # Then it waits for its turn after all.
+                void_attempt(slot.record, "withdrawn", self._host)
+                if (record := read_record(slot.record)) and record.void and not record.start:
+                    slot.is_withdrawn = True
+                    self.ended.append((slot, record))
