@@ -15,7 +15,7 @@ from jobfit.model.states import RESUMABLE, STATES, UNFINISHED, State
 from jobfit.model.text import printable
 
 Candidates = dict[str, str] | str
-"""Descriptions by value, or what the shell is to complete."""
+"""It maps each value to a description, or says what the shell is to complete."""
 
 _STATES_FOR: dict[str, Sequence[State]] = {
     **dict.fromkeys(("kill", "wait", "priority"), UNFINISHED),

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 
-from jobfit.model.text import printable
+from jobfit.cli.views.screen import Screen, plain
+from jobfit.cli.views.table import Column, table
 
 
 def align(rows: Sequence[Sequence[str]], sides: str) -> str:
     """`sides` has `<` or `>` for each column."""
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    layouts = [f"{side}{width}" for side, width in zip(sides, widths, strict=True)]
-    return "\n".join("  ".join(map(format, row, layouts)).rstrip() for row in cells)
+    columns = [Column("", right=side == ">") for side in sides]
+    return "\n".join(map(plain, table(Screen(sys.stdout, is_plain=True), columns, rows, len(rows))))
 
 
 def percent(share: float | None, digits: int = 0) -> str:

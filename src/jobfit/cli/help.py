@@ -68,5 +68,5 @@ def _write_groups(
 
 
 def _padded(rows: Sequence[tuple[str, str]], width: int) -> list[tuple[str, str]]:
-    """So that all groups share one column."""
+    """Pads the terms, so that all groups share one column."""
     return [(term.ljust(width), text) for term, text in rows]

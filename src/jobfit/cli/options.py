@@ -16,7 +16,7 @@ _MOST = 1 << 31
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]  # generic only in the newest click
-    """A value that one of jobfit's own parsers reads."""
+    """Reads an option's value with one of jobfit's own parsers."""
 
     def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
         self.name = name
@@ -116,7 +116,7 @@ need_options = stacked(
 
 
 def take_need(options: dict[str, Any]) -> Need:
-    """Removes its values from what `need_options` parsed, all but `kind`."""
+    """Makes a need of what `need_options` parsed, and removes all of that but `kind`."""
     uses: Sequence[tuple[str, int]] = options.pop("uses")
     declared = {name: options.pop(name) for name in ("cpus", "mem", "disk", "gpus", "time_s", "nodes")}
     return Need(**declared, resources=dict(uses))

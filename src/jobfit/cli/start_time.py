@@ -15,7 +15,7 @@ _MOMENT = r"""(?: (?P<day> [0-9]{4}-[0-9]{2}-[0-9]{2} | today | tomorrow ) (?: \
 
 
 def parse_start_time(text: str, now: float) -> float:
-    """Unix seconds. A time of day alone is its next occurrence, and one with no zone is local."""
+    """Returns Unix seconds. A time of day alone is the next such time; one with no zone is local."""
     plain = text.strip().lower()
     if re.fullmatch(r"\+.*|[0-9.]+\s*(?:[dhms].*)?", plain):
         return now + parse_duration(plain.removeprefix("+"))

@@ -102,7 +102,7 @@ submit_options = stacked(
 
 
 def read_submission(options: dict[str, Any]) -> Submission:
-    """From what `submit_options` parsed, less the options that only choose a mode."""
+    """Takes what `submit_options` parsed, less the options that only choose a mode."""
     cwd = caller().path(options.pop("cwd") or caller().shell_directory)
     need = take_need(options)
     queueing = {name: options.pop(name) for name in Submission._fields if name in options}

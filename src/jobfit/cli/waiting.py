@@ -11,7 +11,7 @@ from jobfit.cli.output import print_json
 from jobfit.cli.views.messages import Messages
 from jobfit.operations.facade import Queue
 from jobfit.operations.targets import Target
-from jobfit.operations.wait import Outcome
+from jobfit.operations.wait import WaitResult
 
 
 class Waiting(NamedTuple):
@@ -29,7 +29,7 @@ class Waiting(NamedTuple):
         """Returns the exit code."""
         return self.finish().exit_code
 
-    def finish(self) -> Outcome:
+    def finish(self) -> WaitResult:
         job_id = self.target.single_id if self.echo else None
         streams = {"stdout": sys.stdout.buffer, "stderr": sys.stderr.buffer}
         readers = {self.queue.logs(job_id, name): streams[name] for name in ("stdout", "stderr") if job_id}

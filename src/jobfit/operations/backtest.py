@@ -30,7 +30,7 @@ _LARGEST_NUMBER = 2.0**63
 
 
 class Task(NamedTuple):
-    """One row of a trace. None was left blank."""
+    """A task is one row of a trace. A blank cell is None."""
 
     workflow: str
     step: str
@@ -49,19 +49,19 @@ class Replayed(NamedTuple):
 
 
 class Score(NamedTuple):
-    """Shares from 0 to 1, or None where there is nothing to score."""
+    """The shares run from 0 to 1, and are None where there is nothing to score."""
 
     rows: int
     efficiency: float | None
     """Peak x runtime, over all grants x runtime, failed ones included."""
     misses: float | None
-    """The rows whose first grant failed."""
+    """It is the share of rows whose first grant failed."""
 
 
 class Backtest(NamedTuple):
     rows: list[Replayed]
     seconds_per_estimate: float | None
-    """Learning included."""
+    """This includes the time spent learning."""
 
 
 def read_trace(path: str) -> list[Task]:
@@ -140,7 +140,7 @@ def replay(tasks: Iterable[Task]) -> Backtest:
 
 
 def as_requested(rows: Iterable[Replayed]) -> list[Replayed]:
-    """The rows that name a request, as if that had been granted and then doubled after each miss."""
+    """Replays the rows that name a request, as if that had been granted and doubled after each miss."""
     requested = []
     for row in rows:
         if row.grants and row.task.requested_bytes:

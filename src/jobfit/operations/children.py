@@ -20,7 +20,7 @@ from jobfit.system.files import replace_file
 
 
 def child_key(checked: Checked) -> str:
-    """The same for the same submission by a later attempt, even if that gets another default OUT."""
+    """A later attempt gets the same key for the same submission, even with another default OUT."""
     expansion = checked.expansion
     digest = hashlib.sha256()
     shared = [plan_to_json(expansion.plan._replace(out=None)), checked.submission.request.out, checked.after]

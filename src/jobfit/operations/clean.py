@@ -41,17 +41,17 @@ class Cleaned(NamedTuple):
     files: int
     freed_bytes: int
     kept: Mapping[str, Sequence[IdRange]]
-    """By the reason: `needed` or `on-cluster`."""
+    """The keys are the reasons: `needed` or `on-cluster`."""
 
 
-class _Remains(NamedTuple):
-    """Jobs that are gone, but for their files."""
+class _RemovedJobs(NamedTuple):
+    """These jobs have left the database, but their files remain."""
 
     ids: Sequence[IdRange]
     records_until: float | None
-    """None: for good."""
+    """With None, their records are kept for good."""
     pilots: Sequence[str]
-    """The tokens of those that the records must outlast."""
+    """The records must outlast the pilots with these tokens."""
 
     def holds(self, job_id: int) -> bool:
         return Target(self.ids).holds(job_id)
@@ -67,7 +67,7 @@ def clean(
     dry_run: bool,
 ) -> Cleaned:
     catch_up(store, config)
-    now, layout, broom = time.time(), store.layout, _Broom(dry_run)
+    now, layout, remover = time.time(), store.layout, _Remover(dry_run)
     selection = target.selection._replace(states=states, ended_before=now - age_s if age_s else None)
     kept: dict[str, Sequence[IdRange]] = {}
     with store.transaction():
@@ -78,30 +78,30 @@ def clean(
         else:
             kept["on-cluster"] = choice.spare(job_id for each in sent for job_id, _ in each.attempts)
             kept["needed"] = merge_ranges(choice.spare_needed())
-            remains = [*_noted(store), *_remains_of(choice, layout, sorted(pilots), now)]
+            removed = [*_noted(store), *_removed_jobs(choice, layout, sorted(pilots), now)]
         ids, counts = ranges_of(job.id for job in choice.jobs()), choice.counts()
         if not (dry_run or logs_only):
             choice.remove()
             drop_unused_rows(store, [fleet.environment for fleet in fleets if fleet.environment])
-            store.set_meta(_NOTE, remains)
+            store.set_meta(_NOTE, removed)
 
     if logs_only:
         for entry, job_id, serial, suffix in _attempt_files(layout):
             if suffix in (STDOUT, STDERR) and serial <= serials.get(job_id, 0):
-                broom.remove(entry)
+                remover.remove(entry)
     else:
-        _sweep_remains(store, broom, remains, Target(ids) if dry_run and ids else None, pilots, now)
+        _remove_job_files(store, remover, removed, Target(ids) if dry_run and ids else None, pilots, now)
         parents = [layout.own("submissions"), *(fleet_folder(layout, fleet.cluster) for fleet in fleets)]
         before = now - max(_SETTLED_S, age_s or DEFAULT_AGE_S)
-        _sweep_folders(broom, parents, pilots | {each.token for each in sent}, before)
+        _remove_folders(remover, parents, pilots | {each.token for each in sent}, before)
         if not dry_run:
             shrink(store)
             wake_worker(layout)
     ordered = {state: counts[state] for state in STATES if state in counts}
-    return Cleaned(ids, ordered, broom.files, broom.bytes, {why: kept[why] for why in kept if kept[why]})
+    return Cleaned(ids, ordered, remover.files, remover.bytes, {why: kept[why] for why in kept if kept[why]})
 
 
-class _Broom:
+class _Remover:
     def __init__(self, dry_run: bool) -> None:
         self.dry_run = dry_run
         self.files = self.bytes = 0
@@ -124,56 +124,56 @@ def _submissions(store: Store) -> list[Sent]:
     return [sent for cluster in clusters_in_use(store) for sent in submissions_to(store, cluster)]
 
 
-def _noted(store: Store) -> list[_Remains]:
+def _noted(store: Store) -> list[_RemovedJobs]:
     notes = store.get_meta(_NOTE) or ()
-    return [_Remains([(first, last) for first, last in ids], *rest) for ids, *rest in notes]
+    return [_RemovedJobs([(first, last) for first, last in ids], *rest) for ids, *rest in notes]
 
 
-def _remains_of(choice: Choice, layout: Layout, pilots: list[str], now: float) -> list[_Remains]:
+def _removed_jobs(choice: Choice, layout: Layout, pilots: list[str], now: float) -> list[_RemovedJobs]:
     groups: dict[tuple[float | None, bool], list[int]] = defaultdict(list)
     for job in choice.jobs():
         is_news = layout.is_shared and job.ended_at > now - _SETTLED_S
         groups[None if job.has_moved else now + _SETTLED_S if is_news else 0, job.on_cluster].append(job.id)
-    return [_Remains(ranges_of(ids), until, pilots * remote) for (until, remote), ids in groups.items()]
+    return [_RemovedJobs(ranges_of(ids), until, pilots * remote) for (until, remote), ids in groups.items()]
 
 
-def _sweep_remains(
+def _remove_job_files(
     store: Store,
-    broom: _Broom,
-    remains: list[_Remains],
+    remover: _Remover,
+    removed: list[_RemovedJobs],
     pretended: Target | None,
     pilots: set[str],
     now: float,
 ) -> None:
     """The `pretended` jobs are still stored, since this is a dry run."""
     finished = [
-        each for each in remains if (each.records_until or 0) <= now and pilots.isdisjoint(each.pilots)
+        each for each in removed if (each.records_until or 0) <= now and pilots.isdisjoint(each.pilots)
     ]
     for entry, job_id, _, suffix in _attempt_files(store.layout):
         if suffix.endswith(".draft"):
             if _is_older(entry, now - _SETTLED_S):
-                broom.remove(entry)
+                remover.remove(entry)
             continue
-        among = remains if suffix else (each for each in finished if each.records_until is not None)
+        among = removed if suffix else (each for each in finished if each.records_until is not None)
         # Another host may have resumed the job just as it was removed here, which brings it back.
         if any(each.holds(job_id) for each in among) and (
             (pretended and pretended.holds(job_id)) or not is_stored(store, job_id)
         ):
-            broom.remove(entry)
-    if finished and not broom.dry_run:
+            remover.remove(entry)
+    if finished and not remover.dry_run:
         with store.transaction():
             store.set_meta(_NOTE, [each for each in _noted(store) if each not in finished])
 
 
-def _sweep_folders(broom: _Broom, parents: Sequence[str], live_tokens: set[str], before: float) -> None:
-    """What was handed to a scheduler: submit files, a copy of the environment, and the scheduler's logs."""
+def _remove_folders(remover: _Remover, parents: Sequence[str], live_tokens: set[str], before: float) -> None:
+    """Removes what a scheduler was given or wrote: submit files, a copy of the environment, and logs."""
     for entry in (entry for parent in parents for entry in _entries(parent)):
         if is_token(entry.name) and entry.name not in live_tokens and _is_older(entry, before):
-            broom.remove(entry)
+            remover.remove(entry)
 
 
 def _attempt_files(layout: Layout) -> Iterator[tuple[os.DirEntry[str], int, int, str]]:
-    """Each with its job, its serial, and its suffix, which a record does not have."""
+    """Yields each file with its job, its serial and its suffix. A record has no suffix."""
     for folder in _entries(f"{layout.root}/attempts"):
         for entry in _entries(folder.path):
             job_id, _, rest = entry.name.partition(".")

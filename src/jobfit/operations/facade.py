@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from jobfit.operations.submit import Submitted
     from jobfit.operations.submit_files import SubmitFile, Written
     from jobfit.operations.usage import Imported, KindUsage
-    from jobfit.operations.wait import Outcome
+    from jobfit.operations.wait import WaitResult
     from jobfit.queue.attempts import Attempt
     from jobfit.worker.loop import Stay
 
@@ -278,7 +278,7 @@ class Queue:
         attempt = self.store.enclosing_attempt
         return waiting_in(self.layout.record(*attempt)) if attempt else nullcontext()
 
-    def outcome(self, target: Target, ended_since: float | None = None) -> Outcome:
+    def outcome(self, target: Target, ended_since: float | None = None) -> WaitResult:
         from jobfit.operations.wait import outcome_of
 
         return outcome_of(self.store, target, ended_since)

@@ -28,7 +28,7 @@ class Failure(NamedTuple):
 
 
 Cause = Sequence[Failure]
-"""Failures that look alike, in the order given."""
+"""A cause is a list of failures that look alike, in the order given."""
 
 
 def failures_by_cause(store: Store, jobs: Iterable[Job]) -> list[Cause]:
@@ -62,12 +62,12 @@ def _verdict(failure: Failure) -> Hashable:
 
 
 def _last_words(failure: Failure) -> tuple[str, ...]:
-    """Of a step that was ended from outside, they are chance."""
+    """The last line of a step that was ended from outside says nothing about the cause."""
     return _outline(failure.log[-1], failure.job) if failure.log and failure.job.reason == "exit" else ()
 
 
 def _outline(text: str, job: Job) -> tuple[str, ...]:
-    """Without what differs from job to job: numbers, paths and the job's own values."""
+    """Leaves out what differs from job to job: numbers, paths and the job's own values."""
     own = {job.name, *job.spec.values.values()}
     words = (word.strip("'\"`:;,.()[]") for word in text.split())
     return tuple(word for word in words if word not in own and not re.search(r"[0-9/.]", word))

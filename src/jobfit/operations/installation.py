@@ -45,7 +45,7 @@ def cron_line(caller: Caller) -> str:
 
 
 def _context(caller: Caller) -> tuple[dict[str, str], str]:
-    """The variables and the interpreter that reach this queue, since neither cron nor systemd has ours."""
+    """Returns the variables and interpreter that reach this queue; cron and systemd have neither."""
     layout = find_layout(caller)
     variables = {"JOBFIT_STATE_DIR": layout.root, "JOBFIT_CONFIG": config_path(caller)}
     if caller.environment.get("JOBFIT_HOST"):

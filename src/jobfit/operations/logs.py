@@ -19,13 +19,13 @@ _EXCERPT_BYTES = 4096
 
 
 def log_path(layout: Layout, attempt: Attempt, stream: Stream) -> str:
-    """The user's own file, if the stream was sent to one. It may not exist."""
+    """Returns the user's own file, if the stream was sent to one. It may not exist."""
     own = layout.record(attempt.job, attempt.serial) + (STDOUT if stream == "stdout" else STDERR)
     return attempt.files.get(stream, own)
 
 
 def last_lines(layout: Layout, attempt: Attempt, count: int) -> list[str]:
-    """For explaining a failure: the end of its standard error, or else of its output."""
+    """Reads the end of the attempt's standard error, or else of its output."""
     for stream in ("stderr", "stdout"):
         path = log_path(layout, attempt, stream)
         data = b"".join(_read(path, max(0, log_size(path) - _EXCERPT_BYTES)))
@@ -35,7 +35,7 @@ def last_lines(layout: Layout, attempt: Attempt, count: int) -> list[str]:
 
 
 class LogReader:
-    """One stream of a job: the latest attempt of each step, and then whatever comes after."""
+    """Reads one stream of a job: the latest attempt of each step, and then whatever comes after."""
 
     def __init__(self, store: Store, job_id: int, stream: Stream, step: int | None = None) -> None:
         self._store = store
@@ -49,7 +49,7 @@ class LogReader:
             self._offsets[path], lines = _start_of_last(path, lines)
 
     def read(self) -> Iterator[bytes]:
-        """What has been written since the last call."""
+        """Yields what has been written since the last call."""
         for path in self._paths():
             if self._offsets.get(path, 0) > log_size(path):  # it was cut to its cap, or begun again
                 self._offsets[path] = 0
@@ -74,7 +74,7 @@ def _latest(attempts: Sequence[Attempt]) -> list[Attempt]:
 
 
 def log_size(path: str) -> int:
-    """In one look, since a keeper removes an empty log at any moment. What is no plain file has none."""
+    """Looks only once, since a keeper may remove an empty log at any moment. Only a plain file counts."""
     try:
         status = os.stat(path)
     except OSError:
@@ -83,7 +83,7 @@ def log_size(path: str) -> int:
 
 
 def _read(path: str, offset: int) -> Iterator[bytes]:
-    """Up to its size now, so that a fast writer cannot keep a reader for ever."""
+    """Reads only up to the present size, so that a fast writer cannot keep a reader for ever."""
     end = log_size(path)
     if offset >= end:
         return
@@ -99,7 +99,7 @@ def _read(path: str, offset: int) -> Iterator[bytes]:
 
 
 def _start_of_last(path: str, lines: int) -> tuple[int, int]:
-    """Where the last `lines` lines begin, and how many more are wanted than the file has."""
+    """Returns where the last `lines` lines begin, and how many more are wanted than the file has."""
     size = log_size(path)
     if not lines or not size:
         return size, lines

@@ -18,7 +18,7 @@ _LONGEST_ID = 18
 
 
 def jobs(caller: Caller, states: Sequence[State], digits: str) -> dict[str, str]:
-    """The latest jobs in these states whose id begins with the digits."""
+    """Lists the latest jobs in these states whose id begins with the digits."""
     if digits and not (digits.isascii() and digits.isdecimal() and len(digits) <= _LONGEST_ID):
         return {}
     with open_store(caller, create=False) as store:

@@ -24,7 +24,7 @@ class OutWasTaken(Exception):
 
 
 class WorkspaceInUse(InputError):
-    """An unfinished job of another submission has it."""
+    """An unfinished job of another submission has the workspace."""
 
 
 def next_free_out(cwd: str) -> str:
@@ -37,7 +37,7 @@ def next_free_out(cwd: str) -> str:
 
 
 def check_out(out: str) -> bool:
-    """Whether jobfit has used the folder before. One that holds other files is refused."""
+    """Tells whether jobfit has used the folder before. One that holds other files is refused."""
     try:
         names = os.listdir(out)
     except FileNotFoundError:
@@ -88,7 +88,7 @@ def created_out(out: str, must_be_new: bool, caller: Caller) -> Iterator[None]:
 
 
 class Occupants:
-    """The earlier jobs whose workspaces are in one OUT. Their children work there too."""
+    """Knows the earlier jobs whose workspaces are in one OUT. Their children work there too."""
 
     def __init__(self, store: Store, out: str) -> None:
         self._store = store

@@ -7,12 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from jobfit.formats.status import JobStatus, Summary
 from jobfit.model.ids import IdRange, merge_ranges
 from jobfit.model.plan import LOCAL
 from jobfit.model.states import ACTIVE, STATES, UNFINISHED, State
 from jobfit.operations.failures import Cause, failures_by_cause
 from jobfit.operations.finish import Finish
-from jobfit.operations.status import Document, Status
+from jobfit.operations.status import Status
 from jobfit.operations.targets import Target
 from jobfit.queue import samples
 from jobfit.queue.batches import Batch, count_states, get_batch
@@ -24,13 +25,13 @@ MOST_FAILURES = 100
 _RECENT_S = 7 * 86400.0  # older failures are only counted, as `resume --failed` leaves them out
 _MOST_BATCHES = 24
 _MOST_PLACES, _ALIKE_PLACES = 300, 50
-_MOST_QUEUES = 12
+_MOST_GROUPS = 12
 _MOST_RANGES = 50
 _MOST_ENDED = 12
 _PACE_JOBS, _FEWEST_FOR_A_PACE = 200, 5
 
 
-class Progress(NamedTuple):
+class BatchProgress(NamedTuple):
     batch: Batch
     counts: Mapping[State, int]
     finish: Finish | None
@@ -40,25 +41,25 @@ class Progress(NamedTuple):
         return any(state in self.counts for state in UNFINISHED)
 
 
-class Queue(NamedTuple):
-    """Jobs that wait for the same reason."""
+class WaitingGroup(NamedTuple):
+    """These jobs wait for the same reason."""
 
-    sample: Document
+    sample: JobStatus
     ids: Sequence[IdRange]
     jobs: int
     name: str
 
 
 class Overview(NamedTuple):
-    summary: Document
+    summary: Summary
     finish: Finish | None
-    batches: Sequence[Progress] = ()
-    """Of several jobs: the unfinished ones, then the latest."""
-    running: Sequence[Document] = ()
-    waiting: Sequence[Queue] = ()
+    batches: Sequence[BatchProgress] = ()
+    """These are the batches of several jobs: the unfinished ones, then the latest."""
+    running: Sequence[JobStatus] = ()
+    waiting: Sequence[WaitingGroup] = ()
     failed: Sequence[Cause] = ()
-    ended: Sequence[Document] = ()
-    """The latest of the rest, but for the successes of a large batch."""
+    ended: Sequence[JobStatus] = ()
+    """These are the latest of the other ended jobs, without the successes of a large batch."""
 
 
 class Observer:
@@ -75,12 +76,12 @@ class Observer:
 
     def summary(self) -> Overview:
         summary = self._begin()
-        return Overview(summary, None if self._target.ranges else _finish_in(summary))
+        return Overview(summary, None if self._target.ranges else self._status.finish)
 
     def overview(self, most_running: int) -> Overview:
         summary = self._begin()
         since = 0.0 if self._target.ranges else self._ended_since or time.time() - _RECENT_S
-        finish = _finish_in(summary)
+        finish = self._status.finish
         running = [job for state in ACTIVE for job in self._foremost(state, most_running)]
         failed = self._latest(("failed", "lost"), MOST_FAILURES, since)
         return Overview(
@@ -88,13 +89,13 @@ class Observer:
             None if self._target.ranges else finish,
             self._progress(finish),
             [self._status.job(job) for job in running],
-            [*self._queues("waiting"), *self._queues("held")],
+            [*self._groups("waiting"), *self._groups("held")],
             failures_by_cause(self._store, (job for job in failed if not job.replaced_by)),
             [self._status.job(job) for job in self._ended(since)],
         )
 
-    def listing(self, states: Sequence[State], most: int) -> tuple[list[Document], int]:
-        """Up to `most` jobs in the order of their ids, and how many more there are."""
+    def listing(self, states: Sequence[State], most: int) -> tuple[list[JobStatus], int]:
+        """Returns up to `most` jobs in the order of their ids, and how many more there are."""
         counts = self._begin()["counts"]
         total = sum(counts.get(state, 0) for state in set(states or STATES))
         if total <= most or not states:
@@ -104,7 +105,7 @@ class Observer:
             jobs = sorted(map(self._status.job, islice(found, most)), key=lambda job: job["id"])
         return jobs, max(0, total - len(jobs))
 
-    def _begin(self) -> Document:
+    def _begin(self) -> Summary:
         self._status = Status(self._store, self._config)
         summary = self._status.summary(self._target)
         self._counts: Mapping[State, int] = summary["counts"]
@@ -131,7 +132,7 @@ class Observer:
         found = (batch for ids in self._ranges for batch in samples.batches_with(self._store, state, ids))
         return islice(found, _MOST_BATCHES if state in self._counts else 0)
 
-    def _progress(self, finish: Finish | None) -> list[Progress]:
+    def _progress(self, finish: Finish | None) -> list[BatchProgress]:
         store, target = self._store, self._target
         if target.batch:
             batches = [get_batch(store, target.batch)]
@@ -140,7 +141,7 @@ class Observer:
             batches = [batch for state in states for batch in self._batches_with(state)]
             batches += [] if target.ranges else samples.latest_batches(store, _MOST_BATCHES)
         rows = [
-            Progress(batch, count_states(store, batch.id), None)
+            BatchProgress(batch, count_states(store, batch.id), None)
             for batch in dict.fromkeys(batches)
             if _size(batch) > 1 or target.batch
         ]
@@ -153,10 +154,10 @@ class Observer:
                 rows[index] = row._replace(finish=_at_its_pace(row, ends, finish))
         return [row for row in rows if row.counts]
 
-    def _queues(self, state: State) -> list[Queue]:
-        merged: dict[object, Queue] = {}
+    def _groups(self, state: State) -> list[WaitingGroup]:
+        merged: dict[object, WaitingGroup] = {}
         for batch in self._batches_with(state):
-            for job_ids, jobs in islice(self._queues_of(batch, state), _MOST_QUEUES):
+            for job_ids, jobs in islice(self._groups_of(batch, state), _MOST_GROUPS):
                 if (job := find_job(self._store, job_ids[0][0])) is None or job.state != state:
                     continue
                 first = self._status.job(job)
@@ -164,28 +165,28 @@ class Observer:
                 key = (batch.name, job.step, job.plan.gather, first["reason"], of_many["detail"])
                 if known := merged.get(key):
                     ids = merge_ranges([*known.ids, *job_ids])
-                    merged[key] = Queue(of_many, ids, known.jobs + jobs, batch.name)
+                    merged[key] = WaitingGroup(of_many, ids, known.jobs + jobs, batch.name)
                 elif jobs > 1:
-                    merged[key] = Queue(of_many, job_ids, jobs, batch.name)
+                    merged[key] = WaitingGroup(of_many, job_ids, jobs, batch.name)
                 else:
-                    merged[key] = Queue(first, job_ids, jobs, job.name)
-            if len(merged) >= _MOST_QUEUES:
+                    merged[key] = WaitingGroup(first, job_ids, jobs, job.name)
+            if len(merged) >= _MOST_GROUPS:
                 break
         return list(merged.values())
 
-    def _queues_of(self, batch: Batch, state: State) -> Iterator[tuple[list[IdRange], int]]:
+    def _groups_of(self, batch: Batch, state: State) -> Iterator[tuple[list[IdRange], int]]:
         parts = [(max(first, batch.first_job), min(last, batch.last_job)) for first, last in self._ranges]
-        queues: dict[object, list[tuple[IdRange, int]]] = {}
+        groups: dict[object, list[tuple[IdRange, int]]] = {}
         for part in (part for part in parts if part[0] <= part[1]):
-            for queue, ids, jobs in self._stretches(batch, state, part):
-                queues.setdefault(queue, []).append((ids, jobs))
-        for stretches in queues.values():
+            for group, ids, jobs in self._stretches(batch, state, part):
+                groups.setdefault(group, []).append((ids, jobs))
+        for stretches in groups.values():
             yield merge_ranges(ids for ids, _ in stretches), sum(jobs for _, jobs in stretches)
 
     def _stretches(self, batch: Batch, state: State, ids: IdRange) -> Iterator[tuple[object, IdRange, int]]:
-        """Of a long batch, both ends are read. If they stand in one queue, so does what lies between."""
+        """Of a long batch, both ends are read. If they wait for one reason, so does what lies between."""
         head = samples.places(self._store, state, ids, _MOST_PLACES)
-        yield from ((queue, (job_id, job_id), 1) for job_id, queue in head)
+        yield from ((group, (job_id, job_id), 1) for job_id, group in head)
         if len(head) < _MOST_PLACES or ids != batch.ids:
             return
         unread = count_states(self._store, batch.id).get(state, 0) - len(head)
@@ -197,15 +198,10 @@ class Observer:
             yield tail[0].queue, (head[-1].job_id, tail[0].job_id), unread
 
 
-def _without_cluster_id(job: Document) -> Document:
-    """So that `pending on hpc as 762_6: Resources` can stand for its neighbours."""
+def _without_cluster_id(job: JobStatus) -> JobStatus:
+    """Lets one job's `pending on hpc as 762_6: Resources` stand for its neighbours too."""
     ids = [a["cluster_id"] for step in job["steps"] for a in step["attempts"] if a["state"] == "waiting"]
     return {**job, "detail": job["detail"].replace(f" as {ids[0]}", "")} if ids and job["detail"] else job
-
-
-def _finish_in(summary: Document) -> Finish | None:
-    forecast = summary["forecast"]
-    return Finish(forecast["finish_at"], forecast["complete"]) if forecast else None
 
 
 def _size(batch: Batch) -> int:
@@ -216,8 +212,8 @@ def _left(counts: Mapping[State, int]) -> int:
     return counts.get("waiting", 0) + counts.get("running", 0)
 
 
-def _at_its_pace(row: Progress, ends: Sequence[float], queue: Finish | None) -> Finish | None:
-    """For a batch that shares the pool, or runs on a cluster. It ends no later than the whole queue."""
+def _at_its_pace(row: BatchProgress, ends: Sequence[float], queue: Finish | None) -> Finish | None:
+    """Estimates a batch's end from its latest successes. It ends no later than the whole queue."""
     if len(ends) < _FEWEST_FOR_A_PACE:
         return None
     now = time.time()

@@ -36,7 +36,7 @@ _COLUMNS = (
 
 
 class Span(NamedTuple):
-    """An attempt that began. Its end is now if it still runs, and its start if it was lost."""
+    """A span is an attempt that began. Its end is now if it still runs, and its start if it was lost."""
 
     job_id: int
     job_name: str
@@ -71,7 +71,7 @@ class Report(NamedTuple):
     counts: Mapping[State, int]
     spans: Sequence[Span]
     kinds: Sequence[Kind]
-    """Those that took the most time, in the order in which they first ran."""
+    """These are the kinds that took the most time, in the order in which they first ran."""
     more_kinds: int
     failed: Sequence[Cause]
     pool: Pool

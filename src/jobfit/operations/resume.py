@@ -43,7 +43,7 @@ _FAILED: tuple[State, ...] = ("failed", "lost")
 
 class Changes(NamedTuple):
     from_step: str | None = None
-    """A name, or a number from 1."""
+    """It is a name, or a number from 1."""
     need: Need = Need()
     params: tuple[str, ...] = ()
     kind: str | None = None
@@ -52,7 +52,7 @@ class Changes(NamedTuple):
 class Resumed(NamedTuple):
     ids: Sequence[int]
     freed: Sequence[int]
-    """Jobs that they had blocked."""
+    """These are the jobs that the resumed ones had blocked."""
     too_old: int
     notices: Sequence[str]
 
@@ -60,7 +60,7 @@ class Resumed(NamedTuple):
 def resume(
     store: Store, config: Config, target: Target, changes: Changes, failed_within_s: float | None
 ) -> Resumed:
-    """With `failed_within_s`, only the target's jobs that failed or were lost that recently."""
+    """With `failed_within_s`, it takes only the target's jobs that failed or were lost that recently."""
     catch_up(store, config)
     run = _Resumption(store, config)
     # A rehearsal reads the workspaces, so that under the lock only jobs that have changed since are read.
@@ -106,7 +106,7 @@ def _check_params_are_used(jobs: Sequence[Job], params: Sequence[str]) -> None:
 
 
 def _take_along(store: Store, freed: Sequence[int]) -> None:
-    """Their own host's worker will have left while they were blocked."""
+    """Takes over other hosts' freed jobs, whose workers will have left while they were blocked."""
     for job in (get_job(store, job_id) for job_id in freed):
         if job.owner and not job.in_flight and job.state in ("waiting", "held"):
             take(store, job)
@@ -114,7 +114,7 @@ def _take_along(store: Store, freed: Sequence[int]) -> None:
 
 
 def _stranded(store: Store, target: Target) -> list[Job]:
-    """Those that wait on a host whose worker is away."""
+    """Finds the jobs that wait on a host whose worker is away."""
     away = [peer.name for peer in known_peers(store).values() if peer.is_away]
     waiting = target.selection._replace(states=("waiting",))
     return [job for host in away for job in select_jobs(store, waiting._replace(owner=host))]

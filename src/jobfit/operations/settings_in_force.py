@@ -28,7 +28,7 @@ _OPTIONAL = ("clusters.", "notify.mail.")
 class Setting(NamedTuple):
     key: str
     value: Any
-    """For JSON: sizes are bytes, and times seconds."""
+    """This goes into the JSON, where sizes are bytes and times are seconds."""
     text: str
     source: str
 
@@ -78,7 +78,7 @@ def _of_pool(pool: Pool) -> Iterator[Setting]:
 
 
 def _pool_sources(store: Store, config: Config, pool: Pool) -> dict[str, str]:
-    """For the keys whose value may be neither the file's nor a fixed default."""
+    """Names the source of each key whose value may be neither the file's nor a fixed default."""
     told = instructions_for(store, worker_pid(store.layout))
     here = find_pool(told.over(config.pool), with_gpus=False)
     sources = {} if config.pool.gpu_ids is not None else {"pool.gpus": "machine"}

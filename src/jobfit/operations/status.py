@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any
+from functools import cached_property
+from typing import cast
 
 from jobfit.formats.records import read_use
+from jobfit.formats.status import AttemptStatus, HostStatus, JobStatus, Live, StepStatus, Summary, Used
 from jobfit.model.ids import format_ids, ranges_of
 from jobfit.model.plan import LOCAL
 from jobfit.model.states import STATES, SUCCEEDED, State
 from jobfit.model.text import as_unicode
 from jobfit.model.units import from_millicpus
-from jobfit.operations.finish import queue_finish
+from jobfit.operations.finish import Finish, queue_finish
 from jobfit.operations.logs import log_path
 from jobfit.operations.pilots import pilot_summary
 from jobfit.operations.targets import Target
@@ -27,12 +29,11 @@ from jobfit.queue.store import Store
 from jobfit.queue.worker_lock import instructions_for, worker_pid
 from jobfit.settings.config import Config
 
-Document = dict[str, Any]
 _AWAITED_SHOWN = 50
 
 
 class Status:
-    """One look at the queue. Call `catch_up` first."""
+    """This is one look at the queue. Call `catch_up` first."""
 
     def __init__(self, store: Store, config: Config) -> None:
         self._store = store
@@ -41,11 +42,15 @@ class Status:
         self._mode = instructions_for(store, self._pid).mode if self._pid else None
         self._peers = known_peers(store) if store.layout.is_shared else {}
 
-    def summary(self, target: Target) -> Document:
+    @cached_property
+    def finish(self) -> Finish | None:
+        return queue_finish(self._store, self._config)
+
+    def summary(self, target: Target) -> Summary:
         counts, pool = target.counts(self._store), current_pool(self._store, self._config)
         local = [each for each in open_attempts(self._store) if each.cluster == LOCAL and each.started_at]
         live = [use for attempt in local if (use := read_use(self._record(attempt)))]
-        finish = queue_finish(self._store, self._config)
+        finish = self.finish
         return {
             "counts": {state: counts[state] for state in STATES if state in counts},
             "pool": {
@@ -73,18 +78,18 @@ class Status:
                 "pid": self._pid,
                 "host": self._store.layout.host_name,
             },
-            "forecast": finish and {"finish_at": finish.at, "complete": finish.is_complete},
+            "forecast": {"finish_at": finish.at, "complete": finish.is_complete} if finish else None,
             "pilots": pilot_summary(self._store.layout),
             "hosts": [_host(peer) for peer in self._peers.values()],
         }
 
-    def jobs(self, target: Target, states: Sequence[State] = ()) -> Iterator[Document]:
+    def jobs(self, target: Target, states: Sequence[State] = ()) -> Iterator[JobStatus]:
         return map(self.job, select_jobs(self._store, target.selection._replace(states=states)))
 
-    def job_with_id(self, job_id: int) -> Document:
+    def job_with_id(self, job_id: int) -> JobStatus:
         return self.job(get_job(self._store, job_id))
 
-    def job(self, job: Job) -> Document:
+    def job(self, job: Job) -> JobStatus:
         batch = get_batch(self._store, job.batch)
         attempts = attempts_so_far(self._store, job)
         last = attempts[-1] if attempts and attempts[-1].outcome == job.state else None
@@ -96,8 +101,8 @@ class Status:
             "state": job.state,
             "reason": reason,
             "detail": detail,
-            "exit_code": last and last.exit_code,
-            "signal": last and last.signal,
+            "exit_code": last.exit_code if last else None,
+            "signal": last.signal if last else None,
             "workspace": job.spec.workspace and as_unicode(job.spec.workspace),
             "cwd": as_unicode(job.spec.workspace or job.plan.cwd),
             "host": job.owner or self._store.layout.host_name,
@@ -139,7 +144,7 @@ class Status:
             return lane.reason, lane.detail
         return "cpus" if not lane or lane.cluster == LOCAL else "cluster", "others are ahead of it"
 
-    def _step(self, job: Job, index: int, attempts: Sequence[Attempt]) -> Document:
+    def _step(self, job: Job, index: int, attempts: Sequence[Attempt]) -> StepStatus:
         step = job.steps[index]
         state: State = "skipped" if job.state in SUCCEEDED else "waiting"
         if index < job.step:
@@ -155,7 +160,7 @@ class Status:
             "attempts": [self._attempt(attempt) for attempt in attempts],
         }
 
-    def _attempt(self, attempt: Attempt) -> Document:
+    def _attempt(self, attempt: Attempt) -> AttemptStatus:
         live = None if attempt.outcome else read_use(self._record(attempt))
         return {
             "state": attempt.outcome or ("running" if attempt.started_at else "waiting"),
@@ -177,8 +182,8 @@ class Status:
                 "gpus": len(attempt.gpus),
                 "why": attempt.why,
             },
-            "used": attempt.used._asdict(),
-            "live": live and live._asdict(),
+            "used": cast(Used, attempt.used._asdict()),
+            "live": cast(Live, live._asdict()) if live else None,
             "logs": {
                 name: as_unicode(log_path(self._store.layout, attempt, name)) for name in ("stdout", "stderr")
             },
@@ -188,7 +193,7 @@ class Status:
         return self._store.layout.record(attempt.job, attempt.serial)
 
 
-def _host(peer: Peer) -> Document:
+def _host(peer: Peer) -> HostStatus:
     return {
         "name": peer.name,
         "worker": {"state": peer.worker, "pid": peer.presence.pid},

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 class Submission(NamedTuple):
     request: Request
-    """What to run. The rest is how to queue it."""
+    """The request says what to run. The other fields say how to queue it."""
     cluster: str | None = None
     max_running: int | None = None
     priority: int = 0
@@ -120,7 +120,7 @@ def _beyond_file_system(need: Need, folder: str) -> str | None:
 
 
 def standings(store: Store, checked: Checked) -> Iterator[tuple[Plan, JobSpec, Standing | None]]:
-    """Each job, the gather last, with what an OUT that was used before already holds of it."""
+    """Yields each job, the gather last, with the results that a reused OUT already holds of it."""
     expansion = checked.expansion
     if not checked.out_was_used or checked.submission.force:
         yield from ((expansion.plan, spec, None) for spec in expansion.jobs())

@@ -35,12 +35,12 @@ class Submitter(NamedTuple):
     attempt: tuple[int, int] | None
     """The job id and serial of the attempt that submits, if any."""
     note: str | None = None
-    """The note in which it came from a cluster's node."""
+    """It names the note in which the submission came from a cluster's node."""
 
 
 class Submitted(NamedTuple):
     batch: Batch | None
-    """None if there was nothing to queue."""
+    """It is None if there was nothing to queue."""
     is_new: bool = True
     notices: Sequence[str] = ()
 
@@ -75,7 +75,7 @@ def queue_host(caller: Caller) -> str | None:
 
 
 def last_relayed(store: Store) -> tuple[str | None, int]:
-    """The latest note whose submission was stored, and its batch."""
+    """Returns the latest note whose submission was stored, and its batch."""
     note, batch_id = store.get_meta("relayed") or (None, 0)
     return note, batch_id
 

@@ -29,7 +29,7 @@ class Takeover:
         self._due_at = 0.0
 
     def top_up(self) -> None:
-        """Of the target's jobs that could start, and those they wait for."""
+        """Takes more of the target's jobs that could start, and of those that they wait for."""
         store, began = self._store, time.monotonic()
         if began < self._due_at:
             return

@@ -18,7 +18,7 @@ class Target(NamedTuple):
     """With neither ranges nor a batch, it is every job."""
 
     ranges: Sequence[IdRange] = ()
-    """Merged and in order."""
+    """They are merged and in order."""
     batch: int | None = None
 
     @property
@@ -53,7 +53,7 @@ def find_target(store: Store, ids: Sequence[str], batch_id: int | None = None) -
 def require_target(
     store: Store, ids: Sequence[str], batch_id: int | None, everything: bool, flag: str = "--all"
 ) -> Target:
-    """For a command that must not take silence to mean every job."""
+    """This is for a command that must not take silence to mean every job."""
     if everything and ids:
         raise InputError(f"give job ids or {flag}, not both.")
     if not (ids or everything or batch_id is not None):
@@ -71,7 +71,7 @@ def known_ranges(store: Store, ranges: Sequence[IdRange]) -> list[IdRange]:
 
 
 def step_named(job: Job, label: str) -> int:
-    """From a step's name, or its number from 1."""
+    """Finds a step's index from its name, or its number from 1."""
     names = [step.name for step in job.steps]
     if label in names:
         return names.index(label)

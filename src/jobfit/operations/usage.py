@@ -19,34 +19,34 @@ from jobfit.settings.pool import Pool
 
 
 class KindUsage(NamedTuple):
-    """All but `runs` is of the runs that the history still holds."""
+    """Every field but `runs` describes only the runs that the history still holds."""
 
     kind: str
     runs: int
     out_of_memory: int
     granted: Usage
-    """Medians, as are `used` and `duration_s`."""
+    """These are medians, as are `used` and `duration_s`."""
     used: Usage
     duration_s: float | None
     peak_memory_bytes: int | None
     memory_efficiency: float | None
-    """Peak x time over grant x time. Above 1, the grants were too small."""
+    """It is peak x time over grant x time. Above 1, the grants were too small."""
     input_bytes: int | None
-    """The size for which `next_run` holds."""
+    """`next_run` is sized for this input."""
     next_run: Sizing
-    """If nothing is declared."""
+    """This is what a run gets if nothing is declared."""
 
 
 class Imported(NamedTuple):
     kinds: int
     runs: int
-    """Of those in the file, the ones that were new and are now kept."""
+    """This many of the file's runs were new and are now kept."""
 
 
 def usage_of_kinds(
     store: Store, pool: Pool, texts: Sequence[str], input_bytes: int | None
 ) -> list[KindUsage]:
-    """Of the kinds whose name holds one of the texts, or of all."""
+    """Covers the kinds whose name holds one of the texts, or all if there are none."""
     counts = history.count_runs(store)
     return [
         _summarise(kind, counts[kind], runs, pool, input_bytes)

@@ -29,11 +29,11 @@ class TimedOut(JobfitError):
     exit_code = 124
 
 
-class Outcome(NamedTuple):
+class WaitResult(NamedTuple):
     covered: Selection
     counts: Mapping[State, int]
     left_out: int
-    """Jobs that ended too long ago to count."""
+    """This many jobs ended too long ago to count."""
     exit_code: int
 
 
@@ -45,7 +45,7 @@ def follow(
     start_worker: bool,
     tell: Callable[[str], None],
 ) -> Iterator[Mapping[State, int]]:
-    """The target's counts, again and again, until none of its jobs is unfinished."""
+    """Yields the target's counts, again and again, until none of its jobs is unfinished."""
     began = time.monotonic()
     restarts: list[float] = []
     held_outside, takeover = 0, None
@@ -87,7 +87,7 @@ def follow(
 
 
 def _has_own_work(store: Store) -> bool:
-    """Whether a worker here would have something to do, rather than wait for a release or another host."""
+    """Tells whether a worker here would have more to do than wait for a release or another host."""
     return bool(any(ready_lanes(store)) or open_attempts(store) or gates.next_opening(store))
 
 
@@ -98,7 +98,7 @@ def _tell_of_held(store: Store, target: Target, tell: Callable[[str], None]) -> 
         tell(f"it comes after {ids}, held until you run `jobfit release {ids}`")
 
 
-def outcome_of(store: Store, target: Target, ended_since: float | None = None) -> Outcome:
+def outcome_of(store: Store, target: Target, ended_since: float | None = None) -> WaitResult:
     """With `ended_since`, jobs that ended before it do not count, nor those that a later batch replaced."""
     covered, counts, left_out = target.selection, target.counts(store), 0
     if ended_since is not None:
@@ -106,8 +106,10 @@ def outcome_of(store: Store, target: Target, ended_since: float | None = None) -
         total, counts = sum(counts.values()), count_selected(store, covered)
         left_out = total - sum(counts.values())
     if not any(state in counts for state in UNSUCCESSFUL):
-        return Outcome(covered, counts, left_out, 0)
-    return Outcome(covered, counts, left_out, _own_code(store, target.single_id) if target.single_id else 1)
+        return WaitResult(covered, counts, left_out, 0)
+    return WaitResult(
+        covered, counts, left_out, _own_code(store, target.single_id) if target.single_id else 1
+    )
 
 
 def _own_code(store: Store, job_id: int) -> int:

@@ -46,11 +46,11 @@ def run_worker(store: Store, config: Config, stay: Stay, limits: Instructions) -
     return OtherWorker(pid, find_pool(limits.over(config.pool), with_gpus=False).notices)
 
 
-def tell_worker(store: Store, wishes: Instructions) -> int | None:
+def tell_worker(store: Store, instructions: Instructions) -> int | None:
     """Add to the running worker's instructions. Returns its pid, or None if none runs."""
     with store.transaction():
         if pid := worker_lock.worker_pid(store.layout):
-            given = {name: value for name, value in wishes._asdict().items() if value is not None}
+            given = {name: value for name, value in instructions._asdict().items() if value is not None}
             worker_lock.instruct(store, pid, worker_lock.instructions_for(store, pid)._replace(**given))
     wake_worker(store.layout)
     return pid

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 
 def cgroup_folders(controller: str, read: Callable[[str], str]) -> list[str]:
-    """This process's own folder first, then its ancestors. `read` gives a file's text, or "" if absent."""
+    """Lists this process's folder, then its ancestors. `read` gives a file's text, or "" if absent."""
     paths = {}
     for line in read("/proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)

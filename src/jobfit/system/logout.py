@@ -15,7 +15,7 @@ _TRUE = ("1", "y", "yes", "t", "true", "on")
 
 
 def fate_at_logout(cgroups: str, user: str, root: str = "") -> Fate:
-    """Of a process with this text in /proc/PID/cgroup."""
+    """Tells what becomes of a process that has this text in /proc/PID/cgroup."""
     if re.search(r"/user@[0-9]+\.service/", cgroups):  # a user unit, or a desktop's terminal
         return "kept" if os.path.exists(f"{root}/var/lib/systemd/linger/{user}") else "ends-with-last-session"
     if not re.search(r"/session-\w+\.scope", cgroups):

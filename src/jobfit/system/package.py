@@ -6,7 +6,7 @@ import os
 
 
 def templates_folder() -> str:
-    """Inside the package once it is installed; at the top of a checkout."""
+    """The templates are inside an installed package, but at the top of a checkout."""
     package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     installed = os.path.join(package, "templates")
     return installed if os.path.isdir(installed) else os.path.normpath(f"{package}/../../templates")

@@ -25,7 +25,7 @@ _SHORTEST_S = 0.01
 
 
 class Fit(NamedTuple):
-    """Means over the time that was measured."""
+    """Both are means over the time that was measured."""
 
     granted: float
     used: float

@@ -7,17 +7,17 @@ from collections.abc import Iterable, Iterator
 from jobfit.cli.views import phrases
 from jobfit.cli.views.screen import Line, Screen
 from jobfit.cli.views.table import Cell, Column, hanging, paragraphs, table
+from jobfit.formats.status import AttemptStatus, JobStatus
 from jobfit.model.states import ACTIVE, RESUMABLE, SUCCEEDED
 from jobfit.model.units import format_size
 from jobfit.operations.failures import LogTail
-from jobfit.operations.status import Document
 
 _MOST_COMMAND_LINES = 8
 _MOST_OUTPUTS = 6
 _LABEL_CELLS = 11
 
 
-def listing(screen: Screen, jobs: Iterable[Document]) -> Iterator[Line]:
+def listing(screen: Screen, jobs: Iterable[JobStatus]) -> Iterator[Line]:
     columns = [
         *(Column("ID"), Column("BATCH"), Column("STATE", least=7), Column("NAME", narrowest=14)),
         *(Column("STEP", narrowest=10), Column("TIME", right=True), Column("MEMORY", right=True)),
@@ -34,12 +34,12 @@ def listing(screen: Screen, jobs: Iterable[Document]) -> Iterator[Line]:
     return table(screen, columns, rows)
 
 
-def details(screen: Screen, job: Document, log: LogTail, here: str) -> list[Line]:
+def details(screen: Screen, job: JobStatus, log: LogTail, here: str) -> list[Line]:
     steps = (_step(screen, job, number, log) for number in range(len(job["steps"])))
     return paragraphs(_facts(screen, job, here), *steps, _next_moves(screen, job, log))
 
 
-def _facts(screen: Screen, job: Document, here: str) -> Iterator[Line]:
+def _facts(screen: Screen, job: JobStatus, here: str) -> Iterator[Line]:
     title = screen.text(f"Job {job['id']}".ljust(_LABEL_CELLS - 1) + " ", "bold")
     yield from hanging(screen, title, screen.text(job["name"], "bold"))
     state, why = phrases.state(screen, job["state"]), phrases.why(screen, job)
@@ -66,7 +66,7 @@ def _facts(screen: Screen, job: Document, here: str) -> Iterator[Line]:
     yield screen.text(label.ljust(_LABEL_CELLS), "dim") + screen.text(job["cwd"])
 
 
-def _step(screen: Screen, job: Document, index: int, log: LogTail) -> Iterator[Line]:
+def _step(screen: Screen, job: JobStatus, index: int, log: LogTail) -> Iterator[Line]:
     step = job["steps"][index]
     if job["workspace"]:
         title = screen.text(f"Step {index + 1}".ljust(_LABEL_CELLS) + step["name"], "bold")
@@ -82,8 +82,8 @@ def _step(screen: Screen, job: Document, index: int, log: LogTail) -> Iterator[L
     last = step["attempts"][-1] if step["attempts"] else None
     more = len(step["outputs"]) - _MOST_OUTPUTS
     notes = {
-        "input": last and last["input_bytes"] and format_size(last["input_bytes"]),
-        "sizing": last and last["grant"]["why"],
+        "input": format_size(last["input_bytes"]) if last and last["input_bytes"] else None,
+        "sizing": last["grant"]["why"] if last else None,
         "outputs": ", ".join(step["outputs"][:_MOST_OUTPUTS]) + f" and {more:,} more" * (more > 0),
     }
     for label, note in notes.items():
@@ -95,12 +95,12 @@ def _step(screen: Screen, job: Document, index: int, log: LogTail) -> Iterator[L
         yield from phrases.quoted_log(screen, 2, log.lines)
 
 
-def _is_next(job: Document, index: int) -> bool:
+def _is_next(job: JobStatus, index: int) -> bool:
     return all(step["state"] in SUCCEEDED for step in job["steps"][:index])
 
 
-def _attempts(screen: Screen, attempts: list[Document]) -> Iterator[Line]:
-    def row(number: int, attempt: Document) -> list[Cell]:
+def _attempts(screen: Screen, attempts: list[AttemptStatus]) -> Iterator[Line]:
+    def row(number: int, attempt: AttemptStatus) -> list[Cell]:
         fills_disk = attempt["grant"]["disk_bytes"] or (attempt["live"] or attempt["used"])["disk_bytes"]
         notes = (attempt["detail"], phrases.place(attempt))
         return [
@@ -116,7 +116,7 @@ def _attempts(screen: Screen, attempts: list[Document]) -> Iterator[Line]:
     return table(screen, columns, (row(*numbered) for numbered in enumerate(attempts, 1)))
 
 
-def _next_moves(screen: Screen, job: Document, log: LogTail) -> Iterator[Line]:
+def _next_moves(screen: Screen, job: JobStatus, log: LogTail) -> Iterator[Line]:
     moves = {}
     if job["state"] in RESUMABLE and log.lines:
         moves["whole log"] = f"logs {job['id']}" + " --stderr" * log.is_stderr

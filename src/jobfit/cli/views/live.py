@@ -17,7 +17,7 @@ _SHARE_OF_A_CPU = 0.02
 
 
 class LiveView:
-    """Below the cursor, or on the whole screen. It leaves nothing behind."""
+    """Draws below the cursor, or on the whole screen, and leaves nothing behind."""
 
     def __init__(self, screen: Screen, draw: Callable[[], list[Line]], whole_screen: bool = False) -> None:
         self._screen = screen

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
+from typing import Literal
 
 from jobfit.cli.views import phrases
 from jobfit.cli.views.screen import Line, Screen
 from jobfit.cli.views.table import Cell, Column, hanging, table
+from jobfit.formats.status import Summary
 from jobfit.model.units import format_size
 from jobfit.operations.finish import Finish
-from jobfit.operations.status import Document
 
 LABEL_CELLS = 7
 _UNTIL_FROM_S = 600
 
 
-def headline(screen: Screen, summary: Document, finish: Finish | None, aside: str = "") -> Iterator[Line]:
+def headline(screen: Screen, summary: Summary, finish: Finish | None, aside: str = "") -> Iterator[Line]:
     line = phrases.counts(screen, summary["counts"]) or screen.text("no jobs")
     if finish and (left := phrases.time_left(finish)):
         left_s = finish.at - time.time()
@@ -26,15 +27,15 @@ def headline(screen: Screen, summary: Document, finish: Finish | None, aside: st
     yield from hanging(screen, _label(screen, "Jobs"), line + screen.text(aside, "dim"))
 
 
-def worker(screen: Screen, summary: Document) -> Iterator[Line]:
-    state, pid, host = (summary["worker"][key] for key in ("state", "pid", "host"))
+def worker(screen: Screen, summary: Summary) -> Iterator[Line]:
+    state, pid, host = summary["worker"]["state"], summary["worker"]["pid"], summary["worker"]["host"]
     is_missed = state != "running" and "waiting" in summary["counts"]
     line = screen.text(state, "yellow" if is_missed else "") + screen.text(f" on {host}")
     aside = f" (pid {pid})" if pid else "" if is_missed else "; it starts by itself when there is work"
     yield from hanging(screen, _label(screen, "Worker"), line + screen.text(aside, "dim"))
 
 
-def other_hosts(screen: Screen, summary: Document) -> Iterator[Line]:
+def other_hosts(screen: Screen, summary: Summary) -> Iterator[Line]:
     for host in summary["hosts"]:
         state = host["worker"]["state"].replace("-", " ")
         line = screen.text(state, "yellow" if state == "not responding" else "")
@@ -46,7 +47,7 @@ def other_hosts(screen: Screen, summary: Document) -> Iterator[Line]:
         yield from hanging(screen, _label(screen, ""), line)
 
 
-def pilots(screen: Screen, summary: Document) -> Iterator[Line]:
+def pilots(screen: Screen, summary: Summary) -> Iterator[Line]:
     for number, row in enumerate(summary["pilots"]):
         where = f"{row['cluster']}/{row['partition']}"
         line = screen.text(f"{row['running']} running, {row['pending']} pending on {where}")
@@ -56,9 +57,11 @@ def pilots(screen: Screen, summary: Document) -> Iterator[Line]:
         yield from hanging(screen, _label(screen, "" if number else "Pilots"), line)
 
 
-def pool(screen: Screen, summary: Document) -> Iterator[Line]:
+def pool(screen: Screen, summary: Summary) -> Iterator[Line]:
     sizes = summary["pool"]
-    amounts: list[tuple[str, str, Callable[[float], str]]] = [
+    amounts: list[
+        tuple[str, Literal["cpus", "memory_bytes", "disk_bytes", "gpus"], Callable[[float], str]]
+    ] = [
         ("CPUs", "cpus", phrases.cpus),
         ("Memory", "memory_bytes", format_size),
         ("Disk", "disk_bytes", format_size),

@@ -12,7 +12,7 @@ from jobfit.model.states import RESUMABLE, SUCCEEDED, UNSUCCESSFUL, State
 from jobfit.model.text import printable
 from jobfit.operations.facade import Queue
 from jobfit.operations.targets import Target
-from jobfit.operations.wait import Outcome
+from jobfit.operations.wait import WaitResult
 
 _FAILURES_SHOWN = 5
 _LINES_SHOWN = 5
@@ -46,7 +46,7 @@ class Messages:
     def close(self) -> None:
         """Take away what is being redrawn, if anything."""
 
-    def conclude(self, outcome: Outcome) -> None:
+    def conclude(self, outcome: WaitResult) -> None:
         queue, target = self._queue, self._target
         resumable = queue.job_ids(outcome.covered._replace(states=RESUMABLE), _MOST_IDS)
         shown = resumable or queue.job_ids(outcome.covered._replace(states=UNSUCCESSFUL), _FAILURES_SHOWN)
@@ -70,9 +70,9 @@ class Messages:
             return
         self._explain_at = time.monotonic() + _EXPLAIN_AFTER_S
         for job in self._queue.status().jobs(self._target, ("waiting",)):
-            if job["reason"] not in self._told_of:
-                self._told_of.add(job["reason"])
-                say(f"job {job['id']} is waiting: {job['detail'] or job['reason']}")
+            if (reason := job["reason"] or "") not in self._told_of:
+                self._told_of.add(reason)
+                say(f"job {job['id']} is waiting: {job['detail'] or reason}")
 
     def _tell_of_failure(self, job_id: int) -> None:
         job = self._queue.status().job_with_id(job_id)

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from jobfit.cli.views import machine, phrases
 from jobfit.cli.views.screen import Line, Screen
 from jobfit.cli.views.table import Cell, Column, hanging, paragraphs, table
+from jobfit.formats.status import AttemptStatus, JobStatus
 from jobfit.model.ids import format_ids, ranges_of
 from jobfit.model.states import SUCCEEDED, UNSUCCESSFUL, State
 from jobfit.model.text import count_of
 from jobfit.operations.failures import Cause
-from jobfit.operations.overview import MOST_FAILURES, Overview, Progress, Queue
-from jobfit.operations.status import Document
+from jobfit.operations.overview import MOST_FAILURES, BatchProgress, Overview, WaitingGroup
 
 _INDENT = machine.LABEL_CELLS + 2
 _NAME = Column("NAME", narrowest=12)
@@ -21,8 +21,8 @@ _STEP = Column("STEP", narrowest=12)
 _LONGEST_IDS = 40
 
 
-class Room(NamedTuple):
-    """How many of each are shown."""
+class RowLimits(NamedTuple):
+    """These say how many rows each section may have."""
 
     batches: int
     running: int
@@ -32,31 +32,31 @@ class Room(NamedTuple):
     ended: int
 
 
-_USUAL = Room(6, 16, 8, 4, 3, 8)
-_ROOMS = (
-    Room(10, 48, 12, 6, 3, 12),
+_USUAL = RowLimits(6, 16, 8, 4, 3, 8)
+_LIMITS = (
+    RowLimits(10, 48, 12, 6, 3, 12),
     _USUAL,
-    Room(4, 10, 5, 3, 3, 5),
-    Room(3, 8, 4, 2, 2, 3),
-    Room(3, 5, 4, 2, 2, 0),
-    Room(2, 4, 3, 1, 2, 0),
-    Room(1, 2, 2, 1, 1, 0),
+    RowLimits(4, 10, 5, 3, 3, 5),
+    RowLimits(3, 8, 4, 2, 2, 3),
+    RowLimits(3, 5, 4, 2, 2, 0),
+    RowLimits(2, 4, 3, 1, 2, 0),
+    RowLimits(1, 2, 2, 1, 1, 0),
 )
-MOST_RUNNING = _ROOMS[0].running
+MOST_RUNNING = _LIMITS[0].running
 
 
 def overview(screen: Screen, seen: Overview, most_lines: int | None, for_waiting: bool = False) -> list[Line]:
-    """The roomiest form that fits. `for_waiting` leaves out what a command that waits has no use for."""
-    for room in _ROOMS if most_lines else (_USUAL,):
+    """Draws the longest form that fits. `for_waiting` leaves out what a waiting command does not need."""
+    for most in _LIMITS if most_lines else (_USUAL,):
         counts = seen.summary["counts"]
         batches = [row for row in seen.batches if row.is_unfinished or not for_waiting]
         lines = paragraphs(
             summary(screen, seen, not for_waiting),
-            progress(screen, batches[: room.batches]),
-            _running(screen, seen.running[: room.running], counts, seen.summary["worker"]["host"]),
-            _waiting(screen, seen.waiting[: room.waiting], counts),
-            failures(screen, seen, room),
-            _ended(screen, () if for_waiting else seen.ended[: room.ended]),
+            progress(screen, batches[: most.batches]),
+            _running(screen, seen.running[: most.running], counts, seen.summary["worker"]["host"]),
+            _waiting(screen, seen.waiting[: most.waiting], counts),
+            failures(screen, seen, most),
+            _ended(screen, () if for_waiting else seen.ended[: most.ended]),
             ()
             if counts
             else [screen.text("Queue a job with ") + _command(screen, "submit -- PROGRAM ARG...")],
@@ -75,17 +75,17 @@ def summary(screen: Screen, seen: Overview, with_worker: bool = True) -> Iterato
     yield from machine.pilots(screen, seen.summary)
 
 
-def progress(screen: Screen, batches: Sequence[Progress]) -> Iterator[Line]:
+def progress(screen: Screen, batches: Sequence[BatchProgress]) -> Iterator[Line]:
     columns = [_first("BATCH"), _NAME, Column(""), Column("DONE", right=True), Column("", narrowest=26)]
     return table(screen, columns, (_progress_row(screen, row) for row in batches))
 
 
-def failures(screen: Screen, seen: Overview, room: Room = _USUAL) -> Iterator[Line]:
-    shown, is_sample = seen.failed[: room.causes], sum(map(len, seen.failed)) >= MOST_FAILURES
+def failures(screen: Screen, seen: Overview, most: RowLimits = _USUAL) -> Iterator[Line]:
+    shown, is_sample = seen.failed[: most.causes], sum(map(len, seen.failed)) >= MOST_FAILURES
     for number, cause in enumerate(shown):
         lead = screen.text(("" if number else "FAILED").ljust(_INDENT), "bold")
         yield from hanging(screen, lead, _cause(screen, cause))
-        yield from phrases.quoted_log(screen, _INDENT, cause[0].log[-room.log_lines :])
+        yield from phrases.quoted_log(screen, _INDENT, cause[0].log[-most.log_lines :])
         yield (
             screen.text(" " * _INDENT) + screen.text("to go on: ", "dim") + _remedy(screen, cause, is_sample)
         )
@@ -93,7 +93,7 @@ def failures(screen: Screen, seen: Overview, room: Room = _USUAL) -> Iterator[Li
         yield from _more(screen, seen.summary["counts"], ("failed", "lost"), sum(map(len, shown)))
 
 
-def _progress_row(screen: Screen, row: Progress) -> list[Cell]:
+def _progress_row(screen: Screen, row: BatchProgress) -> list[Cell]:
     counts, glyphs = row.counts, screen.glyphs
     total, done = sum(counts.values()), _sum(counts, SUCCEEDED)
     parts = [
@@ -112,16 +112,19 @@ def _progress_row(screen: Screen, row: Progress) -> list[Cell]:
 
 
 def _running(
-    screen: Screen, jobs: Sequence[Document], counts: Mapping[State, int], here: str
+    screen: Screen, jobs: Sequence[JobStatus], counts: Mapping[State, int], here: str
 ) -> Iterator[Line]:
-    def row(job: Document, attempt: Document) -> list[Cell]:
-        granted, used = attempt["grant"]["memory_bytes"], (attempt["live"] or {}).get("memory_bytes", 0)
+    def row(job: JobStatus, attempt: AttemptStatus) -> list[Cell]:
+        granted, used = (
+            attempt["grant"]["memory_bytes"],
+            attempt["live"]["memory_bytes"] if attempt["live"] else 0,
+        )
         bar = [(used, screen.glyphs.full, "yellow" if used > granted else "cyan")]
         where = phrases.place(attempt)
         notes = [
             "paused" * (job["state"] == "paused"),
             "awaits jobs" * bool(attempt["live"] and attempt["live"]["waits"]),
-            where or attempt["host"] * (attempt["host"] != here),
+            where or (attempt["host"] if attempt["host"] != here else ""),
         ]
         return [
             *(str(job["id"]), job["name"], phrases.step(job), phrases.run_time([attempt])),
@@ -138,23 +141,23 @@ def _running(
     yield from _more(screen, counts, ("running", "paused"), len(rows)) if rows else ()
 
 
-def _waiting(screen: Screen, queues: Sequence[Queue], counts: Mapping[State, int]) -> Iterator[Line]:
+def _waiting(screen: Screen, groups: Sequence[WaitingGroup], counts: Mapping[State, int]) -> Iterator[Line]:
     rows: list[list[Cell]] = [
         [
-            format_ids(queue.ids, most=2),
-            f"{queue.jobs:,}" if any(each.jobs > 1 for each in queues) else "",
-            queue.name,
-            phrases.step(queue.sample),
-            phrases.why(screen, queue.sample),
+            format_ids(group.ids, most=2),
+            f"{group.jobs:,}" if any(each.jobs > 1 for each in groups) else "",
+            group.name,
+            phrases.step(group.sample),
+            phrases.why(screen, group.sample),
         ]
-        for queue in queues
+        for group in groups
     ]
     columns = [_first("WAITING"), Column("JOBS", right=True), _NAME, _STEP, Column("WHY", narrowest=32)]
     yield from table(screen, columns, rows)
-    yield from _more(screen, counts, ("waiting", "held"), sum(q.jobs for q in queues)) if rows else ()
+    yield from _more(screen, counts, ("waiting", "held"), sum(group.jobs for group in groups)) if rows else ()
 
 
-def _ended(screen: Screen, jobs: Sequence[Document]) -> Iterator[Line]:
+def _ended(screen: Screen, jobs: Sequence[JobStatus]) -> Iterator[Line]:
     rows: list[list[Cell]] = [
         [
             *(str(job["id"]), job["name"], phrases.state(screen, job["state"])),

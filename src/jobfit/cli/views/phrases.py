@@ -1,16 +1,16 @@
-"""The words and colours that all views share. They take the documents that `status --json` prints."""
+"""The words and colours that all views share. They take the values that `status --json` prints."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from jobfit.cli.views.screen import Line, Screen
+from jobfit.formats.status import AttemptStatus, JobStatus
 from jobfit.model.states import STATES
 from jobfit.model.units import format_duration, format_size
 from jobfit.operations.finish import Finish
-from jobfit.operations.status import Document
 
 STYLES = {
     **dict.fromkeys(("waiting", "held", "paused"), "yellow"),
@@ -34,8 +34,8 @@ def counts(screen: Screen, numbers: Mapping[Any, int]) -> Line:
     return line
 
 
-def why(screen: Screen, job: Document) -> Line:
-    """Why it waits or failed."""
+def why(screen: Screen, job: JobStatus) -> Line:
+    """Says why the job waits or failed."""
     reason, detail = job["reason"], job["detail"] or ""
     if job["state"] == "held":
         return screen.text("held", STYLES["held"]) + screen.text(": until `jobfit release`")
@@ -46,24 +46,24 @@ def why(screen: Screen, job: Document) -> Line:
     )
 
 
-def step(job: Document) -> str:
-    """The one that it is at. A plain command has only itself."""
+def step(job: JobStatus) -> str:
+    """Names the step that the job is at. A plain command has no such name."""
     steps = job["steps"]
     for number, each in enumerate(steps if job["workspace"] else (), 1):
         if each["state"] not in ("done", "skipped"):
-            return str(each["name"]) + (f" {number}/{len(steps)}" if len(steps) > 1 else "")
+            return each["name"] + (f" {number}/{len(steps)}" if len(steps) > 1 else "")
     return ""
 
 
-def attempts(job: Document) -> list[Document]:
+def attempts(job: JobStatus) -> list[AttemptStatus]:
     return [attempt for each in job["steps"] for attempt in each["attempts"]]
 
 
-def open_attempt(job: Document) -> Document | None:
+def open_attempt(job: JobStatus) -> AttemptStatus | None:
     return next((a for a in attempts(job) if a["state"] in ("waiting", "running", "paused")), None)
 
 
-def run_time(of: Iterable[Document]) -> str:
+def run_time(of: Iterable[AttemptStatus]) -> str:
     now = time.time()
     seconds = [
         max(0, int(now - attempt["started_at"]))
@@ -77,7 +77,7 @@ def run_time(of: Iterable[Document]) -> str:
     return f"{max(sum(known), 0.01):.2f}s" if 0 < sum(known) < 0.095 else format_duration(sum(known))
 
 
-def peak_memory(job: Document) -> str:
+def peak_memory(job: JobStatus) -> str:
     peaks = [
         attempt["live"]["peak_bytes"] if attempt["live"] else attempt["used"]["memory_bytes"]
         for attempt in attempts(job)
@@ -89,17 +89,19 @@ def cpus(number: float) -> str:
     return f"{round(number, 1 if number >= 1 else 2):g}"
 
 
-def used_of_grant(screen: Screen, attempt: Document, key: str) -> Line:
-    """Like `1.8 of 2`. A grant of nothing is a cluster's default, whose size is not known."""
-    used, granted = (attempt["live"] or attempt["used"]).get(key), attempt["grant"][key]
+def used_of_grant(
+    screen: Screen, attempt: AttemptStatus, key: Literal["cpus", "memory_bytes", "disk_bytes"]
+) -> Line:
+    """Writes it like `1.8 of 2`. A grant of nothing is a cluster's default, whose size is not known."""
+    used, granted = (attempt["live"] or attempt["used"])[key], attempt["grant"][key]
     form = cpus if key == "cpus" else format_size
     is_over = key == "memory_bytes" and granted and (used or 0) > granted
     line = screen.text("-" if used is None else form(used), "yellow" if is_over else "")
     return line + screen.text(f" of {form(granted)}" if granted else "", "dim")
 
 
-def place(attempt: Document) -> str:
-    """Of an attempt on a cluster."""
+def place(attempt: AttemptStatus) -> str:
+    """Says where on a cluster the attempt is, if it is on one."""
     if attempt["cluster"] == "local":
         return ""
     named = " ".join(filter(None, (attempt["cluster"], attempt["cluster_id"])))

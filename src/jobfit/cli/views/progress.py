@@ -15,7 +15,7 @@ from jobfit.model.states import State
 from jobfit.model.units import format_duration
 from jobfit.operations.facade import Queue
 from jobfit.operations.targets import Target
-from jobfit.operations.wait import Outcome
+from jobfit.operations.wait import WaitResult
 
 _QUIET_S = 0.4  # what ends sooner would only flicker
 
@@ -36,7 +36,7 @@ class Progress(Messages):
     def close(self) -> None:
         self._view.clear()
 
-    def conclude(self, outcome: Outcome) -> None:
+    def conclude(self, outcome: WaitResult) -> None:
         seen = self._observer.overview(most_running=0)
         if self._target.single_id or (outcome.exit_code and not seen.failed):
             super().conclude(outcome)

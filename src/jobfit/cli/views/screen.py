@@ -20,12 +20,12 @@ if TYPE_CHECKING:
     from rich.text import Text
 
 
-class Span(NamedTuple):
+class Piece(NamedTuple):
     text: str
     style: str = ""
 
 
-Line = list[Span]
+Line = list[Piece]
 
 
 class Glyphs(NamedTuple):
@@ -44,12 +44,12 @@ _NARROWEST, _LINES_AT_ONCE = 40, 200
 
 
 class Screen:
-    def __init__(self, stream: TextIO) -> None:
+    def __init__(self, stream: TextIO, is_plain: bool = False) -> None:
         self.stream = stream
         self.console: Console | None = None
         self.glyphs = _ASCII
         self._encoding = stream.encoding or "ascii"
-        if not stream.isatty():
+        if is_plain or not stream.isatty():
             return
         from rich.console import Console
 
@@ -77,7 +77,7 @@ class Screen:
         text = printable(text)
         if not text.isascii():
             text = text.encode(self._encoding, "backslashreplace").decode(self._encoding)
-        return [Span(text, style)] if text else []
+        return [Piece(text, style)] if text else []
 
     def bar(self, cells: int, whole: float, parts: Sequence[tuple[float, str, str]]) -> Line:
         """Each part is an amount, a glyph and a style. One that is not zero takes a cell at least."""
@@ -88,7 +88,7 @@ class Screen:
         total = sum(part[0] for part in parts)
         widths = [max(1, round(cells * part[0] / total)) for part in parts]
         widths[widths.index(max(widths))] += cells - sum(widths)
-        return [Span(glyph * width, style) for (_, glyph, style), width in zip(parts, widths, strict=True)]
+        return [Piece(glyph * width, style) for (_, glyph, style), width in zip(parts, widths, strict=True)]
 
     def moment(self, at: float | None) -> str:
         """In a pipe it does not depend on when it is printed."""
@@ -105,11 +105,11 @@ class Screen:
         from rich.cells import set_cell_size
 
         kept: Line = []
-        for span in line:
+        for piece in line:
             room = cells - 1 - width_of(kept)
-            if width_of([span]) > room:
-                return [*kept, Span(set_cell_size(span.text, room) + self.glyphs.ellipsis, span.style)]
-            kept.append(span)
+            if width_of([piece]) > room:
+                return [*kept, Piece(set_cell_size(piece.text, room) + self.glyphs.ellipsis, piece.style)]
+            kept.append(piece)
         return kept
 
     def wrap(self, line: Line, cells: int | None) -> list[Line]:
@@ -117,8 +117,7 @@ class Screen:
             return [line]
         folded = _as_rich([line]).wrap(self.console, cells, overflow="fold")
         return [
-            [Span(piece.text, str(piece.style or "")) for piece in text.render(self.console)]
-            for text in folded
+            [Piece(each.text, str(each.style or "")) for each in text.render(self.console)] for text in folded
         ]
 
     def renderable(self, lines: Iterable[Line]) -> Text:
@@ -135,11 +134,11 @@ class Screen:
 
 
 def plain(line: Line) -> str:
-    return "".join(span.text for span in line).rstrip()
+    return "".join(piece.text for piece in line).rstrip()
 
 
 def width_of(line: Line) -> int:
-    text = "".join(span.text for span in line)
+    text = "".join(piece.text for piece in line)
     if text.isascii():
         return len(text)
     from rich.cells import cell_len

@@ -11,9 +11,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from jobfit.cli.views import jobs, overview
 from jobfit.cli.views.live import LiveView
 from jobfit.cli.views.screen import Line, Screen
+from jobfit.formats.status import JobStatus
 from jobfit.model.states import State
 from jobfit.operations.facade import Queue
-from jobfit.operations.status import Document
 from jobfit.operations.targets import Target
 
 _MOST_DETAILED, _MOST_LISTED = 10, 40
@@ -87,7 +87,7 @@ class StatusView:
             lines.append(screen.text(f"No job is {' or '.join(self._states)}.", "dim"))
         return lines
 
-    def _details(self, found: Sequence[Document]) -> Iterator[Line]:
+    def _details(self, found: Sequence[JobStatus]) -> Iterator[Line]:
         rule = self._screen.text(self._screen.glyphs.rule * min(self._screen.width or 80, 80), "dim")
         for number, job in enumerate(found):
             yield from ([], rule) if number else ()

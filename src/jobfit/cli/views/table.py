@@ -6,11 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
-from jobfit.cli.views.screen import Line, Screen, Span, width_of
+from jobfit.cli.views.screen import Line, Piece, Screen, width_of
 
 _GAP = 2
 _NARROWEST_WRAP = 12
-_ROWS_MEASURED = 1000
 
 Cell = Line | str
 
@@ -24,13 +23,15 @@ class Column(NamedTuple):
     style: str = "dim"
 
 
-def table(screen: Screen, columns: Sequence[Column], rows: Iterable[Sequence[Cell]]) -> Iterator[Line]:
+def table(
+    screen: Screen, columns: Sequence[Column], rows: Iterable[Sequence[Cell]], measured: int = 1000
+) -> Iterator[Line]:
     """The first rows set the widths, so that a million can pass through. An empty column is left out."""
     cells = ([screen.text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
-    first = list(islice(cells, _ROWS_MEASURED))
+    first = list(islice(cells, measured))
     if not first:
         return
-    goes_on = len(first) == _ROWS_MEASURED
+    goes_on = len(first) == measured
     shown = [n for n in range(len(columns)) if goes_on or any(row[n] for row in first)]
     titles = [screen.text(column.title, column.style) for column in columns]
     first = [titles, *first] if any(titles) else first
@@ -43,8 +44,8 @@ def table(screen: Screen, columns: Sequence[Column], rows: Iterable[Sequence[Cel
         line: Line = []
         for n in shown:
             cell = screen.cut(row[n], widths[n]) if room and columns[n].narrowest else row[n]
-            padding = Span(" " * (widths[n] - width_of(cell)))
-            line += [*([padding, *cell] if columns[n].right else [*cell, padding]), Span(" " * _GAP)]
+            padding = Piece(" " * (widths[n] - width_of(cell)))
+            line += [*([padding, *cell] if columns[n].right else [*cell, padding]), Piece(" " * _GAP)]
         if wrapped is not None and row[wrapped]:
             yield from hanging(screen, line, row[wrapped])
         else:
@@ -52,18 +53,18 @@ def table(screen: Screen, columns: Sequence[Column], rows: Iterable[Sequence[Cel
 
 
 def hanging(screen: Screen, lead: Line, text: Line) -> Iterator[Line]:
-    """`text` after `lead`, wrapped under itself. Where `lead` leaves too little room, on lines of its own."""
+    """Wraps `text` to the right of `lead`, or below it where that leaves too little room."""
     indent, room = width_of(lead), screen.width
     if room and room - indent < min(width_of(text), _NARROWEST_WRAP):
         yield _trimmed(screen, lead)
         indent = 2 * _GAP
-        lead = [Span(" " * indent)]
+        lead = [Piece(" " * indent)]
     for number, part in enumerate(screen.wrap(text, room and room - indent)):
-        yield [*([Span(" " * indent)] if number else lead), *part]
+        yield [*([Piece(" " * indent)] if number else lead), *part]
 
 
 def paragraphs(*sections: Iterable[Line]) -> list[Line]:
-    """With an empty line between those that have any."""
+    """Joins the sections that have lines, with an empty line between them."""
     lines: list[Line] = []
     for section in map(list, sections):
         lines += [[], *section] if lines and section else section

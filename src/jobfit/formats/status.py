@@ -1,0 +1,124 @@
+"""The JSON that `status --json` prints, from which the text views are drawn too."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, TypedDict
+
+from jobfit.model.states import State
+
+
+class Amounts(TypedDict):
+    cpus: float
+    memory_bytes: int
+    disk_bytes: int
+    gpus: int
+
+
+class Grant(Amounts):
+    why: str | None
+
+
+class Used(TypedDict):
+    cpus: float | None
+    memory_bytes: int | None
+    disk_bytes: int | None
+    virtual_bytes: int | None
+
+
+class Live(TypedDict):
+    cpus: float
+    memory_bytes: int
+    peak_bytes: int
+    disk_bytes: int
+    waits: bool
+
+
+class _Progress(TypedDict):
+    state: State
+    reason: str | None
+    detail: str | None
+    ended_at: float | None
+    exit_code: int | None
+    signal: int | None
+    cluster: str
+
+
+class AttemptStatus(_Progress):
+    started_at: float | None
+    duration_s: float | None
+    host: str | None
+    cluster_id: str | None
+    input_bytes: int | None
+    grant: Grant
+    used: Used
+    live: Live | None
+    logs: dict[str, str]
+
+
+class StepStatus(TypedDict):
+    name: str
+    state: State
+    kind: str
+    command: str
+    outputs: list[str]
+    attempts: list[AttemptStatus]
+
+
+class JobStatus(_Progress):
+    id: int
+    batch: int
+    name: str
+    workspace: str | None
+    cwd: str
+    host: str
+    priority: int
+    parent: int | None
+    replaced_by_batch: int | None
+    submitted_at: float
+    steps: list[StepStatus]
+
+
+class PoolStatus(TypedDict):
+    cpus: float
+    memory_bytes: int
+    disk_bytes: int | None
+    gpus: int
+    resources: dict[str, int]
+    guaranteed_cpus: float
+    scale: float
+    granted: Amounts
+    used: dict[str, float]
+    notices: list[str]
+
+
+class WorkerStatus(TypedDict):
+    state: str
+    pid: int | None
+
+
+class OwnWorkerStatus(WorkerStatus):
+    host: str
+
+
+class HostStatus(TypedDict):
+    name: str
+    worker: WorkerStatus
+    pool: Mapping[str, Any] | None
+    updated_at: float | None
+    age_s: float | None
+    problem: str | None
+
+
+class FinishStatus(TypedDict):
+    finish_at: float
+    complete: bool
+
+
+class Summary(TypedDict):
+    counts: Mapping[State, int]
+    pool: PoolStatus
+    worker: OwnWorkerStatus
+    forecast: FinishStatus | None
+    pilots: list[dict[str, Any]]
+    hosts: list[HostStatus]
