@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from jobfit.formats import journals as journal
 from jobfit.protocol.incremental import changed_in_place
+from jobfit.workspace import fingerprints
 
 PROTOCOL = """
     inputs = ["text"]
@@ -195,16 +195,16 @@ def test_out_is_still_known_once_its_empty_folders_are_purged(jobfit):
 
 
 def test_an_input_that_was_not_read_whole_counts_as_changed_when_touched(tmp_path, monkeypatch):
-    monkeypatch.setattr(journal, "_READ_BYTES_PER_STEP", (64 << 20) + 1)
+    monkeypatch.setattr(fingerprints, "_READ_BYTES_PER_STEP", (64 << 20) + 1)
     paths = [str(tmp_path / name) for name in ("a-large", "b-small", "c-past-the-bound")]
     for path, size in zip(paths, (65 << 20, 1, 1), strict=True):
         with open(path, "wb") as file:
             file.truncate(size)
-    recorded = journal.fingerprints(paths)
-    assert all(journal.is_unchanged(path, recorded[path]) for path in paths)
+    recorded = fingerprints.fingerprints(paths)
+    assert all(fingerprints.is_unchanged(path, recorded[path]) for path in paths)
     for path in paths:
         os.utime(path, (1, 1))
-    assert [journal.is_unchanged(path, recorded[path]) for path in paths] == [False, True, False]
+    assert [fingerprints.is_unchanged(path, recorded[path]) for path in paths] == [False, True, False]
 
 
 def test_of_several_submissions_at_once_one_gets_a_new_out_and_it_stays_marked(jobfit):
