@@ -64,7 +64,7 @@ class Backend(ABC):
         return
 
     def is_still_pausing(self, attempt: Attempt) -> bool:
-        """Whether a process of an attempt that was told to pause can be seen to run on."""
+        """Returns whether a process of an attempt that was told to pause can be seen to run on."""
         return False
 
     def why_no_submit_files(self) -> str | None:

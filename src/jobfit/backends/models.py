@@ -24,7 +24,7 @@ class Models:
         return self._models[kind]
 
     def learn(self, kind: str, run: Run | None) -> None:
-        """Give it what `close_attempt` returned, which is in the history already."""
+        """Takes the run that `close_attempt` returned, which is in the history already."""
         if run and kind in self._models:
             self._models[kind].add(run)
 

@@ -21,7 +21,7 @@ class Context:
         self.heads = Heads(store)
         self.models = Models(store)
         self.changed_elsewhere = True
-        """Whether another process has committed since the last turn."""
+        """This says whether another process has committed since the last turn."""
         self.must_sync = False
         """Set it to have this turn's commit made durable before anything acts on it."""
 
@@ -39,7 +39,7 @@ class Service:
         self.store = context.store
 
     def watch(self, now: float) -> None:
-        """Before each turn, outside the transaction, and also while the database cannot be written."""
+        """This is called before each turn, outside the transaction, even while the database is locked."""
 
     def collect(self, now: float) -> None:
         """Store what has happened."""
@@ -54,19 +54,19 @@ class Service:
         """Drop this turn's intents, and keep what has happened for the next."""
 
     def due_at(self, now: float) -> float | None:
-        """When it needs a turn even if no event comes."""
+        """Returns when it needs a turn even if no event comes."""
         return None
 
     def is_running(self) -> bool:
-        """Whether something is under way that a draining worker waits for."""
+        """Returns whether something is under way that a draining worker waits for."""
         return False
 
     def has_work(self) -> bool:
-        """Whether the worker is needed, and so not idle."""
+        """Returns whether the worker is needed, and so not idle."""
         return self.is_running()
 
     def has_made_a_round(self) -> bool:
-        """Whether `worker --once` may leave."""
+        """Returns whether `worker --once` may leave."""
         return True
 
     def close(self) -> None:

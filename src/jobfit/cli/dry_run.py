@@ -4,27 +4,22 @@ from __future__ import annotations
 
 from typing import Any
 
+from jobfit.cli.opening import open_queue
 from jobfit.cli.output import print_json, say
-from jobfit.hosts.opening import open_store
-from jobfit.model.plan import LOCAL
 from jobfit.model.text import as_unicode, printable
 from jobfit.model.units import format_duration, format_size, from_millicpus
-from jobfit.operations.dry_run import PlannedJob, PlannedStep, planned_jobs
-from jobfit.operations.submission import Submission, check
-from jobfit.operations.submit_files import submit_files
+from jobfit.operations.dry_run import PlannedJob, PlannedStep, notices_of
+from jobfit.operations.submission import Submission
 from jobfit.settings.config import Config
-from jobfit.system.caller import this_process
 
 
 def print_dry_run(config: Config, submission: Submission, as_json: bool) -> int:
-    with open_store(this_process(), create=False) as store:
-        checked = check(store, config, submission)
-        jobs = planned_jobs(store, config, checked)
-        files = list(submit_files(store, config, checked))
-        for notice in checked.notices:
+    with open_queue(create=False, needs_config=False) as queue:
+        queue.config = config
+        checked = queue.check(submission)
+        jobs, files = queue.planned_jobs(checked), queue.submit_files(checked)
+        for notice in notices_of(queue.store, config, checked):
             say(notice)
-        if checked.cluster != LOCAL and config.cluster(checked.cluster).pilots:
-            say(f"on {checked.cluster} steps run in pilots; `jobfit pilots --dry-run` shows their files")
         if as_json:
             texts = [{"name": f.name, "text": as_unicode(f.text), "jobs": f.tasks} for f in files]
             print_json({"cluster": checked.cluster, "submit_files": texts}, map(_as_json, jobs))

@@ -10,18 +10,15 @@ from typing import Any
 import click
 
 from jobfit.cli.columns import align
+from jobfit.cli.opening import open_queue
 from jobfit.cli.output import print_json, say
-from jobfit.hosts.opening import open_store
 from jobfit.model.errors import InputError, JobfitError, UnavailableError
 from jobfit.model.resources import Resources
 from jobfit.model.text import printable
 from jobfit.model.units import format_duration, to_millicpus
-from jobfit.operations.pilots import unpause
-from jobfit.queue.store import Store
-from jobfit.queue.worker_lock import Instructions, take_worker_lock, wake_worker
-from jobfit.settings.config import load_config
-from jobfit.settings.pilots import PilotSettings, read_pilots
-from jobfit.system.caller import this_process
+from jobfit.operations.facade import Queue
+from jobfit.operations.pilots import clusters_with_pilots, look, serve_engine, serve_own, unpause
+from jobfit.settings.pilots import PilotSettings
 
 Document = Mapping[str, Any]
 _MOST_ROWS = 20
@@ -49,39 +46,25 @@ def command(
     """
     if loop + lift + (once or dry_run) > 1:
         raise click.UsageError("--loop and --unpause go with none of the other modes.")
-    chosen = _choose(clusters)
-    with open_store(this_process(), create=(once and not dry_run) or loop or lift) as store:
+    with open_queue(create=(once and not dry_run) or loop or lift) as queue:
+        chosen = clusters_with_pilots(queue.config, clusters)
         if lift:
             for settings in chosen:
-                names = ", ".join(unpause(store.layout, settings.cluster.name))
+                names = ", ".join(unpause(queue.layout, settings.cluster.name))
                 say(
                     f"{settings.cluster.name}: "
                     + (f"{names} will be tried again" if names else "no failures")
                 )
         elif loop:
-            _loop(store, clusters, as_json)
+            _loop(queue, chosen, as_json)
         elif once and not dry_run:
-            _once(store, chosen, as_json)
+            _once(queue, chosen, as_json)
         else:
-            _show(store, chosen, dry_run, as_json)
+            _show(queue, chosen, dry_run, as_json)
 
 
-def _choose(names: Sequence[str]) -> list[PilotSettings]:
-    config = load_config(this_process())
-    clusters = [config.cluster(name) for name in names] or [c for c in config.clusters.values() if c.pilots]
-    if without := [cluster.name for cluster in clusters if not cluster.pilots] or (
-        [] if clusters else ["NAME"]
-    ):
-        raise InputError(
-            f"no pilots are configured. Add a [[clusters.{without[0]}.pilots]] table to {config.path}."
-        )
-    return [read_pilots(cluster) for cluster in clusters]
-
-
-def _show(store: Store, chosen: Sequence[PilotSettings], dry_run: bool, as_json: bool) -> None:
-    from jobfit.backends.pilots.standalone import look
-
-    documents = [look(store, settings, with_submit_files=dry_run) for settings in chosen]
+def _show(queue: Queue, chosen: Sequence[PilotSettings], dry_run: bool, as_json: bool) -> None:
+    documents = [look(queue.store, settings, with_submit_files=dry_run) for settings in chosen]
     if as_json:
         print_json({"clusters": documents})
     else:
@@ -90,30 +73,24 @@ def _show(store: Store, chosen: Sequence[PilotSettings], dry_run: bool, as_json:
         raise UnavailableError("\n".join([*problems, "What is shown is from the last round."]))
 
 
-def _once(store: Store, chosen: Sequence[PilotSettings], as_json: bool) -> None:
+def _once(queue: Queue, chosen: Sequence[PilotSettings], as_json: bool) -> None:
     """Quiet unless something is wrong, since cron mails what is printed."""
-    from jobfit.backends.pilots.standalone import look
-    from jobfit.worker.logfile import start_logging
-    from jobfit.worker.loop import Worker
-
-    documents, errors = _serve([settings for settings in chosen if settings.serves_another_engine], store)
+    documents, errors = _serve([settings for settings in chosen if settings.serves_another_engine], queue)
     if own := [settings for settings in chosen if not settings.serves_another_engine]:
-        if not wake_worker(store.layout) and (post := take_worker_lock(store.layout)):
-            start_logging(store.layout, to_terminal=False)
-            Worker(store, post, "one-round", Instructions()).run()
-        documents += [look(store, settings, with_submit_files=False) for settings in own if as_json]
+        serve_own(queue.store)
+        documents += [look(queue.store, settings, with_submit_files=False) for settings in own if as_json]
     if as_json:
         print_json({"clusters": documents})
     if errors:
         raise type(errors[0])("\n".join(map(str, errors)))
 
 
-def _loop(store: Store, names: Sequence[str], as_json: bool) -> None:
-    chosen = [settings for settings in _choose(names) if settings.serves_another_engine]
+def _loop(queue: Queue, chosen: Sequence[PilotSettings], as_json: bool) -> None:
+    chosen = [settings for settings in chosen if settings.serves_another_engine]
     if not chosen:
         raise InputError("--loop is for pilots with a payload. For jobfit's own, run `jobfit worker`.")
     while True:
-        documents, errors = _serve(chosen, store)
+        documents, errors = _serve(chosen, queue)
         for error in errors:
             say(str(error))
         if as_json:
@@ -125,16 +102,14 @@ def _loop(store: Store, names: Sequence[str], as_json: bool) -> None:
         time.sleep(min(settings.cluster.poll_s for settings in chosen))
 
 
-def _serve(chosen: Sequence[PilotSettings], store: Store) -> tuple[list[Document], list[JobfitError]]:
+def _serve(chosen: Sequence[PilotSettings], queue: Queue) -> tuple[list[Document], list[JobfitError]]:
     """One cluster's trouble does not keep the others from their round."""
-    from jobfit.backends.pilots.standalone import serve_engine
-
     documents: list[Document] = []
     errors: list[JobfitError] = []
     for settings in chosen:
         name = settings.cluster.name
         try:
-            document = serve_engine(store, settings)
+            document = serve_engine(queue.store, settings)
         except JobfitError as error:
             errors.append(error)
             continue

@@ -3,9 +3,9 @@
     hosts/NAME/pilots/CLUSTER/
         fleet.json        the pilots that were submitted, and how each partition is faring
         offers/ claims/ environments/    the steps for jobfit's own pilots (see `offers`)
-        TOKEN/            one submission: its submit file and logs, its brief, and a note from each pilot
+        TOKEN/            one job array: its submit file and logs, its spec, and each pilot's status
 
-A pilot's note is created exclusively, so it has one winner: the pilot, or whoever dismisses it before it
+A status file is created exclusively, so it has one winner: the pilot, or whoever dismisses it before it
 starts. Cancelling a pending pilot can therefore never hit one that has just begun a step.
 """
 
@@ -24,7 +24,7 @@ from jobfit.model.plan import EMPTY
 from jobfit.model.resources import Resources
 from jobfit.system.files import create_exclusively, replace_file, sync_path
 
-BRIEF_FILE = "brief.json"
+SPEC_FILE = "brief.json"
 
 
 class Pilot(NamedTuple):
@@ -33,14 +33,14 @@ class Pilot(NamedTuple):
     partition: str
     shape: Resources
     id: str | None = None
-    """None until the scheduler has acknowledged it."""
+    """It is None until the scheduler has acknowledged the pilot."""
     state: Literal["pending", "running", "leaving", "ended"] = "pending"
     """`leaving`: it is being cancelled. `ended`: it is kept until its steps have been accounted for."""
     reason: str = ""
     """It is in the scheduler's own words."""
     cause: str | None = None
     since: float = 0.0
-    """When it was first seen in this state."""
+    """This is when it was first seen in this state."""
     missing_since: float | None = None
     unneeded_since: float | None = None
     proven: bool = False
@@ -70,14 +70,14 @@ class Fleet(NamedTuple):
     environment: int | None = None
     """It is the latest submitter's, and finds the scheduler's programs."""
     trouble: str | None = None
-    """What kept the last round from the scheduler."""
+    """This is what kept the last round from the scheduler."""
     round_at: float = 0.0
 
     def count_in(self, partition: str, state: str) -> int:
         return sum(pilot.partition == partition and pilot.state == state for pilot in self.pilots)
 
 
-class Note(NamedTuple):
+class PilotStatus(NamedTuple):
     """What a pilot says of itself."""
 
     free: Resources = Resources()
@@ -89,8 +89,8 @@ class Note(NamedTuple):
     dismissed: bool = False
 
 
-class Brief(NamedTuple):
-    """What the pilots of one submission are told."""
+class PilotSpec(NamedTuple):
+    """What the pilots of one array are told."""
 
     partition: str
     shape: Resources
@@ -105,8 +105,8 @@ class Brief(NamedTuple):
 
 
 _FLEET = Format("list of pilots", Fleet, version=2)
-_BRIEF = Format("pilot's specification", Brief, version=2)
-_NOTE = Format("pilot's status", Note)
+_SPEC = Format("pilot's specification", PilotSpec, version=2)
+_STATUS = Format("pilot's status", PilotStatus)
 
 
 def fleet_folder(layout: Layout, cluster: str) -> str:
@@ -150,28 +150,28 @@ def fleet_lock(layout: Layout, cluster: str, wait: bool = True) -> Iterator[bool
         yield held
 
 
-def write_brief(array_folder: str, brief: Brief) -> None:
-    replace_file(f"{array_folder}/{BRIEF_FILE}", _BRIEF.dumps(brief).encode())
+def write_spec(array_folder: str, spec: PilotSpec) -> None:
+    replace_file(f"{array_folder}/{SPEC_FILE}", _SPEC.dumps(spec).encode())
 
 
-def read_brief(array_folder: str) -> Brief:
-    return _BRIEF.read(f"{array_folder}/{BRIEF_FILE}")
+def read_spec(array_folder: str) -> PilotSpec:
+    return _SPEC.read(f"{array_folder}/{SPEC_FILE}")
 
 
-def win_note(array_folder: str, position: int, note: Note) -> bool:
-    descriptor = create_exclusively(f"{array_folder}/note-{position}", _NOTE.dumps(note).encode())
+def win_status(array_folder: str, position: int, status: PilotStatus) -> bool:
+    descriptor = create_exclusively(f"{array_folder}/note-{position}", _STATUS.dumps(status).encode())
     if descriptor is not None:
         os.close(descriptor)
     return descriptor is not None
 
 
-def write_note(array_folder: str, position: int, note: Note) -> None:
-    replace_file(f"{array_folder}/note-{position}", _NOTE.dumps(note).encode())
+def write_status(array_folder: str, position: int, status: PilotStatus) -> None:
+    replace_file(f"{array_folder}/note-{position}", _STATUS.dumps(status).encode())
 
 
-def read_note(array_folder: str, position: int) -> Note | None:
+def read_status(array_folder: str, position: int) -> PilotStatus | None:
     try:
-        return _NOTE.read(f"{array_folder}/note-{position}")
+        return _STATUS.read(f"{array_folder}/note-{position}")
     except (OSError, Undecodable):
         return None
 

@@ -39,7 +39,7 @@ class Offer(NamedTuple):
     need: Resources
     environment: int
     time_s: float | None = None
-    """How long a pilot must still have."""
+    """This is how long a pilot must still have."""
     expected_s: float | None = None
     may_rerun: bool = False
     cpus_are_declared: bool = False

@@ -31,7 +31,7 @@ class Demand(NamedTuple):
     need: Resources
     jobs: int = 1
     time_s: float | None = None
-    """How long a pilot must still have. None is unknown."""
+    """This is how long a pilot must still have. None is unknown."""
     os: str | None = None
 
 
@@ -52,14 +52,14 @@ class Partition(NamedTuple):
     fixed: Resources | None
     """None sizes each pilot to the demand."""
     time_s: float
-    """What is asked of the scheduler."""
+    """This is what is asked of the scheduler."""
     whole_node: bool = False
     bytes_per_core: int | None = None
     memory_margin: float = 1.0
     counts_address_space: bool = False
     """Its scheduler limits virtual size, not resident size."""
     payload: str | None = None
-    """A shell line that runs in place of jobfit's own pilot."""
+    """This is a shell line that runs in place of jobfit's own pilot."""
     retire_s: float = 0.0
     """In this last part of its life, a pilot starts nothing of unknown length."""
     idle_exit_s: float = 120.0

@@ -27,15 +27,19 @@ class PlannedStep(NamedTuple):
     grant: Resources
     why_granted: str
     size: Size | None
-    """What a scheduler is asked for, if the step goes to one."""
+    """This is what a scheduler is asked for, if the step goes to one."""
     will_run: bool
     why: str | None
-    """In an OUT that was used before: why it runs again, or need not."""
+    """In an OUT that was used before, this says why it runs again, or need not."""
 
 
 class PlannedJob(NamedTuple):
     spec: JobSpec
     steps: Sequence[PlannedStep]
+
+
+def notices_of(store: Store, config: Config, checked: Checked) -> list[str]:
+    return [*checked.notices, *backend_for(store, config, checked.cluster).dry_run_notices()]
 
 
 def planned_jobs(store: Store, config: Config, checked: Checked) -> Iterator[PlannedJob]:

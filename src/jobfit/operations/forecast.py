@@ -31,7 +31,7 @@ class Forecast(NamedTuple):
 
 
 def forecast(store: Store, config: Config, pool: Pool) -> Forecast | None:
-    """None if nothing is left to run, or none of it has a learned duration. Held jobs don't count."""
+    """Returns None if nothing is left to run, or none of it has a learned duration. Held jobs don't count."""
     tally = _Tally(store, config, pool)
     for attempt in open_attempts(store):
         if attempt.started_at is not None and (job := find_job(store, attempt.job)):

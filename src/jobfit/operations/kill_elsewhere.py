@@ -32,7 +32,7 @@ class KillElsewhere:
         self._running: list[Attempt] = []
 
     def request(self, target: Target) -> int:
-        """Within a transaction, for the jobs of every host. Returns how many had not ended."""
+        """Asks every host to kill them, inside a transaction. Returns how many had not ended."""
         store, selection = self._store, target.selection
         elsewhere = [attempt for attempt in open_attempts_elsewhere(store) if target.holds(attempt.job)]
         self._queued = [attempt for attempt in elsewhere if not attempt.started_at]

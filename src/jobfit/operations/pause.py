@@ -41,7 +41,7 @@ def pause(store: Store, config: Config, target: Target) -> list[Attempt]:
 
 
 def pause_this_job(store: Store, paused: list[Attempt]) -> None:
-    """If it is among them. That stops this very process, so close the database first."""
+    """Pauses the caller's own job if it is among them. That stops this process: close the database first."""
     _tell_keepers(
         store.layout, [attempt for attempt in paused if attempt[:2] == store.enclosing_attempt], True
     )

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from jobfit.backends.batch.orders import submission_of, write_orders
+from jobfit.backends.batch.orders import array_of, write_orders
 from jobfit.backends.lookup import backend_for
 from jobfit.command.build import order_fields
 from jobfit.formats.orders import Order
@@ -33,24 +33,24 @@ class SubmitFile(NamedTuple):
 class Written(NamedTuple):
     submit_files: Sequence[str]
     can_run: bool
-    """A protocol's steps can't: each is put together from the outputs of those before."""
+    """A protocol's steps cannot run, since each is put together from the outputs of those before."""
 
 
 def submit_files(store: Store, config: Config, checked: Checked) -> Iterator[SubmitFile]:
-    """Those of each step and size once: an array that is split gives files that differ only in the range."""
+    """Yields one for each step and size, since the parts of a split array differ only in their range."""
     if backend_for(store, config, checked.cluster).why_no_submit_files():
         return
     settings = config.cluster(checked.cluster)
     counts = Counter((name, size) for name, size, _ in _tasks(store, config, checked))
     for (step, size), count in counts.items():
         token, tasks = new_token(), min(count, settings.max_array, settings.max_jobs)
-        submission = submission_of(settings, token, submission_folder(store.layout, token), size, tasks)
-        for name, text in render_submit_files(settings, submission).items():
+        array = array_of(settings, token, submission_folder(store.layout, token), size, tasks)
+        for name, text in render_submit_files(settings, array).items():
             yield SubmitFile(name, text, step, count)
 
 
 def write_files(store: Store, config: Config, checked: Checked, folder: str) -> Written:
-    """A folder per array, in the order in which they would be submitted."""
+    """Writes a folder for each array, in the order in which they would be submitted."""
     if problem := backend_for(store, config, checked.cluster).why_no_submit_files():
         raise InputError(problem)
     settings = config.cluster(checked.cluster)
@@ -63,14 +63,11 @@ def write_files(store: Store, config: Config, checked: Checked, folder: str) -> 
     for (_, size), steps in groups.items():
         for first in range(0, len(steps), settings.max_array):
             part, own = steps[first : first + settings.max_array], f"{folder}/{len(arrays) + 1:03}"
-            arrays.append((submission_of(settings, new_token(), own, size, len(part)), part))
-    paths = [
-        f"{submission.folder}/{next(iter(render_submit_files(settings, submission)))}"
-        for submission, _ in arrays
-    ]
+            arrays.append((array_of(settings, new_token(), own, size, len(part)), part))
+    paths = [f"{array.folder}/{next(iter(render_submit_files(settings, array)))}" for array, _ in arrays]
     can_run = not checked.expansion.plan.out
-    for submission, steps in arrays:
-        _write(settings, submission, steps if can_run else (), store.caller.umask)
+    for array, steps in arrays:
+        _write(settings, array, steps if can_run else (), store.caller.umask)
     return Written(paths, can_run)
 
 
@@ -81,14 +78,14 @@ def _tasks(store: Store, config: Config, checked: Checked) -> Iterator[tuple[str
                 yield step.step.name if job.spec.workspace else "", step.size, step
 
 
-def _write(settings: ClusterSettings, submission: JobArray, steps: Sequence[PlannedStep], umask: int) -> None:
+def _write(settings: ClusterSettings, array: JobArray, steps: Sequence[PlannedStep], umask: int) -> None:
     # These files are made to be read and passed on, so the submitter's environment stays out of them.
-    Scheduler(settings, {}).write(submission)
+    Scheduler(settings, {}).write(array)
     if steps:
         orders = [
-            _order(f"{submission.folder}/task-{position}", step, umask) for position, step in enumerate(steps)
+            _order(f"{array.folder}/task-{position}", step, umask) for position, step in enumerate(steps)
         ]
-        write_orders(submission, orders)
+        write_orders(array, orders)
 
 
 def _order(record: str, step: PlannedStep, umask: int) -> Order:

@@ -16,14 +16,14 @@ class Work(NamedTuple):
     steps: int
     need: Resources
     seconds: float | None
-    """What is left of each. None if the kind has never finished."""
+    """This is what is left of each. None if the kind has never finished."""
     then_s: float = 0.0
-    """The later steps of the same job, which can't start sooner. They are listed as work too."""
+    """These are the later steps of the same job, which can't start sooner. They are listed as work too."""
     max_running: int | None = None
 
 
 def seconds_to_finish(work: Sequence[Work], pool: Resources) -> float | None:
-    """The time that the scarcest resource or the longest job takes. None if any of it can't be known."""
+    """Returns the time that the scarcest resource or the longest job takes, or None if that is unknown."""
     busy_s: defaultdict[str, float] = defaultdict(float)
     longest_s = 0.0
     for alike in work:

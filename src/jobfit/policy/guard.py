@@ -29,7 +29,7 @@ class Watched(NamedTuple):
 def choose_victims(
     watched: Sequence[Watched], pool_bytes: int, pool_is_user_set: bool, available_bytes: int
 ) -> list[int]:
-    """The keys of the steps to stop now. `available_bytes` is what the machine or cgroup really has free."""
+    """Returns the keys of the steps to stop now. `available_bytes` is what is really free."""
     staying = [step for step in watched if not step.stopping]
     suspects = [step for step in staying if step.used_bytes > step.granted_bytes]
     if not suspects:
@@ -52,7 +52,7 @@ def choose_victims(
 
 
 def _in_order_of_blame(suspects: list[Watched], pool_bytes: int) -> list[Watched]:
-    """Those that may run again, then the furthest over their grant, then the youngest."""
+    """Puts first those that may run again, then the furthest over their grant, then the youngest."""
     grain_bytes = max(1, int(pool_bytes * _EQUAL_WITHIN_SHARE))
     furthest_bytes = max(step.used_bytes - step.granted_bytes for step in suspects)
 

@@ -18,7 +18,7 @@ _AFTER_A_CUT = 2.0
 class Placement(NamedTuple):
     sizing: Sizing
     need: Resources
-    """The grant, less a learned need for disk: workspaces are not on a pilot's scratch disk."""
+    """This is the grant, less a learned need for disk: workspaces are not on a pilot's scratch disk."""
     time_s: float | None
 
 
@@ -45,7 +45,7 @@ def place(
     miss_bytes: int | None = None,
     cut_after_s: float = 0.0,
 ) -> Placement:
-    """Sized for the first partition that suits it as it is, else for the one that gives it the most memory.
+    """Sizes it for the first partition that suits it as it is, else for the one with the most memory.
 
     Some partition has to take what it declared. `cut_after_s` is how long an earlier attempt ran in vain.
     """
@@ -80,7 +80,7 @@ def place(
 
 
 def usable_bytes(partition: Partition) -> int:
-    """The most memory that jobfit itself would grant a step there."""
+    """Returns the most memory that jobfit itself would grant a step there."""
     most_bytes, fixed = partition.bounds.most.memory_bytes, partition.fixed
     return min(most_bytes, memory_for_steps(fixed)) if fixed else most_bytes
 

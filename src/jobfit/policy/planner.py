@@ -19,7 +19,7 @@ from jobfit.model.resources import Resources
 from jobfit.model.states import WaitReason
 
 MAX_PASSES = 100
-"""How often a reservation may be passed on the word of learned durations, which can be wrong."""
+"""This is how often a reservation may be passed on the word of learned durations, which can be wrong."""
 
 _NO_LIMIT = 1 << 100
 _IDLE_ENOUGH = 0.8  # a core never measures as wholly idle
@@ -33,30 +33,30 @@ class Head(NamedTuple):
     priority: int = 0
     begun: bool = False
     waiting_since: float = 0.0
-    """When it became its lane's head."""
+    """This is when it became its lane's head."""
     expected_s: float | None = None
     limit_s: float | None = None
     disk_room_bytes: int | None = None
-    """Really free on its file system, less what running steps will still write."""
+    """This is what is free on its file system, less what running steps will still write."""
     passes: int = 0
-    """How often `Decision.passed` has named it."""
+    """This is how often `Decision.passed` has named it."""
 
 
 class Running(NamedTuple):
     held: Resources
-    """The larger of its grant and its use."""
+    """This is the larger of its grant and its use."""
     started_at: float = 0.0
     expected_s: float | None = None
     limit_s: float | None = None
     waits: bool = False
-    """For other jobs. No reservation may count on its end, or it could keep those very jobs out."""
+    """It waits for other jobs. A reservation that counted on its end could keep those very jobs out."""
 
 
 class Capacity(NamedTuple):
     pool: Resources
     """With no disk, there is no ledger of disk."""
     memory_bytes: int
-    """What is really there: free memory, plus what the running steps use."""
+    """This is what is really there: free memory, plus what the running steps use."""
     guaranteed_millicpus: int
     idle_millicpus: int
     reserve_after_s: float
@@ -65,13 +65,13 @@ class Capacity(NamedTuple):
 class Decision(NamedTuple):
     start: Head | None
     reasons: Mapping[int, WaitReason] = MappingProxyType({})
-    """Why each head waits, by job id, when nothing starts."""
+    """This is why each head waits, by job id, when nothing starts."""
     passed: int | None = None
-    """The holder of the reservation, if this start passes it on the word of learned durations."""
+    """This is the holder of the reservation, if this start passes it on the word of learned durations."""
 
 
 def plan(heads: Sequence[Head], capacity: Capacity, running: Sequence[Running], now: float) -> Decision:
-    """The one head to start now, or why none can."""
+    """Returns the one head to start now, or why none can."""
     if not heads:
         return Decision(None)
     reach, free = _room(capacity, running)
@@ -108,7 +108,7 @@ def plan(heads: Sequence[Head], capacity: Capacity, running: Sequence[Running], 
 
 
 def _room(capacity: Capacity, running: Sequence[Running]) -> tuple[Resources, Resources]:
-    """What steps could have if none ran, given what others do on the machine; and what is left of that."""
+    """Returns what steps could have if none ran, given the machine's other load, and what is left of that."""
     pool = capacity.pool
     held_millicpus = held_memory = held_disk = held_gpus = 0
     held_named: dict[str, int] = {}
@@ -153,9 +153,9 @@ def _rank(head: Head, pool: Resources, overdue_since: float) -> tuple[int, int, 
 
 class _Reservation(NamedTuple):
     surely_spare: Resources
-    """What the holder won't need, in whatever order the running steps end."""
+    """This is what the holder won't need, in whatever order the running steps end."""
     likely_spare: Resources
-    """What it won't need if they end when expected."""
+    """This is what it won't need if they end when expected."""
     starts_in_s: float
 
     def surely_allows(self, head: Head) -> bool:

@@ -27,7 +27,7 @@ class Supply(NamedTuple):
     partition: str
     pending: bool
     room: Resources
-    """What it could still take on."""
+    """This is what it could still take on."""
     age_s: float = 0.0
 
 
@@ -40,8 +40,8 @@ class Launch(NamedTuple):
 class Provision(NamedTuple):
     launches: Sequence[Launch]
     unneeded: Sequence[str]
-    homeless: Sequence[Demand]
-    """What no partition takes."""
+    unplaceable: Sequence[Demand]
+    """This is what no partition takes."""
 
 
 def provision(
@@ -70,12 +70,12 @@ def provision(
             _serve(unserved, partition, room_of(shape), 0.0)
             shapes[shape] += 1
         launches += [Launch(partition, shape, count) for shape, count in shapes.items()]
-    homeless = [row for row in rows if not any(partition.admits(row) for partition in partitions)]
-    return Provision(launches, unneeded, homeless)
+    unplaceable = [row for row in rows if not any(partition.admits(row) for partition in partitions)]
+    return Provision(launches, unneeded, unplaceable)
 
 
 def grouped(demand: Iterable[Demand], prioritize: Sequence[str]) -> list[Demand]:
-    """One row per need. Keys sort the largest first, or with a `-` the smallest; other keys break ties."""
+    """Returns one row per need. A key sorts the largest first, or with a `-` the smallest."""
     counts: Counter[Demand] = Counter()
     for row in demand:
         counts[row._replace(jobs=0)] += row.jobs
@@ -90,7 +90,7 @@ def grouped(demand: Iterable[Demand], prioritize: Sequence[str]) -> list[Demand]
 
 
 def budget(partition: Partition, supply: Sequence[Supply]) -> int:
-    """How many new pilots its limits allow in this round."""
+    """Returns how many new pilots its limits allow in this round."""
     pending = [pilot.pending for pilot in supply if pilot.partition == partition.name]
     return max(
         0, min(partition.per_round, partition.max_total - len(pending), partition.max_idle - sum(pending))
@@ -98,7 +98,7 @@ def budget(partition: Partition, supply: Sequence[Supply]) -> int:
 
 
 def shape_for(partition: Partition, need: Resources) -> Resources:
-    """The pilot that this partition starts for a job."""
+    """Returns the pilot that this partition starts for a job."""
     if partition.fixed:
         return partition.fixed
     memory_bytes = need.memory_bytes * partition.memory_margin

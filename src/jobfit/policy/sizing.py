@@ -14,7 +14,7 @@ from jobfit.policy.learning.estimator import Estimate, KindModel
 from jobfit.policy.learning.peaks import LEAST_MEMORY_BYTES, for_larger_input
 
 SETTLE_S = 1.5
-"""For how long an attempt's memory must have stopped growing before its siblings are sized by it."""
+"""This is for how long an attempt's memory must have stopped growing before its siblings are sized by it."""
 
 _LEAST_THREADS = 4
 _SIBLING_MARGIN = 1.25
@@ -32,9 +32,9 @@ class Sibling(NamedTuple):
 
     age_s: float
     steady_s: float
-    """Since its memory last grew materially."""
+    """This is the time since its memory last grew materially."""
     used: Usage
-    """Its peak memory so far, and its recent CPU."""
+    """This is its peak memory so far, and its recent CPU."""
     granted: Resources
     input_bytes: int | None = None
 
@@ -44,12 +44,12 @@ class Situation(NamedTuple):
     scale: float
     free_memory_bytes: int
     waiting_siblings: int = 1
-    """This step included. The count may be capped."""
+    """The count includes this step, and may be capped."""
     running_siblings: Sequence[Sibling] = ()
     last_miss_bytes: int | None = None
-    """If this job's step ran out of memory: the larger of that attempt's grant and its use."""
+    """If this job's step ran out of memory, this is the larger of that attempt's grant and its use."""
     reachable_memory_bytes: int | None = None
-    """Free memory plus what running steps use. A guess above it would wait for other people's programs."""
+    """This is free memory plus what running steps use. A guess above it would wait for other programs."""
 
 
 class Sizing(NamedTuple):
@@ -80,7 +80,7 @@ class _Memory(NamedTuple):
 
 
 def size_step(step: Step, input_bytes: int | None, model: KindModel, situation: Situation) -> Sizing:
-    """The grant for the next attempt of a step on this machine."""
+    """Returns the grant for the next attempt of a step on this machine."""
     need, pool = step.need, situation.pool
     estimate = model.estimate(input_bytes)
 
@@ -129,7 +129,7 @@ def _declared(amount: Amount, input_bytes: int | None, pool_bytes: int) -> int:
 
 
 def _threads(estimate: Estimate | None, situation: Situation) -> tuple[float, bool]:
-    """For a step that uses as many threads as it is told to, whose use says little about its need."""
+    """Sizes a step that uses as many threads as it is told to, whose use says little about its need."""
     most = max(1, int(situation.pool.millicpus / 1000 / max(1.0, situation.scale)))
     fair = min(most, max(_LEAST_THREADS, most // max(1, situation.waiting_siblings)))
     if not estimate or not estimate.given_millicpus:
@@ -141,7 +141,7 @@ def _threads(estimate: Estimate | None, situation: Situation) -> tuple[float, bo
 
 
 def _cpus_of_siblings(siblings: Sequence[Sibling]) -> float:
-    """One CPU, unless settled siblings show that the kind mostly waits or that it uses several."""
+    """Returns one CPU, unless settled siblings show that the kind mostly waits or that it uses several."""
     seen = [s.used.cpus for s in siblings if s.steady_s >= SETTLE_S and s.used.cpus is not None]
     if not seen:
         return 1.0
@@ -219,7 +219,7 @@ def _may_join(siblings: Sequence[Sibling]) -> bool:
 
 
 def _peak_of(siblings: Sequence[Sibling], input_bytes: int | None) -> int:
-    """The most that a sibling has used, raised where this step has the larger input."""
+    """Returns the most that a sibling has used, raised where this step has the larger input."""
     peaks = [
         for_larger_input(s.used.memory_bytes or 0, s.input_bytes or 0, input_bytes or 0) for s in siblings
     ]
@@ -227,7 +227,7 @@ def _peak_of(siblings: Sequence[Sibling], input_bytes: int | None) -> int:
 
 
 def _shown_by_most(siblings: Sequence[Sibling], input_bytes: int | None) -> int:
-    """What half of the siblings have used, lowered where this step has the smaller input."""
+    """Returns what half of the siblings have used, lowered where this step has the smaller input."""
     peaks = sorted(
         s.used.memory_bytes * min(1.0, ((input_bytes or 0) + 1) / ((s.input_bytes or 0) + 1))
         for s in siblings
@@ -239,7 +239,7 @@ def _shown_by_most(siblings: Sequence[Sibling], input_bytes: int | None) -> int:
 def size_for_cluster(
     step: Step, input_bytes: int | None, model: KindModel, last_miss_bytes: int | None = None
 ) -> ClusterSizing:
-    """The request to a batch scheduler, with wider margins, since a miss costs a wait in its queue."""
+    """Returns the request to a batch scheduler, with wide margins, since a miss costs a long wait."""
     need = step.need
     estimate = model.estimate(input_bytes) or Estimate()
 

@@ -23,7 +23,7 @@ class Adapter(ABC):
     first_index: ClassVar[int] = 0
     spans_nodes: ClassVar[bool] = True
     bad_in_folder: ClassVar[tuple[str, ...]] = ()
-    """What the scheduler misreads in the path of a submission's folder, however that is quoted."""
+    """This is what the scheduler misreads in the path of an array's folder, however that is quoted."""
 
     # Patterns for the submit program's reply. A failure that matches none of them is final.
     accepted: ClassVar[str]
@@ -33,17 +33,15 @@ class Adapter(ABC):
     limit: ClassVar[str]
 
     causes: ClassVar[Mapping[Cause, str]] = {}
-    """Patterns for the scheduler's reasons and logs, the most telling first."""
+    """These are patterns for the scheduler's reasons and logs, the most telling first."""
     logs_causes: ClassVar[bool] = True
-    """Whether the scheduler says in the log why it stopped a task."""
+    """This says whether the scheduler says in the log why it stopped a task."""
 
-    def submit(self, run: Runner, submission: JobArray) -> Reply:
+    def submit(self, run: Runner, array: JobArray) -> Reply:
         """Submit files name their logs relative to their folder, so no path has to survive a directive."""
-        return run(
-            self.submit_program, *self.submit_arguments(submission), self.submit_file, cwd=submission.folder
-        )
+        return run(self.submit_program, *self.submit_arguments(array), self.submit_file, cwd=array.folder)
 
-    def submit_arguments(self, submission: JobArray) -> tuple[str, ...]:
+    def submit_arguments(self, array: JobArray) -> tuple[str, ...]:
         return ()
 
     @abstractmethod
@@ -55,10 +53,10 @@ class Adapter(ABC):
 
     @abstractmethod
     def queue(self, run: Runner) -> Iterable[Task]:
-        """This user's tasks, in a number of calls that doesn't depend on how many there are."""
+        """Returns this user's tasks, in a number of calls that doesn't depend on how many there are."""
 
-    def history(self, run: Runner, submissions: Sequence[JobArray], age_s: int) -> Iterable[Task]:
-        """Tasks that have left the queue in the last `age_s` seconds, where the site keeps any record."""
+    def history(self, run: Runner, arrays: Sequence[JobArray], age_s: int) -> Iterable[Task]:
+        """Returns tasks that have left the queue in the last `age_s` seconds, if the site records them."""
         return ()
 
     def cause_in(self, text: str) -> Cause | None:
@@ -66,7 +64,7 @@ class Adapter(ABC):
 
 
 def expand_indexes(text: str) -> Iterator[int]:
-    """From `1,4-8:2%3`, the form in which schedulers fold the tasks of an array."""
+    """Reads `1,4-8:2%3`, the form in which schedulers fold the tasks of an array."""
     for first, last, step in re.findall(r"(\d+)(?:-(\d+)(?::(\d+))?)?", text.partition("%")[0]):
         yield from range(int(first), int(last or first) + 1, int(step or 1))
 

@@ -1,7 +1,7 @@
 """What is handed to a scheduler, and what a scheduler says about it. Nothing here knows of jobs or pilots.
 
-A submission is one scheduler job, or one array, named by its token. The token is stored before the
-scheduler is called, so that the submission can be found whatever happens to that call.
+A job array, which may have a single task, is named by its token. The token is stored before the
+scheduler is called, so that the array can be found whatever happens to that call.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ TaskState = Literal["pending", "held", "running", "stuck", "ended"]
 """`held` waits for a person. `stuck` stays in the queue to no purpose until it is cancelled."""
 
 Cause = Literal["memory", "time", "node", "cancelled", "start"]
-"""Why the scheduler stopped a task. `node` includes preemption; `start` means that it never ran."""
+"""This is why the scheduler stopped a task. `node` includes preemption; `start` means that it never ran."""
 
 
 def new_token() -> str:
@@ -45,7 +45,7 @@ class Size(NamedTuple):
 class JobArray(NamedTuple):
     token: str
     folder: str
-    """Its own folder, which nodes can see: for the submit file, the environment and the scheduler's logs."""
+    """Nodes can see this folder, which holds the submit file, the environment and the scheduler's logs."""
     size: Size
     command: tuple[str, ...]
     """Each task runs this, with its index from 0 as one more argument."""
@@ -53,25 +53,25 @@ class JobArray(NamedTuple):
 
 
 class Task(NamedTuple):
-    """One task of a submission, as the scheduler reports it."""
+    """One task of an array, as the scheduler reports it."""
 
     token: str
     position: int
-    """Its index in the submission, from 0 on every scheduler."""
+    """This is its index in the array, from 0 on every scheduler."""
     id: str
-    """As the scheduler's own commands take it."""
+    """It is in the form that the scheduler's own commands take."""
     state: TaskState
     reason: str = ""
-    """In the scheduler's own words."""
+    """It is in the scheduler's own words."""
     cause: Cause | None = None
 
 
 class NoAnswer(UnavailableError):
-    """What the scheduler did or knows is unknown. A submission may have been accepted all the same."""
+    """What the scheduler did or knows is unknown. An array may have been accepted all the same."""
 
 
 class Refusal(UnavailableError):
-    """The scheduler did not take a submission."""
+    """The scheduler did not take an array."""
 
     def __init__(self, message: str, kind: Literal["final", "down", "limit"]) -> None:
         super().__init__(message)

@@ -11,7 +11,7 @@ from jobfit.system.caller import Caller
 
 
 def cannot_hold(settings: ClusterSettings, need: Need) -> str | None:
-    """Why no job there can have what was declared."""
+    """Returns why no job there can have what was declared."""
     if (need.nodes or 1) > 1 and not ADAPTERS[settings.scheduler].spans_nodes:
         return f"it needs {need.nodes} nodes, and a job on {settings.scheduler} runs on one"
     memory_bytes = need.mem if isinstance(need.mem, int) else None

@@ -39,7 +39,7 @@ def in_allocation(environment: Mapping[str, str]) -> bool:
 
 
 def local_variables(environment: Mapping[str, str]) -> dict[str, str]:
-    """Those that are true only of the host, or the allocation, that `environment` comes from."""
+    """Returns those that are true only of the host, or the allocation, that `environment` comes from."""
     local = [_OF_A_HOST, _OF_AN_ALLOCATION, *([_IN_A_JOB] if in_allocation(environment) else [])]
     pattern = re.compile(f"(?!(?:{_OF_THE_SITE})$)(?:{'|'.join(local)})")
     return {name: value for name, value in environment.items() if pattern.fullmatch(name)}
@@ -51,7 +51,7 @@ def portable(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def for_programs(settings: ClusterSettings, environment: Mapping[str, str]) -> dict[str, str]:
-    """For a scheduler's own programs, less the variables that would override a directive or bend a reply."""
+    """Leaves out the variables that would override a directive or change a scheduler's reply."""
     defaults = {"SBATCH_ACCOUNT": settings.account, "SBATCH_PARTITION": settings.queue}
     directives = " ".join(settings.directives)
     for option in ("qos", "reservation", "constraint"):
@@ -67,7 +67,7 @@ def for_programs(settings: ClusterSettings, environment: Mapping[str, str]) -> d
 
 
 def as_script(environment: Mapping[str, str]) -> str:
-    """Bash that sets the portable variables, and the exported functions: `module` is one."""
+    """Returns bash that sets the portable variables, and the exported functions: `module` is one."""
     lines = []
     for name, value in portable(environment).items():
         if function := re.fullmatch(r"BASH_FUNC_([\w.:-]+)(?:%%|\(\))", name, re.ASCII):

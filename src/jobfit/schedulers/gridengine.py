@@ -27,7 +27,7 @@ class GridEngine(Adapter):
     down = "unable to (?:contact|send message to) qmaster|commlib error"
     limit = r"jobs are allowed per (?:user|cluster)|more than \d+ tasks"
 
-    def submit_arguments(self, submission: JobArray) -> tuple[str, ...]:
+    def submit_arguments(self, array: JobArray) -> tuple[str, ...]:
         return ("-terse",)
 
     def array_task_id(self, job_id: str, index: int) -> str:
@@ -45,11 +45,11 @@ class GridEngine(Adapter):
         reasons = _reasons(run("qstat", "-j", ",".join(job_ids)).stdout) if job_ids else {}
         return [task._replace(reason=reasons.get((_job_id(task), task.state), task.reason)) for task in tasks]
 
-    def history(self, run: Runner, submissions: Sequence[JobArray], age_s: int) -> Iterable[Task]:
+    def history(self, run: Runner, arrays: Sequence[JobArray], age_s: int) -> Iterable[Task]:
         days = str(age_s // 86400 + 1)
         # It fails alike for no match and for no accounting file, and either way there is nothing to learn.
         report = run("qacct", "-o", user_name(), "-d", days, "-j", f"{TOKEN_PREFIX}*").stdout
-        sizes = {submission.token: submission.size for submission in submissions}
+        sizes = {array.token: array.size for array in arrays}
         for block in re.split(r"^=+$", report, flags=re.M):
             record = dict(re.findall(r"^(\w+) +(.*?) *$", block, re.M))
             if record.get("jobname") in sizes:
@@ -78,7 +78,7 @@ def _queued(job: ElementTree.Element) -> Iterator[Task]:
 
 
 def _reasons(report: str) -> dict[tuple[str, TaskState], str]:
-    """From `qstat -j`: why each job is in error, and why it waits."""
+    """Reads from `qstat -j` why each job is in error, and why it waits."""
     reasons: dict[tuple[str, TaskState], str] = {}
     for block in re.split(r"^=+$", report, flags=re.M):
         if not (job := re.search(r"^job_number: +(\d+)", block, re.M)):

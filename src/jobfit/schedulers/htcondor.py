@@ -39,7 +39,7 @@ class HTCondor(Adapter):
         "time": r"wall ?(?:clock)? ?time|run ?time|duration|time limit",
     }
 
-    def submit_arguments(self, submission: JobArray) -> tuple[str, ...]:
+    def submit_arguments(self, array: JobArray) -> tuple[str, ...]:
         return ("-terse",)
 
     def array_task_id(self, job_id: str, index: int) -> str:
@@ -53,8 +53,8 @@ class HTCondor(Adapter):
         reply = run("condor_q", "-constraint", ours, "-json", "-attributes", _ATTRIBUTES)
         return self._tasks(reply.checked())
 
-    def history(self, run: Runner, submissions: Sequence[JobArray], age_s: int) -> Iterable[Task]:
-        tokens = ",".join(submission.token for submission in submissions)
+    def history(self, run: Runner, arrays: Sequence[JobArray], age_s: int) -> Iterable[Task]:
+        tokens = ",".join(array.token for array in arrays)
         ours = ("-constraint", f'stringListMember(JobBatchName, "{tokens}")')
         recent = ("-since", f"EnteredCurrentStatus < time() - {age_s}")
         return self._tasks(

@@ -43,8 +43,8 @@ class Lsf(Adapter):
         "start": r"TERM_(?:CWD_NOTEXIST|PRE_EXEC_FAIL)\b",
     }
 
-    def submit(self, run: Runner, submission: JobArray) -> Reply:
-        folder = submission.folder
+    def submit(self, run: Runner, array: JobArray) -> Reply:
+        folder = array.folder
         # Directives count only in a script that comes on standard input.
         return run(self.submit_program, cwd=folder, stdin=os.path.join(folder, self.submit_file))
 

@@ -38,7 +38,7 @@ class _Dialect(Adapter):
         return job_id.replace("[]", f"[{index}]")
 
     def task(self, task_id: str, name: str, letter: str, comment: str, status: str | None) -> Iterator[Task]:
-        """Nothing for an array's own entry: its tasks are listed too."""
+        """Returns nothing for an array's own entry: its tasks are listed too."""
         if "[]" in task_id:
             return
         index = re.search(r"\[(\d+)\]", task_id)
@@ -66,10 +66,10 @@ class Pbs(_Dialect):
     def queue(self, run: Runner) -> Iterable[Task]:
         return self._describe(run, run("qselect", "-u", user_name()).checked().split())
 
-    def history(self, run: Runner, submissions: Sequence[JobArray], age_s: int) -> Iterable[Task]:
+    def history(self, run: Runner, arrays: Sequence[JobArray], age_s: int) -> Iterable[Task]:
         job_ids = []
-        for submission in submissions:
-            reply = run("qselect", "-x", "-N", submission.token)
+        for array in arrays:
+            reply = run("qselect", "-x", "-N", array.token)
             if "not configured to maintain job history" in reply.stderr:
                 return ()
             job_ids += reply.checked().split()

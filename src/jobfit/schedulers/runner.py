@@ -29,14 +29,14 @@ class Reply(NamedTuple):
 
     @property
     def words(self) -> str:
-        """What the program had to say, as one printable line."""
+        """Returns what the program had to say, as one printable line."""
         said = one_line(f"{self.stderr}\n{self.stdout}")[:_MAX_WORDS_CHARS]
         if not said:
             return f"{self.program} said nothing and exited with {self.code}"
         return said if said.startswith(self.program) else f"{self.program}: {said}"
 
     def checked(self) -> str:
-        """The output of a program that succeeded."""
+        """Returns the output of a program that succeeded."""
         if self.code:
             raise NoAnswer(self.words)
         return self.stdout

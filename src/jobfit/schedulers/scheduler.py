@@ -28,33 +28,33 @@ class Scheduler:
         self._adapter = ADAPTERS[settings.scheduler]
         self._run = Runner(settings, for_programs(settings, environment))
 
-    def write(self, submission: JobArray) -> None:
+    def write(self, array: JobArray) -> None:
         """Leaves the folder ready to be submitted."""
-        os.makedirs(submission.folder, mode=0o700, exist_ok=True)
+        os.makedirs(array.folder, mode=0o700, exist_ok=True)
         files = {
-            **render_submit_files(self.settings, submission),
+            **render_submit_files(self.settings, array),
             ENVIRONMENT_FILE: as_script(self._environment),
         }
         for name, text in files.items():
-            # By rename, since an earlier copy of this submission may be reading the file.
-            path = os.path.join(submission.folder, name)
+            # By rename, since an earlier copy of this array may be reading the file.
+            path = os.path.join(array.folder, name)
             mode = 0o700 if name == SCRIPT_FILE else 0o600
             with open(os.open(f"{path}.new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
                 file.write(os.fsencode(text))
             os.replace(f"{path}.new", path)
 
-    def submit(self, submission: JobArray) -> list[str]:
-        """The ids of its tasks. After `NoAnswer`, look for the token before submitting again."""
+    def submit(self, array: JobArray) -> list[str]:
+        """Returns the ids of its tasks. After `NoAnswer`, look for the token before submitting again."""
         adapter = self._adapter
-        self.write(submission)
+        self.write(array)
         try:
-            reply = adapter.submit(self._run, submission)
+            reply = adapter.submit(self._run, array)
         except CannotRun as error:
             remedy = f"Put it on PATH, or name it under [clusters.{self.settings.name}.commands]."
             raise Refusal(f"{error} {remedy}", "final") from None
         accepted = re.search(adapter.accepted, reply.stdout, re.M)
         if accepted and not reply.code:
-            return [adapter.task_id(accepted[1], n, submission.tasks) for n in range(submission.tasks)]
+            return [adapter.task_id(accepted[1], n, array.tasks) for n in range(array.tasks)]
         if accepted or not reply.code or re.search(adapter.maybe_accepted, reply.words, re.I):
             raise NoAnswer(reply.words)
         if re.search(adapter.limit, reply.words, re.I):
@@ -62,30 +62,30 @@ class Scheduler:
         raise Refusal(reply.words, "down" if re.search(adapter.down, reply.words, re.I) else "final")
 
     def queue(self) -> list[Task]:
-        """Every task of this user's that bears a token. One that is absent has not thereby succeeded."""
+        """Returns this user's tasks that bear a token. One that is absent has not thereby succeeded."""
         return self._read(lambda: self._adapter.queue(self._run))
 
-    def history(self, submissions: Sequence[JobArray]) -> list[Task]:
-        """What accounting remembers of them, which may be late, or nothing. Costly: ask only on a mystery."""
-        if not submissions:
+    def history(self, arrays: Sequence[JobArray]) -> list[Task]:
+        """Returns what accounting remembers of them, which may be late, or nothing. Asking is costly."""
+        if not arrays:
             return []
-        age_s = max(map(self._age_s, submissions)) + _CLOCK_SKEW_S
-        tokens = {submission.token for submission in submissions}
-        tasks = self._read(lambda: self._adapter.history(self._run, submissions, age_s))
+        age_s = max(map(self._age_s, arrays)) + _CLOCK_SKEW_S
+        tokens = {array.token for array in arrays}
+        tasks = self._read(lambda: self._adapter.history(self._run, arrays, age_s))
         return [task for task in tasks if task.token in tokens]
 
-    def cause_in_log(self, submission: JobArray, position: int) -> tuple[Cause, str] | None:
-        """Why the scheduler stopped a task, and the line that says so. On some sites only the log tells."""
-        log = self.log_tail(submission, position) if self._adapter.logs_causes else ""
+    def cause_in_log(self, array: JobArray, position: int) -> tuple[Cause, str] | None:
+        """Returns why the scheduler stopped a task, and the line that says so. Some sites only log it."""
+        log = self.log_tail(array, position) if self._adapter.logs_causes else ""
         if (cause := self._adapter.cause_in(log)) is None:
             return None
         return cause, one_line(
             next(line for line in log.splitlines() if self._adapter.cause_in(line) == cause)
         )
 
-    def log_tail(self, submission: JobArray, position: int) -> str:
+    def log_tail(self, array: JobArray, position: int) -> str:
         try:
-            with open(os.path.join(submission.folder, log_name(self.settings, position)), "rb") as file:
+            with open(os.path.join(array.folder, log_name(self.settings, position)), "rb") as file:
                 file.seek(max(0, file.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
                 return file.read().decode(errors="replace")
         except OSError:
@@ -103,8 +103,8 @@ class Scheduler:
         except (ValueError, LookupError, TypeError, AttributeError, ParseError) as error:
             raise NoAnswer(f"cannot read the reply of {self.settings.scheduler}: {error!r}") from None
 
-    def _age_s(self, submission: JobArray) -> int:
+    def _age_s(self, array: JobArray) -> int:
         try:
-            return max(0, int(time.time() - os.path.getmtime(os.path.join(submission.folder, SCRIPT_FILE))))
+            return max(0, int(time.time() - os.path.getmtime(os.path.join(array.folder, SCRIPT_FILE))))
         except OSError:
             return 0

@@ -42,12 +42,12 @@ class Slurm(Adapter):
         "cancelled": "CANCELLED AT",
     }
 
-    def submit_arguments(self, submission: JobArray) -> tuple[str, ...]:
-        if "%" not in submission.folder:
+    def submit_arguments(self, array: JobArray) -> tuple[str, ...]:
+        if "%" not in array.folder:
             return ("--parsable",)
         # Slurm joins a relative log to the folder first, and expands patterns after.
-        log = "log-%a" if submission.tasks > 1 else "log-0"
-        return ("--parsable", f"--output={submission.folder.replace('%', '%%')}/{log}")
+        log = "log-%a" if array.tasks > 1 else "log-0"
+        return ("--parsable", f"--output={array.folder.replace('%', '%%')}/{log}")
 
     def array_task_id(self, job_id: str, index: int) -> str:
         return f"{job_id}_{index}"
@@ -57,8 +57,8 @@ class Slurm(Adapter):
         fields = "JobArrayID:|,State:|,Reason:|,Name:"
         return _tasks(run("squeue", "--me", "-h", "-r", "-t", "all", "-O", fields).checked())
 
-    def history(self, run: Runner, submissions: Sequence[JobArray], age_s: int) -> Iterable[Task]:
-        names = ",".join(submission.token for submission in submissions)
+    def history(self, run: Runner, arrays: Sequence[JobArray], age_s: int) -> Iterable[Task]:
+        names = ",".join(array.token for array in arrays)
         fields = "JobID,State,ExitCode,JobName"
         reply = run("sacct", "-nPX", f"--name={names}", f"--starttime=now-{age_s}", "-o", fields)
         return () if "storage is disabled" in reply.stderr else _tasks(reply.checked())

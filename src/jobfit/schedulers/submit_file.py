@@ -1,4 +1,4 @@
-"""Turns a submission into the files that a scheduler reads.
+"""Turns an array into the files that a scheduler reads.
 
 A template is given numbers, the token, the site's own checked settings and two lines of shell. It is given
 nothing that a job's author wrote, and paths appear only in those lines, quoted so that each stays one line.
@@ -29,11 +29,11 @@ ENVIRONMENT_FILE = "environment.sh"
 _SCRIPT_TEMPLATE = "script.j2"
 
 
-def render_submit_files(settings: ClusterSettings, submission: JobArray) -> dict[str, str]:
-    """The text of each file by its name, the submit file first."""
+def render_submit_files(settings: ClusterSettings, array: JobArray) -> dict[str, str]:
+    """Returns the text of each file by its name, the submit file first."""
     adapter = ADAPTERS[settings.scheduler]
-    check_folder(settings, submission.folder)
-    values = _values(settings, submission)
+    check_folder(settings, array.folder)
+    values = _values(settings, array)
     files = {adapter.submit_file: _fill(settings.template, adapter.template, values)}
     if SCRIPT_FILE not in files:
         files[SCRIPT_FILE] = _fill(None, _SCRIPT_TEMPLATE, values)
@@ -54,27 +54,27 @@ def log_name(settings: ClusterSettings, position: int) -> str:
 
 
 def quote(word: str) -> str:
-    """For bash, on one line: Grid Engine and LSF read directives anywhere in a script."""
+    """Quotes for bash on one line, since Grid Engine and LSF read directives anywhere in a script."""
     if word.isprintable():
         return shlex.quote(word)
     return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"
 
 
-def _values(settings: ClusterSettings, submission: JobArray) -> dict[str, Any]:
-    if not is_token(submission.token):
-        raise ValueError(f"{submission.token!r} is not a token")
-    adapter, size = ADAPTERS[settings.scheduler], submission.size
+def _values(settings: ClusterSettings, array: JobArray) -> dict[str, Any]:
+    if not is_token(array.token):
+        raise ValueError(f"{array.token!r} is not a token")
+    adapter, size = ADAPTERS[settings.scheduler], array.size
     first = adapter.first_index
-    index = f"$(({adapter.index_variable}{f' - {first}' if first else ''}))" if submission.tasks > 1 else "0"
+    index = f"$(({adapter.index_variable}{f' - {first}' if first else ''}))" if array.tasks > 1 else "0"
     seconds = math.ceil(size.time_s) if size.time_s else None
     memory_mb = _whole_mb(size.memory_bytes)
     if memory_mb and settings.memory_per == "core":
         memory_mb = math.ceil(memory_mb / size.cpus)
     return {
-        "token": submission.token,
-        "count": submission.tasks,
+        "token": array.token,
+        "count": array.tasks,
         "first": first,
-        "last": first + submission.tasks - 1,
+        "last": first + array.tasks - 1,
         "cpus": size.cpus,
         "nodes": size.nodes,
         "gpus": size.gpus,
@@ -85,8 +85,8 @@ def _values(settings: ClusterSettings, submission: JobArray) -> dict[str, Any]:
         "minutes": seconds and math.ceil(seconds / 60),
         "clock": seconds and f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}",
         "directives": [line.removeprefix(adapter.directive_prefix).strip() for line in settings.directives],
-        "enter": f"cd {quote(submission.folder)} && . ./{ENVIRONMENT_FILE} || exit 1",
-        "command": f"exec {' '.join(map(quote, submission.command))} {index}",
+        "enter": f"cd {quote(array.folder)} && . ./{ENVIRONMENT_FILE} || exit 1",
+        "command": f"exec {' '.join(map(quote, array.command))} {index}",
         **{
             name: getattr(settings, name)
             for name in (

@@ -39,7 +39,7 @@ class PilotSettings(NamedTuple):
     cluster: ClusterSettings
     partitions: tuple[Partition, ...] = ()
     submit_with: Mapping[str, ClusterSettings] = EMPTY
-    """By partition: the cluster's settings, with that partition's own queue and directives."""
+    """Each partition has the cluster's settings, with its own queue and directives."""
     prioritize: tuple[str, ...] = _DEFAULT_ORDER
     demand_file: str | None = None
     demand_command: str | None = None
@@ -47,7 +47,7 @@ class PilotSettings(NamedTuple):
     report_id: str | None = None
     keep_logs: bool = False
     folder: str = "/"
-    """The configuration's, where commands run."""
+    """This is the configuration's, where commands run."""
 
     @property
     def serves_another_engine(self) -> bool:

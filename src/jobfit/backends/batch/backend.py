@@ -29,9 +29,9 @@ class BatchBackend(RemoteBackend):
         return request_for(self.settings, step, input_bytes, model, Miss())
 
     def launcher(self, context: Context) -> Service:
-        from jobfit.backends.batch.link import Link
+        from jobfit.backends.batch.launcher import BatchLauncher
 
-        return Link(context, self.cluster)
+        return BatchLauncher(context, self.cluster)
 
     def cancel(self, environment_id: int, task_ids: Collection[str | None]) -> None:
         from jobfit.schedulers.scheduler import Scheduler

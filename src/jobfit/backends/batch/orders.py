@@ -1,4 +1,4 @@
-"""A submission whose tasks are steps: each task is a keeper, which finds its order in a file by its index."""
+"""An array whose tasks are steps: each task is a keeper, which finds its order in a file by its index."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from jobfit.system.files import replace_file
 ORDERS_FILE = "orders.jsonl"
 
 
-def submission_of(settings: ClusterSettings, token: str, folder: str, size: Size, tasks: int) -> JobArray:
+def array_of(settings: ClusterSettings, token: str, folder: str, size: Size, tasks: int) -> JobArray:
     command = (settings.python or sys.executable, "-m", "jobfit.keeper", f"{folder}/{ORDERS_FILE}")
     return JobArray(token, folder, size, command, tasks)
 
 
-def write_orders(submission: JobArray, orders: Iterable[Order]) -> None:
-    """Without the environment, which the submit script sets up once for the keeper and its step."""
+def write_orders(array: JobArray, orders: Iterable[Order]) -> None:
+    """Leaves out the environment, which the submit script sets up once for the keeper and its step."""
     lines = (ORDER.dumps(order._replace(environment={})) + "\n" for order in orders)
-    replace_file(f"{submission.folder}/{ORDERS_FILE}", "".join(lines).encode())
+    replace_file(f"{array.folder}/{ORDERS_FILE}", "".join(lines).encode())

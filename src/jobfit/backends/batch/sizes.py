@@ -76,7 +76,7 @@ def _at_most(amount: N, ceiling: N | None) -> N:
 
 
 def _coarse(amount: float, steps_per_doubling: int) -> int:
-    """Rounded up to one of a few values, so that steps with nearly the same need share an array."""
+    """Rounds up to one of a few values, so that steps with nearly the same need share an array."""
     whole = math.ceil(amount)
     step = max(1, (1 << whole.bit_length() - 1) // steps_per_doubling)
     return -(-whole // step) * step

@@ -1,4 +1,4 @@
-"""One cluster's submissions and their open attempts. It stores the news, inside the worker's transaction."""
+"""One cluster's arrays and their open attempts. It stores the news, inside the worker's transaction."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Mapping
 
-from jobfit.backends.batch.calls import Key, Receipt, Survey
+from jobfit.backends.batch.calls import SubmitResult, Survey
 from jobfit.backends.batch.orders import ORDERS_FILE
 from jobfit.backends.batch.verdicts import judge_departure, judge_record
 from jobfit.backends.models import Models
@@ -27,36 +27,35 @@ from jobfit.queue.attempts import Attempt, open_attempts
 from jobfit.queue.store import Store
 from jobfit.queue.verdicts import Verdict
 from jobfit.schedulers.arrays import Refusal, Size, Task
+from jobfit.schedulers.listing import EMPTY_LISTING_PATIENCE, Key
 from jobfit.schedulers.submit_file import SCRIPT_FILE
 from jobfit.settings.clusters import ClusterSettings
-
-_EMPTY_LISTING_PATIENCE = 4  # times record_wait: a controller that is starting up lists nothing
 
 
 class ArrayTracker(Tracker[Key]):
     def __init__(self, store: Store, models: Models, settings: ClusterSettings) -> None:
         super().__init__(store, models)
         self.settings = settings
-        self.submissions: dict[str, Sent] = {}
-        self.doomed: set[Key] = set()
-        """Open attempts that have been killed."""
-        self.puzzling: set[Key] = set()
-        """Open attempts that have ended in a way that the scheduler may explain."""
+        self.arrays: dict[str, Sent] = {}
+        self.killed: set[Key] = set()
+        """These are open attempts that have been killed."""
+        self.unexplained: set[Key] = set()
+        """These are open attempts that have ended in a way that the scheduler may explain."""
         self.finished_folders: list[str] = []
 
     def load(self) -> None:
         name = self.settings.name
-        self.submissions = {sent.token: sent for sent in submissions_to(self._store, name)}
-        attempts = {(a.job, a.serial): a for a in open_attempts(self._store)} if self.submissions else {}
+        self.arrays = {sent.token: sent for sent in submissions_to(self._store, name)}
+        attempts = {(a.job, a.serial): a for a in open_attempts(self._store)} if self.arrays else {}
         self.open = {
             (sent.token, position): attempts[job, serial]
-            for sent in self.submissions.values()
+            for sent in self.arrays.values()
             for position, (job, serial) in enumerate(sent.attempts)
             if (job, serial) in attempts
         }
-        killed = jobs_to_kill(self._store, name)
-        self.doomed = {
-            key for key, attempt in self.open.items() if attempt.job in killed or key in self.doomed
+        job_ids = jobs_to_kill(self._store, name)
+        self.killed = {
+            key for key, attempt in self.open.items() if attempt.job in job_ids or key in self.killed
         }
 
     def undo(self) -> None:
@@ -64,31 +63,31 @@ class ArrayTracker(Tracker[Key]):
         self.finished_folders.clear()
 
     def save(self, sent: Sent) -> None:
-        if sent != self.submissions.get(sent.token):
+        if sent != self.arrays.get(sent.token):
             save_submission(self._store, sent)
-            self.submissions[sent.token] = sent
+            self.arrays[sent.token] = sent
 
     def count_pending(self) -> int:
         return sum(attempt.started_at is None for attempt in self.open.values())
 
     def drop_never_sent(self) -> None:
         """The submit file is written before the call, so without one there was no call."""
-        for sent in list(self.submissions.values()):
+        for sent in list(self.arrays.values()):
             if sent.standing == "unsure" and not self._has_file(sent, SCRIPT_FILE):
                 self._take_back(sent)
 
     def drop_killed_unsent(self) -> None:
-        for key in [key for key in self.doomed if self.submissions[key[0]].standing == "unsent"]:
+        for key in [key for key in self.killed if self.arrays[key[0]].standing == "unsent"]:
             self._void(key)
-        for sent in list(self.submissions.values()):
+        for sent in list(self.arrays.values()):
             if sent.standing == "unsent" and not self._keys_of(sent):
                 self._forget(sent)
 
-    def note_receipt(self, receipt: Receipt) -> None:
-        sent, failure = self.submissions[receipt.token], receipt.failure
-        if receipt.is_final:
+    def note_submitted(self, result: SubmitResult) -> None:
+        sent, failure = self.arrays[result.token], result.failure
+        if result.is_final:
             self._take_back(sent, Verdict("failed", "cannot-start", str(failure)))
-        elif isinstance(failure, Refusal) and (receipt.is_too_large or not self._has_file(sent, ORDERS_FILE)):
+        elif isinstance(failure, Refusal) and (result.is_too_large or not self._has_file(sent, ORDERS_FILE)):
             self._take_back(sent)
         elif failure:
             refused = isinstance(failure, Refusal)
@@ -100,7 +99,7 @@ class ArrayTracker(Tracker[Key]):
         else:
             self.save(sent._replace(standing="accepted"))
             for key in self._keys_of(sent):
-                task = Task(*key, receipt.ids[key[1]], "pending")
+                task = Task(sent.token, key[1], result.ids[key[1]], "pending")
                 self._explain_task(key, task)
 
     def note_records(self, found: Mapping[Key, Record]) -> None:
@@ -115,9 +114,9 @@ class ArrayTracker(Tracker[Key]):
                 )
                 self._close(key, record, verdict)
             elif record.void:
-                self.doomed.add(key)
+                self.killed.add(key)
             elif record.exit:
-                self.puzzling.add(key)
+                self.unexplained.add(key)
 
     def note_survey(self, survey: Survey) -> None:
         if survey.failure:
@@ -126,20 +125,20 @@ class ArrayTracker(Tracker[Key]):
                 if key in self.open and (record.void or record.exit):
                     self._close(key, record)
             for key in self.open:
-                if self.submissions[key[0]].standing == "accepted":
+                if self.arrays[key[0]].standing == "accepted":
                     self._explain(key, None, f"its state is unknown: {survey.failure}")
             return
         self.note_records(survey.records)
         known = {token for token, _ in survey.tasks}
         known |= {token for (token, _), record in survey.records.items() if record.start}
         live = {token for (token, _), task in survey.tasks.items() if task.state != "ended"}
-        for sent in [self.submissions[token] for token in survey.tokens]:
+        for sent in [self.arrays[token] for token in survey.tokens]:
             if sent.token in known:
                 sent = sent._replace(standing="accepted")
             departures = {key[1]: self._follow(sent, key, survey) for key in self._keys_of(sent)}
             self.save(sent._replace(departures={n: found for n, found in departures.items() if found}))
             if sent.token not in live and not self._keys_of(sent):
-                # A submission that was never seen may still turn up, and should find its orders void.
+                # An array that was never seen may still turn up, and should find its orders void.
                 self._forget(sent, keep_folder=sent.standing == "unsure" and not known)
 
     def _follow(self, sent: Sent, key: Key, survey: Survey) -> Departure | None:
@@ -154,21 +153,21 @@ class ArrayTracker(Tracker[Key]):
         if task and not (departure.confirmed and (departure.cause or task.cause == "cancelled")):
             departure = Departure(departure.noticed_at, True, task.cause, task.reason)
         if task and task.state == "stuck":
-            self.puzzling.add(key)
+            self.unexplained.add(key)
             return departure
         record, log = survey.records.get(key) or Record(), survey.logs.get(key, "")
-        if key in self.doomed or departure.cause or self._has_waited(sent, departure, record, survey):
+        if key in self.killed or departure.cause or self._has_waited(sent, departure, record, survey):
             self._conclude(sent, key, record, departure, log)
         return departure if key in self.open else None
 
     def _has_waited(self, sent: Sent, departure: Departure, record: Record, survey: Survey) -> bool:
-        """For a record that shared storage hides, accounting that lags, or a listing that is wrong."""
+        """Allows time for a record that shared storage hides, accounting that lags, or a wrong listing."""
         if departure.confirmed and (record.exit or not self._store.layout.is_shared):
             return True
         doubtful = (
             survey.listed_nothing and sent.standing == "accepted" and not (departure.confirmed or record.exit)
         )
-        patience_s = self.settings.record_wait_s * (_EMPTY_LISTING_PATIENCE if doubtful else 1)
+        patience_s = self.settings.record_wait_s * (EMPTY_LISTING_PATIENCE if doubtful else 1)
         return abs(time.time() - departure.noticed_at) >= patience_s
 
     def _conclude(self, sent: Sent, key: Key, record: Record, departure: Departure, log: str) -> None:
@@ -211,13 +210,13 @@ class ArrayTracker(Tracker[Key]):
             self._forget(sent)
 
     def _drop(self, key: Key) -> Attempt:
-        self.doomed.discard(key)
-        self.puzzling.discard(key)
+        self.killed.discard(key)
+        self.unexplained.discard(key)
         return super()._drop(key)
 
     def _forget(self, sent: Sent, keep_folder: bool = False) -> None:
         forget_submission(self._store, sent.token)
-        del self.submissions[sent.token]
+        del self.arrays[sent.token]
         if not keep_folder:
             self.finished_folders.append(submission_folder(self._store.layout, sent.token))
 
@@ -230,7 +229,7 @@ class ArrayTracker(Tracker[Key]):
         return [key for position in range(len(sent.attempts)) if (key := (sent.token, position)) in self.open]
 
     def _size(self, key: Key) -> Size:
-        return Size(**self.submissions[key[0]].size)
+        return Size(**self.arrays[key[0]].size)
 
     def _has_file(self, sent: Sent, name: str) -> bool:
         return os.path.exists(f"{submission_folder(self._store.layout, sent.token)}/{name}")

@@ -139,7 +139,7 @@ class Ledger:
         return max(0, min(self.pool.memory_bytes, capacity.memory_bytes) - held_bytes)
 
     def disk_room(self, folder: str) -> tuple[int, int]:
-        """The folder's device, and what is free on it once the running steps have written their share."""
+        """Returns the folder's device, and what is free on it once running steps have written theirs."""
         device, free_bytes = file_system_of(folder)
         for slot in self.slots:
             if slot.device == device:

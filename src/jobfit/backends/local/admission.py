@@ -52,7 +52,7 @@ class Admission:
         self._ledger = executor.ledger
         self._sized: dict[int, _Sized] = {}
         self.has_hope = False
-        """Whether a step waits that this pool can hold at all."""
+        """This says whether a step waits that this pool can hold at all."""
 
     def choose(self, now: float) -> Choice | None:
         """If nothing can start, each lane is told why."""

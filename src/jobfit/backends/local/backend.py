@@ -52,9 +52,9 @@ class LocalBackend(Backend):
         return size_step(step, input_bytes, model, situation), None
 
     def launcher(self, context: Context) -> Service:
-        from jobfit.backends.local.service import LocalService
+        from jobfit.backends.local.launcher import LocalLauncher
 
-        return LocalService(context)
+        return LocalLauncher(context)
 
     def judge(self, attempts: Sequence[Attempt]) -> None:
         from jobfit.backends.local.recovery import has_open_window, recover

@@ -19,7 +19,7 @@ _LEAST_BACKLOG = 2 * _LONGEST  # the end of a queue is spread over all slots
 
 
 def followers_of(context: Context, admission: Admission, choice: Choice, now: float) -> list[Candidate]:
-    """The next jobs of the chosen head's lane, as far as the planner would have started them too."""
+    """Returns the next jobs of the chosen head's lane, as far as the planner would have started them too."""
     store, head, sizing = context.store, choice.candidate, choice.sizing
     length = min(_LONGEST, int(_LASTS_S / max(sizing.expected_s or _LASTS_S, 1e-6)))
     is_simple = not (head.job.spec.workspace or head.batch.max_running or sizing.grant.disk_bytes)

@@ -4,10 +4,9 @@ On the submitting host:
 - `rounds` makes one round: it takes a `census` of the pilots, then cancels and submits as
   `policy.provisioning` says. It blocks, and never uses the database.
 - `external` reads another engine's demand, and reports a round's totals.
-- `offering` opens attempts for waiting steps, `exchange` carries them to shared storage and brings back
-  news, and `board` stores that.
-- `standalone` makes rounds for `jobfit pilots`.
-- `link` runs these for one cluster inside the worker, and `service` keeps a link per cluster.
+- `offering` opens attempts for waiting steps, `publishing` carries them to shared storage and brings back
+  news, and `tracker` stores that.
+- `launcher` runs these for one cluster inside the worker, and `standalone` for `jobfit pilots`.
 
-On a node, `__main__` runs `pilot`, with its `shelf` of offers and its `environments`, or else `payload`.
+On a node, `__main__` runs `pilot`, with its `offer_queue` and its `environments`, or else `payload`.
 """

@@ -14,7 +14,7 @@ from jobfit.queue.attempts import Attempt
 from jobfit.settings.pilots import read_pilots
 
 if TYPE_CHECKING:
-    from jobfit.backends.pilots.board import Board
+    from jobfit.backends.pilots.tracker import OfferTracker
     from jobfit.backends.service import Context, Service
     from jobfit.policy.learning.estimator import KindModel
     from jobfit.policy.sizing import Sizing
@@ -35,9 +35,9 @@ class PilotBackend(RemoteBackend):
         return place(step, input_bytes, model, self._partitions, siblings).sizing, None
 
     def launcher(self, context: Context) -> Service:
-        from jobfit.backends.pilots.link import PilotLink
+        from jobfit.backends.pilots.launcher import PilotLauncher
 
-        return PilotLink(context, self.cluster)
+        return PilotLauncher(context, self.cluster)
 
     def why_no_submit_files(self) -> str:
         return f"on {self.cluster} steps run in pilots. `jobfit pilots --dry-run` shows their files."
@@ -58,11 +58,11 @@ class PilotBackend(RemoteBackend):
                 f"Change its needs or [[clusters.{self.cluster}.pilots]], or use another --cluster."
             )
 
-    def _tracker(self, attempts: Sequence[Attempt]) -> Board:
+    def _tracker(self, attempts: Sequence[Attempt]) -> OfferTracker:
         from jobfit.backends.models import Models
-        from jobfit.backends.pilots.board import Board
+        from jobfit.backends.pilots.tracker import OfferTracker
 
-        tracker = Board(self.store, Models(self.store), self.cluster)
+        tracker = OfferTracker(self.store, Models(self.store), self.cluster)
         tracker.partitions = self._partitions
         tracker.open = {(attempt.job, attempt.serial): attempt for attempt in attempts}
         return tracker

@@ -1,4 +1,4 @@
-"""Brings a fleet up to date with the scheduler's queue and with the pilots' own notes."""
+"""Brings a fleet up to date with the scheduler's queue and with the pilots' own statuses."""
 
 from __future__ import annotations
 
@@ -9,18 +9,17 @@ import zlib
 from collections import Counter
 from collections.abc import Mapping
 
-from jobfit.backends.batch.calls import tasks_by_key
-from jobfit.formats.fleets import Fleet, Health, Note, Pilot, read_note
+from jobfit.formats.fleets import Fleet, Health, Pilot, PilotStatus, read_status
 from jobfit.model.pilots import room_of
 from jobfit.model.resources import Resources
 from jobfit.policy.provisioning import Supply
-from jobfit.schedulers.arrays import JobArray, NoAnswer, Size, Task
+from jobfit.schedulers.arrays import JobArray, Size, Task
+from jobfit.schedulers.listing import EMPTY_LISTING_PATIENCE, Key, Listing
 from jobfit.schedulers.runner import one_line
 from jobfit.schedulers.scheduler import Scheduler
 from jobfit.schedulers.submit_file import SCRIPT_FILE
 from jobfit.settings.pilots import PilotSettings
 
-_EMPTY_LISTING_PATIENCE = 4  # times record_wait: a controller that is starting up lists nothing
 _LOG_CHARS = 400
 _NO_FAULT_OF_THE_PARTITION = ("cancelled", "node", "time")
 
@@ -32,10 +31,10 @@ class Census:
         self._settings = settings
         self._folder = folder
         self._partitions = {partition.name: partition for partition in settings.partitions}
-        self._notes: dict[str, Note | None] = {}
+        self._statuses: dict[str, PilotStatus | None] = {}
         self.now = time.time()
         self.pilots = {pilot.name: pilot for pilot in fleet.pilots}
-        self.tasks: Mapping[tuple[str, int], Task] = {}
+        self.tasks: Mapping[Key, Task] = {}
         self.health: dict[str, Health] = {}
         for name, partition in self._partitions.items():
             text = ascii((partition, settings.submit_with[name]._replace(pilots=(), provision=None)))
@@ -51,20 +50,16 @@ class Census:
         live = [pilot for pilot in self.pilots.values() if pilot.state != "ended"]
         if not live:
             return
-        submissions, listing = self._submissions(), scheduler.queue()
-        self.tasks = tasks_by_key(listing, submissions)
-        for submission in submissions.values():
+        listing = Listing(scheduler, arrays := self._arrays())
+        for array in arrays.values():
             with contextlib.suppress(OSError):
-                os.listdir(submission.folder)  # makes NFS look afresh for a note that was not there
-        self._notes = {p.name: read_note(submissions[p.token].folder, p.position) for p in live}
-        mysteries = {
-            p.token for p in live if (p.token, p.position) not in self.tasks and not self._may_be_absent(p)
-        }
-        with contextlib.suppress(NoAnswer):
-            history = scheduler.history([submissions[token] for token in mysteries])
-            self.tasks = {**tasks_by_key(history, submissions), **self.tasks}
-        self.now = time.time()
-        patience_s = self._settings.cluster.record_wait_s * (1 if listing else _EMPTY_LISTING_PATIENCE)
+                os.listdir(array.folder)  # makes NFS look afresh for a status that was not there
+        self._statuses = {p.name: read_status(arrays[p.token].folder, p.position) for p in live}
+        listing.add_history((p.token, p.position) for p in live if not self._may_be_absent(p))
+        self.tasks, self.now = listing.tasks, time.time()
+        patience_s = self._settings.cluster.record_wait_s * (
+            EMPTY_LISTING_PATIENCE if listing.is_empty else 1
+        )
         for pilot in live:
             task = self.tasks.get((pilot.token, pilot.position))
             if task and task.state != "ended":
@@ -74,7 +69,7 @@ class Census:
                 or self._may_be_absent(pilot)
                 or abs(self.now - (pilot.missing_since or self.now)) > patience_s
             ):
-                pilot = self._conclude(pilot, task, scheduler, submissions[pilot.token])
+                pilot = self._conclude(pilot, task, scheduler, arrays[pilot.token])
             else:
                 pilot = pilot._replace(missing_since=pilot.missing_since or self.now)
             self.pilots[pilot.name] = pilot
@@ -87,7 +82,7 @@ class Census:
         ]
 
     def most_new(self) -> dict[str, int]:
-        """None for a paused partition. After the pause, one pilot at a time until one of them works."""
+        """A paused partition gets no pilot, and after the pause one at a time until one of them works."""
         unproven = {p.partition for p in self.pilots.values() if p.state != "ended" and not p.proven}
         return {
             name: int(self.now >= health.paused_until and name not in unproven)
@@ -101,63 +96,63 @@ class Census:
             until = self.now + partition.pause_s if failures >= partition.max_failures else None
             self.health[name] = self.health[name]._replace(failures=failures, cause=cause, paused_until=until)
 
-    def _submissions(self) -> dict[str, JobArray]:
+    def _arrays(self) -> dict[str, JobArray]:
         tasks = Counter(pilot.token for pilot in self.pilots.values())
         return {
             token: JobArray(token, f"{self._folder}/{token}", Size(), (), n) for token, n in tasks.items()
         }
 
     def _may_be_absent(self, pilot: Pilot) -> bool:
-        """Whether its absence from the queue is no surprise."""
-        note = self._notes.get(pilot.name)
+        """Returns whether its absence from the queue is no surprise."""
+        status = self._statuses.get(pilot.name)
         # The submit file is written before the call, so without one there was no call.
         if not pilot.id and not os.path.exists(f"{self._folder}/{pilot.token}/{SCRIPT_FILE}"):
             return True
-        return pilot.state == "leaving" or bool(note and (note.ending or note.dismissed))
+        return pilot.state == "leaving" or bool(status and (status.ending or status.dismissed))
 
     def _follow(self, pilot: Pilot, task: Task) -> Pilot:
-        note = self._notes[pilot.name]
-        if pilot.state == "leaving" or (note and note.dismissed):
+        status = self._statuses[pilot.name]
+        if pilot.state == "leaving" or (status and status.dismissed):
             return pilot._replace(state="leaving")
         if task.state == "stuck":
             return pilot._replace(state="leaving", reason=task.reason, cause=task.cause or "start")
         pilot = pilot._replace(reason=task.reason or "held" * (task.state == "held"))
-        if pilot.state == "pending" and (note or task.state == "running"):
+        if pilot.state == "pending" and (status or task.state == "running"):
             pilot = pilot._replace(state="running", since=self.now)
         partition = self._partitions.get(pilot.partition)
-        if not note or not partition or note.failed:
+        if not status or not partition or status.failed:
             return pilot
         # Only its end shows that a payload works, but a paused partition can't wait a lifetime for that.
-        on_trial = partition.payload and self.health[partition.name].paused_until and not note.ending
+        on_trial = partition.payload and self.health[partition.name].paused_until and not status.ending
         return (
             self._prove(pilot)
-            if note.steps or (on_trial and self._age_s(pilot) >= partition.join_s)
+            if status.steps or (on_trial and self._age_s(pilot) >= partition.join_s)
             else pilot
         )
 
-    def _conclude(self, pilot: Pilot, task: Task | None, scheduler: Scheduler, submission: JobArray) -> Pilot:
-        note = self._notes[pilot.name]
+    def _conclude(self, pilot: Pilot, task: Task | None, scheduler: Scheduler, array: JobArray) -> Pilot:
+        status = self._statuses[pilot.name]
         cause, reason = (task.cause, task.reason) if task and not pilot.cause else (pilot.cause, pilot.reason)
-        if cause in (None, "cancelled") and (found := scheduler.cause_in_log(submission, pilot.position)):
+        if cause in (None, "cancelled") and (found := scheduler.cause_in_log(array, pilot.position)):
             cause, reason = found
         said = reason and f"{scheduler.settings.scheduler} says: {reason}"
         problem = None
-        if note and note.failed:
-            problem = note.ending
+        if status and status.failed:
+            problem = status.ending
         elif cause == "memory":
             problem = f"it ran out of memory; {said}"
-        elif note and note.ending:
+        elif status and status.ending:
             pilot = self._prove(pilot._replace(proven=False))
-        elif cause not in _NO_FAULT_OF_THE_PARTITION and not (note and note.dismissed):
-            log = one_line(scheduler.log_tail(submission, pilot.position))[-_LOG_CHARS:]
-            what = "it is gone without a word" if note else "it never started"
-            if not (note or log or cause):
+        elif cause not in _NO_FAULT_OF_THE_PARTITION and not (status and status.dismissed):
+            log = one_line(scheduler.log_tail(array, pilot.position))[-_LOG_CHARS:]
+            what = "it is gone without a word" if status else "it never started"
+            if not (status or log or cause):
                 what += " (nodes have to see the state directory and jobfit's Python)"
             problem = "; ".join(filter(None, (what, said, log and f"its log ends: {log}")))
-            if not (pilot.id or task or note or log):
+            if not (pilot.id or task or status or log):
                 problem = None  # the scheduler never had it
-        # With no folder, a round has buried it since this dry run began.
-        if problem and os.path.isdir(submission.folder):
+        # With no folder, a round has removed it since this dry run began.
+        if problem and os.path.isdir(array.folder):
             self.count_failure(pilot.partition, f"pilot {pilot.id or pilot.name}: {problem}")
         return pilot._replace(state="ended", since=self.now, cause=cause, reason=reason)
 
@@ -170,11 +165,11 @@ class Census:
         return max(0.0, self.now - pilot.since) if pilot.state == "running" else 0.0
 
     def _room(self, pilot: Pilot) -> Resources:
-        note, partition = self._notes.get(pilot.name), self._partitions.get(pilot.partition)
+        status, partition = self._statuses.get(pilot.name), self._partitions.get(pilot.partition)
         if pilot.state == "pending":
             return room_of(pilot.shape)
         if pilot.state == "leaving" or pilot.missing_since or not partition:
             return Resources()
         if partition.payload and self._age_s(pilot) >= partition.join_s:
             return Resources()  # whatever it could take has left the demand by now
-        return note.free if note else room_of(pilot.shape)
+        return status.free if status else room_of(pilot.shape)

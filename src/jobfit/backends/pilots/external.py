@@ -25,7 +25,7 @@ _ROW_KEYS = ("cpus", "memory", "disk", "gpus", "os", "count")
 _MOST_MB = 1 << 40
 
 
-def read_demand(settings: PilotSettings) -> list[Demand]:
+def read_demand(settings: PilotSettings, environment: Mapping[str, str]) -> list[Demand]:
     """Demand that cannot be read is an error, never zero: that would cancel every pending pilot."""
     if settings.demand_file:
         source, text = settings.demand_file, read_document(settings.demand_file)
@@ -33,7 +33,7 @@ def read_demand(settings: PilotSettings) -> list[Demand]:
             raise InputError(f"{source} is empty. For no demand, write [].")
     else:
         source = "the output of demand_command"
-        text = _run(settings, "demand_command", settings.demand_command or "", os.environ)
+        text = _run(settings, "demand_command", settings.demand_command or "", environment)
     try:
         is_list = text.lstrip().startswith("[")
         rows = (

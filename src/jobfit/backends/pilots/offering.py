@@ -84,7 +84,7 @@ def open_offers(
 
 
 def demand_in_queue(store: Store, settings: PilotSettings) -> list[Demand]:
-    """From outside the worker: what is on offer, and each lane behind that, as its head is sized."""
+    """Returns what is on offer, and each lane behind that as its head is sized. It needs no worker."""
     offers = Offers(fleet_folder(store.layout, settings.cluster.name))
     demand = [found[0].demand for ticket in offers.tickets() if (found := offers.read(ticket))]
     heads, models = Heads(store), Models(store)
@@ -99,7 +99,7 @@ def demand_in_queue(store: Store, settings: PilotSettings) -> list[Demand]:
 
 
 def _window(need: Resources, partitions: Sequence[Partition]) -> int:
-    """Twice what all the pilots that are allowed could run at once, so that the offers are all the demand."""
+    """Returns twice what all allowed pilots could run at once, so that the offers are all the demand."""
     at_once = sum(
         partition.max_total * how_many_fit(need, room_of(shape_for(partition, need)))
         for partition in partitions
@@ -109,7 +109,7 @@ def _window(need: Resources, partitions: Sequence[Partition]) -> int:
 
 
 def _open_offer(context: Context, settings: PilotSettings, head: Candidate) -> tuple[Offer, Order] | None:
-    """None if the job has ended instead."""
+    """Returns None if no attempt is opened after all."""
     store, job, step = context.store, head.job, head.job.next_step
     sizing, need, time_s = place_job(
         store, context.models, job, head.lane.kind, head.input_bytes, settings.partitions

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from jobfit.formats.fleets import Brief, Note
+from jobfit.formats.fleets import PilotSpec, PilotStatus
 from jobfit.formats.orders import Order
 from jobfit.formats.records import STDERR
 from jobfit.keeper.attempt import Keeper
@@ -15,42 +15,42 @@ _LONGEST_GRACE_S = 120.0
 _LOG_BYTES = 400
 
 
-def run_payload(folder: str, position: int, brief: Brief) -> Note:
-    shape, scratch = brief.shape, f"{folder}/work-{position}"
+def run_payload(folder: str, position: int, spec: PilotSpec) -> PilotStatus:
+    shape, scratch = spec.shape, f"{folder}/work-{position}"
     os.makedirs(scratch, exist_ok=True)
     told = {
         "ID": f"{os.path.basename(folder)}-{position}",
-        "PARTITION": brief.partition,
+        "PARTITION": spec.partition,
         "DIR": scratch,
         "CPUS": shape.millicpus // 1000,
         "GPUS": shape.gpus,
         "MEMORY_MB": shape.memory_bytes // MIB,
         "DISK_MB": shape.disk_bytes // MIB,
-        "SECONDS": int(brief.lifetime_s),
-        "RETIRE_SECONDS": int(brief.lifetime_s - brief.retire_s),
-        "IDLE_SECONDS": int(brief.idle_exit_s),
+        "SECONDS": int(spec.lifetime_s),
+        "RETIRE_SECONDS": int(spec.lifetime_s - spec.retire_s),
+        "IDLE_SECONDS": int(spec.idle_exit_s),
     }
     order = Order(
         record=f"{folder}/payload-{position}",
         host=os.uname().nodename,
         step_index=0,
         grant=shape,
-        argv=("bash", "-e", "-o", "pipefail", "-c", brief.payload or ""),
-        cwd=brief.payload_folder,
+        argv=("bash", "-e", "-o", "pipefail", "-c", spec.payload or ""),
+        cwd=spec.payload_folder,
         environment=dict(os.environ),
         variables={f"JOBFIT_PILOT_{name}": str(value) for name, value in told.items()},
-        time_limit_s=brief.lifetime_s,
-        grace_s=min(_LONGEST_GRACE_S, brief.lifetime_s / 20),
+        time_limit_s=spec.lifetime_s,
+        grace_s=min(_LONGEST_GRACE_S, spec.lifetime_s / 20),
     )
     record = Keeper().run(order)
-    assert record and record.exit, "the note has one winner, so the record has too"
+    assert record and record.exit, "the status file has one winner, so the record has too"
     ending = record.exit
     if ending.stop:
-        return Note(ending="its time was up" if ending.stop == "timeout" else "the scheduler ended it")
+        return PilotStatus(ending="its time was up" if ending.stop == "timeout" else "the scheduler ended it")
     if ending.succeeded:
-        return Note(ending="its payload finished")
+        return PilotStatus(ending="its payload finished")
     how = f"was ended by signal {ending.signal}" if ending.signal else f"exited with {ending.exit_code}"
-    return Note(ending=ending.error or f"its payload {how}{_last_words(order.record)}", failed=True)
+    return PilotStatus(ending=ending.error or f"its payload {how}{_last_words(order.record)}", failed=True)
 
 
 def _last_words(record: str) -> str:

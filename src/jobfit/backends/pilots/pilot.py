@@ -15,9 +15,9 @@ import time
 from jobfit.backends.executor.executor import Executor
 from jobfit.backends.executor.ledger import Slot
 from jobfit.backends.pilots.environments import Environments
-from jobfit.backends.pilots.shelf import Item, Shelf
+from jobfit.backends.pilots.offer_queue import OfferQueue, QueuedOffer
 from jobfit.backends.remote.records import tells_all
-from jobfit.formats.fleets import BRIEF_FILE, Brief, Note, write_note
+from jobfit.formats.fleets import SPEC_FILE, PilotSpec, PilotStatus, write_status
 from jobfit.formats.offers import Offers, Ticket
 from jobfit.formats.records import Exit, Record, encode
 from jobfit.keeper.launch import CannotStart
@@ -32,20 +32,20 @@ from jobfit.system.process_tree import own_tree
 from jobfit.system.signals import ENDINGS
 
 _SHORTEST_NAP_S, _LONGEST_NAP_S = 0.1, 1.0
-_NOTE_INTERVAL_S = 1.0
+_STATUS_INTERVAL_S = 1.0
 _DOUBT_S = 2.0
 
 
 class OwnPilot:
-    def __init__(self, folder: str, position: int, brief: Brief) -> None:
-        self._folder, self._position, self._brief = folder, position, brief
+    def __init__(self, folder: str, position: int, spec: PilotSpec) -> None:
+        self._folder, self._position, self._spec = folder, position, spec
         self._name = f"{os.path.basename(folder)}.{position}"
         self._born_at = self._busy_at = self._changed_at = time.monotonic()
         self._offers = Offers(os.path.dirname(folder))
-        self._shelf = Shelf(self._offers, brief, self._born_at)
-        self._environments = Environments(self._offers, brief.setup)
+        self._queue = OfferQueue(self._offers, spec, self._born_at)
+        self._environments = Environments(self._offers, spec.setup)
         self._events = Events()
-        shape = brief.shape
+        shape = spec.shape
         gpu_ids = find_gpus()[0][: shape.gpus] if shape.gpus else ()
         patience_s = PoolSettings().reserve_after_s
         # The planner may hand out all of the allocation. The guard has to act before the scheduler does.
@@ -66,13 +66,13 @@ class OwnPilot:
         self._ledger = self._executor.ledger
         self._tickets: dict[Slot, Ticket] = {}
         self._doubted: dict[Ticket, float] = {}
-        self._start_at = self._note_at = 0.0
-        self._note = self._written = Note(room_of(shape))
+        self._start_at = self._status_at = 0.0
+        self._status = self._written = PilotStatus(room_of(shape))
         self._is_cut_off = False
         if len(gpu_ids) < shape.gpus:
             self._leave(f"it asked for {shape.gpus} GPUs and found {len(gpu_ids)}", failed=True)
 
-    def run(self) -> Note:
+    def run(self) -> PilotStatus:
         own_tree()  # keepers then stay below this process, where a scheduler looks for them
         signal.set_wakeup_fd(self._events.wake_descriptor, warn_on_full_buffer=False)
         for number in ENDINGS:
@@ -80,14 +80,14 @@ class OwnPilot:
         try:
             while True:
                 self._turn(now := time.monotonic())
-                if self._note.ending and not self._tickets and (self._is_cut_off or not self._doubted):
+                if self._status.ending and not self._tickets and (self._is_cut_off or not self._doubted):
                     break
                 nap_s = min(max((now - self._changed_at) / 10, _SHORTEST_NAP_S), _LONGEST_NAP_S)
                 self._events.wait(min(nap_s, (self._executor.due_at() or math.inf) - now))
         finally:
             self._executor.terminate()
             self._executor.keepers.close()
-        return self._note._replace(free=Resources())
+        return self._status._replace(free=Resources())
 
     def _note_end(self, slot: Slot, record: Record, now: float) -> None:
         ticket, self._busy_at, self._changed_at = self._tickets.pop(slot), now, now
@@ -110,7 +110,7 @@ class OwnPilot:
         while self._executor.ended:
             slot, record = self._executor.ended.pop()
             self._note_end(slot, record, now)
-        if now - self._born_at >= self._brief.lifetime_s:
+        if now - self._born_at >= self._spec.lifetime_s:
             self._cut_off("its time was up")
         if self._is_cut_off:
             self._executor.terminate()
@@ -119,20 +119,20 @@ class OwnPilot:
             del self._doubted[ticket]
             self._offers.remove(ticket, self._name)
         if now >= self._start_at:
-            while not self._note.ending and (item := self._choose(now)):
+            while not self._status.ending and (item := self._choose(now)):
                 self._start(item)
             if self._ledger.slots:
                 self._busy_at = now
-            elif self._shelf.lacks_time:
+            elif self._queue.lacks_time:
                 self._leave("the steps that wait would not finish in the time left")
-            elif now - self._busy_at >= self._brief.idle_exit_s:
+            elif now - self._busy_at >= self._spec.idle_exit_s:
                 self._leave("it was idle")
-        if now >= self._note_at:
-            self._note_at = now + _NOTE_INTERVAL_S
-            self._update_note()
+        if now >= self._status_at:
+            self._status_at = now + _STATUS_INTERVAL_S
+            self._update_status()
 
-    def _choose(self, now: float) -> Item | None:
-        items = {item.offer.ticket.job: item for item in self._shelf.heads(now)}
+    def _choose(self, now: float) -> QueuedOffer | None:
+        items = {item.offer.ticket.job: item for item in self._queue.heads(now)}
         heads = [
             Head(
                 job_id,
@@ -149,9 +149,9 @@ class OwnPilot:
         start = self._executor.choose(heads, self._capacity, now).start
         return items[start.job_id] if start else None
 
-    def _start(self, item: Item) -> None:
+    def _start(self, item: QueuedOffer) -> None:
         offer, order, ticket = item.offer, item.order, item.offer.ticket
-        self._shelf.drop(ticket)
+        self._queue.drop(ticket)
         # An earlier attempt of the job may be over, with the keeper's word of that still on its way.
         if any(slot.job_id == ticket.job for slot in self._ledger.slots) or not self._offers.claim(
             ticket, self._name
@@ -188,28 +188,28 @@ class OwnPilot:
             host=os.uname().nodename, environment=environment, variables={**variables, **order.variables}
         )
         self._ledger.add(slot)
-        self._note = self._note._replace(steps=self._note.steps + 1)
+        self._status = self._status._replace(steps=self._status.steps + 1)
         self._changed_at = time.monotonic()
         self._tickets[slot] = ticket
         self._executor.run(keeper, [slot], [order])
 
-    def _update_note(self) -> None:
-        if not os.path.exists(f"{self._folder}/{BRIEF_FILE}"):
+    def _update_status(self) -> None:
+        if not os.path.exists(f"{self._folder}/{SPEC_FILE}"):
             self._cut_off("it has been given up for lost")
             return
-        free = room_of(self._brief.shape)
+        free = room_of(self._spec.shape)
         for running in self._ledger.running():
             free = free.plus(running.held, -1).combine(Resources(), max)
-        note = self._note._replace(free=Resources() if self._note.ending else free, ending=None)
-        if note != self._written:
+        status = self._status._replace(free=Resources() if self._status.ending else free, ending=None)
+        if status != self._written:
             with contextlib.suppress(OSError):
-                write_note(self._folder, self._position, note)
-                self._written = note
+                write_status(self._folder, self._position, status)
+                self._written = status
 
     def _leave(self, why: str, failed: bool = False) -> None:
         """It leaves once its running steps have ended."""
-        if not self._note.ending:
-            self._note = self._note._replace(ending=why, failed=failed)
+        if not self._status.ending:
+            self._status = self._status._replace(ending=why, failed=failed)
 
     def _cut_off(self, why: str) -> None:
         self._is_cut_off = True

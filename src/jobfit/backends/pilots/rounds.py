@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 from jobfit.backends.pilots.census import Census
 from jobfit.formats.fleets import (
-    Brief,
     Fleet,
-    Note,
     Pilot,
+    PilotSpec,
+    PilotStatus,
     fleet_folder,
     load_fleet,
     save_fleet,
-    win_note,
-    write_brief,
+    win_status,
+    write_spec,
 )
 from jobfit.formats.layout import Layout
 from jobfit.formats.offers import Offers
@@ -36,8 +36,8 @@ class Outcome(NamedTuple):
     fleet: Fleet
     launches: Sequence[Launch] = ()
     cancelled: Sequence[str] = ()
-    """Ids in the scheduler."""
-    homeless: Sequence[Demand] = ()
+    """These are ids in the scheduler."""
+    unplaceable: Sequence[Demand] = ()
     refusals: Sequence[str] = ()
 
 
@@ -56,7 +56,7 @@ class Round:
         self._refusals: list[str] = []
 
     def preview(self, demand: Sequence[Demand]) -> Outcome:
-        """What `run` would do. It changes nothing."""
+        """Returns what `run` would do. It changes nothing."""
         try:
             self._census.take(self._scheduler)
         except NoAnswer as error:
@@ -64,13 +64,13 @@ class Round:
         decision = self._decide(demand)
         pilots = [self._census.pilots[name] for name in self._due_for_dismissal(decision, demand)]
         return Outcome(
-            self._current(), decision.launches, [p.id or p.name for p in pilots], decision.homeless
+            self._current(), decision.launches, [p.id or p.name for p in pilots], decision.unplaceable
         )
 
     def submit_file(self, launch: Launch) -> str:
         tasks = min(launch.pilots, self._most_in_array(launch))
         files = render_submit_files(
-            self._settings.submit_with[launch.partition.name], self._submission(launch, tasks)
+            self._settings.submit_with[launch.partition.name], self._array(launch, tasks)
         )
         return next(iter(files.values()))
 
@@ -83,14 +83,14 @@ class Round:
         try:
             self._census.take(self._scheduler)
             decision = self._decide(demand := find_demand())
-            self._bury()
+            self._clear_ended()
             cancelled = self._dismiss(self._due_for_dismissal(decision, demand))
             for launch in decision.launches:
                 self._launch(launch)
         except (NoAnswer, Refusal) as error:
             self._fleet = self._fleet._replace(trouble=str(error))
         save_fleet(self._layout, fleet := self._current())
-        return Outcome(fleet, self._launches, cancelled, decision.homeless, self._refusals)
+        return Outcome(fleet, self._launches, cancelled, decision.unplaceable, self._refusals)
 
     def _current(self) -> Fleet:
         return self._fleet._replace(
@@ -115,15 +115,15 @@ class Round:
     def _dismiss(self, names: Sequence[str]) -> list[str]:
         pilots, dismissed = self._census.pilots, []
         for pilot in (pilots[name] for name in names):
-            if win_note(f"{self._folder}/{pilot.token}", pilot.position, Note(dismissed=True)):
+            if win_status(f"{self._folder}/{pilot.token}", pilot.position, PilotStatus(dismissed=True)):
                 pilots[pilot.name] = pilot._replace(state="leaving")
                 dismissed.append(pilot.id or pilot.name)
         leaving = [(pilot.token, pilot.position) for pilot in pilots.values() if pilot.state == "leaving"]
         self._scheduler.cancel(self._census.tasks[key] for key in leaving if key in self._census.tasks)
         return dismissed
 
-    def _bury(self) -> None:
-        """Stop what has outlived its pilot, and remove the submissions that nothing refers to any more."""
+    def _clear_ended(self) -> None:
+        """Stop what has outlived its pilot, and remove the arrays that nothing refers to any more."""
         pilots, claims = self._census.pilots, Offers(self._folder).claims()
         for ticket, name in claims.items():
             record = self._layout.record(ticket.job, ticket.serial)
@@ -140,7 +140,7 @@ class Round:
         for pilot in [pilot for pilot in pilots.values() if pilot.token == token]:
             del pilots[pilot.name]
             if self._settings.keep_logs:  # one that turns up after all must not start
-                win_note(f"{self._folder}/{token}", pilot.position, Note(dismissed=True))
+                win_status(f"{self._folder}/{token}", pilot.position, PilotStatus(dismissed=True))
         if is_token(token) and not self._settings.keep_logs:
             shutil.rmtree(f"{self._folder}/{token}", ignore_errors=True)
 
@@ -168,14 +168,14 @@ class Round:
 
     def _submit(self, launch: Launch, tasks: int) -> None:
         partition, census = launch.partition, self._census
-        site, submission = self._settings.submit_with[partition.name], self._submission(launch, tasks)
+        site, array = self._settings.submit_with[partition.name], self._array(launch, tasks)
         pilots = [
-            Pilot(submission.token, position, partition.name, launch.shape, since=census.now)
+            Pilot(array.token, position, partition.name, launch.shape, since=census.now)
             for position in range(tasks)
         ]
         census.pilots.update((pilot.name, pilot) for pilot in pilots)
         save_fleet(self._layout, self._current())
-        brief = Brief(
+        spec = PilotSpec(
             partition=partition.name,
             shape=launch.shape,
             least=partition.bounds.least,
@@ -187,11 +187,11 @@ class Round:
             payload=partition.payload,
             payload_folder=self._settings.folder,
         )
-        write_brief(submission.folder, brief)
+        write_spec(array.folder, spec)
         try:
-            ids = Scheduler(site, self._environment).submit(submission)
+            ids = Scheduler(site, self._environment).submit(array)
         except (InputError, Refusal):
-            self._forget(submission.token)
+            self._forget(array.token)
             raise
         for pilot, task_id in zip(pilots, ids, strict=True):
             census.pilots[pilot.name] = pilot._replace(id=task_id)
@@ -202,7 +202,7 @@ class Round:
     def _most_in_array(self, launch: Launch) -> int:
         return self._settings.cluster.max_array if launch.partition.arrays else 1
 
-    def _submission(self, launch: Launch, tasks: int) -> JobArray:
+    def _array(self, launch: Launch, tasks: int) -> JobArray:
         partition, shape, token = launch.partition, launch.shape, new_token()
         size = Size(
             cpus=shape.millicpus // 1000,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -23,9 +22,14 @@ Document = dict[str, Any]
 
 
 def look(store: Store, settings: PilotSettings, with_submit_files: bool) -> Document:
-    """What there is, and what a round would do now. It changes nothing."""
-    demand = read_demand(settings) if settings.serves_another_engine else demand_in_queue(store, settings)
-    trial = Round(store.layout, settings, os.environ)
+    """Returns what there is, and what a round would do now. It changes nothing."""
+    environment = store.caller.environment
+    demand = (
+        read_demand(settings, environment)
+        if settings.serves_another_engine
+        else demand_in_queue(store, settings)
+    )
+    trial = Round(store.layout, settings, environment)
     outcome = trial.preview(demand)
     document = _describe(settings, demand, outcome)
     for launch, entry in zip(outcome.launches, document["submit"] if with_submit_files else (), strict=False):
@@ -34,15 +38,16 @@ def look(store: Store, settings: PilotSettings, with_submit_files: bool) -> Docu
 
 
 def serve_engine(store: Store, settings: PilotSettings) -> Document | None:
-    """One round. None if another is under way, as when cron outruns a slow scheduler."""
+    """Makes one round. Returns None if another is under way, as when cron outruns a slow scheduler."""
+    environment = store.caller.environment
     with fleet_lock(store.layout, settings.cluster.name, wait=False) as is_ours:
         if not is_ours:
             return None
-        demand = read_demand(settings)
-        outcome = Round(store.layout, settings, os.environ).run(lambda: demand)
+        demand = read_demand(settings, environment)
+        outcome = Round(store.layout, settings, environment).run(lambda: demand)
     document = _describe(settings, demand, outcome)
     try:
-        report(settings, outcome, os.environ)
+        report(settings, outcome, environment)
     except UnavailableError as error:
         document["problems"].append(str(error))
     return document

@@ -61,8 +61,8 @@ class RemoteBackend(Backend):
             if not worker_is_running(self.store.layout):
                 tracker = self._tracker([attempt for attempt in news if is_open(self.store, attempt)])
                 found = {(attempt.job, attempt.serial): record for attempt, record in news.items()}
-                keys = {key: (attempt.job, attempt.serial) for key, attempt in tracker.open.items()}
-                tracker.note_records({key: found[each] for key, each in keys.items() if each in found})
+                tracked = ((key, found.get((a.job, a.serial))) for key, a in tracker.open.items())
+                tracker.note_records({key: record for key, record in tracked if record})
                 gates.settle(self.store)
 
     @functools.cached_property

@@ -23,7 +23,7 @@ _SCHEDULERS_SIGNALS = {
 
 
 def tells_all(record: Record | None) -> bool:
-    """Whether the attempt is over, and the scheduler can have had no hand in that."""
+    """Returns whether the attempt is over, and the scheduler can have had no hand in that."""
     if record and record.void:
         return record.void.cause != "killed"  # a kill is complete only when the task has left the queue
     if not record or not (ending := record.exit):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Generic, TypeVar
 
@@ -20,16 +21,16 @@ from jobfit.queue.verdicts import Verdict
 K = TypeVar("K")
 
 
-class Tracker(Generic[K]):
+class Tracker(ABC, Generic[K]):
     def __init__(self, store: Store, models: Models) -> None:
         self._store = store
         self._models = models
         self.open: dict[K, Attempt] = {}
         self._explained: dict[K, tuple[str | None, str | None]] = {}
 
+    @abstractmethod
     def note_records(self, found: Mapping[K, Record]) -> None:
         """Stores which attempts have started, and closes those whose record tells all."""
-        raise NotImplementedError
 
     def undo(self) -> None:
         self._explained.clear()

@@ -32,7 +32,7 @@ def level(values: Sequence[float]) -> Curve:
 
 
 def by_size(sizes: Sequence[float], values: Sequence[float]) -> list[Curve]:
-    """The shapes that these points can support."""
+    """Returns the shapes that these points can support."""
     if sizes[0] == sizes[-1]:
         return []
     if len(sizes) == 2:  # nothing can be left out, so a clear rise is taken on trust
@@ -67,7 +67,7 @@ def _line(
 
 
 def _neighbours(sizes: Sequence[float], values: Sequence[float]) -> Curve:
-    """The largest of the nearest points, for steps and bumps that no smooth shape follows."""
+    """Returns the largest of the nearest points, for steps and bumps that no smooth shape follows."""
 
     def at(size: float) -> float:
         place = bisect(sizes, size)
@@ -80,7 +80,7 @@ def _neighbours(sizes: Sequence[float], values: Sequence[float]) -> Curve:
 
 
 def _ceiling(sizes: Sequence[float], values: Sequence[float]) -> Curve:
-    """A string pulled tight over the points, for tools whose buffers fill and then stop growing."""
+    """Returns a string pulled tight over the points, for tools whose buffers fill and then stop growing."""
     points = list(zip(sizes, values, strict=True))
     corners = _corners(points, range(len(points)))
     whole = _Ceiling([points[i] for i in corners], sizes[-1])
@@ -97,7 +97,7 @@ def _ceiling(sizes: Sequence[float], values: Sequence[float]) -> Curve:
 
 
 def _corners(points: Sequence[tuple[float, float]], among: Sequence[int]) -> list[int]:
-    """The rising part of the upper convex hull."""
+    """Returns the rising part of the upper convex hull."""
     corners: list[int] = []
     highest = -math.inf
     for index in among:
@@ -131,7 +131,7 @@ class _Ceiling(NamedTuple):
         return self.corners[-1][1]
 
     def _growth(self) -> float:
-        """The power of the size by which it was still rising over the largest inputs: from 0 to 1."""
+        """Returns the power of the size by which it was still rising over the largest inputs: from 0 to 1."""
         start = max(self.corners[0][0], self.largest_size / 3)
         if start >= self.largest_size:
             return 0.0

@@ -33,15 +33,15 @@ class Estimate(NamedTuple):
     disk_bytes: int | None = None
     virtual_bytes: int | None = None
     duration_s: float | None = None
-    """Typical."""
+    """This is the typical duration."""
     longest_s: float | None = None
-    """A safe upper bound."""
+    """This is a safe upper bound."""
     why: str = ""
-    """Where the memory figure comes from."""
+    """This is where the memory figure comes from."""
     typical_memory_bytes: int | None = None
     busiest_cpus: float | None = None
     given_millicpus: int = 0
-    """What runs that size themselves from their grant were given."""
+    """This is what runs that size themselves from their grant were given."""
     given_memory_bytes: int = 0
 
 
@@ -68,11 +68,11 @@ class KindModel:
         self.runs.append(run)
 
     def estimate(self, input_bytes: int | None) -> Estimate | None:
-        """None until there is a run to learn from."""
+        """Returns None until there is a run to learn from."""
         return self._estimate(input_bytes) if self.runs else None
 
     def after_miss(self, granted_bytes: int, input_bytes: int | None) -> int:
-        """The next grant for a run that needed more than `granted_bytes`."""
+        """Returns the next grant for a run that needed more than `granted_bytes`."""
         estimate_bytes = self._estimate(input_bytes).memory_bytes or 0
         peaks = self._memory.peaks if self._memory else None
         size = peaks.after_miss(granted_bytes, input_bytes) if peaks else 2 * granted_bytes
@@ -141,7 +141,7 @@ class _MemoryFit:
             self._why += ", since its use changed"
 
     def predict(self, input_bytes: int | None) -> tuple[int | None, int | None, int, str]:
-        """The typical peak, the grant, the most that a like run was found to lack, and the reason."""
+        """Returns the typical peak, the grant, the most that a like run was found to lack, and the reason."""
         typical, grant = self.peaks.predict(input_bytes) if self.peaks else (0.0, 0.0)
         missed = max((lower for size, lower in self.misses if (input_bytes or 0) >= 0.9 * size), default=0)
         if _OVER_A_MISS * missed > grant:
@@ -180,7 +180,7 @@ def _trend(runs: Sequence[Run], measured: Sequence[float | None], noise: float) 
 
 
 def _open_misses(runs: Sequence[Run]) -> list[tuple[int, int]]:
-    """The input size and lower bound of each run that ran out of memory, until a like one has finished."""
+    """Returns the input size and lower bound of each miss, until a like run has finished."""
     misses: list[tuple[int, int]] = []
     for run in runs:
         if run.out_of_memory:
@@ -192,7 +192,7 @@ def _open_misses(runs: Sequence[Run]) -> list[tuple[int, int]]:
 
 
 def _cpus_wanted(run: Run) -> float:
-    """What the run would have used on an idle machine."""
+    """Returns what the run would have used on an idle machine."""
     cpus = run.used.cpus or 0.0
     if run.duration_s is not None and run.duration_s < _TOO_SHORT_TO_WAIT_S:
         return 1.0
@@ -202,7 +202,7 @@ def _cpus_wanted(run: Run) -> float:
 
 
 def _cpu_share(wanted: Sequence[float]) -> float:
-    """The upper quartile, in a size that packs well."""
+    """Returns the upper quartile, in a size that packs well."""
     cpus = sorted(wanted)[len(wanted) * 3 // 4]
     whole = round(cpus)
     if abs(cpus - whole) < 0.15 * whole:  # or two steps that measure 1.02 would not share two cores

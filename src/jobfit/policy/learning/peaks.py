@@ -70,7 +70,7 @@ class PeakModel:
             self.why += f", {best.curve.name}"
 
     def predict(self, input_bytes: int | None) -> tuple[float, float]:
-        """The typical peak, and the grant."""
+        """Returns the typical peak, and the grant."""
         size = self._usual_size if input_bytes is None else input_bytes
         grant = self._blended(size)
         if size > self._largest_size:
@@ -109,7 +109,7 @@ class PeakModel:
 
 
 def for_larger_input(used_bytes: float, input_bytes: float, larger_input_bytes: float) -> float:
-    """A guess, with nothing known of growth: in proportion, but by no more than the extra input."""
+    """Returns a guess, with nothing known of growth: in proportion, but by no more than the extra input."""
     if larger_input_bytes <= input_bytes or not input_bytes:
         return used_bytes
     return min(used_bytes * larger_input_bytes / input_bytes, used_bytes + larger_input_bytes - input_bytes)

@@ -27,7 +27,7 @@ class Line(NamedTuple):
 
 
 def fit_line(sizes: Sequence[float], values: Sequence[float]) -> Line | None:
-    """The least-squares line, if the values rise with the size."""
+    """Returns the least-squares line, if the values rise with the size."""
     if min(sizes) == max(sizes):
         return None
     mean_size, mean_value = sum(sizes) / len(sizes), sum(values) / len(values)
@@ -57,7 +57,7 @@ class Trend(NamedTuple):
         return max(typical * self.headroom, typical + self.slack)
 
     def safe(self, size: int | None) -> float:
-        """As `upper`, but beyond the sizes seen nothing shows that it won't grow in proportion."""
+        """This is like `upper`, but beyond the sizes seen it allows for growth in proportion."""
         if size and size > self.largest_size > 0:
             in_proportion = self.line.at(self.largest_size) * size / self.largest_size
             return max(self.upper(size), in_proportion * self.headroom)
@@ -65,7 +65,7 @@ class Trend(NamedTuple):
 
 
 def fit_trend(sizes: Sequence[float], values: Sequence[float]) -> Trend:
-    """A line where size explains the values, else their median."""
+    """Returns a line where size explains the values, else their median."""
     line = _typical_line(sizes, values)
     usual_size = sum(sizes) / len(sizes)
     usual, headroom, slack = line.at(usual_size), 1.0, 0.0
@@ -88,7 +88,7 @@ def _typical_line(sizes: Sequence[float], values: Sequence[float]) -> Line:
 
 
 def last_change(sizes: Sequence[float], values: Sequence[float]) -> int:
-    """The index from which positive values, in order of time, have kept to a new level; 0 if they haven't.
+    """Returns the index from which positive values, in order of time, have kept to a new level, or else 0.
 
     A new version of a tool shows as several runs in a row outside all that the runs before them did.
     """
@@ -111,7 +111,7 @@ def last_change(sizes: Sequence[float], values: Sequence[float]) -> int:
 
 
 def _defies(points: Sequence[tuple[float, float]], size: float, value: float) -> bool:
-    """Whether no shape that rises, at most in proportion to size, joins a value to its neighbours."""
+    """Returns whether no shape that rises, at most in proportion to size, joins a value to its neighbours."""
     place = bisect(points, (size, 0.0))
     near = [near_value for _, near_value in points[max(0, place - 1) : place + 1]]
     low = min(near) * min(1.0, (size + 1) / (points[0][0] + 1))
@@ -124,7 +124,7 @@ def _misfits(line: Line, sizes: Sequence[float], values: Sequence[float]) -> lis
 
 
 def _likeliest_split(series: Sequence[float]) -> int:
-    """Where two means explain the series best."""
+    """Returns where two means explain the series best."""
     count = len(series)
     sums = [0.0, *accumulate(series)]
     mean = sums[-1] / count

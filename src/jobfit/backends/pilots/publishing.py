@@ -12,18 +12,18 @@ from jobfit.formats.orders import Order
 from jobfit.formats.records import Record
 
 Key = tuple[int, int]
-"""An attempt: its job and serial."""
+"""An attempt is known by its job and its serial."""
 
 
 class News(NamedTuple):
     records: Mapping[Key, Record]
     claims: Mapping[Key, str]
-    """Listed after the records were read."""
+    """They are listed after the records have been read."""
     took_s: float = 0.0
     failure: str | None = None
 
 
-def exchange(
+def sync_offers(
     offers: Offers,
     new: Sequence[tuple[Offer, Order]],
     open_records: Mapping[Key, str],

@@ -36,7 +36,7 @@ class _Start(NamedTuple):
     order: Order
 
 
-class LocalService(Service):
+class LocalLauncher(Service):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._executor = Executor(context.events, context.pool, self.store.layout.host_name)

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from jobfit.backends.executor.orphans import final_record
 from jobfit.backends.models import Models
-from jobfit.backends.pilots.exchange import Key, News, key_of
 from jobfit.backends.pilots.offering import place_job
+from jobfit.backends.pilots.publishing import Key, News, key_of
 from jobfit.backends.remote.records import tells_all
 from jobfit.backends.remote.tracker import Tracker
 from jobfit.formats.fleets import Fleet, Pilot, fleet_folder
@@ -28,14 +28,14 @@ _MATERIAL_GROWTH, _MATERIAL_SHRINKING = 1.1, 0.5
 _ALL_ITS_LIFE = 0.85
 
 
-class Board(Tracker[Key]):
+class OfferTracker(Tracker[Key]):
     def __init__(self, store: Store, models: Models, cluster: str) -> None:
         super().__init__(store, models)
         self._cluster = cluster
         self._files = Offers(fleet_folder(store.layout, cluster))
         self.partitions: Sequence[Partition] = ()
         self.awaits_census = False
-        """Whether a step has ended in a way that says that its pilot may have."""
+        """This says whether a step has ended in a way that says that its pilot may have."""
         self._offers: dict[Key, Offer] = {}
         self._claims: dict[Key, str] = {}
         self._runs_at_review: dict[str, int] = {}
@@ -190,15 +190,15 @@ class Board(Tracker[Key]):
 
 
 def _why_waiting(fleet: Fleet, partitions: Sequence[str], trouble: str | None) -> str:
-    notes = [trouble] if trouble else []
+    remarks = [trouble] if trouble else []
     for name in partitions:
         if (health := fleet.health.get(name)) and health.cause:
             paused = (health.paused_until or 0) > time.time()
-            notes.append(f"partition {name} {'is paused' if paused else 'had a failure'}: {health.cause}")
+            remarks.append(f"partition {name} {'is paused' if paused else 'had a failure'}: {health.cause}")
     pending = (p for p in fleet.pilots if p.partition in partitions and p.state == "pending" and p.reason)
     if pilot := next(pending, None):
-        notes.append(f"pilot {pilot.id} is pending: {pilot.reason}")
-    return "; ".join([f"it waits for a pilot on {fleet.cluster}", *notes])
+        remarks.append(f"pilot {pilot.id} is pending: {pilot.reason}")
+    return "; ".join([f"it waits for a pilot on {fleet.cluster}", *remarks])
 
 
 def _priorities_of_open_jobs(store: Store, cluster: str) -> dict[int, int]:

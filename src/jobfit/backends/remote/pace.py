@@ -14,7 +14,7 @@ class Pace:
         self.poll_s = poll_s
         self.survey_at = 0.0
         self.most_tasks: int | None = None
-        """For one submission, once the scheduler has refused one as too large."""
+        """This limits an array, once the scheduler has refused one as too large."""
         self._surveyed_at = self._sent_at = self._retry_at = 0.0
         self._survey_gap_s = self._send_gap_s = self._retry_gap_s = 0.0
         self._survey_failed = False

@@ -21,14 +21,14 @@ from jobfit.settings.clusters import ClusterSettings
 _USUAL_DEFAULT_BYTES = GIB
 
 
-class Parcel(NamedTuple):
+class Packed(NamedTuple):
     sent: Sent
     orders: Sequence[Order] = ()
-    """Empty on a second try, when they are in the submission's folder."""
+    """There are none on a second try, when they are in the array's folder already."""
 
 
-def pack(context: Context, settings: ClusterSettings, most: int) -> list[Parcel]:
-    """Takes up to `most` steps from the queue, by priority. The caller stores the submissions."""
+def pack(context: Context, settings: ClusterSettings, most: int) -> list[Packed]:
+    """Takes up to `most` steps from the queue, by priority. The caller stores the arrays."""
     groups: dict[tuple[int, Size], list[tuple[Job, Order]]] = {}
     in_use = contested_in_use(context, settings.name)
     for _ in range(most):
@@ -41,18 +41,18 @@ def pack(context: Context, settings: ClusterSettings, most: int) -> list[Parcel]
             groups.setdefault((head.batch.environment, size), []).append((head.job, order))
             in_use.update(head.job.next_step.need.resources)
         context.heads.advance(head.lane.id)
-    parcels = []
+    arrays = []
     for (environment, size), tasks in groups.items():
         for first in range(0, len(tasks), settings.max_array):
             part = tasks[first : first + settings.max_array]
             attempts = [(job.id, job.serial + 1) for job, _ in part]
             sent = Sent(new_token(), settings.name, environment, size._asdict(), attempts)
-            parcels.append(Parcel(sent, [order for _, order in part]))
-    return parcels
+            arrays.append(Packed(sent, [order for _, order in part]))
+    return arrays
 
 
 def _size_and_open(context: Context, settings: ClusterSettings, head: Candidate) -> tuple[Size, Order] | None:
-    """None if the job has ended instead."""
+    """Returns None if no attempt is opened after all."""
     store, job = context.store, head.job
     model = context.models.of(head.lane.kind)
     sizing, size = request_for(settings, job.next_step, head.input_bytes, model, _miss(store, job))

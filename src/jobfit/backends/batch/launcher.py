@@ -3,60 +3,48 @@
 from __future__ import annotations
 
 import functools
-import logging
 import shutil
 import time
 
 from jobfit.backends.batch import calls
-from jobfit.backends.batch.calls import Delivery, Receipt, Survey
-from jobfit.backends.batch.orders import submission_of
-from jobfit.backends.batch.pace import Pace
-from jobfit.backends.batch.parcels import Parcel, pack
+from jobfit.backends.batch.calls import Delivery, SubmitResult, Survey
+from jobfit.backends.batch.orders import array_of
+from jobfit.backends.batch.packing import Packed, pack
 from jobfit.backends.batch.tracker import ArrayTracker
 from jobfit.backends.heads import Candidate
+from jobfit.backends.remote.launcher import RemoteLauncher
 from jobfit.backends.remote.records import Reading, read_records
-from jobfit.backends.service import Context, Service
+from jobfit.backends.service import Context
 from jobfit.model.errors import InputError
 from jobfit.queue.arrays import Sent, submission_folder
 from jobfit.queue.lanes import ready_ids
 from jobfit.queue.plans import load_environment
 from jobfit.schedulers.arrays import JobArray, Size
+from jobfit.schedulers.listing import Key
 from jobfit.schedulers.scheduler import Scheduler
-from jobfit.settings.clusters import ClusterSettings
 from jobfit.system.background import BackgroundCall
 
-log = logging.getLogger(__name__)
-
 _MOST_PER_TURN = 1000  # others wait for the database meanwhile
-_SHORTEST_READING_GAP_S, _LONGEST_READING_GAP_S = 0.2, 5.0
-_READING_SHARE = 0.05  # of the time, at most
 
 
-class Link(Service):
-    """One call to the scheduler runs at a time, so a survey never misses a submission that was accepted."""
+class BatchLauncher(RemoteLauncher):
+    """One call to the scheduler runs at a time, so a survey never misses an array that was accepted."""
+
+    shortest_gap_s, longest_gap_s, reading_share = 0.2, 5.0, 0.05
 
     def __init__(self, context: Context, name: str) -> None:
-        super().__init__(context)
-        self._name = name
-        self._tracker = ArrayTracker(self.store, context.models, ClusterSettings(name, scheduler=""))
-        self._pace = Pace(self._tracker.settings.poll_s)
+        super().__init__(context, name)
+        self._tracker = ArrayTracker(self.store, context.models, self._unconfigured)
         self._not_configured: str | None = None
         self._read_settings()
-        self._sending = BackgroundCall[list[Receipt]](context.events)
-        self._surveying = BackgroundCall[Survey](context.events)
-        self._reading = BackgroundCall[Reading](context.events)
-        self._parcels: list[Parcel] = []
-        self._is_stale = self._is_new = True
+        self._sending: BackgroundCall[list[SubmitResult]] = self._new_call()
+        self._surveying: BackgroundCall[Survey] = self._new_call()
+        self._reading: BackgroundCall[Reading] = self._new_call()
+        self._outgoing: list[Packed] = []
+        self._is_new = True
         self._has_surveyed = self._more_wait = False
-        self._trouble: str | None = None
         self._send_at: float | None = None
-        self._read_at = self._changed_at = 0.0
-        self._progress = (0, 0)
-        self._awaited: set[calls.Key] = set()
-
-    def watch(self, now: float) -> None:
-        for errand in (self._sending, self._surveying, self._reading):
-            errand.look()
+        self._awaited: set[Key] = set()
 
     def collect(self, now: float) -> None:
         tracker = self._tracker
@@ -67,8 +55,8 @@ class Link(Service):
             self._is_stale = False
         if self._is_new:
             tracker.drop_never_sent()
-        for receipt in self._sending.result or ():
-            tracker.note_receipt(receipt)
+        for result in self._sending.result or ():
+            tracker.note_submitted(result)
         if self._reading.result:
             tracker.note_records(self._reading.result.records)
         if self._surveying.result:
@@ -77,7 +65,7 @@ class Link(Service):
 
     def dispatch(self, now: float) -> None:
         tracker, heads = self._tracker, self._heads()
-        unsent = [sent for sent in tracker.submissions.values() if sent.standing == "unsent"]
+        unsent = [sent for sent in tracker.arrays.values() if sent.standing == "unsent"]
         if not heads and not unsent:
             return
         obstacle = self._not_configured or (None if unsent else self._throttle(heads))
@@ -88,31 +76,31 @@ class Link(Service):
                 self.context.heads.explain(head, "cluster", obstacle or self._trouble)
             return
         if unsent:
-            self._parcels = [Parcel(sent._replace(standing="unsure")) for sent in unsent]
+            self._outgoing = [Packed(sent._replace(standing="unsure")) for sent in unsent]
         else:
             room = tracker.settings.max_jobs - len(tracker.open)
             most = min(room, self._pace.most_tasks or room, _MOST_PER_TURN)
-            self._parcels = pack(self.context, tracker.settings, most)
+            self._outgoing = pack(self.context, tracker.settings, most)
             self._more_wait = most < room and bool(self._heads())
-            if not self._parcels and self._heads() != heads:
+            if not self._outgoing and self._heads() != heads:
                 self._send_at = now  # all of those were skipped
-        for parcel in self._parcels:
-            tracker.save(parcel.sent)
-        if self._parcels:
+        for packed in self._outgoing:
+            tracker.save(packed.sent)
+        if self._outgoing:
             tracker.load()
             self.context.must_sync = True
 
     def act(self, now: float) -> None:
         tracker = self._tracker
         self._is_new = False
-        self._finish_errands(now)
+        self._finish_calls(now)
         while tracker.finished_folders:
             shutil.rmtree(tracker.finished_folders.pop(), ignore_errors=True)
-        if self._parcels:
+        if self._outgoing:
             deliveries = [
-                Delivery(self._scheduler(p.sent), self._submission(p.sent), p.orders) for p in self._parcels
+                Delivery(self._scheduler(p.sent), self._array(p.sent), p.orders) for p in self._outgoing
             ]
-            self._parcels, self._has_surveyed = [], True
+            self._outgoing, self._has_surveyed = [], True
             self._sending.start(functools.partial(calls.deliver, deliveries))
         elif self._can_survey() and now >= self._pace.survey_at:
             self._start_survey()
@@ -121,7 +109,7 @@ class Link(Service):
             self._reading.start(functools.partial(read_records, paths))
 
     def undo(self) -> None:
-        self._parcels, self._is_stale = [], True
+        self._outgoing, self._is_stale = [], True
         self._tracker.undo()
 
     def due_at(self, now: float) -> float | None:
@@ -180,55 +168,45 @@ class Link(Service):
         return not self._is_calling() and bool(self._tracker.settings.scheduler and self._sent())
 
     def _sent(self) -> list[Sent]:
-        return [sent for sent in self._tracker.submissions.values() if sent.standing != "unsent"]
+        return [sent for sent in self._tracker.arrays.values() if sent.standing != "unsent"]
 
     def _start_survey(self) -> None:
         tracker, sent = self._tracker, self._sent()
-        submissions = {each.token: self._submission(each) for each in sent}
-        paths = {key: tracker.record_path(key) for key in tracker.open if key[0] in submissions}
+        arrays = {each.token: self._array(each) for each in sent}
+        paths = {key: tracker.record_path(key) for key in tracker.open if key[0] in arrays}
         scheduler = self._scheduler(max(sent, key=lambda each: each.environment))
-        doomed, host = tracker.doomed & paths.keys(), self.store.layout.host_name
-        self._surveying.start(functools.partial(calls.survey, scheduler, submissions, paths, doomed, host))
+        killed, host = tracker.killed & paths.keys(), self.store.layout.host_name
+        self._surveying.start(functools.partial(calls.survey, scheduler, arrays, paths, killed, host))
 
-    def _finish_errands(self, now: float) -> None:
+    def _finish_calls(self, now: float) -> None:
         tracker, pace = self._tracker, self._pace
-        if receipts := self._sending.finish():
-            self._note_receipts(receipts, now)
+        if results := self._sending.finish():
+            self._note_submitted(results, now)
         if survey := self._surveying.finish():
             self._has_surveyed = True
             self._note_trouble(survey.failure)
             pace.surveyed(now, failed=survey.failure is not None)
-        progress = (len(tracker.open), tracker.count_pending())
-        awaited = tracker.doomed | tracker.puzzling
-        if awaited - self._awaited or (progress != self._progress and 0 in (progress[0], self._progress[0])):
+        awaited, had_none_open = tracker.killed | tracker.unexplained, not self._progress[0]
+        changed = self._note_progress(now, len(tracker.open), tracker.count_pending())
+        if awaited - self._awaited or (changed and (had_none_open or not tracker.open)):
             pace.hurry()
-        if progress != self._progress:
-            self._changed_at, self._read_at = now, min(self._read_at, now + _SHORTEST_READING_GAP_S)
-        self._progress, self._awaited = progress, awaited
+        self._awaited = awaited
         if reading := self._reading.finish():
-            gap_s = min(max((now - self._changed_at) / 10, _SHORTEST_READING_GAP_S), _LONGEST_READING_GAP_S)
-            self._read_at = now + max(gap_s, reading.took_s / _READING_SHARE)
+            self._note_reading(now, reading.took_s)
 
-    def _note_receipts(self, receipts: list[Receipt], now: float) -> None:
-        failed = next((receipt for receipt in receipts if receipt.failure and not receipt.is_final), None)
+    def _note_submitted(self, results: list[SubmitResult], now: float) -> None:
+        failed = next((result for result in results if result.failure and not result.is_final), None)
         self._note_trouble(failed and str(failed.failure))
         if failed is None:
-            self._pace.accepted(now, sum(receipt.tasks for receipt in receipts), self._more_wait)
+            self._pace.accepted(now, sum(result.tasks for result in results), self._more_wait)
         elif failed.is_too_large:
             self._pace.refused_as_too_many(failed.tasks)
         else:
             self._pace.failed_to_send(now)
 
-    def _note_trouble(self, trouble: str | None) -> None:
-        if trouble and trouble != self._trouble:
-            log.warning("%s: %s", self._name, trouble)
-        self._trouble = trouble
-
     def _scheduler(self, sent: Sent) -> Scheduler:
         return Scheduler(self._tracker.settings, load_environment(self.store, sent.environment))
 
-    def _submission(self, sent: Sent) -> JobArray:
+    def _array(self, sent: Sent) -> JobArray:
         folder = submission_folder(self.store.layout, sent.token)
-        return submission_of(
-            self._tracker.settings, sent.token, folder, Size(**sent.size), len(sent.attempts)
-        )
+        return array_of(self._tracker.settings, sent.token, folder, Size(**sent.size), len(sent.attempts))

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import functools
 import logging
-import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from jobfit.backends.batch.pace import Pace
-from jobfit.backends.pilots.board import Board
-from jobfit.backends.pilots.exchange import News, exchange, key_of
 from jobfit.backends.pilots.external import report
 from jobfit.backends.pilots.offering import open_offers
+from jobfit.backends.pilots.publishing import News, key_of, sync_offers
 from jobfit.backends.pilots.rounds import Outcome, Round
-from jobfit.backends.service import Context, Service
+from jobfit.backends.pilots.tracker import OfferTracker
+from jobfit.backends.remote.launcher import RemoteLauncher
+from jobfit.backends.service import Context
 from jobfit.formats.fleets import Fleet, fleet_folder, fleet_lock, load_fleet
 from jobfit.formats.layout import Layout
 from jobfit.formats.offers import Offer, Offers
@@ -21,102 +20,102 @@ from jobfit.formats.orders import Order
 from jobfit.model.errors import InputError, JobfitError, UnavailableError
 from jobfit.model.pilots import Demand
 from jobfit.policy.placement import why_no_partition
-from jobfit.settings.clusters import ClusterSettings
 from jobfit.settings.config import Config
 from jobfit.settings.pilots import PilotSettings, read_pilots
 from jobfit.system.background import BackgroundCall
 
 log = logging.getLogger(__name__)
 
-_SHORTEST_READING_GAP_S, _LONGEST_READING_GAP_S = 0.05, 2.0
 _TAKEN_WITHIN_S = 2.0
-_READING_SHARE = 0.2  # of the time, at most
 
 
-class PilotLink(Service):
+class PilotLauncher(RemoteLauncher):
+    shortest_gap_s, longest_gap_s, reading_share = 0.05, 2.0, 0.2
+
     def __init__(self, context: Context, name: str) -> None:
-        super().__init__(context)
-        self._name = name
+        super().__init__(context, name)
         self._files = Offers(fleet_folder(self.store.layout, name))
-        self._board = Board(self.store, context.models, name)
+        self._tracker = OfferTracker(self.store, context.models, name)
         try:
             self._fleet = load_fleet(self.store.layout, name)
         except UnavailableError as error:
             self._fleet = Fleet(name, trouble=str(error))
         self._config: Config | None = None
-        self._settings = PilotSettings(ClusterSettings(name, scheduler=""))
-        self._pace = Pace(self._settings.cluster.poll_s)
-        self._exchanging = BackgroundCall[News](context.events)
-        self._rounding = BackgroundCall[Outcome](context.events)
+        self._settings = PilotSettings(self._unconfigured)
+        self._syncing: BackgroundCall[News] = self._new_call()
+        self._rounding: BackgroundCall[Outcome] = self._new_call()
         self._opened: list[tuple[Offer, Order]] = []
         self._unpublished: list[tuple[Offer, Order]] = []
         self._publishing: list[tuple[Offer, Order]] = []
         self._environment_id: int | None = None
-        self._is_stale = self._must_exchange = self._is_offering = True
+        self._must_sync_offers = self._is_offering = True
         self._was_dispatched = self._has_more = self._has_made_a_round = self._was_urgent = False
-        self._trouble: str | None = None
-        self._read_at = self._changed_at = 0.0
-        self._progress = (0, 0)
-
-    def watch(self, now: float) -> None:
-        self._exchanging.look()
-        self._rounding.look()
 
     def collect(self, now: float) -> None:
-        board, news = self._board, self._exchanging.result
+        tracker, news = self._tracker, self._syncing.result
         self._read_settings()
         if self._is_stale or self.context.changed_elsewhere:
-            board.load()
+            tracker.load()
             self._is_stale = False
         if self._rounding.result:
             self._fleet = self._rounding.result.fleet
         if news and not news.failure:
-            board.note_news(news, self._fleet, self._settings.cluster.record_wait_s)
+            tracker.note_news(news, self._fleet, self._settings.cluster.record_wait_s)
         if not self._is_offering and not self._was_dispatched:
-            board.take_back(board.unclaimed())  # the worker drains
+            tracker.take_back(tracker.unclaimed())  # the worker drains
         if self._rounding.result or news:
-            board.explain_waiting(self._fleet, (news and news.failure) or self._fleet.trouble)
+            tracker.explain_waiting(self._fleet, (news and news.failure) or self._fleet.trouble)
         self._was_dispatched = self._has_more = False
 
     def dispatch(self, now: float) -> None:
         self._was_dispatched = True
         if self._settings.partitions and self.context.heads.on(self._name):
-            self._opened, self._has_more = open_offers(self.context, self._settings, self._board.unclaimed())
+            self._opened, self._has_more = open_offers(
+                self.context, self._settings, self._tracker.unclaimed()
+            )
             for offer, _ in self._opened:
-                self._board.add(offer)
+                self._tracker.add(offer)
             self.context.must_sync |= bool(self._opened)
 
     def act(self, now: float) -> None:
         self._is_offering = self._was_dispatched
         self._unpublished += self._opened
         self._opened = []
-        self._finish_errands(now)
-        if not self._exchanging.is_busy and self._wants_exchange() and now >= self._exchange_at():
-            self._publishing = [e for e in self._unpublished if key_of(e[0].ticket) in self._board.open]
-            self._unpublished, self._must_exchange = [], False
-            paths = {key: self._board.record_path(key) for key in self._board.open}
+        self._finish_calls(now)
+        if not self._syncing.is_busy and self._wants_sync() and now >= self._sync_at():
+            self._publishing = [e for e in self._unpublished if key_of(e[0].ticket) in self._tracker.open]
+            self._unpublished, self._must_sync_offers = [], False
+            paths = {key: self._tracker.record_path(key) for key in self._tracker.open}
             kept = (self._fleet.environment, self._environment_id)
-            self._exchanging.start(functools.partial(exchange, self._files, self._publishing, paths, kept))
+            self._syncing.start(functools.partial(sync_offers, self._files, self._publishing, paths, kept))
         elif self._wants_round() and now >= self._pace.survey_at:
-            offers = self._board.unclaimed()
-            arguments = (self.store.layout, self._settings, offers, self._environment_id, self._fleet)
-            self._rounding.start(functools.partial(_make_round, *arguments))
+            self._rounding.start(
+                functools.partial(
+                    _make_round,
+                    self.store.layout,
+                    self.store.caller.environment,
+                    self._settings,
+                    self._tracker.unclaimed(),
+                    self._environment_id,
+                    self._fleet,
+                )
+            )
 
     def undo(self) -> None:
         self._opened, self._is_stale = [], True
-        self._board.undo()
+        self._tracker.undo()
 
     def due_at(self, now: float) -> float | None:
         due = [
             now if self._has_more else None,
-            self._exchange_at() if self._wants_exchange() and not self._exchanging.is_busy else None,
+            self._sync_at() if self._wants_sync() and not self._syncing.is_busy else None,
             self._pace.survey_at if self._wants_round() else None,
         ]
         return min((max(at, now) for at in due if at is not None), default=None)
 
     def is_running(self) -> bool:
         must_cancel = self._wants_round() and any(pilot.state == "pending" for pilot in self._fleet.pilots)
-        return self._wants_exchange() or self._rounding.is_busy or (must_cancel and not self._fleet.trouble)
+        return self._wants_sync() or self._rounding.is_busy or (must_cancel and not self._fleet.trouble)
 
     def has_work(self) -> bool:
         """It stays until the last pilot has gone, to cancel those that are pending and to clean up."""
@@ -127,7 +126,7 @@ class PilotLink(Service):
 
     def has_made_a_round(self) -> bool:
         is_busy = self._rounding.is_busy or self._publishing or self._unpublished or self._has_more
-        has_nothing_to_do = not self._exchanging.is_busy and not self._wants_round()
+        has_nothing_to_do = not self._syncing.is_busy and not self._wants_round()
         return bool(self._trouble) or (not is_busy and (self._has_made_a_round or has_nothing_to_do))
 
     def _read_settings(self) -> None:
@@ -141,62 +140,60 @@ class PilotLink(Service):
             self._settings = PilotSettings(earlier.cluster)
         self._pace.poll_s = self._settings.cluster.poll_s
         self._pace.hurry()
-        self._board.partitions, self._is_stale = self._settings.partitions, True
+        self._tracker.partitions, self._is_stale = self._settings.partitions, True
 
-    def _wants_exchange(self) -> bool:
-        return bool(self._board.open) or self._must_exchange
+    def _wants_sync(self) -> bool:
+        return bool(self._tracker.open) or self._must_sync_offers
 
-    def _exchange_at(self) -> float:
+    def _sync_at(self) -> float:
         return 0.0 if self._unpublished and not self._trouble else self._read_at
 
     def _wants_round(self) -> bool:
-        """Only after the first exchange, since until then the demand is not known."""
+        """A round has to wait until the offers have been read, since until then the demand is not known."""
         settings = self._settings
         if self._rounding.is_busy or not self._read_at or settings.serves_another_engine:
             return False
-        in_use = self._board.open or self._fleet.pilots or not self._has_made_a_round
+        in_use = self._tracker.open or self._fleet.pilots or not self._has_made_a_round
         return bool(settings.cluster.scheduler and in_use)
 
-    def _finish_errands(self, now: float) -> None:
-        board = self._board
+    def _finish_calls(self, now: float) -> None:
+        tracker = self._tracker
         if outcome := self._rounding.finish():
             self._has_made_a_round = True
             self._pace.surveyed(now, failed=outcome.fleet.trouble is not None)
-        unclaimed = board.unclaimed()
-        if (progress := (len(board.open), len(unclaimed))) != self._progress:
-            self._progress, self._changed_at, self._must_exchange = progress, now, True
-            self._read_at = min(self._read_at, now + _SHORTEST_READING_GAP_S)
-        if news := self._exchanging.finish():
-            self._note_exchange(news, now)
+        unclaimed = tracker.unclaimed()
+        self._must_sync_offers |= self._note_progress(now, len(tracker.open), len(unclaimed))
+        if news := self._syncing.finish():
+            self._note_sync(news, now)
         states = {pilot.state for pilot in self._fleet.pilots}
         # Pilots that were running at the last round may have left since.
-        stands_still = len(unclaimed) == len(board.open) and now - self._changed_at > _TAKEN_WITHIN_S
+        stands_still = len(unclaimed) == len(tracker.open) and now - self._changed_at > _TAKEN_WITHIN_S
         lacks_pilots = (
             bool(unclaimed) and "pending" not in states and (stands_still or "running" not in states)
         )
-        has_surplus = not board.open and bool(states - {"running"})
-        is_urgent = board.awaits_census or lacks_pilots or has_surplus
+        has_surplus = not tracker.open and bool(states - {"running"})
+        is_urgent = tracker.awaits_census or lacks_pilots or has_surplus
         if is_urgent and not self._was_urgent:
             self._pace.hurry()
         self._was_urgent = is_urgent
 
-    def _note_exchange(self, news: News, now: float) -> None:
-        if news.failure and news.failure != self._trouble:
-            log.warning("%s: %s", self._name, news.failure)
-        self._trouble = news.failure
+    def _note_sync(self, news: News, now: float) -> None:
+        self._note_trouble(news.failure)
         if news.failure:
             self._unpublished[:0] = self._publishing
         elif self._publishing:
             self._environment_id = self._publishing[-1][0].environment
         elif self._environment_id is None:
-            self._environment_id = max((offer.environment for offer in self._board.unclaimed()), default=None)
+            self._environment_id = max(
+                (offer.environment for offer in self._tracker.unclaimed()), default=None
+            )
         self._publishing = []
-        gap_s = min(max((now - self._changed_at) / 10, _SHORTEST_READING_GAP_S), _LONGEST_READING_GAP_S)
-        self._read_at = now + max(gap_s, news.took_s / _READING_SHARE)
+        self._note_reading(now, news.took_s)
 
 
 def _make_round(
     layout: Layout,
+    environment: Mapping[str, str],
     settings: PilotSettings,
     offers: Sequence[Offer],
     environment_id: int | None,
@@ -213,10 +210,10 @@ def _make_round(
     try:
         with fleet_lock(layout, name):
             environment_id = environment_id or load_fleet(layout, name).environment
-            environment = files.read_environment(environment_id) if environment_id else dict(os.environ)
+            environment = files.read_environment(environment_id) if environment_id else environment
             outcome = Round(layout, settings, environment).run(find_demand, environment_id)
     except (OSError, JobfitError) as error:
-        outcome, environment = Outcome(known._replace(trouble=str(error))), dict(os.environ)
+        outcome = Outcome(known._replace(trouble=str(error)))
     for problem in (*outcome.refusals, outcome.fleet.trouble):
         if problem and problem != known.trouble:
             log.warning("%s: %s", name, problem)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from jobfit.formats.fleets import Brief
+from jobfit.formats.fleets import PilotSpec
 from jobfit.formats.offers import Offer, Offers, Ticket
 from jobfit.formats.orders import Order
 from jobfit.model.pilots import Bounds, room_of
@@ -13,26 +13,26 @@ from jobfit.policy.provisioning import has_time_for
 _LISTING_LASTS_S = 0.1
 
 
-class Item(NamedTuple):
+class QueuedOffer(NamedTuple):
     offer: Offer
     order: Order
     since: float
-    """When it came to the front."""
+    """This is when it came to the front."""
 
 
-class Shelf:
-    def __init__(self, offers: Offers, brief: Brief, born_at: float) -> None:
+class OfferQueue:
+    def __init__(self, offers: Offers, spec: PilotSpec, born_at: float) -> None:
         self._offers = offers
-        self._brief = brief
+        self._spec = spec
         self._born_at = born_at
-        self._bounds = Bounds(brief.least, brief.most.combine(room_of(brief.shape), min))
+        self._bounds = Bounds(spec.least, spec.most.combine(room_of(spec.shape), min))
         self._lanes: dict[int, list[Ticket]] = {}
-        self._items: dict[Ticket, Item] = {}
+        self._items: dict[Ticket, QueuedOffer] = {}
         self._list_at = 0.0
         self.lacks_time = False
-        """Whether the last look passed over an offer that only a younger pilot could take."""
+        """This says whether the last look passed over an offer that only a younger pilot could take."""
 
-    def heads(self, now: float) -> list[Item]:
+    def heads(self, now: float) -> list[QueuedOffer]:
         if now >= self._list_at:
             self._list()
             self._list_at = now + _LISTING_LASTS_S
@@ -49,16 +49,16 @@ class Shelf:
         for ticket in tickets:
             self._lanes.setdefault(ticket.lane, []).append(ticket)
 
-    def _first(self, lane: list[Ticket], now: float) -> Item | None:
-        brief = self._brief
+    def _first(self, lane: list[Ticket], now: float) -> QueuedOffer | None:
+        spec = self._spec
         for ticket in lane:
             if ticket not in self._items:
                 if (found := self._offers.read(ticket)) is None:
                     continue
-                self._items[ticket] = Item(*found, now)
+                self._items[ticket] = QueuedOffer(offer=found[0], order=found[1], since=now)
             offer = self._items[ticket].offer
-            if self._bounds.admit(offer.need) and (offer.time_s or 0) <= brief.lifetime_s:
-                if has_time_for(offer.time_s, brief.lifetime_s, brief.retire_s, now - self._born_at):
+            if self._bounds.admit(offer.need) and (offer.time_s or 0) <= spec.lifetime_s:
+                if has_time_for(offer.time_s, spec.lifetime_s, spec.retire_s, now - self._born_at):
                     return self._items[ticket]
                 self.lacks_time = True
         return None
