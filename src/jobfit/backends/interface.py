@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from jobfit.policy.sizing import Sizing
     from jobfit.schedulers.arrays import Size
 
+    Sized = tuple[Sizing, Size | None]
+
 
 class Backend(ABC):
     """One way to run steps, on one cluster."""
@@ -46,9 +48,7 @@ class Backend(ABC):
         return []
 
     @abstractmethod
-    def size(
-        self, step: Step, input_bytes: int | None, model: KindModel, siblings: int
-    ) -> tuple[Sizing, Size | None]:
+    def size(self, step: Step, input_bytes: int | None, model: KindModel, siblings: int) -> Sized:
         """Returns the grant of a first attempt, and what a scheduler is asked for on its behalf."""
 
     @abstractmethod

@@ -11,19 +11,17 @@ from jobfit.model.errors import InputError
 from jobfit.model.plan import Need, Step
 from jobfit.queue.attempts import Attempt
 from jobfit.queue.plans import load_environment
-from jobfit.schedulers.arrays import NoAnswer, Refusal, Size
+from jobfit.schedulers.arrays import NoAnswer, Refusal
 
 if TYPE_CHECKING:
     from jobfit.backends.batch.tracker import ArrayTracker
+    from jobfit.backends.interface import Sized
     from jobfit.backends.service import Context, Service
     from jobfit.policy.learning.estimator import KindModel
-    from jobfit.policy.sizing import Sizing
 
 
 class BatchBackend(RemoteBackend):
-    def size(
-        self, step: Step, input_bytes: int | None, model: KindModel, siblings: int
-    ) -> tuple[Sizing, Size]:
+    def size(self, step: Step, input_bytes: int | None, model: KindModel, siblings: int) -> Sized:
         from jobfit.backends.batch.sizes import Miss, request_for
 
         return request_for(self.settings, step, input_bytes, model, Miss())

@@ -36,8 +36,9 @@ def pack(context: Context, settings: ClusterSettings, most: int) -> list[Packed]
         if not heads:
             break
         head = min(heads, key=Candidate.place_in_line)
-        if opened := _size_and_open(context, settings, head):
-            size, order = opened
+        model, miss = context.models.of(head.lane.kind), _miss(context.store, head.job)
+        sizing, size = request_for(settings, head.job.next_step, head.input_bytes, model, miss)
+        if order := open_remote(context, head, "batch", sizing):
             groups.setdefault((head.batch.environment, size), []).append((head.job, order))
             in_use.update(head.job.next_step.need.resources)
         context.heads.advance(head.lane.id)
@@ -49,15 +50,6 @@ def pack(context: Context, settings: ClusterSettings, most: int) -> list[Packed]
             sent = Sent(new_token(), settings.name, environment, size._asdict(), attempts)
             arrays.append(Packed(sent, [order for _, order in part]))
     return arrays
-
-
-def _size_and_open(context: Context, settings: ClusterSettings, head: Candidate) -> tuple[Size, Order] | None:
-    """Returns None if no attempt is opened after all."""
-    store, job = context.store, head.job
-    model = context.models.of(head.lane.kind)
-    sizing, size = request_for(settings, job.next_step, head.input_bytes, model, _miss(store, job))
-    order = open_remote(context, head, "batch", sizing)
-    return (size, order) if order else None
 
 
 def _miss(store: Store, job: Job) -> Miss:

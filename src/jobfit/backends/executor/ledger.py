@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from jobfit.formats.records import LiveUse, nudge, request_stop
 from jobfit.model.resources import Resources, Usage
@@ -21,49 +22,32 @@ _MATERIAL_GROWTH = 1.05
 _CLEARLY_MORE_CPU = 1.25
 
 
+@dataclass(eq=False)
 class Slot:
     """An attempt that a keeper has been given, or is about to be."""
 
-    def __init__(
-        self,
-        job_id: int,
-        serial: int,
-        record: str,
-        kind: str,
-        grant: Resources,
-        *,
-        gpu_ids: Sequence[str] = (),
-        input_bytes: int | None = None,
-        expected_s: float | None = None,
-        limit_s: float | None = None,
-        may_rerun: bool = False,
-        cpus_are_declared: bool = False,
-        memory_is_guessed: bool = False,
-        device: int | None = None,
-        age_s: float = 0.0,
-        is_known_to_run: bool = True,
-    ) -> None:
-        self.job_id = job_id
-        self.serial = serial
-        self.record = record
-        self.kind = kind
-        self.grant = grant
-        self.gpu_ids = gpu_ids
-        self.input_bytes = input_bytes
-        self.may_rerun = may_rerun
-        self.cpus_are_declared = cpus_are_declared
-        self.memory_is_guessed = memory_is_guessed
-        self.device = device
-        """This is the file system that it is expected to fill."""
-        self.running = Running(grant, time.monotonic() - age_s, expected_s, limit_s)
-        self.use: LiveUse | None = None
-        self.is_known_to_run = is_known_to_run
-        self.keeper_problem: str | None = None
-        self.is_withdrawn = self.stopping = False
-        self.grown_to_bytes = 0
-        self.grew_at = time.monotonic()
-        self.crowding = 0
-        """This counts the samples that found the machine crowded, less those that did not."""
+    job_id: int
+    serial: int
+    record: str
+    kind: str
+    grant: Resources
+    running: Running
+    gpu_ids: Sequence[str] = ()
+    input_bytes: int | None = None
+    may_rerun: bool = False
+    cpus_are_declared: bool = False
+    memory_is_guessed: bool = False
+    device: int | None = None
+    """This is the file system that it is expected to fill."""
+    is_known_to_run: bool = True
+    is_withdrawn: bool = False
+    stopping: bool = False
+    keeper_problem: str | None = None
+    use: LiveUse | None = None
+    grown_to_bytes: int = 0
+    grew_at: float = field(default_factory=time.monotonic)
+    crowding: int = 0
+    """This counts the samples that found the machine crowded, less those that did not."""
 
     @property
     def used_bytes(self) -> int:

@@ -17,9 +17,9 @@ from jobfit.queue.worker_lock import instructions_for, pool_of_worker, worker_is
 from jobfit.settings.pool import Pool, find_pool
 
 if TYPE_CHECKING:
+    from jobfit.backends.interface import Sized
     from jobfit.backends.service import Context, Service
     from jobfit.policy.learning.estimator import KindModel
-    from jobfit.policy.sizing import Sizing
 
 
 class LocalBackend(Backend):
@@ -43,9 +43,7 @@ class LocalBackend(Backend):
                 remedy = f"Ask for less, change [pool] in {self.config.path}, or use --cluster."
                 raise InputError(f"{what} can never start: {'; '.join([problem, *pool.notices])}. {remedy}")
 
-    def size(
-        self, step: Step, input_bytes: int | None, model: KindModel, siblings: int
-    ) -> tuple[Sizing, None]:
+    def size(self, step: Step, input_bytes: int | None, model: KindModel, siblings: int) -> Sized:
         from jobfit.policy.sizing import Situation, size_step
 
         situation = Situation(self._pool.resources, self._pool.scale, self._pool.memory_bytes, siblings)

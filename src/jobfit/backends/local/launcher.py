@@ -19,6 +19,7 @@ from jobfit.backends.service import Context, Service
 from jobfit.formats.orders import Order
 from jobfit.formats.records import read_record
 from jobfit.model.plan import LOCAL
+from jobfit.policy.planner import Running
 from jobfit.queue.attempts import Attempt, Intent
 from jobfit.queue.jobs import Job, get_job
 from jobfit.queue.lifecycle import mark_started
@@ -180,21 +181,19 @@ class LocalLauncher(Service):
 
 
 def _slot(job: Job, serial: int, record: str, kind: str, intent: Intent, device: int | None) -> Slot:
-    step = job.next_step
+    step, age_s = job.next_step, max(0.0, time.time() - intent.started_at) if intent.started_at else 0.0
     return Slot(
         job.id,
         serial,
         record,
         kind,
         intent.grant,
+        Running(intent.grant, time.monotonic() - age_s, intent.expected_s, step.need.time_s),
         gpu_ids=intent.gpu_ids,
         input_bytes=intent.input_bytes,
-        expected_s=intent.expected_s,
-        limit_s=step.need.time_s,
         may_rerun=step.rerun,
         cpus_are_declared=step.need.cpus is not None,
         memory_is_guessed=step.need.mem is None and intent.expected_s is None,
         device=device,
-        age_s=max(0.0, time.time() - intent.started_at) if intent.started_at else 0.0,
         is_known_to_run=intent.started_at is not None,
     )

@@ -14,10 +14,10 @@ from jobfit.queue.attempts import Attempt
 from jobfit.settings.pilots import read_pilots
 
 if TYPE_CHECKING:
+    from jobfit.backends.interface import Sized
     from jobfit.backends.pilots.tracker import OfferTracker
     from jobfit.backends.service import Context, Service
     from jobfit.policy.learning.estimator import KindModel
-    from jobfit.policy.sizing import Sizing
 
 
 class PilotBackend(RemoteBackend):
@@ -26,9 +26,7 @@ class PilotBackend(RemoteBackend):
             self._check_partitions(step)
         super().check(steps, plan)
 
-    def size(
-        self, step: Step, input_bytes: int | None, model: KindModel, siblings: int
-    ) -> tuple[Sizing, None]:
+    def size(self, step: Step, input_bytes: int | None, model: KindModel, siblings: int) -> Sized:
         from jobfit.policy.placement import place
 
         self._check_partitions(step)  # A line of a command file has needs of its own.

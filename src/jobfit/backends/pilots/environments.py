@@ -29,7 +29,7 @@ class Environments:
         self._known: dict[int, Mapping[str, str]] = {}
 
     def of(self, environment_id: int) -> Mapping[str, str]:
-        """Applies the submitter's variables, the allocation's, then the cluster's setup. Raises CannotStart."""
+        """Applies the submitter's variables, the allocation's, then the setup. Raises CannotStart."""
         if environment_id not in self._known:
             if len(self._known) >= _MOST_REMEMBERED:
                 self._known.clear()

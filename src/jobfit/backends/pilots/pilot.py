@@ -23,7 +23,7 @@ from jobfit.formats.records import Exit, Record, encode
 from jobfit.keeper.launch import CannotStart
 from jobfit.model.pilots import memory_for_steps, room_of
 from jobfit.model.resources import Resources
-from jobfit.policy.planner import Capacity, Head
+from jobfit.policy.planner import Capacity, Head, Running
 from jobfit.settings.pool import Pool, PoolSettings
 from jobfit.system.events import Events
 from jobfit.system.files import create_exclusively
@@ -178,9 +178,8 @@ class OwnPilot:
             order.record,
             str(ticket.lane),
             offer.need,
+            Running(offer.need, time.monotonic(), offer.expected_s, order.time_limit_s),
             gpu_ids=gpu_ids,
-            expected_s=offer.expected_s,
-            limit_s=order.time_limit_s,
             may_rerun=offer.may_rerun,
             cpus_are_declared=offer.cpus_are_declared,
         )
