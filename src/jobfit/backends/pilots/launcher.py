@@ -115,7 +115,8 @@ class PilotLauncher(RemoteLauncher):
 
     def is_running(self) -> bool:
         must_cancel = self._wants_round() and any(pilot.state == "pending" for pilot in self._fleet.pilots)
-        return self._wants_sync() or self._rounding.is_busy or (must_cancel and not self._fleet.trouble)
+        is_busy = self._syncing.is_busy or self._rounding.is_busy
+        return is_busy or self._wants_sync() or (must_cancel and not self._fleet.trouble)
 
     def has_work(self) -> bool:
         """It stays until the last pilot has gone, to cancel those that are pending and to clean up."""
