@@ -286,7 +286,7 @@ class _Installation:
         weakref.finalize(self, shutil.rmtree, folder)
         subprocess.run(["/usr/bin/python3", "-m", "venv", "--without-pip", folder], check=True)
         (packages,) = folder.glob("lib/python*/site-packages")
-        for name in (*_PACKAGES, "pygments"):
+        for name in (*_PACKAGES, "pygments", "charset_normalizer"):
             source = Path(importlib.util.find_spec(name).origin).parent
             # Compiled parts are optional, but for psutil's, which suits any Python.
             shutil.copytree(source, packages / name, ignore=shutil.ignore_patterns("*.cpython-*"))

@@ -15,12 +15,14 @@ from typing import Protocol
 import jobfit
 from jobfit.formats.orders import Order
 from jobfit.formats.records import Exit, LiveUse, Record, Start
-from jobfit.formats.wire import Wire, pack_order
+from jobfit.formats.wire import VERSION, Wire, pack_order
 from jobfit.system.events import Events
 
 log = logging.getLogger(__name__)
 
-_START_NURSERY = "import sys; sys.path.append(sys.argv[1]); from jobfit.keeper.nursery import main; main()"
+_START_NURSERY = (
+    f"import sys; sys.path.append(sys.argv[1]); from jobfit.keeper.nursery import main; main({VERSION})"
+)
 _OWN_DESCRIPTORS = 24
 _LEAST_IDLE = 4
 _CUT_BACK_S = 30.0

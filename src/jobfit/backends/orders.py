@@ -5,75 +5,115 @@ from __future__ import annotations
 import functools
 import glob
 import os
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
-from jobfit.command.build import build_command, named_files, order_fields, skip_tests
+from jobfit.command.build import Command, build_command, named_files, order_fields, skip_tests
 from jobfit.command.scope import Scope
 from jobfit.command.template import temp_patterns
 from jobfit.formats.orders import Order
+from jobfit.model.errors import InputError
 from jobfit.model.plan import EMPTY
 from jobfit.model.resources import Resources
+from jobfit.protocol.incremental import signature
 from jobfit.queue.attempts import attempts_so_far
 from jobfit.queue.batches import child_batches, get_batch
 from jobfit.queue.jobs import Job, folder_of, workspaces_of
-from jobfit.queue.leftovers import is_leftover
+from jobfit.queue.leftovers import is_leftover, last_written_ns
 from jobfit.queue.plans import load_environment
 from jobfit.queue.store import Store
 from jobfit.settings.config import Config
 
+T = TypeVar("T")
 
-class Prepared(NamedTuple):
-    order: Order
-    products: Mapping[str, str]
-    """For `Intent.products`."""
+
+class Draft(NamedTuple):
+    """The part of an order that takes looking at the user's files."""
+
+    scope: Scope
+    command: Command | InputError
+    products: Mapping[str, str] = EMPTY
+    """As in `Intent`."""
+    written_ns: Mapping[str, int | None] = EMPTY
+    """When each of the products was last written, or None if it is not there."""
+    skip_argv: Sequence[str] | None = None
+    signature: str = ""
+    named_files: Sequence[str] = ()
+    temp: Sequence[str] = ()
 
 
 def scope_of(store: Store, job: Job) -> Scope:
+    """It may be used in any thread."""
     workspace = job.spec.workspace or ""
-    scope = Scope(
-        job.plan,
-        job.spec,
-        job.id,
-        job.step,
-        outputs=[[os.path.join(workspace, path) for path in paths] for paths in job.outputs],
-        workspace_of=functools.partial(folder_of, store),
-    )
-    return (
-        scope._replace(each=functools.cache(lambda: workspaces_of(store, job.batch)))
-        if job.plan.gather
-        else scope
-    )
+    outputs = [[os.path.join(workspace, path) for path in paths] for paths in job.outputs]
+    workspace_of = functools.partial(_read, store, folder_of)
+    scope = Scope(job.plan, job.spec, job.id, job.step, outputs=outputs, workspace_of=workspace_of)
+    if job.plan.gather:
+        return scope._replace(each=functools.cache(lambda: _read(store, workspaces_of, job.batch)))
+    return scope
 
 
-def result_exists(store: Store, job: Job, scope: Scope) -> bool:
-    """The part of skipping that needs no keeper, and so no wait for a grant or in a scheduler's queue."""
-    if not job.plan.skip_if_exists or job.spec.workspace or attempts_so_far(store, job):
+def _read(store: Store, query: Callable[[Store, int], T], key: int) -> T:
+    with store.reader() as reader:
+        return query(reader, key)
+
+
+def names_files(job: Job) -> bool:
+    """If not, drafting its order touches no file."""
+    plan, spec = job.plan, job.spec
+    inputs = spec.inputs or plan.inputs or plan.references or job.next_step.container
+    return bool(spec.workspace or inputs or plan.stdout or plan.stderr or plan.skip_if_exists)
+
+
+def draft_order(scope: Scope) -> Draft:
+    """It uses no database of the caller's, so it may run in any thread."""
+    result, skip_argv = None, None
+    files: dict[str, str | None] = {}
+    try:
+        if scope.plan.unreadable:
+            raise InputError(scope.plan.unreadable)
+        if scope.plan.skip_if_exists or scope.plan.skip_if:
+            result, skip_argv = skip_tests(scope)
+        command = build_command(scope)
+        files = {"stdout": command.stdout, "stderr": command.stderr}
+        draft = _in_workspace(scope, command) if scope.job.workspace else Draft(scope, command)
+    except InputError as error:
+        draft = Draft(scope, error)
+    products = {role: path for role, path in {**files, "result": result}.items() if path}
+    if not (products or skip_argv):
+        return draft
+    written_ns = {path: last_written_ns(path) for path in products.values()}
+    return draft._replace(products=products, written_ns=written_ns, skip_argv=skip_argv)
+
+
+def _in_workspace(scope: Scope, command: Command) -> Draft:
+    prefix = glob.escape(scope.cwd) + "/"
+    temp = [pattern.removeprefix(prefix) for pattern in temp_patterns(scope)]
+    return Draft(scope, command, signature=signature(scope), named_files=named_files(scope), temp=temp)
+
+
+def result_exists(store: Store, job: Job, draft: Draft) -> bool:
+    """The part of skipping that needs no keeper, and so no wait in a scheduler's queue."""
+    if not (path := draft.products.get("result")) or job.spec.workspace or attempts_so_far(store, job):
         return False
-    path = skip_tests(scope)[0]
-    return bool(path and os.path.exists(path) and not is_leftover(store, path))
+    return draft.written_ns[path] is not None and not is_leftover(store, path, draft.written_ns[path])
 
 
-def prepare(
+def finish_order(
     store: Store,
     config: Config,
     job: Job,
-    scope: Scope,
+    draft: Draft,
     grant: Resources,
-    threads: int,
-    extra: Mapping[str, str] = EMPTY,
-    local: bool = False,
-) -> Prepared:
-    """`extra` variables go under the user's own. Raises InputError if the command cannot be put together."""
-    step, batch = job.next_step, get_batch(store, job.batch)
-    scope = scope._replace(threads=threads, memory_bytes=grant.memory_bytes)
-    command = build_command(scope)
-    earlier = attempts_so_far(store, job)
-    result, skip_argv = skip_tests(scope) if job.plan.skip_if_exists or job.plan.skip_if else (None, None)
-    files = {"stdout": command.stdout, "stderr": command.stderr, "result": result}
-    products = {role: path for role, path in files.items() if path}
-    may_skip = (
-        not earlier and not job.step and not any(is_leftover(store, path) for path in products.values())
+    extra: Mapping[str, str],
+    local: bool,
+) -> Order:
+    """`extra` variables go under the user's own. Raises InputError or Undecodable."""
+    if isinstance(command := draft.command, InputError):
+        raise command
+    step, batch, earlier = job.next_step, get_batch(store, job.batch), attempts_so_far(store, job)
+    may_skip = not (
+        earlier or job.step or any(is_leftover(store, *file) for file in draft.written_ns.items())
     )
     order = Order(
         record=store.layout.record(job.id, job.serial + 1),
@@ -87,33 +127,28 @@ def prepare(
             **command.env,
             "JOBFIT_JOB_ID": str(job.id),
             "JOBFIT_ATTEMPT": str(1 + sum(attempt.step == job.step for attempt in earlier)),
-            "JOBFIT_CPUS": str(threads),
+            "JOBFIT_CPUS": str(draft.scope.threads),
             "JOBFIT_MEMORY_BYTES": str(grant.memory_bytes),
         },
         umask=batch.umask,
         time_limit_s=step.need.time_s,
         grace_s=config.kill_grace_s,
         log_cap_bytes=config.log_cap_bytes,
-        skip_path=result if may_skip else None,
-        skip_argv=skip_argv if may_skip else None,
+        skip_path=draft.products.get("result") if may_skip else None,
+        skip_argv=draft.skip_argv if may_skip else None,
         local=local,
     )
-    return Prepared(_in_workspace(store, job, scope, order) if job.spec.workspace else order, products)
-
-
-def _in_workspace(store: Store, job: Job, scope: Scope, order: Order) -> Order:
-    from jobfit.protocol.incremental import signature
-
+    if not job.spec.workspace:
+        return order
     # The children of an earlier attempt are not run again, so what they wrote must stay.
     has_children = any(
         b.parent_step == job.step and b.child_key for b in child_batches(store, job.id, job.id)
     )
-    prefix = glob.escape(scope.cwd) + "/"
     return order._replace(
         workspace=job.spec.workspace,
-        step_name=job.next_step.name,
-        signature=signature(scope),
-        named_files=named_files(scope),
-        keep_partial=job.next_step.keep_partial or has_children,
-        temp=[pattern.removeprefix(prefix) for pattern in temp_patterns(scope)],
+        step_name=step.name,
+        signature=draft.signature,
+        named_files=draft.named_files,
+        keep_partial=step.keep_partial or has_children,
+        temp=draft.temp,
     )

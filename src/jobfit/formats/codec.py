@@ -37,10 +37,10 @@ class Undecodable(ValueError):
 class TooNew(UnavailableError):
     """A later release wrote it, so it is left as it is."""
 
-    def __init__(self, what: str, found: int, known: int) -> None:
+    def __init__(self, what: str, found: int, known: int, or_else: str = "") -> None:
         super().__init__(
             f"{what} was written by a newer jobfit (format {found}; this one reads up to {known})."
-            " Upgrade jobfit."
+            f" Upgrade jobfit{or_else and ', or '}{or_else}."
         )
 
 

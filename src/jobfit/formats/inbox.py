@@ -6,16 +6,15 @@ acts on it and then discards it, and may die in between, so acting on a note twi
 
 from __future__ import annotations
 
-import json
 import os
 import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from jobfit.formats.codec import Format, TooNew, Undecodable
 from jobfit.formats.layout import Layout
 from jobfit.system.files import names_in, remove_file, replace_file
 
-VERSION = 1
 HOST_VARIABLE = "JOBFIT_QUEUE_HOST"
 """Set for a step that runs on a node: the host whose queue holds its job."""
 
@@ -83,14 +82,19 @@ def _names(layout: Layout, subject: str) -> list[str]:
     )
 
 
+class _Envelope(NamedTuple):
+    body: Mapping[str, Any]
+
+
+_NOTE_FORMAT = Format("note", _Envelope)
+
+
 def _write(path: str, body: Mapping[str, Any]) -> None:
-    replace_file(path, json.dumps({"version": VERSION, "body": body}, default=dict).encode())
+    replace_file(path, _NOTE_FORMAT.dumps(_Envelope(body)).encode())
 
 
 def _read(path: str) -> Mapping[str, Any] | None:
     try:
-        with open(path, "rb") as file:
-            fields = json.load(file)
-        return dict(fields["body"]) if fields["version"] <= VERSION else None
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return _NOTE_FORMAT.read(path).body
+    except (FileNotFoundError, Undecodable, TooNew):
         return None

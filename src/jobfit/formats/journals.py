@@ -7,20 +7,19 @@
 
 from __future__ import annotations
 
-import json
+import fcntl
 import os
 import time
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
+from jobfit.formats.codec import Format, TooNew, Undecodable
 from jobfit.system.files import replace_file
 
-VERSION = 1
 FOLDER = ".jobfit"
 
 
-class NewerJournal(Exception):
-    """Written by a later jobfit, and so left alone."""
+NewerJournal = TooNew
 
 
 class Entry(NamedTuple):
@@ -43,7 +42,7 @@ class Entry(NamedTuple):
 
 
 class Journal(NamedTuple):
-    steps: Sequence[Entry] = ()
+    steps: Sequence[Entry]
     before: Sequence[str] | None = None
     """All that was in the workspace when an attempt began whose end was never seen."""
     leftovers: Sequence[str] | None = None
@@ -55,21 +54,32 @@ class Journal(NamedTuple):
     """The files that were there already, and that attempts which failed had changed."""
 
 
+_JOURNAL = Format("journal", Journal)
+
+
 def read_journal(workspace: str) -> Journal:
-    """A journal that is missing or damaged is empty, so that nothing counts as finished."""
+    """A journal that is missing or damaged is empty, so that nothing counts as finished. Raises TooNew."""
     try:
-        with open(journal_path(workspace), "rb") as file:
-            fields = json.load(file)
-        if fields.pop("version") > VERSION:
-            raise NewerJournal(f"{workspace} was made by a newer jobfit. Upgrade jobfit to use it.")
-        return Journal(**{**fields, "steps": [Entry(**entry) for entry in fields["steps"]]})
-    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError, AttributeError):
-        return Journal()
+        return _JOURNAL.read(journal_path(workspace))
+    except (FileNotFoundError, NotADirectoryError, Undecodable):
+        return Journal(())
 
 
 def write_journal(workspace: str, journal: Journal) -> None:
-    fields = {"version": VERSION, **journal._asdict(), "steps": [entry._asdict() for entry in journal.steps]}
-    replace_file(journal_path(workspace), json.dumps(fields).encode(), 0o666)
+    replace_file(journal_path(workspace), _JOURNAL.dumps(journal).encode(), 0o666)
+
+
+def lock(workspace: str, wait: bool) -> IO[bytes]:
+    """Held until it is closed. Unless it waits, it raises BlockingIOError if another process has it."""
+    file = open(os.path.join(workspace, FOLDER, "lock"), "ab")  # noqa: SIM115
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    except BlockingIOError:
+        file.close()
+        raise
+    except OSError:
+        pass  # Lustre may be mounted without locks. The check at submit still holds.
+    return file
 
 
 def journal_path(workspace: str) -> str:

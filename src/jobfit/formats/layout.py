@@ -16,12 +16,13 @@ import os
 import re
 from typing import NamedTuple
 
+from jobfit.formats.codec import TooNew
 from jobfit.model.errors import InputError, UnavailableError
 from jobfit.system.caller import Caller, user_folder
-from jobfit.system.files import create_exclusively
+from jobfit.system.files import replace_file
 from jobfit.system.mounts import LOCAL_FILE_SYSTEMS, file_system_type
 
-FORMAT = 1
+FORMAT = 2
 LOCAL_HOST = "local"
 
 
@@ -51,34 +52,34 @@ class Layout(NamedTuple):
             return int(job_id), int(serial)
         return None
 
-    def check_format(self) -> bool:
-        """Whether the directory has been set up. One from a later release is refused untouched."""
+    def check_format(self) -> int:
+        """The directory's format, or 0 if it has not been set up. A later one is refused untouched."""
         try:
             with open(f"{self.root}/format", "rb") as file:
                 text = file.read(32).strip()
         except FileNotFoundError:
-            return False
+            return 0
         if not text.isdigit():
             raise UnavailableError(
                 f"{self.root}/format is not jobfit's. Set JOBFIT_STATE_DIR to another folder."
             )
         if int(text) > FORMAT:
             raise self.too_new(int(text), FORMAT)
-        return True
+        return int(text)
 
-    def too_new(self, found: int, known: int) -> UnavailableError:
-        return UnavailableError(
-            f"the state directory {self.root} was written by a newer jobfit (format {found}; this one reads"
-            f" up to {known}). Upgrade jobfit, or set JOBFIT_STATE_DIR to another folder."
+    def too_new(self, found: int, known: int) -> TooNew:
+        return TooNew(
+            f"the state directory {self.root}", found, known, "set JOBFIT_STATE_DIR to another folder"
         )
 
     def create(self) -> None:
-        if not self.check_format():
+        """Also marks an older directory as today's, so that hosts with an older jobfit say to upgrade."""
+        if not (found := self.check_format()):
             os.makedirs(self.root, 0o700, exist_ok=True)
-            if not os.listdir(self.root):  # a folder that holds other things keeps its mode
+            if not os.listdir(self.root):  # A folder that holds other things keeps its mode.
                 os.chmod(self.root, 0o700)
-            if (descriptor := create_exclusively(f"{self.root}/format", b"%d\n" % FORMAT, True)) is not None:
-                os.close(descriptor)
+        if found < FORMAT:
+            replace_file(f"{self.root}/format", b"%d\n" % FORMAT, durable=True)
         for folder in ("attempts", "ids", "ids/jobs", "ids/batches", "hosts", f"hosts/{self.host}"):
             os.makedirs(f"{self.root}/{folder}", 0o700, exist_ok=True)
 

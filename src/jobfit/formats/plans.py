@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Mapping
 from typing import Any
 
-from jobfit.formats.codec import to_json
-from jobfit.model.plan import EMPTY, JobSpec, Need, Plan, Step
+from jobfit.formats.codec import Format, Undecodable, from_json, to_json
+from jobfit.model.plan import EMPTY, JobSpec, Plan
+
+PLAN = Format("plan", Plan)
 
 
 def plan_to_json(plan: Plan) -> dict[str, Any]:
-    steps = [{**_without_defaults(step), "need": _without_defaults(step.need)} for step in plan.steps]
-    return {**_without_defaults(plan), "steps": steps}
-
-
-def plan_from_json(fields: Mapping[str, Any]) -> Plan:
-    steps = tuple(Step(**{**_with_tuples(step), "need": Need(**step["need"])}) for step in fields["steps"])
-    return Plan(**{**_with_tuples(fields), "steps": steps})
+    """The form that goes into the digest of a child submission, which an upgrade must not change."""
+    fields = PLAN.to_fields(plan)
+    del fields["version"]
+    return {**fields, "steps": [{**step, "need": step.get("need", {})} for step in fields["steps"]]}
 
 
 def encode_spec(spec: JobSpec, stored_name: str) -> str:
+    """By the codec's rules, written out since it runs a million times. It has its plan's version."""
     fields: dict[str, Any] = {}
     if spec.values:
         fields["values"] = spec.values
@@ -36,18 +34,10 @@ def encode_spec(spec: JobSpec, stored_name: str) -> str:
 
 
 def decode_spec(text: str, stored_name: str, plan: Plan) -> JobSpec:
-    fields = json.loads(text)
-    step = plan.steps[0]._replace(run=fields["run"], kind=fields["kind"]) if "run" in fields else None
-    name, values = fields.get("name", stored_name), fields.get("values", EMPTY)
-    return JobSpec(name, values, tuple(fields.get("inputs", ())), fields.get("workspace"), step)
-
-
-def _without_defaults(value: Plan | Step | Need) -> dict[str, Any]:
-    defaults = value._field_defaults
-    return {
-        name: item for name, item in value._asdict().items() if name not in defaults or item != defaults[name]
-    }
-
-
-def _with_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
+    fields = from_json(text)
+    try:
+        step = plan.steps[0]._replace(run=fields["run"], kind=fields["kind"]) if "run" in fields else None
+        name, values = fields.get("name", stored_name), fields.get("values", EMPTY)
+        return JobSpec(name, values, tuple(fields.get("inputs", ())), fields.get("workspace"), step)
+    except (LookupError, TypeError, AttributeError) as error:
+        raise Undecodable(repr(error)) from None

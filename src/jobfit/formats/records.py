@@ -14,19 +14,18 @@ RECORD.waits is the lock that `waits` describes.
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import time
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from jobfit.model.errors import UnavailableError
-from jobfit.model.resources import Usage
+from jobfit.formats.codec import Format, TooNew, Undecodable, decode, from_json, to_json
+from jobfit.model.resources import Resources, Usage
+from jobfit.model.states import BackendName
 from jobfit.system.files import create_exclusively, remove_file, replace_file
 from jobfit.system.processes import Identity
 from jobfit.system.signals import NUDGE
 
-VERSION = 1
 STDOUT, STDERR = ".out", ".err"
 _USE, _STOP, _PAUSE = ".use", ".stop", ".pause"
 
@@ -44,9 +43,18 @@ class Start(NamedTuple):
     at: float
     step_index: int
     grant: Sequence[int]
+    """Millicpus, memory bytes and disk bytes. Hosts of the first release read it only as a list."""
     cluster_id: str | None = None
     local: bool = False
     """Its keeper belongs to the worker of the job's own host, not to a cluster job or a pilot."""
+
+    @property
+    def backend(self) -> BackendName:
+        return "local" if self.local else "batch"
+
+    @property
+    def granted(self) -> Resources:
+        return decode(Resources, self.grant)
 
     @property
     def keeper(self) -> Identity:
@@ -102,9 +110,17 @@ class LiveUse(NamedTuple):
     """For other jobs (see `waits`)."""
 
 
+_EVENTS: dict[str, Format[Any]] = {
+    "start": Format("record", Start),
+    "exit": Format("record", Exit),
+    "void": Format("record", Void),
+}
+_LIVE_USE = Format("measurement", LiveUse)
+
+
 def encode(event: Start | Exit | Void) -> bytes:
-    fields = {"version": VERSION, "event": type(event).__name__.lower(), **event._asdict()}
-    return json.dumps(fields).encode() + b"\n"
+    name = type(event).__name__.lower()
+    return to_json({"event": name, **_EVENTS[name].to_fields(event)}).encode() + b"\n"
 
 
 def void_attempt(record: str, cause: VoidCause, host: str) -> bool:
@@ -124,30 +140,14 @@ def read_record(record: str) -> Record | None:
         return None
     events: dict[str, Any] = {}
     for line in filter(None, lines):
-        with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):
-            fields = json.loads(line)
-            if fields["version"] > VERSION:
-                raise UnavailableError(f"{record} was written by a newer jobfit. Upgrade jobfit to read it.")
-            events[fields["event"]] = _decode(fields)
+        with contextlib.suppress(Undecodable, KeyError, TypeError):
+            fields = from_json(line)
+            events[fields["event"]] = _EVENTS[fields["event"]].from_fields(fields, record)
     return Record(**events)
 
 
-def _decode(fields: dict[str, Any]) -> Any:
-    event = _EVENTS[fields["event"]]
-    known = {name: fields[name] for name in event._fields if fields.get(name) is not None}
-    if not all(isinstance(value, _TYPES.get(name, (int, float))) for name, value in known.items()):
-        raise TypeError("a field has the wrong type")
-    return event(**known)
-
-
-_EVENTS: dict[str, Any] = {"start": Start, "exit": Exit, "void": Void}
-_TEXTS = ("host", "boot", "cluster_id", "stop", "error", "memory_evidence", "cause")
-_TYPES: dict[str, type] = {"grant": list, "outputs": list, **dict.fromkeys(_TEXTS, str)}
-"""The other fields are numbers."""
-
-
 def nudge(record: str) -> None:
-    """Have its keeper look at the files beside it now. Only on the keeper's own machine."""
+    """Has its keeper look at the files beside it now. A keeper on another machine is left alone."""
     if (found := read_record(record)) and found.start and not found.exit:
         found.start.keeper.send(NUDGE)
 
@@ -180,14 +180,13 @@ def pause_is_requested(record: str) -> bool:
 
 
 def write_use(record: str, use: LiveUse) -> None:
-    replace_file(record + _USE, json.dumps(use._asdict()).encode())
+    replace_file(record + _USE, _LIVE_USE.dumps(use).encode())
 
 
 def read_use(record: str) -> LiveUse | None:
     try:
-        with open(record + _USE, "rb") as file:
-            return LiveUse(**json.load(file))
-    except (OSError, ValueError, TypeError):
+        return _LIVE_USE.read(record + _USE)
+    except (OSError, Undecodable, TooNew):
         return None
 
 

@@ -9,16 +9,56 @@ the files few, and rewrites a long queue only after a good part of it has change
 from __future__ import annotations
 
 import contextlib
-import json
 import os
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
+from jobfit.formats.codec import Format
 from jobfit.formats.layout import Layout
 from jobfit.system.files import names_in, remove_file
 
-Page = dict[str, Any]
 _DRAFT = "draft"
+
+
+Topic = Literal["job", "gone", "gate", "run", "leftover", "presence"]
+"""A job and a gate are read from their tables when they are published. The others carry a value."""
+
+
+class Change(NamedTuple):
+    number: int
+    topic: Topic
+    key: Any
+    value: str | None
+
+
+_FIRST_JOB_COLUMNS = (
+    "id batch plan state serial owner tenure name spec outputs priority lane step held ended_at in_flight"
+    " kill_requested retries_used restarts_used miss_bytes reason detail replaced_by"
+)
+_FIRST_ATTEMPT_COLUMNS = (
+    "job serial step cluster kind command input_bytes millicpus memory_bytes disk_bytes gpu_ids why"
+    " expected_s products host cluster_id started_at outcome reason detail ended_at duration_s exit_code"
+    " signal used_cpus used_memory_bytes used_disk_bytes used_virtual_bytes"
+)
+
+
+class Page(NamedTuple):
+    """Some changes of one host, with all that its jobs refer to."""
+
+    numbers: Sequence[int]
+    """The number of each job's last change."""
+    jobs: Sequence[Any]
+    attempts: Sequence[Any]
+    batches: Sequence[Any]
+    plans: Mapping[int, Any]
+    environments: Mapping[int, Any]
+    others: Sequence[Change]
+    job_columns: str = _FIRST_JOB_COLUMNS
+    """The names of the values in each of `jobs`, given once since there may be a million."""
+    attempt_columns: str = _FIRST_ATTEMPT_COLUMNS
+
+
+_PAGE = Format("view", Page, version=2)
 
 
 class Segment(NamedTuple):
@@ -64,7 +104,7 @@ def read_pages(layout: Layout, host: str, segment: Segment, seen: int) -> Iterat
         for line in file:
             label, _, page = line.partition(b" ")
             if (number := int(label)) > seen:
-                yield json.loads(page)
+                yield _PAGE.loads(page, "it")
     if number != segment.last:
         raise ValueError("it is cut short")
 
@@ -94,10 +134,9 @@ def publish_view(
 
 
 def _write(path: str, pages: Iterable[tuple[int, Page]]) -> None:
-    encode = json.JSONEncoder(separators=(",", ":"), default=dict, check_circular=False).encode
     try:
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
-            file.writelines(f"{number} {encode(page)}\n" for number, page in pages)
+            file.writelines(f"{number} {_PAGE.dumps(page)}\n" for number, page in pages)
             file.flush()
             os.fsync(file.fileno())
     except BaseException:

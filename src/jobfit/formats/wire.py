@@ -3,7 +3,8 @@
 A worker sends a list of orders. For each in turn, the keeper answers with any number of ("use", LiveUse), and
 then one of ("ended", Start, Exit), ("lost-race",), ("unrecordable", why) or, as its last words,
 ("out-of-processes",) or ("crashed", traceback).
-Both ends run the same Python, so they can use marshal; nothing in this format is ever stored.
+This is the path of every short step, so values go by position, through marshal. That is safe because nothing
+here is stored, and a nursery serves only a worker that gave it its own VERSION.
 """
 
 from __future__ import annotations
@@ -17,6 +18,9 @@ from typing import Any
 from jobfit.formats.orders import Order
 from jobfit.model.resources import Resources
 from jobfit.system.files import write_all
+
+VERSION = 2
+"""Raise it with any change to the messages, or to the fields of an Order, a Start, an Exit or a LiveUse."""
 
 
 class Wire:

@@ -9,39 +9,31 @@ from __future__ import annotations
 
 import json
 import os
-import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from operator import itemgetter
 from typing import Any
 
-from jobfit.formats.plans import plan_from_json, plan_to_json
-from jobfit.formats.views import Page
-from jobfit.model.resources import Resources, Usage
+from jobfit.formats.codec import Undecodable, decode, encode, from_json, to_json
+from jobfit.formats.views import Change, Page
 from jobfit.model.runs import Run
-from jobfit.queue import gates, schema
+from jobfit.queue import gates, lifecycle
 from jobfit.queue.attempts import Attempt
 from jobfit.queue.batches import Batch, add_batch, get_batch
-from jobfit.queue.changes import Change, changes_after, log_change, logged_value
+from jobfit.queue.changes import changes_after, log_change, logged_value
+from jobfit.queue.gates import GateCopy
 from jobfit.queue.history import add_run, edition
 from jobfit.queue.jobs import Job, add_counts, get_job
 from jobfit.queue.leftovers import set_leftover
+from jobfit.queue.migrations import first_release_backend
 from jobfit.queue.outcomes import change_owner
-from jobfit.queue.peers import Peer, presence_from_json
-from jobfit.queue.plans import load_environment, load_plan, save_environment, save_plan
+from jobfit.queue.peers import Peer, Presence
+from jobfit.queue.plans import load_text, save_text
 from jobfit.queue.store import Store
 
 _PAGE = 900  # an old SQLite takes 999 parameters
-_LEADING = ("id", "batch", "plan", "state", "serial", "owner", "tenure")
-_COLUMNS = (
-    *_LEADING,
-    *(name for name in Job._fields if name not in _LEADING and not name.endswith("_gates")),
-)
-_ID, _BATCH, _PLAN, _STATE, _SERIAL, _OWNER, _TENURE = range(len(_LEADING))
-_UPSERT = (
-    f"INSERT INTO jobs ({', '.join(_COLUMNS)}) VALUES ({', '.join('?' * len(_COLUMNS))})"
-    f" ON CONFLICT (id) DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in _COLUMNS[1:])}"
-)
-_ATTEMPT_COLUMNS = ", ".join(Attempt._fields)
+_JOB_COLUMNS = [name for name in Job._fields if not name.endswith("_gates")]
+_Row = dict[str, Any]
 
 
 def pages_after(store: Store, number: int) -> Iterator[tuple[int, Page]]:
@@ -51,25 +43,27 @@ def pages_after(store: Store, number: int) -> Iterator[tuple[int, Page]]:
 
 def _page(store: Store, changes: Sequence[Change]) -> Page:
     numbers = {change.key: change.number for change in changes if change.topic == "job"}
-    jobs = _among(store, f"SELECT {', '.join(_COLUMNS)} FROM jobs WHERE id", list(numbers))
-    begun = [row[_ID] for row in jobs if row[_SERIAL]]
-    batches = [get_batch(store, batch_id) for batch_id in {row[_BATCH] for row in jobs}]
-    return {
-        "version": schema.VERSION,
-        "numbers": [numbers[row[_ID]] for row in jobs],
-        "jobs": jobs,
-        "attempts": _among(store, f"SELECT {_ATTEMPT_COLUMNS} FROM attempts WHERE job", begun),
-        "batches": [{**b._asdict(), "out": b.out and os.fsdecode(b.out)} for b in batches],
-        "plans": {plan: plan_to_json(load_plan(store, plan)) for plan in {row[_PLAN] for row in jobs}},
-        "environments": {e: load_environment(store, e) for e in {batch.environment for batch in batches}},
-        "others": [
-            change._replace(value=json.dumps(gates.describe(store, change.key)))
+    rows = _among(store, f"SELECT {', '.join(_JOB_COLUMNS)} FROM jobs WHERE id", list(numbers))
+    jobs = list(_named(_JOB_COLUMNS, rows))
+    begun = [job["id"] for job in jobs if job["serial"]]
+    batches = [get_batch(store, batch_id) for batch_id in {job["batch"] for job in jobs}]
+    return Page(
+        numbers=[numbers[job["id"]] for job in jobs],
+        jobs=rows,
+        job_columns=" ".join(_JOB_COLUMNS),
+        attempts=_among(store, f"SELECT {', '.join(Attempt._fields)} FROM attempts WHERE job", begun),
+        attempt_columns=" ".join(Attempt._fields),
+        batches=[{**batch._asdict(), "out": batch.out and os.fsdecode(batch.out)} for batch in batches],
+        plans={plan: load_text(store, plan) for plan in {job["plan"] for job in jobs}},
+        environments={batch.environment: load_text(store, batch.environment) for batch in batches},
+        others=[
+            change._replace(value=to_json(encode(gates.describe(store, change.key))))
             if change.topic == "gate"
             else change
             for change in changes
             if change.topic != "job"
         ],
-    }
+    )
 
 
 class Copier:
@@ -79,99 +73,83 @@ class Copier:
         self._store = store
         self.peer = peer
         self.has_copied_jobs = False
-        self._gates: dict[int, Any] = {}
-        self._unsure: list[int] = []
+        self.unsure: list[int] = []
+        """Jobs whose copied state may disagree with this host's gates."""
+        self._gates: list[GateCopy] = []
         self._given: list[int] = []
         self._has_learned = False
 
     def copy(self, page: Page, seen: int) -> None:
         """What changed after `seen`."""
-        if page["version"] > schema.VERSION:
-            raise ValueError("it was written by a newer jobfit")
-        rows = [row for number, row in zip(page["numbers"], page["jobs"], strict=True) if number > seen]
-        if rows:
-            self._copy_jobs(page, rows)
-        for change in map(Change._make, page["others"]):
+        rows = (row for number, row in zip(page.numbers, page.jobs, strict=True) if number > seen)
+        self._copy_jobs(page, list(_named(page.job_columns.split(), rows)))
+        for change in page.others:
             if change.number > seen:
                 self._copy_other(change)
 
     def finish(self) -> None:
         store = self._store
-        for gate, description in self._gates.items():  # last, so that the jobs at both ends are here
-            if description:
-                gates.restore(store, gate, description)
+        for gate in self._gates:  # They come last, so that the jobs at both ends are here.
+            gates.restore(store, gate)
         for job_id in self._given:
             job = get_job(store, job_id)
             change_owner(store, job, store.layout.host, job.tenure)
         if self._has_learned:
             store.set_meta("history_edition", edition(store) + 1)
 
-    def agree_with_gates(self) -> None:
-        """Once the gates are settled. The owner may know less than this host of what its jobs wait for."""
-        self._store.execute_many(
-            f"UPDATE jobs SET {gates.QUEUE_AGAIN} WHERE id = :id AND NOT in_flight"
-            " AND +state IN ('waiting', 'held', 'blocked') AND (state = 'blocked') != (broken_gates > 0)",
-            ({"id": job_id, "now": time.time()} for job_id in self._unsure),
-        )
-
-    def _copy_jobs(self, page: Page, rows: list[list[Any]]) -> None:
-        store, ids = self._store, [row[_ID] for row in rows]
+    def _copy_jobs(self, page: Page, jobs: list[_Row]) -> None:
+        store, ids = self._store, [job["id"] for job in jobs]
         known = dict(_among(store, "SELECT id, tenure FROM jobs WHERE id", ids))
         gone = dict(_among(store, "SELECT key, value FROM changes WHERE topic = 'gone' AND key", ids))
         tenures = {**{job_id: json.loads(value)[0] + 1 for job_id, value in gone.items()}, **known}
         # A row with an owner is of a job that the publisher has lost, and only says who has it now.
-        rows = [
-            row
-            for row in rows
-            if row[_ID] not in tenures or row[_TENURE] >= tenures[row[_ID]] + bool(row[_OWNER])
+        jobs = [
+            job
+            for job in jobs
+            if job["id"] not in tenures or job["tenure"] >= tenures[job["id"]] + bool(job["owner"])
         ]
-        if not rows:
+        if not jobs:
             return
         self.has_copied_jobs = True
-        self._copy_batches(page, {row[_BATCH] for row in rows})
-        plans = {p: save_plan(store, plan_from_json(page["plans"][str(p)])) for p in {r[_PLAN] for r in rows}}
-        for row in rows:
-            row[_PLAN], row[_OWNER] = plans[row[_PLAN]], row[_OWNER] or self.peer.name
-        store.execute_many(_UPSERT, rows)
-
-        new = [row for row in rows if row[_ID] not in known]
-        add_counts(store, Counter((row[_BATCH], row[_STATE]) for row in new))
+        self._copy_batches(page, {job["batch"] for job in jobs})
+        plans = {plan: save_text(store, _as_text(page.plans[plan])) for plan in {job["plan"] for job in jobs}}
+        for job in jobs:
+            job.update(plan=plans[job["plan"]], owner=job["owner"] or self.peer.name)
+        columns = [name for name in _JOB_COLUMNS if name in jobs[0]]
+        lifecycle.copy_jobs(store, columns, map(itemgetter(*columns), jobs))
+        new = [job for job in jobs if job["id"] not in known]
+        add_counts(store, Counter((job["batch"], job["state"]) for job in new))
         if new and gates.is_awaited(store, min(ids), max(ids)):
-            gates.note_states(store, ((row[_ID], row[_STATE]) for row in new))
-        self._unsure += [row[_ID] for row in rows if row[_ID] in known or row[_STATE] == "blocked"]
-        self._given += [row[_ID] for row in rows if row[_OWNER] == store.layout.host]
-
-        copied = {row[_ID] for row in rows}
+            gates.note_states(store, ((job["id"], job["state"]) for job in new))
+        self.unsure += [job["id"] for job in jobs if job["id"] in known or job["state"] == "blocked"]
+        self._given += [job["id"] for job in jobs if job["owner"] == store.layout.host]
+        copied = {job["id"] for job in jobs}
         store.execute_many("DELETE FROM attempts WHERE job = ?", [(i,) for i in copied if i in known])
-        store.execute_many(
-            f"REPLACE INTO attempts ({_ATTEMPT_COLUMNS}) VALUES ({', '.join('?' * len(Attempt._fields))})",
-            [attempt for attempt in page["attempts"] if attempt[0] in copied],
-        )
+        for attempt in _named(page.attempt_columns.split(), page.attempts):
+            if attempt["job"] in copied:
+                attempt.setdefault("backend", first_release_backend(attempt["cluster"]))
+                store.insert("attempts", {n: attempt[n] for n in Attempt._fields if n in attempt}, "REPLACE")
 
     def _copy_batches(self, page: Page, wanted: set[int]) -> None:
-        for batch in (Batch(**fields) for fields in page["batches"]):
-            if batch.id in wanted and not self._store.value(
-                "SELECT 1 FROM batches WHERE id = ?", (batch.id,)
-            ):
-                environment = save_environment(
-                    self._store, _as_here(self._store, page["environments"][str(batch.environment)])
-                )
-                out = os.fsencode(batch.out) if batch.out else None
-                add_batch(self._store, batch._replace(environment=environment, out=out))
+        store = self._store
+        for fields in page.batches:
+            batch = decode(Batch, {**fields, "out": fields["out"] and os.fsencode(fields["out"])})
+            if batch.id in wanted and not store.value("SELECT 1 FROM batches WHERE id = ?", (batch.id,)):
+                environment = _as_here(store, _as_text(page.environments[batch.environment]))
+                add_batch(store, batch._replace(environment=save_text(store, environment)))
 
     def _copy_other(self, change: Change) -> None:
-        value = json.loads(change.value)
+        value = from_json(change.value or "null")
         if change.topic == "presence":
-            self.peer = self.peer._replace(presence=presence_from_json(change.value))
-        elif change.topic == "gate":
-            self._gates[change.key] = value
+            self.peer = self.peer._replace(presence=decode(Presence, value))
+        elif change.topic == "gate" and value:
+            self._gates.append(decode(GateCopy, value))
         elif change.topic == "leftover":
             set_leftover(self._store, json.loads(change.key), value)
         elif change.topic == "gone":
             self._remove(change.key, *value)
         elif change.topic == "run":
-            kind, ended_at, (input_bytes, duration_s, granted, used, *flags) = value
-            run = Run(input_bytes, duration_s, Resources(*granted), Usage(*used), *flags)
+            kind, ended_at, run = decode(tuple[str, float, Run], value)
             add_run(self._store, kind, run, ended_at)
             self._has_learned = True
 
@@ -188,10 +166,25 @@ class Copier:
             log_change(store, "gone", job_id, [tenure, state])
 
 
-def _as_here(store: Store, environment: dict[str, str]) -> dict[str, str]:
+def _as_here(store: Store, text: str) -> str:
     """Or a job that was taken over, and calls jobfit, would open the database of its former host."""
+    try:
+        environment = decode(dict[str, str], from_json(text))
+    except Undecodable:
+        return text  # Its jobs fail alone, when they are due.
     here = {"JOBFIT_HOST": store.layout.host, "JOBFIT_STATE_DIR": store.layout.root}
-    return environment | {name: here[name] for name in here if name in environment or name in os.environ}
+    return to_json(
+        environment | {n: here[n] for n in here if n in environment or n in store.caller.environment}
+    )
+
+
+def _as_text(document: Any) -> str:
+    """The first release sent plans and environments as objects, not as the text that is stored."""
+    return document if isinstance(document, str) else to_json(document)
+
+
+def _named(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> Iterator[_Row]:
+    return (dict(zip(columns, row, strict=True)) for row in rows)
 
 
 def _among(store: Store, query: str, ids: Sequence[int]) -> list[Any]:

@@ -8,25 +8,20 @@ rests on a clock, a lock or another host's pid, and a stale cache only makes a h
 
 from __future__ import annotations
 
-import json
 import time
 from collections.abc import Iterable
 
-from jobfit.formats.plans import encode_spec
 from jobfit.formats.records import Record, Start, Void, read_record, request_stop, void_attempt
 from jobfit.model.errors import InputError
 from jobfit.model.plan import LOCAL
-from jobfit.model.resources import Resources
 from jobfit.model.states import SUCCEEDED
-from jobfit.queue import gates
+from jobfit.queue import gates, lifecycle
 from jobfit.queue.attempts import Intent
 from jobfit.queue.batches import get_batch
-from jobfit.queue.jobs import Job, Selection, find_job, get_job
-from jobfit.queue.lanes import lane_for
+from jobfit.queue.jobs import Job, Selection, find_job, get_job, save_work
 from jobfit.queue.lifecycle import begin_attempt, end_job, mark_started
 from jobfit.queue.outcomes import change_owner, close_attempt
 from jobfit.queue.peers import Peer, known_peers
-from jobfit.queue.plans import save_plan
 from jobfit.queue.store import Store
 
 _MOST_PROBED = 100
@@ -130,18 +125,14 @@ def _begin(store: Store, job: Job, start: Start) -> bool:
     """An attempt that its owner has not told of. It may have resumed the job, at an earlier step."""
     if not job.owner or start.step_index > min(job.step, len(job.steps) - 1):
         return False
-    store.execute("UPDATE jobs SET step = ?, ended_at = NULL WHERE id = ?", (start.step_index, job.id))
-    cluster = LOCAL if start.local else get_batch(store, job.batch).cluster
-    millicpus, memory_bytes, disk_bytes = start.grant
-    intent = Intent(
-        "local" if start.local else "batch", cluster, Resources(millicpus, memory_bytes, disk_bytes)
-    )
+    cluster = job.steps[start.step_index].cluster_in(get_batch(store, job.batch).cluster)
+    intent = Intent(start.backend, cluster, start.granted)
     begin_attempt(store, job._replace(step=start.step_index), intent)
     return True
 
 
 def mark_replaced(store: Store, job_ids: Iterable[int], batch_id: int) -> None:
-    """A blocked job must not come back to life in a workspace that is now another's."""
+    """Gives the jobs' workspaces to a new batch, once no other host can resume them."""
     job_ids = list(job_ids)
     for job in (get_job(store, job_id) for job_id in job_ids) if store.layout.is_shared else ():
         if (job.owner or job.state not in SUCCEEDED) and not take(store, job):
@@ -149,9 +140,7 @@ def mark_replaced(store: Store, job_ids: Iterable[int], batch_id: int) -> None:
                 f"another host has just resumed job {job.id}, and two jobs cannot share a workspace."
                 " Wait for it, kill it, or choose another --out."
             )
-    state = "CASE state WHEN 'blocked' THEN 'killed' ELSE state END"
-    query = f"UPDATE jobs SET replaced_by = {batch_id:d}, state = {state} WHERE id = ?"
-    store.execute_many(query, ((job_id,) for job_id in job_ids))
+    lifecycle.mark_replaced(store, job_ids, batch_id)
 
 
 def revive(store: Store, job: Job) -> bool:
@@ -162,19 +151,6 @@ def revive(store: Store, job: Job) -> bool:
     if store.layout.is_shared and not take(store, get_job(store, job.id)):
         return False
     gates.release_children(store, job.id, job.step)
-    store.execute(
-        f"UPDATE jobs SET {gates.QUEUE_AGAIN}, detail = NULL, plan = :plan, spec = :spec, step = :step,"
-        " outputs = :outputs, lane = :lane, miss_bytes = :miss_bytes, retries_used = 0, restarts_used = 0"
-        " WHERE id = :id",
-        {
-            **job._asdict(),
-            "plan": save_plan(store, job.plan),
-            "spec": encode_spec(job.spec, job.name),
-            "outputs": json.dumps(job.outputs[: job.step]),
-            "lane": lane_for(
-                store, get_batch(store, job.batch), job.steps, job.step, job.miss_bytes is not None
-            ),
-            "now": time.time(),
-        },
-    )
+    save_work(store, job)
+    lifecycle.requeue(store, job._replace(owner=None, retries_used=0, restarts_used=0))
     return True

@@ -15,12 +15,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from jobfit.formats import inbox, views
+from jobfit.formats.codec import TooNew
 from jobfit.hosts.copies import Copier, pages_after
 from jobfit.hosts.ownership import follow_peer
 from jobfit.hosts.requests import obey_notes, obeyed_notes, replay_notes
 from jobfit.model.errors import UnavailableError
 from jobfit.model.units import from_millicpus
-from jobfit.queue import changes, gates
+from jobfit.queue import changes, gates, lifecycle
 from jobfit.queue.control import stop_killed
 from jobfit.queue.peers import (
     HEARTBEAT_S,
@@ -85,10 +86,10 @@ def listen(store: Store) -> bool:
     if obey_notes(store):
         stop_killed(store)
     gates.open_timed_gates(store, time.time())
-    gates.settle(store)
+    store.settle()
     for copier in copiers:
-        copier.agree_with_gates()
-    gates.settle(store)
+        lifecycle.settle_copies(store, copier.unsure)
+    store.settle()
     return bool(store.value("SELECT total_changes()") != rows_changed)
 
 
@@ -143,7 +144,7 @@ def _copy_view(store: Store, peer: Peer) -> Copier:
                     copier.copy(page, copier.peer.seen)
                 copier.peer = copier.peer._replace(seen=segment.last, problem=None)
             copier.finish()
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        except (OSError, ValueError, KeyError, TypeError, TooNew) as error:
             store.execute("ROLLBACK TO copy")
             store.execute("RELEASE copy")
             if not isinstance(error, FileNotFoundError):  # which only means that a newer file swallowed it
@@ -161,7 +162,7 @@ def _log_presence(store: Store) -> Presence:
     presence = _presence(store, before.pool if before else None)
     beat_is_due = before and presence.pid == os.getpid() and abs(presence.at - before.at) >= HEARTBEAT_S
     if not before or beat_is_due or presence_to_json(presence._replace(at=before.at)) != logged:
-        changes.log_change(store, "presence", "", presence._asdict())
+        changes.log_change(store, "presence", "", presence)
     return presence
 
 

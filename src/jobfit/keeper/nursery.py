@@ -16,13 +16,16 @@ import socket
 from collections.abc import Mapping
 from typing import Any
 
+from jobfit.formats import wire
 from jobfit.formats.orders import Order
 from jobfit.formats.records import LiveUse
 from jobfit.formats.wire import Wire, unpack_order
 from jobfit.keeper.attempt import Keeper
 
 
-def main() -> None:
+def main(version: int = 1) -> None:
+    if version != wire.VERSION:  # Its worker is from before an upgrade, and will be replaced.
+        return
     with contextlib.suppress(ImportError):
         import ctypes  # noqa: F401  (loaded once here, and shared by every keeper)
     # What the worker's caller ignored or blocked must not reach the jobs.
@@ -46,7 +49,7 @@ def _live_as_keeper(descriptor: int) -> None:
     try:
         os.setsid()
         os.set_inheritable(descriptor, False)
-        _Servant(Wire(descriptor)).serve()
+        _WorkerLink(Wire(descriptor)).serve()
     except BaseException:
         import traceback
 
@@ -55,17 +58,17 @@ def _live_as_keeper(descriptor: int) -> None:
         os._exit(0)
 
 
-class _Servant:
+class _WorkerLink:
     """A keeper's side of the wire. Answers wait for the last of the orders, so that the worker wakes once."""
 
-    def __init__(self, wire: Wire) -> None:
-        self._wire = wire
+    def __init__(self, to_worker: Wire) -> None:
+        self._wire = to_worker
         self._keeper = Keeper(self._report_use)
         self._environment: Mapping[str, str] = {}
         self._answers: list[tuple[Any, ...]] = []
         self._writable, self._readable = select.poll(), select.poll()
-        self._writable.register(wire.descriptor, select.POLLOUT)
-        self._readable.register(wire.descriptor, select.POLLIN)
+        self._writable.register(to_worker.descriptor, select.POLLOUT)
+        self._readable.register(to_worker.descriptor, select.POLLIN)
         self._readable.register(self._keeper.signals.descriptor, select.POLLIN)
 
     def serve(self) -> None:

@@ -10,14 +10,12 @@ from __future__ import annotations
 import contextlib
 import os
 import stat
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from jobfit.formats import records
 from jobfit.formats.orders import Order
+from jobfit.keeper.capped_log import CappedLog
 from jobfit.keeper.launch import CannotStart
-
-if TYPE_CHECKING:
-    from jobfit.keeper.capped_log import CappedLog
 
 _WRITE = os.O_CREAT | os.O_APPEND | os.O_WRONLY
 _UNNAMED = ".draft"
@@ -105,7 +103,6 @@ class Streams:
         self._logs[suffix] = Log(descriptor, path)
         if not cap_bytes:
             return descriptor
-        from jobfit.keeper.capped_log import CappedLog
 
         self._capped.append(CappedLog(descriptor, cap_bytes))
         return self._capped[-1].writer

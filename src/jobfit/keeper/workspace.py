@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import time
 
 from jobfit.formats import journals
-from jobfit.formats.journals import FOLDER, Entry, Journal, NewerJournal
+from jobfit.formats.codec import TooNew
+from jobfit.formats.journals import FOLDER, Entry, Journal
 from jobfit.formats.orders import Order
 from jobfit.keeper.launch import CannotStart
 from jobfit.system.files import remove_file
@@ -26,9 +26,14 @@ class Workspace:
         os.makedirs(os.path.join(self._root, FOLDER), exist_ok=True)
         try:
             self._journal = journals.read_journal(self._root)
-        except NewerJournal as error:
+        except TooNew as error:
             raise CannotStart(str(error)) from None
-        self._lock = _lock(self._root)
+        try:
+            self._lock = journals.lock(self._root, wait=False)
+        except BlockingIOError:
+            raise CannotStart(
+                f"another job is running in {self._root}; resume this one when that has ended"
+            ) from None
         self._before: Listing = {}
         self._inputs: dict[str, list[int]] = {}
         self._scan_at = time.monotonic() + _SCAN_INTERVAL_S
@@ -110,7 +115,7 @@ class Workspace:
         return outputs, self._growth(after)
 
     def close(self) -> None:
-        os.close(self._lock)
+        self._lock.close()
 
     def _save(self, journal: Journal) -> None:
         self._journal = journal
@@ -134,17 +139,3 @@ class Workspace:
                 os.rename(source, target)
             elif not os.listdir(source):
                 os.rmdir(source)
-
-
-def _lock(workspace: str) -> int:
-    descriptor = os.open(os.path.join(workspace, FOLDER, "lock"), os.O_RDWR | os.O_CREAT, 0o666)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(descriptor)
-        raise CannotStart(
-            f"another job is running in {workspace}; resume this one when that has ended"
-        ) from None
-    except OSError:
-        pass  # Lustre may be mounted without locks; the check at submit still holds
-    return descriptor

@@ -1,6 +1,6 @@
 """What a submission asks for: a plan that its jobs share, and the little that is each job's own.
 
-These are stored as JSON under their field names. A field may be added, with a default, but never renamed.
+These are stored, so the rules of `formats.codec` hold for their fields.
 """
 
 from __future__ import annotations
@@ -10,6 +10,9 @@ from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 EMPTY: Mapping[str, Any] = MappingProxyType({})
+
+LOCAL = "local"
+"""In place of a cluster's name: this machine."""
 
 Amount = int | str
 """Bytes, or a formula over the step's input size (see `formula`)."""
@@ -58,6 +61,10 @@ class Step(NamedTuple):
     temp: tuple[str, ...] = ()
     keep_partial: bool = False
 
+    def cluster_in(self, batch_cluster: str) -> str:
+        """The name of the cluster on which it runs."""
+        return LOCAL if self.local else batch_cluster
+
 
 class Plan(NamedTuple):
     """What all the jobs of a submission share. A barrier has no steps. Paths are absolute."""
@@ -83,6 +90,8 @@ class Plan(NamedTuple):
     """The keys of a job's values that came from a sheet, and so match in any letter case."""
     origin: str = ""
     """The submitter's directory, from which relative stream and skip paths start."""
+    unreadable: str | None = None
+    """Set only in the stand-in for a plan that cannot be decoded, to say why."""
 
 
 class JobSpec(NamedTuple):
@@ -97,6 +106,3 @@ class JobSpec(NamedTuple):
 
     def steps(self, plan: Plan) -> tuple[Step, ...]:
         return (self.step,) if self.step else plan.steps
-
-
-LOCAL = "local"

@@ -2,27 +2,15 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
+from jobfit.formats.codec import decode, encode, from_json, to_json
 from jobfit.formats.layout import Layout
 from jobfit.queue.store import Store
 
-TABLES = """
-CREATE TABLE submissions (
-    token TEXT PRIMARY KEY,
-    cluster TEXT NOT NULL,
-    environment INTEGER NOT NULL,
-    size TEXT NOT NULL,
-    attempts TEXT NOT NULL,
-    standing TEXT NOT NULL,
-    departures TEXT NOT NULL
-) WITHOUT ROWID;
-"""
-
-Standing = Literal["unsent", "unsure", "accepted"]
+Delivery = Literal["unsent", "unsure", "accepted"]
 """`unsure` is stored before each call of the submit program. `unsent`: it was refused for the time being."""
 
 
@@ -46,9 +34,12 @@ class Sent(NamedTuple):
     size: Mapping[str, Any]
     attempts: Sequence[Sequence[int]]
     """The job and serial of each task."""
-    standing: Standing = "unsure"
+    standing: Delivery = "unsure"
     departures: Mapping[int, Departure] = MappingProxyType({})
     """By position."""
+
+
+_JSON_COLUMNS = ("size", "attempts", "departures")
 
 
 def submission_folder(layout: Layout, token: str) -> str:
@@ -56,13 +47,8 @@ def submission_folder(layout: Layout, token: str) -> str:
 
 
 def save_submission(store: Store, sent: Sent) -> None:
-    size, attempts, departures = (
-        json.dumps(value, default=dict) for value in (sent.size, sent.attempts, sent.departures)
-    )
-    store.execute(
-        f"REPLACE INTO submissions ({', '.join(Sent._fields)}) VALUES (?, ?, ?, ?, ?, ?, ?)",
-        (sent.token, sent.cluster, sent.environment, size, attempts, sent.standing, departures),
-    )
+    as_json = {name: to_json(encode(getattr(sent, name))) for name in _JSON_COLUMNS}
+    store.insert("submissions", {**sent._asdict(), **as_json}, "REPLACE")
 
 
 def forget_submission(store: Store, token: str) -> None:
@@ -75,13 +61,8 @@ def clusters_in_use(store: Store) -> set[str]:
 
 def submissions_to(store: Store, cluster: str) -> list[Sent]:
     rows = store.execute(f"SELECT {', '.join(Sent._fields)} FROM submissions WHERE cluster = ?", (cluster,))
-    return [
-        Sent(
-            *(token, cluster, environment, json.loads(size), json.loads(attempts), standing),
-            {int(position): Departure(*fields) for position, fields in json.loads(departures).items()},
-        )
-        for token, cluster, environment, size, attempts, standing, departures in rows
-    ]
+    named = (dict(zip(Sent._fields, row, strict=True)) for row in rows)
+    return [decode(Sent, row | {name: from_json(row[name]) for name in _JSON_COLUMNS}) for row in named]
 
 
 def jobs_to_kill(store: Store, cluster: str) -> set[int]:

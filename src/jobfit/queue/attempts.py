@@ -7,15 +7,20 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from jobfit.model.plan import EMPTY, LOCAL
+from jobfit.formats.records import Start
+from jobfit.model.plan import EMPTY
 from jobfit.model.resources import Resources, Usage
 from jobfit.model.states import BackendName, State
 from jobfit.model.text import as_unicode
 from jobfit.queue.jobs import Job, get_job
 from jobfit.queue.store import Store
 
+_LONGEST_COMMAND = 4000
+
 
 class Intent(NamedTuple):
+    """What is known of an attempt before it runs."""
+
     backend: BackendName
     cluster: str
     grant: Resources
@@ -82,6 +87,39 @@ class Attempt(NamedTuple):
 _SELECT = f"SELECT {', '.join(Attempt._fields)} FROM attempts"
 
 
+def add_attempt(store: Store, job: Job, intent: Intent) -> None:
+    grant = intent.grant
+    command = intent.command[:_LONGEST_COMMAND] + "..." * (len(intent.command) > _LONGEST_COMMAND)
+    row = {
+        "job": job.id,
+        "serial": job.serial + 1,
+        "step": job.step,
+        "backend": intent.backend,
+        "cluster": intent.cluster,
+        "kind": as_unicode(job.next_step.kind),
+        "command": as_unicode(command),
+        "input_bytes": intent.input_bytes,
+        "millicpus": grant.millicpus,
+        "memory_bytes": grant.memory_bytes,
+        "disk_bytes": grant.disk_bytes,
+        "gpu_ids": ",".join(intent.gpu_ids) or None,
+        "why": intent.why,
+        "expected_s": intent.expected_s,
+        "products": json.dumps(intent.products) if intent.products else None,
+        "host": None if intent.started_at is None else store.layout.host_name,
+        "started_at": intent.started_at,
+    }
+    store.insert("attempts", row)
+
+
+def note_start(store: Store, job_id: int, serial: int, start: Start) -> None:
+    store.execute(
+        "UPDATE attempts SET host = ?, started_at = ?, cluster_id = coalesce(?, cluster_id)"
+        " WHERE job = ? AND serial = ? AND outcome IS NULL",
+        (start.host, start.at, start.cluster_id, job_id, serial),
+    )
+
+
 def explain_queued(
     store: Store, job_id: int, serial: int, cluster_id: str | None, detail: str | None
 ) -> None:
@@ -110,8 +148,8 @@ def attempts_so_far(store: Store, job: Job) -> list[Attempt]:
 
 def open_attempts(store: Store, only_killed: bool = False) -> list[Attempt]:
     """Of this host's own jobs."""
-    doomed = "AND kill_requested" if only_killed else ""
-    own = f"(SELECT owner IS NULL {doomed} FROM jobs WHERE id = job)"
+    killed = "AND kill_requested" if only_killed else ""
+    own = f"(SELECT owner IS NULL {killed} FROM jobs WHERE id = job)"
     return _query(store, f"INDEXED BY attempts_open WHERE outcome IS NULL AND {own} ORDER BY job")
 
 
@@ -137,10 +175,10 @@ def named_in_use(store: Store, only_on_clusters: bool = False) -> Counter[str]:
     """The named resources that this host's open attempts hold."""
     alike = (
         "SELECT min(job), count(*) FROM attempts INDEXED BY attempts_open CROSS JOIN jobs ON jobs.id = job"
-        " WHERE outcome IS NULL AND +owner IS NULL AND NOT (? AND cluster = ?) GROUP BY plan, jobs.step"
+        " WHERE outcome IS NULL AND +owner IS NULL AND NOT (? AND backend = 'local') GROUP BY plan, jobs.step"
     )
     in_use: Counter[str] = Counter()
-    for job_id, attempts in store.execute(alike, (only_on_clusters, LOCAL)).fetchall():
+    for job_id, attempts in store.execute(alike, (only_on_clusters,)).fetchall():
         resources = get_job(store, job_id).next_step.need.resources
         in_use.update({name: count * attempts for name, count in resources.items()})
     return in_use

@@ -36,9 +36,7 @@ _SELECT = f"SELECT {', '.join(Batch._fields)} FROM batches"
 
 
 def add_batch(store: Store, batch: Batch) -> None:
-    store.execute(
-        f"INSERT INTO batches ({', '.join(Batch._fields)}) VALUES ({', '.join('?' * len(batch))})", batch
-    )
+    store.insert("batches", batch._asdict())
 
 
 def find_batch(store: Store, batch_id: int) -> Batch | None:

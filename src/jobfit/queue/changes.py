@@ -5,24 +5,15 @@ Only a shared state directory keeps it, so a local disk pays for no trigger.
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
+from jobfit.formats.codec import encode, to_json
+from jobfit.formats.views import Change, Topic
 from jobfit.queue.store import Store
 
-Topic = Literal["job", "gone", "gate", "run", "leftover", "presence"]
-"""A job and a gate are read from their tables when they are published. The others carry a value."""
-
 _RUNS_KEPT = 20_000
-
-
-class Change(NamedTuple):
-    number: int
-    topic: Topic
-    key: Any
-    value: str
 
 
 # Without the plus signs, SQLite would convert each key to compare it, and so not use the index.
@@ -58,7 +49,7 @@ def begin_log(store: Store) -> None:
 
 def log_change(store: Store, topic: Topic, key: int | str, value: Any = None) -> None:
     if store.layout.is_shared:
-        row = (topic, key, json.dumps(value, default=dict))
+        row = (topic, key, to_json(encode(value)))
         store.execute("REPLACE INTO changes (topic, key, value) VALUES (?, ?, ?)", row)
 
 

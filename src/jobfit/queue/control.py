@@ -1,4 +1,4 @@
-"""The changes that users make to the queue: hold, release, priority, kill, pause and resume."""
+"""The changes that users make to the queue: hold, release, priority and kill."""
 
 from __future__ import annotations
 
@@ -6,44 +6,39 @@ import os
 
 from jobfit.formats.layout import Layout
 from jobfit.formats.records import nudge, read_record, request_stop, void_attempt
-from jobfit.model.plan import LOCAL
+from jobfit.queue import lifecycle
 from jobfit.queue.attempts import Attempt, open_attempts
-from jobfit.queue.jobs import Selection, get_job
-from jobfit.queue.lifecycle import _update
+from jobfit.queue.jobs import Selection, get_job, update_jobs
 from jobfit.queue.outcomes import close_attempt
 from jobfit.queue.store import Store
 
 
 def set_held(store: Store, selection: Selection, held: bool) -> int:
-    """A job that is running or blocked is held once it would wait again. Returns how many changed."""
-    queued, wanted = ("waiting", "held") if held else ("held", "waiting")
-    state = f"CASE WHEN state = '{queued}' AND NOT in_flight THEN '{wanted}' ELSE state END"
-    unended = "(+ended_at IS NULL OR +state = 'blocked')"
-    count = _update(store, selection, f"held = {held:d}, state = {state}", f"held != {held:d} AND {unended}")
+    """Returns how many jobs changed."""
+    count = lifecycle.set_held(store, selection, held)
     if held and count:
         _withdraw_held(store)
     return count
 
 
 def set_priority(store: Store, selection: Selection, priority: int) -> int:
-    return _update(store, selection, f"priority = {priority:d}", "+state NOT IN ('done', 'skipped')")
+    return update_jobs(store, selection, f"priority = {priority:d}", "+state NOT IN ('done', 'skipped')")
 
 
 def stop_killed(store: Store) -> list[Attempt]:
     """Tell every open attempt of a killed job to end, and return them. Saying it again is harmless."""
-    doomed = open_attempts(store, only_killed=True)
-    for attempt in doomed:
+    killed = open_attempts(store, only_killed=True)
+    for attempt in killed:
         record = store.layout.record(attempt.job, attempt.serial)
         if os.path.exists(record) or not void_attempt(record, "killed", store.layout.host_name):
             request_stop(record, "killed")
             nudge_keeper(store.layout, attempt)
-    return doomed
+    return killed
 
 
 def nudge_keeper(layout: Layout, attempt: Attempt) -> None:
     """A keeper on another machine finds its stop or pause file by itself."""
-    if attempt.cluster == LOCAL:
-        nudge(layout.record(attempt.job, attempt.serial))
+    nudge(layout.record(attempt.job, attempt.serial))
 
 
 def _withdraw_held(store: Store) -> None:

@@ -1,29 +1,40 @@
 """Dependencies. A range of jobs waits at a gate, so N jobs after M others cost N + M rows, not N x M.
 
-Triggers keep each gate's count of pending and broken edges as jobs change state. `settle` then carries a
-gate's new status over to its jobs, which may change further gates. Call it before committing any change.
+Triggers keep each gate's count of pending and broken edges as jobs change state. `lifecycle.settle` then
+carries a gate's new status over to its jobs.
 """
 
 from __future__ import annotations
 
-import contextlib
-import time
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple
 
 from jobfit.model.ids import IdRange, merge_ranges, ranges_of
 from jobfit.model.states import State
 from jobfit.queue.changes import log_change
-from jobfit.queue.jobs import Job, Selection, first_in_lane, select_ids
-from jobfit.queue.lanes import NOTHING_TO_RUN
+from jobfit.queue.jobs import Selection
 from jobfit.queue.schema import GATE_STATUS, edge_standing
 from jobfit.queue.store import Store
 
 Purpose = Literal["after", "gather", "children", "time"]
 
-QUEUE_AGAIN = """state = CASE WHEN broken_gates THEN 'blocked' WHEN held THEN 'held' ELSE 'waiting' END,
-    reason = CASE WHEN broken_gates THEN 'dependency' END, ended_at = CASE WHEN broken_gates THEN :now END"""
-"""The assignments that put a job back in the queue. They need the parameter `now`."""
+
+class GateCopy(NamedTuple):
+    """A gate as it goes to other hosts."""
+
+    first_job: int
+    last_job: int
+    purpose: Purpose
+    opens_at: float | None
+    edges: Sequence[Any]
+    """Of each: the upstream job, whether any end of it will do, and whether it is pending, met or broken."""
+
+
+class GateChange(NamedTuple):
+    ids: IdRange
+    """The jobs that wait at it."""
+    broken: int
+    """1 if it has just broken, -1 if it has been mended, else 0."""
 
 
 def add_gate(
@@ -42,20 +53,20 @@ def add_edges(store: Store, gate: int, upstream: Selection, any_end: bool = Fals
     log_change(store, "gate", gate)
 
 
-def describe(store: Store, gate: int) -> list[Any] | None:
+def describe(store: Store, gate: int) -> GateCopy | None:
     """For `restore` on another host."""
     row = store.execute(
         "SELECT first_job, last_job, purpose, opens_at FROM gates WHERE id = ?", (gate,)
     ).fetchone()
     edges = store.execute("SELECT upstream, any_end, standing FROM edges WHERE gate = ?", (gate,)).fetchall()
-    return [*row, edges] if row else None
+    return GateCopy._make((*row, edges)) if row else None
 
 
-def restore(store: Store, gate: int, description: Sequence[Any]) -> None:
+def restore(store: Store, description: GateCopy) -> None:
     """An edge keeps its described standing only if its upstream job is unknown here."""
     first_job, last_job, purpose, opens_at, edges = description
-    if not store.value("SELECT 1 FROM gates WHERE id = ?", (gate,)):
-        _insert_gate(store, first_job, last_job, purpose, opens_at)
+    if not (gate := _find_gate(store, first_job, purpose)):
+        gate = _insert_gate(store, first_job, last_job, purpose, opens_at)
     elif purpose != "children" or not store.value("SELECT owner FROM jobs WHERE id = ?", (first_job,)):
         return  # no other gate ever changes, and a parent's owner knows best
     store.execute("DELETE FROM edges WHERE gate = ?", (gate,))
@@ -97,12 +108,14 @@ def note_states(store: Store, states: Iterable[tuple[int, State]]) -> None:
 
 
 def wait_for_children(store: Store, parent: int, children: Selection) -> None:
-    add_edges(store, _children_gate(store, parent) or add_gate(store, parent, parent, "children"), children)
+    add_edges(
+        store, _find_gate(store, parent, "children") or add_gate(store, parent, parent, "children"), children
+    )
 
 
 def release_children(store: Store, parent: int, step: int) -> None:
     """A step that runs again submits its children again, and must not wait for them first."""
-    if gate := _children_gate(store, parent):
+    if gate := _find_gate(store, parent, "children"):
         query = "SELECT ?, first_job, last_job FROM batches WHERE parent = ? AND parent_step >= ?"
         ranges = store.execute(query, (gate, parent, step)).fetchall()
         store.execute_many("DELETE FROM edges WHERE gate = ? AND upstream BETWEEN ? AND ?", ranges)
@@ -143,73 +156,40 @@ def open_timed_gates(store: Store, now: float) -> None:
 
 
 def settle(store: Store) -> list[int]:
-    """Block and free jobs, and complete those with nothing left to run. Returns those it unblocked."""
+    return store.settle()
+
+
+def take_change(store: Store) -> GateChange | None:
+    """Finds a gate whose status has changed, and brings its jobs' counts of gates up to date."""
     changed = (
         f"SELECT id, first_job, last_job, applied, {GATE_STATUS} FROM gates WHERE applied != {GATE_STATUS}"
     )
-    freed: list[int] = []
-    while True:
-        if gate := store.execute(f"{changed} LIMIT 1").fetchone():
-            freed += _apply(store, *gate)
-        elif jobs := first_in_lane(store, NOTHING_TO_RUN, 500):
-            for job in jobs:
-                complete(store, job, time.time())
-        else:
-            return freed
-
-
-def complete(store: Store, job: Job, at: float) -> None:
-    if job.spec.workspace and not job.owner:
-        from jobfit.workspace.tidy import finish_job
-
-        with contextlib.suppress(OSError):  # a file that stays costs room, but is no reason to fail
-            finish_job(job.spec.workspace, any(step.temp for step in job.steps))
+    if not (row := store.execute(f"{changed} LIMIT 1").fetchone()):
+        return None
+    gate, first, last, before, after = row
+    closed, broken = (after != "open") - (before != "open"), (after == "broken") - (before == "broken")
+    store.execute("UPDATE gates SET applied = ? WHERE id = ?", (after, gate))
     store.execute(
-        "UPDATE jobs SET state = 'done', reason = NULL, detail = NULL, in_flight = 0, kill_requested = 0,"
-        " step = ?, lane = ?, ended_at = ? WHERE id = ?",
-        (len(job.steps), NOTHING_TO_RUN, at, job.id),
+        "UPDATE jobs SET closed_gates = closed_gates + ?, broken_gates = broken_gates + ?"
+        " WHERE id BETWEEN ? AND ?",
+        (closed, broken, first, last),
     )
+    lanes = store.execute("SELECT DISTINCT lane FROM jobs WHERE id BETWEEN ? AND ?", (first, last))
+    store.changed_lanes.update(row[0] for row in lanes)
+    return GateChange((first, last), broken)
 
 
 def _insert_gate(
     store: Store, first_job: int, last_job: int, purpose: Purpose, opens_at: float | None
 ) -> int:
-    """Its id is the same on every host."""
-    purposes = get_args(Purpose)
-    gate = first_job * len(purposes) + purposes.index(purpose)
-    store.execute(
-        "INSERT INTO gates (id, first_job, last_job, purpose, opens_at, pending) VALUES (?, ?, ?, ?, ?, ?)",
-        (gate, first_job, last_job, purpose, opens_at, opens_at is not None),
+    insert = "INSERT INTO gates (first_job, last_job, purpose, opens_at, pending) VALUES (?, ?, ?, ?, ?)"
+    return (
+        store.execute(insert, (first_job, last_job, purpose, opens_at, opens_at is not None)).lastrowid or 0
     )
-    return gate
 
 
-def _apply(store: Store, gate: int, first: int, last: int, before: str, after: str) -> list[int]:
-    names = {"first": first, "last": last, "now": time.time()}
-    in_range = "id BETWEEN :first AND :last"
-    closed, broken = (after != "open") - (before != "open"), (after == "broken") - (before == "broken")
-    store.execute("UPDATE gates SET applied = ? WHERE id = ?", (after, gate))
-    store.execute(
-        f"UPDATE jobs SET closed_gates = closed_gates + {closed:d}, broken_gates = broken_gates + {broken:d}"
-        f" WHERE {in_range}",
-        names,
-    )
-    store.changed_lanes.update(
-        row[0] for row in store.execute(f"SELECT DISTINCT lane FROM jobs WHERE {in_range}", names)
-    )
-    if broken > 0:
-        queued = "+state IN ('waiting', 'held') AND NOT in_flight"
-        store.execute(f"UPDATE jobs SET {QUEUE_AGAIN} WHERE {in_range} AND {queued}", names)
-    if broken >= 0:
-        return []
-    store.execute(
-        f"UPDATE jobs SET {QUEUE_AGAIN} WHERE {in_range} AND +state = 'blocked' AND NOT broken_gates", names
-    )
-    return select_ids(store, Selection([(first, last)], ("waiting", "held")))
-
-
-def _children_gate(store: Store, parent: int) -> int | None:
+def _find_gate(store: Store, first_job: int, purpose: Purpose) -> int | None:
     gate: int | None = store.value(
-        "SELECT id FROM gates WHERE last_job = ? AND purpose = 'children'", (parent,)
+        "SELECT id FROM gates WHERE first_job = ? AND purpose = ?", (first_job, purpose)
     )
     return gate

@@ -8,31 +8,6 @@ from jobfit.model.resources import Resources, Usage
 from jobfit.model.runs import HISTORY_RUNS, DatedRun, Run
 from jobfit.queue.store import Store
 
-TABLES = """
--- What was learned. It outlives the jobs.
-CREATE TABLE kinds (kind TEXT PRIMARY KEY, runs INTEGER NOT NULL) WITHOUT ROWID;
-CREATE TABLE runs (
-    kind TEXT NOT NULL,
-    number INTEGER NOT NULL,
-    ended_at REAL NOT NULL,
-    input_bytes INTEGER,
-    duration_s REAL,
-    millicpus INTEGER NOT NULL,
-    memory_bytes INTEGER NOT NULL,
-    disk_bytes INTEGER NOT NULL,
-    used_cpus REAL,
-    used_memory_bytes INTEGER,
-    used_disk_bytes INTEGER,
-    used_virtual_bytes INTEGER,
-    out_of_memory INTEGER NOT NULL,
-    crowded INTEGER NOT NULL,
-    self_sized_cpus INTEGER NOT NULL,
-    self_sized_memory INTEGER NOT NULL,
-    PRIMARY KEY (kind, number)
-) WITHOUT ROWID;
-"""
-
-
 _INSERT = f"INSERT INTO runs VALUES ({', '.join('?' * 16)})"
 
 

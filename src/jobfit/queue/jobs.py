@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from jobfit.formats.plans import decode_spec
+from jobfit.formats.codec import TooNew, Undecodable, from_json, to_json
+from jobfit.formats.plans import decode_spec, encode_spec
 from jobfit.model.ids import IdRange, merge_ranges
 from jobfit.model.plan import JobSpec, Plan, Step
 from jobfit.model.states import State
 from jobfit.queue.batches import get_batch
-from jobfit.queue.plans import load_plan
+from jobfit.queue.lanes import NOTHING_TO_RUN, TIDYING
+from jobfit.queue.plans import load_plan, save_plan
 from jobfit.queue.schema import READY
 from jobfit.queue.store import Store
 
@@ -39,7 +40,9 @@ class Job(NamedTuple):
     held: bool
     ended_at: float | None
     serial: int
+    """Of its latest attempt, counted over all steps."""
     in_flight: bool
+    """Whether that attempt is still open."""
     closed_gates: int
     broken_gates: int
     kill_requested: bool
@@ -52,6 +55,7 @@ class Job(NamedTuple):
     owner: str | None
     """The other host that runs it, if this is a copy."""
     tenure: int
+    """The serial of the record by which its owner took it over, or 0."""
 
     @property
     def steps(self) -> tuple[Step, ...]:
@@ -163,17 +167,38 @@ def count_selected(store: Store, selection: Selection) -> dict[State, int]:
 
 
 def _job(store: Store, row: Sequence[Any]) -> Job:
-    job_id, batch, name, plan_id, spec, outputs, *rest = row
-    plan = load_plan(store, plan_id)
-    return Job(
-        job_id,
-        batch,
-        name,
-        plan,
-        decode_spec(spec, name, plan),
-        json.loads(outputs) if outputs else (),
-        *rest,
+    job_id, batch, name, plan_id, spec_text, outputs, *rest = row
+    try:
+        plan = load_plan(store, plan_id)
+        spec = decode_spec(spec_text, name, plan)
+        return Job(job_id, batch, name, plan, spec, from_json(outputs) if outputs else (), *rest)
+    except (Undecodable, TooNew) as error:
+        return _stand_in(Job._make(row), error)
+
+
+def _stand_in(job: Job, error: Undecodable | TooNew) -> Job:
+    """A job that cannot be decoded can still be shown, killed and cleaned. It fails when it is due."""
+    # One step more than is known of, so that the end of a running step is not taken for the end of the job.
+    count = job.step + job.in_flight + (job.lane not in (NOTHING_TO_RUN, TIDYING))
+    why = f"what is stored of it is damaged ({error}). Submit it again"
+    steps = (Step("?", "?", "argv"),) * count
+    plan = Plan(steps, "/", unreadable=str(error) if isinstance(error, TooNew) else why)
+    return job._replace(plan=plan, spec=JobSpec(job.name), outputs=())
+
+
+def update_jobs(store: Store, selection: Selection, assignments: str, only: str) -> int:
+    """Returns how many it changed. Only `lifecycle` may assign a state."""
+    return sum(
+        store.execute(f"UPDATE jobs SET {assignments} WHERE {condition} AND {only}", values).rowcount
+        for condition, values in selection.clauses()
     )
+
+
+def save_work(store: Store, job: Job) -> None:
+    """Stores the plan, the values and the finished steps' outputs that `job` now has."""
+    if not job.plan.unreadable:
+        work = (save_plan(store, job.plan), encode_spec(job.spec, job.name), to_json(job.outputs[: job.step]))
+        store.execute("UPDATE jobs SET plan = ?, spec = ?, outputs = ? WHERE id = ?", (*work, job.id))
 
 
 def folder_of(store: Store, job_id: int) -> str | None:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from jobfit.model.plan import LOCAL, Step
+from jobfit.formats.codec import encode, to_json
+from jobfit.model.plan import Step
 from jobfit.model.states import WaitReason
 from jobfit.model.text import as_unicode
 from jobfit.queue.batches import Batch
@@ -14,6 +14,10 @@ from jobfit.queue.schema import READY
 from jobfit.queue.store import Store
 
 NOTHING_TO_RUN = 0
+NO_LANE = -1
+"""For a copy of another host's job."""
+TIDYING = -2
+"""Its steps and children are done, and its workspace is being tidied."""
 
 
 class Lane(NamedTuple):
@@ -29,8 +33,8 @@ def lane_for(store: Store, batch: Batch, steps: Sequence[Step], index: int, miss
     if index >= len(steps):
         return NOTHING_TO_RUN
     step = steps[index]
-    kind, cluster = as_unicode(step.kind), LOCAL if step.local else batch.cluster
-    key = json.dumps([kind, cluster, index, step.need, batch.max_running and batch.id, missed], default=dict)
+    kind, cluster = as_unicode(step.kind), step.cluster_in(batch.cluster)
+    key = to_json([kind, cluster, index, encode(step.need), batch.max_running and batch.id, missed])
     lane = store.recall(key) or store.value("SELECT id FROM lanes WHERE key = ?", (key,))
     if not lane:
         lane = store.execute(

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import json
 import os
+from collections.abc import Iterable
 
+from jobfit.queue.changes import log_change
 from jobfit.queue.store import Store
 
 
-def is_leftover(store: Store, path: str) -> bool:
-    """Whether the file is as a failed job left it."""
-    written_ns = store.value("SELECT written_ns FROM leftovers WHERE path = ?", (os.fsencode(path),))
-    return written_ns is not None and written_ns == _written_ns(path)
+def is_leftover(store: Store, path: str, written_ns: int | None) -> bool:
+    """Whether the file, last written at that time, is as a failed job left it."""
+    query = "SELECT 1 FROM leftovers WHERE path = ? AND written_ns = ?"
+    return bool(store.value(query, (os.fsencode(path), written_ns)))
 
 
 def set_leftover(store: Store, path: str, written_ns: int | None) -> bool:
@@ -21,8 +24,15 @@ def set_leftover(store: Store, path: str, written_ns: int | None) -> bool:
     return True
 
 
-def _written_ns(path: str) -> int | None:
+def last_written_ns(path: str) -> int | None:
     try:
         return os.stat(path).st_mtime_ns
     except OSError:
         return None
+
+
+def note_leftovers(store: Store, paths: Iterable[str], failed: bool) -> None:
+    for path in paths:
+        written_ns = last_written_ns(path) if failed else None
+        if set_leftover(store, path, written_ns):
+            log_change(store, "leftover", json.dumps(path), written_ns)

@@ -1,108 +1,52 @@
-"""A job's life."""
+"""A job's life. Every change of a job's state is one of the transitions here.
+
+    Transition      From                         To
+    add_jobs                                     waiting, held, or skipped if every step is finished
+    begin_attempt   waiting                      running, or waiting with an attempt that is queued
+    mark_started    waiting, attempt queued      running
+    requeue         any, its attempt closed      waiting, held or blocked
+    complete        no step or child left        done, by way of waiting if its workspace needs tidying
+    end_job         any, its attempt closed      skipped, failed, killed or lost
+    set_held        waiting or held              held or waiting
+    set_paused      running or paused            paused or running
+    request_kill    waiting, held or blocked     killed; with an open attempt, when that is closed
+    mark_replaced   blocked                      killed
+    settle          waiting, held or blocked     blocked if a gate is broken, else waiting or held
+    copy_jobs       any                          what the host that owns the job has published
+
+`outcomes` chooses the transition that follows an attempt. `settle` runs before every commit, and triggers
+keep the counts and the gates, so a caller has nothing more to remember. Nothing here touches a file.
+"""
 
 from __future__ import annotations
 
 import json
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from jobfit.formats.plans import encode_spec
 from jobfit.formats.records import Start
-from jobfit.model.plan import LOCAL, Plan
+from jobfit.model.plan import Plan
 from jobfit.model.states import State
 from jobfit.model.text import as_unicode
-from jobfit.queue.attempts import (
-    Intent,
-)
-from jobfit.queue.batches import Batch
-from jobfit.queue.jobs import (
-    Job,
-    NewJob,
-    Selection,
-    add_counts,
-)
-from jobfit.queue.lanes import lane_for
+from jobfit.queue import gates
+from jobfit.queue.attempts import Intent, add_attempt, note_start
+from jobfit.queue.batches import Batch, child_batches, get_batch
+from jobfit.queue.jobs import Job, NewJob, Selection, add_counts, first_in_lane, select_ids, update_jobs
+from jobfit.queue.lanes import NO_LANE, NOTHING_TO_RUN, TIDYING, lane_for
 from jobfit.queue.plans import save_plan
 from jobfit.queue.store import Store
 
-
-def begin_attempt(store: Store, job: Job, intent: Intent) -> None:
-    """Its serial is the job's plus one. Commit this before anything can win that record."""
-    running = intent.started_at is not None
-    command = intent.command[:_LONGEST_COMMAND] + "..." * (len(intent.command) > _LONGEST_COMMAND)
-    what = (
-        intent.backend,
-        job.id,
-        job.serial + 1,
-        job.step,
-        intent.cluster,
-        as_unicode(job.next_step.kind),
-        as_unicode(command),
-    )
-    grant = (*intent.grant[:3], ",".join(intent.gpu_ids) or None, intent.why)
-    products = json.dumps(intent.products) if intent.products else None
-    host = store.layout.host_name if running else None
-    store.execute(
-        "INSERT INTO attempts (backend, job, serial, step, cluster, kind, command, millicpus, memory_bytes,"
-        " disk_bytes, gpu_ids, why, input_bytes, expected_s, products, host, started_at)"
-        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        (*what, *grant, intent.input_bytes, intent.expected_s, products, host, intent.started_at),
-    )
-    opened = "UPDATE jobs SET serial = serial + 1, in_flight = 1, detail = NULL"
-    if running:
-        store.execute(f"{opened}, state = 'running', reason = NULL WHERE id = ?", (job.id,))
-    else:
-        reason = "cpus" if intent.cluster == LOCAL else "cluster"
-        store.execute(f"{opened}, state = 'waiting', reason = ? WHERE id = ?", (reason, job.id))
-
-
-def mark_started(store: Store, job_id: int, serial: int, start: Start) -> None:
-    """An attempt that was queued elsewhere has begun."""
-    store.execute(
-        "UPDATE attempts SET host = ?, started_at = ?, cluster_id = coalesce(?, cluster_id)"
-        " WHERE job = ? AND serial = ? AND outcome IS NULL",
-        (start.host, start.at, start.cluster_id, job_id, serial),
-    )
-    store.execute(
-        "UPDATE jobs SET state = 'running', reason = NULL, detail = NULL"
-        " WHERE id = ? AND serial = ? AND in_flight AND state = 'waiting'",
-        (job_id, serial),
-    )
-
-
-def end_job(
-    store: Store,
-    job: Job,
-    state: State,
-    reason: str | None = None,
-    detail: str | None = None,
-    at: float | None = None,
-) -> None:
-    store.execute(
-        "UPDATE jobs SET state = ?, reason = ?, detail = ?, ended_at = ?, in_flight = 0, kill_requested = 0"
-        " WHERE id = ?",
-        (state, reason, detail and as_unicode(detail), at or time.time(), job.id),
-    )
-
-
-def request_kill(store: Store, selection: Selection) -> int:
-    """Jobs with no open attempt are killed at once; the others when their attempt is closed."""
-    killed = f"state = 'killed', reason = NULL, detail = NULL, ended_at = {time.time():f}"
-    queued = _update(store, selection, killed, "+state IN ('waiting', 'held', 'blocked') AND NOT in_flight")
-    return queued + _update(store, selection, "kill_requested = 1", "in_flight")
-
-
-def set_paused(store: Store, job_id: int, paused: bool) -> None:
-    before, after = ("running", "paused") if paused else ("paused", "running")
-    store.execute("UPDATE jobs SET state = ? WHERE id = ? AND state = ?", (after, job_id, before))
+_QUEUED = """state = CASE WHEN broken_gates THEN 'blocked' WHEN held THEN 'held' ELSE 'waiting' END,
+    reason = CASE WHEN broken_gates THEN 'dependency' END, ended_at = CASE WHEN broken_gates THEN :now END"""
+_CAN_BE_STOPPED = f"NOT in_flight AND +lane != {TIDYING}"
 
 
 def add_jobs(
     store: Store, batch: Batch, plan: Plan, first_id: int, jobs: Iterable[NewJob], priority: int, held: bool
 ) -> None:
-    """A job whose every step is finished already is `skipped`."""
     plan_id, now = save_plan(store, plan), time.time()
     queued: State = "held" if held else "waiting"
     counts: Counter[State] = Counter()
@@ -129,11 +73,137 @@ def add_jobs(
     add_counts(store, {(batch.id, state): count for state, count in counts.items()})
 
 
-def _update(store: Store, selection: Selection, assignments: str, only: str) -> int:
-    return sum(
-        store.execute(f"UPDATE jobs SET {assignments} WHERE {condition} AND {only}", values).rowcount
-        for condition, values in selection.clauses()
+def begin_attempt(store: Store, job: Job, intent: Intent) -> None:
+    """Its serial is the job's plus one. Commit this before anything can win that record."""
+    add_attempt(store, job, intent)
+    store.execute(
+        "UPDATE jobs SET state = ?, step = ?, serial = serial + 1, in_flight = 1, reason = NULL,"
+        " detail = NULL, ended_at = NULL WHERE id = ?",
+        ("waiting" if intent.started_at is None else "running", job.step, job.id),
     )
 
 
-_LONGEST_COMMAND = 4000
+def mark_started(store: Store, job_id: int, serial: int, start: Start) -> None:
+    note_start(store, job_id, serial, start)
+    store.execute(
+        "UPDATE jobs SET state = 'running', reason = NULL, detail = NULL"
+        " WHERE id = ? AND serial = ? AND in_flight AND state = 'waiting'",
+        (job_id, serial),
+    )
+
+
+def requeue(store: Store, job: Job) -> None:
+    """The job waits again, at the step and with the counts of attempts that `job` has."""
+    missed = job.miss_bytes is not None
+    lane = NO_LANE if job.owner else lane_for(store, get_batch(store, job.batch), job.steps, job.step, missed)
+    store.execute(
+        f"UPDATE jobs SET {_QUEUED}, detail = NULL, in_flight = 0, lane = :lane, step = :step,"
+        " retries_used = :retries_used, restarts_used = :restarts_used, miss_bytes = :miss_bytes"
+        " WHERE id = :id",
+        {**job._asdict(), "lane": lane, "now": time.time()},
+    )
+
+
+def complete(store: Store, job: Job, at: float) -> None:
+    """A job with files to delete or to account for is done only once that has happened, with no lock held."""
+    must_tidy = (
+        job.spec.workspace
+        and not job.owner
+        and job.lane != TIDYING
+        and (any(step.temp for step in job.steps) or child_batches(store, job.id, job.id))
+    )
+    ending = ("waiting", TIDYING, None) if must_tidy else ("done", NOTHING_TO_RUN, at)
+    store.execute(
+        "UPDATE jobs SET state = ?, lane = ?, ended_at = ?, step = ?, reason = NULL, detail = NULL,"
+        " in_flight = 0, kill_requested = 0 WHERE id = ?",
+        (*ending, len(job.steps), job.id),
+    )
+
+
+def end_job(
+    store: Store,
+    job: Job,
+    state: State,
+    reason: str | None = None,
+    detail: str | None = None,
+    at: float | None = None,
+) -> None:
+    store.execute(
+        "UPDATE jobs SET state = ?, reason = ?, detail = ?, ended_at = ?, miss_bytes = ?, in_flight = 0,"
+        " kill_requested = 0 WHERE id = ?",
+        (state, reason, detail and as_unicode(detail), at or time.time(), job.miss_bytes, job.id),
+    )
+
+
+def set_held(store: Store, selection: Selection, held: bool) -> int:
+    """A job that is running or blocked is held once it would wait again. Returns how many changed."""
+    queued, wanted = ("waiting", "held") if held else ("held", "waiting")
+    state = f"CASE WHEN state = '{queued}' AND {_CAN_BE_STOPPED} THEN '{wanted}' ELSE state END"
+    unended = f"held != {held:d} AND (+ended_at IS NULL OR +state = 'blocked')"
+    return update_jobs(store, selection, f"state = {state}, held = {held:d}", unended)
+
+
+def set_paused(store: Store, job_id: int, paused: bool) -> None:
+    before, after = ("running", "paused") if paused else ("paused", "running")
+    store.execute("UPDATE jobs SET state = ? WHERE id = ? AND state = ?", (after, job_id, before))
+
+
+def request_kill(store: Store, selection: Selection) -> int:
+    """Returns how many jobs it concerns."""
+    killed = f"state = 'killed', reason = NULL, detail = NULL, ended_at = {time.time():f}"
+    queued = f"+state IN ('waiting', 'held', 'blocked') AND {_CAN_BE_STOPPED}"
+    count = update_jobs(store, selection, killed, queued)
+    return count + update_jobs(store, selection, "kill_requested = 1", "in_flight")
+
+
+def mark_replaced(store: Store, job_ids: Iterable[int], batch_id: int) -> None:
+    """A blocked job must not come back to life in a workspace that is now another's."""
+    state = "CASE state WHEN 'blocked' THEN 'killed' ELSE state END"
+    query = f"UPDATE jobs SET state = {state}, replaced_by = {batch_id:d} WHERE id = ?"
+    store.execute_many(query, ((job_id,) for job_id in job_ids))
+
+
+def settle(store: Store) -> list[int]:
+    """Carries the gates' changes over to their jobs, which may change more gates. Returns those unblocked."""
+    freed: list[int] = []
+    while True:
+        if change := gates.take_change(store):
+            freed += _follow_gate(store, change)
+        elif jobs := first_in_lane(store, NOTHING_TO_RUN, 500):
+            for job in jobs:
+                complete(store, job, time.time())
+        else:
+            return freed
+
+
+def _follow_gate(store: Store, change: gates.GateChange) -> list[int]:
+    if change.broken:
+        stale = (
+            "+state IN ('waiting', 'held')"
+            if change.broken > 0
+            else "+state = 'blocked' AND NOT broken_gates"
+        )
+        store.execute(
+            f"UPDATE jobs SET {_QUEUED} WHERE id BETWEEN :first AND :last AND NOT in_flight AND {stale}",
+            {"first": change.ids[0], "last": change.ids[1], "now": time.time()},
+        )
+    return select_ids(store, Selection([change.ids], ("waiting", "held"))) if change.broken < 0 else []
+
+
+def copy_jobs(store: Store, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Stores rows of another host. Follow it with `settle` and `settle_copies`."""
+    updates = ", ".join(f"{name} = excluded.{name}" for name in columns if name != "id")
+    store.execute_many(
+        f"INSERT INTO jobs ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
+        f" ON CONFLICT (id) DO UPDATE SET {updates}",
+        rows,
+    )
+
+
+def settle_copies(store: Store, job_ids: Iterable[int]) -> None:
+    """A job's owner may know less than this host about the jobs that it waits for."""
+    store.execute_many(
+        f"UPDATE jobs SET {_QUEUED} WHERE id = :id AND NOT in_flight"
+        " AND +state IN ('waiting', 'held', 'blocked') AND (state = 'blocked') != (broken_gates > 0)",
+        ({"id": job_id, "now": time.time()} for job_id in job_ids),
+    )

@@ -6,35 +6,11 @@ after its delivery, so a worker that dies in between repeats it and never loses 
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from jobfit.queue.store import Store
-
-TABLES = """
-CREATE TABLE batch_news (batch INTEGER PRIMARY KEY, failed_job INTEGER);
-CREATE TRIGGER job_ended AFTER UPDATE OF state ON jobs
-WHEN old.ended_at IS NULL AND new.ended_at IS NOT NULL AND new.owner IS NULL BEGIN
-    INSERT INTO batch_news VALUES (new.batch, CASE WHEN new.state IN ('failed', 'lost') THEN new.id END)
-    ON CONFLICT (batch) DO UPDATE SET failed_job = excluded.failed_job
-    WHERE failed_job IS NULL AND excluded.failed_job IS NOT NULL;
-END;
-
--- The unfinished batches that have had their first failure.
-CREATE TABLE failing_batches (batch INTEGER PRIMARY KEY);
-
-CREATE TABLE notifications (
-    id INTEGER PRIMARY KEY AUTOINCREMENT,
-    channel TEXT NOT NULL,
-    environment INTEGER NOT NULL,
-    message TEXT NOT NULL,
-    due_at REAL NOT NULL DEFAULT 0,
-    failures INTEGER NOT NULL DEFAULT 0
-);
-CREATE INDEX notifications_due ON notifications (channel, due_at);
-"""
+from jobfit.formats.codec import decode, encode, from_json, to_json
+from jobfit.queue.store import Store
 
 
 class Message(NamedTuple):
@@ -82,13 +58,13 @@ def note_end(store: Store, batch_id: int) -> None:
 
 def add_notification(store: Store, channel: str, environment: int, message: Message) -> None:
     query = "INSERT INTO notifications (channel, environment, message) VALUES (?, ?, ?)"
-    store.execute(query, (channel, environment, json.dumps(message._asdict())))
+    store.execute(query, (channel, environment, to_json(encode(message))))
 
 
 def next_notification(store: Store, channel: str) -> Notification | None:
     query = f"SELECT {', '.join(Notification._fields)} FROM notifications WHERE channel = ?"
     row = store.execute(f"{query} ORDER BY due_at, id LIMIT 1", (channel,)).fetchone()
-    return Notification(*row)._replace(message=Message(**json.loads(row[3]))) if row else None
+    return Notification(*row)._replace(message=decode(Message, from_json(row[3]))) if row else None
 
 
 def conclude(store: Store, notification: Notification, failure: str | None, retry_at: float | None) -> None:

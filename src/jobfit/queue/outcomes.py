@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Iterable
 
 from jobfit.formats.records import Exit, Record, Void, read_record, void_attempt
 from jobfit.model.runs import Run
@@ -12,18 +11,14 @@ from jobfit.model.text import as_unicode
 from jobfit.policy.retries import second_chance
 from jobfit.queue import gates
 from jobfit.queue.attempts import Attempt, find_attempt
-from jobfit.queue.batches import get_batch
-from jobfit.queue.changes import log_change, log_run
+from jobfit.queue.changes import log_run
 from jobfit.queue.history import add_run
 from jobfit.queue.jobs import Job, get_job
-from jobfit.queue.lanes import lane_for
-from jobfit.queue.leftovers import _written_ns, set_leftover
-from jobfit.queue.lifecycle import end_job
+from jobfit.queue.leftovers import note_leftovers
+from jobfit.queue.lifecycle import complete, end_job, requeue
 from jobfit.queue.peers import meet
 from jobfit.queue.store import Store
 from jobfit.queue.verdicts import Verdict, judge
-
-_NO_LANE = -1
 
 
 def close_attempt(
@@ -54,7 +49,7 @@ def close_attempt(
     ending = record.exit or Exit(time.time())
     _store_result(store, attempt, record, ending, verdict)
     if attempt.products and verdict.outcome != "skipped":
-        _note_leftovers(store, attempt.files.values(), failed=verdict.outcome != "done")
+        note_leftovers(store, attempt.files.values(), failed=verdict.outcome != "done")
 
     if verdict.outcome == "done":
         _advance(store, job, ending)
@@ -86,7 +81,7 @@ def change_owner(store: Store, job: Job, host: str, serial: int) -> None:
         "UPDATE jobs SET owner = ?, tenure = ?, kill_requested = 0 WHERE id = ?", (owner, serial, job.id)
     )
     if job.in_flight or job.state in ("waiting", "held", "blocked"):
-        _queue_again(store, job._replace(owner=owner))
+        requeue(store, job._replace(owner=owner))
 
 
 def _leave_no_gap(store: Store, job: Job, record: Record) -> Record:
@@ -125,7 +120,7 @@ def _close_void(store: Store, job: Job, void: Void, verdict: Verdict | None) -> 
     elif verdict:
         end_job(store, job, verdict.outcome, verdict.reason, verdict.detail)
     else:
-        _queue_again(store, job)
+        requeue(store, job)
 
 
 def _advance(store: Store, job: Job, ending: Exit) -> None:
@@ -133,9 +128,10 @@ def _advance(store: Store, job: Job, ending: Exit) -> None:
         outputs = json.dumps([*job.outputs, ending.outputs])
         store.execute("UPDATE jobs SET outputs = ? WHERE id = ?", (outputs, job.id))
     if job.step + 1 == len(job.steps) and not job.closed_gates:
-        gates.complete(store, job, ending.at)
+        complete(store, job, ending.at)
         return
-    _queue_again(store, job._replace(step=job.step + 1, retries_used=0, restarts_used=0, miss_bytes=None))
+    job = job._replace(step=job.step + 1, retries_used=0, restarts_used=0, miss_bytes=None)
+    requeue(store, job)
     if job.kill_requested:
         end_job(store, job, "killed")
 
@@ -147,31 +143,10 @@ def _fail(store: Store, job: Job, verdict: Verdict, reached_bytes: int, at: floa
     chance = second_chance(job.next_step, verdict.restartable, job.restarts_used, job.retries_used)
     if chance and verdict.outcome != "killed":
         restarts, retries = job.restarts_used + (chance == "restart"), job.retries_used + (chance == "retry")
-        _queue_again(store, job._replace(restarts_used=restarts, retries_used=retries))
+        requeue(store, job._replace(restarts_used=restarts, retries_used=retries))
         return
-    store.execute("UPDATE jobs SET miss_bytes = ? WHERE id = ?", (job.miss_bytes, job.id))
     end_job(store, job, verdict.outcome, verdict.reason, verdict.detail, at)
-
-
-def _queue_again(store: Store, job: Job) -> None:
-    missed = job.miss_bytes is not None
-    lane = (
-        _NO_LANE if job.owner else lane_for(store, get_batch(store, job.batch), job.steps, job.step, missed)
-    )
-    store.execute(
-        f"UPDATE jobs SET {gates.QUEUE_AGAIN}, detail = NULL, in_flight = 0, lane = :lane, step = :step,"
-        " retries_used = :retries_used, restarts_used = :restarts_used, miss_bytes = :miss_bytes"
-        " WHERE id = :id",
-        {**job._asdict(), "lane": lane, "now": time.time()},
-    )
 
 
 def _forget(store: Store, job_id: int, serial: int) -> None:
     store.execute("DELETE FROM attempts WHERE job = ? AND serial = ?", (job_id, serial))
-
-
-def _note_leftovers(store: Store, paths: Iterable[str], failed: bool) -> None:
-    for path in paths:
-        written_ns = _written_ns(path) if failed else None
-        if set_leftover(store, path, written_ns):
-            log_change(store, "leftover", json.dumps(path), written_ns)

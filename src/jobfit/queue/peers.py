@@ -5,32 +5,11 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from jobfit.formats.codec import decode, encode, from_json, to_json
 from jobfit.model.plan import EMPTY
-
-if TYPE_CHECKING:
-    from jobfit.queue.store import Store
-
-TABLES = """
-CREATE TABLE peers (
-    name TEXT PRIMARY KEY,
-    birth TEXT NOT NULL,  -- of its database, whose changes are numbered from 1
-    seen INTEGER NOT NULL,  -- the last change that has been copied
-    presence TEXT NOT NULL,
-    replayed TEXT NOT NULL,  -- the notes in its inbox that the copies reflect
-    problem TEXT
-) WITHOUT ROWID;
-
--- When each thing that other hosts must know last changed. It stays empty on a local disk.
-CREATE TABLE changes (
-    number INTEGER PRIMARY KEY AUTOINCREMENT,
-    topic TEXT NOT NULL,
-    key NOT NULL,
-    value TEXT,
-    UNIQUE (topic, key)
-);
-"""
+from jobfit.queue.store import Store
 
 HEARTBEAT_S = 5.0
 _SILENCE_S = 30.0
@@ -100,8 +79,8 @@ def forget_retired(store: Store, name: str) -> None:
 
 
 def presence_to_json(presence: Presence) -> str:
-    return json.dumps(presence._asdict(), default=dict)
+    return to_json(encode(presence))
 
 
 def presence_from_json(text: str) -> Presence:
-    return Presence(**{name: value for name, value in json.loads(text).items() if name in Presence._fields})
+    return decode(Presence, from_json(text))

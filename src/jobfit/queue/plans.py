@@ -1,49 +1,47 @@
-"""Plans, environments and jobs' own values as JSON. What many jobs share is stored once."""
+"""Plans and environments. Many jobs share each, so each is stored once, as a row of the table `documents`."""
 
 from __future__ import annotations
 
-import json
 import zlib
 from collections.abc import Mapping
-from typing import Any
 
-from jobfit.formats.codec import to_json
-from jobfit.formats.plans import (
-    plan_from_json,
-    plan_to_json,
-)
+from jobfit.formats.codec import decode, from_json, to_json
+from jobfit.formats.plans import PLAN
 from jobfit.model.plan import Plan
 from jobfit.queue.store import Store
 
 
 def save_plan(store: Store, plan: Plan) -> int:
-    return _save(store, plan_to_json(plan))
+    return save_text(store, PLAN.dumps(plan))
 
 
 def load_plan(store: Store, plan_id: int) -> Plan:
+    """Raises Undecodable or TooNew."""
     key = ("plan", plan_id)
-    plan: Plan = store.recall(key) or store.remember(key, plan_from_json(_load(store, plan_id)))
+    plan: Plan = store.recall(key) or store.remember(key, PLAN.loads(load_text(store, plan_id), "its plan"))
     return plan
 
 
 def save_environment(store: Store, environment: Mapping[str, str]) -> int:
-    return _save(store, dict(sorted(environment.items())))
+    return save_text(store, to_json(dict(sorted(environment.items()))))
 
 
 def load_environment(store: Store, environment_id: int) -> Mapping[str, str]:
+    """Raises Undecodable."""
     key = ("environment", environment_id)
-    environment: Mapping[str, str] = store.recall(key) or store.remember(key, _load(store, environment_id))
+    environment: Mapping[str, str] = store.recall(key) or store.remember(
+        key, decode(dict[str, str], from_json(load_text(store, environment_id)))
+    )
     return environment
 
 
-def _save(store: Store, document: Mapping[str, Any]) -> int:
-    body = to_json(document)
-    row = (zlib.crc32(body.encode()), body)
+def save_text(store: Store, text: str) -> int:
+    row = (zlib.crc32(text.encode()), text)
     known = store.value("SELECT id FROM documents WHERE checksum = ? AND body = ?", row)
     return int(
         known or store.execute("INSERT INTO documents (checksum, body) VALUES (?, ?)", row).lastrowid or 0
     )
 
 
-def _load(store: Store, document_id: int) -> Any:
-    return json.loads(store.value("SELECT body FROM documents WHERE id = ?", (document_id,)))
+def load_text(store: Store, row_id: int) -> str:
+    return store.value("SELECT body FROM documents WHERE id = ?", (row_id,)) or ""

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from jobfit.model.ids import IdRange, ranges_of
 from jobfit.model.plan import LOCAL
 from jobfit.model.states import SUCCEEDED, State
-from jobfit.queue import gates
 from jobfit.queue.jobs import Selection
 from jobfit.queue.store import Store
 
@@ -79,7 +78,7 @@ class Choice:
     def remove(self) -> None:
         for table, column in (("edges", "upstream"), ("attempts", "job"), ("jobs", "id")):
             self._store.execute(f"DELETE FROM {table} WHERE {column} IN (SELECT id FROM chosen)")
-        gates.settle(self._store)
+        self._store.settle()
 
     def _ties(self) -> Iterator[_Tie]:
         store = self._store

@@ -1,10 +1,7 @@
-"""The tables of a host's database. Changing them takes a new VERSION and a migration."""
+"""The tables of a host's database. Changing them takes a new VERSION and a step in `migrations`."""
 
-import importlib
+VERSION = 2
 
-VERSION = 1
-
-_MODULES_WITH_TABLES = ("queue.history", "queue.arrays", "queue.peers", "queue.notifications")
 
 READY = "state = 'waiting' AND closed_gates = 0 AND NOT in_flight AND owner IS NULL"
 """A job whose next step may start as soon as there is room."""
@@ -18,7 +15,7 @@ def edge_standing(state: str) -> str:
         WHEN any_end OR {state} IN ('done', 'skipped') THEN 'met' ELSE 'broken' END"""
 
 
-_QUEUE = f"""
+TABLES = f"""
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 
 -- Plans and environments as JSON, each stored once. Ids are never reused, so they can be cached.
@@ -48,7 +45,7 @@ CREATE INDEX batches_by_out ON batches (out) WHERE out IS NOT NULL;
 CREATE INDEX batches_by_parent ON batches (parent, child_key) WHERE parent IS NOT NULL;
 
 -- Steps that need about the same share a lane, and the planner sees only each lane's head.
--- Lane 0 has no row: it holds the jobs with no step left to run.
+-- The lanes from 0 down, which lanes.py names, have no row.
 CREATE TABLE lanes (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     key TEXT NOT NULL UNIQUE,
@@ -117,7 +114,7 @@ CREATE TABLE attempts (
     used_memory_bytes INTEGER,
     used_disk_bytes INTEGER,
     used_virtual_bytes INTEGER,
-    backend TEXT,
+    backend TEXT NOT NULL DEFAULT 'local',
     PRIMARY KEY (job, serial)
 ) WITHOUT ROWID;
 CREATE INDEX attempts_open ON attempts (job) WHERE outcome IS NULL;
@@ -136,6 +133,7 @@ CREATE TABLE gates (
     broken INTEGER NOT NULL DEFAULT 0,
     applied TEXT NOT NULL DEFAULT 'open'  -- the status that its jobs reflect
 );
+CREATE UNIQUE INDEX gates_by_purpose ON gates (first_job, purpose);  -- what names it on every host
 CREATE INDEX gates_by_job ON gates (last_job);
 CREATE INDEX gates_changed ON gates (id) WHERE applied != {GATE_STATUS};
 CREATE INDEX gates_timed ON gates (opens_at) WHERE opens_at IS NOT NULL;
@@ -181,10 +179,77 @@ END;
 CREATE TRIGGER job_removed AFTER DELETE ON jobs BEGIN
     UPDATE counts SET jobs = jobs - 1 WHERE batch IN (0, old.batch) AND state = old.state;
 END;
+
+-- What was learned. It outlives the jobs.
+CREATE TABLE kinds (kind TEXT PRIMARY KEY, runs INTEGER NOT NULL) WITHOUT ROWID;
+CREATE TABLE runs (
+    kind TEXT NOT NULL,
+    number INTEGER NOT NULL,
+    ended_at REAL NOT NULL,
+    input_bytes INTEGER,
+    duration_s REAL,
+    millicpus INTEGER NOT NULL,
+    memory_bytes INTEGER NOT NULL,
+    disk_bytes INTEGER NOT NULL,
+    used_cpus REAL,
+    used_memory_bytes INTEGER,
+    used_disk_bytes INTEGER,
+    used_virtual_bytes INTEGER,
+    out_of_memory INTEGER NOT NULL,
+    crowded INTEGER NOT NULL,
+    self_sized_cpus INTEGER NOT NULL,
+    self_sized_memory INTEGER NOT NULL,
+    PRIMARY KEY (kind, number)
+) WITHOUT ROWID;
+
+CREATE TABLE submissions (
+    token TEXT PRIMARY KEY,
+    cluster TEXT NOT NULL,
+    environment INTEGER NOT NULL,
+    size TEXT NOT NULL,
+    attempts TEXT NOT NULL,
+    standing TEXT NOT NULL,
+    departures TEXT NOT NULL
+) WITHOUT ROWID;
+
+CREATE TABLE peers (
+    name TEXT PRIMARY KEY,
+    birth TEXT NOT NULL,  -- of its database, whose changes are numbered from 1
+    seen INTEGER NOT NULL,  -- the last change that has been copied
+    presence TEXT NOT NULL,
+    replayed TEXT NOT NULL,  -- the notes in its inbox that the copies reflect
+    problem TEXT
+) WITHOUT ROWID;
+
+-- When each thing that other hosts must know last changed. It stays empty on a local disk.
+CREATE TABLE changes (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    topic TEXT NOT NULL,
+    key NOT NULL,
+    value TEXT,
+    UNIQUE (topic, key)
+);
+
+CREATE TABLE batch_news (batch INTEGER PRIMARY KEY, failed_job INTEGER);
+CREATE TRIGGER job_ended AFTER UPDATE OF state ON jobs
+WHEN old.ended_at IS NULL AND new.ended_at IS NOT NULL AND new.owner IS NULL BEGIN
+    INSERT INTO batch_news VALUES (new.batch, CASE WHEN new.state IN ('failed', 'lost') THEN new.id END)
+    ON CONFLICT (batch) DO UPDATE SET failed_job = excluded.failed_job
+    WHERE failed_job IS NULL AND excluded.failed_job IS NOT NULL;
+END;
+
+-- The unfinished batches that have had their first failure.
+CREATE TABLE failing_batches (batch INTEGER PRIMARY KEY);
+
+CREATE TABLE notifications (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    channel TEXT NOT NULL,
+    environment INTEGER NOT NULL,
+    message TEXT NOT NULL,
+    due_at REAL NOT NULL DEFAULT 0,
+    failures INTEGER NOT NULL DEFAULT 0
+);
+CREATE INDEX notifications_due ON notifications (channel, due_at);
+
+PRAGMA user_version = {VERSION};
 """
-
-
-def creation_script() -> str:
-    """The queue's tables, and those that other modules of this package keep to themselves."""
-    others = (importlib.import_module(f"jobfit.{name}").TABLES for name in _MODULES_WITH_TABLES)
-    return "\n".join([_QUEUE, *others, f"PRAGMA user_version = {VERSION};"])

@@ -1,16 +1,18 @@
-"""This host's database: opening it, transactions, and what its errors mean to a user."""
+"""This host's database: transactions, and what its errors mean to a user."""
 
 from __future__ import annotations
 
 import contextlib
 import fcntl
+import functools
 import json
 import os
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from jobfit.formats.codec import encode, to_json
 from jobfit.formats.layout import Layout
 from jobfit.model.errors import UnavailableError
 from jobfit.queue import schema
@@ -18,7 +20,6 @@ from jobfit.queue.reserve import give_up_reserve, keep_reserve
 from jobfit.system.caller import Caller
 from jobfit.system.files import sync_path
 
-_OLDEST_SQLITE = (3, 24)
 _PATIENCE_S = 600.0
 _MOST_REMEMBERED = 4096
 
@@ -39,12 +40,20 @@ class Store:
     """Never open one database from two hosts: neither WAL nor the locks hold across them."""
 
     def __init__(
-        self, caller: Caller, layout: Layout, connection: sqlite3.Connection, write_lock: int | None
+        self,
+        caller: Caller,
+        layout: Layout,
+        path: str,
+        write_lock: int | None,
+        settle: Callable[[Store], list[int]],
     ) -> None:
+        connection = sqlite3.connect(path, timeout=_PATIENCE_S, isolation_level=None)
         self.caller = caller
         self.layout = layout
         self.execute = connection.execute
         self.execute_many = connection.executemany
+        self._path = path
+        self._settle = settle
         self.changed_lanes: set[int] = set()
         """Lanes that this process has added jobs to, for the worker to look at again."""
         self._connection = connection
@@ -55,7 +64,7 @@ class Store:
 
     @contextlib.contextmanager
     def transaction(
-        self, durable: bool = True, patience_s: float = _PATIENCE_S, alone: bool = False
+        self, durable: bool = True, patience_s: float = _PATIENCE_S, alone: bool = False, settle: bool = True
     ) -> Iterator[None]:
         """All or nothing. Without `durable`, a power cut may undo it.
 
@@ -65,7 +74,10 @@ class Store:
             with explained_errors(self.layout), self._writing(patience_s):
                 self.execute("BEGIN EXCLUSIVE" if alone else "BEGIN IMMEDIATE")
                 try:
+                    self._refuse_newer_version()
                     yield
+                    if settle:
+                        self.settle()
                     self.execute("COMMIT")
                 except BaseException:
                     self._remembered.clear()
@@ -77,6 +89,24 @@ class Store:
             raise
         if durable:
             self.sync()
+
+    def settle(self) -> list[int]:
+        """What every commit does first (see `lifecycle.settle`), for a caller that needs it sooner."""
+        return self._settle(self)
+
+    @property
+    def version(self) -> int:
+        return int(self.value("PRAGMA user_version"))
+
+    def _refuse_newer_version(self) -> None:
+        if (version := self.version) > schema.VERSION:
+            raise self.layout.too_new(version, schema.VERSION)
+
+    def reader(self) -> contextlib.closing[Store]:
+        """For another thread, which sees only what has been committed."""
+        return contextlib.closing(
+            Store(self.caller._replace(environment={}), self.layout, self._path, None, self._settle)
+        )
 
     def sync(self) -> None:
         """Make every commit so far durable. With a rollback journal they are already."""
@@ -101,6 +131,9 @@ class Store:
         row = self.execute(sql, parameters).fetchone()
         return row and row[0]
 
+    def insert(self, table: str, row: Mapping[str, Any], verb: str = "INSERT") -> None:
+        self.execute(_insertion(verb, table, tuple(row)), tuple(row.values()))
+
     def recall(self, key: Any) -> Any:
         """What `remember` was given: a cache for rows that do not change."""
         return self._remembered.get(key)
@@ -115,7 +148,7 @@ class Store:
         return json.loads(self.value("SELECT value FROM meta WHERE key = ?", (key,)) or "null")
 
     def set_meta(self, key: str, value: Any) -> None:
-        self.execute("REPLACE INTO meta VALUES (?, ?)", (key, json.dumps(value, default=dict)))
+        self.execute("REPLACE INTO meta VALUES (?, ?)", (key, to_json(encode(value))))
 
     def close(self) -> None:
         # Closing shuts out new readers for a moment, in which a job must not be paused.
@@ -129,22 +162,21 @@ class Store:
             os.close(self._write_lock)
 
     def prepare(self) -> None:
-        version = self.value("PRAGMA user_version")
-        if version > schema.VERSION:
-            raise self.layout.too_new(version, schema.VERSION)
+        """Sets the connection up, and makes the tables of a new database."""
+        self._refuse_newer_version()
         self.execute(
             "PRAGMA synchronous = NORMAL" if self.layout.on_local_disk else "PRAGMA synchronous = FULL"
         )
         self.execute("PRAGMA journal_size_limit = 16777216")
         mode = "wal" if self.layout.on_local_disk else "delete"
-        if version == schema.VERSION and self.value("PRAGMA journal_mode") == mode:
+        if self.version and self.value("PRAGMA journal_mode") == mode:
             return
         with self._writing(_PATIENCE_S):
             if self._write_lock is not None:
                 self.layout.create()  # an earlier first command may not have got that far
             self.execute(f"PRAGMA journal_mode = {mode}")
-            if self.value("PRAGMA user_version") == 0:
-                self._connection.executescript(f"BEGIN IMMEDIATE; {schema.creation_script()} COMMIT;")
+            if not self.version:
+                self._connection.executescript(f"BEGIN IMMEDIATE; {schema.TABLES} COMMIT;")
 
     @contextlib.contextmanager
     def _writing(self, patience_s: float) -> Iterator[None]:
@@ -170,27 +202,9 @@ class Store:
             fcntl.flock(self._write_lock, fcntl.LOCK_UN)
 
 
-def _connect(caller: Caller, layout: Layout, create: bool) -> Store:
-    with explained_errors(layout):
-        path = layout.own("queue.db")
-        exists = layout.check_format() and os.path.exists(path)
-        if create and not exists:
-            layout.create()
-            os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
-        elif not exists:
-            path = ":memory:"
-        write_lock = (
-            os.open(layout.own("write.lock"), os.O_RDWR | os.O_CREAT, 0o600) if create or exists else None
-        )
-        store = Store(
-            caller, layout, sqlite3.connect(path, timeout=_PATIENCE_S, isolation_level=None), write_lock
-        )
-        try:
-            store.prepare()
-        except BaseException:
-            store.close()
-            raise
-    return store
+@functools.cache
+def _insertion(verb: str, table: str, columns: Sequence[str]) -> str:
+    return f"{verb} INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
 
 
 @contextlib.contextmanager

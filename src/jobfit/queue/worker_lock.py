@@ -1,7 +1,7 @@
-"""This host's worker: who holds the post, how it is woken, and what it is asked to do.
+"""This host's worker: its lock, how it is woken, and what it is asked to do.
 
 The worker holds a lock and reads a FIFO. A command that changes the queue commits, then writes to the FIFO;
-if nobody reads it, it takes the post and hands it to a new worker. A worker that is idle gives up the post
+if nobody reads it, it takes the lock and hands it to a new worker. A worker that is idle gives up the lock
 and then looks at the queue again, or a wake-up sent in between would be lost.
 """
 
@@ -14,16 +14,18 @@ import os
 import sys
 from typing import Literal, NamedTuple
 
+from jobfit.formats.codec import decode, encode
 from jobfit.formats.layout import Layout
 from jobfit.model.errors import UnavailableError
 from jobfit.queue.store import Store, explained_errors
+from jobfit.settings.config import config_path
 from jobfit.settings.pool import Pool, PoolSettings
 
 Mode = Literal["run", "drain", "stop"]
 
 
 class WorkerLock(NamedTuple):
-    """Two descriptors."""
+    """The descriptors of the lock file, which holds the worker's pid, and of the FIFO."""
 
     lock: int
     wake: int
@@ -101,58 +103,76 @@ def worker_pid(layout: Layout) -> int | None:
 
 
 def instruct(store: Store, pid: int, instructions: Instructions) -> None:
-    store.set_meta("instructions", {"pid": pid, **instructions._asdict()})
+    store.set_meta("instructions", {"pid": pid, **encode(instructions)})
 
 
 def instructions_for(store: Store, pid: int | None) -> Instructions:
     fields = store.get_meta("instructions") or {"pid": 0}
-    return Instructions(**fields) if fields.pop("pid") == pid else Instructions()
+    return decode(Instructions, fields) if fields["pid"] == pid else Instructions()
+
+
+def ask_to_make_way(store: Store, pid: int) -> None:
+    """Tells a worker to leave, and keeps its instructions for the one that follows it."""
+    if (instructions := instructions_for(store, pid)).mode != "stop":
+        store.set_meta("successor", instructions)
+        instruct(store, pid, Instructions("stop"))
+
+
+def needs_successor(store: Store) -> bool:
+    return store.get_meta("successor") is not None
+
+
+def begin_as_worker(store: Store, given: Instructions) -> None:
+    """For a worker that starts. Unless it was given instructions, it has those of the one that made way."""
+    if (inherited := store.get_meta("successor")) is not None:
+        store.set_meta("successor", None)
+        instruct(store, os.getpid(), decode(Instructions, inherited))
+    if given != Instructions():
+        instruct(store, os.getpid(), given)
 
 
 def publish_pool(store: Store, pool: Pool) -> None:
-    store.set_meta("pool", {"pid": os.getpid(), **pool._asdict()})
+    store.set_meta("pool", {"pid": os.getpid(), **encode(pool)})
 
 
 def pool_of_worker(store: Store) -> Pool | None:
     fields = store.get_meta("pool")
-    return Pool(**fields) if fields and fields.pop("pid") == worker_pid(store.layout) else None
+    return decode(Pool, fields) if fields and fields["pid"] == worker_pid(store.layout) else None
 
 
 def ensure_worker(store: Store) -> bool:
     """Wake the worker, or start one. True if it was started. Commit first."""
-    layout = store.layout
     # A worker started from inside a job would be ended with it.
-    if wake_worker(layout) or store.enclosing_attempt or not (post := take_worker_lock(layout)):
+    if wake_worker(store.layout) or store.enclosing_attempt or not (lock := take_worker_lock(store.layout)):
         return False
+    with contextlib.closing(lock):
+        start_worker(store, lock)
+    return True
+
+
+def start_worker(store: Store, lock: WorkerLock) -> None:
     import subprocess
 
-    from jobfit.settings.config import config_path
-
+    layout, caller = store.layout, store.caller
+    places = {"JOBFIT_STATE_DIR": layout.root, "JOBFIT_CONFIG": config_path(caller)}
     try:
         with open(
             layout.own("worker.log"), "ab", opener=lambda path, flags: os.open(path, flags, 0o600)
         ) as log:
             # It gets none of the caller's descriptors, or `$(jobfit submit)` and ssh would wait for it.
             process = subprocess.Popen(
-                [sys.executable, "-m", "jobfit.worker", *map(str, post)],
+                [sys.executable, "-m", "jobfit.worker", *map(str, lock)],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                pass_fds=post,
+                pass_fds=lock,
                 cwd="/",
-                env={
-                    **store.caller.environment,
-                    "JOBFIT_STATE_DIR": layout.root,
-                    "JOBFIT_CONFIG": config_path(store.caller),
-                },
+                env={**caller.environment, **places},
                 start_new_session=True,
             )
-        post.sign(process.pid)
-        process.returncode = 0  # it is meant to outlive this process
     except OSError as error:
         raise UnavailableError(
             f"cannot start a worker: {error}. The jobs are queued; run `jobfit worker`."
         ) from None
-    finally:
-        post.close()
-    return True
+    lock.sign(process.pid)
+    process.returncode = 0  # It is meant to outlive this process.

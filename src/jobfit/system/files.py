@@ -6,10 +6,14 @@ import contextlib
 import os
 
 
-def replace_file(path: str, data: bytes, mode: int = 0o600) -> None:
+def replace_file(path: str, data: bytes, mode: int = 0o600, durable: bool = False) -> None:
     draft, descriptor = _write_draft(path, data, mode)
     os.close(descriptor)
+    if durable:
+        sync_path(draft)
     os.replace(draft, path)
+    if durable:
+        sync_path(os.path.dirname(path))
 
 
 def create_exclusively(path: str, data: bytes, durable: bool = False) -> int | None:

@@ -1,4 +1,4 @@
-"""A worker that a command started: `python -m jobfit.worker LOCK WAKE`, with the post's descriptors."""
+"""A worker in the background: `python -m jobfit.worker [LOCK WAKE]`, with the descriptors of its lock."""
 
 from __future__ import annotations
 
@@ -7,23 +7,26 @@ import logging
 import os
 import sys
 
+from jobfit.formats.layout import find_layout
 from jobfit.hosts.opening import open_store
 from jobfit.model.errors import JobfitError
-from jobfit.queue.worker_lock import Instructions, WorkerLock
+from jobfit.queue.worker_lock import Instructions, WorkerLock, take_worker_lock
 from jobfit.system.caller import this_process
 from jobfit.worker.logfile import start_logging
 from jobfit.worker.loop import Worker
 
 
-def main(lock: str, wake: str) -> None:
+def main(*descriptors: str) -> None:
     gc.set_threshold(50_000)
-    post = WorkerLock(int(lock), int(wake))
-    for descriptor in post:
-        os.set_inheritable(descriptor, False)
+    caller = this_process()
     try:
-        with open_store(this_process()) as store:
-            start_logging(store.layout, to_terminal=False)
-            Worker(store, post, "a-while", Instructions()).run()
+        start_logging(layout := find_layout(caller), to_terminal=False)
+        if not (lock := WorkerLock(*map(int, descriptors)) if descriptors else take_worker_lock(layout)):
+            return
+        for descriptor in lock:
+            os.set_inheritable(descriptor, False)
+        with open_store(caller, is_worker=True) as store:
+            Worker(store, lock, "a-while", Instructions()).run()
     except JobfitError as error:
         logging.error("%s", error)
         sys.exit(error.exit_code)

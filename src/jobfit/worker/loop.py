@@ -11,6 +11,7 @@ from typing import Literal
 
 from jobfit.backends.launchers import Launchers
 from jobfit.backends.service import Context, Service
+from jobfit.formats.codec import TooNew
 from jobfit.model.errors import UnavailableError
 from jobfit.model.units import format_size, from_millicpus
 from jobfit.queue import gates
@@ -19,15 +20,17 @@ from jobfit.queue.store import Busy, Damaged, Store
 from jobfit.queue.worker_lock import (
     Instructions,
     WorkerLock,
-    instruct,
+    begin_as_worker,
     instructions_for,
     publish_pool,
     take_worker_lock,
 )
+from jobfit.worker.installation import Installation, Reinstalled, start_again
 from jobfit.worker.notifications import NotificationService
 from jobfit.worker.peers import PeerService
 from jobfit.worker.relay import RelayService
 from jobfit.worker.settings_watch import SettingsWatch
+from jobfit.worker.tidying import TidyingService
 
 log = logging.getLogger(__name__)
 
@@ -37,18 +40,20 @@ Stay = Literal["always", "a-while", "while-busy", "one-round"]
 _SETTINGS_INTERVAL_S = 2.0
 _LOCK_PATIENCE_S = 0.05
 _RETRY_S = 1.0
+_LOOKING_INTERVAL_S = 0.05
 
 
 class Worker:
-    def __init__(self, store: Store, post: WorkerLock, stay: Stay, instructions: Instructions) -> None:
+    def __init__(self, store: Store, lock: WorkerLock, stay: Stay, instructions: Instructions) -> None:
         self._store = store
-        self._post: WorkerLock | None = post
+        self._lock: WorkerLock | None = lock
         self._stay = stay
         self._instructions = instructions
         self._settings = SettingsWatch(instructions)
         self._context = Context(store, self._settings.config, self._settings.pool)
         self._services: list[Service] = []
-        self._signalled = False
+        self._installation = Installation()
+        self._signalled = self._is_outdated = False
         self._check_settings_at = 0.0
         self._pool_is_published = False
         self._next_opening: float | None = None
@@ -56,37 +61,37 @@ class Worker:
 
     def run(self) -> None:
         self._listen()
-        if self._instructions != Instructions():
-            with self._store.transaction():
-                instruct(self._store, os.getpid(), self._instructions)
+        with self._store.transaction(durable=False):
+            begin_as_worker(self._store, self._instructions)
         context = self._context
-        launchers = Launchers(context)  # It comes first, since it recovers what the last worker left.
-        self._services = [
-            PeerService(context),
-            launchers,
-            RelayService(context),
-            NotificationService(context),
-        ]
         try:
+            launchers = Launchers(context)  # It comes first, since it recovers what the last worker left.
+            self._services = [PeerService(context), launchers, TidyingService(context)]
+            self._services += [RelayService(context), NotificationService(context)]
             self._loop()
+        except Reinstalled:
+            self._is_outdated = True
         finally:
             for service in self._services:
                 service.close()
-        if self._post:
+        if self._lock:
             self._hand_over()
-            self._post.close()
+            self._lock.close()
+        if self._is_outdated and self._instructions.mode != "stop" and not self._signalled:
+            log.info("jobfit has been reinstalled, so the worker starts again")
+            start_again()
 
     def _listen(self) -> None:
         signal.set_wakeup_fd(self._context.events.wake_descriptor, warn_on_full_buffer=False)
         signal.signal(signal.SIGHUP, lambda *_: None)  # the queue outlasts the terminal
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: setattr(self, "_signalled", True))
-        self._watch_post()
+        self._watch_lock()
 
-    def _watch_post(self) -> None:
-        assert self._post
-        wake = self._post.wake
-        self._post.sign(os.getpid())
+    def _watch_lock(self) -> None:
+        assert self._lock
+        wake = self._lock.wake
+        self._lock.sign(os.getpid())
         self._context.events.watch(wake, lambda: os.read(wake, 65536))
 
     def _loop(self) -> None:
@@ -97,7 +102,7 @@ class Worker:
                 service.watch(now)
             retry_in_s = self._turn(now)
             mode = self._instructions.mode
-            if self._signalled or mode == "stop":
+            if self._signalled or self._is_outdated or mode == "stop":
                 return
             if retry_in_s is not None:
                 self._context.events.wait(retry_in_s)
@@ -117,6 +122,8 @@ class Worker:
                 due.append(idle_since + (self._context.config.idle_exit_s if self._stay == "a-while" else 0))
                 if now >= due[-1] and self._leave_unless_needed():
                     return
+            if self._context.heads.is_looking():
+                due.append(now + _LOOKING_INTERVAL_S)
             if self._next_opening is not None:
                 due.append(now + self._next_opening - time.time())
             self._context.events.wait(0 if self._store.changed_lanes else min(due) - time.monotonic())
@@ -129,17 +136,16 @@ class Worker:
                 self._notice_changes(now)
                 for service in self._services:
                     service.collect(now)
-                gates.settle(self._store)
+                self._store.settle()
                 context.heads.refresh()
                 if self._instructions.mode == "run" and not self._signalled:
                     for service in self._services:
                         service.dispatch(now)
-                    gates.settle(self._store)
             if context.must_sync:
                 self._sync()
         except Busy:
             return 0.0
-        except Damaged:
+        except (Damaged, TooNew):
             raise
         except UnavailableError as error:
             self._recover_from(error)
@@ -184,6 +190,7 @@ class Worker:
             self._check_settings_at = now + _SETTINGS_INTERVAL_S
             if not os.path.exists(store.layout.own("queue.db")):
                 raise Damaged(f"the state directory {store.layout.root} was removed while the worker ran.")
+            self._is_outdated = self._installation.has_been_replaced()
             if self._settings.update(self._instructions) or not self._pool_is_published:
                 self._use_settings()
 
@@ -199,25 +206,28 @@ class Worker:
             log.warning("%s", notice)
 
     def _has_work(self) -> bool:
-        waits = self._next_opening is not None or bool(self._store.changed_lanes)
+        waits = self._next_opening is not None or self._has_new_heads()
         return waits or any(service.has_work() for service in self._services)
 
     def _has_made_a_round(self) -> bool:
-        return not self._store.changed_lanes and all(service.has_made_a_round() for service in self._services)
+        return not self._has_new_heads() and all(service.has_made_a_round() for service in self._services)
+
+    def _has_new_heads(self) -> bool:
+        return bool(self._store.changed_lanes) or self._context.heads.is_looking()
 
     def _leave_unless_needed(self) -> bool:
-        """Give up the post first and look again afterwards, or a wake-up sent in between would be lost."""
-        assert self._post
+        """Give up the lock first and look again afterwards, or a wake-up sent in between would be lost."""
+        assert self._lock
         self._hand_over()
-        self._context.events.unwatch(self._post.wake)
-        self._post.close()
-        self._post = take_worker_lock(self._store.layout) if self._store.changed_elsewhere() else None
-        if self._post:
-            self._watch_post()
+        self._context.events.unwatch(self._lock.wake)
+        self._lock.close()
+        self._lock = take_worker_lock(self._store.layout) if self._store.changed_elsewhere() else None
+        if self._lock:
+            self._watch_lock()
             self._context.changed_elsewhere = True
             for service in self._services:
                 service.undo()  # the window that they rely on has been emptied
-        return self._post is None
+        return self._lock is None
 
     def _hand_over(self) -> None:
         with contextlib.suppress(UnavailableError), self._store.transaction():

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from jobfit.backends.service import Context, Service
+from jobfit.formats.codec import Undecodable
 from jobfit.model.errors import UnavailableError
 from jobfit.model.states import UNFINISHED
 from jobfit.queue import notifications
@@ -29,7 +31,7 @@ _DISCARD_INTERVAL_S = 2.0
 _RETRY_DELAYS_S = {"mail": (3, 60, 600, 3600), "command": ()}  # a command may not be safe to repeat
 
 
-class _Courier(threading.Thread):
+class _Sender(threading.Thread):
     def __init__(self, notification: Notification, delivery: Delivery, wake: Callable[[], None]) -> None:
         super().__init__(daemon=True)
         self.notification = notification
@@ -49,9 +51,9 @@ class _Courier(threading.Thread):
 class NotificationService(Service):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._couriers: dict[str, _Courier] = {}
+        self._senders: dict[str, _Sender] = {}
         """One for each channel at most, which keeps its notifications in order."""
-        self._concluded: list[_Courier] = []
+        self._concluded: list[_Sender] = []
         self._needs_turn = False
         self._retry_at: float | None = None
         self._discard_at = 0.0
@@ -66,15 +68,15 @@ class NotificationService(Service):
             notifications.discard_all(self.store)
 
     def act(self, now: float) -> None:
-        for courier in self._concluded:
-            del self._couriers[courier.notification.channel]
-            if courier.failure:
-                log.warning("the notification %s failed: %s", courier.notification.channel, courier.failure)
+        for sender in self._concluded:
+            del self._senders[sender.notification.channel]
+            if sender.failure:
+                log.warning("the notification %s failed: %s", sender.notification.channel, sender.failure)
         self._concluded, self._retry_at = [], None
         if settings := self.context.config.notify:
             self._needs_turn = notifications.has_news(self.store)  # jobs also end after `collect`
             for channel in settings.channels:
-                if channel not in self._couriers:
+                if channel not in self._senders:
                     self._deliver_next(settings, channel, now)
 
     def due_at(self, now: float) -> float | None:
@@ -82,7 +84,7 @@ class NotificationService(Service):
 
     def is_running(self) -> bool:
         """A retry keeps no worker alive: the next one makes it."""
-        return self._needs_turn or bool(self._couriers)
+        return self._needs_turn or bool(self._senders)
 
     def has_made_a_round(self) -> bool:
         return not self.is_running()
@@ -92,16 +94,16 @@ class NotificationService(Service):
             self._conclude_deliveries()
             if not self.context.config.notify:
                 notifications.discard_all(self.store)
-        for courier in self._couriers.values():
-            courier.delivery.abandon()
+        for sender in self._senders.values():
+            sender.delivery.abandon()
 
     def _conclude_deliveries(self) -> None:
-        self._concluded = [courier for courier in self._couriers.values() if courier.is_back]
-        for courier in self._concluded:
-            sent = courier.notification
-            delays_s = _RETRY_DELAYS_S[sent.channel][sent.failures :] if courier.failure else ()
+        self._concluded = [sender for sender in self._senders.values() if sender.is_back]
+        for sender in self._concluded:
+            sent = sender.notification
+            delays_s = _RETRY_DELAYS_S[sent.channel][sent.failures :] if sender.failure else ()
             notifications.conclude(
-                self.store, sent, courier.failure, time.time() + delays_s[0] if delays_s else None
+                self.store, sent, sender.failure, time.time() + delays_s[0] if delays_s else None
             )
 
     def _read_news(self, settings: NotifySettings) -> None:
@@ -135,9 +137,11 @@ class NotificationService(Service):
             return
         from jobfit.worker.notifiers import Delivery
 
-        environment = load_environment(self.store, notification.environment)
+        environment: Mapping[str, str] = os.environ
+        with contextlib.suppress(Undecodable):  # That is why its jobs failed, and the user should hear of it.
+            environment = load_environment(self.store, notification.environment)
         delivery = Delivery(settings, channel, notification.message, environment)
-        courier = _Courier(notification, delivery, self.context.events.wake)
+        sender = _Sender(notification, delivery, self.context.events.wake)
         with contextlib.suppress(RuntimeError):  # out of threads: a later turn tries again
-            courier.start()
-            self._couriers[channel] = courier
+            sender.start()
+            self._senders[channel] = sender

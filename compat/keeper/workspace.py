@@ -1,0 +1,1 @@
+import jobfit.first_release  # noqa: F401

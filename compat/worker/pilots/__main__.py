@@ -1,0 +1,5 @@
+import sys
+
+from jobfit.backends.pilots.__main__ import main
+
+main(*sys.argv[1:])

@@ -1,0 +1,46 @@
+"""Brings a database of an earlier release to today's tables, one version at a time.
+
+Each step is one transaction that also sets the version, so a process may be killed at any point. A step only
+adds, since a command of the earlier release, such as `wait`, may still have the database open.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+
+from jobfit.model.states import BackendName
+from jobfit.queue import schema
+from jobfit.queue.store import Store
+
+
+def migrate(store: Store) -> None:
+    """Only while holding the worker's lock."""
+    store.layout.create()
+    while store.version < schema.VERSION:
+        with store.transaction(settle=False):
+            if (version := store.version + 1) <= schema.VERSION:
+                _STEPS[version](store)
+                store.execute(f"PRAGMA user_version = {version}")
+
+
+def _to_version_2(store: Store) -> None:
+    store.execute("CREATE UNIQUE INDEX gates_by_purpose ON gates (first_job, purpose)")
+    store.execute("ALTER TABLE attempts ADD COLUMN backend TEXT NOT NULL DEFAULT 'local'")
+    store.execute("UPDATE attempts SET backend = 'batch' WHERE cluster != 'local'")
+    # An open attempt of this host that is in no array was offered to pilots.
+    own = "(SELECT owner IS NULL FROM jobs WHERE id = job)"
+    store.execute(
+        f"UPDATE attempts SET backend = 'pilots' WHERE backend = 'batch' AND outcome IS NULL AND {own}"
+    )
+    for (attempts,) in store.execute("SELECT attempts FROM submissions").fetchall():
+        in_array = "UPDATE attempts SET backend = 'batch' WHERE job = ? AND serial = ?"
+        store.execute_many(in_array, json.loads(attempts))
+
+
+def first_release_backend(cluster: str) -> BackendName:
+    """For an attempt that a host of the first release has published, which names only its cluster."""
+    return "local" if cluster == "local" else "batch"
+
+
+_STEPS: dict[int, Callable[[Store], None]] = {2: _to_version_2}

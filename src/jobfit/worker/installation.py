@@ -1,0 +1,69 @@
+"""Notices that jobfit has been upgraded or removed under a running worker, and starts the new one in its
+place."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import time
+from typing import NoReturn
+
+import jobfit
+from jobfit.model.errors import UnavailableError
+from jobfit.system.file_work import FileWork
+
+_PATIENCE_S = 60.0
+
+
+class Reinstalled(Exception):
+    """The worker needs code that it has not loaded yet, and the files on disk are no longer its own."""
+
+
+class Installation:
+    def __init__(self) -> None:
+        self._stamp = _stamp()
+        self._trial: FileWork[bool] | None = None
+        sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, *_: object) -> None:
+        """Python calls this before each import. Two releases must never be mixed in one process."""
+        if name.partition(".")[0] not in sys.stdlib_module_names and _stamp() != self._stamp:
+            raise Reinstalled
+
+    def has_been_replaced(self) -> bool:
+        """Whether another is in its place, and works. One that was only removed goes on serving its queue."""
+        if self._trial and self._trial.is_done:
+            works, self._trial = self._trial.result(), None
+            return works
+        if not self._trial and _stamp() not in (None, self._stamp):
+            self._trial = FileWork(_works)
+        return False
+
+
+def start_again() -> NoReturn:
+    """Call it with the worker's lock given up. The pid stays, and with it the instructions and a service."""
+    deadline = time.monotonic() + _PATIENCE_S
+    while not _works():
+        if time.monotonic() > deadline:
+            raise UnavailableError("jobfit was removed while the worker ran. Its running steps go on.")
+        time.sleep(1)
+    was_given_its_lock = sys.orig_argv[1:3] == ["-m", "jobfit.worker"]
+    os.execv(sys.executable, sys.orig_argv[:3] if was_given_its_lock else sys.orig_argv)
+
+
+def _stamp() -> tuple[int, int] | None:
+    try:
+        status = os.stat(jobfit.__file__)
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns
+
+
+def _works() -> bool:
+    try:
+        return not subprocess.run(
+            [sys.executable, "-m", "jobfit", "worker", "--help"], capture_output=True
+        ).returncode
+    except OSError:
+        return False
