@@ -1,13 +1,12 @@
 """What an earlier release stored opens whole, and its work can be finished."""
 
+import contextlib
 import json
 import sqlite3
 from pathlib import Path
 
 import pytest
-from formats.stored_state import DATABASE, PIPELINE, unpack
-
-from jobfit.queue.schema import VERSION
+from formats.stored_state import PIPELINE, unpack
 
 FIXTURES = sorted(Path(__file__).parent.glob("*.json"))
 
@@ -47,14 +46,17 @@ def test_its_workspaces_count_as_finished(stored):
     assert [step["state"] for step in stored.job(two)["steps"]] == ["skipped", "done"]
 
 
-def test_the_tables_change_only_with_a_new_version(jobfit):
-    def tables():
-        database = sqlite3.connect(jobfit.base / DATABASE)
-        found = sorted(database.execute("SELECT name, sql FROM sqlite_master WHERE sql IS NOT NULL"))
-        database.close()
-        return found
+def test_migrated_tables_are_those_of_a_new_queue(stored):
+    def tables(state):
+        with contextlib.closing(sqlite3.connect(state / "hosts/local/queue.db")) as database:
+            parts = database.execute("SELECT type, name, sql FROM sqlite_master").fetchall()
+            return {
+                name: database.execute(f"PRAGMA table_info({name})").fetchall()
+                if kind == "table"
+                else sql and sql.split()
+                for kind, name, sql in parts
+            }
 
-    jobfit.status()
-    fresh = tables()
-    unpack(Path(__file__).with_name(f"{VERSION}.json"), jobfit.base)
-    assert tables() == fresh
+    stored.status()
+    stored.submit("--no-worker", "--", "true", env={"JOBFIT_STATE_DIR": str(stored.base / "new")})
+    assert tables(stored.state) == tables(stored.base / "new")

@@ -27,7 +27,11 @@ def export(*commands, **more):
 def protocol(request, desk):
     def write(text):
         path = desk.write("export.txt", text)
-        return path if request.param == "as exported" else desk.write("converted.toml", convert(path))
+        return (
+            path
+            if request.param == "as exported"
+            else desk.write("converted.toml", convert(path, desk.caller()))
+        )
 
     return write
 

@@ -291,7 +291,10 @@ def test_a_value_that_nothing_uses_gets_a_notice(desk):
 def test_a_parameter_at_resume_overrides_a_column(desk):
     (scope,) = desk.scopes(shell="echo {dose}", samples=desk.write("s.csv", "id,Dose\na,1\n"))
     assert (
-        build_command(scope._replace(job=with_params(scope.plan, scope.job, ["DOSE=2"]))).display == "echo 2"
+        build_command(
+            scope._replace(job=with_params(scope.plan, scope.job, ["DOSE=2"], desk.caller()))
+        ).display
+        == "echo 2"
     )
 
 

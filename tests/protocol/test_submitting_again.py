@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from jobfit.protocol.incremental import changed_in_place
+from jobfit.protocol.freshness import changed_in_place
 from jobfit.workspace import fingerprints
 
 PROTOCOL = """

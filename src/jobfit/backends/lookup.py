@@ -43,14 +43,16 @@ def backend_of(store: Store, config: Config, attempt: Attempt) -> Backend:
     return backend_at(store, config, (attempt.backend, attempt.cluster))
 
 
-def cluster_of(step: Step, submitted_to: str) -> str:
-    return LOCAL if step.local else submitted_to
-
-
 def check_steps(store: Store, config: Config, cluster: str, steps: Sequence[Step], plan: Plan) -> None:
     """Raises InputError if there is no such cluster, or if a step can never start where it would go."""
     for name in dict.fromkeys((LOCAL, cluster)):
-        backend_for(store, config, name).check([s for s in steps if cluster_of(s, cluster) == name], plan)
+        backend_for(store, config, name).check([s for s in steps if s.cluster_in(cluster) == name], plan)
+
+
+def check_sites(store: Store, config: Config, cluster: str, plans: Sequence[Plan]) -> list[str]:
+    """Raises InputError if a cluster that the steps go to cannot be used from here. Returns warnings."""
+    names = dict.fromkeys(step.cluster_in(cluster) for plan in plans for step in plan.steps)
+    return [warning for name in names for warning in backend_for(store, config, name).check_site(plans[0])]
 
 
 def open_attempts_by_place(store: Store) -> dict[Place, list[Attempt]]:

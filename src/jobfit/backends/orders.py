@@ -15,7 +15,7 @@ from jobfit.formats.orders import Order
 from jobfit.model.errors import InputError
 from jobfit.model.plan import EMPTY
 from jobfit.model.resources import Resources
-from jobfit.protocol.incremental import signature
+from jobfit.protocol.freshness import signature
 from jobfit.queue.attempts import attempts_so_far
 from jobfit.queue.batches import child_batches, get_batch
 from jobfit.queue.jobs import Job, folder_of, workspaces_of

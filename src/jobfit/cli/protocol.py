@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import click
 
+from jobfit.cli.opening import caller
 from jobfit.model.errors import InputError
 
 _EXAMPLE = "\b\nExample:\n  jobfit protocol convert 'ChIP-seq alignment.json' > chipseq.toml"
@@ -21,7 +22,7 @@ def convert(export: str, output: str | None) -> None:
     """Turn a BioQueue export into a TOML protocol that runs the same commands."""
     from jobfit.protocol import convert
 
-    data = convert.convert(export).encode(errors="replace")
+    data = convert.convert(export, caller()).encode(errors="replace")
     if output is None:
         click.echo(data, nl=False)
         return

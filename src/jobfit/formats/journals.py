@@ -13,13 +13,10 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import IO, NamedTuple
 
-from jobfit.formats.codec import Format, TooNew, Undecodable
+from jobfit.formats.codec import Format, Undecodable
 from jobfit.system.files import replace_file
 
 FOLDER = ".jobfit"
-
-
-NewerJournal = TooNew
 
 
 class Entry(NamedTuple):

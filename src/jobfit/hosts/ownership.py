@@ -13,7 +13,6 @@ from collections.abc import Iterable
 
 from jobfit.formats.records import Record, Start, Void, read_record, request_stop, void_attempt
 from jobfit.model.errors import InputError
-from jobfit.model.plan import LOCAL
 from jobfit.model.states import SUCCEEDED
 from jobfit.queue import gates, lifecycle
 from jobfit.queue.attempts import Intent
@@ -62,9 +61,9 @@ def follow_peer(store: Store, peer: Peer) -> None:
     """A worker that runs knows more of its cluster attempts than their records say, so leave those to it."""
     open_ones = (
         "SELECT job FROM attempts INDEXED BY attempts_open JOIN jobs ON id = job"
-        " WHERE outcome IS NULL AND +owner = ? AND (? OR kill_requested OR cluster = ?)"
+        " WHERE outcome IS NULL AND +owner = ? AND (? OR kill_requested OR backend = 'local')"
     )
-    ids = [row[0] for row in store.execute(open_ones, (peer.name, peer.is_away, LOCAL))]
+    ids = [row[0] for row in store.execute(open_ones, (peer.name, peer.is_away))]
     if peer.worker == "not-responding":  # it may have started some more after it last published
         ids += waiting_on(store, peer, Selection(), _MOST_PROBED)
     for job_id in ids:

@@ -12,11 +12,11 @@ from jobfit.formats import records
 from jobfit.formats.orders import Order
 from jobfit.formats.records import Exit, LiveUse, Record, Start, StopCause, Void
 from jobfit.formats.waits import WAITS, is_waiting
+from jobfit.keeper.bookkeeping import Workspace
 from jobfit.keeper.evidence import KernelKills, memory_evidence
 from jobfit.keeper.launch import CannotStart, OutOfProcesses, enter_directory, environment_of, spawn
 from jobfit.keeper.meter import FIRST_SAMPLE_S, Meter
 from jobfit.keeper.streams import Log, Streams, discard_spares
-from jobfit.keeper.workspace import Workspace
 from jobfit.system.files import create_exclusively, remove_file, replace_file, write_all
 from jobfit.system.process_tree import own_tree
 from jobfit.system.processes import identify, send_signal

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from jobfit.backends.lookup import backend_at, open_attempts_by_place
+from jobfit.queue.lanes import TIDYING, ready_ids
 from jobfit.queue.store import Store
 from jobfit.queue.worker_lock import worker_is_running
 from jobfit.settings.config import Config
@@ -17,3 +18,7 @@ def catch_up(store: Store, config: Config) -> None:
     if not worker_is_running(store.layout):
         for place, attempts in open_attempts_by_place(store).items():
             backend_at(store, config, place).judge(attempts)
+        if ready_ids(store, TIDYING, 1):
+            from jobfit.backends.tidying import tidy_with_no_worker
+
+            tidy_with_no_worker(store)

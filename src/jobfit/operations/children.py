@@ -42,7 +42,6 @@ def take_back_children(store: Store, parent: Job, key: str) -> Batch | None:
         for job in select_jobs(store, Selection([batch.ids], RESUMABLE, without_replaced=True)):
             revive(store, job)
         gates.wait_for_children(store, parent.id, Selection([batch.ids]))
-        gates.settle(store)
     return batch
 
 

@@ -15,7 +15,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from jobfit.formats.fleets import all_fleets, fleet_folder
+from jobfit.formats.codec import decode
+from jobfit.formats.fleets import Fleet, all_fleets, fleet_folder
 from jobfit.formats.layout import Layout
 from jobfit.formats.records import STDERR, STDOUT
 from jobfit.model.ids import IdRange, merge_ranges, ranges_of
@@ -78,7 +79,7 @@ def clean(
         else:
             kept["on-cluster"] = choice.spare(job_id for each in sent for job_id, _ in each.attempts)
             kept["needed"] = merge_ranges(choice.spare_needed())
-            removed = [*_noted(store), *_removed_jobs(choice, layout, sorted(pilots), now)]
+            removed = [*_noted(store), *_removed_jobs(choice, layout, fleets, now)]
         ids, counts = ranges_of(job.id for job in choice.jobs()), choice.counts()
         if not (dry_run or logs_only):
             choice.remove()
@@ -125,16 +126,19 @@ def _submissions(store: Store) -> list[Sent]:
 
 
 def _noted(store: Store) -> list[_RemovedJobs]:
-    notes = store.get_meta(_NOTE) or ()
-    return [_RemovedJobs([(first, last) for first, last in ids], *rest) for ids, *rest in notes]
+    return decode(list[_RemovedJobs], store.get_meta(_NOTE) or [])
 
 
-def _removed_jobs(choice: Choice, layout: Layout, pilots: list[str], now: float) -> list[_RemovedJobs]:
-    groups: dict[tuple[float | None, bool], list[int]] = defaultdict(list)
+def _removed_jobs(choice: Choice, layout: Layout, fleets: Sequence[Fleet], now: float) -> list[_RemovedJobs]:
+    groups: dict[tuple[float | None, str], list[int]] = defaultdict(list)
     for job in choice.jobs():
         is_news = layout.is_shared and job.ended_at > now - _SETTLED_S
-        groups[None if job.has_moved else now + _SETTLED_S if is_news else 0, job.on_cluster].append(job.id)
-    return [_RemovedJobs(ranges_of(ids), until, pilots * remote) for (until, remote), ids in groups.items()]
+        groups[None if job.has_moved else now + _SETTLED_S if is_news else 0, job.cluster].append(job.id)
+    pilots = {fleet.cluster: [pilot.token for pilot in fleet.pilots] for fleet in fleets}
+    return [
+        _RemovedJobs(ranges_of(ids), until, pilots.get(cluster, []))
+        for (until, cluster), ids in groups.items()
+    ]
 
 
 def _remove_job_files(

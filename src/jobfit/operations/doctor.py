@@ -70,8 +70,8 @@ def examine(caller: Caller) -> Iterator[Finding]:
 
 
 def try_notifiers(caller: Caller) -> Iterator[Finding]:
-    from jobfit.worker.messages import trial_message
-    from jobfit.worker.notifiers import Delivery
+    from jobfit.worker.delivery import Delivery
+    from jobfit.worker.notification_text import trial_message
 
     settings = load_config(caller).notify
     if not settings:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
-from jobfit.backends.lookup import backend_for, cluster_of
+from jobfit.backends.lookup import backend_for
 from jobfit.command.build import Command, build_command, input_bytes
 from jobfit.command.scope import Scope
 from jobfit.model.plan import JobSpec, Step
@@ -59,7 +59,7 @@ def _plan_each(store: Store, config: Config, checked: Checked) -> Iterator[Plann
             scope = Scope(
                 plan, spec, 0, index, outputs=None, each=each, workspace_of=partial(folder_of, store)
             )
-            backend = backend_on(cluster_of(step, checked.cluster))
+            backend = backend_on(step.cluster_in(checked.cluster))
             sizing, size = backend.size(step, input_bytes(scope), model_of(step.kind), expansion.count)
             grant = sizing.grant
             command = build_command(scope._replace(threads=sizing.threads, memory_bytes=grant.memory_bytes))

@@ -16,7 +16,6 @@ from jobfit.model.states import State
 from jobfit.operations import targets, workers
 from jobfit.operations.catch_up import catch_up
 from jobfit.operations.targets import Target
-from jobfit.queue import gates
 from jobfit.queue.jobs import Selection, get_job, select_ids
 from jobfit.queue.store import Store
 from jobfit.queue.worker_lock import Instructions, Mode, ensure_worker, wake_worker
@@ -170,7 +169,6 @@ class Queue:
         self.catch_up()
         with self.store.transaction():
             count = request(self.store, "hold" if held else "release", target.selection)
-            gates.settle(self.store)
         self._wake(count > 0 and not held)
         return count
 

@@ -9,7 +9,6 @@ from jobfit.operations.catch_up import catch_up
 from jobfit.operations.children import with_descendants
 from jobfit.operations.kill_elsewhere import KillElsewhere
 from jobfit.operations.targets import Target
-from jobfit.queue import gates
 from jobfit.queue.attempts import is_open
 from jobfit.queue.control import stop_killed
 from jobfit.queue.lifecycle import request_kill
@@ -25,7 +24,6 @@ def kill(store: Store, config: Config, target: Target) -> int:
     with store.transaction():
         target = Target(with_descendants(store, target.ranges))
         count = elsewhere.request(target) if elsewhere else request_kill(store, target.selection)
-        gates.settle(store)
     wake_worker(store.layout)
     attempts = [attempt for attempt in stop_killed(store) if target.holds(attempt.job)]
     pause_s = 0.002

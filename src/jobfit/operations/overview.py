@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from jobfit.backends.lookup import backend_for
 from jobfit.formats.status import JobStatus, Summary
 from jobfit.model.ids import IdRange, merge_ranges
-from jobfit.model.plan import LOCAL
 from jobfit.model.states import ACTIVE, STATES, UNFINISHED, State
 from jobfit.operations.failures import Cause, failures_by_cause
 from jobfit.operations.finish import Finish
@@ -151,7 +151,8 @@ class Observer:
                 rows[index] = row._replace(finish=finish)
             elif "running" in row.counts:
                 ends = [at for batch_id, at in successes if batch_id == row.batch.id]
-                rows[index] = row._replace(finish=_at_its_pace(row, ends, finish))
+                uses_pool = backend_for(store, self._config, row.batch.cluster).uses_pool
+                rows[index] = row._replace(finish=_at_its_pace(row, ends, finish if uses_pool else None))
         return [row for row in rows if row.counts]
 
     def _groups(self, state: State) -> list[WaitingGroup]:
@@ -218,6 +219,4 @@ def _at_its_pace(row: BatchProgress, ends: Sequence[float], queue: Finish | None
         return None
     now = time.time()
     at = now + _left(row.counts) * max(0.0, now - ends[-1]) / len(ends)
-    return Finish(
-        min(at, queue.at) if queue and queue.is_complete and row.batch.cluster == LOCAL else at, True
-    )
+    return Finish(min(at, queue.at) if queue and queue.is_complete else at, True)

@@ -7,7 +7,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from jobfit.backends.lookup import backend_for
 from jobfit.model.errors import InputError
+from jobfit.model.resources import Resources
 from jobfit.model.states import State
 from jobfit.model.text import as_unicode
 from jobfit.model.units import from_millicpus
@@ -22,7 +24,6 @@ from jobfit.queue.jobs import Job, select_jobs
 from jobfit.queue.samples import latest_batches
 from jobfit.queue.store import Store
 from jobfit.settings.config import Config
-from jobfit.settings.pool import Pool
 
 _MOST_FAILURES = 1000
 _MOST_KINDS = 24
@@ -74,7 +75,8 @@ class Report(NamedTuple):
     """These are the kinds that took the most time, in the order in which they first ran."""
     more_kinds: int
     failed: Sequence[Cause]
-    pool: Pool
+    pool: Resources
+    """It is empty unless the jobs are one batch that ran in the pool."""
 
 
 def latest_batch(store: Store) -> Target:
@@ -119,14 +121,16 @@ def build_report(store: Store, config: Config, target: Target) -> Report:
     for span in sorted(spans, key=lambda span: span.start):
         by_kind.setdefault(span.kind, []).append(span)
     longest = set(sorted(by_kind, key=lambda key: -sum(s.seconds for s in by_kind[key]))[:_MOST_KINDS])
+    batch = find_batch(store, target.batch) if target.batch else None
+    uses_pool = batch and backend_for(store, config, batch.cluster).uses_pool
     return Report(
-        find_batch(store, target.batch) if target.batch else None,
+        batch,
         target.counts(store),
         spans,
         [_kind(store, key, of_kind) for key, of_kind in by_kind.items() if key in longest],
         len(by_kind) - len(longest),
         failures_by_cause(store, failed.values()),
-        current_pool(store, config, with_gpus=False),
+        current_pool(store, config, with_gpus=False).resources if uses_pool else Resources(),
     )
 
 

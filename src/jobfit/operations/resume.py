@@ -8,17 +8,17 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
 
+from jobfit.backends.lookup import check_steps
 from jobfit.command.placeholders import column_key
 from jobfit.command.scope import Scope
 from jobfit.hosts.ownership import revive, take
 from jobfit.model.errors import InputError, did_you_mean
 from jobfit.model.ids import format_ids, ranges_of
-from jobfit.model.plan import LOCAL, Need
+from jobfit.model.plan import Need
 from jobfit.model.states import RESUMABLE, SUCCEEDED, UNSUCCESSFUL, State
 from jobfit.operations.catch_up import catch_up
-from jobfit.operations.submission import check_fit
 from jobfit.operations.targets import Target, step_named
-from jobfit.protocol.incremental import Standing, changed_in_place, standing_on_resume
+from jobfit.protocol.freshness import Standing, changed_in_place, standing_on_resume
 from jobfit.queue import gates
 from jobfit.queue.batches import forget_children, get_batch
 from jobfit.queue.jobs import (
@@ -68,7 +68,7 @@ def resume(
     with store.transaction():
         jobs, too_old = _chosen(store, target, changes, failed_within_s)
         run.resume_all(jobs, changes, is_rehearsal=False)
-        freed = set(gates.settle(store)) - run.ids
+        freed = set(store.settle()) - run.ids
         if store.layout.is_shared:
             _take_along(store, sorted(freed))
     if jobs and not run.ids:
@@ -110,7 +110,6 @@ def _take_along(store: Store, freed: Sequence[int]) -> None:
     for job in (get_job(store, job_id) for job_id in freed):
         if job.owner and not job.in_flight and job.state in ("waiting", "held"):
             take(store, job)
-    gates.settle(store)
 
 
 def _stranded(store: Store, target: Target) -> list[Job]:
@@ -253,11 +252,7 @@ class _Resumption:
         plan, own = job.plan._replace(steps=steps), job.spec.step
         if job.batch not in self._fitting:
             cluster = get_batch(self._store, job.batch).cluster
-            check_fit(self._store, self._config, [s for s in steps if cluster == LOCAL or s.local], plan)
-            if cluster != LOCAL:
-                from jobfit.operations.clusters import check_cluster
-
-                check_cluster(self._config, cluster, [step for step in steps if not step.local], plan)
+            check_steps(self._store, self._config, cluster, steps, plan)
             self._fitting.add(job.batch)
         spec = job.spec._replace(step=own and own._replace(need=steps[0].need, kind=changes.kind or own.kind))
         return job._replace(

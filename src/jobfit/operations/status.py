@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import cast
 
+from jobfit.backends.interface import Backend
+from jobfit.backends.lookup import backend_for, backend_of
 from jobfit.formats.records import read_use
 from jobfit.formats.status import AttemptStatus, HostStatus, JobStatus, Live, StepStatus, Summary, Used
 from jobfit.model.ids import format_ids, ranges_of
-from jobfit.model.plan import LOCAL
-from jobfit.model.states import STATES, SUCCEEDED, State
+from jobfit.model.states import STATES, SUCCEEDED, State, WaitReason
 from jobfit.model.text import as_unicode
 from jobfit.model.units import from_millicpus
 from jobfit.operations.finish import Finish, queue_finish
@@ -23,7 +24,7 @@ from jobfit.queue import gates
 from jobfit.queue.attempts import Attempt, attempts_so_far, open_attempts
 from jobfit.queue.batches import get_batch
 from jobfit.queue.jobs import Job, get_job, select_jobs
-from jobfit.queue.lanes import get_lane
+from jobfit.queue.lanes import TIDYING, get_lane
 from jobfit.queue.peers import Peer, known_peers
 from jobfit.queue.store import Store
 from jobfit.queue.worker_lock import instructions_for, worker_pid
@@ -48,7 +49,8 @@ class Status:
 
     def summary(self, target: Target) -> Summary:
         counts, pool = target.counts(self._store), current_pool(self._store, self._config)
-        local = [each for each in open_attempts(self._store) if each.cluster == LOCAL and each.started_at]
+        begun = (each for each in open_attempts(self._store) if each.started_at)
+        local = [each for each in begun if backend_of(self._store, self._config, each).uses_pool]
         live = [use for attempt in local if (use := read_use(self._record(attempt)))]
         finish = self.finish
         return {
@@ -123,17 +125,20 @@ class Status:
         if job.state == "blocked":
             blockers = gates.awaited_jobs(store, job.id, "broken", _AWAITED_SHOWN)
             return "dependency", f"{_jobs_phrase(blockers)} did not succeed"
-        if job.state != "waiting" or job.in_flight:
+        if job.state != "waiting":
             return job.reason, job.detail
+        if job.in_flight:
+            return self._backend(job).wait_reason, job.detail
+        if job.lane == TIDYING:
+            return "disk", "its steps are done, and its temp files are being deleted"
         if job.closed_gates:
             if awaited := gates.awaited_jobs(store, job.id, "pending", _AWAITED_SHOWN):
                 return "dependency", f"it waits for {_jobs_phrase(awaited)}"
             start_at = time.localtime(get_batch(store, job.batch).start_at)
             return "scheduled", time.strftime("it starts at %Y-%m-%d %H:%M:%S", start_at)
         if job.owner:
-            return _reason_elsewhere(
-                self._peers.get(job.owner) or Peer(job.owner), job, get_batch(store, job.batch).cluster
-            )
+            peer = self._peers.get(job.owner) or Peer(job.owner)
+            return _reason_elsewhere(peer, job, self._backend(job).wait_reason)
         if self._mode != "run":
             return (
                 "no-worker",
@@ -142,7 +147,12 @@ class Status:
         lane = get_lane(store, job.lane)
         if lane and lane.reason:
             return lane.reason, lane.detail
-        return "cpus" if not lane or lane.cluster == LOCAL else "cluster", "others are ahead of it"
+        return self._backend(job).wait_reason, "others are ahead of it"
+
+    def _backend(self, job: Job) -> Backend:
+        cluster = get_batch(self._store, job.batch).cluster
+        where = job.next_step.cluster_in(cluster) if job.step < len(job.steps) else cluster
+        return backend_for(self._store, self._config, where)
 
     def _step(self, job: Job, index: int, attempts: Sequence[Attempt]) -> StepStatus:
         step = job.steps[index]
@@ -204,12 +214,11 @@ def _host(peer: Peer) -> HostStatus:
     }
 
 
-def _reason_elsewhere(peer: Peer, job: Job, cluster: str) -> tuple[str | None, str | None]:
+def _reason_elsewhere(peer: Peer, job: Job, usual: WaitReason) -> tuple[str | None, str | None]:
     if peer.worker != "running":
         remedy = "; `jobfit wait` or `jobfit resume` takes the job over" if peer.is_away else ""
         return "no-worker", f"the worker on {peer.name} is {peer.worker.replace('-', ' ')}{remedy}"
-    usual = ("cpus" if cluster == LOCAL else "cluster", "others are ahead of it")
-    reason, detail = peer.presence.lanes.get(str(job.lane), usual)
+    reason, detail = peer.presence.lanes.get(str(job.lane), (usual, "others are ahead of it"))
     return reason, f"on {peer.name}" + (f": {detail}" if detail else "")
 
 

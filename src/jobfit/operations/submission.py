@@ -7,22 +7,20 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
+from jobfit.backends.lookup import check_steps
 from jobfit.model.errors import InputError
 from jobfit.model.ids import IdRange, parse_ids, ranges_of
-from jobfit.model.plan import LOCAL, JobSpec, Need, Plan, Step
-from jobfit.model.units import format_size
+from jobfit.model.plan import JobSpec, Plan
 from jobfit.operations.targets import known_ranges
 from jobfit.protocol.expand import Expansion, expand
 from jobfit.protocol.request import Request
 from jobfit.queue.jobs import folder_of
 from jobfit.queue.store import Store
-from jobfit.queue.worker_lock import instructions_for, pool_of_worker, worker_pid
 from jobfit.settings.config import Config
-from jobfit.settings.pool import find_pool
 from jobfit.system.caller import Caller
 
 if TYPE_CHECKING:
-    from jobfit.protocol.incremental import Standing
+    from jobfit.protocol.freshness import Standing
 
 
 class Submission(NamedTuple):
@@ -54,8 +52,7 @@ def check(store: Store, config: Config, submission: Submission, caller: Caller |
     """Changes nothing. The caller is the store's own, unless another is given."""
     caller = caller or store.caller
     cluster = submission.cluster or config.default_cluster
-    if cluster != LOCAL:
-        config.cluster(cluster)
+    check_steps(store, config, cluster, (), Plan((), submission.request.cwd))  # Is there such a cluster?
     after, after_any = (
         known_ranges(store, parse_ids(ids)) for ids in (submission.after, submission.after_any)
     )
@@ -79,44 +76,9 @@ def check(store: Store, config: Config, submission: Submission, caller: Caller |
         out_was_used = check_out(request.out or "")
     expansion = expand(request, caller)
     after += known_ranges(store, ranges_of(expansion.after))
-    for plan in (expansion.plan, *(expansion.gather or ())[:1]):
-        check_fit(store, config, [step for step in plan.steps if step.local or cluster == LOCAL], plan)
-        if cluster != LOCAL:
-            from jobfit.operations.clusters import check_cluster
-
-            check_cluster(config, cluster, [step for step in plan.steps if not step.local], plan)
+    for plan in expansion.plans:
+        check_steps(store, config, cluster, plan.steps, plan)
     return Checked(submission, expansion, cluster, after, after_any, out_was_used, expansion.notices)
-
-
-def check_fit(store: Store, config: Config, steps: Sequence[Step], plan: Plan) -> None:
-    """Refuse a local step that could never start."""
-    declared = [step for step in steps if step.need._replace(time_s=None) != Need()]
-    if not declared:
-        return
-    # A running worker may not have noticed a change to the configuration yet, but it soon will.
-    settings = instructions_for(store, worker_pid(store.layout)).over(config.pool)
-    running = pool_of_worker(store)
-    if running and settings.gpu_ids is None:
-        settings = settings._replace(gpu_ids=tuple(running.gpu_ids))
-    pool = find_pool(settings, with_gpus=any(step.need.gpus for step in declared))
-    for step in declared:
-        if problem := pool.cannot_hold(step.need) or _beyond_file_system(step.need, plan.out or plan.cwd):
-            what = f"step {step.name!r}" if plan.out else "this job"
-            remedy = f"Ask for less, change [pool] in {config.path}, or use --cluster."
-            raise InputError(f"{what} can never start: {'; '.join([problem, *pool.notices])}. {remedy}")
-
-
-def _beyond_file_system(need: Need, folder: str) -> str | None:
-    if not isinstance(need.disk, int):
-        return None
-    while not os.path.exists(folder):
-        folder = os.path.dirname(folder)
-    status = os.statvfs(folder)
-    total_bytes = status.f_blocks * status.f_frsize
-    if 0 < total_bytes < need.disk:
-        asked, total = format_size(need.disk), format_size(total_bytes)
-        return f"it needs {asked} of disk and the whole file system of {folder} has {total}"
-    return None
 
 
 def standings(store: Store, checked: Checked) -> Iterator[tuple[Plan, JobSpec, Standing | None]]:
@@ -127,7 +89,7 @@ def standings(store: Store, checked: Checked) -> Iterator[tuple[Plan, JobSpec, S
         yield from [(*expansion.gather, None)] if expansion.gather else ()
         return
     from jobfit.command.scope import Scope
-    from jobfit.protocol.incremental import Standing, standing_on_submit
+    from jobfit.protocol.freshness import Standing, standing_on_submit
 
     def standing_of(scope: Scope) -> Standing:
         return standing_on_submit(scope._replace(workspace_of=partial(folder_of, store)))

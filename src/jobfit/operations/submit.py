@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
+from jobfit.backends.lookup import check_sites
 from jobfit.formats.layout import find_layout
 from jobfit.model.errors import InputError
-from jobfit.model.plan import LOCAL
 from jobfit.model.text import as_unicode
 from jobfit.operations.catch_up import catch_up
 from jobfit.operations.submission import Checked, Submission, check, standings
@@ -121,14 +121,7 @@ def _ahead_of_the_lock(store: Store, jobs: Iterable[NewJob]) -> Iterator[NewJob]
 def _check_for_queue(store: Store, config: Config, submission: Submission, caller: Caller) -> Checked:
     """Unlike a dry run, this needs the scheduler to be here."""
     checked = check(store, config, submission, caller)
-    plan, gather = checked.expansion.plan, checked.expansion.gather
-    if checked.cluster == LOCAL or all(
-        step.local for step in (*plan.steps, *(gather[0].steps if gather else ()))
-    ):
-        return checked
-    from jobfit.operations.clusters import check_site
-
-    warnings = check_site(store.layout, config.cluster(checked.cluster), plan)
+    warnings = check_sites(store, config, checked.cluster, checked.expansion.plans)
     # A job's own submissions would only repeat what its submitter was told.
     return checked if submission.child else checked._replace(notices=[*checked.notices, *warnings])
 
@@ -152,7 +145,6 @@ def _submit_protocol(store: Store, checked: Checked, submitter: Submitter, key: 
         submitted = _store(store, checked, submitter, map(occupants.take, jobs), key)
         if submitted.batch:
             mark_replaced(store, occupants.displaced, submitted.batch.id)
-            gates.settle(store)
         return submitted
 
 
@@ -205,7 +197,6 @@ def _store(
     _add_gates(store, checked, batch)
     if submitter.note:
         store.set_meta("relayed", (submitter.note, batch.id))
-    gates.settle(store)
     return Submitted(batch, notices=checked.notices)
 
 

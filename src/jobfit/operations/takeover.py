@@ -44,7 +44,6 @@ class Takeover:
                 for i, host in found.items()
                 if (job := get_job(store, i)).owner == host and take(store, job)
             ]
-            gates.settle(store)
         self._taken += taken
         for host in sorted({found[job_id] for job_id in taken} - self._told_of):
             self._tell(f"no worker answers on {host}, so {store.layout.host} takes over its waiting jobs")

@@ -12,11 +12,11 @@ from jobfit.model.errors import InputError
 from jobfit.protocol.definition import Protocol
 from jobfit.protocol.loader import load_protocol
 from jobfit.sources.values import check_text
-from jobfit.system.caller import Caller, this_process
+from jobfit.system.caller import Caller
 
 
-def convert(path: str, caller: Caller | None = None) -> str:
-    protocol = load_protocol(path, caller or this_process())
+def convert(path: str, caller: Caller) -> str:
+    protocol = load_protocol(path, caller)
     if protocol.steps[0].form != "bioqueue":
         raise InputError(f"{path} is already a TOML protocol. Give a BioQueue export.")
     text = "".join(f"{line}\n" for line in _lines(protocol))

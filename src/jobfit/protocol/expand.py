@@ -20,7 +20,7 @@ from jobfit.sources.listfile import ListFile, check_job_count
 from jobfit.sources.rows import RowSource
 from jobfit.sources.sweeps import Sweep, parse_sweeps
 from jobfit.sources.values import InputReader, check_text, history_ids, parse_pairs
-from jobfit.system.caller import Caller, this_process
+from jobfit.system.caller import Caller
 
 
 class Expansion(NamedTuple):
@@ -34,9 +34,12 @@ class Expansion(NamedTuple):
     """The jobs that {History:} names."""
     notices: tuple[str, ...]
 
+    @property
+    def plans(self) -> tuple[Plan, ...]:
+        return (self.plan, self.gather[0]) if self.gather else (self.plan,)
 
-def expand(request: Request, caller: Caller | None = None) -> Expansion:
-    caller = caller or this_process()
+
+def expand(request: Request, caller: Caller) -> Expansion:
     origin, home = caller.path("."), caller.environment.get("HOME")
     has_braces = "{" in "".join(_typed_text(request))
     _check_options(request)

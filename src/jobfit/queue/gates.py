@@ -155,10 +155,6 @@ def open_timed_gates(store: Store, now: float) -> None:
     store.execute(f"UPDATE gates SET pending = 0, opens_at = NULL WHERE {due}", (now,))
 
 
-def settle(store: Store) -> list[int]:
-    return store.settle()
-
-
 def take_change(store: Store) -> GateChange | None:
     """Finds a gate whose status has changed, and brings its jobs' counts of gates up to date."""
     changed = (

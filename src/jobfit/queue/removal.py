@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from jobfit.model.ids import IdRange, ranges_of
-from jobfit.model.plan import LOCAL
 from jobfit.model.states import SUCCEEDED, State
 from jobfit.queue.jobs import Selection
 from jobfit.queue.store import Store
@@ -21,7 +20,7 @@ class Chosen(NamedTuple):
     id: int
     serial: int
     ended_at: float
-    on_cluster: bool
+    cluster: str
     has_moved: bool
     """Another host owned it before."""
 
@@ -46,9 +45,9 @@ class Choice:
             store.execute(f"INSERT INTO chosen SELECT id FROM jobs WHERE {condition} AND {own}", values)
 
     def jobs(self) -> Iterator[Chosen]:
-        columns = "chosen.id, serial, ended_at, cluster != ?, tenure > 0"
+        columns = "chosen.id, serial, ended_at, cluster, tenure > 0"
         query = f"SELECT {columns} FROM {_CHOSEN_JOBS} JOIN batches ON batches.id = batch ORDER BY 1"
-        return map(Chosen._make, self._store.execute(query, (LOCAL,)))
+        return map(Chosen._make, self._store.execute(query))
 
     def counts(self) -> dict[State, int]:
         return dict(self._store.execute(f"SELECT state, count(*) FROM {_CHOSEN_JOBS} GROUP BY 1"))

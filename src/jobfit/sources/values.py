@@ -11,7 +11,7 @@ from jobfit.command.paths import absolute, check_exists, inside
 from jobfit.command.placeholders import NAME, Placeholder, column_key, placeholder_at
 from jobfit.model.errors import InputError
 from jobfit.model.plan import JobSpec, Plan
-from jobfit.system.caller import Caller, this_process
+from jobfit.system.caller import Caller
 
 
 def check_key(key: str, where: str) -> None:
@@ -50,9 +50,8 @@ def parse_pairs(option: str, texts: Iterable[str]) -> dict[str, str]:
     return pairs
 
 
-def with_params(plan: Plan, job: JobSpec, params: Iterable[str], caller: Caller | None = None) -> JobSpec:
+def with_params(plan: Plan, job: JobSpec, params: Iterable[str], caller: Caller) -> JobSpec:
     """Returns the job with `--param` values in place of its own, as when it is resumed."""
-    caller = caller or this_process()
     values, inputs = dict(job.values), list(job.inputs)
     for key, value in parse_pairs("--param", params).items():
         if key in plan.references:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from jobfit.model.units import MIB
-from jobfit.system.caller import Caller, this_process
+from jobfit.system.caller import Caller
 from jobfit.system.cgroups import cgroup_folders
 
 _ALLOCATION_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "_CONDOR_MACHINE_AD", "NSLOTS")
@@ -76,9 +76,8 @@ def login_node_program(caller: Caller) -> str | None:
     return next((program for program in _SUBMIT_PROGRAMS if caller.which(program)), None)
 
 
-def find_gpus(caller: Caller | None = None) -> tuple[tuple[str, ...], str | None]:
+def find_gpus(caller: Caller) -> tuple[tuple[str, ...], str | None]:
     """Returns the ids for CUDA_VISIBLE_DEVICES, and what went wrong in looking for them."""
-    caller = caller or this_process()
     if (visible := caller.environment.get("CUDA_VISIBLE_DEVICES")) is not None:
         return tuple(re.findall(r"(?:^|,)\s*([0-9]+|(?:GPU|MIG)-[\w/-]+)", visible)), None
     if not caller.which("nvidia-smi"):

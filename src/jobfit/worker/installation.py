@@ -1,5 +1,4 @@
-"""Notices that jobfit has been upgraded or removed under a running worker, and starts the new one in its
-place."""
+"""Notices that jobfit was upgraded or removed under a running worker, and starts the new one."""
 
 from __future__ import annotations
 

@@ -11,6 +11,7 @@ from typing import Literal
 
 from jobfit.backends.launchers import Launchers
 from jobfit.backends.service import Context, Service
+from jobfit.backends.tidying import TidyingService
 from jobfit.formats.codec import TooNew
 from jobfit.model.errors import UnavailableError
 from jobfit.model.units import format_size, from_millicpus
@@ -30,7 +31,6 @@ from jobfit.worker.notifications import NotificationService
 from jobfit.worker.peers import PeerService
 from jobfit.worker.relay import RelayService
 from jobfit.worker.settings_watch import SettingsWatch
-from jobfit.worker.tidying import TidyingService
 
 log = logging.getLogger(__name__)
 

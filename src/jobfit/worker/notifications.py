@@ -22,7 +22,7 @@ from jobfit.queue.plans import load_environment
 
 if TYPE_CHECKING:
     from jobfit.settings.notify import NotifySettings
-    from jobfit.worker.notifiers import Delivery
+    from jobfit.worker.delivery import Delivery
 
 log = logging.getLogger(__name__)
 
@@ -107,7 +107,7 @@ class NotificationService(Service):
             )
 
     def _read_news(self, settings: NotifySettings) -> None:
-        from jobfit.worker.messages import batch_message
+        from jobfit.worker.notification_text import batch_message
 
         store = self.store
         for batch_id, failed_id in notifications.take_news(store, _MOST_PER_TURN):
@@ -135,7 +135,7 @@ class NotificationService(Service):
         if (wait_s := notification.due_at - time.time()) > 0:
             self._retry_at = now + wait_s
             return
-        from jobfit.worker.notifiers import Delivery
+        from jobfit.worker.delivery import Delivery
 
         environment: Mapping[str, str] = os.environ
         with contextlib.suppress(Undecodable):  # That is why its jobs failed, and the user should hear of it.

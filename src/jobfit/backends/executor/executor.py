@@ -9,9 +9,9 @@ import time
 from collections import Counter, deque
 from collections.abc import Sequence
 
+from jobfit.backends.executor.keepers import KeeperLink, Keepers
 from jobfit.backends.executor.ledger import Ledger, Slot
 from jobfit.backends.executor.orphans import final_record
-from jobfit.backends.keepers import KeeperLink, Keepers
 from jobfit.formats.orders import Order
 from jobfit.formats.records import LiveUse, Record, read_record, read_use, void_attempt
 from jobfit.model.units import format_size

@@ -6,6 +6,8 @@ follower is an attempt of its own and waits until its record is won, so it can s
 
 from __future__ import annotations
 
+from itertools import takewhile
+
 from jobfit.backends.heads import Candidate
 from jobfit.backends.local.admission import Admission, Choice
 from jobfit.backends.service import Context
@@ -32,16 +34,17 @@ def followers_of(context: Context, admission: Admission, choice: Choice, now: fl
         return []
     others = [other.job for other in heads if other is not head]
     rival = min(((-job.priority, job.id) for job in others), default=None)
-    followers = []
-    for job in first_in_lane(store, head.lane.id, length)[1:]:
-        if (
-            job.spec.workspace
-            or job.priority != head.job.priority
-            or (rival and rival < (-job.priority, job.id))
-        ):
-            break
-        candidate = Candidate(store, head.lane, job)
-        if candidate.input_bytes != head.input_bytes and admission.grant_for(candidate, now) != sizing.grant:
-            break
-        followers.append(candidate)
-    return followers
+    jobs = takewhile(
+        lambda job: (
+            not job.spec.workspace
+            and job.priority == head.job.priority
+            and not (rival and rival < (-job.priority, job.id))
+        ),
+        first_in_lane(store, head.lane.id, length)[1:],
+    )
+    candidates = context.heads.with_input_sizes([Candidate(store, head.lane, job) for job in jobs])
+
+    def has_same_grant(each: Candidate) -> bool:
+        return each.input_bytes == head.input_bytes or admission.grant_for(each, now) == sizing.grant
+
+    return list(takewhile(has_same_grant, candidates))

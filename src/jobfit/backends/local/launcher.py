@@ -7,9 +7,9 @@ import time
 from typing import NamedTuple
 
 from jobfit.backends.executor.executor import Executor
+from jobfit.backends.executor.keepers import KeeperLink
 from jobfit.backends.executor.ledger import Slot
 from jobfit.backends.heads import Candidate
-from jobfit.backends.keepers import KeeperLink
 from jobfit.backends.local.admission import Admission, Choice
 from jobfit.backends.local.convoys import followers_of
 from jobfit.backends.local.recovery import note_window, open_local_attempts, recover

@@ -14,7 +14,6 @@ from jobfit.backends.executor.orphans import final_record
 from jobfit.formats.records import Record, read_record
 from jobfit.model.plan import LOCAL
 from jobfit.model.resources import Resources
-from jobfit.queue import gates
 from jobfit.queue.attempts import Attempt, Intent, open_attempts
 from jobfit.queue.jobs import find_job
 from jobfit.queue.lifecycle import begin_attempt, end_job, mark_started
@@ -47,7 +46,6 @@ def recover(store: Store, ceiling_bytes: int) -> None:
             close_attempt(store, attempt.job, attempt.serial, record, ceiling_bytes)
         elif (record := read_record(path)) and record.start:
             mark_started(store, attempt.job, attempt.serial, record.start)
-    gates.settle(store)
 
 
 def open_local_attempts(store: Store) -> list[Attempt]:

@@ -36,12 +36,12 @@ class Window:
             upcoming = {
                 i for lane in lanes for i in ready_ids(self._context.store, lane, ahead // len(lanes))
             }
-            self._status(upcoming, now)
+            self._note(upcoming, now)
         self._starts += len(started)
 
     def close_if_calm(self, now: float) -> None:
         if self._jobs and now >= self._used_at + _CALM_S:
-            self._status(set(), now)
+            self._note(set(), now)
 
     def due_at(self) -> float | None:
         return self._used_at + _CALM_S if self._jobs else None
@@ -50,7 +50,7 @@ class Window:
         """What is stored is now unknown: cover nothing, and be sure to write again."""
         self._jobs = {0}
 
-    def _status(self, jobs: set[int], now: float) -> None:
+    def _note(self, jobs: set[int], now: float) -> None:
         if jobs != self._jobs:
             note_window(self._context.store, jobs)
         self._context.must_sync = True

@@ -25,6 +25,7 @@ from jobfit.model.pilots import memory_for_steps, room_of
 from jobfit.model.resources import Resources
 from jobfit.policy.planner import Capacity, Head, Running
 from jobfit.settings.pool import Pool, PoolSettings
+from jobfit.system.caller import this_process
 from jobfit.system.events import Events
 from jobfit.system.files import create_exclusively
 from jobfit.system.hardware import find_gpus
@@ -46,7 +47,7 @@ class OwnPilot:
         self._environments = Environments(self._offers, spec.setup)
         self._events = Events()
         shape = spec.shape
-        gpu_ids = find_gpus()[0][: shape.gpus] if shape.gpus else ()
+        gpu_ids = find_gpus(this_process())[0][: shape.gpus] if shape.gpus else ()
         patience_s = PoolSettings().reserve_after_s
         # The planner may hand out all of the allocation. The guard has to act before the scheduler does.
         self._capacity = Capacity(shape, shape.memory_bytes, shape.millicpus, 0, patience_s)

@@ -12,7 +12,6 @@ from jobfit.backends.interface import Backend
 from jobfit.backends.remote.records import read_records, tells_all
 from jobfit.model.errors import InputError
 from jobfit.model.plan import Need, Plan, Step
-from jobfit.queue import gates
 from jobfit.queue.attempts import Attempt, is_open
 from jobfit.queue.worker_lock import worker_is_running
 from jobfit.settings.clusters import ClusterSettings
@@ -63,7 +62,6 @@ class RemoteBackend(Backend):
                 found = {(attempt.job, attempt.serial): record for attempt, record in news.items()}
                 tracked = ((key, found.get((a.job, a.serial))) for key, a in tracker.open.items())
                 tracker.note_records({key: record for key, record in tracked if record})
-                gates.settle(self.store)
 
     @functools.cached_property
     def settings(self) -> ClusterSettings:

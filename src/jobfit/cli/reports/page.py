@@ -13,7 +13,6 @@ from jobfit import __version__
 from jobfit.cli.reports import charts
 from jobfit.cli.views.phrases import cpus
 from jobfit.model.ids import format_ids, ranges_of
-from jobfit.model.plan import LOCAL
 from jobfit.model.states import STATES
 from jobfit.model.text import count_of, printable
 from jobfit.model.units import format_duration, format_size
@@ -39,8 +38,6 @@ def render_page(report: Report, title: str) -> str:
     spans = report.spans
     began = min((span.start for span in spans), default=0.0)
     seconds = max(max((span.end for span in spans), default=0.0) - began, _SHORTEST_S)
-    is_local = report.batch is not None and report.batch.cluster == LOCAL
-    pool = report.pool.millicpus / 1000 * is_local, report.pool.memory_bytes * is_local
     return _template().render(
         title=title,
         report=report,
@@ -50,8 +47,8 @@ def render_page(report: Report, title: str) -> str:
         cpu_seconds=sum((span.used_cpus or 0) * span.seconds for span in spans),
         colours={kind.key: number % _COLOURS for number, kind in enumerate(report.kinds)},
         timeline=spans and charts.timeline(spans, seconds),
-        cpu_load=spans and charts.load(spans, began, seconds, pool[0], of_memory=False),
-        memory_load=spans and charts.load(spans, began, seconds, pool[1], of_memory=True),
+        cpu_load=spans and charts.load(spans, began, seconds, report.pool.millicpus / 1000, of_memory=False),
+        memory_load=spans and charts.load(spans, began, seconds, report.pool.memory_bytes, of_memory=True),
         scatters=[(kind, scatter) for kind in report.kinds if (scatter := charts.scatter(kind))],
         now=time.time(),
         version=__version__,

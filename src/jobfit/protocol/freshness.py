@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from jobfit.command.build import Command, build_command
 from jobfit.command.scope import Scope
-from jobfit.formats.journals import Entry, Journal, NewerJournal, read_journal
+from jobfit.formats.codec import TooNew
+from jobfit.formats.journals import Entry, Journal, read_journal
 from jobfit.model.errors import InputError
 from jobfit.workspace.fingerprints import is_unchanged
 
@@ -82,7 +83,7 @@ def _members_ran_since(scope: Scope, at: float) -> bool:
 def _journal(workspace: str) -> Journal:
     try:
         return read_journal(workspace)
-    except NewerJournal as error:
+    except TooNew as error:
         raise InputError(str(error)) from None
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}.") from None

@@ -1,5 +1,4 @@
-"""Tidies the workspaces of jobs whose steps have all finished, with no lock on the queue. Then they are
-done."""
+"""Tidies the workspace of a job whose steps have all finished, with no lock held. Then the job is done."""
 
 from __future__ import annotations
 
