@@ -25,10 +25,11 @@ test-clusters: .venv/.installed
 		for name in slurm htcondor sge; do tests/cluster/test-clusters down $$name; done; exit $$status
 
 test-crashes: .venv/.installed
-	JOBFIT_TEST_KILLS=1000 .venv/bin/pytest -rsP tests/faults/test_crash_points.py tests/faults/test_crashes_under_load.py
+	JOBFIT_TEST_KILLS=1000 .venv/bin/pytest -rsP tests/faults/test_crash_points.py tests/faults/test_crashes_under_load.py \
+		tests/formats/test_migrations.py
 
 benchmark: .venv/.installed
-	for name in throughput scale learning planner status sheet_scaling hosts; do \
+	for name in throughput scale learning planner status sheet_scaling hosts releases; do \
 		.venv/bin/python benchmarks/$$name.py || exit; done
 
 completions: .venv/.installed

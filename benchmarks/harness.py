@@ -18,8 +18,8 @@ PROGRAM = str(Path(sys.executable).with_name("jobfit"))
 
 
 class Queue:
-    def __init__(self, folder: Path, config: str) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, config: str, program: str = PROGRAM) -> None:
+        self.folder, self.program = folder, program
         (folder / "config.toml").write_text(config)
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed jobfit is compiled once
         self.env = {
@@ -29,7 +29,7 @@ class Queue:
         }
 
     def run(self, *arguments: object) -> str:
-        argv = [PROGRAM, *map(str, arguments)]
+        argv = [self.program, *map(str, arguments)]
         result = subprocess.run(argv, env=self.env, cwd=self.folder, capture_output=True, text=True)
         if result.returncode:
             sys.exit(f"{' '.join(argv)} failed:\n{result.stderr}")
@@ -40,9 +40,9 @@ class Queue:
 
 
 @contextlib.contextmanager
-def own_queue(config: str = "pool.cpus = 2\n") -> Iterator[Queue]:
+def own_queue(config: str = "pool.cpus = 2\n", program: str = PROGRAM) -> Iterator[Queue]:
     with tempfile.TemporaryDirectory(prefix="jobfit-benchmark-") as folder:
-        queue = Queue(Path(folder), config)
+        queue = Queue(Path(folder), config, program)
         try:
             yield queue
         finally:

@@ -5,32 +5,21 @@ every point; otherwise the many writes of pages inside one commit are thinned ou
 """
 
 import contextlib
-import itertools
-import os
 import subprocess
 
 import psutil
 import pytest
 
 from support.cli import is_alive, until
-from support.crashes import Audit
+from support.crashes import Audit, killing_at, occurrences
 from support.tools import missing, require
 
-EVERY_POINT = "JOBFIT_TEST_KILLS" in os.environ
 CALLS = {
     "keeper": ["openat", "write", "/^link(at)?$", "/^unlink(at)?$", "/^(clone3?|vfork)$", "wait4"],
     "worker": ["flock", "pwrite64", "fsync", "write"],
     "submit": ["flock", "pwrite64", "/^f(data)?sync$", "write"],
 }
 pytestmark = pytest.mark.timeout(1800)
-
-
-def killing_at(call, nth, log):
-    return ["strace", "-o", log, "-e", f"trace={call}", "-e", f"inject={call}:signal=KILL:when={nth}"]
-
-
-def occurrences(call):
-    return itertools.count(1, 1 if EVERY_POINT else {"pwrite64": 9, "openat": 3}.get(call, 1))
 
 
 @contextlib.contextmanager

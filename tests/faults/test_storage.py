@@ -103,8 +103,8 @@ def test_a_damaged_record_is_lost_not_done_and_the_queue_goes_on(jobfit, damage)
         "garbage": b"\x00\xff[1, 2]\n7\n" + b"[" * 100_000,
         "torn start": start[:40],
         "torn exit": start + end[:-30],
-        "wrong types": start.replace(b'"pid": ', b'"pid": "x", "was": ')
-        + end.replace(b'"at": ', b'"at": [], "was": '),
+        "wrong types": start.replace(b'"pid":', b'"pid":"x","was":')
+        + end.replace(b'"at":', b'"at":[],"was":'),
     }
     jobfit.record(1).write_bytes(damaged[damage])
     jobfit.run("wait", "1", code=1)

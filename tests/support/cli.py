@@ -66,7 +66,8 @@ class Jobfit:
         self.env.update(
             HOME=str(base / "home"), JOBFIT_STATE_DIR=str(self.state), JOBFIT_CONFIG=str(self.config)
         )
-        self.env[_OWNER] = str(base)
+        self.env.update({_OWNER: str(base), "PYTHONWARNINGS": "error::DeprecationWarning"})
+        self.program = PROGRAM
         self._started = []
         self.configure()
 
@@ -93,9 +94,13 @@ class Jobfit:
     def gate(self, name="gate"):
         return Gate(self.base, name)
 
-    def start(self, *args, env=None, prefix=(), **options):
+    def start(self, *args, env=None, prefix=(), program=None, **options):
         """In the background. It is ended with the test, if it has not ended by then."""
-        argv = [*prefix, PROGRAM, *(arg if isinstance(arg, bytes) else str(arg) for arg in args)]
+        argv = [
+            *prefix,
+            program or self.program,
+            *(arg if isinstance(arg, bytes) else str(arg) for arg in args),
+        ]
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         options = {"cwd": self.dir, "text": True, "errors": "surrogateescape", **pipes, **options}
         self._started.append(subprocess.Popen(argv, env={**self.env, **(env or {})}, **options))

@@ -8,7 +8,6 @@ a cluster must ask to be alone on it.
 import contextlib
 import fcntl
 import functools
-import importlib.util
 import json
 import os
 import pwd
@@ -20,13 +19,13 @@ import subprocess
 import sys
 import tempfile
 import time
-import weakref
 from pathlib import Path
 
 import psutil
 import pytest
 
 from jobfit.settings.clusters import SCHEDULERS
+from support.releases import Installation
 from support.tools import ROOT
 
 REAL = ("slurm", "htcondor", "sge")
@@ -37,7 +36,6 @@ SCRIPT = ROOT / "tests" / "cluster" / "test-clusters"
 STATE = Path(os.environ.get("TEST_CLUSTERS_DIR", "/var/tmp/test-clusters"))
 USER = "jobfit-test"
 
-_PACKAGES = ("jobfit", "click", "jinja2", "markupsafe", "psutil", "tomli", "rich", "markdown_it", "mdurl")
 _FAKE_PROGRAMS = {
     "pbs": ("qsub", "qstat", "qselect", "qdel"),
     "torque": ("qsub", "qstat", "qdel"),
@@ -214,8 +212,11 @@ class Site:
 
 
 @contextlib.contextmanager
-def open_site(scheduler, alone=False, accounting=False):
-    """`alone`: no other test uses the cluster meanwhile. `accounting` restarts Slurm with sacct working."""
+def open_site(scheduler, alone=False, accounting=False, release=None):
+    """`alone`: no other test uses the cluster meanwhile. `accounting` restarts Slurm with sacct working.
+
+    With a `release`, the site has an installation of its own, of that release.
+    """
     if scheduler in REAL and os.environ.get("JOBFIT_TEST_CLUSTERS") != "1":
         pytest.skip(f"needs a real {scheduler}: run `make test-clusters` as root")
     with contextlib.ExitStack() as stack:
@@ -225,9 +226,13 @@ def open_site(scheduler, alone=False, accounting=False):
             with _off_the_clock():
                 _take_turn(stack, scheduler, alone, accounting)
             shutil.chown(home, USER)
-            site = Site(scheduler, home, _installation().python, _exports(scheduler), USER)
+            installation = Installation(release, USER) if release else _shared_installation()
+            site = Site(scheduler, home, installation.python, _exports(scheduler), USER)
         else:
-            site = Site(scheduler, home, sys.executable, {"PATH": f"{_fake(scheduler, home)}:{os.defpath}"})
+            installation = release and Installation(release)
+            python = installation.python if release else sys.executable
+            site = Site(scheduler, home, python, {"PATH": f"{_fake(scheduler, home)}:{os.defpath}"})
+        site.installation = installation
         stack.callback(site.close)
         yield site
 
@@ -278,27 +283,9 @@ def _exports(scheduler):
     return dict(line.split("=", 1) for line in printed.stdout.splitlines())
 
 
-class _Installation:
-    """A copy of jobfit and its dependencies under the system's Python, which the clusters' user can read."""
-
-    def __init__(self):
-        folder = Path(tempfile.mkdtemp(prefix="jobfit-venv-"))
-        weakref.finalize(self, shutil.rmtree, folder)
-        subprocess.run(["/usr/bin/python3", "-m", "venv", "--without-pip", folder], check=True)
-        (packages,) = folder.glob("lib/python*/site-packages")
-        for name in (*_PACKAGES, "pygments", "charset_normalizer"):
-            source = Path(importlib.util.find_spec(name).origin).parent
-            # Compiled parts are optional, but for psutil's, which suits any Python.
-            shutil.copytree(source, packages / name, ignore=shutil.ignore_patterns("*.cpython-*"))
-        shutil.copytree(ROOT / "templates", packages / "jobfit" / "templates", dirs_exist_ok=True)
-        self.python = str(folder / "bin" / "python")
-        program = folder / "bin" / "jobfit"
-        program.write_text(f"#!{self.python}\nfrom jobfit.cli.main import main\nraise SystemExit(main())\n")
-        program.chmod(0o755)
-        subprocess.run(["chown", "-hR", f"{USER}:", folder], check=True)
-
-
-_installation = functools.cache(_Installation)
+@functools.cache
+def _shared_installation():
+    return Installation(user=USER)
 
 
 def _fake(scheduler, home):

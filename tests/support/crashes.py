@@ -1,7 +1,19 @@
 """Jobs whose true outcome is known, and the check that jobfit's account of them is right."""
 
+import itertools
+import os
 import sqlite3
 from collections import Counter
+
+EVERY_POINT = "JOBFIT_TEST_KILLS" in os.environ
+
+
+def killing_at(call, nth, log):
+    return ["strace", "-o", log, "-e", f"trace={call}", "-e", f"inject={call}:signal=KILL:when={nth}"]
+
+
+def occurrences(call):
+    return itertools.count(1, 1 if EVERY_POINT else {"pwrite64": 9, "openat": 3}.get(call, 1))
 
 
 class Audit:

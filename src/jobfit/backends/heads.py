@@ -5,8 +5,6 @@ is passed over until the look is done, so slow files hold up neither the other l
 guard.
 """
 
-from __future__ import annotations
-
 import functools
 import heapq
 import time

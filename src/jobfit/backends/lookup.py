@@ -1,11 +1,11 @@
 """Finds the back end for a cluster, a step or an attempt."""
 
-from __future__ import annotations
-
+import contextlib
 from collections.abc import Sequence
 
 from jobfit.backends.interface import Backend
 from jobfit.backends.local.backend import LocalBackend
+from jobfit.model.errors import UnavailableError
 from jobfit.model.plan import LOCAL, Plan, Step
 from jobfit.model.states import BackendName
 from jobfit.queue.attempts import Attempt, open_attempts
@@ -61,3 +61,15 @@ def open_attempts_by_place(store: Store) -> dict[Place, list[Attempt]]:
     for attempt in open_attempts(store):
         places.setdefault((attempt.backend, attempt.cluster), []).append(attempt)
     return places
+
+
+def places_in_use(store: Store) -> list[Place]:
+    """Returns those with open attempts, arrays or pilots."""
+    from jobfit.formats.fleets import all_fleets
+    from jobfit.queue.arrays import clusters_in_use
+
+    places = [*open_attempts_by_place(store)]
+    places += [("batch", cluster) for cluster in clusters_in_use(store)]
+    with contextlib.suppress(UnavailableError):  # `status` shows it, and local steps need not suffer.
+        places += [("pilots", f.cluster) for f in all_fleets(store.layout) if f.pilots and f.environment]
+    return list(dict.fromkeys(places))

@@ -1,7 +1,5 @@
 """The worker's estimators, one per kind, loaded from the history when first needed."""
 
-from __future__ import annotations
-
 from jobfit.model.runs import Run
 from jobfit.policy.learning.estimator import KindModel
 from jobfit.queue.history import edition, load_runs

@@ -1,7 +1,5 @@
 """Opens the next attempt of a lane's head, wherever it will run."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Mapping
 

@@ -1,7 +1,5 @@
 """From a stored job to the order for its next attempt, wherever that will run."""
 
-from __future__ import annotations
-
 import functools
 import glob
 import os

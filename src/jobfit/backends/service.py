@@ -1,7 +1,5 @@
 """A service is one of the worker's jobs, such as running steps here or sending them to a cluster."""
 
-from __future__ import annotations
-
 from jobfit.backends.heads import Heads
 from jobfit.backends.models import Models
 from jobfit.queue.store import Store

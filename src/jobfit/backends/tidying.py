@@ -1,7 +1,5 @@
 """Tidies the workspace of a job whose steps have all finished, with no lock held. Then the job is done."""
 
-from __future__ import annotations
-
 import functools
 import time
 

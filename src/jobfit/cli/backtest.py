@@ -1,7 +1,5 @@
 """`jobfit backtest`: how the estimator would have done on a trace."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 

@@ -4,8 +4,6 @@ The answer is a line `VALUE<tab>DESCRIPTION` for each candidate, or one of `:fil
 `:programs`, which the shell knows best.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import click

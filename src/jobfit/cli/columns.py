@@ -1,7 +1,5 @@
 """Plain tables whose cells are never wrapped or cut, so that they can be copied and searched."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """`jobfit completions`. The scripts know no option: they ask `jobfit completions SHELL -- WORDS...`."""
 
-from __future__ import annotations
-
 import click
 
 _SCRIPTS = {

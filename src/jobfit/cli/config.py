@@ -1,7 +1,5 @@
 """`jobfit config`"""
 
-from __future__ import annotations
-
 import click
 
 from jobfit.cli.columns import align

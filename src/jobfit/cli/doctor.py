@@ -1,7 +1,5 @@
 """`jobfit doctor`"""
 
-from __future__ import annotations
-
 import os
 import shutil
 import textwrap

@@ -1,38 +1,31 @@
 """What `--dry-run` prints."""
 
-from __future__ import annotations
-
 from typing import Any
 
-from jobfit.cli.opening import open_queue
 from jobfit.cli.output import print_json, say
 from jobfit.model.text import as_unicode, printable
 from jobfit.model.units import format_duration, format_size, from_millicpus
 from jobfit.operations.dry_run import PlannedJob, PlannedStep, notices_of
+from jobfit.operations.facade import Queue
 from jobfit.operations.submission import Submission
-from jobfit.settings.config import Config
 
 
-def print_dry_run(config: Config, submission: Submission, as_json: bool) -> int:
-    with open_queue(create=False, needs_config=False) as queue:
-        queue.config = config
-        checked = queue.check(submission)
-        jobs, files = queue.planned_jobs(checked), queue.submit_files(checked)
-        for notice in notices_of(queue.store, config, checked):
-            say(notice)
-        if as_json:
-            texts = [{"name": f.name, "text": as_unicode(f.text), "jobs": f.tasks} for f in files]
-            print_json({"cluster": checked.cluster, "submit_files": texts}, map(_as_json, jobs))
-            return 0
-        for job in jobs:
-            print(
-                printable(f"# {job.spec.name}" + (f", in {job.spec.workspace}" if job.spec.workspace else ""))
-            )
-            for step in job.steps:
-                label = f"{step.step.name}: " if job.spec.workspace else ""
-                print(printable(f"#   {label}{_describe(step) if step.will_run else step.why}"))
-                if step.will_run:
-                    print("\n".join(map(printable, step.command.display.split("\n"))))
+def print_dry_run(queue: Queue, submission: Submission, as_json: bool) -> int:
+    checked = queue.check(submission)
+    jobs, files = queue.planned_jobs(checked), queue.submit_files(checked)
+    for notice in notices_of(queue.store, queue.config, checked):
+        say(notice)
+    if as_json:
+        texts = [{"name": f.name, "text": as_unicode(f.text), "jobs": f.tasks} for f in files]
+        print_json({"cluster": checked.cluster, "submit_files": texts}, map(_as_json, jobs))
+        return 0
+    for job in jobs:
+        print(printable(f"# {job.spec.name}" + (f", in {job.spec.workspace}" if job.spec.workspace else "")))
+        for step in job.steps:
+            label = f"{step.step.name}: " if job.spec.workspace else ""
+            print(printable(f"#   {label}{_describe(step) if step.will_run else step.why}"))
+            if step.will_run:
+                print("\n".join(map(printable, step.command.display.split("\n"))))
     for file in files:
         jobs_of = f"{file.tasks:,} job{'s' * (file.tasks > 1)}" + (file.step and f", step {file.step}")
         print("\n" + printable(f"# {file.name} for {checked.cluster}: {jobs_of}"))

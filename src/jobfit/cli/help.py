@@ -1,7 +1,5 @@
 """The layout of `--help`: long lists come in groups, and the examples last, where the eye ends up."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Mapping, Sequence
 

@@ -1,7 +1,5 @@
 """`jobfit logs`"""
 
-from __future__ import annotations
-
 import sys
 
 import click

@@ -1,10 +1,8 @@
 """The `jobfit` command. It loads only the subcommand that is asked for, and turns errors into exit codes."""
 
-from __future__ import annotations
-
-import importlib
 import os
 import sys
+from importlib import import_module
 
 import click
 
@@ -12,9 +10,10 @@ from jobfit import __version__
 from jobfit.model.errors import JobfitError, did_you_mean
 from jobfit.model.text import printable
 
+_STEERING = ("kill", "hold", "release", "priority", "pause", "unpause")
 _COMMANDS = (
-    *("submit", "run-local", "status", "wait", "logs", "kill", "resume"),
-    *("hold", "release", "priority", "pause", "unpause", "worker", "usage", "backtest", "report"),
+    *("submit", "run-local", "status", "wait", "logs", "resume", *_STEERING),
+    *("worker", "usage", "backtest", "report"),
     *("protocol", "render", "pilots", "clean", "config", "doctor", "completions"),
 )
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
@@ -35,9 +34,8 @@ class _LazyGroup(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in _COMMANDS:
-            command: click.Command = importlib.import_module(
-                f"jobfit.cli.{cmd_name.replace('-', '_')}"
-            ).command
+            module, name = ("steering", cmd_name) if cmd_name in _STEERING else (cmd_name, "command")
+            command: click.Command = getattr(import_module(f"jobfit.cli.{module.replace('-', '_')}"), name)
             for each in (command, *getattr(command, "commands", {}).values()):
                 each.context_class = _Context
             return command

@@ -1,7 +1,5 @@
 """The one place where the command line takes its own process for the caller."""
 
-from __future__ import annotations
-
 from functools import cache
 
 from jobfit.operations.facade import Queue

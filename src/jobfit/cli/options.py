@@ -1,7 +1,5 @@
 """Options and value types that several commands share."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 

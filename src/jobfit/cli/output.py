@@ -1,7 +1,5 @@
 """Data goes to standard output, and messages to standard error."""
 
-from __future__ import annotations
-
 import json
 import sys
 from collections.abc import Iterable, Mapping

@@ -1,7 +1,5 @@
 """`jobfit pilots`"""
 
-from __future__ import annotations
-
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """`jobfit protocol`: work with protocol files."""
 
-from __future__ import annotations
-
 import click
 
 from jobfit.cli.opening import caller

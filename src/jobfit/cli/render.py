@@ -1,7 +1,5 @@
 """`jobfit render`"""
 
-from __future__ import annotations
-
 from typing import Any
 
 import click

@@ -1,7 +1,5 @@
 """`jobfit report`"""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import sys

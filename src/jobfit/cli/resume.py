@@ -1,7 +1,5 @@
 """`jobfit resume`"""
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 

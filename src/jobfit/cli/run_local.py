@@ -1,7 +1,5 @@
 """`jobfit run-local`"""
 
-from __future__ import annotations
-
 import signal
 from typing import Any
 
@@ -33,7 +31,7 @@ def command(wait: bool, dry_run: bool, as_json: bool, no_worker: bool, **options
         if dry_run:
             from jobfit.cli.dry_run import print_dry_run
 
-            return print_dry_run(queue.config, submission, as_json)
+            return print_dry_run(queue, submission, as_json)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         submitted = submit_and_tell(queue, submission, no_worker, is_awaited=True)
         extra = submitted_as_json(submitted) if as_json else None

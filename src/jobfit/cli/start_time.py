@@ -1,7 +1,5 @@
 """The value of `--at`."""
 
-from __future__ import annotations
-
 import re
 from datetime import date, datetime, time, timedelta
 

@@ -1,7 +1,5 @@
 """`jobfit status`"""
 
-from __future__ import annotations
-
 import click
 
 from jobfit.cli.opening import open_queue

@@ -1,7 +1,5 @@
 """`jobfit submit`"""
 
-from __future__ import annotations
-
 import os
 import sys
 from typing import Any
@@ -35,7 +33,7 @@ def command(wait: bool, dry_run: bool, as_json: bool, no_worker: bool, **options
         if dry_run:
             from jobfit.cli.dry_run import print_dry_run
 
-            return print_dry_run(queue.config, submission, as_json)
+            return print_dry_run(queue, submission, as_json)
         submitted = submit_and_tell(queue, submission, no_worker)
         if not as_json:
             sys.stdout.writelines(f"{job_id}\n" for job_id in submitted.ids)

@@ -1,7 +1,5 @@
 """The options of `submit` and `run-local`."""
 
-from __future__ import annotations
-
 import time
 from typing import Any
 

@@ -1,7 +1,5 @@
 """`jobfit usage`: what was learned of each kind of step."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Callable, Sequence
 from typing import Any

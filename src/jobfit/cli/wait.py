@@ -1,7 +1,5 @@
 """`jobfit wait`"""
 
-from __future__ import annotations
-
 import time
 
 import click

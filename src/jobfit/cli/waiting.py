@@ -1,7 +1,5 @@
 """What a command shows while it waits for jobs, and when they have ended."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """`jobfit worker`"""
 
-from __future__ import annotations
-
 from typing import Final
 
 import click

@@ -1,7 +1,5 @@
 """Turns a step into what a keeper can execute, just before each attempt."""
 
-from __future__ import annotations
-
 import os
 import stat
 from collections.abc import Iterator, Mapping

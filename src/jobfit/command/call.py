@@ -1,7 +1,5 @@
 """`--call MODULE:FUNCTION`: a Python function as a job, under an interpreter that need not have jobfit."""
 
-from __future__ import annotations
-
 import json
 import os
 from functools import cache

@@ -4,8 +4,6 @@ The wrapper is a bash script that looks for the tools where the step runs, which
 It ends by replacing itself with the command, so exit codes and signals are the command's own.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Sequence
 from shlex import join, quote

@@ -1,7 +1,5 @@
 """Finds the placeholders whose value would be parsed a second time, where quoting can't keep it text."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

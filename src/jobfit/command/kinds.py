@@ -1,7 +1,5 @@
 """The key under which a step's needs are learned. It is stored, so a command must keep its kind."""
 
-from __future__ import annotations
-
 import re
 import zlib
 from collections.abc import Sequence

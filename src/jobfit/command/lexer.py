@@ -4,8 +4,6 @@ It accepts any text: judging syntax is left to bash. Values reach the script onl
 (see `script`), so where this lexer and bash disagree, a value may be split but is not run.
 """
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Paths that users give: made absolute, checked, and kept inside their folder."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys

@@ -1,7 +1,5 @@
 """How a placeholder is spelled: `{Name}`, `{Name:argument}` or `{Name||default}`, in one or two braces."""
 
-from __future__ import annotations
-
 import re
 from functools import lru_cache
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """What jobfit knows about the words of a command: which is the program, and which are code for it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """What each placeholder stands for, in one attempt of one step."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable, Sequence

@@ -4,8 +4,6 @@ In the script, values are assigned to variables at the top and the command only 
 no value is ever part of the text that bash parses as commands.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from shlex import quote

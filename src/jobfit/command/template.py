@@ -1,7 +1,5 @@
 """A text with placeholders, parsed once and then bound to each job's values. A value is never scanned."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache

@@ -11,8 +11,6 @@ The first release stored some values as lists, and some with no version. So a li
 means that new fields go last, and a missing version is 1.
 """
 
-from __future__ import annotations
-
 import json
 import types
 import typing

@@ -4,8 +4,6 @@ A file holds kinds and measurements, never a path, a value or an environment. Pe
 edit it, so unlike the codec, its reader checks the range of each number and names what is wrong.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -9,8 +9,6 @@ A status file is created exclusively, so it has one winner: the pilot, or whoeve
 starts. Cancelling a pending pilot can therefore never hit one that has just begun a step.
 """
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import os

@@ -4,8 +4,6 @@ A note is a JSON file with a unique name under hosts/NAME/inbox. It appears whol
 acts on it and then discards it, and may die in between, so acting on a note twice must be harmless.
 """
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Mapping

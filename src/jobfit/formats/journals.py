@@ -5,8 +5,6 @@
 `.jobfit/children` tells the keeper that the running step has submitted children.
 """
 
-from __future__ import annotations
-
 import fcntl
 import os
 import time

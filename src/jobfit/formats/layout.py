@@ -10,8 +10,6 @@
 On a local disk the only host is `local`, since laptops get renamed.
 """
 
-from __future__ import annotations
-
 import os
 import re
 from typing import NamedTuple

@@ -5,8 +5,6 @@ its own name. A claim only says where to look: as everywhere, it is winning the 
 a run, and the worker takes an offer back by winning that record itself.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -1,7 +1,5 @@
 """Everything that a keeper needs to run one attempt, with no access to the database."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 

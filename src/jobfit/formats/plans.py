@@ -1,7 +1,5 @@
 """A plan, and a job's own values, as JSON."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from jobfit.formats.codec import Format, Undecodable, from_json, to_json

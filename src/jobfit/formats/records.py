@@ -11,8 +11,6 @@ and RECORD.stop and RECORD.pause, which the keeper obeys when it is nudged and o
 RECORD.waits is the lock that `waits` describes.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import time

@@ -1,7 +1,5 @@
 """The JSON that `status --json` prints, from which the text views are drawn too."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, TypedDict
 

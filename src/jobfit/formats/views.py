@@ -6,8 +6,6 @@ names or sizes can mislead them. A new file swallows those before it that are no
 the files few, and rewrites a long queue only after a good part of it has changed.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

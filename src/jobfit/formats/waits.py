@@ -3,8 +3,6 @@
 Each command that waits holds a shared lock on RECORD.waits, so one that is killed takes its word along.
 """
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import os

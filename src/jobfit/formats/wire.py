@@ -7,8 +7,6 @@ This is the path of every short step, so values go by position, through marshal.
 here is stored, and a nursery serves only a worker that gave it its own VERSION.
 """
 
-from __future__ import annotations
-
 import contextlib
 import marshal
 import os

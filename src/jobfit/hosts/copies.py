@@ -5,8 +5,6 @@ rows for one job, that of the later tenure counts, and within a tenure that of i
 dependencies is not copied. Each host has every gate, and works that out from what it knows.
 """
 
-from __future__ import annotations
-
 import json
 import os
 from collections import Counter

@@ -1,7 +1,5 @@
 """Opens this host's queue, in touch with the other hosts if there are any."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 

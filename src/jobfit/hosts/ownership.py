@@ -6,8 +6,6 @@ can't start anything without meeting that record, however late it hears, so no j
 rests on a clock, a lock or another host's pid, and a stale cache only makes a host lose a race.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterable
 

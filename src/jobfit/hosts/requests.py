@@ -4,8 +4,6 @@ The owner acts on its notes before it starts anything. Until it has, every other
 copies, so all see the change at once, also while the owner is down.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Literal
 

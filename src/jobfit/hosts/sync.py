@@ -5,8 +5,6 @@ others (copies.py). Over the copies it lays what their owners have yet to learn:
 (requests.py) and the attempts' records (ownership.py). All of that may lag. Only records decide what runs.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import os

@@ -3,8 +3,6 @@
 It exits with 0 whatever the step did, because schedulers give some exit codes a meaning of their own.
 """
 
-from __future__ import annotations
-
 import itertools
 import os
 import sys

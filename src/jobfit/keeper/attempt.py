@@ -1,7 +1,5 @@
 """Runs one attempt: win its record, start the command, watch it, end every descendant, record the exit."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import signal
@@ -58,7 +56,7 @@ class Keeper:
         return Record(start, ending) if isinstance(ending, Exit) else Record(start, void=ending)
 
     def tidy(self) -> None:
-        """After the last attempt in a row."""
+        """Removes the spare logs, once no further attempt is in hand."""
         discard_spares(self.spare_logs)
 
     def wait(self, timeout_s: float) -> bytes:

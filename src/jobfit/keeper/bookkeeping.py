@@ -1,7 +1,5 @@
 """Looks after a workspace around an attempt: rolls back earlier attempts, and finds this one's outputs."""
 
-from __future__ import annotations
-
 import os
 import time
 

@@ -4,8 +4,6 @@ The step writes to a pipe, and the only writer of the file is a thread here. Cut
 itself writes would lose or reorder lines, and could come gigabytes too late.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import select

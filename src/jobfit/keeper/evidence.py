@@ -1,7 +1,5 @@
 """Looks for evidence that an attempt failed for want of memory. An exit code alone is none."""
 
-from __future__ import annotations
-
 import os
 import time
 from typing import Literal

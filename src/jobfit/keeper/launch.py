@@ -1,7 +1,5 @@
 """Starts an attempt's command."""
 
-from __future__ import annotations
-
 import errno
 import os
 import signal

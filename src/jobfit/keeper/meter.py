@@ -1,7 +1,5 @@
 """Measures an attempt: kernel accounting for processes that have ended, samples for those that live."""
 
-from __future__ import annotations
-
 import resource
 import sys
 import time

@@ -5,8 +5,6 @@ Each keeper has its own session and runs one attempt at a time. When its worker 
 attempt in hand, records the exit and leaves.
 """
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import os

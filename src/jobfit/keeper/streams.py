@@ -5,8 +5,6 @@ open as a spare for the keeper's next attempt. It gets that attempt's name at th
 if something is in it.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import stat

@@ -1,7 +1,5 @@
 """Errors that users see. Each message names the cause and, where there is one, the remedy."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 

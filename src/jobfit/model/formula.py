@@ -4,8 +4,6 @@ A formula is parsed here and never given to `eval`. Every part is either a size 
 `input + 1` is refused instead of adding one byte.
 """
 
-from __future__ import annotations
-
 import operator
 import re
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Lists of job ids: `7`, `7,9` or `7-12`."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 

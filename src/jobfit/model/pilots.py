@@ -1,7 +1,5 @@
 """Partitions, and the demand that their pilots serve."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from jobfit.model.resources import Resources

@@ -1,7 +1,5 @@
 """A finished run of a step, which is what jobfit learns from."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from jobfit.model.resources import Resources, Usage

@@ -1,7 +1,5 @@
 """The states of a job, and the reasons for them. The words are stored and are part of the JSON."""
 
-from __future__ import annotations
-
 from typing import Final, Literal, get_args
 
 State = Literal[

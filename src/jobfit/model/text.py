@@ -1,7 +1,5 @@
 """Makes users' text safe to store as UTF-8, and to show."""
 
-from __future__ import annotations
-
 import os
 
 

@@ -1,7 +1,5 @@
 """Sizes, times and CPU counts, as people write and read them."""
 
-from __future__ import annotations
-
 import re
 
 from jobfit.model.errors import InputError

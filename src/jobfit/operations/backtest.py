@@ -4,8 +4,6 @@ Rows are replayed in order, each (workflow, step) as one kind. A grant may use e
 input size only. A grant under the peak fails, and a larger one follows.
 """
 
-from __future__ import annotations
-
 import csv
 import math
 import os

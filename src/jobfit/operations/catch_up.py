@@ -1,7 +1,5 @@
 """Stands in for the worker while none runs, so that what commands show is true."""
 
-from __future__ import annotations
-
 from jobfit.backends.lookup import backend_at, open_attempts_by_place
 from jobfit.queue.lanes import TIDYING, ready_ids
 from jobfit.queue.store import Store

@@ -1,19 +1,15 @@
 """Jobs that another job submitted with --child."""
 
-from __future__ import annotations
-
 import hashlib
 import json
-from collections.abc import Sequence
 
 from jobfit.formats.journals import children_mark
 from jobfit.formats.plans import plan_to_json
 from jobfit.hosts.ownership import revive
-from jobfit.model.ids import IdRange, merge_ranges
 from jobfit.model.states import RESUMABLE
 from jobfit.operations.submission import Checked
 from jobfit.queue import gates
-from jobfit.queue.batches import Batch, child_batches, earlier_children
+from jobfit.queue.batches import Batch, earlier_children
 from jobfit.queue.jobs import Job, Selection, select_jobs
 from jobfit.queue.store import Store
 from jobfit.system.files import replace_file
@@ -43,11 +39,3 @@ def take_back_children(store: Store, parent: Job, key: str) -> Batch | None:
             revive(store, job)
         gates.wait_for_children(store, parent.id, Selection([batch.ids]))
     return batch
-
-
-def with_descendants(store: Store, ranges: Sequence[IdRange]) -> list[IdRange]:
-    found, latest = list(ranges), ranges
-    while latest:
-        latest = [batch.ids for first, last in latest for batch in child_batches(store, first, last)]
-        found += latest
-    return merge_ranges(found)

@@ -6,8 +6,6 @@ while a pilot lives that may have seen the job on offer, while another host may 
 and for good if it has changed hosts.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import time

@@ -1,7 +1,5 @@
 """Looks for what would trouble jobs on this machine. It changes nothing and asks no scheduler."""
 
-from __future__ import annotations
-
 import getpass
 import os
 import shutil

@@ -1,7 +1,5 @@
 """What a submission would run, and with what. It changes nothing."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from typing import NamedTuple
@@ -12,7 +10,7 @@ from jobfit.command.scope import Scope
 from jobfit.model.plan import JobSpec, Step
 from jobfit.model.resources import Resources
 from jobfit.model.text import as_unicode
-from jobfit.operations.submission import Checked, standings
+from jobfit.operations.submission import Checked, jobs_with_progress
 from jobfit.policy.learning.estimator import KindModel
 from jobfit.queue.history import load_runs
 from jobfit.queue.jobs import folder_of
@@ -53,8 +51,8 @@ def _plan_each(store: Store, config: Config, checked: Checked) -> Iterator[Plann
     backend_on = cache(partial(backend_for, store, config))
     model_of = cache(lambda kind: KindModel(load_runs(store, as_unicode(kind))))
     each = cache(lambda: [spec.workspace or "" for spec in expansion.jobs()])
-    for plan, spec, standing in standings(store, checked):
-        steps, first = [], len(standing.finished) if standing else 0
+    for plan, spec, progress in jobs_with_progress(store, checked):
+        steps, first = [], len(progress.finished) if progress else 0
         for index, step in enumerate(spec.steps(plan)):
             scope = Scope(
                 plan, spec, 0, index, outputs=None, each=each, workspace_of=partial(folder_of, store)
@@ -63,8 +61,8 @@ def _plan_each(store: Store, config: Config, checked: Checked) -> Iterator[Plann
             sizing, size = backend.size(step, input_bytes(scope), model_of(step.kind), expansion.count)
             grant = sizing.grant
             command = build_command(scope._replace(threads=sizing.threads, memory_bytes=grant.memory_bytes))
-            why = standing and (
-                "up to date" if index < first else standing.why if index == first else "an earlier step runs"
+            why = progress and (
+                "up to date" if index < first else progress.why if index == first else "an earlier step runs"
             )
             steps.append(PlannedStep(step, command, grant, sizing.why, size, index >= first, why))
         yield PlannedJob(spec, steps)

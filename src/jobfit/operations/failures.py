@@ -1,7 +1,5 @@
 """Sorts the latest failures by their cause, so that a hundred alike take the room of one."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple

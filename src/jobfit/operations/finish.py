@@ -1,7 +1,5 @@
 """The estimated end of this host's queue, for those who must start quickly when there is none."""
 
-from __future__ import annotations
-
 import time
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """When this machine will have finished its queue."""
 
-from __future__ import annotations
-
 import time
 from collections import defaultdict
 from typing import NamedTuple

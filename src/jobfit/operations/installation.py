@@ -1,7 +1,5 @@
 """The files that settle jobfit on a machine: a first configuration, a systemd unit and a cron line."""
 
-from __future__ import annotations
-
 import os
 import shlex
 import sys

@@ -1,15 +1,13 @@
 """Ends jobs, with every process and child job of theirs."""
 
-from __future__ import annotations
-
 import time
 
 from jobfit.backends.lookup import backend_of
 from jobfit.operations.catch_up import catch_up
-from jobfit.operations.children import with_descendants
 from jobfit.operations.kill_elsewhere import KillElsewhere
 from jobfit.operations.targets import Target
 from jobfit.queue.attempts import is_open
+from jobfit.queue.batches import with_descendants
 from jobfit.queue.control import stop_killed
 from jobfit.queue.lifecycle import request_kill
 from jobfit.queue.store import Store

@@ -1,7 +1,5 @@
 """What `kill` adds on a shared state directory, where a job may be on any host, whatever this one thinks."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Reads what a job wrote, a block at a time, so that a log of any size takes little memory."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import stat

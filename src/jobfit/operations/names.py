@@ -1,7 +1,5 @@
 """What a shell may offer to complete, with a few words on each. Nothing here creates or changes state."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from jobfit.hosts.opening import open_store

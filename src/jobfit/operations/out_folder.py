@@ -1,7 +1,5 @@
 """OUT, the folder of a protocol's workspaces."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Iterator
@@ -9,8 +7,7 @@ from collections.abc import Iterator
 from jobfit.formats.journals import FOLDER, journal_path
 from jobfit.model.errors import InputError
 from jobfit.model.states import UNFINISHED
-from jobfit.operations.children import with_descendants
-from jobfit.queue.batches import batches_in, child_batches
+from jobfit.queue.batches import batches_in, child_batches, with_descendants
 from jobfit.queue.jobs import NewJob, Selection, select_jobs
 from jobfit.queue.store import Store
 from jobfit.system.caller import Caller

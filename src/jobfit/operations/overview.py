@@ -1,7 +1,5 @@
 """A screenful of the queue. Every part reads a bounded number of rows, however many there are."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice

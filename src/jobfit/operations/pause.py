@@ -1,17 +1,14 @@
 """Suspends running jobs and lets them go on. Their keepers do the signalling."""
 
-from __future__ import annotations
-
 import time
 
 from jobfit.backends.lookup import backend_of
 from jobfit.formats.layout import Layout
-from jobfit.formats.records import pause_is_requested, request_pause
+from jobfit.formats.records import nudge, pause_is_requested, request_pause
 from jobfit.operations.catch_up import catch_up
-from jobfit.operations.children import with_descendants
 from jobfit.operations.targets import Target
 from jobfit.queue.attempts import Attempt, open_attempts
-from jobfit.queue.control import nudge_keeper
+from jobfit.queue.batches import with_descendants
 from jobfit.queue.jobs import get_job
 from jobfit.queue.lifecycle import set_paused
 from jobfit.queue.store import Store
@@ -75,5 +72,5 @@ def _not_yet(store: Store, target: Target, paused: bool) -> list[Attempt]:
 
 def _tell_keepers(layout: Layout, attempts: list[Attempt], paused: bool) -> None:
     for attempt in attempts:
-        request_pause(layout.record(attempt.job, attempt.serial), paused)
-        nudge_keeper(layout, attempt)
+        request_pause(record := layout.record(attempt.job, attempt.serial), paused)
+        nudge(record)

@@ -4,8 +4,6 @@ The node leaves the submission in the inbox of the queue's host and waits. That 
 module, which submits it as the node would have, and replies with the batch or the error.
 """
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import os

@@ -1,7 +1,5 @@
 """What happened to a set of jobs: every attempt, and what they add up to for each kind of step."""
 
-from __future__ import annotations
-
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence

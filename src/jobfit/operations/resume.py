@@ -1,7 +1,5 @@
 """Continues jobs at their first unfinished step, or at an earlier one."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Callable, Sequence
@@ -18,7 +16,7 @@ from jobfit.model.plan import Need
 from jobfit.model.states import RESUMABLE, SUCCEEDED, UNSUCCESSFUL, State
 from jobfit.operations.catch_up import catch_up
 from jobfit.operations.targets import Target, step_named
-from jobfit.protocol.freshness import Standing, changed_in_place, standing_on_resume
+from jobfit.protocol.freshness import Progress, changed_in_place, progress_on_resume
 from jobfit.queue import gates
 from jobfit.queue.batches import forget_children, get_batch
 from jobfit.queue.jobs import (
@@ -228,18 +226,18 @@ class _Resumption:
     def _first_intact(self, job: Job, step: int) -> int:
         if not job.spec.workspace or not step:
             return step
-        standing = self._once(self._standing, job, step)
-        if (first := len(standing.finished)) < step:
+        progress = self._once(self._progress, job, step)
+        if (first := len(progress.finished)) < step:
             where = os.path.basename(job.spec.workspace)
             self.notices.append(
-                f"job {job.id} ({where}) goes back to step {job.steps[first].name!r}: {standing.why}"
+                f"job {job.id} ({where}) goes back to step {job.steps[first].name!r}: {progress.why}"
             )
         return first
 
-    def _standing(self, job: Job, step: int) -> Standing:
+    def _progress(self, job: Job, step: int) -> Progress:
         each = cache(partial(workspaces_of, self._store, job.batch))
         scope = Scope(job.plan, job.spec, job.id, 0, each=each, workspace_of=partial(folder_of, self._store))
-        return standing_on_resume(scope, job.outputs[:step])
+        return progress_on_resume(scope, job.outputs[:step])
 
     def _changed(self, job: Job, changes: Changes) -> Job:
         if changes.params:

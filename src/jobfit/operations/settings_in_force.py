@@ -1,7 +1,5 @@
 """Every setting's value, and where it came from."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Iterator, Mapping

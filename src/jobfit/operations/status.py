@@ -1,7 +1,5 @@
 """The queue as plain data: what `status --json` prints, and what the text views are drawn from."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator, Sequence
 from functools import cached_property

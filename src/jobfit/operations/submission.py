@@ -20,7 +20,7 @@ from jobfit.settings.config import Config
 from jobfit.system.caller import Caller
 
 if TYPE_CHECKING:
-    from jobfit.protocol.freshness import Standing
+    from jobfit.protocol.freshness import Progress
 
 
 class Submission(NamedTuple):
@@ -81,7 +81,7 @@ def check(store: Store, config: Config, submission: Submission, caller: Caller |
     return Checked(submission, expansion, cluster, after, after_any, out_was_used, expansion.notices)
 
 
-def standings(store: Store, checked: Checked) -> Iterator[tuple[Plan, JobSpec, Standing | None]]:
+def jobs_with_progress(store: Store, checked: Checked) -> Iterator[tuple[Plan, JobSpec, Progress | None]]:
     """Yields each job, the gather last, with the results that a reused OUT already holds of it."""
     expansion = checked.expansion
     if not checked.out_was_used or checked.submission.force:
@@ -89,18 +89,18 @@ def standings(store: Store, checked: Checked) -> Iterator[tuple[Plan, JobSpec, S
         yield from [(*expansion.gather, None)] if expansion.gather else ()
         return
     from jobfit.command.scope import Scope
-    from jobfit.protocol.freshness import Standing, standing_on_submit
+    from jobfit.protocol.freshness import Progress, progress_on_submit
 
-    def standing_of(scope: Scope) -> Standing:
-        return standing_on_submit(scope._replace(workspace_of=partial(folder_of, store)))
+    def progress_of(scope: Scope) -> Progress:
+        return progress_on_submit(scope._replace(workspace_of=partial(folder_of, store)))
 
     workspaces, some_will_run = [], False
     for spec in expansion.jobs():
-        standing = standing_of(Scope(expansion.plan, spec, 0, 0))
-        some_will_run = some_will_run or len(standing.finished) < len(expansion.plan.steps)
+        progress = progress_of(Scope(expansion.plan, spec, 0, 0))
+        some_will_run = some_will_run or len(progress.finished) < len(expansion.plan.steps)
         workspaces.append(spec.workspace or "")
-        yield expansion.plan, spec, standing
+        yield expansion.plan, spec, progress
     if expansion.gather and some_will_run:
-        yield *expansion.gather, Standing((), "jobs that it gathers will run")
+        yield *expansion.gather, Progress((), "jobs that it gathers will run")
     elif expansion.gather:
-        yield *expansion.gather, standing_of(Scope(*expansion.gather, 0, 0, each=lambda: workspaces))
+        yield *expansion.gather, progress_of(Scope(*expansion.gather, 0, 0, each=lambda: workspaces))

@@ -1,7 +1,5 @@
 """Stores a submission: all of it durably, or none."""
 
-from __future__ import annotations
-
 import fnmatch
 import os
 import time
@@ -14,7 +12,7 @@ from jobfit.formats.layout import find_layout
 from jobfit.model.errors import InputError
 from jobfit.model.text import as_unicode
 from jobfit.operations.catch_up import catch_up
-from jobfit.operations.submission import Checked, Submission, check, standings
+from jobfit.operations.submission import Checked, Submission, check, jobs_with_progress
 from jobfit.operations.targets import Target
 from jobfit.queue import gates
 from jobfit.queue.batches import Batch, add_batch, get_batch, unfinished_with_key
@@ -134,8 +132,8 @@ def _submit_protocol(store: Store, checked: Checked, submitter: Submitter, key: 
     jobs = _ahead_of_the_lock(
         store,
         (
-            NewJob(spec, standing.finished if standing else ())
-            for _, spec, standing in standings(store, checked)
+            NewJob(spec, progress.finished if progress else ())
+            for _, spec, progress in jobs_with_progress(store, checked)
         ),
     )
     with created_out(out, not submission.request.out, submitter.caller), store.transaction():

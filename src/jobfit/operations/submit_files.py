@@ -1,7 +1,5 @@
 """The submit files that a submission would lead to, for `--dry-run` and `jobfit render`."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence

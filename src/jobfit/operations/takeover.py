@@ -1,7 +1,5 @@
 """Takes over the jobs of a host whose worker is away, for someone who wants them to run."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """Which jobs a command is about."""
 
-from __future__ import annotations
-
 import bisect
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """What each kind of step was granted, what it used, and what its next run would get."""
 
-from __future__ import annotations
-
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple

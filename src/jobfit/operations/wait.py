@@ -1,7 +1,5 @@
 """Waits for jobs to end, and says how they did."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple

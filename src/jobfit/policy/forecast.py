@@ -1,7 +1,5 @@
 """When a set of steps will have finished, from their learned sizes and durations."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Sequence

@@ -4,8 +4,6 @@ A grant is a plan, not a limit: a step may use more for as long as there is room
 steps that are over their grant are stopped, and as few as will do.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """What a step is granted inside a pilot, and for how long it needs one."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

@@ -9,8 +9,6 @@ The planner sees one head per lane of the queue, never the queue itself, and pic
    start. Those behind it then start only where that won't delay it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple

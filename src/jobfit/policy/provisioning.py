@@ -4,8 +4,6 @@ Demand is served once. It goes first into the free room of running pilots, then 
 what is left asks for new pilots, partition by partition. A pending pilot that gets none is unneeded.
 """
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence

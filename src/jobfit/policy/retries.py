@@ -1,7 +1,5 @@
 """Whether a step that did not succeed runs again."""
 
-from __future__ import annotations
-
 from typing import Literal
 
 from jobfit.model.plan import Step

@@ -1,7 +1,5 @@
 """What a step is granted: what was declared, else what was learned, else a cautious trial."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """BioQueue's formats: protocol exports, `k=v;` parameter strings and tab-separated job lists."""
 
-from __future__ import annotations
-
 import html.entities
 import json
 import os

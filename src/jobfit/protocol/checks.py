@@ -1,7 +1,5 @@
 """Tries a plan's placeholders against its jobs at submit, so that a mistake costs no waiting."""
 
-from __future__ import annotations
-
 import os
 import re
 import stat

@@ -1,7 +1,5 @@
 """Writes a BioQueue export as a TOML protocol that runs the same commands."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Collection, Iterator

@@ -1,7 +1,5 @@
 """A protocol as jobfit holds it, whichever format its file had."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Turns a request into its jobs. It checks all that can be checked at submit, and changes nothing on disk."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence

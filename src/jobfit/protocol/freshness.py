@@ -1,7 +1,5 @@
 """Decides which of a job's steps a workspace already holds the results of."""
 
-from __future__ import annotations
-
 import fnmatch
 import hashlib
 import json
@@ -18,7 +16,7 @@ from jobfit.model.errors import InputError
 from jobfit.workspace.fingerprints import is_unchanged
 
 
-class Standing(NamedTuple):
+class Progress(NamedTuple):
     """How far a job's workspace has come."""
 
     finished: Sequence[Sequence[str]]
@@ -36,32 +34,32 @@ def signature(scope: Scope) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def standing_on_submit(scope: Scope) -> Standing:
+def progress_on_submit(scope: Scope) -> Progress:
     """A step stays if its command and inputs are as recorded, and so are those of every step before it."""
     journal = _journal(scope.cwd)
-    standing = Standing(
+    progress = Progress(
         [entry.outputs for entry in journal.steps[: len(scope.plan.steps)]], "it has not run here"
     )
     if journal.before is not None or journal.leftovers is not None:
-        standing = standing._replace(why="its last attempt did not finish")
+        progress = progress._replace(why="its last attempt did not finish")
     if journal.before_children is not None and len(journal.steps) <= len(scope.plan.steps):
-        standing = Standing(standing.finished[:-1], "its children did not all succeed")
-    for index, entry in enumerate(journal.steps[: len(standing.finished)]):
+        progress = Progress(progress.finished[:-1], "its children did not all succeed")
+    for index, entry in enumerate(journal.steps[: len(progress.finished)]):
         if why := _change(_at_step(scope, journal, index), entry):
-            standing = Standing(standing.finished[:index], why)
+            progress = Progress(progress.finished[:index], why)
             break
-    if scope.plan.gather and standing.finished and _members_ran_since(scope, journal.steps[0].finished_at):
-        standing = Standing((), "jobs that it gathers have run since")
-    return _with_what_is_missing(scope, journal, standing, undo_changes=True)
+    if scope.plan.gather and progress.finished and _members_ran_since(scope, journal.steps[0].finished_at):
+        progress = Progress((), "jobs that it gathers have run since")
+    return _with_what_is_missing(scope, journal, progress, undo_changes=True)
 
 
-def standing_on_resume(scope: Scope, outputs: Sequence[Sequence[str]]) -> Standing:
+def progress_on_resume(scope: Scope, outputs: Sequence[Sequence[str]]) -> Progress:
     """The finished steps stay, unless a file of theirs is gone."""
     journal = _journal(scope.cwd)
-    standing = Standing(outputs, "")
+    progress = Progress(outputs, "")
     if len(journal.steps) < len(outputs):
-        standing = Standing(outputs[: len(journal.steps)], "the workspace no longer holds its results")
-    return _with_what_is_missing(scope, journal, standing, undo_changes=False)
+        progress = Progress(outputs[: len(journal.steps)], "the workspace no longer holds its results")
+    return _with_what_is_missing(scope, journal, progress, undo_changes=False)
 
 
 def changed_in_place(workspace: str, step_index: int) -> list[str]:
@@ -108,11 +106,11 @@ def _change(scope: Scope, entry: Entry) -> str | None:
     return next((f"its input {path} changed" for path in changed), None)
 
 
-def _with_what_is_missing(scope: Scope, journal: Journal, standing: Standing, undo_changes: bool) -> Standing:
+def _with_what_is_missing(scope: Scope, journal: Journal, progress: Progress, undo_changes: bool) -> Progress:
     """Goes back to an earlier step for as long as a file that later steps need is gone or changed."""
-    while found := _first_to_redo(scope, journal, len(standing.finished), undo_changes):
-        standing = Standing(standing.finished[: found[0]], found[1])
-    return standing
+    while found := _first_to_redo(scope, journal, len(progress.finished), undo_changes):
+        progress = Progress(progress.finished[: found[0]], found[1])
+    return progress
 
 
 def _first_to_redo(scope: Scope, journal: Journal, kept: int, undo_changes: bool) -> tuple[int, str] | None:

@@ -1,7 +1,5 @@
 """Finds the interpreter for `--call`, and checks at submit that it can find the module."""
 
-from __future__ import annotations
-
 import os
 import re
 import subprocess

@@ -1,7 +1,5 @@
 """Streams a submission's jobs: each command line, by each row, by each point of the sweeps."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Reads a protocol file: TOML, or a BioQueue export."""
 
-from __future__ import annotations
-
 import os
 
 from jobfit.command.paths import absolute, locate_environments

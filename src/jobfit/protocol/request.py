@@ -1,7 +1,5 @@
 """A submission as it was typed."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import NamedTuple
 

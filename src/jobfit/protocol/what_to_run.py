@@ -1,7 +1,5 @@
 """Works out the steps that a request runs, and applies the command line's options to them."""
 
-from __future__ import annotations
-
 import os
 
 from jobfit.command.kinds import kind_of_arguments, kind_of_line, kind_of_protocol_step

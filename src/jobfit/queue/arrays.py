@@ -1,7 +1,5 @@
 """What was handed to a scheduler, from before the call until its last task has left the scheduler's queue."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
@@ -34,11 +32,12 @@ class Sent(NamedTuple):
     size: Mapping[str, Any]
     attempts: Sequence[Sequence[int]]
     """The job and serial of each task."""
-    standing: Delivery = "unsure"
+    delivery: Delivery = "unsure"
     departures: Mapping[int, Departure] = MappingProxyType({})
     """By position."""
 
 
+_COLUMNS = ["standing" if name == "delivery" else name for name in Sent._fields]
 _JSON_COLUMNS = ("size", "attempts", "departures")
 
 
@@ -47,8 +46,8 @@ def submission_folder(layout: Layout, token: str) -> str:
 
 
 def save_submission(store: Store, sent: Sent) -> None:
-    as_json = {name: to_json(encode(getattr(sent, name))) for name in _JSON_COLUMNS}
-    store.insert("submissions", {**sent._asdict(), **as_json}, "REPLACE")
+    row = {**sent._asdict(), **{name: to_json(encode(getattr(sent, name))) for name in _JSON_COLUMNS}}
+    store.insert("submissions", dict(zip(_COLUMNS, row.values(), strict=True)), "REPLACE")
 
 
 def forget_submission(store: Store, token: str) -> None:
@@ -60,7 +59,7 @@ def clusters_in_use(store: Store) -> set[str]:
 
 
 def submissions_to(store: Store, cluster: str) -> list[Sent]:
-    rows = store.execute(f"SELECT {', '.join(Sent._fields)} FROM submissions WHERE cluster = ?", (cluster,))
+    rows = store.execute(f"SELECT {', '.join(_COLUMNS)} FROM submissions WHERE cluster = ?", (cluster,))
     named = (dict(zip(Sent._fields, row, strict=True)) for row in rows)
     return [decode(Sent, row | {name: from_json(row[name]) for name in _JSON_COLUMNS}) for row in named]
 

@@ -1,7 +1,5 @@
 """Attempts as the database knows them: the intent, and later what the record said."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence

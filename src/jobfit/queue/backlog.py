@@ -1,7 +1,5 @@
 """An even sample of the waiting jobs, at a cost that does not grow with their number."""
 
-from __future__ import annotations
-
 from jobfit.queue.batches import count_states
 from jobfit.queue.jobs import Job, find_job
 from jobfit.queue.store import Store

@@ -1,10 +1,10 @@
 """Batches: what the jobs of one submission have in common."""
 
-from __future__ import annotations
-
 import os
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from jobfit.model.ids import IdRange, merge_ranges
 from jobfit.model.states import UNFINISHED, State
 from jobfit.queue.store import Store
 
@@ -89,3 +89,12 @@ def count_states(store: Store, batch_id: int = 0) -> dict[State, int]:
 
 def _where(store: Store, condition: str, *parameters: Any) -> list[Batch]:
     return [Batch(*row) for row in store.execute(f"{_SELECT} WHERE {condition}", parameters)]
+
+
+def with_descendants(store: Store, ranges: Sequence[IdRange]) -> list[IdRange]:
+    """Returns these jobs, their children, and theirs."""
+    found, latest = list(ranges), ranges
+    while latest:
+        latest = [batch.ids for first, last in latest for batch in child_batches(store, first, last)]
+        found += latest
+    return merge_ranges(found)

@@ -3,8 +3,6 @@
 Only a shared state directory keeps it, so a local disk pays for no trigger.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """Opens this host's database, having made or upgraded it if need be."""
 
-from __future__ import annotations
-
 import os
 import sqlite3
 

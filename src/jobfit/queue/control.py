@@ -1,10 +1,7 @@
 """The changes that users make to the queue: hold, release, priority and kill."""
 
-from __future__ import annotations
-
 import os
 
-from jobfit.formats.layout import Layout
 from jobfit.formats.records import nudge, read_record, request_stop, void_attempt
 from jobfit.queue import lifecycle
 from jobfit.queue.attempts import Attempt, open_attempts
@@ -32,13 +29,8 @@ def stop_killed(store: Store) -> list[Attempt]:
         record = store.layout.record(attempt.job, attempt.serial)
         if os.path.exists(record) or not void_attempt(record, "killed", store.layout.host_name):
             request_stop(record, "killed")
-            nudge_keeper(store.layout, attempt)
+            nudge(record)
     return killed
-
-
-def nudge_keeper(layout: Layout, attempt: Attempt) -> None:
-    """A keeper on another machine finds its stop or pause file by itself."""
-    nudge(layout.record(attempt.job, attempt.serial))
 
 
 def _withdraw_held(store: Store) -> None:

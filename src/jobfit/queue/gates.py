@@ -4,8 +4,6 @@ Triggers keep each gate's count of pending and broken edges as jobs change state
 carries a gate's new status over to its jobs.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 

@@ -1,7 +1,5 @@
 """The latest runs of each kind of step: all that the estimator learns from."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from jobfit.model.resources import Resources, Usage

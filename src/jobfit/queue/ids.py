@@ -4,8 +4,6 @@ A host claims a block by creating the file ids/SERIES/FIRST, which holds the blo
 Blocks follow one another with no gap, so two hosts that want the next one want the same file, and one wins.
 """
 
-from __future__ import annotations
-
 import os
 from typing import Literal
 

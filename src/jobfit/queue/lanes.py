@@ -1,7 +1,5 @@
 """Lanes: the classes of need into which waiting steps are sorted."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 

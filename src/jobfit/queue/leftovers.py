@@ -1,7 +1,5 @@
 """Files that a failed job left behind, which are no reason to skip another job."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Iterable

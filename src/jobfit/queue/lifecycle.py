@@ -18,8 +18,6 @@
 keep the counts and the gates, so a caller has nothing more to remember. Nothing here touches a file.
 """
 
-from __future__ import annotations
-
 import json
 import time
 from collections import Counter

@@ -4,8 +4,6 @@ Each step is one transaction that also sets the version, so a process may be kil
 adds, since a command of the earlier release, such as `wait`, may still have the database open.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable
 

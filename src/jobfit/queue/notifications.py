@@ -4,8 +4,6 @@ A trigger notes the news, so none is missed, whichever process ends a job. A not
 after its delivery, so a worker that dies in between repeats it and never loses it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Closes an attempt, and moves its job on. Doing that twice for one attempt is harmless."""
 
-from __future__ import annotations
-
 import json
 import time
 

@@ -1,7 +1,5 @@
 """What this host knows of the other hosts that share its state directory."""
 
-from __future__ import annotations
-
 import json
 import time
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Plans and environments. Many jobs share each, so each is stored once, as a row of the table `documents`."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Mapping
 

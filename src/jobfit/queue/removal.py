@@ -1,7 +1,5 @@
 """Takes ended jobs out of the database, with all that only they used."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple

@@ -4,8 +4,6 @@ Even reading a database in WAL mode needs a few blocks. A command that finds non
 new work is accepted until the reserve can be made again.
 """
 
-from __future__ import annotations
-
 import os
 
 from jobfit.formats.layout import Layout

@@ -1,7 +1,5 @@
 """Glimpses of the queue, each at a cost that grows with neither the jobs nor the batches."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

@@ -216,16 +216,20 @@ def explained_errors(layout: Layout, sql_only: bool = False) -> Iterator[None]:
     except sqlite3.DatabaseError as error:
         if type(error) is not sqlite3.DatabaseError:
             raise
-        raise Damaged(
-            f"the database {layout.own('queue.db')} is damaged ({error}), and was left as it is. "
-            "Restore it from a backup, or move it away to start afresh; logs and results are not in it."
-        ) from error
+        raise damaged(layout, str(error)) from error
     except OSError as error:
         if sql_only:
             raise
         raise _unusable(
             layout, f"{error.filename}: {error.strerror}" if error.filename else str(error)
         ) from error
+
+
+def damaged(layout: Layout, cause: str) -> Damaged:
+    return Damaged(
+        f"the database {layout.own('queue.db')} is damaged ({cause}), and was left as it is. "
+        "Restore it from a backup, or move it away to start afresh; logs and results are not in it."
+    )
 
 
 def _unusable(layout: Layout, cause: str) -> UnavailableError:

@@ -6,8 +6,6 @@ after any restart. The need for that successor is stored with the request to lea
 killed, the next command finishes the work.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import time

@@ -1,21 +1,16 @@
 """Care of the database file itself."""
 
-from __future__ import annotations
-
 import contextlib
 import sqlite3
 
-from jobfit.queue.store import Damaged, Store
+from jobfit.queue.store import Store, damaged
 
 _QUICK_TO_COPY_BYTES = 64 << 20
 
 
 def check_integrity(store: Store) -> None:
     if (problem := store.value("PRAGMA quick_check(1)")) != "ok":
-        raise Damaged(
-            f"the database {store.layout.own('queue.db')} is damaged ({' '.join(problem.split())}). "
-            "Restore it from a backup, or move it away to start afresh; logs and results are not in it."
-        )
+        raise damaged(store.layout, " ".join(problem.split()))
 
 
 def shrink(store: Store) -> None:

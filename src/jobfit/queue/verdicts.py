@@ -1,7 +1,5 @@
 """What an attempt's record means, in words for the user. Unknown is never success."""
 
-from __future__ import annotations
-
 import signal
 from typing import NamedTuple
 

@@ -5,8 +5,6 @@ if nobody reads it, it takes the lock and hands it to a new worker. A worker tha
 and then looks at the queue again, or a wake-up sent in between would be lost.
 """
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import fcntl

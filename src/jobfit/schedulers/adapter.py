@@ -1,7 +1,5 @@
 """What differs between schedulers: the arguments of their programs and the form of their replies."""
 
-from __future__ import annotations
-
 import os
 import pwd
 import re

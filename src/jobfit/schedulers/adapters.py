@@ -1,7 +1,5 @@
 """The adapter for each name that a configuration may give."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from jobfit.schedulers.adapter import Adapter

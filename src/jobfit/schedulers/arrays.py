@@ -4,8 +4,6 @@ A job array, which may have a single task, is named by its token. The token is s
 scheduler is called, so that the array can be found whatever happens to that call.
 """
 
-from __future__ import annotations
-
 import os
 import re
 from typing import Literal, NamedTuple

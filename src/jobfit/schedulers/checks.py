@@ -1,7 +1,5 @@
 """What is known to be impossible on a cluster before its scheduler is asked."""
 
-from __future__ import annotations
-
 from jobfit.model.errors import InputError, UnavailableError
 from jobfit.model.plan import Need
 from jobfit.model.units import format_duration, format_size

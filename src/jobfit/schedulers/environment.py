@@ -1,7 +1,5 @@
 """Which variables travel with a job to a node, and which belong to a host or to an allocation."""
 
-from __future__ import annotations
-
 import re
 import shlex
 from collections.abc import Mapping

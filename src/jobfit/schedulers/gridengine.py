@@ -1,7 +1,5 @@
 """Grid Engine: Sun's, Son of Grid Engine, and Univa's or Altair's."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from xml.etree import ElementTree

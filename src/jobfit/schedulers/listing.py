@@ -1,7 +1,5 @@
 """One look at a scheduler's queue, for the tasks of some job arrays."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterable, Mapping
 

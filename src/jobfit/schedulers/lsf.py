@@ -1,7 +1,5 @@
 """IBM Spectrum LSF, from 10.1 Fix Pack 2, which added JSON."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

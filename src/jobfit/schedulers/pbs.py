@@ -1,7 +1,5 @@
 """The two dialects of PBS: PBS Professional with OpenPBS, and Torque."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import ClassVar

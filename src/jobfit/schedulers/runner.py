@@ -1,7 +1,5 @@
 """Runs a scheduler's programs, none of which can be trusted to return."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import signal

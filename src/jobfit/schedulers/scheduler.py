@@ -1,7 +1,5 @@
 """One configured scheduler: submit, ask and cancel. Every call may block for its time-out."""
 
-from __future__ import annotations
-
 import os
 import re
 import time

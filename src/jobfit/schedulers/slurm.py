@@ -1,7 +1,5 @@
 """Slurm."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import ClassVar

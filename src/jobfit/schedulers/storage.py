@@ -1,7 +1,5 @@
 """Guesses whether a cluster's nodes can see a path. Only a guess: a head node may export its own disk."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 

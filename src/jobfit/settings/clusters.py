@@ -1,7 +1,5 @@
 """What a site says about a batch scheduler: a `[clusters.NAME]` table."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Collection, Mapping
@@ -128,10 +126,6 @@ def read_cluster(name: str, table: Table, caller: Caller = NOBODY) -> ClusterSet
     ):
         if default and ceiling and default > ceiling:
             raise table.error(key, f"this is more than max_{key}. Lower it, or raise max_{key}.")
-    if settings.pilots or settings.provision:
-        from jobfit.settings.pilots import read_pilots
-
-        read_pilots(settings)  # for its errors
     return settings
 
 

@@ -114,4 +114,10 @@ def _read_clusters(table: Table, caller: Caller) -> Mapping[str, ClusterSettings
 
     if LOCAL in table.values:
         raise table.error(LOCAL, "this name means the machine itself. Give the cluster another.")
-    return {name: read_cluster(name, table.table(name), caller) for name in table.values}
+    clusters = {name: read_cluster(name, table.table(name), caller) for name in table.values}
+    for cluster in clusters.values():
+        if cluster.pilots or cluster.provision:
+            from jobfit.settings.pilots import read_pilots
+
+            read_pilots(cluster)  # A mistake in them is reported now.
+    return clusters

@@ -1,7 +1,5 @@
 """Whom to tell about batches: the `[notify]` table."""
 
-from __future__ import annotations
-
 import os
 import re
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """A cluster's pilots: its `[[clusters.NAME.pilots]]` tables, and `[clusters.NAME.provision]`."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Mapping

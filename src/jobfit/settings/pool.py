@@ -1,7 +1,5 @@
 """The pool: what the worker may hand out."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 

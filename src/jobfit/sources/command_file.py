@@ -1,7 +1,5 @@
 """`--commands FILE`: a job for each line."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from jobfit.command.kinds import kind_of_line

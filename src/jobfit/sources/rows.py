@@ -1,7 +1,5 @@
 """What a sheet and a BioQueue job list have in common: a row for each job."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Set
 from typing import NamedTuple
 

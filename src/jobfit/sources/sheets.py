@@ -1,7 +1,5 @@
 """Reads a sample sheet as spreadsheets save it. Every cell stays text."""
 
-from __future__ import annotations
-
 import contextlib
 import csv
 import sys

@@ -1,7 +1,5 @@
 """`--sweep KEY=A,B,C` and `KEY=1..10`. Ranges stay ranges, so a sweep is counted before it is expanded."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """`KEY=VALUE` options, and the input files among a job's values."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterable

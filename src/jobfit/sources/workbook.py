@@ -1,7 +1,5 @@
 """Turns an `.xlsx` workbook into the CSV that Excel would save, so that one reader judges both."""
 
-from __future__ import annotations
-
 import csv
 import datetime
 import io

@@ -1,7 +1,5 @@
 """Slow work that is kept off the worker's loop."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future

@@ -1,7 +1,5 @@
 """On whose behalf jobfit acts. Code below the command line asks this, and not its own process."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Where a process's cgroup and its ancestors are in the file system, for cgroup v1 and v2."""
 
-from __future__ import annotations
-
 import os.path
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """What wakes the worker: a descriptor, a signal, or another thread."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import selectors

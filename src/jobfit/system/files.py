@@ -1,7 +1,5 @@
 """Files that other processes and machines see whole or not at all, on any POSIX file system."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 

@@ -1,7 +1,5 @@
 """What this process may use of the machine: cores, affinity, cgroup quotas and a scheduler's allocation."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """Whether systemd ends a user's processes at logout, as far as its files tell."""
 
-from __future__ import annotations
-
 import os
 import re
 from typing import Literal

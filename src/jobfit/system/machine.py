@@ -1,7 +1,5 @@
 """What is really free on the machine now, whoever uses the rest."""
 
-from __future__ import annotations
-
 import os
 import shutil
 

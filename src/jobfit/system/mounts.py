@@ -1,7 +1,5 @@
 """Which file system holds a path."""
 
-from __future__ import annotations
-
 import os
 import re
 

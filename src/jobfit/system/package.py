@@ -1,7 +1,5 @@
 """The files that are installed with jobfit."""
 
-from __future__ import annotations
-
 import os
 
 

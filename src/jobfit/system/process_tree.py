@@ -1,7 +1,5 @@
 """Finds and measures the processes of an attempt."""
 
-from __future__ import annotations
-
 import os
 import signal
 import sys

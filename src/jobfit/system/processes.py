@@ -1,7 +1,5 @@
 """Tells one process from every other. A bare pid never does: pids are reused, and start again at boot."""
 
-from __future__ import annotations
-
 import functools
 import os
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Turns signals into something that an event loop can wait for."""
 
-from __future__ import annotations
-
 import os
 import select
 import signal

@@ -1,7 +1,5 @@
 """Runs an iterator to its end now, and gives its items later, without holding them all in memory."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from types import MappingProxyType

@@ -1,7 +1,5 @@
 """Turns users' files into text, and reads the small ones whole: protocols, configurations and templates."""
 
-from __future__ import annotations
-
 import codecs
 import io
 import math

@@ -1,7 +1,5 @@
 """A worker in the background: `python -m jobfit.worker [LOCK WAKE]`, with the descriptors of its lock."""
 
-from __future__ import annotations
-
 import gc
 import logging
 import os

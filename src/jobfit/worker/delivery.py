@@ -1,7 +1,5 @@
 """Delivers one notification: to the user's command, to sendmail, or to an SMTP server."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import shutil

@@ -1,7 +1,5 @@
 """Notices that jobfit was upgraded or removed under a running worker, and starts the new one."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 import sys

@@ -1,7 +1,5 @@
 """The worker's own log. It notes what is unusual, not every job."""
 
-from __future__ import annotations
-
 import logging
 import os
 from logging.handlers import RotatingFileHandler

@@ -1,7 +1,5 @@
 """The worker's loop: wait for an event, take a turn, and leave when there is no more to do."""
 
-from __future__ import annotations
-
 import contextlib
 import logging
 import os
@@ -9,7 +7,7 @@ import signal
 import time
 from typing import Literal
 
-from jobfit.backends.launchers import Launchers
+from jobfit.backends.lookup import Place, backend_at, place_for, places_in_use
 from jobfit.backends.service import Context, Service
 from jobfit.backends.tidying import TidyingService
 from jobfit.formats.codec import TooNew
@@ -52,6 +50,7 @@ class Worker:
         self._settings = SettingsWatch(instructions)
         self._context = Context(store, self._settings.config, self._settings.pool)
         self._services: list[Service] = []
+        self._places: set[Place] = set()
         self._installation = Installation()
         self._signalled = self._is_outdated = False
         self._check_settings_at = 0.0
@@ -65,9 +64,10 @@ class Worker:
             begin_as_worker(self._store, self._instructions)
         context = self._context
         try:
-            launchers = Launchers(context)  # It comes first, since it recovers what the last worker left.
-            self._services = [PeerService(context), launchers, TidyingService(context)]
-            self._services += [RelayService(context), NotificationService(context)]
+            self._services = [PeerService(context)]
+            for place in places_in_use(self._store):  # Each recovers what the last worker left.
+                self._add_launcher(place)
+            self._services += [TidyingService(context), RelayService(context), NotificationService(context)]
             self._loop()
         except Reinstalled:
             self._is_outdated = True
@@ -80,6 +80,13 @@ class Worker:
         if self._is_outdated and self._instructions.mode != "stop" and not self._signalled:
             log.info("jobfit has been reinstalled, so the worker starts again")
             start_again()
+
+    def _add_launcher(self, place: Place) -> Service:
+        """Launchers collect before the services that act on what they have found."""
+        launcher = backend_at(self._store, self._context.config, place).launcher(self._context)
+        self._places.add(place)
+        self._services.insert(len(self._places), launcher)
+        return launcher
 
     def _listen(self) -> None:
         signal.set_wakeup_fd(self._context.events.wake_descriptor, warn_on_full_buffer=False)
@@ -139,6 +146,9 @@ class Worker:
                 self._store.settle()
                 context.heads.refresh()
                 if self._instructions.mode == "run" and not self._signalled:
+                    for cluster in context.heads.clusters():
+                        if (place := place_for(context.config, cluster)) not in self._places:
+                            self._add_launcher(place).collect(now)
                     for service in self._services:
                         service.dispatch(now)
             if context.must_sync:

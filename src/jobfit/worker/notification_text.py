@@ -1,7 +1,5 @@
 """What a notification says. It holds no command, log or environment, since it may leave the machine."""
 
-from __future__ import annotations
-
 import os
 import time
 

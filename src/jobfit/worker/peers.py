@@ -1,7 +1,5 @@
 """Keeps the worker in touch with the other hosts on its state directory. On a local disk it does nothing."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 

@@ -1,7 +1,5 @@
 """Has the submissions that nodes leave in the inbox taken in, by a process that may take its time."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 import sys

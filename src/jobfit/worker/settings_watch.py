@@ -1,7 +1,5 @@
 """Keeps a running worker's settings up to date with the configuration file and the `worker` command."""
 
-from __future__ import annotations
-
 import logging
 import os
 

@@ -1,7 +1,5 @@
 """Tells whether an input file has changed since a step read it."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import zlib

@@ -1,7 +1,5 @@
 """What a workspace holds, for finding out what a step has made."""
 
-from __future__ import annotations
-
 import os
 from typing import NamedTuple
 

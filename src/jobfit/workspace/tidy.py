@@ -1,7 +1,5 @@
 """The work in a workspace that follows its job's last step."""
 
-from __future__ import annotations
-
 import contextlib
 import fnmatch
 import os

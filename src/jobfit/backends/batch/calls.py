@@ -1,7 +1,5 @@
 """The slow work: calling a scheduler, and reading records from shared storage. It never uses the database."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Runs one cluster: what to send and when, and when to look at its queue and its records."""
 
-from __future__ import annotations
-
 import functools
 import shutil
 import time
@@ -65,7 +63,7 @@ class BatchLauncher(RemoteLauncher):
 
     def dispatch(self, now: float) -> None:
         tracker, heads = self._tracker, self._heads()
-        unsent = [sent for sent in tracker.arrays.values() if sent.standing == "unsent"]
+        unsent = [sent for sent in tracker.arrays.values() if sent.delivery == "unsent"]
         if not heads and not unsent:
             return
         obstacle = self._not_configured or (None if unsent else self._throttle(heads))
@@ -76,7 +74,7 @@ class BatchLauncher(RemoteLauncher):
                 self.context.heads.explain(head, "cluster", obstacle or self._trouble)
             return
         if unsent:
-            self._outgoing = [Packed(sent._replace(standing="unsure")) for sent in unsent]
+            self._outgoing = [Packed(sent._replace(delivery="unsure")) for sent in unsent]
         else:
             room = tracker.settings.max_jobs - len(tracker.open)
             most = min(room, self._pace.most_tasks or room, _MOST_PER_TURN)
@@ -168,7 +166,7 @@ class BatchLauncher(RemoteLauncher):
         return not self._is_calling() and bool(self._tracker.settings.scheduler and self._sent())
 
     def _sent(self) -> list[Sent]:
-        return [sent for sent in self._tracker.arrays.values() if sent.standing != "unsent"]
+        return [sent for sent in self._tracker.arrays.values() if sent.delivery != "unsent"]
 
     def _start_survey(self) -> None:
         tracker, sent = self._tracker, self._sent()

@@ -1,7 +1,5 @@
 """An array whose tasks are steps: each task is a keeper, which finds its order in a file by its index."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterable
 

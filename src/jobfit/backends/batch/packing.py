@@ -1,7 +1,5 @@
 """Opens attempts for a cluster's waiting steps, and packs those that ask for the same into arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

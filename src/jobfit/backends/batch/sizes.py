@@ -1,7 +1,5 @@
 """What to ask a scheduler for: what a step declared or taught, within the site's defaults and ceilings."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple, TypeVar
 

@@ -1,7 +1,5 @@
 """One cluster's arrays and their open attempts. It stores the news, inside the worker's transaction."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Mapping
@@ -73,14 +71,14 @@ class ArrayTracker(Tracker[Key]):
     def drop_never_sent(self) -> None:
         """The submit file is written before the call, so without one there was no call."""
         for sent in list(self.arrays.values()):
-            if sent.standing == "unsure" and not self._has_file(sent, SCRIPT_FILE):
+            if sent.delivery == "unsure" and not self._has_file(sent, SCRIPT_FILE):
                 self._take_back(sent)
 
     def drop_killed_unsent(self) -> None:
-        for key in [key for key in self.killed if self.arrays[key[0]].standing == "unsent"]:
+        for key in [key for key in self.killed if self.arrays[key[0]].delivery == "unsent"]:
             self._void(key)
         for sent in list(self.arrays.values()):
-            if sent.standing == "unsent" and not self._keys_of(sent):
+            if sent.delivery == "unsent" and not self._keys_of(sent):
                 self._forget(sent)
 
     def note_submitted(self, result: SubmitResult) -> None:
@@ -91,13 +89,13 @@ class ArrayTracker(Tracker[Key]):
             self._take_back(sent)
         elif failure:
             refused = isinstance(failure, Refusal)
-            self.save(sent._replace(standing="unsent" if refused else "unsure"))
+            self.save(sent._replace(delivery="unsent" if refused else "unsure"))
             for key in self._keys_of(sent):
                 self._explain(
                     key, None, f"{failure}; jobfit will {'try again' if refused else 'look for it'}"
                 )
         else:
-            self.save(sent._replace(standing="accepted"))
+            self.save(sent._replace(delivery="accepted"))
             for key in self._keys_of(sent):
                 task = Task(sent.token, key[1], result.ids[key[1]], "pending")
                 self._explain_task(key, task)
@@ -125,7 +123,7 @@ class ArrayTracker(Tracker[Key]):
                 if key in self.open and (record.void or record.exit):
                     self._close(key, record)
             for key in self.open:
-                if self.arrays[key[0]].standing == "accepted":
+                if self.arrays[key[0]].delivery == "accepted":
                     self._explain(key, None, f"its state is unknown: {survey.failure}")
             return
         self.note_records(survey.records)
@@ -134,12 +132,12 @@ class ArrayTracker(Tracker[Key]):
         live = {token for (token, _), task in survey.tasks.items() if task.state != "ended"}
         for sent in [self.arrays[token] for token in survey.tokens]:
             if sent.token in known:
-                sent = sent._replace(standing="accepted")
+                sent = sent._replace(delivery="accepted")
             departures = {key[1]: self._follow(sent, key, survey) for key in self._keys_of(sent)}
             self.save(sent._replace(departures={n: found for n, found in departures.items() if found}))
             if sent.token not in live and not self._keys_of(sent):
                 # An array that was never seen may still turn up, and should find its orders void.
-                self._forget(sent, keep_folder=sent.standing == "unsure" and not known)
+                self._forget(sent, keep_folder=sent.delivery == "unsure" and not known)
 
     def _follow(self, sent: Sent, key: Key, survey: Survey) -> Departure | None:
         """Closes the attempt, or returns what is to be remembered of it."""
@@ -165,7 +163,7 @@ class ArrayTracker(Tracker[Key]):
         if departure.confirmed and (record.exit or not self._store.layout.is_shared):
             return True
         doubtful = (
-            survey.listed_nothing and sent.standing == "accepted" and not (departure.confirmed or record.exit)
+            survey.listed_nothing and sent.delivery == "accepted" and not (departure.confirmed or record.exit)
         )
         patience_s = self.settings.record_wait_s * (EMPTY_LISTING_PATIENCE if doubtful else 1)
         return abs(time.time() - departure.noticed_at) >= patience_s
@@ -182,7 +180,7 @@ class ArrayTracker(Tracker[Key]):
             self._close(key, self._completed(key, record, verdict), verdict)
         elif record.start:
             self._close(key, record, verdict)
-        elif sent.standing == "unsure":
+        elif sent.delivery == "unsure":
             self._void(key)
         elif verdict.restartable:
             if self._win(key):
@@ -205,7 +203,7 @@ class ArrayTracker(Tracker[Key]):
         for key in self._keys_of(sent):
             self._void(key, verdict)
         if self._keys_of(sent):
-            self.save(sent._replace(standing="accepted"))  # something has started after all
+            self.save(sent._replace(delivery="accepted"))  # something has started after all
         else:
             self._forget(sent)
 

@@ -1,7 +1,5 @@
 """What became of an attempt on a cluster, from its record and from what the scheduler said."""
 
-from __future__ import annotations
-
 from jobfit.formats.records import Exit, Record
 from jobfit.model.plan import Step
 from jobfit.model.units import format_duration, format_size

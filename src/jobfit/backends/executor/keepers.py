@@ -1,7 +1,5 @@
 """The worker's end of its keepers: starting them, reusing them, and hearing from them."""
 
-from __future__ import annotations
-
 import logging
 import os
 import resource
@@ -66,7 +64,7 @@ class Keepers:
             self._idle.append(link)
 
     def run(self, link: KeeperLink, orders: Sequence[Order], listener: Listener) -> None:
-        """In a row. If the keeper is gone, the listener hears of it when the events are next read."""
+        """The orders run one after another. If the keeper is gone, the listener soon hears of it."""
         link.listener, link.unanswered = listener, len(orders)
         messages = []
         for order in orders:

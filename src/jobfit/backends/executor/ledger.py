@@ -1,7 +1,5 @@
 """The attempts that hold a part of the pool, and what is left of it."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Finds out whether an attempt is over when no keeper of ours can say."""
 
-from __future__ import annotations
-
 import time
 
 from jobfit.formats.records import Record, Void, read_record, void_attempt

@@ -1,7 +1,5 @@
 """Chooses the next local step: sizes each lane's head, and asks the planner."""
 
-from __future__ import annotations
-
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence

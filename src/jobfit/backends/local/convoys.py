@@ -4,8 +4,6 @@ Alone, such a step costs the worker as much as it costs to run, and its slot sta
 follower is an attempt of its own and waits until its record is won, so it can still be killed or held.
 """
 
-from __future__ import annotations
-
 from itertools import takewhile
 
 from jobfit.backends.heads import Candidate

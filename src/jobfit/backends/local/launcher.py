@@ -1,7 +1,5 @@
 """Runs steps on this machine."""
 
-from __future__ import annotations
-
 import os
 import time
 from typing import NamedTuple

@@ -5,8 +5,6 @@ start, with the boot id. After a power cut, any job in the window may have run w
 it is `lost` rather than silently run again.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterable
 

@@ -4,8 +4,6 @@ At a calm pace every start does. In a burst, one wait covers the jobs of the nex
 bounds how many jobs a power cut can leave as `lost` without having run.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from jobfit.backends.local.recovery import note_window

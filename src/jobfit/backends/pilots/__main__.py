@@ -3,8 +3,6 @@
 It exits with 0 even if it fails, because schedulers give some exit codes a meaning of their own.
 """
 
-from __future__ import annotations
-
 import contextlib
 import sys
 import traceback

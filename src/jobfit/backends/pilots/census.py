@@ -1,7 +1,5 @@
 """Brings a fleet up to date with the scheduler's queue and with the pilots' own statuses."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import time

@@ -1,7 +1,5 @@
 """The environment of a step inside a pilot. One pilot serves many submitters, and must not mix them up."""
 
-from __future__ import annotations
-
 import os
 import re
 import subprocess

@@ -1,7 +1,5 @@
 """The site's own commands and files: another engine's demand, and the report of a round."""
 
-from __future__ import annotations
-
 import getpass
 import json
 import math

@@ -1,7 +1,5 @@
 """Runs one cluster's own pilots inside the worker: when to offer, when to read, and when to make a round."""
 
-from __future__ import annotations
-
 import functools
 import logging
 from collections.abc import Mapping, Sequence

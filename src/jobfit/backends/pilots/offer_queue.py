@@ -1,7 +1,5 @@
 """A pilot's view of the offers: the first one of each lane that suits it."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from jobfit.formats.fleets import PilotSpec

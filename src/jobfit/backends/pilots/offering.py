@@ -1,7 +1,5 @@
 """Opens attempts for a cluster's waiting steps, a bounded window of them at a time."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Sequence
 

@@ -1,7 +1,5 @@
 """A pilot that runs another engine's worker. A keeper holds that to its lifetime, and ends what it leaves."""
 
-from __future__ import annotations
-
 import os
 
 from jobfit.formats.fleets import PilotSpec, PilotStatus

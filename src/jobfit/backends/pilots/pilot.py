@@ -4,8 +4,6 @@ A scheduler ends a pilot by signalling its processes in any order, so a step tha
 not be at fault. If the pilot is still alive a moment later, it removes its claim to say that the step was.
 """
 
-from __future__ import annotations
-
 import contextlib
 import math
 import os

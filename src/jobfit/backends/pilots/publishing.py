@@ -1,7 +1,5 @@
 """The worker's traffic with shared storage, which can be slow. It runs in a thread, with no database."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """One round of provisioning for a cluster. It blocks on the scheduler, and never uses the database."""
 
-from __future__ import annotations
-
 import contextlib
 import shutil
 import sys

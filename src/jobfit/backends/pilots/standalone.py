@@ -1,7 +1,5 @@
 """Rounds outside the worker, for `jobfit pilots`: a look at a cluster, or a round for another engine."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """One cluster's offered attempts. It stores the news of them, inside the worker's transaction."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterable, Mapping, Sequence
 

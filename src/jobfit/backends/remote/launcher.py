@@ -1,7 +1,5 @@
 """What the launchers for clusters share: calls in the background, and when to read the records again."""
 
-from __future__ import annotations
-
 import logging
 from typing import Any, ClassVar
 

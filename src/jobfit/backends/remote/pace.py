@@ -1,7 +1,5 @@
 """How often a scheduler is called. A site's controller serves everyone, so the default is seldom."""
 
-from __future__ import annotations
-
 _PROMPT_S = 1.0
 _SURVEY_GROWTH = 1.5
 _MOST_POLLS_OF_PATIENCE = 10

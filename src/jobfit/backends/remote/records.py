@@ -1,7 +1,5 @@
 """Reads the records of attempts that run elsewhere, and says which of them need no word from a scheduler."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import signal

@@ -1,7 +1,5 @@
 """Which waiting steps may go to a cluster, and how their attempts are opened."""
 
-from __future__ import annotations
-
 from collections import Counter
 
 from jobfit.backends.heads import Candidate

@@ -1,7 +1,5 @@
 """Stores the news of one cluster's open attempts. All of it happens inside its caller's transaction."""
 
-from __future__ import annotations
-
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping

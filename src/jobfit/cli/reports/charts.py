@@ -1,7 +1,5 @@
 """The geometry of the report's charts. The template turns it into SVG."""
 
-from __future__ import annotations
-
 import heapq
 import math
 from collections.abc import Callable, Iterable, Sequence

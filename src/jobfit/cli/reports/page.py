@@ -1,7 +1,5 @@
 """The report as one HTML file, with no script and nothing to fetch."""
 
-from __future__ import annotations
-
 import statistics
 import time
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Jobs one by one: a line for each, or all there is to say."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 
 from jobfit.cli.views import phrases

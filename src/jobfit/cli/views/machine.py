@@ -1,7 +1,5 @@
 """The top of `status`: the counts, the worker and the pool."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterator
 from typing import Literal

@@ -1,7 +1,5 @@
 """What a command that waits says in a log, in cron's mail, or around a job's own output: a few lines."""
 
-from __future__ import annotations
-
 import sys
 import time
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """`status` with no ids: what runs, what waits and why, and what failed and why."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The words and colours that all views share. They take the values that `status --json` prints."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal

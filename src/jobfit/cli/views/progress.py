@@ -1,7 +1,5 @@
 """What a command that waits shows on a terminal: `status` of its jobs, live, and then how they ended."""
 
-from __future__ import annotations
-
 import sys
 import time
 from collections.abc import Mapping

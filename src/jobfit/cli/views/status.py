@@ -1,7 +1,5 @@
 """Chooses the view that the options of `status` ask for, and shows it once or keeps it up to date."""
 
-from __future__ import annotations
-
 import select
 import signal
 import sys

@@ -1,7 +1,5 @@
 """Aligns rows in columns. On a terminal, the widest ones give way until the table fits."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import NamedTuple

@@ -4,8 +4,6 @@ Each is fitted to points in order of size. It also says what it would have predi
 point been left out, which is how the shapes are judged.
 """
 
-from __future__ import annotations
-
 import math
 from bisect import bisect
 from collections.abc import Callable, Sequence

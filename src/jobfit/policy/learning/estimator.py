@@ -4,8 +4,6 @@ A model is a function of the runs that it holds, so the stored history is all th
 the costly part: it happens when an estimate is asked for, after a surprise or once enough runs have come in.
 """
 
-from __future__ import annotations
-
 import math
 from collections import deque
 from collections.abc import Iterable, Sequence

@@ -5,8 +5,6 @@ time on those runs, failed attempts included. The grant is a blend of the shapes
 counts for more as runs accumulate, plus a margin that shrinks as they do.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from operator import mul, truediv

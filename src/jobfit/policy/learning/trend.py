@@ -1,7 +1,5 @@
 """How a measured quantity follows input size, and where in a kind's history it last changed."""
 
-from __future__ import annotations
-
 import math
 from bisect import bisect
 from collections.abc import Sequence
