@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 
+from jobfit.formats.records import read_record
 from support.cli import until
 
 pytestmark = pytest.mark.parametrize("host", ["fuse"], indirect=True)
@@ -104,6 +105,6 @@ def test_racing_kills_and_resumes_never_run_two_copies_or_repeat_a_finished_step
     assert not (a.dir / "overlaps").exists()
     records = [path for path in a.state.glob("attempts/0/*") if path.suffix[1:].isdecimal()]
     successes = Counter(
-        path.stem for path in records if '"exit_code": 0, "signal": null, "stop": null' in path.read_text()
+        path.stem for path in records if (ending := read_record(str(path)).exit) and ending.succeeded
     )
     assert successes == {str(job["id"]): 2 for job in jobs}

@@ -84,7 +84,7 @@ def test_a_step_on_another_machine_is_stopped_through_shared_storage(site, node_
     release = start_steps(site, 1, "--rerun")
     with open(site.state / "attempts" / "0" / "1.1", "r+b") as record:
         text = record.read()
-        record.seek(text.index(b'"boot": "') + len(b'"boot": "'))
+        record.seek(text.index(b'"boot":"') + len(b'"boot":"'))
         record.write(b"other")
     (pilot,) = pilot_processes(site)
     doomed = [pilot, *pilot.children(recursive=True) * node_dies]
