@@ -3,11 +3,13 @@
     python benchmarks/learning.py
 
 Memory is measured from outside, as the resident size of the jobs' processes, 50 times a second. It needs two
-CPUs, 4G of free memory and GNU parallel.
+CPUs, 4G of free memory and GNU parallel. With `--taskvine PREFIX`, a conda environment that has `ndcctools`,
+it compares TaskVine too, in a network namespace of its own. That takes root.
 """
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 import os
 import shlex
@@ -29,7 +31,8 @@ SAMPLES = 8
 
 WORK = """
 import sys, time
-what, amount, seconds = sys.argv[1], int(sys.argv[2]), float(sys.argv[3])
+what, seconds = sys.argv[1], float(sys.argv[3])
+amount = {"small": 20, "base": 120, "large": 400}.get(sys.argv[2]) or int(sys.argv[2])
 block = b"x" * (amount << 20)
 if what == "compute":
     while time.process_time() < seconds:
@@ -94,7 +97,33 @@ def bench(budget_mib: int) -> Iterator[Bench]:
         yield Bench(Path(folder), budget_mib)
 
 
-def eight_large_jobs() -> None:
+def beside_taskvine(ours: Result, prefix: str | None, budget_mib: int, jobs: list[tuple[int, float]]) -> None:
+    """Each job holds so many M for so many seconds."""
+    if not prefix:
+        return
+    with bench(budget_mib) as b:
+        lines = [shlex.join(b.work("hold", *job)) for job in jobs]
+        isolated = ("unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh")
+        peer = (
+            f"{prefix}/bin/python",
+            str(Path(__file__).resolve().with_name("taskvine_peer.py")),
+            str(budget_mib),
+        )
+        theirs = b.measure(*isolated, *peer, *lines)
+    print(f"  {'TaskVine':16} {theirs}; jobfit is {theirs.seconds / ours.seconds:.2f} times as fast")
+
+
+def model_sweep(taskvine: str | None) -> None:
+    sizes_mib = {"small": 20, "base": 120, "large": 400}
+    print("Three models (20M, 120M, 400M) by seven seeds, 2 s each, in 1G")
+    with bench(1024) as b:
+        sweeps = ("--sweep", f"model={','.join(sizes_mib)}", "--sweep", "seed=1..7")
+        command = [sys.executable, "-S", str(b.script), "hold", "{model}", "2", "{seed}"]
+        print(f"  {'jobfit':16} {(ours := b.measure(JOBFIT, 'run-local', *sweeps, '--', *command))}")
+    beside_taskvine(ours, taskvine, 1024, [(mib, 2) for mib in sizes_mib.values() for _ in range(7)])
+
+
+def eight_large_jobs(taskvine: str | None) -> None:
     print(f"{SAMPLES} jobs that each hold 400M for 3 s, in 1400M")
     for label, options in (
         ("undeclared", ()),
@@ -102,7 +131,8 @@ def eight_large_jobs() -> None:
     ):
         with bench(1400) as b:
             run = (JOBFIT, "run-local", *options, "--sweep", f"n=1..{SAMPLES}")
-            print(f"  {label:16} {b.measure(*run, '--', *b.work('hold', 400, 3), '{n}')}")
+            print(f"  {label:16} {(ours := b.measure(*run, '--', *b.work('hold', 400, 3), '{n}'))}")
+        beside_taskvine(ours, None if options else taskvine, 1400, [(400, 3)] * SAMPLES)
 
 
 def three_step_protocol() -> None:
@@ -152,6 +182,10 @@ def no_op_jobs(count: int = 5000, rounds: int = 3) -> None:
 if __name__ == "__main__":
     if not shutil.which("parallel"):
         sys.exit("This needs GNU parallel.")
-    eight_large_jobs()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--taskvine", metavar="PREFIX")
+    taskvine = parser.parse_args().taskvine
+    model_sweep(taskvine)
+    eight_large_jobs(taskvine)
     three_step_protocol()
     no_op_jobs()

@@ -15,7 +15,7 @@ import time
 
 from jobfit.model.plan import Step
 from jobfit.model.resources import Resources, Usage
-from jobfit.model.runs import Run
+from jobfit.model.runs import Features, Run
 from jobfit.model.units import GIB, MIB
 from jobfit.policy.learning.estimator import KindModel
 from jobfit.policy.planner import Capacity, Head, Running, plan
@@ -77,7 +77,7 @@ def no_op_jobs(jobs: int = 20_000) -> None:
     before_s = time.process_time()
     for run in runs:
         model.add(run)
-        heads = [Head(1, size_step(step, 0, model, situation).grant)]
+        heads = [Head(1, size_step(step, Features(0), model, situation).grant)]
         plan(heads, capacity, one, 0.0)
         plan(heads, capacity, two, 0.0)
     cost_s = (time.process_time() - before_s) / jobs

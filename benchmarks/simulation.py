@@ -1,227 +1,131 @@
-"""How long the tasks of a trace take on a simulated machine, by how they are sized.
+"""Real memory series on a simulated machine: today's policy beside that of the first release.
 
-    python benchmarks/simulation.py TRACE.csv...
+    python benchmarks/simulation.py eager.series.jsonl
 
-The real planner, estimator, sizing and guard decide everything; only the clock and the tasks are simulated.
-A trace has no dependencies, so all of its tasks wait from the start, in a lane per kind. A task holds half of
-its peak for the first quarter of its run, then all of it. When tasks want more CPUs than there are, all slow
-down alike. A task that the guard stops starts again from nothing.
-
-    requested   the memory that the workflow's authors asked for, and the true CPUs (a trace has no request)
-    learned     nothing declared and no history
-    perfect     the true memory, CPUs and duration
-    bound       the CPU time, the memory x time or the longest task: no schedule beats it
+First batches are 20 tasks of one kind that cannot run again, with no history. The kinds are those of the
+file, and made-up ones that grow late. With history, all the tasks of the file wait at once and may run again;
+each kind has learned from every other one of its tasks, and the rest are run.
 """
 
-from __future__ import annotations
-
 import argparse
-from collections import defaultdict, deque
-from dataclasses import dataclass, field
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from jobfit.model.plan import Step
-from jobfit.model.resources import Resources, Usage
-from jobfit.model.runs import Run
-from jobfit.model.units import GIB, format_duration, to_millicpus
-from jobfit.operations.backtest import read_trace
-from jobfit.policy.guard import Watched, choose_victims
-from jobfit.policy.learning.estimator import KindModel
-from jobfit.policy.planner import Capacity, Head, Running, plan
-from jobfit.policy.sizing import SETTLE_S, Sibling, Situation, Sizing, size_step
+from simulated_machine import GIB, MIB, Result, Task, simulate
 
-POOL = Resources(32_000, 128 * GIB)
-CAPACITY = Capacity(POOL, POOL.memory_bytes, POOL.millicpus, 0, reserve_after_s=30)
-UNDECLARED = Step("task", "task", "argv")
-EARLY_SHARE_OF_RUN, EARLY_SHARE_OF_PEAK = 0.25, 0.5
-
-
-@dataclass
-class Job:
-    id: int
-    input_bytes: int
-    peak_bytes: int
-    runtime_s: float
-    cpus: float
-    requested_bytes: int
-    last_miss_bytes: int | None = None
+ROOT = Path(__file__).resolve().parents[1]
+FIRST_RELEASE = "6c073f6"
+BATCH = 20
+FIRST_BATCH_MACHINES = ((8, 32), (32, 32), (32, 128))  # CPUs and G
+HISTORY_MACHINES = ((32, 32), (32, 64), (32, 128), (32, 512))
+LATE_SHAPES = {
+    "step": lambda at: 1.0 if at > 0.7 else 0.05,
+    "ramp": lambda at: 0.05 + 0.95 * at,
+    "square": lambda at: 0.02 + 0.98 * at**2,
+    "spike": lambda at: 1.0 if 0.85 < at < 0.95 else 0.2,
+    "stairs": lambda at: (int(at * 3.99) + 1) / 4,
+}
 
 
-@dataclass
-class Lane:
-    jobs: deque[Job] = field(default_factory=deque)
-    model: KindModel = field(default_factory=KindModel)
-    since: float = 0.0
-    passes: int = 0
-    sizing: Sizing | None = None
-
-
-@dataclass(eq=False)
-class Attempt:
-    job: Job
-    lane: Lane
-    sizing: Sizing
-    started_at: float
-    grew_at: float
-    done_s: float = 0.0
-    at_peak: bool = False
-
-    @property
-    def used_bytes(self) -> int:
-        return int(self.job.peak_bytes * (1 if self.at_peak else EARLY_SHARE_OF_PEAK))
-
-    @property
-    def work_to_next_change_s(self) -> float:
-        return self.job.runtime_s * (1 if self.at_peak else EARLY_SHARE_OF_RUN) - self.done_s
-
-    def as_running(self) -> Running:
-        grant = self.sizing.grant
-        held = Resources(grant.millicpus, max(grant.memory_bytes, self.used_bytes))
-        return Running(held, self.started_at, self.sizing.expected_s)
-
-    def as_sibling(self, now: float) -> Sibling:
-        used = Usage(self.job.cpus, self.used_bytes)
-        return Sibling(
-            now - self.started_at, now - self.grew_at, used, self.sizing.grant, self.job.input_bytes
-        )
-
-
-class Machine:
-    def __init__(self, kinds: list[list[Job]], sized_by: str) -> None:
-        self.lanes = [Lane(deque(Job(**vars(job)) for job in jobs)) for jobs in kinds]
-        self.sized_by = sized_by
-        self.attempts: list[Attempt] = []
-        self.now = 0.0
-        self.stopped = 0
-
-    def run(self) -> float:
-        self.start_what_fits()
-        while self.attempts:
-            self.advance()
-            self.guard()
-            self.start_what_fits()
-        if any(lane.jobs for lane in self.lanes):
-            raise RuntimeError("tasks are still waiting on an empty machine")
-        return self.now
-
-    def start_what_fits(self) -> None:
-        while True:
-            running = [attempt.as_running() for attempt in self.attempts]
-            free_bytes = POOL.memory_bytes - sum(step.held.memory_bytes for step in running)
-            by_lane = defaultdict(list)
-            for attempt in self.attempts:
-                by_lane[id(attempt.lane)].append(attempt)
-            lanes, heads = {}, []
-            for lane in filter(lambda lane: lane.jobs, self.lanes):
-                if lane.sizing is None or lane.sizing.provisional:
-                    lane.sizing = self.size(lane, by_lane[id(lane)], free_bytes)
-                if not lane.sizing.wait_for_trial:
-                    job_id, sizing = lane.jobs[0].id, lane.sizing
-                    lanes[job_id] = lane
-                    heads.append(
-                        Head(
-                            job_id, sizing.grant, 0, False, lane.since, sizing.expected_s, passes=lane.passes
-                        )
-                    )
-            decision = plan(heads, CAPACITY, running, self.now)
-            if decision.start is None:
-                return
-            if decision.passed is not None:
-                lanes[decision.passed].passes += 1
-            lane = lanes[decision.start.job_id]
-            self.attempts.append(Attempt(lane.jobs.popleft(), lane, lane.sizing, self.now, self.now))
-            lane.since, lane.passes, lane.sizing = self.now, 0, None
-
-    def size(self, lane: Lane, siblings: list[Attempt], free_bytes: int) -> Sizing:
-        job = lane.jobs[0]
-        if self.sized_by == "learned":
-            seen = [attempt.as_sibling(self.now) for attempt in siblings]
-            situation = Situation(POOL, 1.0, free_bytes, len(lane.jobs), seen, job.last_miss_bytes)
-            return size_step(UNDECLARED, job.input_bytes, lane.model, situation)
-        perfect = self.sized_by == "perfect"
-        memory_bytes = job.peak_bytes if perfect else max(job.requested_bytes, job.peak_bytes)
-        grant = Resources(to_millicpus(job.cpus), min(memory_bytes, POOL.memory_bytes))
-        return Sizing(grant, 1, job.runtime_s if perfect else None, False, False, self.sized_by)
-
-    def advance(self) -> None:
-        """Go to the next moment at which a task grows, settles or ends."""
-        speed = min(1.0, POOL.millicpus / 1000 / sum(attempt.job.cpus for attempt in self.attempts))
-        waits = [attempt.work_to_next_change_s / speed for attempt in self.attempts]
-        unlearned = [
-            attempt for attempt in self.attempts if self.sized_by == "learned" and not attempt.lane.model.runs
-        ]
-        waits += [left_s for a in unlearned if (left_s := a.grew_at + 1.01 * SETTLE_S - self.now) > 1e-6]
-        wait_s = max(0.0, min(waits))
-        self.now += wait_s
-        for attempt in list(self.attempts):
-            attempt.done_s += wait_s * speed
-            if attempt.work_to_next_change_s > 1e-6:
-                continue
-            if attempt.at_peak:
-                self.end(attempt, out_of_memory=False)
-            else:
-                attempt.at_peak, attempt.grew_at = True, self.now
-
-    def guard(self) -> None:
-        attempts = list(self.attempts)
-        watched = [
-            Watched(key, a.sizing.grant.memory_bytes, a.used_bytes, True, a.started_at)
-            for key, a in enumerate(attempts)
-        ]
-        for key in choose_victims(watched, POOL.memory_bytes, True, available_bytes=POOL.memory_bytes):
-            victim = attempts[key]
-            self.end(victim, out_of_memory=True)
-            victim.job.last_miss_bytes = victim.used_bytes
-            victim.lane.jobs.appendleft(victim.job)
-            self.stopped += 1
-
-    def end(self, attempt: Attempt, out_of_memory: bool) -> None:
-        self.attempts.remove(attempt)
-        job, elapsed_s = attempt.job, self.now - attempt.started_at
-        speed = attempt.done_s / elapsed_s if elapsed_s else 1.0
-        used = Usage(job.cpus * speed, attempt.used_bytes)
-        attempt.lane.model.add(
-            Run(job.input_bytes, elapsed_s, attempt.sizing.grant, used, out_of_memory, speed < 0.95)
-        )
-        attempt.lane.sizing = None
-
-
-def read_kinds(path: Path) -> list[list[Job]]:
+def read_series(path: str) -> dict[str, list[Task]]:
     kinds = defaultdict(list)
-    for number, task in enumerate(read_trace(str(path))):
-        if None in (task.input_bytes, task.peak_bytes, task.runtime_s) or task.peak_bytes > POOL.memory_bytes:
-            continue
-        cpus = min(task.cpus or 1.0, POOL.millicpus / 1000)
-        job = Job(number, task.input_bytes, task.peak_bytes, task.runtime_s, cpus, task.requested_bytes or 0)
-        kinds[task.workflow, task.step].append(job)
-    return list(kinds.values())
+    for row in map(json.loads, Path(path).read_text().splitlines()):
+        series = [int(mib * MIB) for mib in row["memory_mib"]]
+        cpus = (row["cpu_percent"] or 100) / 100
+        kinds[row["step"]].append(Task(row["step"], row["input_bytes"], row["runtime_s"], cpus, series))
+    return kinds
 
 
-def lower_bound_s(jobs: list[Job]) -> float:
-    mean_share_of_peak = 1 - EARLY_SHARE_OF_RUN * (1 - EARLY_SHARE_OF_PEAK)
-    return max(
-        sum(job.cpus * job.runtime_s for job in jobs) * 1000 / POOL.millicpus,
-        sum(job.peak_bytes * job.runtime_s for job in jobs) * mean_share_of_peak / POOL.memory_bytes,
-        max(job.runtime_s for job in jobs),
+def late_growers(sizes_gib: Sequence[float] = (0.5, 2, 6)) -> Iterator[list[Task]]:
+    draw = random.Random(1).uniform
+    for name, shape in LATE_SHAPES.items():
+        for gib in sizes_gib:
+            peaks = [gib * GIB * draw(0.85, 1.15) for _ in range(BATCH)]
+            yield [
+                Task(name, 0, 600 * draw(0.8, 1.2), 1, [int(p * shape(n / 49)) for n in range(50)])
+                for p in peaks
+            ]
+
+
+def total(results: Sequence[Result]) -> Result:
+    return Result(
+        sum(r.makespan_s for r in results),
+        sum(r.stopped for r in results),
+        max(r.most_bytes for r in results),
     )
+
+
+def run_all(path: str, policy_name: str) -> dict[str, tuple[int, list[Result]]]:
+    """Returns the number of tasks and each batch's result, by scenario."""
+    import simulated_policies
+
+    policy_of, kinds, found = getattr(simulated_policies, policy_name), read_series(path), {}
+    real = [
+        tasks[at : at + BATCH] for tasks in kinds.values() for at in range(0, len(tasks) - BATCH + 1, BATCH)
+    ]
+    for name, batches in (("real", real), ("late", list(late_growers()))):
+        for cpus, gib in FIRST_BATCH_MACHINES:
+            results = [simulate(batch, policy_of(cpus, gib * GIB, False), cpus, False) for batch in batches]
+            found[f"first batches, {name}, {cpus} CPUs, {gib}G"] = (BATCH * len(batches), results)
+    earlier, later = ([task for tasks in kinds.values() for task in tasks[half::2]] for half in (0, 1))
+    for cpus, gib in HISTORY_MACHINES:
+        policy = policy_of(cpus, gib * GIB, True)
+        simulate(earlier, policy, cpus, True)
+        found[f"with history, {cpus} CPUs, {gib}G"] = (len(later), [simulate(later, policy, cpus, True)])
+    return found
+
+
+def of_first_release(path: str) -> dict[str, tuple[int, list[Result]]]:
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.run(
+            ["git", "archive", FIRST_RELEASE, "src"], cwd=ROOT, capture_output=True, check=True
+        )
+        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+        argv, env = (
+            [sys.executable, __file__, path, "--policy", "FirstRelease"],
+            {**os.environ, "PYTHONPATH": f"{folder}/src"},
+        )
+        printed = subprocess.run(argv, env=env, stdout=subprocess.PIPE, check=True).stdout
+    return {
+        name: (tasks, [Result(*each) for each in results])
+        for name, (tasks, results) in json.loads(printed).items()
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("traces", nargs="+", type=Path)
-    paths = parser.parse_args().traces
-    print("Makespan of learned sizes on 32 CPUs and 128G, and its ratio to the others (below 1 is sooner)")
-    print(f"{'trace':12}{'tasks':>7}{'learned':>10}{'requested':>11}{'perfect':>9}{'bound':>7}{'stopped':>9}")
-    for path in paths:
-        kinds = read_kinds(path)
-        jobs = [job for kind in kinds for job in kind]
-        learning = Machine(kinds, "learned")
-        learned_s = learning.run()
-        requested_s, perfect_s = Machine(kinds, "requested").run(), Machine(kinds, "perfect").run()
+    parser.add_argument("series")
+    parser.add_argument("--policy", help="Print only this policy's results, as JSON.")
+    options = parser.parse_args()
+    if options.policy:
+        print(json.dumps(run_all(options.series, options.policy)))
+        return
+    compare(run_all(options.series, "Today"), of_first_release(options.series))
+
+
+def compare(today: dict[str, tuple[int, list[Result]]], before: dict[str, tuple[int, list[Result]]]) -> None:
+    print("A stopped task that cannot run again shortens a batch, so `whole` counts only batches with none.")
+    print(f"{'':42}{'tasks':>6}{'stopped':>9}{'before':>8}{'makespan':>10}{'whole':>7}{'most':>7}")
+    for name, (tasks, results) in today.items():
+        ours, theirs = total(results), total(before[name][1])
+        pairs = [
+            (a, b) for a, b in zip(results, before[name][1], strict=True) if not (a.stopped or b.stopped)
+        ]
+        whole = (
+            f"{sum(a.makespan_s for a, _ in pairs) / sum(b.makespan_s for _, b in pairs):.2f}"
+            if pairs
+            else "-"
+        )
         print(
-            f"{path.stem:12}{len(jobs):7}{format_duration(learned_s):>10}{learned_s / requested_s:11.2f}"
-            f"{learned_s / perfect_s:9.2f}{learned_s / lower_bound_s(jobs):7.2f}{learning.stopped:9}",
-            flush=True,
+            f"{name:42}{tasks:6}{ours.stopped:9}{theirs.stopped:8}{ours.makespan_s / theirs.makespan_s:10.2f}"
+            f"{whole:>7}{ours.most_bytes / GIB:6.0f}G"
         )
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from jobfit.hosts.opening import open_store
 from jobfit.operations.forecast import forecast
+from jobfit.settings.config import load_config
 from jobfit.settings.pool import PoolSettings, find_pool
 from jobfit.system.caller import this_process
 
@@ -18,7 +19,9 @@ def seconds_left(jobfit, monkeypatch):
 
     def read():
         with open_store(this_process()) as store:
-            return forecast(store, find_pool(PoolSettings(cpus=1, scale=0.25), with_gpus=False))
+            return forecast(
+                store, load_config(store.caller), find_pool(PoolSettings(cpus=1, scale=0.25), with_gpus=False)
+            )
 
     return read
 

@@ -28,7 +28,7 @@ def test_siblings_wait_for_a_trial_and_other_kinds_go_on(jobfit):
 
 def test_siblings_of_a_long_trial_start_one_round_after_another_without_waiting_for_its_end(jobfit):
     jobfit.configure(slots=4, mem="2G")
-    ids = jobfit.submit("--sweep", "n=1..4", "--", *hold(jobfit, 100, "release"), "{n}")
+    ids = jobfit.submit("--rerun", "--sweep", "n=1..4", "--", *hold(jobfit, 100, "release"), "{n}")
     until(lambda: jobfit.counts() == {"running": 4})
     attempts = [jobfit.attempts(job_id)[0] for job_id in ids]
     starts = [attempt["started_at"] for attempt in attempts]

@@ -24,29 +24,15 @@ def test_undeclared_jobs_overlap_without_ever_passing_the_pool(jobfit):
     assert [reasons(job["steps"][0]["attempts"]) for job in jobfit.jobs()] == [[None]] * 8
 
 
-def test_jobs_that_declared_far_too_little_are_stopped_until_the_rest_fit_and_all_finish(jobfit):
+def test_jobs_that_declared_far_too_little_all_finish_near_the_pool(jobfit):
     jobfit.configure(cpus=1, mem="1400M")
     understated = ("--mem", "50M", "--cpus", "0.1", "--rerun", "--sweep", "n=1..8")
     with watching(jobfit) as samples:
-        jobfit.submit(*understated, "--", *hold(jobfit, 400, "release"), "{n}")
-
-        def three_hold_and_the_rest_wait():
-            sizes = [size for size in samples[-1] if size] if samples else []
-            return (
-                len(sizes) in (2, 3)
-                and min(sizes) >= 400 * MIB
-                and jobfit.counts().get("running") == len(sizes)
-            )
-
-        until(three_hold_and_the_rest_wait)
-        jobfit.write("release", "")
-        jobfit.run("wait", "--all")
-    histories = [job["steps"][0]["attempts"] for job in jobfit.jobs()]
-    assert sum(len(attempts) > 1 for attempts in histories) >= 5
-    for attempts in histories:
+        jobfit.run("run-local", *understated, "--", *hold(jobfit, 400, 1), "{n}")
+    assert max(map(sum, samples)) < 2400 * MIB  # Unguarded, they would hold 3200M.
+    for attempts in (job["steps"][0]["attempts"] for job in jobfit.jobs()):
         assert reasons(attempts) == ["out-of-memory"] * (len(attempts) - 1) + [None]
-        assert grants(attempts)[0] == 50 * MIB
-        assert grants(attempts) == sorted(set(grants(attempts)))
+        assert grants(attempts)[0] == 50 * MIB and grants(attempts) == sorted(set(grants(attempts)))
 
 
 def test_real_use_counts_at_admission_and_is_no_reason_to_stop_while_there_is_room(jobfit):
@@ -60,20 +46,6 @@ def test_real_use_counts_at_admission_and_is_no_reason_to_stop_while_there_is_ro
     jobfit.write("release", "")
     jobfit.run("wait", hog, large)
     assert reasons(jobfit.attempts(hog)) == [None]
-
-
-def test_a_plain_command_that_threatens_the_pool_fails_and_resumes_with_more(jobfit):
-    jobfit.configure(slots=4, mem="400M")
-    honest = jobfit.submit_one("--mem", "250M", "--", *hold(jobfit, 200, "release"))
-    until(lambda: jobfit.status("--summary")["pool"]["used"]["memory_bytes"] >= 200 * MIB)
-    hog = jobfit.submit_one("--mem", "30M", "--", *hold(jobfit, 240, "release"))
-    jobfit.wait_for(hog, "failed", "out-of-memory")
-    jobfit.write("release", "")
-    jobfit.run("wait", honest)
-    jobfit.run("resume", hog, "--wait")
-    first, second = jobfit.attempts(hog)
-    assert second["grant"]["memory_bytes"] > first["used"]["memory_bytes"] > 30 * MIB
-    assert reasons(jobfit.attempts(honest)) == [None]
 
 
 def test_a_step_that_cannot_fit_even_alone_fails_with_the_numbers(jobfit):

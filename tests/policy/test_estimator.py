@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jobfit.model.resources import Resources, Usage
-from jobfit.model.runs import HISTORY_RUNS, Run
+from jobfit.model.runs import HISTORY_RUNS, Features, Run
 from jobfit.model.units import GIB, MIB
 from jobfit.policy.learning import curves
 from jobfit.policy.learning.estimator import KindModel
@@ -20,21 +20,21 @@ def run(peak_mib, input_mib=0, seconds=10.0, cpus=1.0, disk_mib=None, **flags):
 
 
 def grant_mib(model, input_mib=0):
-    return model.estimate(int(input_mib * MIB)).memory_bytes / MIB
+    return model.estimate(Features(int(input_mib * MIB))).memory_bytes / MIB
 
 
 def live(runs):
     """Learn as the worker does, with an estimate before each run."""
     model = KindModel()
     for one in runs:
-        model.estimate(one.input_bytes)
+        model.estimate(Features(one.input_bytes))
         model.add(one)
     return model
 
 
 def test_nothing_is_estimated_without_a_run_or_from_what_was_not_measured():
-    assert KindModel().estimate(0) is None
-    estimate = KindModel([Run(None, None, ONE_CPU, Usage())]).estimate(None)
+    assert KindModel().estimate(Features(0)) is None
+    estimate = KindModel([Run(None, None, ONE_CPU, Usage())]).estimate(Features(None))
     assert (estimate.cpus, estimate.memory_bytes, estimate.disk_bytes, estimate.duration_s) == (None,) * 4
 
 
@@ -67,7 +67,7 @@ def test_a_close_line_is_followed_far_beyond_the_sizes_seen():
     model = live(
         run(20 + 3 * size, size, seconds=size, disk_mib=2 * size) for size in (10, 20, 30, 40, 50, 60)
     )
-    estimate = model.estimate(1000 * MIB)
+    estimate = model.estimate(Features(1000 * MIB))
     assert 3020 <= estimate.memory_bytes / MIB <= 3700
     assert 2000 <= estimate.disk_bytes / MIB <= 2400
     assert estimate.duration_s == pytest.approx(1000)
@@ -103,7 +103,7 @@ def test_a_new_version_of_a_tool_is_followed_within_four_runs_and_after_a_restar
     model = live([sample(1) for _ in range(300)] + [sample(factor) for _ in range(4)])
     for learner in (model, KindModel(model.runs)):
         assert 0.99 <= grant_mib(learner, 300) / (factor * (500 + slope * 300)) <= 1.3
-    assert KindModel(model.runs).estimate(300 * MIB).duration_s == pytest.approx(10 * factor)
+    assert KindModel(model.runs).estimate(Features(300 * MIB)).duration_s == pytest.approx(10 * factor)
 
 
 def test_one_freak_run_does_not_size_the_rest():
@@ -125,9 +125,9 @@ def test_running_out_of_memory_is_a_lower_bound_until_a_like_run_finishes():
 
 def test_after_a_miss_the_grant_goes_to_the_largest_peak_seen_and_then_grows():
     model = KindModel([run(100)] * 100 + [run(180)] + [run(100)] * 5)
-    grants = [model.estimate(0).memory_bytes]
+    grants = [model.estimate(Features(0)).memory_bytes]
     for _ in range(3):
-        grants.append(model.after_miss(grants[-1], 0))
+        grants.append(model.after_miss(grants[-1], Features(0)))
     assert [round(grant / MIB, -1) for grant in grants] == [100, 190, 380, 760]
 
 
@@ -135,13 +135,13 @@ def test_after_a_miss_the_grant_goes_to_the_largest_peak_seen_and_then_grows():
     ("measured", "granted"), [(0.001, 0.05), (0.42, 0.45), (0.93, 1), (1.04, 1), (3.7, 4)]
 )
 def test_cpu_shares_pack_well(measured, granted):
-    assert KindModel([run(100, cpus=measured)] * 3).estimate(0).cpus == granted
+    assert KindModel([run(100, cpus=measured)] * 3).estimate(Features(0)).cpus == granted
 
 
 def test_cpu_use_on_a_crowded_machine_or_in_a_very_short_run_is_not_taken_for_waiting():
-    assert KindModel([run(100, cpus=0.3, crowded=True)] * 50).estimate(0).cpus == 1
-    assert KindModel([run(100, cpus=0.3, seconds=0.002)] * 50).estimate(0).cpus == 1
-    assert KindModel([run(100, cpus=0.002, crowded=True)] * 50).estimate(0).cpus == 0.05
+    assert KindModel([run(100, cpus=0.3, crowded=True)] * 50).estimate(Features(0)).cpus == 1
+    assert KindModel([run(100, cpus=0.3, seconds=0.002)] * 50).estimate(Features(0)).cpus == 1
+    assert KindModel([run(100, cpus=0.002, crowded=True)] * 50).estimate(Features(0)).cpus == 0.05
 
 
 def test_history_is_bounded():
@@ -168,12 +168,12 @@ any_run = st.builds(
 @given(st.lists(any_run, min_size=1, max_size=25), st.none() | amounts, amounts)
 def test_any_history_gives_usable_figures_and_a_miss_always_gets_more(runs, input_bytes, granted_bytes):
     model = live(runs)
-    estimate = model.estimate(input_bytes)
+    estimate = model.estimate(Features(input_bytes))
     for figure in (estimate.cpus, estimate.memory_bytes):
         assert figure is None or 0 < figure < math.inf
     assert (estimate.disk_bytes or 0) >= 0
     assert 0 <= (estimate.duration_s or 0) <= (estimate.longest_s or 0) < math.inf
-    assert model.after_miss(granted_bytes, input_bytes) > granted_bytes
+    assert model.after_miss(granted_bytes, Features(input_bytes)) > granted_bytes
 
 
 def test_each_curve_judges_a_point_as_if_it_had_been_fitted_without_it():
@@ -188,15 +188,15 @@ def test_each_curve_judges_a_point_as_if_it_had_been_fitted_without_it():
 
 def test_misses_in_a_row_double_the_grant_even_as_they_are_learned_from():
     model = KindModel([run(100)] * 50)
-    grants = [model.estimate(0).memory_bytes]
+    grants = [model.estimate(Features(0)).memory_bytes]
     for _ in range(4):
         model.add(Run(0, 1.0, Resources(1000, grants[-1]), Usage(1.0, grants[-1]), out_of_memory=True))
-        grants.append(model.after_miss(grants[-1], 0))
+        grants.append(model.after_miss(grants[-1], Features(0)))
     assert grants[-1] >= 10 * grants[0]
 
 
 def test_the_overhead_of_small_runs_does_not_multiply_the_disk_predicted_for_large_ones():
     outputs_mib = {1: 30, 2: 5, 1000: 1900, 2000: 4000, 3000: 6100}
     model = KindModel(run(100, size, disk_mib=output) for size, output in outputs_mib.items())
-    assert 6100 <= model.estimate(3000 * MIB).disk_bytes / MIB <= 7000
-    assert model.estimate(MIB).disk_bytes >= 30 * MIB
+    assert 6100 <= model.estimate(Features(3000 * MIB)).disk_bytes / MIB <= 7000
+    assert model.estimate(Features(MIB)).disk_bytes >= 30 * MIB

@@ -24,11 +24,11 @@ def started(heads, capacity, running=()):
     return decision.start and decision.start.job_id
 
 
-def test_priority_comes_first_then_the_largest_share_then_begun_jobs_then_the_oldest():
+def test_priority_comes_first_then_begun_jobs_then_the_largest_share_then_the_oldest():
     heads = [
         head(1, size(1)),
         head(2, size(1)),
-        head(3, size(1), begun=True),
+        head(3, size(1), steps_done=1),
         head(4, size(1, gib=6)),
         head(5, size(0.1), priority=1),
     ]
@@ -36,7 +36,7 @@ def test_priority_comes_first_then_the_largest_share_then_begun_jobs_then_the_ol
     while heads:
         order.append(started(heads, machine()))
         heads = [h for h in heads if h.job_id != order[-1]]
-    assert order == [5, 4, 3, 1, 2]
+    assert order == [5, 3, 4, 1, 2]
 
 
 def test_every_waiting_head_names_what_it_lacks():

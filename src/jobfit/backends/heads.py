@@ -3,26 +3,32 @@
 Looking at a job's files happens in a thread, for which a turn waits only a moment. A head that takes longer
 is passed over until the look is done, so slow files hold up neither the other lanes, nor commands, nor the
 guard.
+
+With very many lanes, only the foremost have a head here, so a start costs the same however many kinds wait.
+The others are visited now and then, a page to a turn, so that lanes which cannot start hide none that can.
 """
 
 import functools
-import heapq
 import time
+from collections import Counter, deque
 from collections.abc import Sequence
 from typing import Any
 
 from jobfit.backends.orders import Draft, draft_order, names_files, scope_of
 from jobfit.command.build import input_bytes
 from jobfit.command.scope import Scope
+from jobfit.command.values import values_of
+from jobfit.model.runs import Features
 from jobfit.model.states import WaitReason
 from jobfit.queue.attempts import count_open
 from jobfit.queue.batches import get_batch
 from jobfit.queue.jobs import Job, first_in_lane
-from jobfit.queue.lanes import Lane, explain_lane, get_lane, ready_lanes
+from jobfit.queue.lanes import Lane, explain_lane, get_lane, lanes_in_order
 from jobfit.queue.store import Store
 from jobfit.system.file_work import FileWork
 
-_MOST_LANES = 1000
+_FRONT_LANES, _VISITED_AT_ONCE = 32, 64
+_REST_PER_LANE_S, _SHORTEST_REST_S = 0.004, 0.5
 _LOOK_AHEAD = 32
 _PATIENCE_S = 0.25  # This holds for each look, and for all the looks of one turn together.
 
@@ -33,7 +39,7 @@ class Candidate:
         self.job = job
         self.batch = get_batch(store, job.batch)
         self.scope = scope_of(store, job)
-        self.input_bytes: int | None = None
+        self.features = Features()
         self.look: FileWork[Any] | None = None
         """The latest look at its files."""
         self.drafting: FileWork[Draft] | None = None
@@ -50,11 +56,19 @@ class Candidate:
 
 
 class Heads:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, front_lanes: int = _FRONT_LANES) -> None:
         self._store = store
+        self._front_lanes = front_lanes
+        self._others: dict[str, deque[int]] = {}
+        """By cluster, these are the lanes behind the front, in order."""
+        self._to_visit: list[int] = []
+        self._visitors: set[int] = set()
+        self._moving: set[int] = set()
+        """These lanes were only visited, but have had a start, so they stay."""
+        self._visit_at = 0.0
+        self._has_moved = False
         self._heads: dict[int, Candidate] = {}
         self._stale = True
-        self._left_out = False
         self._slow_looks: list[FileWork[Any]] = []
         self._patience_s = _PATIENCE_S
 
@@ -66,6 +80,13 @@ class Heads:
 
     def is_looking(self) -> bool:
         return bool(self._slow_looks)
+
+    def is_visiting(self) -> bool:
+        return bool(self._to_visit or self._visitors)
+
+    def owes_a_visit(self) -> bool:
+        """Whether something has started since the lanes behind the front were last seen."""
+        return self.is_visiting() or (self._has_moved and any(self._others.values()))
 
     def clusters(self) -> set[str]:
         return {head.lane.cluster for head in self._heads.values()}
@@ -83,17 +104,21 @@ class Heads:
         self._slow_looks, self._patience_s = [], _PATIENCE_S
         for look in slow:
             self._wait_for(look)
-        if self._stale or (self._left_out and len(self._heads) < _MOST_LANES // 2):
+        if self._stale or len(store.changed_lanes) > self._front_lanes:
             self._reload()
-        for lane_id in store.changed_lanes:
-            self.advance(lane_id)
+        else:
+            for lane_id in store.changed_lanes:
+                self._load(lane_id)
         store.changed_lanes.clear()
+        self._visit()
 
     def advance(self, lane_id: int) -> Candidate | None:
         """Look at a lane again, after its head was started or ended."""
-        jobs = first_in_lane(self._store, lane_id)
-        known = self._heads.pop(lane_id, None)
-        head = self._adopt(jobs[0], known) if jobs else None
+        self._has_moved = True
+        if lane_id in self._visitors:
+            self._visitors.remove(lane_id)
+            self._moving.add(lane_id)
+        head = self._load(lane_id)
         return head if head and head.is_ready else None
 
     def with_input_sizes(self, candidates: Sequence[Candidate]) -> Sequence[Candidate]:
@@ -113,19 +138,15 @@ class Heads:
         head.look = head.drafting = FileWork(functools.partial(draft_order, scope))
         return head.drafting.result() if self._wait_for(head.drafting) else None
 
-    def smallest_behind(self, head: Candidate) -> Candidate | None:
-        """Of the next few in its lane, the one with the least input, if that is less than the head's."""
+    def behind(self, head: Candidate) -> list[Candidate]:
+        """Returns the next few in its lane, as far as their inputs or values differ from the head's."""
         known, head.behind = head.behind, {}
         for job in first_in_lane(self._store, head.lane.id, _LOOK_AHEAD)[1:]:
             is_known = job.id in known and known[job.id].job == job
             head.behind[job.id] = known[job.id] if is_known else Candidate(self._store, head.lane, job)
         if new := [each for each in head.behind.values() if not each.look]:
             self.with_input_sizes(new)
-        sized = [
-            each for each in (head, *head.behind.values()) if each.is_ready and each.input_bytes is not None
-        ]
-        smallest = min(sized, key=lambda each: each.input_bytes or 0, default=head)
-        return None if smallest is head else smallest
+        return [each for each in head.behind.values() if each.is_ready and each.features != head.features]
 
     def room_in_batch(self, head: Candidate) -> int | None:
         """How many more of its batch may run at once, if that is limited."""
@@ -139,12 +160,44 @@ class Heads:
             head.lane = head.lane._replace(reason=reason, detail=detail)
 
     def _reload(self) -> None:
-        jobs = (job for lane_id in ready_lanes(self._store) for job in first_in_lane(self._store, lane_id))
-        first = heapq.nsmallest(_MOST_LANES + 1, jobs, key=lambda job: (-job.priority, job.id))
-        known, self._heads = self._heads, {}
-        for job in first[:_MOST_LANES]:
-            self._adopt(job, known.get(job.lane))
-        self._stale, self._left_out = False, len(first) > _MOST_LANES
+        known, self._heads, self._others = self._heads, {}, {}
+        in_front: Counter[str] = Counter()
+        for lane_id, cluster in lanes_in_order(self._store):
+            in_front[cluster] += 1
+            if in_front[cluster] > self._front_lanes and lane_id not in self._moving:
+                self._others.setdefault(cluster, deque()).append(lane_id)
+            elif jobs := first_in_lane(self._store, lane_id):
+                self._adopt(jobs[0], known.get(lane_id))
+        self._to_visit += self._visitors
+        self._visitors, self._moving = set(), self._moving & self._heads.keys()
+        self._stale, self._has_moved = False, True
+        self._visit_at = min(self._visit_at, time.monotonic() + _SHORTEST_REST_S)
+
+    def _load(self, lane_id: int) -> Candidate | None:
+        """The place of a lane that has run empty goes to the next."""
+        jobs = first_in_lane(self._store, lane_id)
+        known = self._heads.pop(lane_id, None)
+        if jobs:
+            return self._adopt(jobs[0], known)
+        if known and lane_id not in self._moving and lane_id not in self._visitors:
+            others = self._others.get(known.lane.cluster)
+            while others:
+                if self._load(following := others.popleft()):
+                    self._visitors.discard(following)
+                    break
+        self._moving.discard(lane_id)
+        return None
+
+    def _visit(self) -> None:
+        while self._visitors:
+            self._heads.pop(self._visitors.pop(), None)
+        if not self._to_visit and any(self._others.values()) and time.monotonic() >= self._visit_at:
+            self._to_visit = [lane_id for others in self._others.values() for lane_id in others][::-1]
+            self._visit_at = time.monotonic() + max(_SHORTEST_REST_S, _REST_PER_LANE_S * len(self._to_visit))
+            self._has_moved = False
+        while self._to_visit and len(self._visitors) < _VISITED_AT_ONCE:
+            if (lane_id := self._to_visit.pop()) not in self._heads and self._load(lane_id):
+                self._visitors.add(lane_id)
 
     def _adopt(self, job: Job, known: Candidate | None) -> Candidate | None:
         lane = known.lane if known else get_lane(self._store, job.lane)
@@ -171,7 +224,10 @@ class Heads:
 
 def _measure_inputs(candidates: Sequence[Candidate]) -> None:
     for candidate in candidates:
-        candidate.input_bytes = None if candidate.job.plan.unreadable else input_bytes(candidate.scope)
+        if not (job := candidate.job).plan.unreadable:
+            candidate.features = Features(
+                input_bytes(candidate.scope), values_of(job.plan, job.spec, job.step)
+            )
 
 
 def _is_within(draft: Draft, scope: Scope) -> bool:

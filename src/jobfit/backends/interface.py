@@ -10,6 +10,7 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 from jobfit.model.plan import Plan, Step
+from jobfit.model.runs import Features
 from jobfit.model.states import WaitReason
 from jobfit.queue.attempts import Attempt
 from jobfit.queue.store import Store
@@ -48,7 +49,7 @@ class Backend(ABC):
         return []
 
     @abstractmethod
-    def size(self, step: Step, input_bytes: int | None, model: KindModel, siblings: int) -> Sized:
+    def size(self, step: Step, features: Features, model: KindModel, siblings: int) -> Sized:
         """Returns the grant of a first attempt, and what a scheduler is asked for on its behalf."""
 
     @abstractmethod

@@ -3,6 +3,7 @@
 from jobfit.model.runs import Run
 from jobfit.policy.learning.estimator import KindModel
 from jobfit.queue.history import edition, load_runs
+from jobfit.queue.kind_names import family_of, latest_with_runs
 from jobfit.queue.store import Store
 
 _MOST_KINDS = 1200
@@ -18,7 +19,7 @@ class Models:
         if kind not in self._models:
             if len(self._models) >= _MOST_KINDS:
                 del self._models[next(iter(self._models))]
-            self._models[kind] = KindModel(load_runs(self._store, kind))
+            self._models[kind] = load_model(self._store, kind)
         return self._models[kind]
 
     def learn(self, kind: str, run: Run | None) -> None:
@@ -34,3 +35,11 @@ class Models:
 
     def forget(self) -> None:
         self._models.clear()
+
+
+def load_model(store: Store, kind: str, family: str | None = None) -> KindModel:
+    """The `family` is for a kind that has not been submitted yet."""
+    if runs := load_runs(store, kind):
+        return KindModel(runs)
+    relative = latest_with_runs(store, family or family_of(store, kind))
+    return KindModel((), KindModel(load_runs(store, relative)) if relative else None)

@@ -17,7 +17,8 @@ def command(trace: str, as_json: bool) -> None:
     """Replay the memory estimator on a trace of finished tasks.
 
     TRACE is a CSV file, in order of completion, with the columns workflow, step, input_bytes, peak_rss_bytes
-    and runtime_s. With a requested_bytes column, those requests are scored too. No state is changed.
+    and runtime_s. A values column holds each task's settings as JSON. With a requested_bytes column, those
+    requests are scored too. No state is changed.
     """
     backtest = replay(read_trace(trace))
     scores = {"learned": score(backtest.rows), "requested": score(as_requested(backtest.rows))}

@@ -1,16 +1,15 @@
 """Options and value types that several commands share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 
 from jobfit.model.errors import InputError
 from jobfit.model.plan import Amount, Need
-from jobfit.model.units import parse_cpus, parse_duration, parse_size
+from jobfit.model.units import MAX_COUNT, parse_count, parse_cpus, parse_duration, parse_size
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-_MOST = 1 << 31
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]  # generic only in the newest click
@@ -42,8 +41,10 @@ def _parse_amount(text: str) -> Amount:
     return parse_amount(text)
 
 
-def _parse_use(text: str) -> tuple[str, int]:
+def _parse_use(text: str) -> tuple[str, int | str]:
     name, equals, count = text.partition("=")
+    if name and "{" in count:
+        return name, _Template(count)
     if not name or (equals and not (count.isascii() and count.isdecimal() and len(count) < 10)):
         raise InputError(f"{text!r} is not NAME=N. Write it like database=1.")
     return name, int(count or 1)
@@ -55,18 +56,18 @@ TIME = Parsed("time", parse_duration)
 
 
 def count(least: int) -> Parsed:
-    def parse(text: str) -> int:
-        digits = text.strip().lstrip("+-")
-        if len(text.strip()) - len(digits) > 1 or not (digits.isascii() and digits.isdecimal()):
-            raise InputError(f"{text!r} is not a whole number.")
-        if len(digits) > 10 or not least <= int(text) <= _MOST:
-            raise InputError(f"expected a number from {least} to {_MOST}, not {text}.")
-        return int(text)
-
-    return Parsed("n", parse)
+    return Parsed("n", lambda text: parse_count(text, least))
 
 
-PRIORITY = count(-_MOST)
+PRIORITY = count(-MAX_COUNT)
+
+
+class _Template(str):
+    """A need that holds a placeholder, and so is read for each job."""
+
+
+def _need(name: str, parse: Callable[[str], Any]) -> Parsed:
+    return Parsed(name, lambda text: _Template(text) if "{" in text else parse(text))
 
 
 def stacked(*decorators: Callable[[Any], Any]) -> Callable[[Function], Function]:
@@ -89,19 +90,30 @@ param_option = click.option(
 )
 
 need_options = stacked(
-    click.option("--cpus", type=CPUS, help="CPUs, like 0.5 or 4. Every need that is left out is learned."),
     click.option(
-        "--mem", type=Parsed("size", _above_zero(_parse_amount)), help="Memory, like 2G or '2 * input + 1G'."
+        "--cpus",
+        type=_need("n", parse_cpus),
+        help="CPUs, like 0.5 or 4. Every need that is left out is learned.",
     ),
-    click.option("--disk", type=Parsed("size", _parse_amount), help="Disk that a step fills, like 10G."),
-    click.option("--gpus", type=count(0), metavar="N", help="GPUs, handed out in CUDA_VISIBLE_DEVICES."),
+    click.option(
+        "--mem", type=_need("size", _above_zero(_parse_amount)), help="Memory, like 2G or '2 * input + 1G'."
+    ),
+    click.option("--disk", type=_need("size", _parse_amount), help="Disk that a step fills, like 10G."),
+    click.option(
+        "--gpus", type=_need("n", parse_count), metavar="N", help="GPUs, handed out in CUDA_VISIBLE_DEVICES."
+    ),
     click.option(
         "--time",
         "time_s",
-        type=Parsed("time", _above_zero(parse_duration)),
+        type=_need("time", _above_zero(parse_duration)),
         help="A limit for each step, like 90m.",
     ),
-    click.option("--nodes", type=count(1), metavar="N", help="Nodes of --cpus each, for MPI."),
+    click.option(
+        "--nodes",
+        type=_need("n", lambda text: parse_count(text, 1)),
+        metavar="N",
+        help="Nodes of --cpus each, for MPI.",
+    ),
     click.option(
         "--use",
         "uses",
@@ -115,6 +127,11 @@ need_options = stacked(
 
 def take_need(options: dict[str, Any]) -> Need:
     """Makes a need of what `need_options` parsed, and removes all of that but `kind`."""
-    uses: Sequence[tuple[str, int]] = options.pop("uses")
-    declared = {name: options.pop(name) for name in ("cpus", "mem", "disk", "gpus", "time_s", "nodes")}
-    return Need(**declared, resources=dict(uses))
+    uses: dict[str, Any] = dict(options.pop("uses"))
+    given = {name: options.pop(name) for name in ("cpus", "mem", "disk", "gpus", "time_s", "nodes")}
+    named = given | {f"use.{name}": count for name, count in uses.items()}
+    return Need(
+        **{name: value for name, value in given.items() if not isinstance(value, _Template)},
+        resources={name: count for name, count in uses.items() if not isinstance(count, _Template)},
+        templates={name: str(value) for name, value in named.items() if isinstance(value, _Template)},
+    )

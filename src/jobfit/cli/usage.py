@@ -1,7 +1,7 @@
 """`jobfit usage`: what was learned of each kind of step."""
 
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import click
@@ -13,11 +13,11 @@ from jobfit.cli.output import print_json, say
 from jobfit.formats import exports
 from jobfit.model.errors import InputError
 from jobfit.model.resources import Usage
-from jobfit.model.text import count_of
+from jobfit.model.text import count_of, printable
 from jobfit.model.units import format_duration, format_size, from_millicpus, parse_size
 from jobfit.operations.usage import KindUsage
 
-_WIDTH = 80
+_WIDTH, _NAME_WIDTH = 80, 20
 _EXAMPLE = """\b
 Examples:
   jobfit usage
@@ -43,6 +43,7 @@ Examples:
     metavar="FILE",
     help="Write the history to a new file (- is standard output).",
 )
+@click.option("--with-values", is_flag=True, help="With --export, include the values of the commands.")
 @click.option(
     "--import",
     "import_from",
@@ -56,6 +57,7 @@ def command(
     as_json: bool,
     forget: tuple[str, ...],
     export_to: str | None,
+    with_values: bool,
     import_from: str | None,
 ) -> None:
     """Show what steps were granted, what they used, and what the next run would get.
@@ -67,12 +69,14 @@ def command(
         raise InputError("give only one of --forget, --export, --import and --input-size.")
     if texts and (forget or import_from is not None):
         raise InputError(f"unexpected argument {texts[0]!r}. Put a name that holds spaces in quotes.")
+    if with_values and export_to is None:
+        raise InputError("--with-values goes with --export.")
     if forget:
         _forget(forget, as_json)
     elif import_from is not None:
         _import(import_from, as_json)
     elif export_to is not None:
-        _export(export_to, texts)
+        _export(export_to, texts, with_values)
     else:
         _show(texts, input_size, as_json)
 
@@ -97,9 +101,9 @@ def _tell(verb: str, kinds: int, runs: int, as_json: bool) -> None:
         say(f"{verb} {count_of(runs, 'run')} of {count_of(kinds, 'kind')}")
 
 
-def _export(path: str, texts: Sequence[str]) -> None:
+def _export(path: str, texts: Sequence[str], with_values: bool) -> None:
     with open_queue(create=False, needs_config=False) as queue:
-        text = exports.export_text(queue.export_history(texts))
+        text = exports.export_text(queue.export_history(texts), with_values)
     if path == "-":
         click.echo(text, nl=False)
         return
@@ -130,7 +134,10 @@ def _document(kind: KindUsage) -> dict[str, Any]:
     grant = kind.next_run.grant
     return {
         "kind": kind.kind,
+        "label": kind.label,
         "runs": kind.runs,
+        "trials": kind.trials,
+        "follows": kind.findings,
         "out_of_memory": kind.out_of_memory,
         "grant": amounts(kind.granted),
         "used": amounts(kind.used),
@@ -147,33 +154,49 @@ def _document(kind: KindUsage) -> dict[str, Any]:
 
 
 def _table(kinds: Sequence[KindUsage]) -> str:
+    """A name too long for its column has a line of its own, so that it is never cut."""
     rows = [["KIND", "RUNS", "TIME", "CPUS USED", "MEMORY USED", "PEAK", "EFFICIENCY"]]
     for kind in kinds:
         used, granted = kind.used, kind.granted
         rows.append(
             [
-                kind.kind,
+                kind.label if len(kind.label) <= _NAME_WIDTH else "",
                 f"{kind.runs:,}",
                 _shown(kind.duration_s, format_duration),
                 f"{_shown(used.cpus, _format_cpus)} of {_shown(granted.cpus, _format_cpus)}",
-                f"{_shown(used.memory_bytes, format_size)} of {_shown(granted.memory_bytes, format_size)}",
+                " of ".join(map(format_size, kind.mean_memory))
+                if kind.mean_memory
+                else _shown(used.memory_bytes, format_size),
                 _shown(kind.peak_memory_bytes, format_size),
                 percent(kind.memory_efficiency),
             ]
         )
     header, *lines = align(rows, "<>>>>>>").split("\n")
-    return "\n".join(
-        [header, *(f"{line}\n{_next_run(kind)}" for line, kind in zip(lines, kinds, strict=True))]
-    )
+    parts = [header]
+    for line, kind in zip(lines, kinds, strict=True):
+        parts += [printable(kind.label)] * (len(kind.label) > _NAME_WIDTH)
+        parts.append(line)
+        parts += (
+            textwrap.fill(printable(note), _WIDTH, initial_indent="  ", subsequent_indent=" " * 8)
+            for note in _notes(kind)
+        )
+    return "\n".join(parts)
 
 
-def _next_run(kind: KindUsage) -> str:
+def _notes(kind: KindUsage) -> Iterator[str]:
     grant = kind.next_run.grant
     disk = f", {format_size(grant.disk_bytes)} disk" if grant.disk_bytes else ""
-    missed = f"; {kind.out_of_memory} ran out of memory" if kind.out_of_memory else ""
     amounts = f"{_format_cpus(grant.millicpus / 1000)} CPU, {format_size(grant.memory_bytes)}{disk}"
-    text = f"next: {amounts} ({kind.next_run.why}){missed}"
-    return textwrap.fill(text, _WIDTH, initial_indent="  ", subsequent_indent=" " * 8)
+    yield f"next: {amounts} ({kind.next_run.why})"
+    if kind.findings:
+        yield "; ".join(
+            f"{measure} {how if how[0] == 'f' else f'differs {how}'}"
+            for measure, how in kind.findings.items()
+        )
+    apart = [count_of(kind.trials, "trial")] * bool(kind.trials)
+    apart += [f"{kind.out_of_memory:,} that ran out of memory"] * bool(kind.out_of_memory)
+    if apart:
+        yield f"not in the efficiency: {' and '.join(apart)}"
 
 
 def _shown(value: float | None, form: Callable[[float], str]) -> str:

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from shlex import join
 from typing import Any, NamedTuple
 
@@ -95,19 +95,23 @@ def _option_path(scope: Scope, text: str | None) -> str | None:
 
 def named_files(scope: Scope) -> list[str]:
     """Lists the existing files that the step's command names, by placeholder or as a plain word."""
-    return [path for path, size in _sizes(scope).items() if size is not None]
+    return [path for path, size in _sizes(scope, _candidates(scope)).items() if size is not None]
 
 
 def input_bytes(scope: Scope) -> int | None:
     """Adds up the sizes of the step's inputs. The result is None if one is unknown, as for a URL."""
-    sizes = _sizes(scope).values()
-    return None if None in sizes else sum(filter(None, sizes))
+    sizes = _sizes(scope, _candidates(scope))
+    given = (*scope.job.inputs, *scope.plan.inputs)
+    # A later step that names a file reads that, and not what the job was given.
+    if given and not (scope.step_index and sizes):
+        sizes |= _sizes(scope, given)
+    return None if None in sizes.values() else sum(filter(None, sizes.values()))
 
 
-def _sizes(scope: Scope) -> dict[str, int | None]:
+def _sizes(scope: Scope, names: Iterable[str]) -> dict[str, int | None]:
     sizes: dict[str, int | None] = {}
     try:
-        for name in _candidates(scope):
+        for name in names:
             if is_url(name):
                 sizes[name] = None
                 continue

@@ -1,10 +1,12 @@
 """The key under which a step's needs are learned. It is stored, so a command must keep its kind."""
 
+import os
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from jobfit.command.programs import SHELLS, base_name, invocations, is_wrapper, plain_words, program_index
+from jobfit.model.plan import Step
 
 _MAX_LENGTH = 80
 # Nothing in `tool align` says whether `align` is a subcommand or a value, so they are known by name.
@@ -36,15 +38,17 @@ def kind_of_protocol_step(run: str) -> str:
 
 
 def _outlines(line: str) -> list[list[str]]:
+    return [_outline(words) for words in _commands(line)]
+
+
+def _commands(line: str) -> Iterator[list[str]]:
     from jobfit.command.lexer import lex
 
-    outlines = []
     for command in lex(line).commands:
         words = [word.text.replace("\0", "$") for word in command.words]
         words = words[program_index(words) :]
         if words and words[0] not in _NOT_PROGRAMS:
-            outlines.append(_outline(words))
-    return outlines
+            yield words
 
 
 def _outline(words: Sequence[str]) -> list[str]:
@@ -91,3 +95,27 @@ def _shorten(kind: str) -> str:
         return kind.strip() or "command"
     readable = "".join(char if char.isprintable() else "?" for char in kind[: _MAX_LENGTH - 10])
     return f"{readable} {_checksum(kind)}"
+
+
+def project_of(step: Step, cwd: str) -> str:
+    """Returns the folder that tells this step's script from another of its name, or "" if it runs none."""
+    if step.form == "call":
+        return _folder_of(step.run.rpartition(":")[0], cwd)
+    plain = step.argv or plain_words(step.run)
+    for words in [plain] if plain else _commands(step.run):
+        found = invocations(words, 0)
+        if script := next((words[each.script] for each in found if each.script is not None), None):
+            return _folder_of(script, cwd)
+        if not found and "/" in words[0] and not os.path.dirname(words[0]).endswith("bin"):
+            return _folder_of(words[0], cwd)
+    return ""
+
+
+def family_of(kind: str) -> str:
+    """Returns what is left of a plain command's kind without its flags."""
+    return re.sub(r" -[\w@-]+", "", kind)
+
+
+def _folder_of(script: str, cwd: str) -> str:
+    path = os.path.normpath(os.path.join(cwd, script))
+    return os.path.realpath(cwd if path.startswith(os.path.join(cwd, "")) else os.path.dirname(path))

@@ -1,7 +1,7 @@
 """The file of `jobfit usage --export`, with which a lab learns each tool only once.
 
-A file holds kinds and measurements, never a path, a value or an environment. People pass it around and
-edit it, so unlike the codec, its reader checks the range of each number and names what is wrong.
+A file holds kinds and measurements, and the values of commands only if the user asks. People pass it around
+and edit it, so unlike the codec, its reader checks the range of each number and names what is wrong.
 """
 
 import json
@@ -17,12 +17,12 @@ from jobfit.model.units import format_size
 from jobfit.system.text_files import read_start
 
 _FORMAT, _VERSION = "jobfit-usage", 1
-_FLAGS = ("out_of_memory", "crowded", "self_sized_cpus", "self_sized_memory")
+_FLAGS = ("out_of_memory", "crowded", "self_sized_cpus", "self_sized_memory", "trial")
 _LARGEST_NUMBER = 1 << 60
 
 
-def export_text(history: Mapping[str, Sequence[DatedRun]]) -> str:
-    kinds = {kind: list(map(_encode, runs)) for kind, runs in history.items()}
+def export_text(history: Mapping[str, Sequence[DatedRun]], with_values: bool) -> str:
+    kinds = {kind: [_encode(run, with_values) for run in runs] for kind, runs in history.items()}
     return json.dumps({"format": _FORMAT, "version": _VERSION, "kinds": kinds}) + "\n"
 
 
@@ -51,7 +51,7 @@ def read_export(path: str) -> dict[str, list[DatedRun]]:
     return imported
 
 
-def _encode(dated: DatedRun) -> dict[str, Any]:
+def _encode(dated: DatedRun, with_values: bool) -> dict[str, Any]:
     run = dated.run
     return {
         "ended_at": dated.ended_at,
@@ -63,6 +63,11 @@ def _encode(dated: DatedRun) -> dict[str, Any]:
             "disk_bytes": run.granted.disk_bytes,
         },
         "used": run.used._asdict(),
+        **({"mean_bytes": run.mean_bytes} if run.mean_bytes else {}),
+        # A command with no values has nothing to give away, and the reader should know that it had none.
+        **(
+            {"values": dict(run.values)} if run.values is not None and (with_values or not run.values) else {}
+        ),
         **{flag: True for flag in _FLAGS if getattr(run, flag)},
     }
 
@@ -75,10 +80,13 @@ def _decode(run: dict[str, Any]) -> DatedRun:
         _size(grant, "disk_bytes") or 0,
     )
     usage = Usage(_number(used, "cpus", most=1e6), *(_size(used, key) for key in Usage._fields[1:]))
-    flags = (run.get(flag) is True for flag in _FLAGS)
+    values = run.get("values")
+    if values is not None and not all(type(value) is str for value in _table(values, "values").values()):
+        raise ValueError("a value is not text")
+    flags: dict[str, Any] = {flag: run.get(flag) is True for flag in _FLAGS}
+    measured = Run(_size(run, "input_bytes"), _number(run, "duration_s"), granted, usage, **flags)
     return DatedRun(
-        _number(run, "ended_at") or 0.0,
-        Run(_size(run, "input_bytes"), _number(run, "duration_s"), granted, usage, *flags),
+        _number(run, "ended_at") or 0.0, measured._replace(values=values, mean_bytes=_size(run, "mean_bytes"))
     )
 
 

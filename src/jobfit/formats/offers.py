@@ -41,6 +41,7 @@ class Offer(NamedTuple):
     expected_s: float | None = None
     may_rerun: bool = False
     cpus_are_declared: bool = False
+    is_trial: bool = False
 
     @property
     def demand(self) -> Demand:

@@ -6,9 +6,9 @@ appends an `exit` line, or someone who wants the attempt never to run, who write
 that the system allows no process appends one too.) A line that is torn or garbled counts as absent. The exit
 line goes into a block that is already allocated, so it is usually written even on a full disk.
 
-Beside RECORD lie RECORD.out and RECORD.err (the logs, unless empty), RECORD.use (the latest measurement),
-and RECORD.stop and RECORD.pause, which the keeper obeys when it is nudged and otherwise at its next sample.
-RECORD.waits is the lock that `waits` describes.
+Beside RECORD lie RECORD.out and RECORD.err (the logs, unless empty), RECORD.use (the latest measurement), and
+RECORD.stop, RECORD.pause and RECORD.suspend, which the keeper obeys when it is nudged and otherwise at its
+next sample. A user pauses, and the memory guard suspends. RECORD.waits is the lock that `waits` describes.
 """
 
 import contextlib
@@ -25,7 +25,7 @@ from jobfit.system.processes import Identity
 from jobfit.system.signals import NUDGE
 
 STDOUT, STDERR = ".out", ".err"
-_USE, _STOP, _PAUSE = ".use", ".stop", ".pause"
+_USE, _STOP, _PAUSE, _SUSPEND = ".use", ".stop", ".pause", ".suspend"
 
 StopCause = Literal["killed", "timeout", "out-of-memory", "terminated"]
 """Why a keeper ended an attempt. `terminated`: the system or a scheduler signalled the keeper."""
@@ -75,6 +75,7 @@ class Exit(NamedTuple):
     virtual_bytes: int | None = None
     outputs: Sequence[str] = ()
     """Relative to the workspace."""
+    mean_bytes: int | None = None
 
     @property
     def used(self) -> Usage:
@@ -106,6 +107,8 @@ class LiveUse(NamedTuple):
     disk_bytes: int
     waits: bool = False
     """For other jobs (see `waits`)."""
+    paused: bool = False
+    suspended: bool = False
 
 
 _EVENTS: dict[str, Format[Any]] = {
@@ -114,6 +117,7 @@ _EVENTS: dict[str, Format[Any]] = {
     "void": Format("record", Void),
 }
 _LIVE_USE = Format("measurement", LiveUse)
+_SUSPENSION = Format("suspension", Identity)
 
 
 def encode(event: Start | Exit | Void) -> bytes:
@@ -175,6 +179,21 @@ def request_pause(record: str, paused: bool) -> None:
 
 def pause_is_requested(record: str) -> bool:
     return os.access(record + _PAUSE, os.F_OK)
+
+
+def request_suspension(record: str, guard: Identity | None) -> None:
+    """It holds only while that process lives, so that its death never leaves a step suspended."""
+    if guard:
+        replace_file(record + _SUSPEND, _SUSPENSION.dumps(guard).encode())
+    else:
+        remove_file(record + _SUSPEND)
+
+
+def suspension_is_requested(record: str) -> bool:
+    try:
+        return os.access(record + _SUSPEND, os.F_OK) and _SUSPENSION.read(record + _SUSPEND).is_alive()
+    except (OSError, Undecodable, TooNew):
+        return False
 
 
 def write_use(record: str, use: LiveUse) -> None:

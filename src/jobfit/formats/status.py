@@ -30,6 +30,8 @@ class Live(TypedDict):
     peak_bytes: int
     disk_bytes: int
     waits: bool
+    paused: bool
+    suspended: bool
 
 
 class _Progress(TypedDict):

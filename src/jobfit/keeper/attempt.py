@@ -15,6 +15,7 @@ from jobfit.keeper.evidence import KernelKills, memory_evidence
 from jobfit.keeper.launch import CannotStart, OutOfProcesses, enter_directory, environment_of, spawn
 from jobfit.keeper.meter import FIRST_SAMPLE_S, Meter
 from jobfit.keeper.streams import Log, Streams, discard_spares
+from jobfit.model.resources import Usage
 from jobfit.system.files import create_exclusively, remove_file, replace_file, write_all
 from jobfit.system.process_tree import own_tree
 from jobfit.system.processes import identify, send_signal
@@ -85,7 +86,7 @@ class _Attempt:
         self._order = order
         self._started_at = started_at
         self._began = time.monotonic()
-        self._meter = Meter(keeper.tree, order.record)
+        self._meter = Meter(keeper.tree, order)
         self._streams = Streams(order, keeper.spare_logs)
         self._workspace: Workspace | None = None
         self._pid = 0
@@ -94,7 +95,7 @@ class _Attempt:
         self._stop: StopCause | None = None
         self._paused_at: float | None = None
         self._paused_s = 0.0
-        self._waits = self._was_nudged = False
+        self._waits = self._was_nudged = self._is_paused = self._is_suspended = False
         self._reported: LiveUse | None = None
         self._published: LiveUse | None = None
         self._published_at = self._began
@@ -118,6 +119,7 @@ class _Attempt:
                 remove_file(self._order.record + ".sh")
             if self._was_nudged:
                 remove_file(self._order.record + WAITS)
+                records.request_suspension(self._order.record, None)
             os.chdir("/")
 
     def _run_step(self) -> Exit:
@@ -165,11 +167,14 @@ class _Attempt:
     def _ending(self, error: str | None = None, skipped: bool = False) -> Exit:
         elapsed_s = time.monotonic() - self._began
         duration_s = elapsed_s - self._paused_s
-        used = self._meter.total(duration_s) if self._pid else ()
+        used = self._meter.total(duration_s) if self._pid else Usage()
         at = max(
             time.time(), self._started_at + elapsed_s
         )  # never before its start, even if the clock was set back
-        return Exit(at, round(duration_s, 6), None, None, self._stop, error, skipped, None, *used)
+        ending = Exit(
+            at, round(duration_s, 6), stop=self._stop, error=error, skipped=skipped, **used._asdict()
+        )
+        return ending._replace(mean_bytes=self._meter.mean_bytes) if self._meter.mean_bytes else ending
 
     def _run_command(
         self, argv: Sequence[str], streams: Sequence[int], fallback: Sequence[str] | None = None
@@ -209,18 +214,23 @@ class _Attempt:
                 self._stop = "timeout"
             elif now >= sample_at or NUDGE in arrived:
                 self._stop = records.requested_stop(self._order.record)
-                self._set_paused(records.pause_is_requested(self._order.record), now)
+                self._is_paused = records.pause_is_requested(self._order.record)
+                if self._is_suspended or NUDGE in arrived:
+                    self._is_suspended = records.suspension_is_requested(self._order.record)
+                self._set_paused(self._is_paused or self._is_suspended, now)
                 if self._waits or NUDGE in arrived:
                     self._waits = is_waiting(self._order.record)
                 sample_at = now + self._sample(now)
 
     def _sample(self, now: float) -> float:
         self._streams.name_logs()
-        interval_s = self._meter.sample(now - self._began)
+        interval_s = self._meter.sample((self._paused_at or now) - self._began - self._paused_s)
         self._keeper.kernel_kills.forget_old()
         if self._workspace and (growth_bytes := self._workspace.growth_if_due(now)) is not None:
             self._meter.count_disk(growth_bytes)
-        use = self._meter.live(self._waits)
+        use = self._meter.live()._replace(
+            waits=self._waits, paused=self._is_paused, suspended=self._is_suspended
+        )
         if _differs(use, self._reported):
             self._reported = use
             self._keeper.report_use(use)
@@ -228,7 +238,7 @@ class _Attempt:
             self._published, self._published_at = use, now
             with contextlib.suppress(OSError):
                 records.write_use(self._order.record, use)
-        return interval_s
+        return interval_s if self._paused_at is None else _PUBLISH_INTERVAL_S
 
     def _set_paused(self, paused: bool, now: float) -> None:
         if paused:
@@ -292,5 +302,6 @@ def _differs(use: LiveUse, known: LiveUse | None) -> bool:
         known is None
         or abs(use.cpus - known.cpus) > 0.15
         or abs(use.memory_bytes - known.memory_bytes) > max(1 << 20, known.memory_bytes // 100)
-        or (use.disk_bytes, use.waits) != (known.disk_bytes, known.waits)
+        or use._replace(cpus=known.cpus, memory_bytes=known.memory_bytes, peak_bytes=known.peak_bytes)
+        != known
     )

@@ -4,22 +4,27 @@ import resource
 import sys
 import time
 
+from jobfit.formats.orders import Order
 from jobfit.formats.records import LiveUse
+from jobfit.keeper.memory_files import MemoryFiles
 from jobfit.model.resources import Usage
 from jobfit.system.process_tree import Member, Tree
 
 FIRST_SAMPLE_S = 0.02
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
-_SHARING_MATTERS_BYTES = 32 << 20
-_SHORTEST_INTERVAL_S, _BUSY_INTERVAL_S, _QUIET_INTERVAL_S = 0.04, 0.2, 3.0
+_SHORTEST_INTERVAL_S, _BUSY_INTERVAL_S, _QUIET_INTERVAL_S = 0.04, 0.2, 2.0
+_GROWING_INTERVAL_S, _GROWING_BYTES = 0.015, 4 << 20
 _MEASURING_SHARE = 0.05  # of one core, at most
 _CPU_WINDOW_S = 0.5  # the kernel counts CPU time in ticks of 10 ms
 
 
 class Meter:
-    def __init__(self, tree: Tree, record: str) -> None:
+    def __init__(self, tree: Tree, order: Order) -> None:
         self._tree = tree
-        self._record = record
+        self._record = order.record
+        self._files = MemoryFiles(order.display)
+        self._mapped_bytes = 0
+        self._sampled_at_s = self._byte_seconds = 0.0
         self._ended_cpu_s = 0.0
         self._largest_ended_bytes = 0
         self._peak_bytes = 0
@@ -42,10 +47,15 @@ class Meter:
     def sample(self, age_s: float) -> float:
         """Measure the living processes, and return the seconds until that is worth doing again."""
         began = time.thread_time()
-        members = self._look()
-        if members != self._members:
-            self._members, self._changed_at_s = members, age_s
-            self.memory_bytes = self._sum_memory(members)
+        self._byte_seconds += self.memory_bytes * (age_s - self._sampled_at_s)
+        members, before_bytes, self._sampled_at_s = self._look(), self.memory_bytes, age_s
+        if members is not self._members or self._files.held_bytes:
+            self._changed_at_s = self._changed_at_s if members == self._members else age_s
+            self._members = members
+            self._files.sample([member.pid for member in members])
+            anonymous_bytes, shared_bytes, mapped_bytes = self._tree.memory(members)
+            self.memory_bytes = anonymous_bytes + max(shared_bytes, self._files.held_bytes)
+            self._mapped_bytes = max(self._mapped_bytes, mapped_bytes)
             self._peak_bytes = max(self._peak_bytes, self.memory_bytes)
             self._peak_virtual_bytes = max(self._peak_virtual_bytes, sum(m.virtual_bytes for m in members))
         marked_at_s, marked_cpu_s = self._cpu_mark
@@ -55,20 +65,26 @@ class Meter:
             self._cpu_mark = (age_s, cpu_s)
         quiet_s = age_s - self._changed_at_s
         interval_s = max(
-            min(age_s / 20, _BUSY_INTERVAL_S), min(max(quiet_s / 2, quiet_s - 1), _QUIET_INTERVAL_S)
+            _SHORTEST_INTERVAL_S, min(age_s / 40, _BUSY_INTERVAL_S), min(quiet_s / 12, _QUIET_INTERVAL_S)
         )
-        return max(_SHORTEST_INTERVAL_S, interval_s, (time.thread_time() - began) / _MEASURING_SHARE)
+        if self.memory_bytes > before_bytes + _GROWING_BYTES:  # The guard may have to act at once.
+            return max(_GROWING_INTERVAL_S, (time.thread_time() - began) / (4 * _MEASURING_SHARE))
+        return max(interval_s, (time.thread_time() - began) / _MEASURING_SHARE)
 
-    def live(self, waits: bool) -> LiveUse:
-        return LiveUse(round(self._cpus, 2), self.memory_bytes, self._peak_bytes, self.disk_bytes or 0, waits)
+    @property
+    def mean_bytes(self) -> int:
+        return int(self._byte_seconds / self._sampled_at_s) if self._sampled_at_s else 0
+
+    def live(self) -> LiveUse:
+        return LiveUse(round(self._cpus, 2), self.memory_bytes, self._peak_bytes, self.disk_bytes or 0)
 
     def total(self, duration_s: float) -> Usage:
         # The kernel's peak for a child starts from its spawner's, so up to the keeper's it is a mere bound.
         peak_bytes = self._peak_bytes or self._largest_ended_bytes
-        if self._largest_ended_bytes > peak_bytes:
+        if self._largest_ended_bytes - self._mapped_bytes > peak_bytes:
             own_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _MAXRSS_UNIT
             if self._largest_ended_bytes > own_bytes:
-                peak_bytes = self._largest_ended_bytes
+                peak_bytes = self._largest_ended_bytes - self._mapped_bytes
         cpus = round(self._ended_cpu_s / duration_s, 3) if duration_s > 0 else None
         virtual_bytes = max(self._peak_virtual_bytes, peak_bytes) if self._peak_virtual_bytes else None
         return Usage(cpus, peak_bytes or None, self.disk_bytes, virtual_bytes)
@@ -77,10 +93,3 @@ class Meter:
         """Processes that have not run at all since before the last look have neither grown nor forked."""
         before, self._clocks = self._clocks, self._tree.clocks(self._members)
         return self._members if before and before == self._clocks else self._tree.members(self._record)
-
-    def _sum_memory(self, members: list[Member]) -> int:
-        sizes = [member.resident_bytes for member in members]
-        largest = max(sizes, default=0)
-        if sum(sizes) - largest < _SHARING_MATTERS_BYTES:
-            return sum(sizes)
-        return max(largest, sum(map(self._tree.proportional_bytes, members)))

@@ -28,11 +28,18 @@ class Need(NamedTuple):
     time_s: float | None = None
     nodes: int | None = None
     resources: Mapping[str, int] = EMPTY
+    templates: Mapping[str, str] = EMPTY
+    """By field, the needs that were written with placeholders. Each job fills them in (see `needs`)."""
 
     def over(self, base: Need) -> Need:
         """This need, with `base` filling in what it leaves open."""
         declared = {name: value for name, value in self._asdict().items() if value is not None}
-        return base._replace(**{**declared, "resources": {**base.resources, **self.resources}})
+        templates = {name: text for name, text in base.templates.items() if name not in declared}
+        merged: dict[str, Any] = {
+            "resources": {**base.resources, **self.resources},
+            "templates": templates | dict(self.templates),
+        }
+        return base._replace(**declared | merged)
 
 
 class Step(NamedTuple):
@@ -60,6 +67,12 @@ class Step(NamedTuple):
     pipefail: bool = True
     temp: tuple[str, ...] = ()
     keep_partial: bool = False
+    kind_template: str | None = None
+    """A kind that the user wrote with placeholders."""
+
+    @property
+    def has_templates(self) -> bool:
+        return bool(self.need.templates or self.kind_template)
 
     def cluster_in(self, batch_cluster: str) -> str:
         """The name of the cluster on which it runs."""

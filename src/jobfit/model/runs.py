@@ -1,10 +1,20 @@
 """A finished run of a step, which is what jobfit learns from."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
+from jobfit.model.plan import EMPTY
 from jobfit.model.resources import Resources, Usage
 
 HISTORY_RUNS = 200
+
+
+class Features(NamedTuple):
+    """What is known of a step before it runs, and its needs may follow."""
+
+    input_bytes: int | None = None
+    values: Mapping[str, str] = EMPTY
+    """The numbers and words of its command, by the name of their placeholder or flag."""
 
 
 class Run(NamedTuple):
@@ -20,6 +30,15 @@ class Run(NamedTuple):
     """The machine was oversubscribed, so its CPU use is too low."""
     self_sized_cpus: bool = False
     self_sized_memory: bool = False
+    values: Mapping[str, str] | None = None
+    """None if they are not known, as in an export or a run of the first release."""
+    mean_bytes: int | None = None
+    """Its memory, averaged over the time for which it ran."""
+    trial: bool = False
+
+    @property
+    def features(self) -> Features:
+        return Features(self.input_bytes, self.values or EMPTY)
 
 
 class DatedRun(NamedTuple):

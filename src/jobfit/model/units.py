@@ -8,7 +8,7 @@ MIB, GIB = 1 << 20, 1 << 30
 
 _NUMBER = r"(?:[0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})"
 _SIZE_PREFIXES = "BKMGTP"
-MAX_BYTES = 1 << 60
+MAX_BYTES, MAX_COUNT = 1 << 60, 1 << 31
 _SECONDS_IN = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _MAX_SECONDS = 100 * 365 * 86400
 _MAX_CPUS = 1_000_000
@@ -58,6 +58,14 @@ def parse_cpus(value: str | float) -> float:
     if not 0 < cpus <= _MAX_CPUS:
         raise InputError(f"{value!r} is not a number of CPUs. Write a number above 0, like 0.5 or 4.")
     return cpus
+
+
+def parse_count(text: str, least: int = 0) -> int:
+    if not re.fullmatch(r"\s*[+-]?[0-9]+\s*", text):
+        raise InputError(f"{text!r} is not a whole number.")
+    if len(text) > 20 or not least <= int(text) <= MAX_COUNT:
+        raise InputError(f"expected a number from {least} to {MAX_COUNT}, not {text}.")
+    return int(text)
 
 
 def to_millicpus(cpus: float) -> int:

@@ -1,21 +1,23 @@
 """Replay the worker's memory estimator on a trace of finished tasks, and score it.
 
 Rows are replayed in order, each (workflow, step) as one kind. A grant may use earlier rows and this row's
-input size only. A grant under the peak fails, and a larger one follows.
+input size and values only. A grant under the peak fails, and a larger one follows.
 """
 
 import csv
+import json
 import math
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from jobfit.model.errors import InputError
 from jobfit.model.limits import MAX_LIST_BYTES
+from jobfit.model.plan import EMPTY
 from jobfit.model.resources import Resources, Usage
-from jobfit.model.runs import Run
+from jobfit.model.runs import Features, Run
 from jobfit.model.units import GIB, format_size
 from jobfit.policy.learning.estimator import KindModel
 
@@ -37,6 +39,7 @@ class Task(NamedTuple):
     runtime_s: float | None
     cpus: float | None
     requested_bytes: int | None
+    values: Mapping[str, str] = EMPTY
 
 
 class Replayed(NamedTuple):
@@ -111,7 +114,17 @@ def _task(row: dict[str, str]) -> Task:
         number("runtime_s"),
         None if percent is None else percent / 100,
         size("requested_bytes"),
+        _values(row.get("values", "").strip()),
     )
+
+
+def _values(text: str) -> Mapping[str, str]:
+    try:
+        return {key: str(value) for key, value in json.loads(text or "{}").items()}
+    except (ValueError, AttributeError, RecursionError):
+        raise ValueError(
+            'values is not a JSON object like {"batch": 32}. Mend it, or leave it blank'
+        ) from None
 
 
 def replay(tasks: Iterable[Task]) -> Backtest:
@@ -125,12 +138,20 @@ def replay(tasks: Iterable[Task]) -> Backtest:
             continue
         kind = task.workflow, task.step
         model = models[kind]
-        estimate = model.estimate(task.input_bytes)
+        estimate = model.estimate(features := Features(task.input_bytes, task.values))
         grants = [(estimate and estimate.memory_bytes) or _TRIAL_BYTES]
         while grants[-1] < task.peak_bytes:
-            grants.append(model.after_miss(grants[-1], task.input_bytes))
+            grants.append(model.after_miss(grants[-1], features))
         granted = Resources(memory_bytes=grants[-1])
-        model.add(Run(task.input_bytes, task.runtime_s, granted, Usage(task.cpus, task.peak_bytes)))
+        model.add(
+            Run(
+                task.input_bytes,
+                task.runtime_s,
+                granted,
+                Usage(task.cpus, task.peak_bytes),
+                values=task.values,
+            )
+        )
         seen[kind] += 1
         rows.append(Replayed(task, grants, scored=seen[kind] > UNSCORED_RUNS))
     estimates = seen.total()

@@ -22,7 +22,9 @@ def child_key(checked: Checked) -> str:
     shared = [plan_to_json(expansion.plan._replace(out=None)), checked.submission.request.out, checked.after]
     digest.update(json.dumps(shared, default=dict).encode())
     for spec in expansion.jobs():
-        digest.update(json.dumps([spec.name, spec.values, spec.inputs, spec.step], default=dict).encode())
+        # A line's step has the fields of the first release here, so that an upgrade does not change the key.
+        step = spec.step and [*spec.step[:5], spec.step.need[:7], *spec.step[6:19]]
+        digest.update(json.dumps([spec.name, spec.values, spec.inputs, step], default=dict).encode())
     return digest.hexdigest()
 
 

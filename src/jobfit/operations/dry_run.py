@@ -5,14 +5,16 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from jobfit.backends.lookup import backend_for
+from jobfit.backends.models import load_model
 from jobfit.command.build import Command, build_command, input_bytes
+from jobfit.command.needs import steps_of
 from jobfit.command.scope import Scope
+from jobfit.command.values import values_of
 from jobfit.model.plan import JobSpec, Step
 from jobfit.model.resources import Resources
+from jobfit.model.runs import Features
 from jobfit.model.text import as_unicode
 from jobfit.operations.submission import Checked, jobs_with_progress
-from jobfit.policy.learning.estimator import KindModel
-from jobfit.queue.history import load_runs
 from jobfit.queue.jobs import folder_of
 from jobfit.queue.store import Store
 from jobfit.schedulers.arrays import Size
@@ -49,16 +51,18 @@ def planned_jobs(store: Store, config: Config, checked: Checked) -> Iterator[Pla
 def _plan_each(store: Store, config: Config, checked: Checked) -> Iterator[PlannedJob]:
     expansion = checked.expansion
     backend_on = cache(partial(backend_for, store, config))
-    model_of = cache(lambda kind: KindModel(load_runs(store, as_unicode(kind))))
+    names = checked.kinds.names
+    model_of = cache(lambda kind: load_model(store, kind, names[kind].family if kind in names else None))
     each = cache(lambda: [spec.workspace or "" for spec in expansion.jobs()])
     for plan, spec, progress in jobs_with_progress(store, checked):
         steps, first = [], len(progress.finished) if progress else 0
-        for index, step in enumerate(spec.steps(plan)):
+        for index, step in enumerate(steps_of(plan, spec)):
             scope = Scope(
                 plan, spec, 0, index, outputs=None, each=each, workspace_of=partial(folder_of, store)
             )
             backend = backend_on(step.cluster_in(checked.cluster))
-            sizing, size = backend.size(step, input_bytes(scope), model_of(step.kind), expansion.count)
+            features = Features(input_bytes(scope), values_of(plan, spec, index))
+            sizing, size = backend.size(step, features, model_of(as_unicode(step.kind)), expansion.count)
             grant = sizing.grant
             command = build_command(scope._replace(threads=sizing.threads, memory_bytes=grant.memory_bytes))
             why = progress and (

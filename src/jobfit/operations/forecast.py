@@ -5,7 +5,9 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from jobfit.backends.lookup import backend_for
-from jobfit.model.plan import Step
+from jobfit.command.values import values_of
+from jobfit.model.plan import EMPTY
+from jobfit.model.runs import Features
 from jobfit.model.text import as_unicode
 from jobfit.policy.forecast import Work, seconds_to_finish
 from jobfit.policy.learning.estimator import KindModel
@@ -64,7 +66,7 @@ class _Tally:
             return
         then_s = 0.0
         for index in reversed(range(job.step, len(job.steps))):
-            work = self._sized(job.steps[index], running if index == job.step else None)
+            work = self._sized(job, index, running if index == job.step else None)
             if work.seconds is None:
                 self._is_complete = False
                 continue
@@ -89,11 +91,15 @@ class _Tally:
             total_s += seconds
         return Forecast(total_s, self._is_complete) if total_s else None
 
-    def _sized(self, step: Step, running: Attempt | None) -> Work:
+    def _sized(self, job: Job, index: int, running: Attempt | None) -> Work:
+        step = job.steps[index]
         if step.kind not in self._models and len(self._models) < _MOST_KINDS:
             self._models[step.kind] = KindModel(load_runs(self._store, as_unicode(step.kind)))
         model = self._models.get(step.kind) or KindModel()
-        sizing = size_step(step, running.input_bytes if running else None, model, self._situation)
+        values = values_of(job.plan, job.spec, index) if model.runs and model.findings() else EMPTY
+        sizing = size_step(
+            step, Features(running.input_bytes if running else None, values), model, self._situation
+        )
         if running is None or sizing.expected_s is None:
             return Work(1, sizing.grant, sizing.expected_s)
         age_s = self._now - (running.started_at or self._now)

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from jobfit.backends.lookup import backend_for
 from jobfit.model.errors import InputError
+from jobfit.model.plan import EMPTY
 from jobfit.model.resources import Resources
+from jobfit.model.runs import Features
 from jobfit.model.states import State
 from jobfit.model.text import as_unicode
 from jobfit.model.units import from_millicpus
@@ -19,6 +21,7 @@ from jobfit.queue.attempts import Attempt, attempts_so_far
 from jobfit.queue.batches import Batch, find_batch
 from jobfit.queue.history import load_runs
 from jobfit.queue.jobs import Job, select_jobs
+from jobfit.queue.kind_names import labels
 from jobfit.queue.samples import latest_batches
 from jobfit.queue.store import Store
 from jobfit.settings.config import Config
@@ -50,6 +53,7 @@ class Span(NamedTuple):
     granted_bytes: int
     used_cpus: float | None
     used_bytes: int | None
+    is_trial: bool
 
     @property
     def seconds(self) -> float:
@@ -139,14 +143,24 @@ def _span(job: Job, attempt: Attempt, start: float, now: float) -> Span:
         *(job.id, job.name, attempt.kind, label, attempt.outcome or "running"),
         *(attempt.reason == "out-of-memory", start, start + seconds, attempt.input_bytes),
         *(attempt.millicpus / 1000, attempt.memory_bytes, attempt.used_cpus, attempt.used_memory_bytes),
+        attempt.is_trial,
     )
 
 
 def _kind(store: Store, key: str, spans: Sequence[Span]) -> Kind:
     model = KindModel(load_runs(store, key))
+    values = model.runs[-1].features.values if model.runs else EMPTY
     sizes = [span.input_bytes or 0 for span in spans]
     least, most = min(sizes), max(sizes)
     points = sorted({least + (most - least) * n // _CURVE_POINTS for n in range(_CURVE_POINTS + 1)})
-    estimates = [(size, estimate) for size in points if (estimate := model.estimate(size or None))]
+    estimates = [
+        (size, estimate) for size in points if (estimate := model.estimate(Features(size or None, values)))
+    ]
     curve = [(size, estimate.memory_bytes) for size, estimate in estimates if estimate.memory_bytes]
-    return Kind(key, spans[0].label, spans, curve, estimates[len(estimates) // 2][1].why if curve else "")
+    return Kind(
+        key,
+        labels(store).get(key, spans[0].label),
+        spans,
+        curve,
+        estimates[len(estimates) // 2][1].why if curve else "",
+    )

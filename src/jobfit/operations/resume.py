@@ -7,6 +7,7 @@ from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 from jobfit.backends.lookup import check_steps
+from jobfit.command.needs import steps_of
 from jobfit.command.placeholders import column_key
 from jobfit.command.scope import Scope
 from jobfit.hosts.ownership import revive, take
@@ -244,17 +245,24 @@ class _Resumption:
             job = job._replace(spec=with_params(job.plan, job.spec, changes.params, self._store.caller))
         if changes.need == Need() and not changes.kind:
             return job
-        steps = tuple(
-            s._replace(need=changes.need.over(s.need), kind=changes.kind or s.kind) for s in job.plan.steps
+        renamed = (
+            {"kind": changes.kind, "kind_template": changes.kind if "{" in changes.kind else None}
+            if changes.kind
+            else {}
         )
+        steps = tuple(s._replace(need=changes.need.over(s.need), **renamed) for s in job.plan.steps)  # type: ignore[arg-type]
         plan, own = job.plan._replace(steps=steps), job.spec.step
-        if job.batch not in self._fitting:
+        spec = job.spec._replace(step=own and steps[0]._replace(run=own.run, kind=changes.kind or own.kind))
+        if job.batch not in self._fitting or changes.need.templates:
             cluster = get_batch(self._store, job.batch).cluster
-            check_steps(self._store, self._config, cluster, steps, plan)
+            check_steps(self._store, self._config, cluster, steps_of(plan, spec), plan)
             self._fitting.add(job.batch)
-        spec = job.spec._replace(step=own and own._replace(need=steps[0].need, kind=changes.kind or own.kind))
         return job._replace(
-            plan=plan, spec=spec, miss_bytes=job.miss_bytes if changes.need.mem is None else None
+            plan=plan,
+            spec=spec,
+            miss_bytes=None
+            if changes.need.mem is not None or "mem" in changes.need.templates
+            else job.miss_bytes,
         )
 
 

@@ -19,7 +19,7 @@ from jobfit.operations.pilots import pilot_summary
 from jobfit.operations.targets import Target
 from jobfit.operations.workers import current_pool
 from jobfit.queue import gates
-from jobfit.queue.attempts import Attempt, attempts_so_far, open_attempts
+from jobfit.queue.attempts import Attempt, attempts_so_far, find_attempt, open_attempts
 from jobfit.queue.batches import get_batch
 from jobfit.queue.jobs import Job, get_job, select_jobs
 from jobfit.queue.lanes import TIDYING, get_lane
@@ -123,10 +123,16 @@ class Status:
         if job.state == "blocked":
             blockers = gates.awaited_jobs(store, job.id, "broken", _AWAITED_SHOWN)
             return "dependency", f"{_jobs_phrase(blockers)} did not succeed"
+        if (
+            job.state == "running"
+            and (use := read_use(store.layout.record(job.id, job.serial)))
+            and use.suspended
+        ):
+            return "memory", "it is suspended until other steps have finished and made room"
         if job.state != "waiting":
             return job.reason, job.detail
-        if job.in_flight:
-            return self._backend(job).wait_reason, job.detail
+        if job.in_flight and (attempt := find_attempt(store, job.id, job.serial)):
+            return backend_of(store, self._config, attempt).wait_reason, job.detail
         if job.lane == TIDYING:
             return "disk", "its steps are done, and its temp files are being deleted"
         if job.closed_gates:

@@ -8,9 +8,11 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from jobfit.backends.lookup import check_steps
+from jobfit.command.needs import steps_of
 from jobfit.model.errors import InputError
 from jobfit.model.ids import IdRange, parse_ids, ranges_of
-from jobfit.model.plan import JobSpec, Plan
+from jobfit.model.plan import JobSpec, Plan, Step
+from jobfit.operations.kinds import Kinds
 from jobfit.operations.targets import known_ranges
 from jobfit.protocol.expand import Expansion, expand
 from jobfit.protocol.request import Request
@@ -46,6 +48,7 @@ class Checked(NamedTuple):
     after_any: Sequence[IdRange]
     out_was_used: bool
     notices: Sequence[str]
+    kinds: Kinds
 
 
 def check(store: Store, config: Config, submission: Submission, caller: Caller | None = None) -> Checked:
@@ -74,11 +77,25 @@ def check(store: Store, config: Config, submission: Submission, caller: Caller |
             else next_free_out(request.cwd)
         )
         out_was_used = check_out(request.out or "")
-    expansion = expand(request, caller)
+    kinds = Kinds(store)
+    expansion = kinds.settle(expand(request, caller), is_chosen=bool(request.kind))
     after += known_ranges(store, ranges_of(expansion.after))
     for plan in expansion.plans:
-        check_steps(store, config, cluster, plan.steps, plan)
-    return Checked(submission, expansion, cluster, after, after_any, out_was_used, expansion.notices)
+        check_steps(store, config, cluster, _distinct_steps(expansion, plan), plan)
+    return Checked(submission, expansion, cluster, after, after_any, out_was_used, expansion.notices, kinds)
+
+
+def _distinct_steps(expansion: Expansion, plan: Plan) -> Sequence[Step]:
+    """Needs with placeholders differ from job to job."""
+    if not any(step.has_templates for step in plan.steps):
+        return plan.steps
+    steps = {}
+    for job in [expansion.gather[1]] if expansion.gather and plan.gather else expansion.jobs():
+        try:
+            steps.update({repr(step.need): step for step in steps_of(plan, job)})
+        except InputError as error:
+            raise InputError(f"the job {job.name!r}: {error}") from None
+    return list(steps.values())
 
 
 def jobs_with_progress(store: Store, checked: Checked) -> Iterator[tuple[Plan, JobSpec, Progress | None]]:

@@ -3,13 +3,14 @@
 import fnmatch
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
 from jobfit.backends.lookup import check_sites
 from jobfit.formats.layout import find_layout
 from jobfit.model.errors import InputError
+from jobfit.model.plan import JobSpec
 from jobfit.model.text import as_unicode
 from jobfit.operations.catch_up import catch_up
 from jobfit.operations.submission import Checked, Submission, check, jobs_with_progress
@@ -18,12 +19,15 @@ from jobfit.queue import gates
 from jobfit.queue.batches import Batch, add_batch, get_batch, unfinished_with_key
 from jobfit.queue.ids import take_ids
 from jobfit.queue.jobs import Job, NewJob, Selection, find_job
+from jobfit.queue.kind_names import save_names
 from jobfit.queue.lifecycle import add_jobs
 from jobfit.queue.plans import save_environment
 from jobfit.queue.store import Store, explained_errors
 from jobfit.settings.config import Config
 from jobfit.system.caller import Caller
 from jobfit.system.spool import read_ahead
+
+_MOST_WEIGHED = 10_000
 
 
 class Submitter(NamedTuple):
@@ -102,13 +106,37 @@ def submit(store: Store, config: Config, submission: Submission, submitter: Subm
             return _submit_protocol(store, checked, submitter, key)
         except OutWasTaken:
             return submit(store, config, submission, submitter)
-    jobs: Iterable[NewJob] = map(NewJob, checked.expansion.jobs())
-    if any(
+    weigh = _weigher(checked)
+    jobs: Iterable[NewJob] = (
+        NewJob(spec, (), weigh(spec) if weigh else 0) for spec in checked.expansion.jobs()
+    )
+    if weigh or any(
         (request.samples, request.job_list, request.commands, request.stdin, request.stdout, request.stderr)
     ):
         jobs = _ahead_of_the_lock(store, jobs)  # Making each of these jobs may look at files.
     with store.transaction():
         return _duplicate(store, submission) or _store(store, checked, submitter, jobs, key)
+
+
+def _weigher(checked: Checked) -> Callable[[JobSpec], int] | None:
+    """The largest input goes first, so that it neither holds up the end nor comes as a surprise.
+
+    Returns None where the order is the user's, the jobs share their files, or they are too many for it to
+    matter.
+    """
+    plan, count = checked.expansion.plan, checked.expansion.count
+    if checked.submission.max_running or not 1 < count <= _MOST_WEIGHED:
+        return None
+    from jobfit.command.build import input_bytes, named_files
+    from jobfit.command.scope import Scope
+
+    def scope(spec: JobSpec) -> Scope:
+        return Scope(plan, spec, 0, 0, outputs=None)
+
+    first, second = islice(checked.expansion.jobs(), 2)
+    if first.inputs == second.inputs and named_files(scope(first)) == named_files(scope(second)):
+        return None
+    return lambda spec: input_bytes(scope(spec)) or 0
 
 
 def _ahead_of_the_lock(store: Store, jobs: Iterable[NewJob]) -> Iterator[NewJob]:
@@ -129,11 +157,14 @@ def _submit_protocol(store: Store, checked: Checked, submitter: Submitter, key: 
     from jobfit.operations.out_folder import Occupants, created_out
 
     submission, out = checked.submission, checked.expansion.plan.out or ""
+    weigh = _weigher(checked)
     jobs = _ahead_of_the_lock(
         store,
         (
-            NewJob(spec, progress.finished if progress else ())
-            for _, spec, progress in jobs_with_progress(store, checked)
+            NewJob(
+                spec, progress.finished if progress else (), weigh(spec) if weigh and not plan.gather else 0
+            )
+            for plan, spec, progress in jobs_with_progress(store, checked)
         ),
     )
     with created_out(out, not submission.request.out, submitter.caller), store.transaction():
@@ -193,6 +224,7 @@ def _store(
     elif next(rest, None):  # also lets the source run its last checks
         raise InputError("the list of jobs changed while it was being read. Submit it again.")
     _add_gates(store, checked, batch)
+    save_names(store, checked.kinds.names.values())
     if submitter.note:
         store.set_meta("relayed", (submitter.note, batch.id))
     return Submitted(batch, notices=checked.notices)

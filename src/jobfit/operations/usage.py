@@ -12,6 +12,7 @@ from jobfit.model.text import as_unicode, printable
 from jobfit.policy.learning.estimator import KindModel
 from jobfit.policy.sizing import Situation, Sizing, size_step
 from jobfit.queue import history
+from jobfit.queue.kind_names import labels
 from jobfit.queue.store import Store
 from jobfit.settings.pool import Pool
 
@@ -20,19 +21,31 @@ class KindUsage(NamedTuple):
     """Every field but `runs` describes only the runs that the history still holds."""
 
     kind: str
+    label: str
     runs: int
     out_of_memory: int
+    trials: int
     granted: Usage
-    """These are medians, as are `used` and `duration_s`."""
+    """These are medians, as are `used` and `duration_s`.
+
+    Trials are left out, unless there is nothing else.
+    """
     used: Usage
     duration_s: float | None
     peak_memory_bytes: int | None
-    memory_efficiency: float | None
-    """It is peak x time over grant x time. Above 1, the grants were too small."""
+    mean_memory: tuple[float, float] | None
+    """These are the peak and the grant, averaged over the time of the runs that were sized by what was known.
+    """
+    findings: Mapping[str, str]
+    """For each measure that follows a value, this says how."""
     input_bytes: int | None
     """`next_run` is sized for this input."""
     next_run: Sizing
-    """This is what a run gets if nothing is declared."""
+    """This is what a run with the latest one's values gets, if nothing is declared."""
+
+    @property
+    def memory_efficiency(self) -> float | None:
+        return self.mean_memory[0] / self.mean_memory[1] if self.mean_memory else None
 
 
 class Imported(NamedTuple):
@@ -45,36 +58,45 @@ def usage_of_kinds(
     store: Store, pool: Pool, texts: Sequence[str], input_bytes: int | None
 ) -> list[KindUsage]:
     """Covers the kinds whose name holds one of the texts, or all if there are none."""
-    counts = history.count_runs(store)
+    counts, names = history.count_runs(store), _labels(store)
     return [
-        _summarise(kind, counts[kind], runs, pool, input_bytes)
-        for kind in _matching_kinds(counts, texts)
+        _summarise(kind, names[kind], counts[kind], runs, pool, input_bytes)
+        for kind in _matching_kinds(names, texts)
         if (runs := history.load_runs(store, kind))
     ]
 
 
-def _matching_kinds(kinds: Iterable[str], texts: Sequence[str]) -> list[str]:
-    kinds, texts = sorted(kinds), [as_unicode(text) for text in texts]
-    for text in texts:
-        if not any(text in kind for kind in kinds):
-            raise _unknown(text, kinds)
-    return [kind for kind in kinds if not texts or any(text in kind for text in texts)]
+def _labels(store: Store) -> dict[str, str]:
+    """Returns what people call each kind that has runs."""
+    known = labels(store)
+    return {kind: known.get(kind, kind) for kind in history.count_runs(store)}
+
+
+def _matching_kinds(names: Mapping[str, str], texts: Sequence[str]) -> list[str]:
+    found = set() if texts else set(names)
+    for text in map(as_unicode, texts):
+        if not (matching := {kind for kind, label in names.items() if text in kind or text in label}):
+            raise _unknown(text, names.values())
+        found |= matching
+    return sorted(found, key=lambda kind: (names[kind], kind))
 
 
 def forget(store: Store, kinds: Sequence[str]) -> int:
     """Each must be a whole name, since this can't be undone. Returns the runs that they had."""
     with store.transaction():
         counts = history.count_runs(store)
-        names = dict.fromkeys(map(as_unicode, kinds))
-        for kind in names:
-            if kind not in counts:
-                raise _unknown(kind, counts)
+        names, forgotten = _labels(store), set[str]()
+        for name in map(as_unicode, kinds):
+            if not (meant := {kind for kind, label in names.items() if name in (kind, label)}):
+                raise _unknown(name, names.values())
+            forgotten |= meant
+        for kind in forgotten:
             history.replace_runs(store, kind, [], 0)
-    return sum(counts[kind] for kind in names)
+    return sum(counts[kind] for kind in forgotten)
 
 
 def export_history(store: Store, texts: Sequence[str]) -> dict[str, list[DatedRun]]:
-    kinds = _matching_kinds(history.count_runs(store), texts)
+    kinds = _matching_kinds(_labels(store), texts)
     return {kind: history.load_dated_runs(store, kind) for kind in kinds}
 
 
@@ -107,30 +129,44 @@ def _unknown(text: str, kinds: Iterable[str]) -> InputError:
     )
 
 
-def _summarise(kind: str, count: int, runs: Sequence[Run], pool: Pool, input_bytes: int | None) -> KindUsage:
+def _summarise(
+    kind: str, label: str, count: int, runs: Sequence[Run], pool: Pool, input_bytes: int | None
+) -> KindUsage:
     finished = [run for run in runs if not run.out_of_memory]
     if input_bytes is None:
         input_bytes = _middle_size(run.input_bytes for run in runs)
     latest = runs[-1]
     step = Step(
-        kind, kind, "argv", self_sized_cpus=latest.self_sized_cpus, self_sized_memory=latest.self_sized_memory
+        kind,
+        kind,
+        "argv",
+        rerun=True,
+        self_sized_cpus=latest.self_sized_cpus,
+        self_sized_memory=latest.self_sized_memory,
     )
     idle = Situation(pool.resources, pool.scale, pool.memory_bytes)
 
+    model, sized = KindModel(runs), [run for run in runs if not run.trial]
     # A grant of nothing was a cluster's default, whose size is not known.
-    measured = [run for run in runs if run.granted.memory_bytes and run.used.memory_bytes is not None]
-    granted_byte_s = sum(run.granted.memory_bytes * (run.duration_s or 0) for run in measured)
-    used_byte_s = sum(
-        (r.used.memory_bytes or 0) * (r.duration_s or 0) for r in measured if not r.out_of_memory
-    )
+    measured = [
+        (run.used.memory_bytes, run.granted.memory_bytes, max(run.duration_s or 0, 0.01))
+        for run in sized
+        if run.granted.memory_bytes and run.used.memory_bytes is not None and not run.out_of_memory
+    ]
+    seconds = sum(duration_s for _, _, duration_s in measured)
+    used_byte_s = sum(used * duration_s for used, _, duration_s in measured)
+    # A step that outgrew its grant held what it used.
+    held_byte_s = sum(max(used, granted) * duration_s for used, granted, duration_s in measured)
     return KindUsage(
         kind,
+        label,
         count,
         len(runs) - len(finished),
+        len(runs) - len(sized),
         Usage(
-            _middle(run.granted.millicpus / 1000 or None for run in runs),
-            _middle_size(run.granted.memory_bytes or None for run in runs),
-            _middle_size(run.granted.disk_bytes for run in runs),
+            _middle(run.granted.millicpus / 1000 or None for run in sized or runs),
+            _middle_size(run.granted.memory_bytes or None for run in sized or runs),
+            _middle_size(run.granted.disk_bytes for run in sized or runs),
         ),
         Usage(
             _middle(run.used.cpus for run in finished),
@@ -139,9 +175,10 @@ def _summarise(kind: str, count: int, runs: Sequence[Run], pool: Pool, input_byt
         ),
         _middle(run.duration_s for run in finished),
         max((run.used.memory_bytes for run in runs if run.used.memory_bytes is not None), default=None),
-        used_byte_s / granted_byte_s if granted_byte_s else None,
+        (used_byte_s / seconds, held_byte_s / seconds) if measured else None,
+        {measure: explanation.describe() for measure, explanation in model.findings().items()},
         input_bytes,
-        size_step(step, input_bytes, KindModel(runs), idle),
+        size_step(step, latest.features._replace(input_bytes=input_bytes), model, idle),
     )
 
 

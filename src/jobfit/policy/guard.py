@@ -1,7 +1,13 @@
-"""Which steps to stop when memory runs short.
+"""Which steps to suspend when memory runs short, and which to stop when that is not enough.
 
-A grant is a plan, not a limit: a step may use more for as long as there is room. When there isn't, only
-steps that are over their grant are stopped, and as few as will do.
+Each step has a claim: the peak that it is expected to reach. A step may grow for as long as there stays an
+order in which all can reach their claims, each with the memory that those before it gave back. This is the
+banker's algorithm. One whose growth would leave no such order is suspended, and goes on when there is one
+again.
+
+A suspended step keeps its memory. So a step is stopped if the pool is exceeded all the same, and it can
+simply run again, or if the last one running still grows. Only steps that are over what was reserved for them
+are stopped.
 """
 
 from collections.abc import Sequence
@@ -16,61 +22,123 @@ _EQUAL_WITHIN_SHARE = 0.02  # of the pool: a smaller difference is an accident o
 
 class Watched(NamedTuple):
     key: int
-    granted_bytes: int
+    reserved_bytes: int
     used_bytes: int
     may_rerun: bool
     started_at: float
+    claim_bytes: int = 0
+    growth_bytes: int = 0
+    """This is what it may add before the next look. It is 0 for a step that is level."""
+    grows_past_limit: bool = False
+    """It has gone on growing since the limit was passed."""
     stopping: bool = False
     """It was already told to stop, so its memory is about to come back."""
+    stands_still: bool = False
+    """The user has paused it, or it waits for other jobs, so its end cannot be counted on."""
 
 
-def choose_victims(
-    watched: Sequence[Watched], pool_bytes: int, pool_is_user_set: bool, available_bytes: int
-) -> list[int]:
-    """Returns the keys of the steps to stop now. `available_bytes` is what is really free."""
+class Limits(NamedTuple):
+    pool_bytes: int
+    is_user_set: bool
+    available_bytes: int
+    """This is what is really free on the machine."""
+    tolerance: float = 0.0
+    """Rather than stop a step, the pool may be exceeded by this share while the machine has room."""
+
+
+def excess_bytes(watched: Sequence[Watched], limits: Limits) -> int:
+    """Returns by how much the steps are past the point at which some may be stopped."""
+    return -_free_bytes(watched, limits, 1 + limits.tolerance)
+
+
+def choose_suspended(watched: Sequence[Watched], limits: Limits) -> set[int]:
+    """Returns the keys of the steps that must not run now. One that can finish is always left running."""
+    free_bytes = room_bytes = _free_bytes(watched, limits, 1)
+    order = _order_of_finishing([s for s in watched if not (s.stopping or s.stands_still)], free_bytes)
+    suspended = set()
+    for step in order:
+        if step.growth_bytes and step.growth_bytes > room_bytes:
+            suspended.add(step.key)
+        else:
+            room_bytes -= step.growth_bytes
+        # Later steps may only take what this one will not need.
+        room_bytes = min(room_bytes, free_bytes - _lacks(step))
+        free_bytes += step.used_bytes
+    if order and len(suspended) == len(order):
+        suspended.remove(order[0].key)
+    return suspended
+
+
+def choose_victims(watched: Sequence[Watched], limits: Limits, suspended: set[int]) -> list[int]:
+    """Returns the keys of the steps to stop now."""
     staying = [step for step in watched if not step.stopping]
-    suspects = [step for step in staying if step.used_bytes > step.granted_bytes]
-    if not suspects:
+    suspects = [step for step in staying if step.used_bytes > step.reserved_bytes]
+    if hopeless := [s.key for s in suspects if limits.is_user_set and s.used_bytes > limits.pool_bytes]:
+        return hopeless
+    if len(staying) < 2 or (excess := excess_bytes(watched, limits)) <= 0:
         return []
-
-    # A pool that shrank doesn't take back what was granted.
-    allowed_bytes = max(pool_bytes, sum(step.granted_bytes for step in staying))
-    over_pool_bytes = sum(step.used_bytes for step in staying) - allowed_bytes
-    if len(staying) == 1:
-        # There is no other step to protect and none to make room, so only the user's own limit ends it.
-        return [staying[0].key] if pool_is_user_set and over_pool_bytes > 0 else []
-
-    headroom_bytes = min(_MOST_HEADROOM_BYTES, int(pool_bytes * _HEADROOM_SHARE))
-    returning_bytes = sum(step.used_bytes for step in watched if step.stopping)
-    excess_bytes = max(over_pool_bytes, headroom_bytes - available_bytes - returning_bytes)
-    victims = _fewest_that_free(excess_bytes, _in_order_of_blame(suspects, pool_bytes))
+    running = [step for step in staying if not (step.key in suspended or step.stands_still)]
+    if not all(step.grows_past_limit for step in running) or not running:
+        suspects = [step for step in suspects if step.may_rerun]
+    # What runs is the nearest to finishing, so the others go first.
+    victims = _fewest_that_free(excess, _in_order_of_blame(suspects, limits.pool_bytes, suspended))
     if len(victims) == len(staying):
         victims.pop()  # it will then run alone, and is judged as such
     return [step.key for step in victims]
 
 
-def _in_order_of_blame(suspects: list[Watched], pool_bytes: int) -> list[Watched]:
-    """Puts first those that may run again, then the furthest over their grant, then the youngest."""
-    grain_bytes = max(1, int(pool_bytes * _EQUAL_WITHIN_SHARE))
-    furthest_bytes = max(step.used_bytes - step.granted_bytes for step in suspects)
+def _free_bytes(watched: Sequence[Watched], limits: Limits, share_of_pool: float) -> int:
+    staying = [step for step in watched if not step.stopping]
+    # A pool that shrank doesn't take back what was granted.
+    allowed_bytes = max(limits.pool_bytes, sum(step.reserved_bytes for step in staying))
+    headroom_bytes = min(_MOST_HEADROOM_BYTES, int(limits.pool_bytes * _HEADROOM_SHARE))
+    returning_bytes = sum(step.used_bytes for step in watched if step.stopping)
+    return min(
+        int(allowed_bytes * share_of_pool) - sum(step.used_bytes for step in staying),
+        limits.available_bytes + returning_bytes - headroom_bytes,
+    )
 
-    def rank(step: Watched) -> tuple[bool, int, float]:
-        behind_bytes = furthest_bytes - (step.used_bytes - step.granted_bytes)
-        return not step.may_rerun, behind_bytes // grain_bytes, -step.started_at
+
+def _lacks(step: Watched) -> int:
+    return max(0, step.claim_bytes - step.used_bytes)
+
+
+def _order_of_finishing(steps: list[Watched], free_bytes: int) -> list[Watched]:
+    """Where no claim fits, the largest step goes next.
+
+    It stays the largest as it grows, so the choice holds.
+    """
+    order, rest = [], sorted(steps, key=lambda step: (_lacks(step), step.started_at), reverse=True)
+    while rest:
+        step = rest[-1] if _lacks(rest[-1]) <= free_bytes else max(rest, key=lambda step: step.used_bytes)
+        rest.remove(step)
+        order.append(step)
+        free_bytes += step.used_bytes
+    return order
+
+
+def _in_order_of_blame(suspects: list[Watched], pool_bytes: int, suspended: set[int]) -> list[Watched]:
+    """Puts first those that may run again, then the suspended, the furthest over, and the youngest."""
+    grain_bytes = max(1, int(pool_bytes * _EQUAL_WITHIN_SHARE))
+    furthest_bytes = max((step.used_bytes - step.reserved_bytes for step in suspects), default=0)
+
+    def rank(step: Watched) -> tuple[bool, bool, int, float]:
+        behind_bytes = furthest_bytes - (step.used_bytes - step.reserved_bytes)
+        return not step.may_rerun, step.key not in suspended, behind_bytes // grain_bytes, -step.started_at
 
     return sorted(suspects, key=rank)
 
 
-def _fewest_that_free(excess_bytes: int, suspects: list[Watched]) -> list[Watched]:
+def _fewest_that_free(excess: int, suspects: list[Watched]) -> list[Watched]:
     victims = []
     for step in suspects:
-        if excess_bytes <= 0:
+        if excess <= 0:
             break
         victims.append(step)
-        excess_bytes -= step.used_bytes
+        excess -= step.used_bytes
     # A large step chosen late can make the small ones before it unnecessary.
     for step in victims[::-1]:
-        if excess_bytes + step.used_bytes <= 0:
+        if excess + step.used_bytes <= 0:
             victims.remove(step)
-            excess_bytes += step.used_bytes
+            excess += step.used_bytes
     return victims

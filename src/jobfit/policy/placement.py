@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from jobfit.model.pilots import Partition, memory_for_steps
 from jobfit.model.plan import EMPTY, Need, Step
 from jobfit.model.resources import Resources
+from jobfit.model.runs import Features
 from jobfit.model.units import format_duration, to_millicpus
 from jobfit.policy.learning.estimator import KindModel
 from jobfit.policy.sizing import Situation, Sizing, size_step
@@ -36,7 +37,7 @@ def why_no_partition(need: Need, partitions: Sequence[Partition]) -> str | None:
 
 def place(
     step: Step,
-    input_bytes: int | None,
+    features: Features,
     model: KindModel,
     partitions: Sequence[Partition],
     waiting_siblings: int = 1,
@@ -47,9 +48,8 @@ def place(
 
     Some partition has to take what it declared. `cut_after_s` is how long an earlier attempt ran in vain.
     """
-    time_s = _time_s(step, input_bytes, model, cut_after_s)
-    follows_the_pool = step.need.mem is None and not miss_bytes and (step.self_sized_memory or not model.runs)
-    estimate = None if step.need.mem is not None or step.self_sized_memory else model.estimate(input_bytes)
+    time_s = _time_s(step, features, model, cut_after_s)
+    estimate = None if step.need.mem is not None or step.self_sized_memory else model.estimate(features)
     virtual_bytes = estimate and estimate.virtual_bytes
     fitted = []
     for partition in partitions:
@@ -59,7 +59,7 @@ def place(
         memory_bytes = usable_bytes(partition)
         pool = most._replace(memory_bytes=memory_bytes)
         sizing = size_step(
-            step, input_bytes, model, Situation(pool, 1.0, memory_bytes, waiting_siblings, (), miss_bytes)
+            step, features, model, Situation(pool, 1.0, memory_bytes, waiting_siblings, (), miss_bytes)
         )
         grant = sizing.grant
         if partition.counts_address_space and virtual_bytes:
@@ -70,7 +70,9 @@ def place(
             grant=grant._replace(millicpus=need.millicpus, memory_bytes=need.memory_bytes)
         )
         placement = Placement(sizing, need, time_s and min(time_s, partition.lifetime_s))
-        capped = need.memory_bytes == memory_bytes and not follows_the_pool
+        capped = need.memory_bytes == memory_bytes and not (
+            sizing.is_trial or (step.self_sized_memory and step.need.mem is None and not miss_bytes)
+        )
         if need == wanted and placement.time_s == time_s and not capped:
             return placement
         fitted.append(placement)
@@ -87,12 +89,12 @@ def ceiling_bytes(need: Need, partitions: Sequence[Partition]) -> int | None:
     return max((usable_bytes(partition) for partition in partitions if _takes(partition, need)), default=None)
 
 
-def _time_s(step: Step, input_bytes: int | None, model: KindModel, cut_after_s: float) -> float | None:
+def _time_s(step: Step, features: Features, model: KindModel, cut_after_s: float) -> float | None:
     limit_s = step.need.time_s
     if limit_s and not step.rerun:
         return limit_s  # it has one chance, so an estimate will not do
-    estimate = model.estimate(input_bytes)
-    longest_s = estimate.longest_s if estimate else None
+    estimate = model.estimate(features)
+    longest_s = estimate.longest_s if estimate and not estimate.evidence.unseen else None
     if longest_s is None and limit_s:
         return limit_s
     if cut_after_s:

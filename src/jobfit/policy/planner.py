@@ -3,7 +3,7 @@
 The planner sees one head per lane of the queue, never the queue itself, and picks one start:
 
 1. Higher priority goes first. Within a priority, heads that have waited past the threshold go oldest first,
-   and the rest by the largest share of the pool, jobs already begun before new ones.
+   and the rest by how far their job has come, then by the largest share of the pool.
 2. A step takes all of its grant or none. One that doesn't fit is passed by those that do.
 3. The first overdue head that doesn't fit holds a reservation, if the end of running steps would let it
    start. Those behind it then start only where that won't delay it.
@@ -29,7 +29,7 @@ class Head(NamedTuple):
     job_id: int
     need: Resources
     priority: int = 0
-    begun: bool = False
+    steps_done: int = 0
     waiting_since: float = 0.0
     """This is when it became its lane's head."""
     expected_s: float | None = None
@@ -137,16 +137,16 @@ def _room(capacity: Capacity, running: Sequence[Running]) -> tuple[Resources, Re
     return reach, reach.plus(held, -1)
 
 
-def _rank(head: Head, pool: Resources, overdue_since: float) -> tuple[int, int, float, bool, int]:
+def _rank(head: Head, pool: Resources, overdue_since: float) -> tuple[int, int, float, float, int]:
     if head.waiting_since <= overdue_since:
-        return -head.priority, 0, head.waiting_since, not head.begun, head.job_id
+        return -head.priority, 0, head.waiting_since, -head.steps_done, head.job_id
     need = head.need
     share = max(need.millicpus / (pool.millicpus or 1), need.memory_bytes / (pool.memory_bytes or 1))
     if need.gpus:
         share = max(share, need.gpus / (pool.gpus or 1))
     if pool.disk_bytes:
         share = max(share, need.disk_bytes / pool.disk_bytes)
-    return -head.priority, 1, -share, not head.begun, head.job_id
+    return -head.priority, 1, -head.steps_done, -share, head.job_id
 
 
 class _Reservation(NamedTuple):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from jobfit.model.formula import evaluate
 from jobfit.model.plan import Amount, Step
 from jobfit.model.resources import Resources, Usage
+from jobfit.model.runs import Features
 from jobfit.model.units import GIB, MIB, format_size, to_millicpus
 from jobfit.policy.learning.estimator import Estimate, KindModel
 from jobfit.policy.learning.peaks import LEAST_MEMORY_BYTES, for_larger_input
@@ -14,9 +15,14 @@ from jobfit.policy.learning.peaks import LEAST_MEMORY_BYTES, for_larger_input
 SETTLE_S = 1.5
 """This is for how long an attempt's memory must have stopped growing before its siblings are sized by it."""
 
+_SHARE = "its CPUs' share of the pool, for a trial"
 _LEAST_THREADS = 4
 _SIBLING_MARGIN = 1.25
 _WAITING_CPUS = 0.1
+_OVER_THE_MEAN = 1.15
+_LONG_ENOUGH_TO_SUSPEND_S = 2.0
+USUAL_DEFAULT_BYTES = GIB
+"""This is what a scheduler is taken to give a job that asks for no memory."""
 
 _CLUSTER_MEMORY_MARGIN = 1.25
 _CLUSTER_LEAST_MEMORY_BYTES = 256 * MIB  # the scheduler counts the keeper too
@@ -26,15 +32,15 @@ _CLUSTER_EXTRA_TIME_S = 600.0  # set-up lines, a cold file system, a slower node
 
 
 class Sibling(NamedTuple):
-    """A running attempt of the same kind."""
+    """An attempt of the same kind that runs, or a trial of the same batch that has ended."""
 
-    age_s: float
     steady_s: float
     """This is the time since its memory last grew materially."""
     used: Usage
     """This is its peak memory so far, and its recent CPU."""
-    granted: Resources
-    input_bytes: int | None = None
+    features: Features = Features()
+    is_trial: bool = True
+    has_ended: bool = False
 
 
 class Situation(NamedTuple):
@@ -43,11 +49,12 @@ class Situation(NamedTuple):
     free_memory_bytes: int
     waiting_siblings: int = 1
     """The count includes this step, and may be capped."""
-    running_siblings: Sequence[Sibling] = ()
+    siblings: Sequence[Sibling] = ()
     last_miss_bytes: int | None = None
     """If this job's step ran out of memory, this is the larger of that attempt's grant and its use."""
     reachable_memory_bytes: int | None = None
     """This is free memory plus what running steps use. A guess above it would wait for other programs."""
+    use_slack: bool = False
 
 
 class Sizing(NamedTuple):
@@ -58,6 +65,10 @@ class Sizing(NamedTuple):
     provisional: bool
     """It follows the live situation, so it must be sized again before it starts."""
     why: str
+    is_trial: bool = False
+    """No finished run covers it, so its memory is a guess."""
+    reserved_bytes: int | None = None
+    """If this is set, admission counts only this much of the grant's memory."""
 
 
 class ClusterSizing(NamedTuple):
@@ -75,13 +86,14 @@ class _Memory(NamedTuple):
     why: str
     provisional: bool = False
     wait_for_trial: bool = False
+    is_trial: bool = False
+    reserved_bytes: int | None = None
 
 
-def size_step(step: Step, input_bytes: int | None, model: KindModel, situation: Situation) -> Sizing:
+def size_step(step: Step, features: Features, model: KindModel, situation: Situation) -> Sizing:
     """Returns the grant for the next attempt of a step on this machine."""
-    need, pool = step.need, situation.pool
-    estimate = model.estimate(input_bytes)
-
+    need, pool, input_bytes = step.need, situation.pool, features.input_bytes
+    estimate = model.estimate(features)
     if need.cpus is not None:
         cpus, cpus_are_provisional = need.cpus, False
     elif step.self_sized_cpus:
@@ -89,13 +101,15 @@ def size_step(step: Step, input_bytes: int | None, model: KindModel, situation: 
     elif estimate and estimate.cpus is not None:
         cpus, cpus_are_provisional = estimate.cpus, False
     else:
-        cpus, cpus_are_provisional = _cpus_of_siblings(situation.running_siblings), True
+        cpus, cpus_are_provisional = _cpus_of_siblings(situation.siblings), True
+    if need.cpus is None and need.mem is None and not _may_share_a_cpu(step, estimate):
+        cpus = max(1.0, cpus)
     cpus *= need.nodes or 1
     millicpus = to_millicpus(cpus * situation.scale)
     if need.cpus is None:
         millicpus = min(millicpus, pool.millicpus)
 
-    memory = _memory(step, input_bytes, model, estimate, millicpus, situation)
+    memory = _memory(step, features, model, estimate, millicpus, situation)
     if need.disk is not None:
         disk_bytes = _declared(need.disk, input_bytes, pool.disk_bytes)
     else:
@@ -114,7 +128,19 @@ def size_step(step: Step, input_bytes: int | None, model: KindModel, situation: 
         memory.wait_for_trial,
         memory.provisional or cpus_are_provisional,
         memory.why,
+        memory.is_trial,
+        memory.reserved_bytes,
     )
+
+
+def _may_share_a_cpu(step: Step, estimate: Estimate | None) -> bool:
+    """One to a CPU is what people do by hand.
+
+    A step that cannot run again is packed tighter only on evidence.
+    """
+    if estimate is None:
+        return step.rerun
+    return estimate.evidence.is_sure or (step.rerun and not estimate.evidence.unseen)
 
 
 def _capped(size: int, most: int) -> int:
@@ -148,24 +174,23 @@ def _cpus_of_siblings(siblings: Sequence[Sibling]) -> float:
 
 def _memory(
     step: Step,
-    input_bytes: int | None,
+    features: Features,
     model: KindModel,
     estimate: Estimate | None,
     millicpus: int,
     situation: Situation,
 ) -> _Memory:
-    pool = situation.pool
+    pool, input_bytes = situation.pool, features.input_bytes
     declared = None if step.need.mem is None else _declared(step.need.mem, input_bytes, pool.memory_bytes)
+    running = [sibling for sibling in situation.siblings if not sibling.has_ended]
     if (missed := situation.last_miss_bytes) is not None:
         if declared is not None and declared > missed:  # the user raised it on resuming
             return _Memory(declared, "declared")
-        siblings_bytes = _peak_of(situation.running_siblings, input_bytes)
-        size = max(model.after_miss(missed, input_bytes), int(siblings_bytes * 1.1))
+        size = max(model.after_miss(missed, features), int(_peak_of(running, input_bytes) * 1.1))
         why = f"more than the {format_size(missed)} at which it ran out of memory"
         return _Memory(_within_reach(size, missed + 1, situation), why, provisional=True)
     if declared is not None:
         return _Memory(declared, "declared")
-
     share_bytes = pool.memory_bytes * min(millicpus, pool.millicpus) // max(1, pool.millicpus)
     if step.self_sized_memory:
         # It fills what it is given, so its use is no guide: following it would ratchet down, or up.
@@ -173,17 +198,29 @@ def _memory(
             size = estimate.given_memory_bytes
             return _Memory(min(size, pool.memory_bytes), "as before, since it sizes itself from its grant")
         size = _within_reach(max(share_bytes, LEAST_MEMORY_BYTES), share_bytes // 4, situation)
-        waits = not _may_join(situation.running_siblings)
-        return _Memory(size, "its CPUs' share of the pool, for a trial", True, waits)
-    if estimate and estimate.memory_bytes is not None:
-        # Long steps show that a kind has changed hours before the first of them has finished.
-        if (shown_bytes := _shown_by_most(situation.running_siblings, input_bytes)) > estimate.memory_bytes:
-            why = f"its running siblings use {format_size(shown_bytes)}, more than was learned"
-            return _Memory(_within_reach(int(shown_bytes * 1.1), shown_bytes, situation), why, True)
-        size = _within_reach(estimate.memory_bytes, estimate.typical_memory_bytes or 0, situation)
-        # Large grants are few, so it costs little to keep checking them against the machine.
-        return _Memory(size, estimate.why, provisional=estimate.memory_bytes > pool.memory_bytes // 4)
-    return _cold_start(input_bytes, share_bytes, situation)
+        return _Memory(size, _SHARE, True, not _may_join(situation.siblings), is_trial=True)
+    if not (estimate and estimate.memory_bytes) or estimate.is_borrowed or _is_unlike(step, estimate):
+        return _trial(step, features, estimate, share_bytes, situation)
+    # Long steps show that a kind has changed hours before the first of them has finished.
+    alike = [s for s in running if model.are_alike(s.features, features)]
+    if (shown_bytes := _shown_by_most(alike, input_bytes)) > estimate.memory_bytes:
+        why = f"its running siblings use {format_size(shown_bytes)}, more than was learned"
+        return _Memory(_within_reach(int(shown_bytes * 1.1), shown_bytes, situation), why, True)
+    size = _within_reach(estimate.memory_bytes, estimate.typical_memory_bytes or 0, situation)
+    # Large grants are few, so it costs little to keep checking them against the machine.
+    memory = _Memory(size, estimate.why, provisional=estimate.memory_bytes > pool.memory_bytes // 4)
+    lasts = (estimate.duration_s or 0) >= _LONG_ENOUGH_TO_SUSPEND_S
+    if situation.use_slack and step.rerun and lasts and estimate.mean_memory_bytes:
+        reserved_bytes = max(int(_OVER_THE_MEAN * estimate.mean_memory_bytes), LEAST_MEMORY_BYTES)
+        if reserved_bytes < size:
+            why = f"{memory.why}; admitted by its mean use, with {format_size(reserved_bytes)}"
+            return memory._replace(why=why, reserved_bytes=reserved_bytes)
+    return memory
+
+
+def _is_unlike(step: Step, estimate: Estimate) -> bool:
+    """A step that may run again can afford to trust how the estimate grows with the input."""
+    return estimate.evidence.unseen is not None or (estimate.evidence.is_new_input and not step.rerun)
 
 
 def _within_reach(size: int, least: int, situation: Situation) -> int:
@@ -193,33 +230,54 @@ def _within_reach(size: int, least: int, situation: Situation) -> int:
     return min(size, situation.pool.memory_bytes)
 
 
-def _cold_start(input_bytes: int | None, share_bytes: int, situation: Situation) -> _Memory:
-    siblings = situation.running_siblings
-    if not siblings or not _may_join(siblings):
-        size = max(min(share_bytes, situation.free_memory_bytes), share_bytes // 8, LEAST_MEMORY_BYTES)
-        size = min(size, situation.pool.memory_bytes)
-        return _Memory(size, "its CPUs' share of the pool, for a trial", True, bool(siblings))
+def _trial(
+    step: Step, features: Features, estimate: Estimate | None, share_bytes: int, situation: Situation
+) -> _Memory:
+    """Trials start gradually. So do those that share an unseen value, however many others went well."""
+    trials = alike = [sibling for sibling in situation.siblings if sibling.is_trial]
+    why = _SHARE
+    if estimate and (key := estimate.evidence.unseen):
+        alike = [each for each in trials if each.features.values.get(key) == features.values.get(key)]
+        why = f"{_SHARE} of a new `{key}`"
+    running = [each for each in trials if not each.has_ended]
+    waits = not (_may_join(trials) and _may_join(alike))
+    peak_bytes = _peak_of([each for each in alike if not each.has_ended] or running, features.input_bytes)
+    steady_s = max((each.steady_s for each in running), default=0.0)
+    if estimate and estimate.is_borrowed and not _is_unlike(step, estimate):
+        least_bytes, why = 0, estimate.why
+    elif not running:
+        least_bytes = max(min(share_bytes, situation.free_memory_bytes), share_bytes // 8)
+    elif step.rerun and not estimate and steady_s >= SETTLE_S:
+        # A trial may not have reached its peak. The allowance for that fades the longer it stays level.
+        core_share_bytes = situation.pool.memory_bytes * 1000 / max(1000, situation.pool.millicpus)
+        least_bytes = int(core_share_bytes / 4 * (SETTLE_S / steady_s) ** 2)
+        why = f"its trial has used {format_size(peak_bytes)} so far"
+    else:
+        least_bytes = share_bytes
+    learned_bytes = (estimate and estimate.memory_bytes) or 0
+    if (size := max(int(peak_bytes * _SIBLING_MARGIN), learned_bytes)) > least_bytes > 0:
+        why = f"its trial has used {format_size(peak_bytes)} so far"
+        why = f"{estimate.why}, for a trial" if estimate and size == learned_bytes else why
+    size = _within_reach(
+        max(size, least_bytes, LEAST_MEMORY_BYTES), min(least_bytes, share_bytes // 8), situation
+    )
+    return _Memory(size, why, provisional=True, wait_for_trial=waits, is_trial=True)
 
-    # A trial may not have reached its peak. The allowance for that fades the longer it stays level.
-    pool = situation.pool
-    core_share_bytes = pool.memory_bytes * 1000 / max(1000, pool.millicpus)
-    doubt_bytes = core_share_bytes / 4 * (SETTLE_S / max(s.steady_s for s in siblings)) ** 2
-    peak_bytes = _peak_of(siblings, input_bytes)
-    size = max(int(peak_bytes * _SIBLING_MARGIN), int(doubt_bytes), LEAST_MEMORY_BYTES)
-    why = f"its trial has used {format_size(peak_bytes)} so far"
-    return _Memory(_within_reach(size, 0, situation), why, provisional=True)
 
-
-def _may_join(siblings: Sequence[Sibling]) -> bool:
-    """Each settled attempt vouches for one that isn't yet, so their number at most doubles in a round."""
-    settled = sum(s.steady_s >= SETTLE_S and s.used.memory_bytes is not None for s in siblings)
-    return not siblings or len(siblings) < 2 * settled
+def _may_join(trials: Sequence[Sibling]) -> bool:
+    """Each trial that has settled or ended vouches for two at once, so their number at most doubles in a
+    round.
+    """
+    running = sum(not each.has_ended for each in trials)
+    settled = sum(each.steady_s >= SETTLE_S and each.used.memory_bytes is not None for each in trials)
+    return not running or running < 2 * settled
 
 
 def _peak_of(siblings: Sequence[Sibling], input_bytes: int | None) -> int:
     """Returns the most that a sibling has used, raised where this step has the larger input."""
     peaks = [
-        for_larger_input(s.used.memory_bytes or 0, s.input_bytes or 0, input_bytes or 0) for s in siblings
+        for_larger_input(s.used.memory_bytes or 0, s.features.input_bytes or 0, input_bytes or 0)
+        for s in siblings
     ]
     return int(max(peaks, default=0))
 
@@ -227,7 +285,7 @@ def _peak_of(siblings: Sequence[Sibling], input_bytes: int | None) -> int:
 def _shown_by_most(siblings: Sequence[Sibling], input_bytes: int | None) -> int:
     """Returns what half of the siblings have used, lowered where this step has the smaller input."""
     peaks = sorted(
-        s.used.memory_bytes * min(1.0, ((input_bytes or 0) + 1) / ((s.input_bytes or 0) + 1))
+        s.used.memory_bytes * min(1.0, ((input_bytes or 0) + 1) / ((s.features.input_bytes or 0) + 1))
         for s in siblings
         if s.used.memory_bytes
     )
@@ -235,11 +293,23 @@ def _shown_by_most(siblings: Sequence[Sibling], input_bytes: int | None) -> int:
 
 
 def size_for_cluster(
-    step: Step, input_bytes: int | None, model: KindModel, last_miss_bytes: int | None = None
+    step: Step,
+    features: Features,
+    model: KindModel,
+    last_miss_bytes: int | None = None,
+    default_bytes: int | None = None,
 ) -> ClusterSizing:
     """Returns the request to a batch scheduler, with wide margins, since a miss costs a long wait."""
-    need = step.need
-    estimate = model.estimate(input_bytes) or Estimate()
+    need, input_bytes = step.need, features.input_bytes
+    estimate = model.estimate(features) or Estimate()
+    if estimate.is_borrowed or _is_unlike(step, estimate):
+        # A scheduler kills at its limit, so runs that do not cover the step only ever raise the defaults.
+        is_large = (estimate.memory_bytes or 0) > (
+            default_bytes or USUAL_DEFAULT_BYTES
+        ) / _CLUSTER_MEMORY_MARGIN
+        estimate = estimate._replace(longest_s=None)
+        if not is_large:
+            estimate = estimate._replace(memory_bytes=None, virtual_bytes=None)
 
     cpus = need.cpus
     if cpus is None and step.self_sized_cpus:

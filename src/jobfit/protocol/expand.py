@@ -31,6 +31,8 @@ class Expansion(NamedTuple):
     after: tuple[int, ...]
     """The jobs that {History:} names."""
     notices: tuple[str, ...]
+    name: str
+    """That of the protocol, or of the program."""
 
     @property
     def plans(self) -> tuple[Plan, ...]:
@@ -77,10 +79,20 @@ def expand(request: Request, caller: Caller) -> Expansion:
         JobChecker(gather[0], request.check_files, {}).check(gather[1])
 
     after = _awaited(request, plan, used, rows, input_keys) | (commands.after if commands else set())
-    notices = [*(rows.notices if rows else ()), *_unused(request, keys, input_keys, sweeps)]
+    notices = [
+        *(rows.notices if rows else ()),
+        *_unused(request, keys | _keys_in_needs(plan), input_keys, sweeps),
+    ]
     if commands and not count:
         notices.append(f"{commands.file.name} holds no commands.")
-    return Expansion(plan, count, stream.jobs, gather, tuple(sorted(after)), tuple(notices))
+    return Expansion(plan, count, stream.jobs, gather, tuple(sorted(after)), tuple(notices), protocol.name)
+
+
+def _keys_in_needs(plan: Plan) -> set[str]:
+    texts = (
+        text for step in plan.steps for text in (*step.need.templates.values(), step.kind_template or "")
+    )
+    return {part.partition("}")[0].partition("|")[0] for text in texts for part in text.split("{")[1:]}
 
 
 def _typed_text(request: Request) -> Iterator[str]:

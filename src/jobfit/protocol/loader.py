@@ -1,6 +1,7 @@
 """Reads a protocol file: TOML, or a BioQueue export."""
 
 import os
+from collections.abc import Collection
 
 from jobfit.command.paths import absolute, locate_environments
 from jobfit.model.errors import InputError
@@ -17,6 +18,9 @@ _STEP_KEYS = (
     *("name", "run", "kind", "cpus", "mem", "disk", "gpus", "time", "nodes", "use", "local"),
     *("conda", "venv", "modules", "container", "env", "retries", "rerun", "pipefail", "temp", "keep_partial"),
 )
+
+
+_NEED_FIELDS = {**{key: key for key in ("cpus", "mem", "disk", "gpus", "nodes")}, "time": "time_s"}
 
 
 def load_protocol(path: str, caller: Caller) -> Protocol:
@@ -77,6 +81,8 @@ def _step(table: Table, taken: set[str]) -> Step:
     if not run.strip():
         raise table.error("run", 'a step needs a command: run = "COMMAND".')
     use, env = table.table("use"), table.table("env")
+    templates = {_NEED_FIELDS[key]: text for key, text in _take_templates(table, _NEED_FIELDS).items()}
+    templates |= {f"use.{name}": text for name, text in _take_templates(use, use.values).items()}
     for name in env.values:
         check_variable(name, f"{table.source}: {env.prefix}{name}")
     return Step(
@@ -92,6 +98,7 @@ def _step(table: Table, taken: set[str]) -> Step:
             time_s=table.duration("time"),
             nodes=table.count("nodes", least=1),
             resources={name: use.count(name) or 0 for name in use.values},
+            templates=templates,
         ),
         local=bool(table.flag("local")),
         conda=table.text("conda"),
@@ -105,6 +112,17 @@ def _step(table: Table, taken: set[str]) -> Step:
         temp=table.texts("temp"),
         keep_partial=bool(table.flag("keep_partial")),
     )
+
+
+def _take_templates(table: Table, keys: Collection[str]) -> dict[str, str]:
+    """Removes from the table those of the keys that hold a placeholder."""
+    taken = {
+        key: text
+        for key, text in table.values.items()
+        if key in keys and "{" in str(text) and type(text) is str
+    }
+    table.values = {key: value for key, value in table.values.items() if key not in taken}
+    return taken
 
 
 def _amount(table: Table, key: str) -> Amount | None:

@@ -83,6 +83,9 @@ def _with_options(step: Step, request: Request, caller: Caller, alone: bool) -> 
     step = mark_self_sized(step, " ".join((step.run, *step.argv, *step.env.values(), *request.env)))
     return step._replace(
         kind=kind,
+        kind_template=kind
+        if (request.kind or (step.form == "protocol" and step.kind)) and "{" in kind
+        else None,
         need=request.need.over(step.need),
         modules=tuple(dict.fromkeys((*request.modules, *step.modules))),
         retries=retries,

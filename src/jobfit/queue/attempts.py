@@ -32,6 +32,7 @@ class Intent(NamedTuple):
     """The user's files that it writes, under the keys `stdout`, `stderr` and `result`."""
     started_at: float | None = None
     """None if it first waits: in a scheduler's queue, for a pilot, or behind others in a convoy."""
+    is_trial: bool = False
 
 
 class Attempt(NamedTuple):
@@ -64,6 +65,7 @@ class Attempt(NamedTuple):
     used_disk_bytes: int | None
     used_virtual_bytes: int | None
     backend: BackendName
+    is_trial: bool
 
     @property
     def gpus(self) -> list[str]:
@@ -101,7 +103,8 @@ def add_attempt(store: Store, job: Job, intent: Intent) -> None:
         "memory_bytes": grant.memory_bytes,
         "disk_bytes": grant.disk_bytes,
         "gpu_ids": ",".join(intent.gpu_ids) or None,
-        "why": intent.why,
+        "why": intent.why and as_unicode(intent.why),
+        "is_trial": intent.is_trial,
         "expected_s": intent.expected_s,
         "products": json.dumps(intent.products) if intent.products else None,
         "host": None if intent.started_at is None else store.layout.host_name,

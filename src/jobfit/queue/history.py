@@ -1,30 +1,32 @@
 """The latest runs of each kind of step: all that the estimator learns from."""
 
 from collections.abc import Sequence
+from typing import Any
 
+from jobfit.formats.codec import from_json, to_json
 from jobfit.model.resources import Resources, Usage
 from jobfit.model.runs import HISTORY_RUNS, DatedRun, Run
 from jobfit.queue.store import Store
 
-_INSERT = f"INSERT INTO runs VALUES ({', '.join('?' * 16)})"
+_FLAGS = ("out_of_memory", "crowded", "self_sized_cpus", "self_sized_memory")
 
 
 def add_run(store: Store, kind: str, run: Run, ended_at: float) -> None:
     store.execute("INSERT INTO kinds VALUES (?, 1) ON CONFLICT (kind) DO UPDATE SET runs = runs + 1", (kind,))
     number = store.value("SELECT runs FROM kinds WHERE kind = ?", (kind,))
-    store.execute(_INSERT, _row(kind, number, ended_at, run))
+    _insert(store, kind, number, ended_at, run)
     if number % 50 == 0:
-        store.execute("DELETE FROM runs WHERE kind = ? AND number <= ?", (kind, number - HISTORY_RUNS))
+        _delete(store, kind, number - HISTORY_RUNS)
 
 
 def replace_runs(store: Store, kind: str, runs: Sequence[DatedRun], count: int) -> None:
     """With no runs, the kind is forgotten. `count` includes the runs that are too old to keep."""
-    store.execute("DELETE FROM runs WHERE kind = ?", (kind,))
+    _delete(store, kind, 1 << 62)
     store.execute("DELETE FROM kinds WHERE kind = ?", (kind,))
     if runs:
         store.execute("INSERT INTO kinds VALUES (?, ?)", (kind, count))
-        numbered = enumerate(runs, count - len(runs) + 1)
-        store.execute_many(_INSERT, [_row(kind, number, *dated) for number, dated in numbered])
+        for number, dated in enumerate(runs, count - len(runs) + 1):
+            _insert(store, kind, number, *dated)
     store.set_meta("history_edition", edition(store) + 1)
 
 
@@ -44,14 +46,45 @@ def load_runs(store: Store, kind: str) -> list[Run]:
 
 def load_dated_runs(store: Store, kind: str) -> list[DatedRun]:
     """Oldest first."""
-    query = "SELECT * FROM runs WHERE kind = ? ORDER BY number DESC LIMIT ?"
-    return [
-        DatedRun(row[2], Run(row[3], row[4], Resources(*row[5:8]), Usage(*row[8:12]), *map(bool, row[12:])))
-        for row in reversed(store.execute(query, (kind, HISTORY_RUNS)).fetchall())
-    ]
+    query = "SELECT * FROM runs LEFT JOIN run_details USING (kind, number) WHERE kind = ?"
+    rows = store.execute(f"{query} ORDER BY number DESC LIMIT ?", (kind, HISTORY_RUNS))
+    names = [column[0] for column in rows.description]
+    return [_dated_run(dict(zip(names, row, strict=True))) for row in reversed(rows.fetchall())]
 
 
-def _row(kind: str, number: int, ended_at: float, run: Run) -> tuple[object, ...]:
-    measured = (run.input_bytes, run.duration_s, *run.granted[:3], *run.used)
-    flags = (run.out_of_memory, run.crowded, run.self_sized_cpus, run.self_sized_memory)
-    return kind, number, ended_at, *measured, *flags
+def _dated_run(row: dict[str, Any]) -> DatedRun:
+    flags: dict[str, Any] = {name: bool(row[name]) for name in (*_FLAGS, "trial")}
+    run = Run(
+        row["input_bytes"],
+        row["duration_s"],
+        Resources(millicpus=row["millicpus"], memory_bytes=row["memory_bytes"], disk_bytes=row["disk_bytes"]),
+        Usage(**{name: row[f"used_{name}"] for name in Usage._fields}),
+        values=from_json(row["command_values"] or "null"),
+        mean_bytes=row["mean_bytes"],
+        **flags,
+    )
+    return DatedRun(row["ended_at"], run)
+
+
+def _insert(store: Store, kind: str, number: int, ended_at: float, run: Run) -> None:
+    key, granted, used = {"kind": kind, "number": number}, run.granted, run.used
+    measured = {
+        "ended_at": ended_at,
+        "input_bytes": run.input_bytes,
+        "duration_s": run.duration_s,
+        "millicpus": granted.millicpus,
+        "memory_bytes": granted.memory_bytes,
+        "disk_bytes": granted.disk_bytes,
+        "used_cpus": used.cpus,
+        "used_memory_bytes": used.memory_bytes,
+        "used_disk_bytes": used.disk_bytes,
+        "used_virtual_bytes": used.virtual_bytes,
+    }
+    store.insert("runs", key | measured | {name: getattr(run, name) for name in _FLAGS})
+    details = {"command_values": to_json(run.values), "mean_bytes": run.mean_bytes, "trial": run.trial}
+    store.insert("run_details", key | details, "REPLACE")
+
+
+def _delete(store: Store, kind: str, last_number: int) -> None:
+    for table in ("runs", "run_details"):
+        store.execute(f"DELETE FROM {table} WHERE kind = ? AND number <= ?", (kind, last_number))

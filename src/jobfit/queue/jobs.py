@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from jobfit.command.needs import steps_of
 from jobfit.formats.codec import TooNew, Undecodable, from_json, to_json
 from jobfit.formats.plans import decode_spec, encode_spec
 from jobfit.model.ids import IdRange, merge_ranges
@@ -12,7 +13,7 @@ from jobfit.model.states import State
 from jobfit.queue.batches import get_batch
 from jobfit.queue.lanes import NOTHING_TO_RUN, TIDYING
 from jobfit.queue.plans import load_plan, save_plan
-from jobfit.queue.schema import READY
+from jobfit.queue.schema import IN_LINE, READY
 from jobfit.queue.store import Store
 
 Outputs = Sequence[Sequence[str]]
@@ -57,7 +58,7 @@ class Job(NamedTuple):
 
     @property
     def steps(self) -> tuple[Step, ...]:
-        return self.spec.steps(self.plan)
+        return steps_of(self.plan, self.spec)
 
     @property
     def next_step(self) -> Step:
@@ -68,6 +69,7 @@ class NewJob(NamedTuple):
     spec: JobSpec
     finished: Outputs = ()
     """The steps whose results are in the workspace already."""
+    weight: int = 0
 
 
 class Selection(NamedTuple):
@@ -126,7 +128,7 @@ def get_job(store: Store, job_id: int) -> Job:
 
 
 def first_in_lane(store: Store, lane_id: int, count: int = 1) -> list[Job]:
-    query = f"{_SELECT} INDEXED BY jobs_ready WHERE {READY} AND lane = ? ORDER BY priority DESC, id LIMIT ?"
+    query = f"{_SELECT} INDEXED BY jobs_ready WHERE {READY} AND lane = ? ORDER BY {IN_LINE} LIMIT ?"
     return [_job(store, row) for row in store.execute(query, (lane_id, count)).fetchall()]
 
 

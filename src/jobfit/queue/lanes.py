@@ -8,7 +8,7 @@ from jobfit.model.plan import Step
 from jobfit.model.states import WaitReason
 from jobfit.model.text import as_unicode
 from jobfit.queue.batches import Batch
-from jobfit.queue.schema import READY
+from jobfit.queue.schema import IN_LINE, READY
 from jobfit.queue.store import Store
 
 NOTHING_TO_RUN = 0
@@ -57,8 +57,18 @@ def ready_lanes(store: Store) -> Iterator[int]:
         yield lane
 
 
+def lanes_in_order(store: Store) -> list[tuple[int, str]]:
+    """Returns each lane with a ready job, and its cluster. The lane with the foremost head comes first."""
+    first = (
+        f"SELECT -priority, id FROM jobs INDEXED BY jobs_ready WHERE {READY} AND lane = ?1 ORDER BY {IN_LINE}"
+    )
+    query = f"SELECT head.*, lanes.id, cluster FROM ({first} LIMIT 1) AS head, lanes WHERE lanes.id = ?1"
+    rows = sorted(row for lane in ready_lanes(store) for row in store.execute(query, (lane,)).fetchall())
+    return [(lane, cluster) for _, _, lane, cluster in rows]
+
+
 def ready_ids(store: Store, lane_id: int, most: int) -> list[int]:
-    query = f"SELECT id FROM jobs INDEXED BY jobs_ready WHERE {READY} AND lane = ? ORDER BY priority DESC, id"
+    query = f"SELECT id FROM jobs INDEXED BY jobs_ready WHERE {READY} AND lane = ? ORDER BY {IN_LINE}"
     return [row[0] for row in store.execute(f"{query} LIMIT ?", (lane_id, most))]
 
 

@@ -24,6 +24,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from jobfit.command.needs import steps_of
 from jobfit.formats.plans import encode_spec
 from jobfit.formats.records import Start
 from jobfit.model.plan import Plan
@@ -50,22 +51,24 @@ def add_jobs(
     counts: Counter[State] = Counter()
     lanes: dict[tuple[str | None, int], int] = {}
 
+    has_templates = any(step.has_templates for step in plan.steps)
+
     def rows() -> Iterator[tuple[Any, ...]]:
-        for job_id, (spec, finished) in enumerate(jobs, first_id):
+        for job_id, (spec, finished, weight) in enumerate(jobs, first_id):
             step = len(finished)
             key = (spec.step.kind if spec.step else None, step)
-            if key not in lanes:
-                lanes[key] = lane_for(store, batch, spec.steps(plan), step)
+            if key not in lanes or has_templates:
+                lanes[key] = lane_for(store, batch, steps_of(plan, spec), step)
             skipped = 0 < step == len(plan.steps)
             state: State = "skipped" if skipped else queued
             counts[state] += 1
             name = as_unicode(spec.name)
             outputs, ended_at = json.dumps(finished) if finished else None, now if skipped else None
-            yield job_id, name, encode_spec(spec, name), state, lanes[key], step, outputs, ended_at
+            yield job_id, name, encode_spec(spec, name), state, lanes[key], step, outputs, ended_at, weight
 
     store.execute_many(
-        "INSERT INTO jobs (batch, plan, priority, held, id, name, spec, state, lane, step, outputs, ended_at)"
-        f" VALUES ({batch.id:d}, {plan_id:d}, {priority:d}, {held:d}, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT INTO jobs (batch, plan, priority, held, id, name, spec, state, lane, step, outputs, ended_at,"
+        f" weight) VALUES ({batch.id:d}, {plan_id:d}, {priority:d}, {held:d}, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         rows(),
     )
     add_counts(store, {(batch.id, state): count for state, count in counts.items()})

@@ -23,8 +23,12 @@ def migrate(store: Store) -> None:
 
 
 def _to_version_2(store: Store) -> None:
-    store.execute("CREATE UNIQUE INDEX gates_by_purpose ON gates (first_job, purpose)")
+    store.execute("ALTER TABLE jobs ADD COLUMN weight INTEGER NOT NULL DEFAULT 0")
+    store.execute("DROP INDEX jobs_ready")
+    for statement in schema.ADDED_IN_2.split(";"):
+        store.execute(statement)
     store.execute("ALTER TABLE attempts ADD COLUMN backend TEXT NOT NULL DEFAULT 'local'")
+    store.execute("ALTER TABLE attempts ADD COLUMN is_trial INTEGER NOT NULL DEFAULT 0")
     store.execute("UPDATE attempts SET backend = 'batch' WHERE cluster != 'local'")
     # An open attempt of this host that is in no array was offered to pilots.
     own = "(SELECT owner IS NULL FROM jobs WHERE id = job)"

@@ -3,6 +3,7 @@
 import json
 import time
 
+from jobfit.command.values import values_of
 from jobfit.formats.records import Exit, Record, Void, read_record, void_attempt
 from jobfit.model.runs import Run
 from jobfit.model.text import as_unicode
@@ -56,13 +57,23 @@ def close_attempt(
     else:
         _fail(store, job, verdict, max(attempt.memory_bytes, ending.memory_bytes or 0), ending.at)
 
-    missed = verdict.reason == "out-of-memory"
+    # A step that was admitted by its mean use, and stopped within its grant, says nothing of its need.
+    made_room = ending.stop == "out-of-memory" and (ending.memory_bytes or 0) <= attempt.memory_bytes
+    missed = verdict.reason == "out-of-memory" and not made_room
     if job.owner or (verdict.outcome != "done" and not missed):  # a copy's owner tells what it learned
         return None
-    step = job.next_step
-    self_sized = (step.self_sized_cpus, step.self_sized_memory)
     run = Run(
-        attempt.input_bytes, ending.duration_s, attempt.grant, ending.used, missed, crowded, *self_sized
+        attempt.input_bytes,
+        ending.duration_s,
+        attempt.grant,
+        ending.used,
+        out_of_memory=missed,
+        crowded=crowded,
+        self_sized_cpus=job.next_step.self_sized_cpus,
+        self_sized_memory=job.next_step.self_sized_memory,
+        values=values_of(job.plan, job.spec, job.step),
+        mean_bytes=ending.mean_bytes,
+        trial=bool(attempt.is_trial),
     )
     add_run(store, attempt.kind, run, ending.at)
     if store.layout.is_shared:

@@ -15,6 +15,29 @@ def edge_standing(state: str) -> str:
         WHEN any_end OR {state} IN ('done', 'skipped') THEN 'met' ELSE 'broken' END"""
 
 
+IN_LINE = "priority DESC, batch, weight DESC, id"
+"""The order in which the jobs of a lane start."""
+
+ADDED_IN_2 = f"""
+CREATE INDEX jobs_ready ON jobs (lane, priority DESC, batch, weight DESC) WHERE {READY};
+CREATE UNIQUE INDEX gates_by_purpose ON gates (first_job, purpose);
+
+CREATE TABLE run_details (
+    kind TEXT NOT NULL,
+    number INTEGER NOT NULL,
+    command_values TEXT,
+    mean_bytes INTEGER,
+    trial INTEGER NOT NULL,
+    PRIMARY KEY (kind, number)
+) WITHOUT ROWID;
+
+CREATE TABLE kind_names (
+    kind TEXT PRIMARY KEY, label TEXT NOT NULL, family TEXT NOT NULL, project TEXT NOT NULL
+);
+CREATE INDEX kinds_by_family ON kind_names (family);
+"""
+"""The details of runs lie apart, since a waiting command of the first release reads all of `runs`."""
+
 TABLES = f"""
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 
@@ -80,9 +103,9 @@ CREATE TABLE jobs (
     detail TEXT,
     owner TEXT,  -- the other host that runs it, of whose row this is a copy
     tenure INTEGER NOT NULL DEFAULT 0,  -- the serial of the record by which its owner took it over
-    replaced_by INTEGER  -- the batch that took over its workspace
+    replaced_by INTEGER,  -- the batch that took over its workspace
+    weight INTEGER NOT NULL DEFAULT 0  -- its input at submit; within a batch, the largest goes first
 );
-CREATE INDEX jobs_ready ON jobs (lane, priority DESC) WHERE {READY};
 CREATE INDEX jobs_by_state ON jobs (state, ended_at);
 
 CREATE TABLE attempts (
@@ -115,6 +138,7 @@ CREATE TABLE attempts (
     used_disk_bytes INTEGER,
     used_virtual_bytes INTEGER,
     backend TEXT NOT NULL DEFAULT 'local',
+    is_trial INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (job, serial)
 ) WITHOUT ROWID;
 CREATE INDEX attempts_open ON attempts (job) WHERE outcome IS NULL;
@@ -133,7 +157,6 @@ CREATE TABLE gates (
     broken INTEGER NOT NULL DEFAULT 0,
     applied TEXT NOT NULL DEFAULT 'open'  -- the status that its jobs reflect
 );
-CREATE UNIQUE INDEX gates_by_purpose ON gates (first_job, purpose);  -- what names it on every host
 CREATE INDEX gates_by_job ON gates (last_job);
 CREATE INDEX gates_changed ON gates (id) WHERE applied != {GATE_STATUS};
 CREATE INDEX gates_timed ON gates (opens_at) WHERE opens_at IS NOT NULL;
@@ -251,5 +274,6 @@ CREATE TABLE notifications (
 );
 CREATE INDEX notifications_due ON notifications (channel, due_at);
 
+{ADDED_IN_2}
 PRAGMA user_version = {VERSION};
 """

@@ -8,6 +8,8 @@ from jobfit.model.plan import Step
 from jobfit.model.states import FailureReason, State
 from jobfit.model.units import format_duration, format_size
 
+_NEAR_A_LIMIT = 0.5  # The allocation that failed is not part of what was measured.
+
 
 class Verdict(NamedTuple):
     outcome: State
@@ -17,8 +19,13 @@ class Verdict(NamedTuple):
     """The step was not at fault, so jobfit may run it again where it is allowed to."""
 
 
-def judge(ending: Exit | None, step: Step, granted_bytes: int, ceiling_bytes: int | None) -> Verdict:
-    """`ceiling_bytes` is the most memory that another attempt could get, if there is a most."""
+def judge(
+    ending: Exit | None, step: Step, granted_bytes: int, ceiling_bytes: int | None, is_limit: bool = False
+) -> Verdict:
+    """`ceiling_bytes` is the most memory that another attempt could get, if there is a most.
+
+    `is_limit` says that the grant is enforced, as by a scheduler.
+    """
     if ending is None:
         return Verdict("lost", None, "it was started, and is gone with no exit record")
     if ending.skipped or ending.succeeded:
@@ -32,7 +39,9 @@ def judge(ending: Exit | None, step: Step, granted_bytes: int, ceiling_bytes: in
         return Verdict("failed", "timeout", f"it passed its time limit of {format_duration(limit_s)}")
     if ending.error:
         return Verdict("failed", "cannot-start", ending.error)
-    if _ran_out_of_memory(ending, granted_bytes):
+    if _ran_out_of_memory(ending, granted_bytes) or _log_is_believed(
+        ending, step, granted_bytes if is_limit else ceiling_bytes
+    ):
         return out_of_memory(ending.memory_bytes or 0, granted_bytes, ceiling_bytes, _witness(ending))
     if ending.signal:
         return Verdict("failed", "signal", f"ended by {_signal_name(ending.signal)}")
@@ -51,11 +60,20 @@ def out_of_memory(used_bytes: int, granted_bytes: int, ceiling_bytes: int | None
 
 
 def _ran_out_of_memory(ending: Exit, granted_bytes: int) -> bool:
-    if ending.stop == "out-of-memory" or ending.memory_evidence == "log":
+    if ending.stop == "out-of-memory":
         return True
     # The kernel's count does not say whom it killed, so this attempt has to look like the victim.
     killed = ending.signal == signal.SIGKILL or ending.exit_code == 128 + signal.SIGKILL
     return ending.memory_evidence == "kernel" and (killed or (ending.memory_bytes or 0) > granted_bytes)
+
+
+def _log_is_believed(ending: Exit, step: Step, limit_bytes: int | None) -> bool:
+    """A phrase may be the name of a test.
+
+    It counts near a real limit, or one that the tool took from its grant.
+    """
+    is_near = limit_bytes and (ending.memory_bytes or 0) >= _NEAR_A_LIMIT * limit_bytes
+    return ending.memory_evidence == "log" and bool(is_near or step.self_sized_memory)
 
 
 def _witness(ending: Exit) -> str:

@@ -9,6 +9,7 @@ from jobfit.model.table import Table
 from jobfit.model.units import format_size, from_millicpus, to_millicpus
 from jobfit.system.caller import NOBODY, Caller
 
+_KEYS = ("cpus", "guaranteed_cpus", "mem", "disk", "gpus", "scale", "resources", "reserve_after", "use_slack")
 _LOGIN_NODE_CPUS = 4
 _SHARE_OF_PHYSICAL_MEMORY = 0.9  # the rest is for the system and the person at the machine
 
@@ -24,6 +25,7 @@ class PoolSettings(NamedTuple):
     scale: float = 1.0
     resources: Mapping[str, int] = EMPTY
     reserve_after_s: float = 30.0
+    use_slack: bool = True
     caller: Caller = NOBODY
     """Its variables tell of an allocation, of GPUs and of schedulers."""
 
@@ -40,6 +42,7 @@ class Pool(NamedTuple):
     reserve_after_s: float
     memory_is_user_set: bool
     notices: Sequence[str]
+    use_slack: bool = True
 
     @property
     def resources(self) -> Resources:
@@ -66,7 +69,7 @@ class Pool(NamedTuple):
 
 
 def read_pool(table: Table, caller: Caller) -> PoolSettings:
-    table.allow(("cpus", "guaranteed_cpus", "mem", "disk", "gpus", "scale", "resources", "reserve_after"))
+    table.allow(_KEYS)
     for key in ("mem", "disk"):
         if table.size(key) == 0:
             raise table.error(key, "expected a size above 0.")
@@ -81,6 +84,7 @@ def read_pool(table: Table, caller: Caller) -> PoolSettings:
         scale=table.number("scale") or 1.0,
         resources={name: resources.count(name) or 0 for name in resources.values},
         reserve_after_s=PoolSettings().reserve_after_s if reserve_after_s is None else reserve_after_s,
+        use_slack=table.flag("use_slack") is not False,
         caller=caller,
     )
 
@@ -137,4 +141,5 @@ def find_pool(settings: PoolSettings, with_gpus: bool = True) -> Pool:
         reserve_after_s=settings.reserve_after_s,
         memory_is_user_set=settings.memory_bytes is not None,
         notices=notices,
+        use_slack=settings.use_slack,
     )

@@ -45,12 +45,11 @@ class Machine:
     def count_start(self, millicpus: int) -> None:
         self._idle_millicpus -= millicpus
 
-
-def is_crowded() -> bool:
-    """Tells whether more wants to run than there are cores, not counting the process that asks."""
-    fields = read_small("/proc/loadavg").split()
-    runnable = int(fields[3].split(b"/")[0]) - 1 if fields else os.getloadavg()[0]
-    return runnable > (os.cpu_count() or 1)
+    def is_crowded(self) -> bool:
+        """Tells whether more wants to run than there are cores, not counting the process that asks."""
+        fields = read_small("/proc/loadavg").split()
+        runnable = int(fields[3].split(b"/")[0]) - 1 if fields else os.getloadavg()[0]
+        return runnable > (os.cpu_count() or 1)
 
 
 def file_system_of(path: str) -> tuple[int, int]:

@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 from jobfit.system.processes import read_small, send_signal, stat_fields
 
 _PR_SET_CHILD_SUBREAPER = 36
+_SHARING_MATTERS_BYTES = 32 << 20
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 
@@ -22,6 +23,16 @@ class Member(NamedTuple):
     virtual_bytes: int
 
 
+class Memory(NamedTuple):
+    """What processes hold. A page that several of them share counts once."""
+
+    anonymous_bytes: int
+    shared_memory_bytes: int = 0
+    """This is mapped from files that live in memory, such as those in /dev/shm."""
+    file_bytes: int = 0
+    """This is the most that one of them maps from files on disk. The kernel can take those pages back."""
+
+
 class Tree(Protocol):
     owns_orphans: bool
     """Every descendant stays below the keeper, so having no child means having no descendant."""
@@ -31,8 +42,7 @@ class Tree(Protocol):
     def clocks(self, members: Sequence[Member]) -> list[int] | None:
         """The exact CPU time of each, where that is cheap to know. While it stands still, nothing happens."""
 
-    def proportional_bytes(self, member: Member) -> int:
-        """Its resident size, with each shared page divided among those who share it."""
+    def memory(self, members: Sequence[Member]) -> Memory: ...
 
 
 def own_tree() -> Tree:
@@ -63,9 +73,28 @@ class KernelTree:
         except OSError:
             return None
 
-    def proportional_bytes(self, member: Member) -> int:
-        _, found, rest = read_small(f"/proc/{member.pid}/smaps_rollup").partition(b"\nPss:")
-        return int(rest.split(None, 1)[0]) * 1024 if found else member.resident_bytes
+    def memory(self, members: Sequence[Member]) -> Memory:
+        each = {
+            m.pid: Memory(*_sizes(f"/proc/{m.pid}/status", b"RssAnon", b"RssShmem", b"RssFile"))
+            for m in members
+        }
+        held = sorted((m.anonymous_bytes + m.shared_memory_bytes for m in each.values()), reverse=True) or [0]
+        file_bytes = max((memory.file_bytes for memory in each.values()), default=0)
+        anonymous, shared = (sum(memory[field] for memory in each.values()) for field in (0, 1))
+        if sum(held[1:]) < _SHARING_MATTERS_BYTES:
+            return Memory(anonymous, shared, file_bytes)
+        holders = [pid for pid, memory in each.items() if memory.anonymous_bytes]
+        names = (b"Pss_Anon", b"Pss_Shmem", b"Pss", b"Private_Dirty", b"Shared_Dirty")
+        of_anonymous, of_shared, of_all, private, common = zip(
+            *(_sizes(f"/proc/{pid}/smaps_rollup", *names) for pid in holders), strict=True
+        )
+        # Older kernels do not split the proportional size, and none shows that of another user's process.
+        shared = min(shared, sum(of_shared))
+        total = min(sum(held), sum(of_anonymous) + shared or sum(of_all) or sum(held))
+        if not all(stat_fields(pid)[21:22] not in ([], [b"0"]) for pid in holders):
+            # One left during the reading, so the shares of those read after it have grown.
+            total = min(total, sum(private) + max(common))
+        return Memory(max(total, held[0]) - shared, shared, file_bytes)
 
     @staticmethod
     def _children(pid: int, threads: int) -> list[int]:
@@ -102,8 +131,8 @@ class PortableTree:
     def clocks(self, members: Sequence[Member]) -> None:
         return None
 
-    def proportional_bytes(self, member: Member) -> int:
-        return member.resident_bytes
+    def memory(self, members: Sequence[Member]) -> Memory:
+        return Memory(sum(member.resident_bytes for member in members))
 
 
 def marked_pids(record: str, session: int | None = None) -> Iterator[int]:
@@ -126,6 +155,12 @@ def kill_orphans(record: str, session: int | None = None) -> bool:
     for pid in orphans:
         send_signal(pid, signal.SIGKILL)
     return bool(orphans)
+
+
+def _sizes(path: str, *names: bytes) -> list[int]:
+    """Reads lines such as `Pss: 12 kB`. One that is missing counts as 0."""
+    text = read_small(path)
+    return [1024 * int((text.partition(b"\n%s:" % name)[2] or b"0").split(None, 1)[0]) for name in names]
 
 
 def _become_subreaper() -> bool:

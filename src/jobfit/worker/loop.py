@@ -131,6 +131,8 @@ class Worker:
                     return
             if self._context.heads.is_looking():
                 due.append(now + _LOOKING_INTERVAL_S)
+            if self._context.heads.is_visiting():
+                due.append(now)
             if self._next_opening is not None:
                 due.append(now + self._next_opening - time.time())
             self._context.events.wait(0 if self._store.changed_lanes else min(due) - time.monotonic())
@@ -216,14 +218,15 @@ class Worker:
             log.warning("%s", notice)
 
     def _has_work(self) -> bool:
-        waits = self._next_opening is not None or self._has_new_heads()
+        waits = self._next_opening is not None or self._has_new_heads() or self._context.heads.owes_a_visit()
         return waits or any(service.has_work() for service in self._services)
 
     def _has_made_a_round(self) -> bool:
         return not self._has_new_heads() and all(service.has_made_a_round() for service in self._services)
 
     def _has_new_heads(self) -> bool:
-        return bool(self._store.changed_lanes) or self._context.heads.is_looking()
+        heads = self._context.heads
+        return bool(self._store.changed_lanes) or heads.is_looking() or heads.is_visiting()
 
     def _leave_unless_needed(self) -> bool:
         """Give up the lock first and look again afterwards, or a wake-up sent in between would be lost."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from jobfit.backends.remote.backend import RemoteBackend
 from jobfit.model.errors import InputError
 from jobfit.model.plan import Need, Step
+from jobfit.model.runs import Features
 from jobfit.queue.attempts import Attempt
 from jobfit.queue.plans import load_environment
 from jobfit.schedulers.arrays import NoAnswer, Refusal
@@ -21,10 +22,10 @@ if TYPE_CHECKING:
 
 
 class BatchBackend(RemoteBackend):
-    def size(self, step: Step, input_bytes: int | None, model: KindModel, siblings: int) -> Sized:
+    def size(self, step: Step, features: Features, model: KindModel, siblings: int) -> Sized:
         from jobfit.backends.batch.sizes import Miss, request_for
 
-        return request_for(self.settings, step, input_bytes, model, Miss())
+        return request_for(self.settings, step, features, model, Miss())
 
     def launcher(self, context: Context) -> Service:
         from jobfit.backends.batch.launcher import BatchLauncher

@@ -8,15 +8,13 @@ from jobfit.backends.heads import Candidate
 from jobfit.backends.remote.starting import contested_in_use, may_go, open_remote
 from jobfit.backends.service import Context
 from jobfit.formats.orders import Order
-from jobfit.model.units import GIB
+from jobfit.policy.sizing import USUAL_DEFAULT_BYTES
 from jobfit.queue.arrays import Sent
 from jobfit.queue.attempts import attempts_so_far
 from jobfit.queue.jobs import Job
 from jobfit.queue.store import Store
 from jobfit.schedulers.arrays import Size, new_token
 from jobfit.settings.clusters import ClusterSettings
-
-_USUAL_DEFAULT_BYTES = GIB
 
 
 class Packed(NamedTuple):
@@ -35,7 +33,7 @@ def pack(context: Context, settings: ClusterSettings, most: int) -> list[Packed]
             break
         head = min(heads, key=Candidate.place_in_line)
         model, miss = context.models.of(head.lane.kind), _miss(context.store, head.job)
-        sizing, size = request_for(settings, head.job.next_step, head.input_bytes, model, miss)
+        sizing, size = request_for(settings, head.job.next_step, head.features, model, miss)
         if order := open_remote(context, head, "batch", sizing):
             groups.setdefault((head.batch.environment, size), []).append((head.job, order))
             in_use.update(head.job.next_step.need.resources)
@@ -55,6 +53,6 @@ def _miss(store: Store, job: Job) -> Miss:
     memory_bytes = job.miss_bytes
     if memory_bytes is not None and not any(attempt.memory_bytes for attempt in earlier):
         # The scheduler's default was too little, and the last measurement may be far below it.
-        memory_bytes = max(memory_bytes, _USUAL_DEFAULT_BYTES)
+        memory_bytes = max(memory_bytes, USUAL_DEFAULT_BYTES)
     timed_out_s = [attempt.duration_s or 0 for attempt in earlier if attempt.reason == "timeout"]
     return Miss(memory_bytes, max(timed_out_s, default=None))

@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeVar
 
 from jobfit.model.plan import Step
 from jobfit.model.resources import Resources
+from jobfit.model.runs import Features
 from jobfit.model.units import GIB, MIB, format_size
 from jobfit.policy.learning.estimator import KindModel
 from jobfit.policy.sizing import Sizing, size_for_cluster
@@ -26,11 +27,11 @@ class Miss(NamedTuple):
 
 
 def request_for(
-    settings: ClusterSettings, step: Step, input_bytes: int | None, model: KindModel, miss: Miss
+    settings: ClusterSettings, step: Step, features: Features, model: KindModel, miss: Miss
 ) -> tuple[Sizing, Size]:
     """The grant is what the step is told that it has. Its memory is 0 if that is left to the scheduler."""
     need = step.need
-    sizing = size_for_cluster(step, input_bytes, model, miss.memory_bytes)
+    sizing = size_for_cluster(step, features, model, miss.memory_bytes, settings.memory_bytes)
     cpus = sizing.cpus or settings.cpus or 1
     if need.cpus is None:
         cpus = _at_most(cpus, settings.max_cpus)

@@ -4,20 +4,34 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import os
 import signal
 import time
 from collections import Counter, deque
 from collections.abc import Sequence
 
 from jobfit.backends.executor.keepers import KeeperLink, Keepers
-from jobfit.backends.executor.ledger import Ledger, Slot
+from jobfit.backends.executor.ledger import Ledger
+from jobfit.backends.executor.memory_guard import TOLERANCE, MemoryGuard
 from jobfit.backends.executor.orphans import final_record
+from jobfit.backends.executor.slot import Slot
 from jobfit.formats.orders import Order
-from jobfit.formats.records import LiveUse, Record, read_record, read_use, void_attempt
+from jobfit.formats.records import (
+    LiveUse,
+    Record,
+    nudge,
+    read_record,
+    read_use,
+    request_stop,
+    request_suspension,
+    void_attempt,
+)
 from jobfit.model.units import format_size
 from jobfit.policy.planner import Capacity, Decision, Head, plan
 from jobfit.settings.pool import Pool
 from jobfit.system.events import Events
+from jobfit.system.machine import Machine
+from jobfit.system.processes import identify
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +61,10 @@ class Executor:
     """Its owner calls `look` at every turn, and clears `begun` and `ended` once it has dealt with them."""
 
     def __init__(self, events: Events, pool: Pool, host: str, is_allocation: bool = False) -> None:
-        self.ledger = Ledger(pool)
+        self.ledger = Ledger(pool, Machine())
+        self.guard = MemoryGuard(
+            self.ledger, 0 if is_allocation else TOLERANCE
+        )  # A scheduler allows no excess.
         self.keepers = Keepers(events)
         self.begun: list[Slot] = []
         self.ended: list[tuple[Slot, Record]] = []
@@ -61,6 +78,8 @@ class Executor:
         self._read_at = 0.0
 
     def choose(self, heads: Sequence[Head], capacity: Capacity, now: float) -> Decision:
+        if self.ledger.has_suspended():
+            return Decision(None, dict.fromkeys((head.job_id for head in heads), "memory"))
         decision = plan(heads, capacity, self.ledger.running(), now)
         if decision.passed is not None:
             self.passes[decision.passed] += 1
@@ -87,6 +106,7 @@ class Executor:
         """Holds the grant of an attempt that another process started, until its record says it is over."""
         self.ledger.add(slot)
         self._by_record.append(slot)
+        self._suspend(slot, False)  # A worker that started again has the pid that its keepers knew.
 
     def look(self, now: float) -> None:
         if self._by_record and now >= self._read_at:
@@ -96,11 +116,18 @@ class Executor:
             if now >= convoy.gives_up_at:
                 self._withdraw(list(convoy.members)[1:])
         self._convoys = [each for each in self._convoys if len(each.members) > 1 and now < each.gives_up_at]
-        for slot in self.ledger.guard_memory():
-            log.info("stopping job %d at %s to protect the pool", slot.job_id, format_size(slot.used_bytes))
+        self._guard_memory(now)
+
+    def close(self) -> None:
+        """What runs goes on, and so does what was suspended."""
+        for slot in self.ledger.slots:
+            if slot.is_suspended:
+                self._suspend(slot, False)
+        self.keepers.close()
 
     def due_at(self) -> float | None:
         due = [convoy.gives_up_at for convoy in self._convoys] + [self._read_at] * bool(self._by_record)
+        due += [time.monotonic() + _READING_INTERVAL_S] * self.ledger.has_suspended()
         return min(due, default=None)
 
     def terminate(self) -> None:
@@ -112,14 +139,14 @@ class Executor:
 
     def note_running(self, slot: Slot, use: LiveUse | None) -> None:
         if use and use != slot.use:
-            self.ledger.note_use(slot, use)
+            self.ledger.note_use(slot, use, time.monotonic())
         if not slot.is_known_to_run:
             slot.is_known_to_run = True
             self.begun.append(slot)
 
     def note_end(self, slot: Slot, record: Record | None, problem: str | None) -> None:
         if record:
-            self.ledger.remove(slot)
+            self.ledger.remove(slot, record.exit)
             self.ended.append((slot, record))
             return
         if problem:
@@ -129,6 +156,26 @@ class Executor:
         slot.keeper_problem = problem
         self._by_record.append(slot)
         self._read_at = 0.0
+
+    def _guard_memory(self, now: float) -> None:
+        suspended, victims = self.guard.decide(now)
+        for slot in self.ledger.slots:
+            if slot in victims:
+                with contextlib.suppress(OSError):  # On a full disk, the next look tries again.
+                    request_stop(slot.record, "out-of-memory")
+                    slot.stopping = True
+                    nudge(slot.record)
+                    log.info(
+                        "stopping job %d at %s to protect the pool", slot.job_id, format_size(slot.used_bytes)
+                    )
+            elif slot.is_suspended != (slot in suspended) and not slot.stopping:
+                self._suspend(slot, not slot.is_suspended)
+
+    def _suspend(self, slot: Slot, suspended: bool) -> None:
+        with contextlib.suppress(OSError):
+            request_suspension(slot.record, identify(os.getpid()) if suspended else None)
+            slot.is_suspended = suspended
+            nudge(slot.record)
 
     def _is_over(self, slot: Slot) -> bool:
         try:

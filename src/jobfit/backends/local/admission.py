@@ -2,12 +2,12 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
 from jobfit.backends.executor.executor import Executor
-from jobfit.backends.executor.ledger import Slot
+from jobfit.backends.executor.slot import Slot
 from jobfit.backends.heads import Candidate
 from jobfit.backends.service import Context
 from jobfit.model.plan import LOCAL
@@ -15,13 +15,16 @@ from jobfit.model.resources import Resources
 from jobfit.model.runs import Run
 from jobfit.model.states import WaitReason
 from jobfit.model.units import format_size, from_millicpus
-from jobfit.policy.planner import Capacity, Decision, Head
+from jobfit.policy.planner import Capacity, Decision, Head, plan
 from jobfit.policy.sizing import Situation, Sizing, size_step
+from jobfit.policy.sweeps import sooner_than
 from jobfit.queue.attempts import named_in_use
 from jobfit.queue.lanes import ready_ids
 from jobfit.settings.pool import Pool
 
 _MOST_LANES_SEARCHED = 8
+_WORTH_REORDERING_S = 1.0
+_LEAST_FREE_CPUS = 0.05
 
 
 class Choice(NamedTuple):
@@ -55,7 +58,7 @@ class Admission:
     def choose(self, now: float) -> Choice | None:
         """If nothing can start, each lane is told why."""
         candidates = self._context.heads.on(LOCAL)
-        if len(self._sized) > 2 * len(candidates) + 16:
+        if len(self._sized) > 2 * len(candidates) + 32 * _MOST_LANES_SEARCHED:
             self._sized.clear()
         self.has_hope = bool(candidates)
         if not candidates:
@@ -64,7 +67,9 @@ class Admission:
         capacity = self._capacity(candidates, now)
         bids = self._bids(candidates, capacity, now)
         decision = self._plan(bids, capacity, now)
-        if choice := _chosen(bids, decision) or self._passing(bids, decision, capacity, now):
+        if choice := _chosen(bids, decision):
+            return (len(bids) == 1 and self._sooner(choice, capacity, now)) or choice
+        if choice := self._passing(candidates, bids, decision, capacity, now):
             return choice
         self.has_hope = self._explain(bids, decision, capacity) < len(candidates)
         return None
@@ -80,13 +85,16 @@ class Admission:
             return capacity._replace(pool=capacity.pool._replace(named=left))
         return capacity
 
-    def _bids(self, candidates: Iterable[Candidate], capacity: Capacity, now: float) -> list[_Bid]:
+    def _bids(self, candidates: Sequence[Candidate], capacity: Capacity, now: float) -> list[_Bid]:
         """Returns a bid for each candidate that lacks nothing but room."""
         heads, ledger, bids = self._context.heads, self._ledger, []
         free_memory_bytes = ledger.free_memory_bytes(capacity)
         overrunning, lenders = ledger.overrunning_kinds(), ledger.lenders()
-        for candidate in candidates:
+        # A batch's later steps have waited as long as its new jobs, or those would always be overdue first.
+        since: dict[int, float] = {}
+        for candidate in sorted(candidates, key=lambda each: each.job.step):
             job = candidate.job
+            since[job.batch] = min(candidate.since, since.get(job.batch, candidate.since))
             if candidate.lane.kind in overrunning:  # it too may need more than was thought
                 self._sized.pop(job.id, None)
             sizing = self._size(candidate, capacity, free_memory_bytes, now)
@@ -94,16 +102,18 @@ class Admission:
                 most = candidate.batch.max_running
                 heads.explain(candidate, "max-running", f"its batch runs {most} at a time")
             elif sizing.wait_for_trial:
-                heads.explain(candidate, "trial", "the first step of its kind is being measured")
+                heads.explain(candidate, "trial", "a step like it is being measured first")
             else:
                 need = _without_borrowing(candidate, sizing.grant, lenders, now) if lenders else sizing.grant
+                if sizing.reserved_bytes:
+                    need = need._replace(memory_bytes=sizing.reserved_bytes)
                 device, room = ledger.disk_room(candidate.scope.cwd) if need.disk_bytes else (None, None)
                 head = Head(
                     job.id,
                     need,
                     job.priority,
-                    begun=job.step > 0,
-                    waiting_since=candidate.since,
+                    steps_done=job.step,
+                    waiting_since=since[job.batch],
                     expected_s=sizing.expected_s,
                     limit_s=job.next_step.need.time_s,
                     disk_room_bytes=room,
@@ -115,12 +125,52 @@ class Admission:
     def _plan(self, bids: Sequence[_Bid], capacity: Capacity, now: float) -> Decision:
         return self._executor.choose([bid.head for bid in bids], capacity, now)
 
-    def _passing(self, bids: list[_Bid], refusal: Decision, capacity: Capacity, now: float) -> Choice | None:
-        """Within a lane needs still differ by input, so a small step may fit where the head does not."""
-        too_large = (c.candidate for head, c in bids if refusal.reasons[head.job_id] in ("memory", "disk"))
-        searched = islice((head for head in too_large if head.input_bytes), _MOST_LANES_SEARCHED)
-        behind = self._bids(filter(None, map(self._context.heads.smallest_behind, searched)), capacity, now)
+    def _passing(
+        self, heads: Sequence[Candidate], bids: list[_Bid], refusal: Decision, capacity: Capacity, now: float
+    ) -> Choice | None:
+        """Within a lane needs still differ by input and values, so another step may fit where the head does
+        not.
+        """
+        ledger = self._ledger
+        free_millicpus = capacity.pool.millicpus - sum(slot.running.held.millicpus for slot in ledger.slots)
+        if free_millicpus < 1000 * _LEAST_FREE_CPUS * ledger.pool.scale or ledger.has_suspended():
+            return None
+
+        def may_be_passed(head: Candidate) -> bool:
+            reason, sizing = refusal.reasons.get(head.job.id), self._sized[head.job.id].sizing
+            if reason in ("memory", "disk"):
+                return bool(head.features.input_bytes or head.features.values)
+            is_new = sizing.is_trial and bool(self._context.models.of(head.lane.kind).runs)
+            return is_new and reason in (None, "cpus") and not head.batch.max_running
+
+        searched = islice(filter(may_be_passed, heads), _MOST_LANES_SEARCHED)
+        behind = self._bids(
+            [each for head in searched for each in self._context.heads.behind(head)], capacity, now
+        )
         return _chosen(behind, self._plan(bids + behind, capacity, now)) if behind else None
+
+    def _sooner(self, choice: Choice, capacity: Capacity, now: float) -> Choice | None:
+        """Returns a step behind the only head that had better go first, and that fits too."""
+        head, sizing = choice.candidate, choice.sizing
+        is_long = sizing.expected_s is None or sizing.expected_s >= _WORTH_REORDERING_S
+        is_learned = (
+            head.job.next_step.need.mem is None and head.features.values and not head.batch.max_running
+        )
+        if not (is_long and is_learned and any(slot.kind == head.lane.kind for slot in self._ledger.slots)):
+            return None
+        alike = [each for each in self._context.heads.behind(head) if each.job.batch == head.job.batch]
+        alike = [each for each in alike if each.job.priority == head.job.priority]
+        siblings = self._ledger.siblings(head.lane.kind, head.job.batch, now)
+        order = sooner_than(
+            head.features,
+            [each.features for each in alike],
+            self._context.models.of(head.lane.kind),
+            siblings,
+        )
+        for bid in self._bids([alike[index] for index in order], capacity, now):
+            if plan([bid.head], capacity, self._ledger.running(), now).start:
+                return bid.choice
+        return None
 
     def _explain(self, bids: Sequence[_Bid], decision: Decision, capacity: Capacity) -> int:
         """Returns how many of them this pool can never hold."""
@@ -129,7 +179,8 @@ class Admission:
             reason = decision.reasons[head.job_id]
             never = self._context.pool.cannot_hold(candidate.job.next_step.need)
             hopeless += bool(never)
-            detail = never or _describe(reason, sizing.grant, head, capacity)
+            suspended = self._ledger.has_suspended() and "nothing starts while a step is suspended for memory"
+            detail = never or suspended or _describe(reason, sizing.grant, head, capacity)
             self._context.heads.explain(candidate, reason, detail)
         return hopeless
 
@@ -150,11 +201,12 @@ class Admission:
             pool.scale,
             free_memory_bytes,
             len(ready_ids(self._context.store, lane.id, most_siblings)) if step.self_sized_cpus else 1,
-            self._ledger.siblings(lane.kind, now),
+            self._ledger.siblings(lane.kind, job.batch, now),
             job.miss_bytes,
             capacity.memory_bytes,
+            pool.use_slack,
         )
-        sizing = size_step(step, candidate.input_bytes, model, situation)
+        sizing = size_step(step, candidate.features, model, situation)
         self._sized[job.id] = _Sized(candidate, sizing, pool, latest_run)
         return sizing
 

@@ -11,6 +11,7 @@ from jobfit.backends.interface import Backend
 from jobfit.formats.records import read_record
 from jobfit.model.errors import InputError
 from jobfit.model.plan import Need, Plan, Step
+from jobfit.model.runs import Features
 from jobfit.model.units import format_size
 from jobfit.queue.attempts import Attempt
 from jobfit.queue.worker_lock import instructions_for, pool_of_worker, worker_is_running, worker_pid
@@ -43,11 +44,11 @@ class LocalBackend(Backend):
                 remedy = f"Ask for less, change [pool] in {self.config.path}, or use --cluster."
                 raise InputError(f"{what} can never start: {'; '.join([problem, *pool.notices])}. {remedy}")
 
-    def size(self, step: Step, input_bytes: int | None, model: KindModel, siblings: int) -> Sized:
+    def size(self, step: Step, features: Features, model: KindModel, siblings: int) -> Sized:
         from jobfit.policy.sizing import Situation, size_step
 
         situation = Situation(self._pool.resources, self._pool.scale, self._pool.memory_bytes, siblings)
-        return size_step(step, input_bytes, model, situation), None
+        return size_step(step, features, model, situation), None
 
     def launcher(self, context: Context) -> Service:
         from jobfit.backends.local.launcher import LocalLauncher

@@ -42,7 +42,10 @@ def followers_of(context: Context, admission: Admission, choice: Choice, now: fl
     )
     candidates = context.heads.with_input_sizes([Candidate(store, head.lane, job) for job in jobs])
 
+    follows_values = bool(context.models.of(head.lane.kind).findings())
+
     def has_same_grant(each: Candidate) -> bool:
-        return each.input_bytes == head.input_bytes or admission.grant_for(each, now) == sizing.grant
+        same_input = each.features.input_bytes == head.features.input_bytes
+        return (same_input and not follows_values) or admission.grant_for(each, now) == sizing.grant
 
     return list(takewhile(has_same_grant, candidates))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from jobfit.backends.executor.executor import Executor
 from jobfit.backends.executor.keepers import KeeperLink
-from jobfit.backends.executor.ledger import Slot
+from jobfit.backends.executor.slot import Slot
 from jobfit.backends.heads import Candidate
 from jobfit.backends.local.admission import Admission, Choice
 from jobfit.backends.local.convoys import followers_of
@@ -14,9 +14,11 @@ from jobfit.backends.local.recovery import note_window, open_local_attempts, rec
 from jobfit.backends.local.window import Window
 from jobfit.backends.opening import open_attempt
 from jobfit.backends.service import Context, Service
+from jobfit.command.values import values_of
 from jobfit.formats.orders import Order
 from jobfit.formats.records import read_record
 from jobfit.model.plan import LOCAL
+from jobfit.model.runs import Features
 from jobfit.policy.planner import Running
 from jobfit.queue.attempts import Attempt, Intent
 from jobfit.queue.jobs import Job, get_job
@@ -115,7 +117,7 @@ class LocalLauncher(Service):
         deadline = time.monotonic() + _HANDOVER_S
         while time.monotonic() < deadline and not all(os.path.exists(s.record) for s in self._ledger.slots):
             self.context.events.wait(0.005)
-        self._keepers.close()
+        self._executor.close()
 
     def hand_over(self) -> None:
         """With all that it started on disk, a later reboot need not doubt any waiting job."""
@@ -151,7 +153,8 @@ class LocalLauncher(Service):
             "local",
             LOCAL,
             sizing.grant,
-            input_bytes=candidate.input_bytes,
+            input_bytes=candidate.features.input_bytes,
+            is_trial=sizing.is_trial,
             gpu_ids=gpu_ids,
             why=sizing.why,
             expected_s=sizing.expected_s,
@@ -159,7 +162,13 @@ class LocalLauncher(Service):
         )
         if not (order := open_attempt(self.context, candidate, intent, sizing.threads, variables)):
             return None
-        slot = _slot(job, job.serial + 1, order.record, candidate.lane.kind, intent, choice.device)
+        slot = _slot(job, job.serial + 1, order.record, candidate.lane.kind, intent, candidate.features)
+        slot.device = choice.device
+        if sizing.reserved_bytes:
+            slot.admitted_bytes = sizing.reserved_bytes
+            slot.running = slot.running._replace(
+                held=sizing.grant._replace(memory_bytes=sizing.reserved_bytes)
+            )
         return _Start(job, slot, order)
 
     def _adopt(self, attempt: Attempt) -> None:
@@ -169,16 +178,17 @@ class LocalLauncher(Service):
             "local",
             LOCAL,
             grant,
-            input_bytes=attempt.input_bytes,
+            is_trial=attempt.is_trial,
             gpu_ids=attempt.gpus,
             expected_s=attempt.expected_s,
             started_at=attempt.started_at,
         )
         record = self.store.layout.record(attempt.job, attempt.serial)
-        self._executor.adopt(_slot(job, attempt.serial, record, attempt.kind, intent, None))
+        features = Features(attempt.input_bytes, values_of(job.plan, job.spec, job.step))
+        self._executor.adopt(_slot(job, attempt.serial, record, attempt.kind, intent, features))
 
 
-def _slot(job: Job, serial: int, record: str, kind: str, intent: Intent, device: int | None) -> Slot:
+def _slot(job: Job, serial: int, record: str, kind: str, intent: Intent, features: Features) -> Slot:
     step, age_s = job.next_step, max(0.0, time.time() - intent.started_at) if intent.started_at else 0.0
     return Slot(
         job.id,
@@ -188,10 +198,10 @@ def _slot(job: Job, serial: int, record: str, kind: str, intent: Intent, device:
         intent.grant,
         Running(intent.grant, time.monotonic() - age_s, intent.expected_s, step.need.time_s),
         gpu_ids=intent.gpu_ids,
-        input_bytes=intent.input_bytes,
+        features=features,
+        batch=job.batch,
         may_rerun=step.rerun,
         cpus_are_declared=step.need.cpus is not None,
-        memory_is_guessed=step.need.mem is None and intent.expected_s is None,
-        device=device,
+        is_trial=intent.is_trial,
         is_known_to_run=intent.started_at is not None,
     )

@@ -10,6 +10,7 @@ from jobfit.backends.remote.backend import RemoteBackend
 from jobfit.model.errors import InputError
 from jobfit.model.pilots import Partition
 from jobfit.model.plan import Plan, Step
+from jobfit.model.runs import Features
 from jobfit.queue.attempts import Attempt
 from jobfit.settings.pilots import read_pilots
 
@@ -26,11 +27,11 @@ class PilotBackend(RemoteBackend):
             self._check_partitions(step)
         super().check(steps, plan)
 
-    def size(self, step: Step, input_bytes: int | None, model: KindModel, siblings: int) -> Sized:
+    def size(self, step: Step, features: Features, model: KindModel, siblings: int) -> Sized:
         from jobfit.policy.placement import place
 
         self._check_partitions(step)  # A line of a command file has needs of its own.
-        return place(step, input_bytes, model, self._partitions, siblings).sizing, None
+        return place(step, features, model, self._partitions, siblings).sizing, None
 
     def launcher(self, context: Context) -> Service:
         from jobfit.backends.pilots.launcher import PilotLauncher

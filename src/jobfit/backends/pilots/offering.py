@@ -12,6 +12,7 @@ from jobfit.formats.offers import Offer, Offers, Ticket
 from jobfit.formats.orders import Order
 from jobfit.model.pilots import Demand, Partition, room_of
 from jobfit.model.resources import Resources
+from jobfit.model.runs import Features
 from jobfit.policy.placement import Placement, place, why_no_partition
 from jobfit.policy.provisioning import how_many_fit, shape_for
 from jobfit.queue.attempts import attempts_so_far
@@ -31,7 +32,7 @@ def place_job(
     models: Models,
     job: Job,
     kind: str,
-    input_bytes: int | None,
+    features: Features,
     partitions: Sequence[Partition],
 ) -> Placement:
     step = job.next_step
@@ -39,7 +40,7 @@ def place_job(
     cut_s = [a.duration_s or 0.0 for a in earlier if a.step == job.step and a.outcome == "lost"]
     siblings = len(ready_ids(store, job.lane, _LEAST_WINDOW)) if step.self_sized_cpus else 1
     return place(
-        step, input_bytes, models.of(kind), partitions, siblings, job.miss_bytes, max(cut_s, default=0.0)
+        step, features, models.of(kind), partitions, siblings, job.miss_bytes, max(cut_s, default=0.0)
     )
 
 
@@ -85,11 +86,11 @@ def demand_in_queue(store: Store, settings: PilotSettings) -> list[Demand]:
     """Returns what is on offer, and each lane behind that as its head is sized. It needs no worker."""
     offers = Offers(fleet_folder(store.layout, settings.cluster.name))
     demand = [found[0].demand for ticket in offers.tickets() if (found := offers.read(ticket))]
-    heads, models = Heads(store), Models(store)
+    heads, models = Heads(store, front_lanes=_MOST_WINDOW), Models(store)
     heads.refresh()
     for head in heads.on(settings.cluster.name):
         if not why_no_partition(head.job.next_step.need, settings.partitions):
-            placed = place_job(store, models, head.job, head.lane.kind, head.input_bytes, settings.partitions)
+            placed = place_job(store, models, head.job, head.lane.kind, head.features, settings.partitions)
             most = heads.room_in_batch(head)
             jobs = len(ready_ids(store, head.lane.id, _MOST_COUNTED if most is None else most))
             demand.append(Demand(placed.need, jobs, placed.time_s))
@@ -110,10 +111,11 @@ def _open_offer(context: Context, settings: PilotSettings, head: Candidate) -> t
     """Returns None if no attempt is opened after all."""
     store, job, step = context.store, head.job, head.job.next_step
     sizing, need, time_s = place_job(
-        store, context.models, job, head.lane.kind, head.input_bytes, settings.partitions
+        store, context.models, job, head.lane.kind, head.features, settings.partitions
     )
     if not (order := open_remote(context, head, "pilots", sizing)):
         return None
     ticket = Ticket(head.lane.id, job.priority, job.id, job.serial + 1)
     declared = step.need.cpus is not None
-    return Offer(ticket, need, head.batch.environment, time_s, sizing.expected_s, step.rerun, declared), order
+    offer = Offer(ticket, need, head.batch.environment, time_s, sizing.expected_s, step.rerun, declared)
+    return offer._replace(is_trial=sizing.is_trial), order

@@ -11,7 +11,7 @@ import signal
 import time
 
 from jobfit.backends.executor.executor import Executor
-from jobfit.backends.executor.ledger import Slot
+from jobfit.backends.executor.slot import Slot
 from jobfit.backends.pilots.environments import Environments
 from jobfit.backends.pilots.offer_queue import OfferQueue, QueuedOffer
 from jobfit.backends.remote.records import tells_all
@@ -85,7 +85,7 @@ class OwnPilot:
                 self._events.wait(min(nap_s, (self._executor.due_at() or math.inf) - now))
         finally:
             self._executor.terminate()
-            self._executor.keepers.close()
+            self._executor.close()
         return self._status._replace(free=Resources())
 
     def _note_end(self, slot: Slot, record: Record, now: float) -> None:
@@ -137,7 +137,7 @@ class OwnPilot:
                 job_id,
                 offer.need,
                 offer.ticket.priority,
-                begun=order.step_index > 0,
+                steps_done=order.step_index,
                 waiting_since=since,
                 expected_s=offer.expected_s,
                 limit_s=order.time_limit_s,
@@ -181,6 +181,7 @@ class OwnPilot:
             gpu_ids=gpu_ids,
             may_rerun=offer.may_rerun,
             cpus_are_declared=offer.cpus_are_declared,
+            is_trial=offer.is_trial,
         )
         order = order._replace(
             host=os.uname().nodename, environment=environment, variables={**variables, **order.variables}

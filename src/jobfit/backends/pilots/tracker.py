@@ -9,11 +9,12 @@ from jobfit.backends.pilots.offering import place_job
 from jobfit.backends.pilots.publishing import Key, News, key_of
 from jobfit.backends.remote.records import tells_all
 from jobfit.backends.remote.tracker import Tracker
+from jobfit.command.values import values_of
 from jobfit.formats.fleets import Fleet, Pilot, fleet_folder
 from jobfit.formats.offers import Offer, Offers
 from jobfit.formats.records import Exit, Record, read_use
 from jobfit.model.pilots import Partition
-from jobfit.model.runs import Run
+from jobfit.model.runs import Features, Run
 from jobfit.model.units import format_duration
 from jobfit.policy.placement import ceiling_bytes, why_no_partition
 from jobfit.queue.attempts import Attempt, find_attempt, open_attempts
@@ -163,9 +164,8 @@ class OfferTracker(Tracker[Key]):
             job = get_job(self._store, attempt.job)
             if job.owner or why_no_partition(job.next_step.need, self.partitions):
                 continue
-            fresh = place_job(
-                self._store, self._models, job, attempt.kind, attempt.input_bytes, self.partitions
-            )
+            features = Features(attempt.input_bytes, values_of(job.plan, job.spec, job.step))
+            fresh = place_job(self._store, self._models, job, attempt.kind, features, self.partitions)
             pairs = [(offer.time_s or 0, fresh.time_s or 0)]
             pairs += [(old, getattr(fresh.need, name)) for name, old in offer.need.amounts().items()]
             if any(not old * _MATERIAL_SHRINKING <= new <= old * _MATERIAL_GROWTH for old, new in pairs):
@@ -182,7 +182,7 @@ class OfferTracker(Tracker[Key]):
         super()._learn(attempt, run)
         runs = len(self._models.of(attempt.kind).runs)
         surprises = run.out_of_memory or (run.used.memory_bytes or 0) > attempt.memory_bytes
-        if surprises or runs > 4 * self._runs_at_review.get(attempt.kind, 0):
+        if surprises or runs > 2 * self._runs_at_review.get(attempt.kind, 0):
             self._runs_at_review[attempt.kind] = runs
             self._outdated_kinds.add(attempt.kind)
 

@@ -35,7 +35,8 @@ def open_remote(context: Context, head: Candidate, backend: BackendName, sizing:
         backend,
         head.lane.cluster,
         sizing.grant,
-        input_bytes=head.input_bytes,
+        input_bytes=head.features.input_bytes,
+        is_trial=sizing.is_trial,
         why=sizing.why,
         expected_s=sizing.expected_s,
     )

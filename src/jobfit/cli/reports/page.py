@@ -54,13 +54,13 @@ def render_page(report: Report, title: str) -> str:
 
 
 def _fit(spans: Sequence[Span], amounts: Callable[[Span], tuple[float, float | None]]) -> Fit | None:
-    """A grant of nothing was a cluster's default, whose size is not known."""
+    """A grant of nothing was a cluster's default, whose size is not known. More than a grant was held too."""
     granted = used = seconds = 0.0
     for span in spans:
         grant, use = amounts(span)
         if grant and use is not None:
             weight = max(span.seconds, _SHORTEST_S)
-            granted, used, seconds = granted + grant * weight, used + use * weight, seconds + weight
+            granted, used, seconds = granted + max(grant, use) * weight, used + use * weight, seconds + weight
     return Fit(granted / seconds, used / seconds) if seconds else None
 
 
@@ -89,6 +89,9 @@ def _template() -> jinja2.Template:
         moment=lambda at: time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(at)),
         ids=lambda ids: format_ids(ranges_of(ids)),
         cpu_fit=lambda spans: _fit(spans, lambda span: (span.granted_cpus, span.used_cpus)),
-        memory_fit=lambda spans: _fit(spans, lambda span: (span.granted_bytes, span.used_bytes)),
+        memory_fit=lambda spans: _fit(
+            [span for span in spans if not (span.is_trial or span.ran_out_of_memory)],
+            lambda span: (span.granted_bytes, span.used_bytes),
+        ),
     )
     return environment.get_template("report.html.j2")

@@ -121,6 +121,7 @@ def _running(
         where = phrases.place(attempt)
         notes = [
             "paused" * (job["state"] == "paused"),
+            "suspended for memory" * (job["reason"] == "memory"),
             "awaits jobs" * bool(attempt["live"] and attempt["live"]["waits"]),
             where or (attempt["host"] if attempt["host"] != here else ""),
         ]

@@ -4,23 +4,28 @@ A model is a function of the runs that it holds, so the stored history is all th
 the costly part: it happens when an estimate is asked for, after a surprise or once enough runs have come in.
 """
 
+from __future__ import annotations
+
 import math
 from collections import deque
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
-from jobfit.model.runs import HISTORY_RUNS, Run
-from jobfit.model.units import MIB, format_size
-from jobfit.policy.learning.peaks import LEAST_MEMORY_BYTES, Peak, PeakModel
-from jobfit.policy.learning.trend import Trend, fit_trend, last_change
+from jobfit.model.runs import HISTORY_RUNS, Features, Run
+from jobfit.model.text import count_of
+from jobfit.model.units import MIB
+from jobfit.policy.learning import fits
+from jobfit.policy.learning.coverage import Coverage, Evidence
+from jobfit.policy.learning.explanation import INPUT, Explanation, explain
+from jobfit.policy.learning.fits import OVER_A_MISS, TOO_SHORT_TO_WAIT_S, CpuFit, Fits, Measure, MemoryFit
+from jobfit.policy.learning.peaks import LEAST_MEMORY_BYTES
 
 _REFITS_PER_HISTORY = 8
-_RECENT_RUNS = 30
-_CPU_RUNS = 7
-_OVER_A_MISS = 1.25
-_LEAST_CPUS = 0.05
-_TOO_SHORT_TO_WAIT_S = 0.05  # in a shorter run, starting up looks like waiting
-_CROWDING = 4  # by how much a crowded machine may have slowed a step
+_SEARCHES_PER_HISTORY, _SEARCHES_AFTER_SURPRISES = 2, 5
+_RELATIVE_MARGIN = 2
+_REPEAT_MARGIN = 1.05
+_MOST_REMEMBERED = 64
 
 
 class Estimate(NamedTuple):
@@ -41,69 +46,194 @@ class Estimate(NamedTuple):
     given_millicpus: int = 0
     """This is what runs that size themselves from their grant were given."""
     given_memory_bytes: int = 0
+    mean_memory_bytes: int | None = None
+    """This is the memory averaged over a run, once enough runs agree to go by."""
+    evidence: Evidence = Evidence()
+    is_borrowed: bool = False
+    """It comes from the runs of a relative."""
 
 
 class KindModel:
-    """Learns one kind of step."""
+    """Learns one kind of step. Until it has a run, it borrows from its `relative`."""
 
-    def __init__(self, runs: Iterable[Run] = ()) -> None:
+    def __init__(self, runs: Iterable[Run] = (), relative: KindModel | None = None) -> None:
         self.runs = deque(runs, maxlen=HISTORY_RUNS)
-        self._memory: _MemoryFit | None = None
-        self._rest: _RecentFit | None = None
-        self._runs_until_refit = 0
-        self._latest: tuple[int | None, Estimate] | None = None
+        self._relative = relative
+        self._learned: _Learned | None = None
+        self._estimates: dict[object, Estimate] = {}
+        self._runs_until_refit = self._runs_since_search = 0
 
     def add(self, run: Run) -> None:
-        if self._runs_until_refit > 1 and self._memory and self._rest:
-            self._runs_until_refit -= 1
-            expected = self._estimate(run.input_bytes)
-            if _memory_surprises(run, expected) or self._memory.misses:
-                self._memory = self._latest = None
-            if _rest_surprises(run, expected):
-                self._rest = self._latest = None
-        else:
-            self._memory = self._rest = self._latest = None
+        learned, count = self._learned, len(self.runs)
+        self._runs_since_search += 1
+        self._runs_until_refit -= 1
+        if learned:
+            expected = self._estimates.get(_key(run.features)) or learned.estimate(run.features)
+            in_memory, in_rest = _memory_surprises(run, expected), _rest_surprises(run, expected)
+            searches = _SEARCHES_AFTER_SURPRISES if in_memory else _SEARCHES_PER_HISTORY
+            if run.values and (self._runs_since_search > count // searches or count < _REFITS_PER_HISTORY):
+                self._learned = None
+            elif self._runs_until_refit <= 0 or (in_memory and in_rest):
+                learned.add(run, refit=True)
+                self._runs_until_refit = _runs_between_fits(run, count + 1)
+            else:
+                learned.add(run, in_memory=in_memory, in_rest=in_rest)
         self.runs.append(run)
+        self._estimates.clear()
 
-    def estimate(self, input_bytes: int | None) -> Estimate | None:
+    def estimate(self, features: Features) -> Estimate | None:
         """Returns None until there is a run to learn from."""
-        return self._estimate(input_bytes) if self.runs else None
+        if not self.runs:
+            return self._relative._lend(features) if self._relative else None
+        if (key := _key(features)) not in self._estimates:
+            if len(self._estimates) > _MOST_REMEMBERED:
+                self._estimates.clear()
+            self._estimates[key] = self._fitted().estimate(features)
+        return self._estimates[key]
 
-    def after_miss(self, granted_bytes: int, input_bytes: int | None) -> int:
+    def after_miss(self, granted_bytes: int, features: Features) -> int:
         """Returns the next grant for a run that needed more than `granted_bytes`."""
-        estimate_bytes = self._estimate(input_bytes).memory_bytes or 0
-        peaks = self._memory.peaks if self._memory else None
-        size = peaks.after_miss(granted_bytes, input_bytes) if peaks else 2 * granted_bytes
-        return max(math.ceil(size), estimate_bytes, LEAST_MEMORY_BYTES)
+        estimate_bytes = (self.estimate(features) or Estimate()).memory_bytes or 0
+        fit, size = self._fitted().memory.at(features)
+        raised = fit.peaks.after_miss(granted_bytes, size) if fit.peaks else 2 * granted_bytes
+        return max(math.ceil(raised), estimate_bytes, LEAST_MEMORY_BYTES)
 
-    def _estimate(self, input_bytes: int | None) -> Estimate:
-        if self._latest and self._latest[0] == input_bytes:
-            return self._latest[1]
-        if not (self._memory or self._rest):
-            # Fitting takes as long as a very short step does, and a surprise brings it on anyway.
-            is_brief = bool(self.runs) and (self.runs[-1].duration_s or math.inf) < _TOO_SHORT_TO_WAIT_S
-            self._runs_until_refit = 1 + len(self.runs) // (1 if is_brief else _REFITS_PER_HISTORY)
-        memory = self._memory = self._memory or _MemoryFit(list(self.runs))
-        rest = self._rest = self._rest or _RecentFit(list(self.runs))
+    def are_alike(self, one: Features, other: Features) -> bool:
+        """Whether they agree in the values that memory follows."""
+        keys = self._fitted().memory.explanation.keys
+        return all(one.values.get(key) == other.values.get(key) for key in keys)
 
-        typical_bytes, memory_bytes, missed_bytes, why = memory.predict(input_bytes)
-        duration, disk, virtual = rest.duration, rest.disk, rest.virtual
-        margin = 1.05 + 0.2 * rest.doubt
-        estimate = Estimate(
-            rest.cpus,
-            memory_bytes,
-            int(disk.upper(input_bytes) * margin) if disk else None,
-            int(virtual.upper(input_bytes) * margin) if virtual else None,
-            duration.typical(input_bytes) if duration else None,
-            duration.safe(input_bytes) * (1.25 + rest.doubt) if duration else None,
-            why,
-            typical_bytes,
-            rest.busiest_cpus,
-            rest.given_millicpus,
-            max(rest.given_memory_bytes, int(_OVER_A_MISS * missed_bytes)),
+    def findings(self) -> dict[str, Explanation]:
+        """Returns the measures that follow a value."""
+        learned = self._fitted()
+        found = {"memory": learned.memory, "cpus": learned.cpus, "duration": learned.duration}
+        return {name: each.explanation for name, each in found.items() if each.explanation.keys}  # type: ignore[attr-defined]
+
+    def _lend(self, features: Features) -> Estimate | None:
+        """A flag more is the very change, so a new key is no reason to doubt more than the margin does."""
+        if not (own := self.estimate(features)) or not own.memory_bytes:
+            return None
+        return own._replace(
+            memory_bytes=_RELATIVE_MARGIN * own.memory_bytes,
+            virtual_bytes=own.virtual_bytes and _RELATIVE_MARGIN * own.virtual_bytes,
+            longest_s=None,
+            mean_memory_bytes=None,
+            why="twice what a similar command needed, for a trial",
+            evidence=self._fitted().coverage.of(features, with_new_keys=False)._replace(is_sure=False),
+            is_borrowed=True,
         )
-        self._latest = input_bytes, estimate
-        return estimate
+
+    def _fitted(self) -> _Learned:
+        if not self._learned:
+            self._learned = _Learned(self.runs)
+            self._runs_until_refit = _runs_between_fits(self.runs[-1], len(self.runs)) if self.runs else 1
+            self._runs_since_search = 0
+        return self._learned
+
+
+class _Learned:
+    """The explanations that one search found, and the fits within them."""
+
+    def __init__(self, runs: Sequence[Run]) -> None:
+        finished = [run for run in runs if not run.out_of_memory]
+        valued = [run for run in finished if run.values] if len(finished) > 1 else []
+        latest = valued[-2 * fits.RECENT_RUNS :]
+        by_memory = _explain(valued, _peak, LEAST_MEMORY_BYTES)
+        by_time = _explain(latest, _duration, 10 * TOO_SHORT_TO_WAIT_S)
+        self.memory = Fits(by_memory, runs, MemoryFit)
+        self.cpus = Fits(_explain(latest, fits.cpus_wanted, 1.0), runs, CpuFit)
+        self.duration = Fits(by_time, runs, partial(fits.trend, _duration, TOO_SHORT_TO_WAIT_S))
+        self._disk = Fits(_explain(latest, _disk, MIB), runs, partial(fits.trend, _disk, MIB))
+        self._virtual = Fits(by_memory, runs, partial(fits.trend, lambda run: run.used.virtual_bytes, MIB))
+        self._recent = Fits(Explanation(), runs, _doubt_and_given_memory)
+        self._rest: list[Fits[Any]] = [self.cpus, self.duration, self._disk, self._virtual, self._recent]
+        self.coverage = Coverage(by_memory, runs)
+        self._peaks = {_key(run.features): run.used.memory_bytes or 0 for run in valued}
+
+    def add(self, run: Run, refit: bool = False, in_memory: bool = False, in_rest: bool = False) -> None:
+        self.coverage.add(run)
+        if run.values and not run.out_of_memory:
+            self._peaks[_key(run.features)] = run.used.memory_bytes or 0
+        self.memory.add(run, in_memory or bool(self.memory.at(run.features)[0].misses))
+        for each in self._rest:
+            each.add(run, in_rest)
+        for each in (self.memory, *self._rest) if refit else ():
+            each.forget()
+
+    def estimate(self, features: Features) -> Estimate:
+        memory, size = self.memory.at(features)
+        typical_bytes, memory_bytes, missed_bytes, why = memory.predict(size)
+        # A heavy sample among light ones is an outlier to every shape, but it will be heavy again.
+        repeat_bytes = self._peaks.get(_key(features), 0) if len(self._peaks) > 1 else 0
+        if repeat_bytes > (memory_bytes or 0):
+            typical_bytes, memory_bytes = repeat_bytes, int(repeat_bytes * _REPEAT_MARGIN)
+            why = "learned from the last run with these values"
+        (cpus, cpu_size), (duration, time_size) = self.cpus.at(features), self.duration.at(features)
+        (disk, disk_size), (virtual, _) = self._disk.at(features), self._virtual.at(features)
+        doubt, given_bytes = self._recent.at(features)[0]
+        margin = 1.05 + 0.2 * doubt
+        return Estimate(
+            cpus=cpus.predict(None if self.cpus.explanation.size_keys == (INPUT,) else cpu_size),
+            memory_bytes=memory_bytes,
+            disk_bytes=int(disk.upper(disk_size) * margin) if disk else None,
+            virtual_bytes=int(virtual.upper(size) * margin) if virtual else None,
+            duration_s=duration.typical(time_size) if duration else None,
+            longest_s=duration.safe(time_size) * (1.25 + doubt) if duration else None,
+            why=why or self._why(memory),
+            typical_memory_bytes=typical_bytes,
+            busiest_cpus=cpus.busiest,
+            given_millicpus=cpus.given_millicpus,
+            given_memory_bytes=max(given_bytes, int(OVER_A_MISS * missed_bytes)),
+            mean_memory_bytes=int(typical_bytes * memory.mean_share)
+            if typical_bytes and memory.mean_share
+            else None,
+            evidence=self.coverage.of(features),
+        )
+
+    def _why(self, fit: MemoryFit) -> str:
+        if not fit.peaks:
+            return ""
+        explanation = self.memory.explanation
+        shape = fit.peaks.shape if explanation.size_keys == (INPUT,) else None
+        parts = (
+            f"learned from {count_of(fit.peaks.runs, 'run')}",
+            shape,
+            explanation.keys and explanation.describe(),
+        )
+        return ", ".join(filter(None, (*parts, fit.has_changed and "since its use changed")))  # type: ignore[arg-type]
+
+
+def _runs_between_fits(latest: Run, count: int) -> int:
+    """Fitting takes as long as a very short step does, and a surprise brings it on anyway."""
+    return 1 + count // (1 if (latest.duration_s or math.inf) < TOO_SHORT_TO_WAIT_S else _REFITS_PER_HISTORY)
+
+
+def _key(features: Features) -> object:
+    return features.input_bytes, *features.values.items()
+
+
+def _peak(run: Run) -> float | None:
+    return run.used.memory_bytes
+
+
+def _duration(run: Run) -> float | None:
+    return run.duration_s
+
+
+def _disk(run: Run) -> float | None:
+    return run.used.disk_bytes
+
+
+def _explain(runs: Sequence[Run], measure: Measure, noise: float) -> Explanation:
+    measured = [(run.features, max(value, noise)) for run in runs if (value := measure(run)) is not None]
+    return explain([features for features, _ in measured], [value for _, value in measured])
+
+
+def _doubt_and_given_memory(runs: fits.Sized) -> tuple[float, int]:
+    latest = [run for _, run in fits.recent(runs)]
+    return 1 / max(1, len(latest)), max(
+        (r.granted.memory_bytes for r in latest if r.self_sized_memory), default=0
+    )
 
 
 def _memory_surprises(run: Run, expected: Estimate) -> bool:
@@ -118,91 +248,7 @@ def _rest_surprises(run: Run, expected: Estimate) -> bool:
         return True
     if run.self_sized_memory and run.granted.memory_bytes > expected.given_memory_bytes:
         return True
-    duration_s, cpus = run.duration_s, run.used.cpus
+    duration_s, cpus = run.duration_s, fits.cpus_wanted(run)
     if duration_s is not None and not 0.5 <= (duration_s + 0.5) / ((expected.duration_s or 0) + 0.5) <= 2:
         return True
-    return cpus is not None and not 0.5 <= (_cpus_wanted(run) + 0.1) / ((expected.cpus or 0) + 0.1) <= 1.5
-
-
-class _MemoryFit:
-    def __init__(self, runs: Sequence[Run]) -> None:
-        peaks = [
-            Peak(run.input_bytes or 0, run.used.memory_bytes or 1, run.duration_s or 0.0)
-            for run in runs
-            if run.used.memory_bytes is not None and not run.out_of_memory
-        ]
-        change = last_change([p.input_bytes for p in peaks], [max(p[1], LEAST_MEMORY_BYTES) for p in peaks])
-        self.peaks = PeakModel(peaks[change:]) if peaks else None
-        self.misses = _open_misses(runs[-_RECENT_RUNS:])
-        self._why = self.peaks.why if self.peaks else ""
-        if change:
-            self._why += ", since its use changed"
-
-    def predict(self, input_bytes: int | None) -> tuple[int | None, int | None, int, str]:
-        """Returns the typical peak, the grant, the most that a like run was found to lack, and the reason."""
-        typical, grant = self.peaks.predict(input_bytes) if self.peaks else (0.0, 0.0)
-        missed = max((lower for size, lower in self.misses if (input_bytes or 0) >= 0.9 * size), default=0)
-        if _OVER_A_MISS * missed > grant:
-            why = f"a run needed more than {format_size(missed)}"
-            return missed, max(int(_OVER_A_MISS * missed), LEAST_MEMORY_BYTES), missed, why
-        if not self.peaks:
-            return None, None, missed, ""
-        return int(typical), max(math.ceil(grant), LEAST_MEMORY_BYTES), missed, self._why
-
-
-class _RecentFit:
-    """All but memory. Being wrong about these costs less, so a few of the latest runs will do."""
-
-    def __init__(self, runs: Sequence[Run]) -> None:
-        recent = [run for run in runs[-2 * _RECENT_RUNS :] if not run.out_of_memory][-_RECENT_RUNS:]
-        self.doubt = 1 / max(1, len(recent))
-        self.duration = _trend(recent, [run.duration_s for run in recent], noise=_TOO_SHORT_TO_WAIT_S)
-        self.disk = _trend(recent, [run.used.disk_bytes for run in recent], noise=MIB)
-        self.virtual = _trend(recent, [run.used.virtual_bytes for run in recent], noise=MIB)
-        wanted = [_cpus_wanted(run) for run in recent if run.used.cpus is not None]
-        self.cpus = _cpu_share(wanted[-_CPU_RUNS:]) if wanted else None
-        self.busiest_cpus = max(wanted, default=None)
-        self.given_millicpus = max((r.granted.millicpus for r in recent if r.self_sized_cpus), default=0)
-        self.given_memory_bytes = max(
-            (r.granted.memory_bytes for r in recent if r.self_sized_memory), default=0
-        )
-
-
-def _trend(runs: Sequence[Run], measured: Sequence[float | None], noise: float) -> Trend | None:
-    sizes = [run.input_bytes or 0 for run, value in zip(runs, measured, strict=True) if value is not None]
-    values = [max(0.0, value) for value in measured if value is not None]
-    if not values:
-        return None
-    change = last_change(sizes, [max(value, noise) for value in values])
-    return fit_trend(sizes[change:], values[change:])
-
-
-def _open_misses(runs: Sequence[Run]) -> list[tuple[int, int]]:
-    """Returns the input size and lower bound of each miss, until a like run has finished."""
-    misses: list[tuple[int, int]] = []
-    for run in runs:
-        if run.out_of_memory:
-            misses.append((run.input_bytes or 0, max(run.granted.memory_bytes, run.used.memory_bytes or 0)))
-        elif misses and (peak_bytes := run.used.memory_bytes) is not None:
-            size = run.input_bytes or 0
-            misses = [miss for miss in misses if miss[0] > size or miss[1] > peak_bytes]
-    return misses
-
-
-def _cpus_wanted(run: Run) -> float:
-    """Returns what the run would have used on an idle machine."""
-    cpus = run.used.cpus or 0.0
-    if run.duration_s is not None and run.duration_s < _TOO_SHORT_TO_WAIT_S:
-        return 1.0
-    if run.crowded:
-        return max(cpus, min(cpus * _CROWDING, max(1.0, run.granted.millicpus / 1000)))
-    return cpus
-
-
-def _cpu_share(wanted: Sequence[float]) -> float:
-    """Returns the upper quartile, in a size that packs well."""
-    cpus = sorted(wanted)[len(wanted) * 3 // 4]
-    whole = round(cpus)
-    if abs(cpus - whole) < 0.15 * whole:  # or two steps that measure 1.02 would not share two cores
-        return float(whole)
-    return max(_LEAST_CPUS, math.ceil(cpus * 20) / 20)
+    return cpus is not None and not 0.5 <= (cpus + 0.1) / ((expected.cpus or 0) + 0.1) <= 1.5

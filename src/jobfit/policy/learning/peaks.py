@@ -63,9 +63,7 @@ class PeakModel:
         self._best = best = candidates[0]
         votes = [math.exp((1 - c.cost / best.cost) * math.sqrt(self.runs) / _BLEND) for c in candidates]
         self._blend = [(vote, c) for vote, c in zip(votes, candidates, strict=True) if vote > _LEAST_WEIGHT]
-        self.why = "learned from 1 run" if self.runs == 1 else f"learned from {self.runs} runs"
-        if len(shapes) > 1:
-            self.why += f", {best.curve.name}"
+        self.shape = best.curve.name if len(shapes) > 1 else None
 
     def predict(self, input_bytes: int | None) -> tuple[float, float]:
         """Returns the typical peak, and the grant."""

@@ -1,0 +1,84 @@
+"""Gives the guard's policy what the ledger knows: what each step claims, and how it has been growing."""
+
+import math
+
+from jobfit.backends.executor.ledger import Ledger
+from jobfit.backends.executor.slot import Slot
+from jobfit.policy.guard import Limits, Watched, choose_suspended, choose_victims, excess_bytes
+
+TOLERANCE = 0.1
+_SLIGHTLY_OVER = 1.25
+_OVER_ITS_PEAK = 1.1
+_UNKNOWN_GROWTH, _UNKNOWN_SHARE = 2.0, 0.45
+"""A step whose peak is unknown claims this many times its use, and at least this share of the pool."""
+_TAKES_EFFECT_S = 0.1
+
+
+class MemoryGuard:
+    """It only decides. Its owner suspends, releases and stops the steps, and notes that in their slots."""
+
+    def __init__(self, ledger: Ledger, tolerance: float = TOLERANCE) -> None:
+        self._ledger = ledger
+        self._tolerance = tolerance
+        self._past_limit_at = math.inf
+
+    def is_needed(self) -> bool:
+        """Steps that are within what was reserved for them cannot exceed the pool."""
+        return any(
+            s.is_suspended or s.is_trial or s.admitted_bytes or s.peak_bytes > s.reserved_bytes
+            for s in self._ledger.slots
+            if s.use
+        )
+
+    def decide(self, now: float) -> tuple[list[Slot], list[Slot]]:
+        """Returns the steps that must not run now, and those to stop."""
+        if not self.is_needed():
+            return [], []
+        pool, slots = self._ledger.pool, self._ledger.slots
+        available_bytes = self._ledger.machine.available_memory_bytes()
+        limits = Limits(pool.memory_bytes, pool.memory_is_user_set, available_bytes, self._tolerance)
+        claims = self._claims()
+        watched = [
+            Watched(
+                key,
+                slot.reserved_bytes,
+                slot.used_bytes,
+                slot.may_rerun,
+                slot.running.started_at,
+                claims[key],
+                slot.growth_bytes(now),
+                slot.rose_at > self._past_limit_at + _TAKES_EFFECT_S and not slot.is_suspended,
+                slot.stopping,
+                bool(slot.use and (slot.use.waits or slot.use.paused)),
+            )
+            for key, slot in enumerate(slots)
+        ]
+        self._past_limit_at = min(self._past_limit_at, now) if excess_bytes(watched, limits) > 0 else math.inf
+        suspended = choose_suspended(watched, limits)
+        victims = choose_victims(watched, limits, suspended)
+        return [slots[key] for key in suspended], [slots[key] for key in victims]
+
+    def _claims(self) -> list[int]:
+        """Steps of one kind whose peak is unknown share a claim, so that the largest is the nearest to it."""
+        pool_bytes, slots = self._ledger.pool.memory_bytes, self._ledger.slots
+        unknown = [s for s in slots if s.is_trial or s.peak_bytes > _SLIGHTLY_OVER * s.grant.memory_bytes]
+        largest: dict[tuple[str, int], int] = {}
+        for slot in unknown:
+            largest[slot.kind, slot.batch] = max(largest.get((slot.kind, slot.batch), 0), slot.peak_bytes)
+        guesses = {}
+        for key, peak_bytes in largest.items():
+            finished_bytes = max(
+                (t.used.memory_bytes or 0 for t in self._ledger.ended_trials(*key)), default=0
+            )
+            if peak_bytes <= _OVER_ITS_PEAK * finished_bytes:
+                guesses[key] = _SLIGHTLY_OVER * finished_bytes
+            else:
+                guesses[key] = max(_UNKNOWN_GROWTH * peak_bytes, _UNKNOWN_SHARE * pool_bytes)
+
+        def claim(slot: Slot) -> float:
+            if slot in unknown:
+                return guesses[slot.kind, slot.batch]
+            is_over = slot.peak_bytes > slot.grant.memory_bytes
+            return _OVER_ITS_PEAK * slot.peak_bytes if is_over else slot.grant.memory_bytes
+
+        return [int(min(claim(slot), pool_bytes)) for slot in slots]

@@ -1,0 +1,55 @@
+"""Needs and kinds that hold placeholders, such as `--mem '{batch} * 100M'`, filled in for one job."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from jobfit.command.scope import Scope, look_up
+from jobfit.model.errors import InputError
+from jobfit.model.formula import parse_amount
+from jobfit.model.plan import EMPTY, JobSpec, Plan, Step
+from jobfit.model.units import parse_count, parse_cpus, parse_duration
+
+_PARSERS: Mapping[str, Callable[[str], Any]] = {
+    "cpus": parse_cpus,
+    "mem": parse_amount,
+    "disk": parse_amount,
+    "gpus": parse_count,
+    "time_s": parse_duration,
+    "nodes": parse_count,
+}
+
+
+def steps_of(plan: Plan, job: JobSpec) -> tuple[Step, ...]:
+    """Returns the job's steps, with its own needs. Raises InputError if a value makes no need."""
+    steps = job.steps(plan)
+    for step in steps:
+        if step.has_templates:
+            return tuple(_filled_in(step, Scope(plan, job, 0, 0)) for step in steps)
+    return steps
+
+
+def _filled_in(step: Step, scope: Scope) -> Step:
+    declared, resources = {}, dict(step.need.resources)
+    for field, text in step.need.templates.items():
+        try:
+            value = _PARSERS.get(field, parse_count)(_fill(scope, text))
+            if not value and field in ("mem", "time_s", "nodes"):
+                raise InputError("it comes to 0.")
+        except InputError as error:
+            raise InputError(f"{field.removesuffix('_s')} = {text!r}: {error}") from None
+        if field in _PARSERS:
+            declared[field] = value
+        else:
+            resources[field.removeprefix("use.")] = value
+    kind = _fill(scope, step.kind_template) if step.kind_template else step.kind
+    return step._replace(need=step.need._replace(**declared, resources=resources, templates=EMPTY), kind=kind)
+
+
+def _fill(scope: Scope, text: str) -> str:
+    def value(found: re.Match[str]) -> str:
+        if (own := look_up(scope, found[1]) or found[2]) is None:
+            raise InputError(f"{{{found[1]}}} has no value. Give it with --param, --sweep or a column.")
+        return own
+
+    return re.sub(r"\{(\w[\w .-]*)(?:\|\|([^{}]*))?\}", value, text)

@@ -1,0 +1,33 @@
+"""Which steps of a sweep had better start before their turn, since they would hold up its end."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from jobfit.model.runs import Features
+from jobfit.policy.learning.estimator import KindModel
+from jobfit.policy.learning.explanation import as_number
+from jobfit.policy.sizing import Sibling
+
+_MUCH_LARGER = 2.0
+
+
+def sooner_than(
+    head: Features, behind: Sequence[Features], model: KindModel, siblings: Sequence[Sibling]
+) -> list[int]:
+    """Returns places in `behind`: trials of a word that many wait for, then the largest, if they are much
+    larger.
+    """
+    tried = {pair for sibling in siblings for pair in sibling.features.values.items()}
+    tried.update(pair for run in model.runs for pair in run.features.values.items())
+    waiting = Counter(pair for features in (head, *behind) for pair in features.values.items())
+    new_words = {pair for pair, count in waiting.items() if count > 1 and as_number(pair[1]) is None} - tried
+    if not new_words.isdisjoint(head.values.items()):
+        return []
+    trials = [place for place, each in enumerate(behind) if not new_words.isdisjoint(each.values.items())]
+    if not (model.runs and "memory" in model.findings()):
+        return trials
+    head_bytes, *sizes = (
+        (estimate and estimate.memory_bytes) or 0 for estimate in map(model.estimate, (head, *behind))
+    )
+    larger = [place for place, size in enumerate(sizes) if size >= _MUCH_LARGER * head_bytes]
+    return trials + sorted(larger, key=lambda place: -sizes[place])
