@@ -1,5 +1,6 @@
 """The options of `submit` and `run-local`."""
 
+import sys
 import time
 from typing import Any
 
@@ -16,6 +17,7 @@ from jobfit.cli.options import (
     stacked,
     take_need,
 )
+from jobfit.cli.stray_words import refuse_stray_words
 from jobfit.operations.submission import Submission
 from jobfit.protocol.request import Request
 
@@ -104,4 +106,6 @@ def read_submission(options: dict[str, Any]) -> Submission:
     cwd = caller().path(options.pop("cwd") or caller().shell_directory)
     need = take_need(options)
     queueing = {name: options.pop(name) for name in Submission._fields if name in options}
-    return Submission(Request(cwd, need=need, **options), **queueing)
+    request = Request(cwd, need=need, **options)
+    refuse_stray_words(sys.argv[2:], request, caller())
+    return Submission(request, **queueing)

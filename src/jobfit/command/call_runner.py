@@ -5,6 +5,7 @@ With no values, it only says whether the module can be found.
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import inspect
 import json
@@ -13,20 +14,36 @@ import re
 import sys
 from typing import Any
 
-TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+TRUTH = {
+    **dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "off", "0"), False),
+}
+
+
+def truth(text: str) -> bool:
+    return TRUTH[text.lower()]
 
 
 def typed(parameter: inspect.Parameter, value: Any) -> Any:
-    """A value is text, unless the parameter is annotated as an int, float or bool."""
-    annotation = parameter.annotation
+    """Converts text to the int, float or bool that the annotation, or else the default, implies."""
+    annotation, default = parameter.annotation, parameter.default
     written = annotation.__name__ if isinstance(annotation, type) else str(annotation)
-    kind = re.sub(r"typing\.|Optional|Union|NoneType|None|[][|, ]", "", written)
-    try:
-        if kind == "bool":
-            return TRUTH[value.lower()]
-        return {"int": int, "float": float}[kind](value) if kind in ("int", "float") else value
-    except (KeyError, ValueError):
-        sys.exit(f"jobfit: the parameter {parameter.name} takes {kind} values, not {value!r}.")
+    kinds = set(re.findall(r"\w+", written)) - {"typing", "Optional", "Union", "NoneType", "None"}
+    readers: dict[str, Any] = {"int": int, "float": float, "bool": truth}
+    is_declared = bool(kinds) and kinds <= set(readers)
+    if is_declared:
+        tried = [name for name in readers if name in kinds]
+    elif "str" in kinds or not isinstance(default, (int, float)):
+        return value
+    else:  # A default is only a hint: `lr=1` may well be given 0.5.
+        own = "bool" if isinstance(default, bool) else "int" if isinstance(default, int) else "float"
+        tried = [own, "int", "float"] + ["bool"] * (str(value).lower() in ("true", "false"))
+    for name in tried:
+        with contextlib.suppress(KeyError, ValueError):
+            return readers[name](str(value))
+    if is_declared:
+        sys.exit(f"jobfit: the parameter {parameter.name} takes {' or '.join(tried)} values, not {value!r}.")
+    return value
 
 
 def keywords(function: Any, values: dict[str, Any], columns: list[str]) -> dict[str, Any]:

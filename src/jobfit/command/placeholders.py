@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from jobfit.model.errors import InputError
+from jobfit.model.limits import MAX_NESTED_DEFAULTS
 from jobfit.model.plan import Step
 
 _INDEX = "[1-9][0-9]{0,8}"
@@ -32,7 +33,6 @@ NAME = r"\d*[^\W\d]\w*(?:[.-]\w+)*"
 
 _NEED_ARGUMENT = ("Output", "Suffix", "Uploaded", "History", "Each", "Words")
 _HEAD = r"""\{(\w[\w .-]{0,200})(?::([^{}|'"`$\\\n]{0,1000}))?(\}|\|\||(?=\{))"""
-_MAX_BRACES_IN_DEFAULT = 16
 
 
 class Argument(NamedTuple):
@@ -96,11 +96,19 @@ def _single_braced(text: str, start: int) -> Placeholder | None:
     depth = 1
     for brace in re.compile(r"[{}\n]").finditer(text, head.end()):
         depth += 1 if brace[0] == "{" else -1
-        if brace[0] == "\n" or depth > _MAX_BRACES_IN_DEFAULT:
+        if brace[0] == "\n":
             break
+        check_nesting(depth)
         if not depth:
             return found._replace(text=text[start : brace.end()], default=text[head.end() : brace.start()])
     return None
+
+
+def check_nesting(depth: int) -> None:
+    if depth > MAX_NESTED_DEFAULTS:
+        raise InputError(
+            f"defaults such as {{a||{{b||c}}}} are nested past the limit of {MAX_NESTED_DEFAULTS} levels."
+        )
 
 
 @lru_cache(maxsize=4096)

@@ -1,13 +1,14 @@
 """A text with placeholders, parsed once and then bound to each job's values. A value is never scanned."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from jobfit.command.hazards import Hazard, find_hazards
 from jobfit.command.lexer import lex
 from jobfit.command.paths import inside
+from jobfit.command.placeholders import Placeholder, check_nesting
 from jobfit.command.scope import NoMatch, Scope, look_up, resolve
 from jobfit.command.syntax import Slot, Syntax, Word, read_arguments
 
@@ -27,7 +28,27 @@ def parse(source: CommandText) -> Template:
     return Template(source, syntax, find_hazards(syntax) if syntax.slots else {})
 
 
-def with_defaults(template: Template, is_unset: Callable[[Slot], bool]) -> Template | None:
+def _layers(source: CommandText, is_unset: Callable[[Slot], bool]) -> Iterator[Template]:
+    """Yields the template as it was written, and then with each further layer of defaults written in."""
+    template: Template | None = parse(source)
+    depth = 0
+    while template:
+        check_nesting(depth)
+        yield template
+        template, depth = _with_defaults(template, is_unset), depth + 1
+
+
+def slots_of(source: CommandText) -> Iterator[tuple[Slot, Template]]:
+    """Yields every slot that a job could meet, those inside defaults included, with its template."""
+    for template in _layers(source, lambda _: True):
+        yield from ((slot, template) for slot in template.syntax.slots if not slot.escaped)
+
+
+def placeholders_of(source: CommandText) -> list[Placeholder]:
+    return [slot.placeholder for slot, _ in slots_of(source)]
+
+
+def _with_defaults(template: Template, is_unset: Callable[[Slot], bool]) -> Template | None:
     """Writes the outermost defaults in as the author's own text. Returns None if no default applies."""
     source = template.source
     text = source if isinstance(source, str) else "\0".join(source)
@@ -85,9 +106,7 @@ class Bound(NamedTuple):
 
 def template_for(scope: Scope, source: CommandText) -> Template:
     """Parses the text, and writes in the defaults that this job falls back on."""
-    template = parse(source)
-    while simpler := with_defaults(template, lambda slot: _is_unset(scope, slot)):
-        template = simpler
+    *_, template = _layers(source, lambda slot: _is_unset(scope, slot))
     return template
 
 

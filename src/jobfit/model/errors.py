@@ -21,10 +21,10 @@ class UnavailableError(JobfitError):
     exit_code = 3
 
 
-def did_you_mean(word: str, known: Iterable[str]) -> str:
+def did_you_mean(word: str, known: Iterable[str], likeness: float = 0.5) -> str:
     """Offers the nearest known word, in a sentence with a leading space. It is empty if none is near."""
     import difflib
 
     by_folded = {name.casefold(): name for name in known}
-    nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1, cutoff=0.5)
+    nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1, cutoff=likeness)
     return f" Did you mean '{by_folded[nearest[0]]}'?" if nearest else ""

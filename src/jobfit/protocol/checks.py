@@ -3,11 +3,12 @@
 import os
 import re
 import stat
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from jobfit.command.paths import absolute, check_exists, is_own_stream, is_url, is_within
-from jobfit.command.placeholders import BUILT_IN, NAME, Placeholder
+from jobfit.command.placeholders import BUILT_IN, NAME, Placeholder, column_key
+from jobfit.command.programs import SHELLS
 from jobfit.command.scope import Scope, look_up
 from jobfit.command.syntax import Slot, Word
 from jobfit.command.template import (
@@ -16,10 +17,10 @@ from jobfit.command.template import (
     bind,
     fill,
     is_known,
-    parse,
+    placeholders_of,
+    slots_of,
     temp_patterns,
     template_for,
-    with_defaults,
 )
 from jobfit.model.errors import InputError, did_you_mean
 from jobfit.model.plan import JobSpec, Plan, Step
@@ -36,7 +37,7 @@ class _Text(NamedTuple):
     """Whether an unknown name is a mistake here, and not something to pass on."""
 
 
-def _texts(plan: Plan, steps: tuple[Step, ...]) -> Iterator[_Text]:
+def _texts(plan: Plan, steps: Iterable[Step]) -> Iterator[_Text]:
     for index, step in enumerate(steps):
         strict = step.form in ("protocol", "bioqueue")
         where = f"{'gather' if plan.gather else 'step'} {index + 1} ({step.name})" if strict else ""
@@ -55,15 +56,42 @@ def _texts(plan: Plan, steps: tuple[Step, ...]) -> Iterator[_Text]:
 
 def placeholders_in(plan: Plan) -> list[Placeholder]:
     """Lists every placeholder that a job could meet, those inside defaults included."""
-    found: list[Placeholder] = []
-    for text in _texts(plan, plan.steps):
-        template = parse(text.source)
-        while True:
-            found += (slot.placeholder for slot in template.syntax.slots if not slot.escaped)
-            if not (simpler := with_defaults(template, lambda _: True)):
-                break
-            template = simpler
-    return found
+    return [placeholder for text in _texts(plan, plan.steps) for placeholder in placeholders_of(text.source)]
+
+
+def unknown_beside_sheet(
+    plan: Plan, steps: Iterable[Step], sheet: str, other_keys: Collection[str], uses_columns: bool
+) -> list[str]:
+    """Returns a notice for each name that has no value and looks like a misspelt or missing column.
+
+    If the command takes no column at all, the sheet is the wrong one or lacks its header, which is an error.
+    """
+    known = {*other_keys, *plan.values, *plan.references}
+    unknown: dict[str, str] = {}
+    is_bare = uses_name = False
+    for text in _texts(plan, steps):
+        for slot, template in slots_of(text.source):
+            key, default = slot.placeholder.key, slot.placeholder.default
+            uses_name = uses_name or slot.placeholder.name == "JobName"
+            if key and column_key(key) in plan.columns:
+                uses_columns = True
+            elif key and key not in known and default is None and re.fullmatch(NAME, key):
+                # In awk's `'{print}'` and the like, the braces belong to another language.
+                hazard = template.hazards.get(slot.start)
+                is_code = hazard.reader not in ("", *SHELLS) if hazard else slot.quoting == "quoted-heredoc"
+                if not is_code or did_you_mean(key, plan.columns, likeness=0.75):
+                    unknown[key] = did_you_mean(key, plan.columns)
+                    is_bare = is_bare or slot.quoting == "bare"
+    if unknown and not uses_columns and (is_bare or not uses_name):
+        raise InputError(
+            f"{sheet} has none of the columns that the command names: {', '.join(unknown)}."
+            f"{next(filter(None, unknown.values()), '')} Its columns are {', '.join(plan.columns[:20])}. "
+            "If those are data, add a header row."
+        )
+    return [
+        f"{{{key}}} is no column of {sheet}, so it stays as it is written.{hint}"
+        for key, hint in unknown.items()
+    ]
 
 
 class JobChecker:

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from jobfit.command.paths import absolute, check_exists, expand_home, index_files
@@ -57,11 +58,17 @@ def expand(request: Request, caller: Caller) -> Expansion:
     used: list[Placeholder] = []
     checked = plan.steps and (request.protocol or has_braces or (commands and commands.has_placeholders))
     if checked:  # A command with no braces is spared the loading of the lexer.
-        from jobfit.protocol.checks import JobChecker, placeholders_in
+        from jobfit.protocol.checks import JobChecker, placeholders_in, unknown_beside_sheet
 
         used = placeholders_in(plan) + placeholders_in(_gather_plan(plan, protocol))
-    keys = {placeholder.key for placeholder in used if placeholder.key}
-    rows = _rows(request, origin, _wanted_columns(request, protocol, plan, used), reader)
+    pattern = None
+    if "{" in (request.name or ""):
+        from jobfit.protocol.naming import NamePattern
+
+        pattern = NamePattern(request.name or "")
+    in_name = pattern.placeholders if pattern else []
+    keys = {placeholder.key for placeholder in used + in_name if placeholder.key}
+    rows = _rows(request, origin, _wanted_columns(request, protocol, plan, used + in_name), reader)
     count *= (rows.size if rows else 1) * (commands.size if commands else 1)
     check_job_count(count, f"this makes {count:,} jobs,")
     plan = plan._replace(columns=rows.columns if rows else ())
@@ -70,8 +77,11 @@ def expand(request: Request, caller: Caller) -> Expansion:
     plan, input_keys = _input_keys(request, protocol, plan, sweeps, used)
 
     check = JobChecker(plan, request.check_files, protocol.reference_descriptions).check if checked else None
-    name = request.name or (None if commands else protocol.name)
-    stream = JobStream(plan, name, commands, rows, sweeps, input_keys, reader, check)
+    swept = [sweep.key for sweep in sweeps]
+    pattern = pattern if pattern and pattern.applies_to(plan, swept) else None
+    name = (None if pattern else request.name) or (None if commands else protocol.name)
+    uses_name = any(each.name == "JobName" for each in used) or bool(commands and commands.uses_name)
+    stream = JobStream(plan, name, pattern, uses_name, commands, rows, sweeps, input_keys, reader, check)
     next(stream.jobs(), None)
     gather = None
     if protocol.gather:
@@ -83,8 +93,11 @@ def expand(request: Request, caller: Caller) -> Expansion:
         *(rows.notices if rows else ()),
         *_unused(request, keys | _keys_in_needs(plan), input_keys, sweeps),
     ]
-    if commands and not count:
-        notices.append(f"{commands.file.name} holds no commands.")
+    if checked and rows and plan.columns:
+        lines = (step for _, step in commands.steps() if "{" in step.run) if commands else ()
+        steps, uses_columns = chain(plan.steps, lines), bool(input_keys or pattern or request.call)
+        notices += unknown_beside_sheet(plan, steps, rows.file.name, swept, uses_columns)
+    notices += commands.notices if commands else ()
     return Expansion(plan, count, stream.jobs, gather, tuple(sorted(after)), tuple(notices), protocol.name)
 
 

@@ -1,7 +1,9 @@
 """Streams a submission's jobs: each command line, by each row, by each point of the sweeps."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from jobfit.command.paths import folder_name, same_file_key
 from jobfit.command.placeholders import column_key
@@ -11,6 +13,9 @@ from jobfit.sources.command_file import CommandFile
 from jobfit.sources.rows import Row, RowSource
 from jobfit.sources.sweeps import Sweep, combinations
 from jobfit.sources.values import InputReader
+
+if TYPE_CHECKING:
+    from jobfit.protocol.naming import NamePattern
 
 INPUT_COLUMNS = ("inputfile", "input_file", "input_files", "inputs", "input")
 """The columns that may feed {InputFile} when no protocol declares `inputs`."""
@@ -26,6 +31,9 @@ class JobStream(NamedTuple):
     plan: Plan
     name: str | None
     """The name of a job that has no row. With None, the job's line of the command file names it."""
+    pattern: NamePattern | None
+    uses_name: bool
+    """Whether a command uses {JobName}, so that two jobs of one name would write the same files."""
     commands: CommandFile | None
     rows: RowSource | None
     sweeps: Sequence[Sweep]
@@ -35,8 +43,12 @@ class JobStream(NamedTuple):
 
     def jobs(self) -> Iterator[JobSpec]:
         placed = self._placed()
-        if self.plan.out or (self.rows and self.rows.named and not self.commands):
-            placed = self._distinct(placed, self._name_key, "would both be called", "Give each its own name.")
+        if self.commands:
+            if self.uses_name and self.rows:  # Every line meets the same rows, so the rows alone must differ.
+                for _ in self._replace(commands=None, check=None)._distinctly_named():
+                    pass
+        elif self.plan.out or self.uses_name or (self.rows and self.rows.named):
+            placed = self._distinctly_named()
         if self.plan.stdin or self.plan.stdout or self.plan.stderr:
             from jobfit.protocol.checks import StreamChecker
 
@@ -45,16 +57,27 @@ class JobStream(NamedTuple):
             placed = self._distinct(placed, written, "would both write", remedy)
         return (job for job, _, _ in placed)
 
+    def _distinctly_named(self) -> Iterator[_Placed]:
+        remedy = "Give each its own name."
+        if len(columns := self.plan.columns) > 1:
+            remedy += f" Several columns can name a job, as in --name '{{{columns[0]}}}-{{{columns[1]}}}'."
+        return self._distinct(self._placed(), self._name_key, "would both be called", remedy)
+
     def _placed(self) -> Iterator[_Placed]:
-        out, rows, check = self.plan.out, self.rows, self.check
+        out, rows, check, pattern = self.plan.out, self.rows, self.check, self.pattern
         for line, step in self.commands.steps() if self.commands else [(0, None)]:
             stem = self.name or (step.run.strip()[:_MAX_NAME_LENGTH] if step else "")
             for row in rows.read() if rows else (_NO_ROW,):
                 for point, suffix in combinations(self.sweeps):
                     values = {**row.values, **point} if rows else point
-                    name = (row.name or stem) + suffix
-                    workspace = f"{out}/{folder_name(name)}" if out else None
+                    name = row.name or stem
                     try:
+                        name = (
+                            pattern.name(self.plan, JobSpec(name, values), point)
+                            if pattern
+                            else name + suffix
+                        )
+                        workspace = f"{out}/{folder_name(name)}" if out else None
                         inputs = self._inputs(row, values) if self.input_keys or row.inputs else ()
                         job = JobSpec(name, values or EMPTY, inputs, workspace, step)
                         if check:
@@ -80,7 +103,7 @@ class JobStream(NamedTuple):
         return tuple(inputs)
 
     def _name_key(self, job: JobSpec, number: int) -> Iterable[str]:
-        return (folder_name(job.name) if self.plan.out else job.name,)
+        return (folder_name(job.name) if self.plan.out or self.uses_name else job.name,)
 
     def _distinct(
         self,

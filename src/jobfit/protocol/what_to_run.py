@@ -1,11 +1,12 @@
 """Works out the steps that a request runs, and applies the command line's options to them."""
 
 import os
+import re
 
 from jobfit.command.kinds import kind_of_arguments, kind_of_line, kind_of_protocol_step
 from jobfit.command.paths import check_exists, locate_environments
 from jobfit.command.placeholders import mark_self_sized
-from jobfit.command.programs import base_name, plain_words
+from jobfit.command.programs import base_name, is_assignment, plain_words
 from jobfit.model.errors import InputError
 from jobfit.model.plan import Step
 from jobfit.protocol.definition import Protocol
@@ -31,7 +32,7 @@ def protocol_of(request: Request, caller: Caller) -> Protocol:
     if request.barrier:
         return Protocol("barrier", ())
     if request.protocol is None:
-        step = _with_options(_command(request), request, caller, alone=True)
+        step = _with_options(_command(request, caller), request, caller, alone=True)
         return Protocol(step.name, (step,))
     from jobfit.protocol.loader import load_protocol
 
@@ -44,7 +45,7 @@ def protocol_of(request: Request, caller: Caller) -> Protocol:
     )
 
 
-def _command(request: Request) -> Step:
+def _command(request: Request, caller: Caller) -> Step:
     if request.call is not None:
         return Step(request.call.rpartition(":")[2], f"call {base_name(request.call)}", "call", request.call)
     if request.commands is not None:
@@ -54,8 +55,32 @@ def _command(request: Request) -> Step:
     if request.shell is not None:
         kind = kind_of_line(request.shell)
         return Step(kind.split()[0].rstrip(";"), kind, "shell", request.shell)
+    _check_program(request, caller)
     kind = kind_of_arguments(request.argv)
     return Step(base_name(request.argv[0]) or "command", kind, "argv", argv=tuple(request.argv))
+
+
+def _check_program(request: Request, caller: Caller) -> None:
+    """Refuses shell text in the place of the program, where no shell would read it."""
+    program = written = request.argv[0]
+    if "{" in program:
+        from jobfit.command.syntax import literal_word
+
+        written = "".join(part if isinstance(part, str) else "x" for part in literal_word(program).parts)
+    if not re.search(r"[\s;|&<>$`=]", written):
+        return
+    if os.path.lexists(os.path.join(request.cwd, program)) or caller.which(program):
+        return
+    folder, name = os.path.split(written)
+    if os.path.isdir(os.path.join(request.cwd, folder)):
+        written = name
+    elif program.startswith(("/", ".")) and (request.container or not request.check_files):
+        return  # Its folder may exist where and when the job runs.
+    if re.search(r"[\s;|&<>$`]", written) or is_assignment(program):
+        from shlex import join, quote
+
+        line = quote(" ".join([program, join(request.argv[1:])]).strip())
+        raise InputError(f"there is no program called {program!r}. To run a shell line, write -c {line}")
 
 
 def _with_options(step: Step, request: Request, caller: Caller, alone: bool) -> Step:

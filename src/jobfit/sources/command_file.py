@@ -1,5 +1,6 @@
 """`--commands FILE`: a job for each line."""
 
+import re
 from collections.abc import Iterator
 
 from jobfit.command.kinds import kind_of_line
@@ -9,6 +10,10 @@ from jobfit.model.plan import Step
 from jobfit.sources.listfile import ListFile, check_job_count
 from jobfit.sources.values import check_text, history_ids
 
+_DIRECTIVE = (
+    r"#((?i:DISBATCH)|SBATCH|PBS|BSUB|MSUB|COBALT|OAR|PJM|FLUX|SWARM|HQ|CONDOR|\$(?= +-)| ?HYPERSHELL)(?!\w)"
+)
+
 
 class CommandFile:
     """Reads the file once, to count its lines and to note what the whole batch must know."""
@@ -17,8 +22,13 @@ class CommandFile:
         self.file, self.kind = file, kind
         self.size = 0
         self.after: set[int] = set()
-        self.has_placeholders = False
-        for number, line in file.entries():
+        self.has_placeholders = self.uses_name = False
+        directives: dict[str, int] = {}
+        for number, line in file.entries(with_comments=True):
+            if line.lstrip().startswith("#"):
+                if directive := re.match(_DIRECTIVE, line.lstrip()):
+                    directives.setdefault(directive[0], number)
+                continue
             if not line.isascii():
                 check_text((line,), f"{file.name}, line {number}")
             if line.endswith("\\") and (len(line) - len(line.rstrip("\\"))) % 2:
@@ -30,9 +40,17 @@ class CommandFile:
             check_job_count(self.size, "the command file is")
             if "{" in line or "JOBFIT_" in line:
                 self.has_placeholders = True
+                self.uses_name = self.uses_name or "{JobName" in line
                 self.after |= history_ids([line])
                 step = mark_self_sized(step, line)
         self.step = step
+        self.notices = [
+            f"{file.name}, line {number}: {directive} is for another tool, and is only a comment here. "
+            "Each line is a job of its own; give needs and order with options such as --mem and --after."
+            for directive, number in directives.items()
+        ]
+        if not self.size:
+            self.notices.append(f"{file.name} holds no commands.")
 
     def steps(self) -> Iterator[tuple[int, Step]]:
         """Yields each line's number and the step that runs it."""

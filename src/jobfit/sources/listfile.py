@@ -93,10 +93,10 @@ class ListFile:
         with self.open() as file:
             return sum(chunk.count(b"\n") for chunk in iter(lambda: file.read(_CHUNK_BYTES), b""))
 
-    def entries(self) -> Iterator[tuple[int, str]]:
-        """Yields the numbered lines, less blank ones and comments. Bytes that are not UTF-8 are kept."""
+    def entries(self, with_comments: bool = False) -> Iterator[tuple[int, str]]:
+        """Yields the numbered lines that are not blank. Bytes that are not UTF-8 are kept."""
         for number, line in enumerate(self.lines(self._command_encoding, "surrogateescape"), 1):
-            if line.lstrip()[:1] not in ("", "#"):
+            if (first := line.lstrip()[:1]) and (first != "#" or with_comments):
                 yield number, line.rstrip("\r\n")
 
     @cached_property

@@ -1,39 +1,44 @@
-"""Reads a sample sheet as spreadsheets save it. Every cell stays text."""
+"""Reads a sample sheet as spreadsheets, instruments and R write it. Every cell stays text.
+
+A row under the header is a job unless the form of the file says otherwise, and whatever is left out gets
+a notice.
+"""
 
 import contextlib
 import csv
+import math
+import re
 import sys
 from collections import Counter
 from collections.abc import Collection, Iterator
 from itertools import islice
-from typing import NamedTuple
 
 from jobfit.command.placeholders import column_key
 from jobfit.model.errors import InputError
 from jobfit.model.limits import MAX_JOBS
 from jobfit.sources.listfile import ListFile, check_job_count
 from jobfit.sources.rows import Row, RowSource
+from jobfit.sources.sheet_layout import NAME_COLUMNS, SPREADSHEET_ERRORS, SheetRow, SheetText
 from jobfit.sources.values import check_text, history_ids
 from jobfit.system.text_files import WINDOWS_1252, encoding_of
 
-_NAME_COLUMNS = ("sample", "name", "id")
 _DELIMITERS = ",\t;|"
 _TOTALS = ("total", "totals", "grand_total", "sum", "summe", "gesamt")
-_ERRORS = frozenset({"#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"})
-_ROWS_SAMPLED = 60
-_MAX_TITLE_ROWS = 30
+_TYPE = (
+    r"<\w+>|types?|str(ing)?|text|ch(a?r|aracter)|factor|categorical|group|object|date(time)?"
+    r"|int(eger|32|64)?|float(32|64)?|double|num(eric|ber)?|bool(ean)?|logical|"
+)
+_ROWS_LISTED = 5
 
-_NumberedRow = tuple[int, list[str]]
-"""A row's number as a spreadsheet shows it, and its cells."""
-
-
-class _Layout(NamedTuple):
-    fit: tuple[int, ...]
-    """How well this reading explains the sheet. Larger is better."""
-    delimiter: str
-    header_number: int
-    header: list[str]
-    titles: int
+# Each notice is about the rows that it is listed with.
+_ABOVE = "left out, above the header."
+_COMMENT = "left out as a comment. To run such a row, quote its first cell or put another column first."
+_HEADER = "left out as a copy of the header. If that is data, rename the column."
+_MARKDOWN = "left out as Markdown."
+_SECTION = "another section starts here, so this and all below it are left out."
+_SHORT = "too few cells; those that are missing are taken as empty."
+_UNNAMED = "cells in columns with no name are left out."
+_DOUBTFUL = "this looks like {}, but is run as a job. To leave it out, start it with #."
 
 
 def read_sheet(path: str, directory: str, wanted: Collection[str]) -> RowSource:
@@ -49,131 +54,176 @@ def read_sheet(path: str, directory: str, wanted: Collection[str]) -> RowSource:
         encoding = encoding_of(data)
     if encoding == WINDOWS_1252:
         notices.append(f"{file.name} is not UTF-8, so it was read as Windows-1252.")
-    return _Sheet(file, encoding, delimiters, wanted).check(notices)
+    return _Sheet(SheetText(file, encoding, delimiters), wanted).check(notices)
 
 
 class _Sheet:
-    def __init__(self, file: ListFile, encoding: str, delimiters: str, wanted: Collection[str]) -> None:
-        self.file, self.encoding, self.wanted = file, encoding, wanted
-        first = next(file.lines(encoding), "").strip("\r\n").replace('"', "").replace("\\t", "\t")
-        self.skipped_lines = int(first[:4].lower() == "sep=" and len(first) > 4)
-        layouts = [self.layout(each, wanted) for each in (first[4] if self.skipped_lines else delimiters)]
-        best = max(layouts, key=lambda layout: layout.fit)
-        self.delimiter, self.header_number, self.titles = best.delimiter, best.header_number, best.titles
-        self.header = best.header
-        self.keys = [column_key(cell) for cell in best.header]
+    def __init__(self, text: SheetText, wanted: Collection[str]) -> None:
+        self.text, self.file, self.error, self.wanted = text, text.file, text.error, wanted
+        _, self.delimiter, self.header, self.has_row_names = text.layout(wanted)
+        self.written_header = self.header.cells[self.has_row_names :]
+        self.keys = [column_key(cell) for cell in self.header.cells]
         self.drop_lookalikes()
-        if not any(self.keys):
-            raise InputError(f"{file.name} has no header. Its first row must name the columns.")
-        self.naming = next((key for key in _NAME_COLUMNS if key in self.keys), None)
-
-    def error(self, number: int, problem: str) -> InputError:
-        return InputError(f"{self.file.name}, row {number}: {problem}")
+        self.columns = tuple(filter(None, self.keys))
+        if not self.columns:
+            raise InputError(f"{self.file.name} has no header. Its first row must name the columns.")
+        self.width = self.header._replace(cells=self.keys).extent
+        self.naming = next((key for key in NAME_COLUMNS if key in self.keys), None)
+        self.noted: dict[str, list[int]] = {}
 
     def drop_lookalikes(self) -> None:
         """`CD4+` and `CD4-` have one key, which is no harm while nothing asks for it."""
         for key, count in Counter(filter(None, self.keys)).items():
             if count == 1:
                 continue
-            spellings = {cell.casefold() for cell in self.header if column_key(cell) == key}
-            if len(spellings) < count or key in (*self.wanted, *_NAME_COLUMNS, self.keys[0]):
-                raise self.error(
-                    self.header_number, f"{count} columns are called {key!r}. Rename all but one."
-                )
+            spellings = {cell.casefold() for cell in self.header.cells if column_key(cell) == key}
+            if len(spellings) < count or key in (*self.wanted, *NAME_COLUMNS, self.keys[0]):
+                remedy = "Rename all but one, or add a header if this row is data."
+                raise self.error(self.header.number, f"{count} columns are called {key!r}. {remedy}")
             self.keys = ["" if each == key else each for each in self.keys]
 
-    def numbered_rows(self, delimiter: str, strict: bool = True) -> Iterator[_NumberedRow]:
-        number = self.skipped_lines
-        lines = islice(self.file.lines(self.encoding), number, None)
-        try:
-            for cells in csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict):
-                number += 1
-                cells = [cell.strip() for cell in cells]
-                if any(cells) and not (len(cells) == 1 and cells[0].startswith("```")):
-                    yield number, cells
-        except csv.Error as error:
-            if strict:
-                problem = "a cell is too long, or its" if "limit" in str(error) else "a cell's"
-                raise self.error(
-                    number + 1, f'{problem} quotes do not pair up. Inside a quoted cell, write " as "".'
-                ) from None
+    def note(self, notice: str, row: SheetRow) -> None:
+        numbers = self.noted.setdefault(notice, [])
+        if len(numbers) <= _ROWS_LISTED and row.number not in numbers:
+            numbers.append(row.number)
 
-    def layout(self, delimiter: str, wanted: Collection[str]) -> _Layout:
-        sample = list(islice(self.numbered_rows(delimiter, strict=False), _ROWS_SAMPLED))
-        if not sample:
-            return _Layout((), delimiter, 0, [], 0)
-        index = _header_index([cells for _, cells in sample], wanted)
-        number, header = sample[index]
-        keys = set(map(column_key, header))
-        width = _extent(header)
-        regular = all(_extent(cells) <= width <= len(cells) for _, cells in sample[index + 1 :])
-        known = len(keys.intersection((*wanted, *_NAME_COLUMNS)))
-        return _Layout(
-            (known, width > 1, width > 1 and regular, -index, width), delimiter, number, header, index
-        )
+    def body(self) -> Iterator[SheetRow]:
+        """Yields the rows that are jobs, and notes the others."""
+        has_sections = self.width > 1  # In a lone column, `[1]` may be a value.
+        for row in self.text.rows(self.delimiter):
+            first = row.cells[0]
+            if row.number <= self.header.number:
+                if row.number < self.header.number:
+                    has_sections = has_sections or row.is_section_title
+                    self.note(_ABOVE, row)
+            elif row.cells == self.written_header:
+                self.note(_HEADER, row)
+            elif first[:1].isalnum():
+                yield row
+            elif has_sections and row.is_section_title:
+                self.note(_SECTION, row)
+                return
+            # A spreadsheet quotes a note that holds a comma.
+            elif row.is_comment or (first.startswith("# ") and row.extent == 1 < self.width):
+                self.note(_COMMENT, row)
+            elif (len(row.cells) == 1 and first.startswith("```")) or self.is_markdown_rule(row):
+                self.note(_MARKDOWN, row)
+            else:
+                yield row
 
-    def body(self) -> Iterator[_NumberedRow]:
-        for number, cells in self.numbered_rows(self.delimiter):
-            is_comment = cells[0].startswith("# ") and not any(cells[1:])
-            if number > self.header_number and cells != self.header and not is_comment:
-                yield number, cells
+    def is_markdown_rule(self, row: SheetRow) -> bool:
+        is_placed = self.delimiter == "|" and row.number == self.header.number + 1
+        return is_placed and all(re.fullmatch(r"(:?-+:?)?", cell) for cell in row.cells)
 
     def refuse_too_many(self) -> None:
         """Only counts, which is several times quicker than looking at the cells."""
-        reader = csv.reader(self.file.lines(self.encoding), delimiter=self.delimiter)
-        filled = filter(str.strip, map("".join, islice(reader, self.header_number, None)))
+        reader = csv.reader(self.file.lines(self.text.encoding), delimiter=self.delimiter)
+        filled = filter(str.strip, map("".join, islice(reader, self.header.number, None)))
         with contextlib.suppress(csv.Error):  # `check` will name the row
             check_job_count(sum(1 for _ in islice(filled, MAX_JOBS + 1)), f"{self.file.name} is")
 
     def check(self, notices: list[str]) -> RowSource:
         """Checks the shape of every row, and counts the rows, in one pass."""
+        name, header = self.file.name, self.header
         if self.file.line_feeds() > MAX_JOBS:
             self.refuse_too_many()
-        width = _extent(self.keys)
-        size = short = 0
+        self.check_delimiter()
+        size, last, titles = 0, header, {cell.lower() for cell in header.cells}
         after: dict[str, set[int]] = {}
-        for number, cells in self.body():
+        for row in self.body():
             size += 1
             if size > MAX_JOBS:
-                check_job_count(size, f"{self.file.name} is")
-            if any(cells[len(self.header) :]) or (len(cells) == 1 and width > 1):
-                raise self.error(
-                    number,
-                    f"this has {len(cells)} cell{'s' * (len(cells) > 1)}, but the header in row "
-                    f"{self.header_number} has {width}. Separate cells with {self.delimiter!r}, quote those "
-                    "that hold one, and start a note with '# '.",
-                )
-            short = short or number * (len(cells) < width)
-            for key, cell in zip(self.keys, cells, strict=False):
-                if key and "History:" in cell:
+                check_job_count(size, f"{name} is")
+            if len(row.cells) != self.width:
+                self.check_width(row)
+            if self.width > 1 and (
+                size == 1 or row.number > last.number + 1 or row.cells[0].lower() in titles
+            ):
+                self.check_is_data(row, last)
+            for key, cell in zip(self.keys, row.cells, strict=False):
+                if "History:" in cell and key:
                     after.setdefault(key, set()).update(history_ids([cell]))
+            last = row
         if not size:
-            raise InputError(f"{self.file.name} has no rows under its header in row {self.header_number}.")
-        if size > 1 and width > 1 and _is_total(cells):
+            but = ", but for comments, which start with #" if _COMMENT in self.noted else ""
+            raise InputError(f"{name} has no rows under its header in row {header.number}{but}.")
+        if size > 1 and self.width > 1:
+            self.check_total(last, size)
+        if self.has_row_names:
+            notices.append(
+                f"{name}: the header is one cell short, so the first cells are taken as R's row names."
+            )
+        if _ABOVE in self.noted or not (self.naming or any(key in self.wanted for key in self.keys)):
+            first = next(filter(None, header.cells))
+            notices.append(f"{name}: row {header.number} ({first!r}) is taken as the header.")
+        for notice, numbers in self.noted.items():
+            listed = ", ".join(map(str, numbers[:_ROWS_LISTED])) + " and more" * (len(numbers) > _ROWS_LISTED)
+            notices.append(f"{name}, row{'s' * (len(numbers) > 1)} {listed}: {notice}")
+        return RowSource(self.file, size, self.rows, self.columns, bool(self.naming), after, tuple(notices))
+
+    def check_delimiter(self) -> None:
+        """Spaces separate cells only between quotes, since a column's name may hold one."""
+        words = [column_key(word) for word in self.header.cells[0].split()]
+        if self.width == 1 and self.keys[0] not in self.wanted and any(word in self.wanted for word in words):
             raise self.error(
-                number, "this looks like a row of totals. Delete it, or move it up if it is a job."
+                self.header.number,
+                f"{self.header.cells[0]!r} is the name of one column. If spaces separate the columns, "
+                f"save it with commas or tabs (in R, use write.csv). Else write {{{self.keys[0]}}}.",
             )
-        if self.titles:
-            notices.append(
-                f"{self.file.name}: row {self.header_number} is the header; those above are left out."
+
+    def check_width(self, row: SheetRow) -> None:
+        count, expected = len(row.cells), len(self.header.cells)
+        if any(row.cells[expected:]) or count == 1 < self.width or (self.has_row_names and count != expected):
+            row_names = count == len(self.written_header) + 1
+            raise self.error(
+                row.number,
+                f"this has {count} cell{'s' * (count > 1)}, but the header in row {self.header.number} has "
+                f"{self.width}. Separate cells with {self.delimiter!r}, quote those that hold one, and start "
+                "a note with #." + " If the rows start with R's row names, name that column too." * row_names,
             )
-        if not self.naming and not any(key in self.wanted for key in self.keys):
-            first = next(filter(None, self.header))
-            notices.append(f"{self.file.name}: row {self.header_number} ({first!r}) is taken as the header.")
-        if short:
-            notices.append(
-                f"{self.file.name}: row {short} is short; cells that rows lack are taken as empty."
+        if count < self.width:
+            self.note(_SHORT, row)
+        elif any(row.cells[self.header.extent :]):
+            self.note(_UNNAMED, row)
+
+    def check_is_data(self, row: SheetRow, previous: SheetRow) -> None:
+        """Looks for the signs of a row that describes the table, or that starts another."""
+        follows_gap = row.number > previous.number + 1
+        repeated = row.column_keys.intersection(self.columns)
+        if len(repeated) == len(self.columns) > 1 or (follows_gap and self.is_named_like_header(row)):
+            raise self.error(
+                row.number,
+                f"this looks like the header of another table, unlike that in row {self.header.number}. "
+                "Give both the same header, or each table a file of its own.",
             )
-        columns = tuple(filter(None, self.keys))
-        named = bool(self.naming)
-        return RowSource(self.file, size, self.rows, columns, named, after, tuple(notices))
+        if previous is self.header and all(re.fullmatch(_TYPE, cell, re.I) for cell in row.cells):
+            self.note(_DOUBTFUL.format("the types of the columns"), row)
+        elif follows_gap and row.extent == 1:
+            self.note(_DOUBTFUL.format("a title"), row)
+
+    def is_named_like_header(self, row: SheetRow) -> bool:
+        return not row.has_number and (self.naming or self.columns[0]) == column_key(row.cells[0])
+
+    def check_total(self, last: SheetRow, size: int) -> None:
+        """Refuses a last row that is called a total and holds a column's sum. The name alone is no proof."""
+        label, *rest = filter(None, last.cells)
+        if column_key(label) not in _TOTALS or any(map(str.isalpha, "".join(rest))):
+            return
+        sums = [0.0] * len(last.cells)
+        for row in islice(self.body(), size - 1):
+            for index, cell in enumerate(row.cells[: len(sums)]):
+                sums[index] += _number(cell)
+        pairs = zip(sums, map(_number, last.cells), strict=True)
+        if size > 2 and any(total and math.isclose(total, written, rel_tol=1e-3) for total, written in pairs):
+            raise self.error(last.number, "this is a row of totals. Delete it, or move it up if it is a job.")
+        self.note(_DOUBTFUL.format("a row of totals"), last)
 
     def rows(self) -> Iterator[Row]:
-        naming = self.naming or next(filter(None, self.keys))
+        naming = self.naming or self.columns[0]
         used = [key for key in self.keys if key == naming or key in self.wanted]
         is_utf8 = sys.getfilesystemencoding() == "utf-8"
         empty = dict.fromkeys(self.keys, "")
-        for number, cells in self.body():
+        for number, cells, _ in self.body():
             values = empty.copy()
             values.update(zip(self.keys, cells, strict=False))
             values.pop("", None)
@@ -182,36 +232,16 @@ class _Sheet:
             if not name:
                 raise self.error(number, f"the column {naming!r} is empty, so the job has no name.")
             for key in used:
-                if values[key] in _ERRORS:
+                if values[key] in SPREADSHEET_ERRORS:
                     raise self.error(number, f"the column {key!r} holds the spreadsheet error {values[key]}.")
             if not is_utf8:
                 check_text(cells, f"{self.file.name}, row {number}")
             yield Row(number, name, values)
 
 
-def _is_total(cells: list[str]) -> bool:
-    label, *rest = filter(None, cells)
-    return column_key(label) in _TOTALS and not any(map(str.isalpha, "".join(rest)))
-
-
-def _extent(cells: list[str]) -> int:
-    return next((number for number in range(len(cells), 0, -1) if cells[number - 1]), 0)
-
-
-def _header_index(rows: list[list[str]], wanted: Collection[str]) -> int:
-    """Of the first rows: the one that names the most wanted columns, or else the first that is no title."""
-    candidates = [{column_key(cell) for cell in cells} - {""} for cells in rows[:_MAX_TITLE_ROWS]]
-    extents = [_extent(cells) for cells in rows]
-    usual = max(Counter(extents).items(), key=lambda entry: entry[::-1])[0]
-    named = [len(keys.intersection(wanted)) for keys in candidates]
-    if most := max(named):
-        best = [index for index, count in enumerate(named) if count == most]
-        return next((index for index in best if extents[index] >= usual), best[0])
-    for index, keys in enumerate(candidates):
-        names_jobs = not keys.isdisjoint(_NAME_COLUMNS)
-        mostly_empty = extents[index] > 1 and min(map(len, rows[index:])) >= extents[index]
-        if usual == 1 and (names_jobs or (mostly_empty and index + 1 < len(rows))):
-            return index
-        if usual > 1 and (extents[index] >= usual or (names_jobs and extents[index] == usual - 1 > 1)):
-            return index
-    return 0
+def _number(cell: str) -> float:
+    """Reads a cell as a number, with a decimal point or comma. Any other cell counts as 0."""
+    try:
+        return float(cell.replace(",", "."))
+    except ValueError:
+        return 0.0
