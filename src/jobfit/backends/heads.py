@@ -38,6 +38,7 @@ class Candidate:
         self.lane = lane
         self.job = job
         self.batch = get_batch(store, job.batch)
+        self.reach = self.batch.reach
         self.scope = scope_of(store, job)
         self.features = Features()
         self.look: FileWork[Any] | None = None

@@ -4,15 +4,21 @@ import time
 from collections.abc import Mapping
 
 from jobfit.backends.heads import Candidate
-from jobfit.backends.orders import finish_order, result_exists
+from jobfit.backends.orders import Draft, finish_order, result_exists
 from jobfit.backends.service import Context
 from jobfit.formats.codec import Undecodable
 from jobfit.formats.orders import Order
 from jobfit.formats.records import Exit, Record
 from jobfit.model.errors import InputError
-from jobfit.queue.attempts import Intent
+from jobfit.queue import gates
+from jobfit.queue.attempts import Intent, job_that_writes, open_attempts
+from jobfit.queue.jobs import Job
+from jobfit.queue.leftovers import ANY_TIME, set_leftover
 from jobfit.queue.lifecycle import begin_attempt, end_job
 from jobfit.queue.outcomes import close_attempt
+from jobfit.queue.store import Store
+
+_LOOK_AGAIN_S = 1.0
 
 
 def open_attempt(
@@ -22,7 +28,14 @@ def open_attempt(
     store, job = context.store, head.job
     if not (draft := context.heads.draft_for(head, threads, intent.grant.memory_bytes)):
         return None
-    if result_exists(store, job, draft):
+    if (draft.skip_argv or "result" in draft.products) and (why := _unfinished_file(store, job, draft)):
+        gates.delay(store, job.id, time.time() + _LOOK_AGAIN_S, why)
+        context.has_delayed = True
+        return None
+    if draft.is_being_written and not job.step:
+        why = f"another program is writing {draft.products['result']}. Resume the job when that has ended"
+        draft = draft._replace(command=InputError(why))
+    elif result_exists(store, job, draft):
         end_job(store, job, "skipped")
         return None
     try:
@@ -36,3 +49,17 @@ def open_attempt(
         return None
     begin_attempt(store, job, intent._replace(command=order.display, products=draft.products))
     return order
+
+
+def _unfinished_file(store: Store, job: Job, draft: Draft) -> str | None:
+    """Until its writer has ended, a file is no reason to skip a job, and no place for it to write."""
+    if job.step:
+        return None
+    result = draft.products.get("result")
+    for path in [result] if result else (path for path in draft.written_ns if not path.startswith("/dev/")):
+        if writer := job_that_writes(store, path):
+            return f"job {writer} is writing {path}"
+    if result and draft.is_being_written and open_attempts(store):
+        set_leftover(store, result, ANY_TIME)
+        return f"a process is writing {result}"
+    return None

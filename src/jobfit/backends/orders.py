@@ -21,6 +21,7 @@ from jobfit.queue.leftovers import is_leftover, last_written_ns
 from jobfit.queue.plans import load_environment
 from jobfit.queue.store import Store
 from jobfit.settings.config import Config
+from jobfit.system.writers import is_being_written
 
 T = TypeVar("T")
 
@@ -35,6 +36,8 @@ class Draft(NamedTuple):
     written_ns: Mapping[str, int | None] = EMPTY
     """When each of the products was last written, or None if it is not there."""
     skip_argv: Sequence[str] | None = None
+    is_being_written: bool = False
+    """Some process has the result open."""
     signature: str = ""
     named_files: Sequence[str] = ()
     temp: Sequence[str] = ()
@@ -81,7 +84,10 @@ def draft_order(scope: Scope) -> Draft:
     if not (products or skip_argv):
         return draft
     written_ns = {path: last_written_ns(path) for path in products.values()}
-    return draft._replace(products=products, written_ns=written_ns, skip_argv=skip_argv)
+    is_open = bool(result and is_being_written(result))
+    return draft._replace(
+        products=products, written_ns=written_ns, skip_argv=skip_argv, is_being_written=is_open
+    )
 
 
 def _in_workspace(scope: Scope, command: Command) -> Draft:
@@ -122,6 +128,7 @@ def finish_order(
         environment=load_environment(store, batch.environment),
         variables={
             **extra,
+            **({"CUDA_VISIBLE_DEVICES": ""} if step.need.gpus == 0 else {}),
             **command.env,
             "JOBFIT_JOB_ID": str(job.id),
             "JOBFIT_ATTEMPT": str(1 + sum(attempt.step == job.step for attempt in earlier)),
@@ -135,6 +142,8 @@ def finish_order(
         skip_path=draft.products.get("result") if may_skip else None,
         skip_argv=draft.skip_argv if may_skip else None,
         local=local,
+        submitted_at=batch.submitted_at,
+        context=batch.context if local else None,
     )
     if not job.spec.workspace:
         return order

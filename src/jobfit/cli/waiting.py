@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from jobfit.cli.output import print_json
+from jobfit.cli.output import print_json, say
 from jobfit.cli.views.messages import Messages
 from jobfit.operations.facade import Queue
 from jobfit.operations.targets import Target
@@ -43,6 +43,8 @@ class Waiting(NamedTuple):
         if self.json_with is not None:
             status = self.queue.status()
             print_json({**self.json_with, **status.summary(self.target)}, status.jobs(self.target))
+        for note in outcome.notes:
+            say(note)
         display.conclude(outcome)
         return outcome
 

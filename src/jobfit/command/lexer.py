@@ -99,6 +99,8 @@ class _Lexer:
                 operator = self.match(_OPERATOR)
                 if operator == "\n":
                     self.heredoc_bodies()
+                if operator == "&" and not self.depth and self.text[self.at - 2] not in "&;":
+                    self.syntax.ends_in_background = not self.text.startswith("&", self.at)
                 if not in_test:
                     step = (operator == "(") - (operator == ")" and parentheses > 0)
                     parentheses += step
@@ -113,6 +115,8 @@ class _Lexer:
                 may_assign = at_start or (bool(command.words) and is_assignment(command.words[-1].text))
                 command.words.append(self.word(closer, "" if in_array else r"\w+" if may_assign else None))
                 text = command.words[-1].text
+                if not closer:
+                    self.syntax.ends_in_background &= text in ("done", "fi", "esac", "}")
                 in_test = (in_test and text != "]]") or (at_start and text == "[[")
                 if at_start:
                     cases = max(0, cases + (text == "case") - (text == "esac"))

@@ -19,6 +19,10 @@ _AROUND: dict[Quoting, tuple[str, str]] = {
     "single": ("'\"", "\"'"),
     "ansi": ("'\"", "\"$'"),
 }
+# A bare `wait` would succeed whatever became of the commands.
+_WAIT = """
+_jobfit_code=$?; set +u; wait $! || _jobfit_code=$?
+for _jobfit_pid in $(jobs -p); do wait $_jobfit_pid || _jobfit_code=$?; done; exit $_jobfit_code"""
 _ONE_WORD = ("operand", "heredoc", "quoted-heredoc")
 
 
@@ -44,7 +48,7 @@ def to_script(bound: Bound) -> str:
         else f"{export}{name}={quote(items[0])}; "
         for items, name in names.items()
     )
-    return "".join(assignments) + _apply(source, edits)
+    return "".join(assignments) + _apply(source, edits) + _WAIT * bound.template.syntax.ends_in_background
 
 
 def to_display(bound: Bound) -> str:

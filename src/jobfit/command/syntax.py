@@ -70,6 +70,7 @@ class Syntax:
         """These turn quoted here-documents into unquoted ones, in which a variable can be used."""
         self.functions: set[str] = set()
         self.unclosed = False
+        self.ends_in_background = False
 
 
 def slot_at(text: str, start: int, quoting: Quoting) -> Slot | None:

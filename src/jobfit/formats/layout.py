@@ -3,6 +3,7 @@
     format                     the version of this layout
     ids/{jobs,batches}/FIRST   blocks of ids, each claimed by one host
     attempts/K/JOB.SERIAL      an attempt's record, with its logs beside it; K is JOB // 1000
+    claims/NAME/N              who submitted a --unique key or an --out, if hosts share the directory
     hosts/NAME/                what only one host writes: its database, its locks and its worker's log
     hosts/NAME/view/           what it tells the other hosts
     hosts/NAME/inbox/          what they, and cluster nodes, ask of it

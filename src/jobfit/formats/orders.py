@@ -43,6 +43,10 @@ class Order(NamedTuple):
     temp: Sequence[str] = ()
     """Glob patterns, relative to the workspace."""
     local: bool = False
+    submitted_at: float | None = None
+    """As in the record's `Start`."""
+    context: str | None = None
+    """The submitter's, for a step that runs on the submitter's machine."""
 
 
 RAN_BEFORE = "jobfit: the scheduler started this task a second time"

@@ -45,6 +45,8 @@ class Start(NamedTuple):
     cluster_id: str | None = None
     local: bool = False
     """Its keeper belongs to the worker of the job's own host, not to a cluster job or a pilot."""
+    submitted_at: float | None = None
+    """When its batch was submitted. It tells this job from one with its id in a queue that was removed."""
 
     @property
     def backend(self) -> BackendName:
@@ -76,6 +78,8 @@ class Exit(NamedTuple):
     outputs: Sequence[str] = ()
     """Relative to the workspace."""
     mean_bytes: int | None = None
+    note: str | None = None
+    """What the user must hear of, even if it succeeded."""
 
     @property
     def used(self) -> Usage:
@@ -148,10 +152,10 @@ def read_record(record: str) -> Record | None:
     return Record(**events)
 
 
-def nudge(record: str) -> None:
+def nudge(record: str, signal_number: int = NUDGE) -> None:
     """Has its keeper look at the files beside it now. A keeper on another machine is left alone."""
     if (found := read_record(record)) and found.start and not found.exit:
-        found.start.keeper.send(NUDGE)
+        found.start.keeper.send(signal_number)
 
 
 def request_stop(record: str, cause: StopCause) -> None:

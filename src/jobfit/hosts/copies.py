@@ -7,6 +7,7 @@ dependencies is not copied. Each host has every gate, and works that out from wh
 
 import json
 import os
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from operator import itemgetter
@@ -15,6 +16,7 @@ from typing import Any
 from jobfit.formats.codec import Undecodable, decode, encode, from_json, to_json
 from jobfit.formats.views import Change, Page
 from jobfit.model.runs import Run
+from jobfit.model.states import SUCCEEDED
 from jobfit.queue import gates, lifecycle
 from jobfit.queue.attempts import Attempt
 from jobfit.queue.batches import Batch, add_batch, get_batch
@@ -27,6 +29,7 @@ from jobfit.queue.migrations import first_release_backend
 from jobfit.queue.outcomes import change_owner
 from jobfit.queue.peers import Peer, Presence
 from jobfit.queue.plans import load_text, save_text
+from jobfit.queue.removal import note_cleaned_failures
 from jobfit.queue.store import Store
 
 _PAGE = 900  # an old SQLite takes 999 parameters
@@ -156,6 +159,9 @@ class Copier:
         if (store.value("SELECT tenure FROM jobs WHERE id = ?", (job_id,)) or 0) > tenure:
             return
         gates.note_states(store, [(job_id, state)])
+        if state not in SUCCEEDED:
+            query = "SELECT (replaced_by IS NULL) * coalesce(ended_at, ?) FROM jobs WHERE id = ?"
+            note_cleaned_failures(store, [(job_id, job_id)], store.value(query, (time.time(), job_id)) or 0)
         store.execute("DELETE FROM attempts WHERE job = ?", (job_id,))
         store.execute("DELETE FROM jobs WHERE id = ?", (job_id,))
         self._given = [given for given in self._given if given != job_id]

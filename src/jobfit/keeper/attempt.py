@@ -12,19 +12,24 @@ from jobfit.formats.records import Exit, LiveUse, Record, Start, StopCause, Void
 from jobfit.formats.waits import WAITS, is_waiting
 from jobfit.keeper.bookkeeping import Workspace
 from jobfit.keeper.evidence import KernelKills, memory_evidence
-from jobfit.keeper.launch import CannotStart, OutOfProcesses, enter_directory, environment_of, spawn
+from jobfit.keeper.launch import CannotStart, Launcher, OutOfProcesses, enter_directory
 from jobfit.keeper.meter import FIRST_SAMPLE_S, Meter
+from jobfit.keeper.stragglers import find_stragglers, names_of
 from jobfit.keeper.streams import Log, Streams, discard_spares
 from jobfit.model.resources import Usage
 from jobfit.system.files import create_exclusively, remove_file, replace_file, write_all
 from jobfit.system.process_tree import own_tree
-from jobfit.system.processes import identify, send_signal
+from jobfit.system.processes import HAS_PROC, identify, send_signal
 from jobfit.system.signals import ENDINGS, NUDGE, SignalPipe
 
-_LINGER_S = 1.0  # bash does not wait for `> >(gzip)`, so give it time to finish
+_LINGER_S = 1.0  # A helper that has been told to leave may need a moment.
 _PUBLISH_INTERVAL_S = 0.5
 _FULL_DISK_RETRY_S = 1.0
-_LEFT_RUNNING = b"jobfit: ending what the command left in the background. To let it finish, add `wait`.\n"
+_LEFT_RUNNING = "ended what the command left in the background ({}). To let it finish, add `wait`"
+_REFUSED = (
+    "the system did not let it have its submitter's {}."
+    " For a worker that can give that, run `jobfit worker --stop` and submit from the same shell"
+)
 
 
 class Keeper:
@@ -42,9 +47,8 @@ class Keeper:
     def run(self, order: Order, cluster_id: str | None = None) -> Record | None:
         """None if someone else won it. Raises OSError, having run nothing, if it can't be recorded."""
         grant = (order.grant.millicpus, order.grant.memory_bytes, order.grant.disk_bytes)
-        start = Start(
-            order.host, *self._identity, time.time(), order.step_index, grant, cluster_id, order.local
-        )
+        where = (cluster_id, order.local, order.submitted_at)
+        start = Start(order.host, *self._identity, time.time(), order.step_index, grant, *where)
         descriptor = create_exclusively(order.record, records.encode(start))
         if descriptor is None:
             return None
@@ -89,8 +93,13 @@ class _Attempt:
         self._meter = Meter(keeper.tree, order)
         self._streams = Streams(order, keeper.spare_logs)
         self._workspace: Workspace | None = None
+        self._record = order.record
+        """The files beside the record are reached by this path, which holds if their folder is moved."""
+        self._folder: int | None = None
+        self._notes: dict[str, str] = {}
         self._pid = 0
         self._status: int | None = None
+        self._command_ended_at = 0.0
         self._has_children = False
         self._stop: StopCause | None = None
         self._paused_at: float | None = None
@@ -109,17 +118,21 @@ class _Attempt:
             return self._ending(error=str(error))
         except OSError as error:
             return self._ending(error=f"cannot use {error.filename or 'a file'}: {error.strerror}")
+        except (RecursionError, MemoryError) as error:
+            return self._ending(error=f"its keeper could not look after it: {error!r}")
         finally:
             self._streams.close()
             if self._workspace:
                 self._workspace.close()
             if self._published:
-                records.remove_use(self._order.record)
+                records.remove_use(self._record)
             if self._order.script:
-                remove_file(self._order.record + ".sh")
+                remove_file(self._record + ".sh")
             if self._was_nudged:
-                remove_file(self._order.record + WAITS)
-                records.request_suspension(self._order.record, None)
+                remove_file(self._record + WAITS)
+                records.request_suspension(self._record, None)
+            if self._folder is not None:
+                os.close(self._folder)
             os.chdir("/")
 
     def _run_step(self) -> Exit:
@@ -140,6 +153,8 @@ class _Attempt:
             replace_file(order.record + ".sh", os.fsencode(order.script))
             argv = [*argv, order.record + ".sh"]
         code = self._run_command(argv, self._streams.descriptors, order.fallback)
+        for path in self._streams.removed_files():
+            self._notes[path] = f"{path} was removed or replaced while it was being written"
         self._streams.close()
         ending = self._ending()._replace(
             exit_code=code if code >= 0 else None, signal=-code if code < 0 else None
@@ -147,6 +162,9 @@ class _Attempt:
         if code and not self._stop:
             log = order.stderr or order.record + records.STDERR
             ending = ending._replace(memory_evidence=memory_evidence(self._keeper.kernel_kills, log))
+        if self._workspace and not self._workspace.is_intact():
+            why = f"its workspace {order.workspace} was removed or replaced while it ran. Resume it"
+            return ending._replace(error=why)
         if self._workspace:
             outputs, growth_bytes = self._workspace.finish(ending.succeeded)
             self._meter.count_disk(growth_bytes)
@@ -174,14 +192,20 @@ class _Attempt:
         ending = Exit(
             at, round(duration_s, 6), stop=self._stop, error=error, skipped=skipped, **used._asdict()
         )
-        return ending._replace(mean_bytes=self._meter.mean_bytes) if self._meter.mean_bytes else ending
+        if self._meter.mean_bytes or self._notes:
+            note = "; ".join(self._notes.values())
+            return ending._replace(mean_bytes=self._meter.mean_bytes or None, note=note or None)
+        return ending
 
     def _run_command(
         self, argv: Sequence[str], streams: Sequence[int], fallback: Sequence[str] | None = None
     ) -> int:
         """The exit code, or minus the signal. No process of the command is left."""
-        self._status = None
-        self._pid = spawn(argv, environment_of(self._order), streams, fallback)
+        self._status, self._command_ended_at = None, 0.0
+        launcher = Launcher(self._order)
+        self._pid = launcher.spawn(argv, streams, fallback)
+        if launcher.refused:
+            self._notes["context"] = _REFUSED.format(launcher.refused)
         try:
             self._watch()
         finally:
@@ -205,22 +229,48 @@ class _Attempt:
             self._was_nudged |= NUDGE in arrived
             if signal.SIGCHLD in arrived:
                 self._reap()
-            if self._status is not None:
-                return
             now = time.monotonic()
+            if self._status is not None and not self._is_still_working(now):
+                return
             if self._keeper.terminated:
                 self._stop = "terminated"
             elif now >= deadline:
                 self._stop = "timeout"
             elif now >= sample_at or NUDGE in arrived:
-                self._stop = records.requested_stop(self._order.record)
-                self._is_paused = records.pause_is_requested(self._order.record)
+                self._pin_record()
+                self._stop = records.requested_stop(self._record)
+                self._is_paused = records.pause_is_requested(self._record)
                 if self._is_suspended or NUDGE in arrived:
-                    self._is_suspended = records.suspension_is_requested(self._order.record)
+                    self._is_suspended = records.suspension_is_requested(self._record)
                 self._set_paused(self._is_paused or self._is_suspended, now)
                 if self._waits or NUDGE in arrived:
-                    self._waits = is_waiting(self._order.record)
+                    self._waits = is_waiting(self._record)
                 sample_at = now + self._sample(now)
+
+    def _pin_record(self) -> None:
+        if self._folder is None and HAS_PROC:
+            folder, name = os.path.split(self._record)
+            with contextlib.suppress(OSError):
+                self._folder = os.open(folder, os.O_RDONLY)
+                self._record = f"/proc/self/fd/{self._folder}/{name}"
+
+    def _is_still_working(self, now: float) -> bool:
+        """A command that has succeeded is not done before its process substitutions are."""
+        if self._status or not (self._has_children and self._keeper.tree.owns_orphans):
+            return False
+        stragglers = find_stragglers()
+        self._command_ended_at = self._command_ended_at or now
+        if stragglers.in_the_way and (waited_s := now - self._command_ended_at - _LINGER_S) > 0:
+            self._note_helpers(stragglers.in_the_way)
+            for pid in stragglers.in_the_way:
+                send_signal(pid, signal.SIGKILL if waited_s > self._order.grace_s else signal.SIGTERM)
+        return stragglers.are_working
+
+    def _note_helpers(self, pids: list[int]) -> None:
+        if pids and self._streams.descriptors and "helpers" not in self._notes:
+            self._notes["helpers"] = "jobfit " + (note := _LEFT_RUNNING.format(names_of(pids)))
+            with contextlib.suppress(OSError):
+                write_all(self._streams.descriptors[2], os.fsencode(f"jobfit: {note}.\n"))
 
     def _sample(self, now: float) -> float:
         self._streams.name_logs()
@@ -237,7 +287,7 @@ class _Attempt:
         if now - self._published_at >= _PUBLISH_INTERVAL_S and _differs(use, self._published):
             self._published, self._published_at = use, now
             with contextlib.suppress(OSError):
-                records.write_use(self._order.record, use)
+                records.write_use(self._record, use)
         return interval_s if self._paused_at is None else _PUBLISH_INTERVAL_S
 
     def _set_paused(self, paused: bool, now: float) -> None:
@@ -264,11 +314,11 @@ class _Attempt:
                 self._status = status
 
     def _end_processes(self) -> None:
-        if self._all_gone_within(_LINGER_S if self._status is not None else 0):
+        has_ended = self._status is not None and not self._stop
+        if self._all_gone_within(_LINGER_S if has_ended else 0):
             return
-        if self._status is not None and not self._stop and self._streams.descriptors:
-            with contextlib.suppress(OSError):
-                write_all(self._streams.descriptors[2], _LEFT_RUNNING)
+        if has_ended:
+            self._note_helpers([member.pid for member in self._keeper.tree.members(self._order.record)])
         # A step that is eating the machine's memory gets no time to eat more.
         if self._stop != "out-of-memory":
             self._signal_all(signal.SIGTERM)

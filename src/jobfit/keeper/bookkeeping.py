@@ -8,7 +8,7 @@ from jobfit.formats.codec import TooNew
 from jobfit.formats.journals import FOLDER, Entry, Journal
 from jobfit.formats.orders import Order
 from jobfit.keeper.launch import CannotStart
-from jobfit.system.files import remove_file
+from jobfit.system.files import is_still_at, remove_file
 from jobfit.workspace.fingerprints import fingerprints, is_untouched
 from jobfit.workspace.listing import Listing, list_files, with_childrens_files
 
@@ -39,8 +39,14 @@ class Workspace:
     def holds_failed_attempt(self) -> bool:
         return self._journal.before is not None or self._journal.leftovers is not None
 
+    def is_intact(self) -> bool:
+        """Tells whether the folder at this path is still the one in which the step began."""
+        return is_still_at(self._lock.fileno(), self._lock.name)
+
     def begin(self) -> None:
         order, listing = self._order, list_files(self._root)
+        if len(self._journal.steps) < order.step_index:
+            raise CannotStart(f"{self._root} no longer holds what the earlier steps made. Resume it")
         journal = with_childrens_files(self._journal, listing)
         remove_file(journals.children_mark(self._root))
         kept, undone = journal.steps[: order.step_index], journal.steps[order.step_index :]

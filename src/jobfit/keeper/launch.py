@@ -1,11 +1,15 @@
 """Starts an attempt's command."""
 
 import errno
+import functools
 import os
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
+from jobfit.formats.codec import TooNew, Undecodable
+from jobfit.formats.contexts import CONTEXT, read_context
 from jobfit.formats.orders import Order
+from jobfit.system.context import ProcessContext, own_context, take_on
 from jobfit.system.process_tree import MARKER
 
 _DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -36,33 +40,84 @@ def environment_of(order: Order) -> dict[str, str]:
     return environment
 
 
-def spawn(
-    argv: Sequence[str],
-    environment: Mapping[str, str],
-    streams: Sequence[int],
-    fallback: Sequence[str] | None = None,
-) -> int:
-    search_path = environment.get("PATH", _DEFAULT_PATH)
-    program = _find_program(argv[0], search_path + f":{_DEFAULT_PATH}" * (argv[0] == "bash"))
+class Launcher:
+    """Starts one attempt's commands in their submitter's context."""
+
+    def __init__(self, order: Order) -> None:
+        self._environment = environment_of(order)
+        self._context = order.context and _foreign_context(order.context)
+        self.refused = ""
+        """This names what the system did not allow of that context."""
+
+    def spawn(
+        self, argv: Sequence[str], streams: Sequence[int], fallback: Sequence[str] | None = None
+    ) -> int:
+        search_path = self._environment.get("PATH", _DEFAULT_PATH)
+        program = _find_program(argv[0], search_path + f":{_DEFAULT_PATH}" * (argv[0] == "bash"))
+        try:
+            if program is None:
+                raise FileNotFoundError(errno.ENOENT, "no such program on the job's PATH")
+            if self._context:
+                return self._fork(program, argv, streams, self._context)
+            return os.posix_spawn(
+                program,
+                list(argv),
+                self._environment,
+                file_actions=[(os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate(streams)],
+                setpgroup=0,  # so that a script's `kill 0` spares the keeper
+                setsigdef=_IGNORED_BY_PYTHON,
+            )
+        except OSError as error:
+            if error.errno == errno.EAGAIN:
+                raise OutOfProcesses from None
+            if fallback:
+                return self.spawn(fallback, streams)
+            if error.errno == errno.ENOEXEC and program:  # execvp too gives a script with no #! line to sh.
+                return self.spawn(["/bin/sh", program, *argv[1:]], streams)
+            raise CannotStart(f"cannot run {argv[0]}: {error.strerror}") from None
+
+    def _fork(
+        self, program: str, argv: Sequence[str], streams: Sequence[int], context: ProcessContext
+    ) -> int:
+        """This is slower than posix_spawn, which cannot set a priority, limits, CPUs or groups."""
+        reader, writer = os.pipe()
+        with open(reader, "rb") as report:
+            try:
+                if not (pid := os.fork()):
+                    self._become(program, argv, streams, context, writer)
+            finally:
+                os.close(writer)
+            self.refused, _, number = report.read().decode().partition("\n")
+        if number:
+            os.waitpid(pid, 0)
+            raise OSError(int(number), os.strerror(int(number)))
+        return pid
+
+    def _become(
+        self, program: str, argv: Sequence[str], streams: Sequence[int], context: ProcessContext, report: int
+    ) -> None:
+        try:
+            os.setpgid(0, 0)
+            for target, source in enumerate(streams):
+                os.dup2(source, target)
+            for number in _IGNORED_BY_PYTHON:
+                signal.signal(number, signal.SIG_DFL)
+            os.write(report, ", ".join(take_on(context)).encode())
+            os.execve(program, list(argv), self._environment)
+        except OSError as error:
+            os.write(report, b"\n%d" % (error.errno or errno.EINVAL))
+        finally:
+            os._exit(127)
+
+
+@functools.lru_cache(maxsize=16)
+def _foreign_context(text: str) -> ProcessContext | None:
+    """Returns None if a child of this process has that context anyway."""
     try:
-        if program is None:
-            raise FileNotFoundError(errno.ENOENT, "no such program on the job's PATH")
-        return os.posix_spawn(
-            program,
-            list(argv),
-            environment,
-            file_actions=[(os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate(streams)],
-            setpgroup=0,  # so that a script's `kill 0` spares the keeper
-            setsigdef=_IGNORED_BY_PYTHON,
-        )
-    except OSError as error:
-        if error.errno == errno.EAGAIN:
-            raise OutOfProcesses from None
-        if fallback:
-            return spawn(fallback, environment, streams)
-        if error.errno == errno.ENOEXEC and program:  # a script with no #! line, which execvp gives to sh too
-            return spawn(["/bin/sh", program, *argv[1:]], environment, streams)
-        raise CannotStart(f"cannot run {argv[0]}: {error.strerror}") from None
+        context = read_context(text)
+    except (Undecodable, TooNew) as error:
+        raise CannotStart(f"its submitter's context cannot be read ({error})") from None
+    return None if CONTEXT.dumps(context._replace(gpus=None)) == CONTEXT.dumps(own_context()) else context
 
 
 def _find_program(name: str, search_path: str) -> str | None:

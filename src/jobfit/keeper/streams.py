@@ -62,6 +62,12 @@ class Streams:
                 with contextlib.suppress(OSError):  # a full disk: the next sample tries again
                     self._logs[suffix] = _renamed(log, self._order.record + suffix)
 
+    def removed_files(self) -> set[str]:
+        """Returns the user's own output files that no longer have a name."""
+        paths = (self._order.stdout, self._order.stderr)
+        outputs = zip(paths, self.descriptors[1:], strict=True)
+        return {path for path, descriptor in outputs if path and not os.fstat(descriptor).st_nlink}
+
     def close(self) -> None:
         """Only then are the logs complete. Calling it again is harmless."""
         for capped in self._capped:

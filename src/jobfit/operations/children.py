@@ -33,11 +33,21 @@ def take_back_children(store: Store, parent: Job, key: str) -> Batch | None:
 
     Either way the parent's workspace is marked, so that it does not count as finished before they are.
     """
-    if parent.spec.workspace:
-        replace_file(children_mark(parent.spec.workspace), b"", 0o666)
+    _mark_workspace(parent)
     batch = earlier_children(store, parent.id, parent.serial, key)
     if batch:
         for job in select_jobs(store, Selection([batch.ids], RESUMABLE, without_replaced=True)):
             revive(store, job)
         gates.wait_for_children(store, parent.id, Selection([batch.ids]))
     return batch
+
+
+def wait_for_children(store: Store, parent: Job, batch: Batch) -> None:
+    """For children that were in the queue already."""
+    _mark_workspace(parent)
+    gates.wait_for_children(store, parent.id, Selection([batch.ids]))
+
+
+def _mark_workspace(parent: Job) -> None:
+    if parent.spec.workspace:
+        replace_file(children_mark(parent.spec.workspace), b"", 0o666)

@@ -5,6 +5,7 @@ Methods import what they need when they are called, so that no command pays for 
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import cached_property
@@ -59,6 +60,7 @@ class Queue:
         self.caller = caller
         self._create = create
         self._opened = ExitStack()
+        self._opened_at = time.time()
 
     def __enter__(self) -> Queue:
         return self
@@ -279,7 +281,7 @@ class Queue:
     def outcome(self, target: Target, ended_since: float | None = None) -> WaitResult:
         from jobfit.operations.wait import outcome_of
 
-        return outcome_of(self.store, target, ended_since)
+        return outcome_of(self.store, target, ended_since, self._opened_at)
 
     # What was learned
 

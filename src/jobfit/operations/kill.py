@@ -1,8 +1,10 @@
 """Ends jobs, with every process and child job of theirs."""
 
+import signal
 import time
 
 from jobfit.backends.lookup import backend_of
+from jobfit.formats.records import nudge
 from jobfit.operations.catch_up import catch_up
 from jobfit.operations.kill_elsewhere import KillElsewhere
 from jobfit.operations.targets import Target
@@ -14,6 +16,8 @@ from jobfit.queue.store import Store
 from jobfit.queue.worker_lock import ensure_worker, wake_worker
 from jobfit.settings.config import Config
 
+_PATIENCE_S = 3.0
+
 
 def kill(store: Store, config: Config, target: Target) -> int:
     """Returns when they are gone, with how many had not ended already."""
@@ -24,9 +28,15 @@ def kill(store: Store, config: Config, target: Target) -> int:
         count = elsewhere.request(target) if elsewhere else request_kill(store, target.selection)
     wake_worker(store.layout)
     attempts = [attempt for attempt in stop_killed(store) if target.holds(attempt.job)]
-    pause_s = 0.002
+    pause_s, insist_at = 0.002, time.monotonic() + config.kill_grace_s + _PATIENCE_S
     while attempts := [attempt for attempt in attempts if is_open(store, attempt)]:
         time.sleep(pause_s := min(pause_s * 1.3, 0.1))
+        store.require_same_directory()
+        if time.monotonic() > insist_at:
+            # A keeper cannot see the request if the state directory is a copy of the one that it knows.
+            insist_at = float("inf")
+            for attempt in attempts:
+                nudge(store.layout.record(attempt.job, attempt.serial), signal.SIGTERM)
         catch_up(store, config)
         if any(backend_of(store, config, attempt).needs_worker for attempt in attempts):
             ensure_worker(store)

@@ -11,6 +11,7 @@ from jobfit.model.ids import IdRange, merge_ranges
 from jobfit.model.states import ACTIVE, STATES, UNFINISHED, State
 from jobfit.operations.failures import Cause, failures_by_cause
 from jobfit.operations.finish import Finish
+from jobfit.operations.notes import notes_on
 from jobfit.operations.status import Status
 from jobfit.operations.targets import Target
 from jobfit.queue import samples
@@ -58,6 +59,7 @@ class Overview(NamedTuple):
     failed: Sequence[Cause] = ()
     ended: Sequence[JobStatus] = ()
     """These are the latest of the other ended jobs, without the successes of a large batch."""
+    notes: Sequence[str] = ()
 
 
 class Observer:
@@ -90,6 +92,7 @@ class Observer:
             [*self._groups("waiting"), *self._groups("held")],
             failures_by_cause(self._store, (job for job in failed if not job.replaced_by)),
             [self._status.job(job) for job in self._ended(since)],
+            notes_on(self._store, self._target.selection, since),
         )
 
     def listing(self, states: Sequence[State], most: int) -> tuple[list[JobStatus], int]:

@@ -94,6 +94,9 @@ class Status:
         attempts = attempts_so_far(self._store, job)
         last = attempts[-1] if attempts and attempts[-1].outcome == job.state else None
         reason, detail = self._reason(job)
+        if job.state == "done":
+            notes = {each.detail: None for each in attempts if each.outcome == "done" and each.detail}
+            detail = "; ".join(notes) or None
         return {
             "id": job.id,
             "batch": job.batch,
@@ -138,6 +141,8 @@ class Status:
         if job.closed_gates:
             if awaited := gates.awaited_jobs(store, job.id, "pending", _AWAITED_SHOWN):
                 return "dependency", f"it waits for {_jobs_phrase(awaited)}"
+            if job.detail:
+                return "dependency", job.detail
             start_at = time.localtime(get_batch(store, job.batch).start_at)
             return "scheduled", time.strftime("it starts at %Y-%m-%d %H:%M:%S", start_at)
         if job.owner:

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, NamedTuple
 from jobfit.backends.lookup import check_steps
 from jobfit.command.needs import steps_of
 from jobfit.model.errors import InputError
-from jobfit.model.ids import IdRange, parse_ids, ranges_of
+from jobfit.model.ids import IdRange, format_ids, parse_ids, ranges_of
 from jobfit.model.plan import JobSpec, Plan, Step
 from jobfit.operations.kinds import Kinds
 from jobfit.operations.targets import known_ranges
 from jobfit.protocol.expand import Expansion, expand
 from jobfit.protocol.request import Request
-from jobfit.queue.jobs import folder_of
+from jobfit.queue.jobs import Selection, folder_of
+from jobfit.queue.removal import cleaned_failures
 from jobfit.queue.store import Store
 from jobfit.settings.config import Config
 from jobfit.system.caller import Caller
@@ -59,6 +60,11 @@ def check(store: Store, config: Config, submission: Submission, caller: Caller |
     after, after_any = (
         known_ranges(store, parse_ids(ids)) for ids in (submission.after, submission.after_any)
     )
+    if gone := cleaned_failures(store, Selection(after)):
+        raise InputError(
+            f"job {format_ids(gone, most=5)} did not succeed and has been cleaned away, so nothing could start"
+            " after it. Leave it out of --after, or use --after-any."
+        )
     request = submission.request._replace(
         references=config.references,
         uploads=config.uploads,

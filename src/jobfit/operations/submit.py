@@ -1,5 +1,6 @@
 """Stores a submission: all of it durably, or none."""
 
+import contextlib
 import fnmatch
 import os
 import time
@@ -8,6 +9,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from jobfit.backends.lookup import check_sites
+from jobfit.formats.contexts import CONTEXT
 from jobfit.formats.layout import find_layout
 from jobfit.model.errors import InputError
 from jobfit.model.plan import JobSpec
@@ -18,13 +20,14 @@ from jobfit.operations.targets import Target
 from jobfit.queue import gates
 from jobfit.queue.batches import Batch, add_batch, get_batch, unfinished_with_key
 from jobfit.queue.ids import take_ids
+from jobfit.queue.inheritance import plain_environment
 from jobfit.queue.jobs import Job, NewJob, Selection, find_job
 from jobfit.queue.kind_names import save_names
 from jobfit.queue.lifecycle import add_jobs
 from jobfit.queue.plans import save_environment
 from jobfit.queue.store import Store, explained_errors
 from jobfit.settings.config import Config
-from jobfit.system.caller import Caller
+from jobfit.system.caller import Caller, visible_gpus
 from jobfit.system.spool import read_ahead
 
 _MOST_WEIGHED = 10_000
@@ -58,9 +61,7 @@ class Submitted(NamedTuple):
 
 def submitter_of(store: Store, config: Config) -> Submitter:
     caller = store.caller
-    environment = dict(caller.environment)
-    for name in ("JOB_ID", "ATTEMPT", "CPUS", "MEMORY_BYTES", "RECORD", "QUEUE_HOST"):
-        environment.pop(f"JOBFIT_{name}", None)
+    environment = plain_environment(store)
     for name in ("JOBFIT_STATE_DIR", "JOBFIT_CONFIG"):  # A job that submits may do so from another folder.
         if environment.get(name):
             environment[name] = caller.user_path(environment[name])
@@ -88,7 +89,7 @@ def submit(store: Store, config: Config, submission: Submission, submitter: Subm
         return Submitted(get_batch(store, last[1]))
     if submission.unique is not None or submission.request.out:
         catch_up(store, config)
-    if submitted := _duplicate(store, submission):
+    if not submission.child and (submitted := _duplicate(store, submission, submitter)):
         return submitted
     if submission.child and not submission.cluster:
         submission = submission._replace(cluster=get_batch(store, _parent(store, submitter).batch).cluster)
@@ -107,15 +108,42 @@ def submit(store: Store, config: Config, submission: Submission, submitter: Subm
         except OutWasTaken:
             return submit(store, config, submission, submitter)
     weigh = _weigher(checked)
-    jobs: Iterable[NewJob] = (
-        NewJob(spec, (), weigh(spec) if weigh else 0) for spec in checked.expansion.jobs()
-    )
-    if weigh or any(
+    # Making each of these jobs may look at files.
+    reads_files = weigh or any(
         (request.samples, request.job_list, request.commands, request.stdin, request.stdout, request.stderr)
-    ):
-        jobs = _ahead_of_the_lock(store, jobs)  # Making each of these jobs may look at files.
-    with store.transaction():
-        return _duplicate(store, submission) or _store(store, checked, submitter, jobs, key)
+    )
+
+    def jobs() -> Iterable[NewJob]:
+        made = (NewJob(spec, (), weigh(spec) if weigh else 0) for spec in checked.expansion.jobs())
+        return _ahead_of_the_lock(store, made) if reads_files else made
+
+    return _commit(store, checked, submitter, jobs, lambda made: _store(store, checked, submitter, made, key))
+
+
+def _commit(
+    store: Store,
+    checked: Checked,
+    submitter: Submitter,
+    make_jobs: Callable[[], Iterable[NewJob]],
+    add: Callable[[Iterable[NewJob]], Submitted],
+) -> Submitted:
+    """Of the hosts that submit one `--unique` key or into one `--out`, each sees what the last one did."""
+    submission = checked.submission
+    names = [f"unique {submission.unique}"] * (submission.unique is not None)
+    names += [f"out {checked.expansion.plan.out}"] * bool(submission.request.out)
+    if not (names and store.layout.is_shared):
+        jobs = make_jobs()
+        with store.transaction():
+            return _duplicate(store, submission, submitter) or add(jobs)
+    from jobfit.hosts.claims import ClaimLost, Claims
+
+    while True:
+        jobs, claims = make_jobs(), Claims(store, names)
+        with contextlib.suppress(ClaimLost), claims.transaction():
+            if not (submitted := _duplicate(store, submission, submitter)):
+                submitted = add(jobs)
+                claims.win()
+            return submitted
 
 
 def _weigher(checked: Checked) -> Callable[[JobSpec], int] | None:
@@ -158,29 +186,38 @@ def _submit_protocol(store: Store, checked: Checked, submitter: Submitter, key: 
 
     submission, out = checked.submission, checked.expansion.plan.out or ""
     weigh = _weigher(checked)
-    jobs = _ahead_of_the_lock(
-        store,
-        (
+
+    def jobs() -> Iterable[NewJob]:
+        made = (
             NewJob(
                 spec, progress.finished if progress else (), weigh(spec) if weigh and not plan.gather else 0
             )
             for plan, spec, progress in jobs_with_progress(store, checked)
-        ),
-    )
-    with created_out(out, not submission.request.out, submitter.caller), store.transaction():
-        if duplicate := _duplicate(store, submission):
-            return duplicate
+        )
+        return _ahead_of_the_lock(store, made)
+
+    def add(made: Iterable[NewJob]) -> Submitted:
         occupants = Occupants(store, out)
-        submitted = _store(store, checked, submitter, map(occupants.take, jobs), key)
+        submitted = _store(store, checked, submitter, map(occupants.take, made), key)
         if submitted.batch:
             mark_replaced(store, occupants.displaced, submitted.batch.id)
         return submitted
 
+    with created_out(out, not submission.request.out, submitter.caller):
+        return _commit(store, checked, submitter, jobs, add)
 
-def _duplicate(store: Store, submission: Submission) -> Submitted | None:
+
+def _duplicate(store: Store, submission: Submission, submitter: Submitter) -> Submitted | None:
     batch = None if submission.unique is None else unfinished_with_key(store, as_unicode(submission.unique))
-    notice = f"a job with the key {submission.unique!r} is unfinished, so nothing was added"
-    return Submitted(batch, False, [notice]) if batch else None
+    if not batch:
+        return None
+    if submission.child and not _awaits(store, batch, (parent := _parent(store, submitter)).id):
+        from jobfit.operations.children import wait_for_children
+
+        wait_for_children(store, parent, batch)
+    return Submitted(
+        batch, False, [f"a job with the key {submission.unique!r} is unfinished, so nothing was added"]
+    )
 
 
 def _store(
@@ -232,7 +269,7 @@ def _store(
 
 def _new_batch(store: Store, checked: Checked, submitter: Submitter, first: int, count: int) -> Batch:
     submission, plan = checked.submission, checked.expansion.plan
-    request = submission.request
+    request, context = submission.request, submitter.caller.context
     source = request.protocol or (request.commands if request.commands != "-" else None)
     name = request.name or os.path.basename(source or "") or (plan.steps[0].name if plan.steps else "barrier")
     return Batch(
@@ -243,6 +280,7 @@ def _new_batch(store: Store, checked: Checked, submitter: Submitter, first: int,
         last_job=first + count - 1,
         environment=save_environment(store, submitter.environment),
         umask=submitter.caller.umask,
+        context=context and CONTEXT.dumps(context._replace(gpus=visible_gpus(submitter.environment))),
         cluster=checked.cluster,
         out=os.fsencode(plan.out) if plan.out else None,
         max_running=submission.max_running,
@@ -262,9 +300,16 @@ def _add_gates(store: Store, checked: Checked, batch: Batch) -> None:
     if batch.start_at is not None:
         gates.add_gate(store, *batch.ids, "time", batch.start_at)
     if batch.parent is not None:
-        if any(first <= batch.parent <= last for first, last in (*checked.after, *checked.after_any)):
-            raise InputError(f"a child cannot come after its parent, job {batch.parent}, which waits for it.")
+        if _awaits(store, batch, batch.parent):
+            raise InputError(
+                f"a child cannot come after its parent, job {batch.parent}, which waits for it,"
+                " nor after a job that waits for the parent. Leave out --child or --after."
+            )
         gates.wait_for_children(store, batch.parent, Selection([batch.ids]))
+
+
+def _awaits(store: Store, batch: Batch, job_id: int) -> bool:
+    return Target(gates.with_awaited(store, [batch.ids])).holds(job_id)
 
 
 def _parent(store: Store, submitter: Submitter) -> Job:

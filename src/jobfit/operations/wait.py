@@ -1,19 +1,21 @@
 """Waits for jobs to end, and says how they did."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from jobfit.model.errors import JobfitError, UnavailableError
 from jobfit.model.ids import format_ids, ranges_of
 from jobfit.model.states import UNFINISHED, UNSUCCESSFUL, State
 from jobfit.operations.catch_up import catch_up
+from jobfit.operations.notes import notes_on
 from jobfit.operations.targets import Target
 from jobfit.queue import gates
 from jobfit.queue.attempts import attempts_of, open_attempts
 from jobfit.queue.batches import count_states
-from jobfit.queue.jobs import Selection, count_selected, get_job, select_ids
+from jobfit.queue.jobs import Selection, count_selected, find_job, select_ids
 from jobfit.queue.lanes import TIDYING, ready_ids, ready_lanes
+from jobfit.queue.removal import cleaned_failures
 from jobfit.queue.store import Store
 from jobfit.queue.worker_lock import ensure_worker, worker_is_running
 from jobfit.settings.config import Config
@@ -33,6 +35,7 @@ class WaitResult(NamedTuple):
     left_out: int
     """This many jobs ended too long ago to count."""
     exit_code: int
+    notes: Sequence[str] = ()
 
 
 def follow(
@@ -51,8 +54,14 @@ def follow(
         from jobfit.operations.takeover import Takeover
 
         takeover = Takeover(store, target, tell)
+    standstill = None
+    if store.enclosing_attempt and timeout_s is None:
+        from jobfit.operations.standstill import Standstill
+
+        standstill = Standstill(store, target, store.enclosing_attempt[0])
     while True:
         looked_at = time.monotonic()
+        store.require_same_directory()
         catch_up(store, config)
         catching_up_s, cpu_s = time.monotonic() - looked_at, time.process_time()
         counts = target.counts(store)
@@ -61,6 +70,8 @@ def follow(
         yield counts
         if not any(state in counts for state in UNFINISHED):
             return
+        if standstill:
+            standstill.check(looked_at)
         held_before, held_outside = held_outside, count_states(store).get("held", 0) - counts.get("held", 0)
         if held_outside > held_before and "waiting" in counts:
             _tell_of_held(store, target, tell)
@@ -97,22 +108,23 @@ def _tell_of_held(store: Store, target: Target, tell: Callable[[str], None]) -> 
         tell(f"it comes after {ids}, held until you run `jobfit release {ids}`")
 
 
-def outcome_of(store: Store, target: Target, ended_since: float | None = None) -> WaitResult:
+def outcome_of(store: Store, target: Target, ended_since: float | None, began_at: float) -> WaitResult:
     """With `ended_since`, jobs that ended before it do not count, nor those that a later batch replaced."""
     covered, counts, left_out = target.selection, target.counts(store), 0
     if ended_since is not None:
         covered = covered._replace(states=tuple(counts), ended_since=ended_since, without_replaced=True)
         total, counts = sum(counts.values()), count_selected(store, covered)
         left_out = total - sum(counts.values())
-    if not any(state in counts for state in UNSUCCESSFUL):
-        return WaitResult(covered, counts, left_out, 0)
-    return WaitResult(
-        covered, counts, left_out, _own_code(store, target.single_id) if target.single_id else 1
-    )
+    notes, code = notes_on(store, covered, ended_since), 0
+    if any(state in counts for state in UNSUCCESSFUL):
+        code = _own_code(store, target.single_id) if target.single_id else 1
+    if gone := cleaned_failures(store, covered, 0 if target.ranges else began_at):
+        notes.append(f"job {format_ids(gone, most=5)} did not succeed, and has been cleaned away")
+    return WaitResult(covered, counts, left_out, code or int(bool(gone)), notes)
 
 
 def _own_code(store: Store, job_id: int) -> int:
-    attempts = attempts_of(store, job_id)
-    if not attempts or attempts[-1].outcome != get_job(store, job_id).state:
+    attempts, job = attempts_of(store, job_id), find_job(store, job_id)
+    if not (attempts and job) or attempts[-1].outcome != job.state:
         return 1
     return 128 + attempts[-1].signal if attempts[-1].signal else attempts[-1].exit_code or 1

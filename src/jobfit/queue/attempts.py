@@ -10,7 +10,7 @@ from jobfit.model.plan import EMPTY
 from jobfit.model.resources import Resources, Usage
 from jobfit.model.states import BackendName, State
 from jobfit.model.text import as_unicode
-from jobfit.queue.jobs import Job, get_job
+from jobfit.queue.jobs import Job, Selection, get_job
 from jobfit.queue.store import Store
 
 _LONGEST_COMMAND = 4000
@@ -163,6 +163,31 @@ def open_attempts_elsewhere(store: Store) -> list[Attempt]:
 def is_open(store: Store, attempt: Attempt) -> bool:
     latest = find_attempt(store, attempt.job, attempt.serial)
     return latest is not None and latest.outcome is None
+
+
+def notes_of_successes(
+    store: Store, selection: Selection, ended_since: float, most: int
+) -> dict[str, list[int]]:
+    """Returns what the latest successful attempts must tell the user, each with its jobs."""
+    query = (
+        "SELECT detail, job FROM attempts INDEXED BY attempts_noted WHERE outcome = 'done'"
+        " AND detail IS NOT NULL AND job BETWEEN ? AND ? AND ended_at >= ? ORDER BY job DESC LIMIT ?"
+    )
+    notes: dict[str, list[int]] = {}
+    for ids in selection.ranges:
+        for note, job_id in store.execute(query, (*ids, ended_since, most)):
+            notes.setdefault(note, []).append(job_id)
+    return notes
+
+
+def job_that_writes(store: Store, path: str) -> int | None:
+    """Finds a job, of any host, with an open attempt whose output or result is this file."""
+    query = (
+        "SELECT job FROM attempts INDEXED BY attempts_writing"
+        " WHERE outcome IS NULL AND products IS NOT NULL AND instr(products, ?)"
+    )
+    job_id: int | None = store.value(query, (json.dumps(path),))
+    return job_id
 
 
 def count_open(store: Store, first_job: int, last_job: int) -> int:

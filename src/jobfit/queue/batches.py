@@ -4,9 +4,18 @@ import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from jobfit.formats.codec import TooNew, Undecodable
+from jobfit.formats.contexts import read_context
 from jobfit.model.ids import IdRange, merge_ranges
 from jobfit.model.states import UNFINISHED, State
 from jobfit.queue.store import Store
+
+
+class Reach(NamedTuple):
+    """The CPUs and cards of this machine that a submitter may use. None stands for all."""
+
+    cpus: Sequence[int] | None = None
+    gpus: Sequence[str] | None = None
 
 
 class Batch(NamedTuple):
@@ -26,10 +35,19 @@ class Batch(NamedTuple):
     parent_step: int | None = None
     parent_serial: int | None = None
     child_key: str | None = None
+    context: str | None = None
 
     @property
     def ids(self) -> tuple[int, int]:
         return self.first_job, self.last_job
+
+    @property
+    def reach(self) -> Reach:
+        try:
+            context = read_context(self.context) if self.context else None
+        except (Undecodable, TooNew):
+            context = None  # Its keepers will say so.
+        return Reach(context.cpus, context.gpus) if context else Reach()
 
 
 _SELECT = f"SELECT {', '.join(Batch._fields)} FROM batches"

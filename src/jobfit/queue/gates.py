@@ -9,12 +9,13 @@ from typing import Any, Literal, NamedTuple
 
 from jobfit.model.ids import IdRange, merge_ranges, ranges_of
 from jobfit.model.states import State
+from jobfit.model.text import as_unicode
 from jobfit.queue.changes import log_change
 from jobfit.queue.jobs import Selection
 from jobfit.queue.schema import GATE_STATUS, edge_standing
 from jobfit.queue.store import Store
 
-Purpose = Literal["after", "gather", "children", "time"]
+Purpose = Literal["after", "gather", "children", "time", "delay"]
 
 
 class GateCopy(NamedTuple):
@@ -41,6 +42,14 @@ def add_gate(
     gate = _insert_gate(store, first_job, last_job, purpose, opens_at)
     log_change(store, "gate", gate)
     return gate
+
+
+def delay(store: Store, job_id: int, until: float, why: str) -> None:
+    """Takes a job out of its lane for a while, so that those behind it can go. Other hosts need not know."""
+    gate = _find_gate(store, job_id, "delay") or _insert_gate(store, job_id, job_id, "delay", until)
+    store.execute("UPDATE gates SET pending = 1, opens_at = ? WHERE id = ?", (until, gate))
+    store.execute("UPDATE jobs SET detail = ? WHERE id = ?", (as_unicode(why), job_id))
+    store.settle()
 
 
 def add_edges(store: Store, gate: int, upstream: Selection, any_end: bool = False) -> None:
@@ -91,8 +100,8 @@ def awaits_another_host(store: Store) -> bool:
 def with_awaited(store: Store, ranges: Sequence[IdRange]) -> list[IdRange]:
     """These jobs, and all that must end before they can start."""
     found, latest, passed = list(ranges), ranges, set[int]()
-    closed = "SELECT id FROM gates WHERE last_job >= ? AND first_job <= ? AND pending"
-    pending = "SELECT upstream FROM edges WHERE gate = ? AND standing = 'pending'"
+    closed = "SELECT id FROM gates WHERE last_job >= ? AND first_job <= ? AND (pending OR broken)"
+    pending = "SELECT upstream FROM edges WHERE gate = ? AND standing IN ('pending', 'broken')"
     while reached := {row[0] for ids in latest for row in store.execute(closed, ids)} - passed:
         passed |= reached
         latest = ranges_of(row[0] for gate in reached for row in store.execute(pending, (gate,)))

@@ -7,7 +7,7 @@ from jobfit.formats.codec import encode, to_json
 from jobfit.model.plan import Step
 from jobfit.model.states import WaitReason
 from jobfit.model.text import as_unicode
-from jobfit.queue.batches import Batch
+from jobfit.queue.batches import Batch, Reach
 from jobfit.queue.schema import IN_LINE, READY
 from jobfit.queue.store import Store
 
@@ -32,7 +32,8 @@ def lane_for(store: Store, batch: Batch, steps: Sequence[Step], index: int, miss
         return NOTHING_TO_RUN
     step = steps[index]
     kind, cluster = as_unicode(step.kind), step.cluster_in(batch.cluster)
-    key = to_json([kind, cluster, index, encode(step.need), batch.max_running and batch.id, missed])
+    reach = [] if batch.reach == Reach() else [batch.reach]
+    key = to_json([kind, cluster, index, encode(step.need), batch.max_running and batch.id, missed, *reach])
     lane = store.recall(key) or store.value("SELECT id FROM lanes WHERE key = ?", (key,))
     if not lane:
         lane = store.execute(

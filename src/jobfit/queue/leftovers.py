@@ -7,10 +7,13 @@ from collections.abc import Iterable
 from jobfit.queue.changes import log_change
 from jobfit.queue.store import Store
 
+ANY_TIME = -1
+"""This marks a file whose writer is unknown, so that nobody can say whether it was finished."""
+
 
 def is_leftover(store: Store, path: str, written_ns: int | None) -> bool:
     """Whether the file, last written at that time, is as a failed job left it."""
-    query = "SELECT 1 FROM leftovers WHERE path = ? AND written_ns = ?"
+    query = f"SELECT 1 FROM leftovers WHERE path = ? AND written_ns IN (?, {ANY_TIME})"
     return bool(store.value(query, (os.fsencode(path), written_ns)))
 
 

@@ -24,6 +24,7 @@ def migrate(store: Store) -> None:
 
 def _to_version_2(store: Store) -> None:
     store.execute("ALTER TABLE jobs ADD COLUMN weight INTEGER NOT NULL DEFAULT 0")
+    store.execute("ALTER TABLE batches ADD COLUMN context TEXT")
     store.execute("DROP INDEX jobs_ready")
     for statement in schema.ADDED_IN_2.split(";"):
         store.execute(statement)

@@ -10,6 +10,7 @@ from jobfit.model.text import as_unicode
 from jobfit.policy.retries import second_chance
 from jobfit.queue import gates
 from jobfit.queue.attempts import Attempt, find_attempt
+from jobfit.queue.batches import get_batch
 from jobfit.queue.changes import log_run
 from jobfit.queue.history import add_run
 from jobfit.queue.jobs import Job, get_job
@@ -39,6 +40,9 @@ def close_attempt(
     job = get_job(store, job_id)
     if store.layout.is_shared and not (record.start or record.void):
         record = _leave_no_gap(store, job, record)
+    if record.start and record.start.submitted_at not in (None, get_batch(store, job.batch).submitted_at):
+        # A keeper of a queue that was removed has won the record, so this job's command never ran.
+        record, verdict = Record(void=Void("withdrawn", store.layout.host, time.time())), None
     if record.void:
         _close_void(store, job, record.void, verdict)
         return None
@@ -104,7 +108,7 @@ def _store_result(store: Store, attempt: Attempt, record: Record, ending: Exit, 
     if verdict.outcome == "skipped":
         _forget(store, attempt.job, attempt.serial)
         return
-    start = record.start
+    start, detail = record.start, "; ".join(filter(None, (verdict.detail, ending.note)))
     store.execute(
         "UPDATE attempts SET host = ?, started_at = ?, cluster_id = ?, outcome = ?, reason = ?, detail = ?,"
         " ended_at = ?, duration_s = ?, exit_code = ?, signal = ?, used_cpus = ?, used_memory_bytes = ?,"
@@ -112,7 +116,7 @@ def _store_result(store: Store, attempt: Attempt, record: Record, ending: Exit, 
         (
             *((start.host, start.at) if start else (attempt.host, attempt.started_at)),
             (start and start.cluster_id) or attempt.cluster_id,
-            *(verdict.outcome, verdict.reason, verdict.detail and as_unicode(verdict.detail)),
+            *(verdict.outcome, verdict.reason, as_unicode(detail) or None),
             *(record.exit and ending.at, ending.duration_s, ending.exit_code, ending.signal, *ending.used),
             *(attempt.job, attempt.serial),
         ),

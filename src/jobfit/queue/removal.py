@@ -1,12 +1,14 @@
 """Takes ended jobs out of the database, with all that only they used."""
 
 import os
+import time
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import Any, NamedTuple
 
-from jobfit.model.ids import IdRange, ranges_of
+from jobfit.model.ids import IdRange, merge_ranges, ranges_of
 from jobfit.model.states import SUCCEEDED, State
-from jobfit.queue.jobs import Selection
+from jobfit.queue.jobs import Selection, count_selected
 from jobfit.queue.store import Store
 
 _STAYS = "id NOT IN (SELECT id FROM chosen)"
@@ -73,6 +75,13 @@ class Choice:
                 return spared
 
     def remove(self) -> None:
+        query = (
+            f"SELECT chosen.id, (replaced_by IS NULL) * ended_at FROM {_CHOSEN_JOBS}"
+            f" WHERE +state NOT IN {SUCCEEDED} ORDER BY 1"
+        )
+        # The jobs of one minute share their rows, so that a million killed jobs leave only a few.
+        for minute, rows in groupby(self._store.execute(query), lambda row: row[1] // 60):
+            note_cleaned_failures(self._store, ranges_of(row[0] for row in rows), (minute + 1) * 60)
         for table, column in (("edges", "upstream"), ("attempts", "job"), ("jobs", "id")):
             self._store.execute(f"DELETE FROM {table} WHERE {column} IN (SELECT id FROM chosen)")
         self._store.settle()
@@ -107,6 +116,24 @@ def drop_unused_rows(store: Store, documents_in_files: Iterable[int]) -> None:
     store.execute_many("DELETE FROM documents WHERE id = ?", unused)
     gone = [row for row in store.execute("SELECT path FROM leftovers") if _is_gone(row[0])]
     store.execute_many("DELETE FROM leftovers WHERE path = ?", gone)
+
+
+def note_cleaned_failures(store: Store, ranges: Iterable[IdRange], ended_at: float) -> None:
+    """A job that is gone would otherwise look like one that succeeded."""
+    rows = [(*ids, ended_at, time.time()) for ids in ranges]
+    store.execute_many("INSERT INTO cleaned_failures VALUES (?, ?, ?, ?)", rows)
+
+
+def cleaned_failures(store: Store, selection: Selection, cleaned_since: float = 0) -> list[IdRange]:
+    """Returns the selected jobs that had not succeeded when they were cleaned away."""
+    query = (
+        "SELECT max(first_job, ?1), min(last_job, ?2) FROM cleaned_failures"
+        " WHERE last_job >= ?1 AND first_job <= ?2 AND ended_at >= ?3 AND cleaned_at >= ?4"
+    )
+    times = (selection.ended_since or 0, cleaned_since)
+    found = merge_ranges([row for ids in selection.ranges for row in store.execute(query, (*ids, *times))])
+    # Another host may have resumed one just as it was removed here, which brings it back.
+    return [ids for ids in found if sum(count_selected(store, Selection([ids])).values()) <= ids[1] - ids[0]]
 
 
 def is_stored(store: Store, job_id: int) -> bool:

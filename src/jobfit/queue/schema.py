@@ -35,6 +35,12 @@ CREATE TABLE kind_names (
     kind TEXT PRIMARY KEY, label TEXT NOT NULL, family TEXT NOT NULL, project TEXT NOT NULL
 );
 CREATE INDEX kinds_by_family ON kind_names (family);
+
+CREATE TABLE cleaned_failures (
+    first_job INTEGER NOT NULL, last_job INTEGER NOT NULL, ended_at REAL NOT NULL, cleaned_at REAL NOT NULL
+);
+CREATE INDEX attempts_writing ON attempts (products) WHERE outcome IS NULL AND products IS NOT NULL;
+CREATE INDEX attempts_noted ON attempts (job) WHERE outcome = 'done' AND detail IS NOT NULL;
 """
 """The details of runs lie apart, since a waiting command of the first release reads all of `runs`."""
 
@@ -61,7 +67,8 @@ CREATE TABLE batches (
     parent INTEGER,  -- the job, step and attempt that submitted it with --child
     parent_step INTEGER,
     parent_serial INTEGER,
-    child_key TEXT
+    child_key TEXT,
+    context TEXT  -- its submitter's priority, limits, CPUs, groups and GPUs
 );
 CREATE INDEX batches_by_key ON batches (unique_key) WHERE unique_key IS NOT NULL;
 CREATE INDEX batches_by_out ON batches (out) WHERE out IS NOT NULL;
@@ -151,7 +158,7 @@ CREATE TABLE gates (
     id INTEGER PRIMARY KEY,
     first_job INTEGER NOT NULL,
     last_job INTEGER NOT NULL,
-    purpose TEXT NOT NULL,  -- after, gather, children or time
+    purpose TEXT NOT NULL,  -- after, gather, children, time or delay
     opens_at REAL,
     pending INTEGER NOT NULL DEFAULT 0,
     broken INTEGER NOT NULL DEFAULT 0,

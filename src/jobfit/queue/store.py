@@ -18,7 +18,7 @@ from jobfit.model.errors import UnavailableError
 from jobfit.queue import schema
 from jobfit.queue.reserve import give_up_reserve, keep_reserve
 from jobfit.system.caller import Caller
-from jobfit.system.files import sync_path
+from jobfit.system.files import is_still_at, sync_path
 
 _PATIENCE_S = 600.0
 _MOST_REMEMBERED = 4096
@@ -113,6 +113,13 @@ class Store:
         if self.layout.on_local_disk and self._write_lock is not None:
             with explained_errors(self.layout), contextlib.suppress(FileNotFoundError):
                 sync_path(self.layout.own("queue.db-wal"))
+
+    def require_same_directory(self) -> None:
+        """For a process that stays. A new queue at the same path has other jobs under the same ids."""
+        if self._write_lock is not None and not (
+            is_still_at(self._write_lock, self.layout.own("write.lock")) and os.access(self._path, os.F_OK)
+        ):
+            raise Damaged(f"the state directory {self.layout.root} was removed or moved while it was in use.")
 
     def require_room(self) -> None:
         """Before accepting new work."""

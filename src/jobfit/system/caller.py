@@ -1,10 +1,12 @@
 """On whose behalf jobfit acts. Code below the command line asks this, and not its own process."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from jobfit.model.errors import InputError
+from jobfit.system.context import ProcessContext, own_context
 from jobfit.system.processes import starting_environment
 
 
@@ -13,6 +15,8 @@ class Caller(NamedTuple):
     """The real path of the current directory, or None if that has been removed."""
     environment: Mapping[str, str]
     umask: int
+    context: ProcessContext | None = None
+    """Without one, jobs have that of the worker."""
 
     @property
     def shell_directory(self) -> str:
@@ -70,7 +74,13 @@ def this_process() -> Caller:
     environment = dict(os.environ)
     if "LC_CTYPE" in environment and "LC_CTYPE" not in starting_environment():
         del environment["LC_CTYPE"]  # Python sets it for itself in the C locale.
-    return Caller(directory, environment, _own_umask())
+    return Caller(directory, environment, _own_umask(), own_context())
+
+
+def visible_gpus(environment: Mapping[str, str]) -> list[str] | None:
+    """Returns the cards that CUDA_VISIBLE_DEVICES names, if it is set."""
+    text = environment.get("CUDA_VISIBLE_DEVICES")
+    return None if text is None else re.findall(r"(?:^|,)\s*([0-9]+|(?:GPU|MIG)-[\w/-]+)", text)
 
 
 def user_folder(caller: Caller, variable: str, default: str) -> str:

@@ -47,6 +47,14 @@ def names_in(folder: str) -> list[str]:
         return []
 
 
+def is_still_at(descriptor: int, path: str) -> bool:
+    """An open file keeps its number, so no other file at that path can be taken for it."""
+    try:
+        return os.stat(path).st_ino == os.fstat(descriptor).st_ino
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+
+
 def sync_path(path: str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:

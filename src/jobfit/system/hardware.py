@@ -1,12 +1,13 @@
 """What this process may use of the machine: cores, affinity, cgroup quotas and a scheduler's allocation."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from jobfit.model.units import MIB
-from jobfit.system.caller import Caller
+from jobfit.system.caller import Caller, visible_gpus
 from jobfit.system.cgroups import cgroup_folders
 
 _ALLOCATION_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "_CONDOR_MACHINE_AD", "NSLOTS")
@@ -74,10 +75,21 @@ def login_node_program(caller: Caller) -> str | None:
     return next((program for program in _SUBMIT_PROGRAMS if caller.which(program)), None)
 
 
+def reach_whole_machine(caller: Caller) -> None:
+    """A worker that starts by itself serves every shell, so it sheds the CPUs and cards of the first one."""
+    if any(name in caller.environment for name in _ALLOCATION_VARIABLES):
+        return
+    with contextlib.suppress(AttributeError, OSError):
+        os.sched_setaffinity(0, range(os.sysconf("SC_NPROCESSORS_CONF")))
+    # nvidia-smi gives only numbers, which could not be told from cards that go by other names.
+    if all(map(str.isdecimal, visible_gpus(caller.environment) or ())) and caller.which("nvidia-smi"):
+        os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+
+
 def find_gpus(caller: Caller) -> tuple[tuple[str, ...], str | None]:
     """Returns the ids for CUDA_VISIBLE_DEVICES, and what went wrong in looking for them."""
-    if (visible := caller.environment.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return tuple(re.findall(r"(?:^|,)\s*([0-9]+|(?:GPU|MIG)-[\w/-]+)", visible)), None
+    if (visible := visible_gpus(caller.environment)) is not None:
+        return tuple(visible), None
     if not caller.which("nvidia-smi"):
         return (), None
     import subprocess

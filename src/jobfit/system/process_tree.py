@@ -58,13 +58,13 @@ class KernelTree:
 
     def members(self, record: str) -> list[Member]:
         found = []
-        pending = self._children(os.getpid(), threads=1)
+        pending = children_of(os.getpid(), threads=1)
         while pending:
             pid = pending.pop()
             if fields := stat_fields(pid):
                 cpu_s = sum(map(int, fields[11:15])) / _TICKS_PER_S
                 found.append(Member(pid, cpu_s, int(fields[21]) * _PAGE_BYTES, int(fields[20])))
-                pending += self._children(pid, threads=int(fields[17]))
+                pending += children_of(pid, threads=int(fields[17]))
         return found
 
     def clocks(self, members: Sequence[Member]) -> list[int] | None:
@@ -96,15 +96,13 @@ class KernelTree:
             total = min(total, sum(private) + max(common))
         return Memory(max(total, held[0]) - shared, shared, file_bytes)
 
-    @staticmethod
-    def _children(pid: int, threads: int) -> list[int]:
-        try:
-            tasks = [str(pid)] if threads == 1 else os.listdir(f"/proc/{pid}/task")
-        except OSError:
-            return []
-        return [
-            int(word) for task in tasks for word in read_small(f"/proc/{pid}/task/{task}/children").split()
-        ]
+
+def children_of(pid: int, threads: int | None = None) -> list[int]:
+    try:
+        tasks = [str(pid)] if threads == 1 else os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return []
+    return [int(word) for task in tasks for word in read_small(f"/proc/{pid}/task/{task}/children").split()]
 
 
 class PortableTree:

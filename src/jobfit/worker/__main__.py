@@ -10,12 +10,15 @@ from jobfit.hosts.opening import open_store
 from jobfit.model.errors import JobfitError
 from jobfit.queue.worker_lock import Instructions, WorkerLock, take_worker_lock
 from jobfit.system.caller import this_process
+from jobfit.system.hardware import reach_whole_machine
 from jobfit.worker.logfile import start_logging
 from jobfit.worker.loop import Worker
 
 
 def main(*descriptors: str) -> None:
     gc.set_threshold(50_000)
+    if descriptors:
+        reach_whole_machine(this_process())
     caller = this_process()
     try:
         start_logging(layout := find_layout(caller), to_terminal=False)

@@ -104,6 +104,7 @@ class Worker:
     def _loop(self) -> None:
         idle_since: float | None = None
         while True:
+            self._store.require_same_directory()
             now = time.monotonic()
             for service in self._services:
                 service.watch(now)
@@ -153,6 +154,8 @@ class Worker:
                             self._add_launcher(place).collect(now)
                     for service in self._services:
                         service.dispatch(now)
+                if context.has_delayed:
+                    self._next_opening, context.has_delayed = gates.next_opening(self._store), False
             if context.must_sync:
                 self._sync()
         except Busy:
@@ -200,8 +203,6 @@ class Worker:
             self._next_opening = gates.next_opening(store)
         if context.changed_elsewhere or now >= self._check_settings_at:
             self._check_settings_at = now + _SETTINGS_INTERVAL_S
-            if not os.path.exists(store.layout.own("queue.db")):
-                raise Damaged(f"the state directory {store.layout.root} was removed while the worker ran.")
             self._is_outdated = self._installation.has_been_replaced()
             if self._settings.update(self._instructions) or not self._pool_is_published:
                 self._use_settings()

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from jobfit.formats.journals import (
     FOLDER,
 )
+from jobfit.workspace.listing import MOST_LEVELS
 
 _WHOLE_CHECKSUM_BYTES = 64 << 20
 
@@ -48,6 +49,7 @@ def _folder_fingerprint(folder: str) -> list[int]:
     size = checksum = count = 0
     for parent, folders, files in os.walk(folder):
         visible = (name for name in folders if not name.startswith((".", "__pycache__")))
+        visible = (name for name in visible if parent.count("/") - folder.count("/") < MOST_LEVELS)
         folders[:] = sorted(name for name in visible if not os.path.isdir(os.path.join(parent, name, FOLDER)))
         for path in sorted(os.path.join(parent, name) for name in files if not name.startswith(".")):
             with contextlib.suppress(OSError):

@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 from jobfit.formats.journals import FOLDER, Journal
 
+MOST_LEVELS = 100
+"""A folder that lies deeper counts as one file, since paths and recursion have their limits."""
+
 
 class File(NamedTuple):
     size: int
@@ -28,7 +31,7 @@ def list_files(root: str) -> Listing:
             continue
         for entry in entries:
             try:
-                if not entry.is_dir(follow_symlinks=False):
+                if not entry.is_dir(follow_symlinks=False) or prefix.count("/") >= MOST_LEVELS:
                     status = entry.stat(follow_symlinks=False)
                     listing[prefix + entry.name] = File(status.st_size, status.st_mtime_ns, status.st_ino)
                 elif entry.name != FOLDER and not os.path.isdir(os.path.join(entry.path, FOLDER)):

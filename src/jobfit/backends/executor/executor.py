@@ -85,11 +85,11 @@ class Executor:
             self.passes[decision.passed] += 1
         return decision
 
-    def pick_gpus(self, count: int) -> tuple[list[str], dict[str, str]]:
-        """Returns the ids of that many free cards, and the variables that tell a step of them."""
+    def pick_gpus(self, count: int, among: Sequence[str] | None = None) -> tuple[list[str], dict[str, str]]:
+        """Returns the ids of up to that many free cards, and the variables that tell a step of them."""
         pool_ids = self.ledger.pool.gpu_ids
         taken = {gpu for slot in self.ledger.slots for gpu in slot.gpu_ids} if count else ()
-        ids = [gpu for gpu in pool_ids if gpu not in taken][:count]
+        ids = [gpu for gpu in pool_ids if gpu not in taken and (among is None or gpu in among)][:count]
         if self._is_allocation:  # The scheduler shows every step all of the cards, in an order of its own.
             return ids, {"CUDA_VISIBLE_DEVICES": ",".join(ids)} if pool_ids else {}
         # nvidia-smi numbers the cards by their place on the bus; CUDA's default is fastest first.

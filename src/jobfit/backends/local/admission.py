@@ -19,6 +19,7 @@ from jobfit.policy.planner import Capacity, Decision, Head, plan
 from jobfit.policy.sizing import Situation, Sizing, size_step
 from jobfit.policy.sweeps import sooner_than
 from jobfit.queue.attempts import named_in_use
+from jobfit.queue.batches import get_batch
 from jobfit.queue.lanes import ready_ids
 from jobfit.settings.pool import Pool
 
@@ -103,6 +104,8 @@ class Admission:
                 heads.explain(candidate, "max-running", f"its batch runs {most} at a time")
             elif sizing.wait_for_trial:
                 heads.explain(candidate, "trial", "a step like it is being measured first")
+            elif lack := self._beyond_reach(candidate, sizing.grant):
+                heads.explain(candidate, *lack)
             else:
                 need = _without_borrowing(candidate, sizing.grant, lenders, now) if lenders else sizing.grant
                 if sizing.reserved_bytes:
@@ -121,6 +124,25 @@ class Admission:
                 )
                 bids.append(_Bid(head, Choice(candidate, sizing, device)))
         return bids
+
+    def _beyond_reach(self, candidate: Candidate, grant: Resources) -> tuple[WaitReason, str] | None:
+        """The pool may have room that the step's own submitter could not use."""
+        cpus, gpus = candidate.reach
+        if (
+            grant.gpus
+            and gpus is not None
+            and len(self._executor.pick_gpus(grant.gpus, gpus)[0]) < grant.gpus
+        ):
+            return "gpus", f"it needs {grant.gpus} of its submitter's GPUs ({','.join(gpus)})"
+        if cpus and len(cpus) * 1000 < self._ledger.pool.millicpus:
+            alike = (
+                s for s in self._ledger.slots if get_batch(self._context.store, s.batch).reach.cpus == cpus
+            )
+            if (held := sum(s.running.held.millicpus for s in alike)) and held + grant.millicpus > len(
+                cpus
+            ) * 1000:
+                return "cpus", f"its submitter's CPU affinity allows {len(cpus)} of the CPUs"
+        return None
 
     def _plan(self, bids: Sequence[_Bid], capacity: Capacity, now: float) -> Decision:
         return self._executor.choose([bid.head for bid in bids], capacity, now)
@@ -196,8 +218,9 @@ class Admission:
             return known.sizing
         step = job.next_step
         most_siblings = pool.millicpus // 1000 + 1
+        millicpus = min(pool.millicpus, 1000 * len(candidate.reach.cpus or ()) or pool.millicpus)
         situation = Situation(
-            capacity.pool,
+            capacity.pool._replace(millicpus=millicpus),
             pool.scale,
             free_memory_bytes,
             len(ready_ids(self._context.store, lane.id, most_siblings)) if step.self_sized_cpus else 1,

@@ -14,8 +14,10 @@ from jobfit.model.plan import Need, Plan, Step
 from jobfit.model.runs import Features
 from jobfit.model.units import format_size
 from jobfit.queue.attempts import Attempt
+from jobfit.queue.inheritance import plain_environment
 from jobfit.queue.worker_lock import instructions_for, pool_of_worker, worker_is_running, worker_pid
 from jobfit.settings.pool import Pool, find_pool
+from jobfit.system.caller import visible_gpus
 
 if TYPE_CHECKING:
     from jobfit.backends.interface import Sized
@@ -38,6 +40,10 @@ class LocalBackend(Backend):
         if running and settings.gpu_ids is None:
             settings = settings._replace(gpu_ids=tuple(running.gpu_ids))
         pool = find_pool(settings, with_gpus=any(step.need.gpus for step in declared))
+        visible = visible_gpus(plain_environment(self.store))
+        if visible is not None and not {*pool.gpu_ids} <= {*visible}:
+            notices = [*pool.notices, f"CUDA_VISIBLE_DEVICES allows only these cards: [{','.join(visible)}]"]
+            pool = pool._replace(gpu_ids=[gpu for gpu in pool.gpu_ids if gpu in visible], notices=notices)
         for step in declared:
             if problem := pool.cannot_hold(step.need) or _beyond_file_system(step.need, plan.out or plan.cwd):
                 what = f"step {step.name!r}" if plan.out else "this job"

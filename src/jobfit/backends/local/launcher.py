@@ -148,7 +148,7 @@ class LocalLauncher(Service):
     def _open(self, candidate: Candidate, choice: Choice, is_first: bool) -> _Start | None:
         """Returns None if no attempt is opened after all."""
         job, sizing = candidate.job, choice.sizing
-        gpu_ids, variables = self._executor.pick_gpus(sizing.grant.gpus)
+        gpu_ids, variables = self._executor.pick_gpus(sizing.grant.gpus, candidate.reach.gpus)
         intent = Intent(
             "local",
             LOCAL,

@@ -54,6 +54,7 @@ def overview(screen: Screen, seen: Overview, most_lines: int | None, for_waiting
             _running(screen, seen.running[: most.running], counts, seen.summary["worker"]["host"]),
             _waiting(screen, seen.waiting[: most.waiting], counts),
             failures(screen, seen, most),
+            _notes(screen, seen.notes),
             _ended(screen, () if for_waiting else seen.ended[: most.ended]),
             ()
             if counts
@@ -89,6 +90,12 @@ def failures(screen: Screen, seen: Overview, most: RowLimits = _USUAL) -> Iterat
         )
     if shown:
         yield from _more(screen, seen.summary["counts"], ("failed", "lost"), sum(map(len, shown)))
+
+
+def _notes(screen: Screen, notes: Sequence[str]) -> Iterator[Line]:
+    for number, note in enumerate(notes):
+        lead = screen.text(("" if number else "NOTE").ljust(_INDENT), "bold")
+        yield from hanging(screen, lead, screen.text(note, "yellow"))
 
 
 def _progress_row(screen: Screen, row: BatchProgress) -> list[Cell]:

@@ -1,0 +1,62 @@
+"""Sorts the processes that outlive a step's command into unfinished work and helpers.
+
+Bash does not wait for `>(gzip > out.gz)`. Such a process is told from a helper by how a shell starts it: it
+reads from a pipe, stays in its session, and does not ignore the keyboard's signals, as one after `&` does.
+"""
+
+import contextlib
+import os
+import signal
+from typing import NamedTuple
+
+from jobfit.system.process_tree import children_of
+from jobfit.system.processes import read_small, stat_fields
+
+_SHELLS = (b"bash", b"zsh", b"ksh", b"sh")
+_KEYBOARD = 1 << signal.SIGINT - 1 | 1 << signal.SIGQUIT - 1
+_MOST_NAMES = 3
+
+
+class Stragglers(NamedTuple):
+    are_working: bool
+    in_the_way: list[int]
+    """These helpers hold a pipe open whose end the work is waiting for."""
+
+
+def find_stragglers() -> Stragglers:
+    """Call it once the command has ended, when they have become this process's children."""
+    pipes = {pid: _substitutions_pipe(pid) for pid in children_of(os.getpid())}
+    awaited = set(filter(None, pipes.values()))
+    helpers = [pid for pid, pipe in pipes.items() if awaited and not pipe]
+    for pid in helpers:
+        helpers += children_of(pid)
+    return Stragglers(bool(awaited), [pid for pid in helpers if awaited & _open_files(pid)])
+
+
+def names_of(pids: list[int]) -> str:
+    names = sorted({os.fsdecode(read_small(f"/proc/{pid}/comm")).strip() or "a process" for pid in pids})
+    return ", ".join(names[:_MOST_NAMES]) + " and more" * (len(names) > _MOST_NAMES)
+
+
+def _substitutions_pipe(pid: int) -> str | None:
+    try:
+        source, program = (os.readlink(f"/proc/{pid}/{name}") for name in ("fd/0", "exe"))
+        fields = stat_fields(pid)
+        is_attached = int(fields[3]) == os.getsid(0) and int(fields[30]) & _KEYBOARD != _KEYBOARD
+    except (OSError, IndexError):
+        return None
+    if not (source.startswith("pipe:") and is_attached):
+        return None
+    # A shell tells each program that it starts the path of that very program.
+    started_as = (b"\0" + read_small(f"/proc/{pid}/environ")).partition(b"\0_=")[2].partition(b"\0")[0]
+    words = map(os.path.basename, read_small(f"/proc/{pid}/cmdline").split(b"\0")[:3])
+    is_from_shell = os.path.basename(os.fsencode(program)) in _SHELLS or os.path.basename(started_as) in words
+    return source if is_from_shell else None
+
+
+def _open_files(pid: int) -> set[str]:
+    found = set()
+    with contextlib.suppress(OSError):
+        for name in os.listdir(f"/proc/{pid}/fd"):
+            found.add(os.readlink(f"/proc/{pid}/fd/{name}"))
+    return found
