@@ -25,8 +25,8 @@ test-clusters: .venv/.installed
 		for name in slurm htcondor sge; do tests/cluster/test-clusters down $$name; done; exit $$status
 
 test-crashes: .venv/.installed
-	JOBFIT_TEST_KILLS=1000 .venv/bin/pytest -rsP tests/faults/test_crash_points.py tests/faults/test_crashes_under_load.py \
-		tests/formats/test_migrations.py
+	JOBFIT_TEST_KILLS=1000 JOBFIT_TEST_SEEDS=40 .venv/bin/pytest -rsP tests/faults/test_crash_points.py tests/faults/test_crashes_under_load.py \
+		tests/faults/test_against_a_model.py tests/formats/test_migrations.py
 
 benchmark: .venv/.installed
 	for name in throughput scale learning planner status sheet_scaling hosts releases; do \

@@ -103,7 +103,9 @@ def beside_taskvine(ours: Result, prefix: str | None, budget_mib: int, jobs: lis
         return
     with bench(budget_mib) as b:
         lines = [shlex.join(b.work("hold", *job)) for job in jobs]
-        isolated = ("unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh")
+        # TaskVine's monitor crashes where 127.0.0.1 is the only address.
+        loopback = 'ip link set lo up && ip address add 127.0.0.2/8 dev lo && exec timeout 120 "$@"'
+        isolated = ("unshare", "--net", "sh", "-c", loopback, "sh")
         peer = (
             f"{prefix}/bin/python",
             str(Path(__file__).resolve().with_name("taskvine_peer.py")),

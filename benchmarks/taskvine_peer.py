@@ -19,11 +19,11 @@ for line in lines:
 # The manager sets TCP_* for its own port, and a worker that inherits them cannot connect.
 environment = {name: value for name, value in os.environ.items() if not name.startswith("TCP_")}
 program = str(Path(sys.executable).with_name("vine_worker"))
-limits = ("--cores", "2", "--memory", megabytes, "--disk", "2000", "--workspace", os.getcwd())
+limits = ("--cores", "2", "--memory", megabytes, "--disk", "2000", "--workspace", os.path.abspath("worker"))
 with subprocess.Popen([program, *limits, "127.0.0.1", str(manager.port)], env=environment) as worker:
     try:
         while not manager.empty():
             if (task := manager.wait(5)) and not task.successful():
-                sys.exit(f"a task failed: {task.result}")
+                sys.exit(f"a task failed: {task.result}: {task.std_output}")
     finally:
         worker.terminate()

@@ -39,7 +39,7 @@ def test_a_quiet_job_leaves_no_log(jobfit):
 
 def test_running_out_of_memory_is_still_read_from_a_capped_log(jobfit):
     jobfit.configure(CAP)
-    jobfit.run("submit", "--wait", "-c", "seq 100000 >&2; echo MemoryError >&2; exit 1", code=1)
+    jobfit.run("submit", "--wait", "-c", "seq 100000 >&2; echo MemoryError {MemoryMB} >&2; exit 1", code=1)
     assert jobfit.job(1)["reason"] == "out-of-memory"
 
 

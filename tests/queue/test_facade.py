@@ -90,7 +90,7 @@ def test_submit_looks_at_inputs_before_it_locks_the_queue(jobfit, queue, monkeyp
 def test_resume_reads_a_workspace_under_the_lock_only_if_its_job_has_changed(jobfit, queue, monkeypatch):
     target = run_protocol(queue)
     jobfit.run("worker", "--stop")
-    locked = note_locks(monkeypatch, queue, resume, "standing_on_resume")
+    locked = note_locks(monkeypatch, queue, resume, "progress_on_resume")
     transaction = queue.store.transaction
 
     def after_a_change():

@@ -33,7 +33,9 @@ def rows(jobfit, *args):
 
 
 def span(job_id, start, end, state="done"):
-    return Span(job_id, "name", "kind", "label", state, False, start, end, None, 2, 1 << 30, 0.5, 1 << 20)
+    return Span(
+        job_id, "name", "kind", "label", state, False, start, end, None, 2, 1 << 30, 0.5, 1 << 20, False
+    )
 
 
 def test_the_page_has_every_attempt_and_each_cause(jobfit, pipeline):

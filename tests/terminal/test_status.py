@@ -39,7 +39,7 @@ def test_each_wait_has_its_reason(jobfit):
 
     shown = text(jobfit)
     assert "4 waiting, 1 held, 1 running" in shown
-    assert re.search(r"^1 first \S+ \S+ of 1 \S+M of 64M$", shown, re.M)
+    assert re.search(r"^1 first \S+ \S+ of 1 \S+[KM] of 64M$", shown, re.M)
     assert "2-4 3 next cpus: needs 1 of the CPUs" in shown
     assert "5 1 later dependency: waits for job 1" in shown
     assert "6 1 parked held: until `jobfit release`" in shown

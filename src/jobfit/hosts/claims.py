@@ -89,8 +89,8 @@ class Claims:
                 return latest
             if time.monotonic() > deadline or time.time() - unheard[1].at > _PATIENCE_S:
                 raise UnavailableError(
-                    f"{unheard[1].host} was submitting the same --unique key or --out, and has not said what came"
-                    f" of it. Run `jobfit status` there. If that does not help, remove {unheard[0]}."
+                    f"{unheard[1].host} was submitting the same --unique key or --out, and has not said what"
+                    f" came of it. Run `jobfit status` there. If that does not help, remove {unheard[0]}."
                 )
             time.sleep(_PAUSE_S)
             exchange(self._store)

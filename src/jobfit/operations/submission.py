@@ -62,8 +62,8 @@ def check(store: Store, config: Config, submission: Submission, caller: Caller |
     )
     if gone := cleaned_failures(store, Selection(after)):
         raise InputError(
-            f"job {format_ids(gone, most=5)} did not succeed and has been cleaned away, so nothing could start"
-            " after it. Leave it out of --after, or use --after-any."
+            f"job {format_ids(gone, most=5)} did not succeed and has been cleaned away, so nothing could"
+            " start after it. Leave it out of --after, or use --after-any."
         )
     request = submission.request._replace(
         references=config.references,
