@@ -24,10 +24,20 @@ def sooner_than(
     if not new_words.isdisjoint(head.values.items()):
         return []
     trials = [place for place, each in enumerate(behind) if not new_words.isdisjoint(each.values.items())]
-    if not (model.runs and "memory" in model.findings()):
+    head_bytes, *sizes = _sizes((head, *behind), model)
+    if not head_bytes:
         return trials
-    head_bytes, *sizes = (
-        (estimate and estimate.memory_bytes) or 0 for estimate in map(model.estimate, (head, *behind))
-    )
     larger = [place for place, size in enumerate(sizes) if size >= _MUCH_LARGER * head_bytes]
     return trials + sorted(larger, key=lambda place: -sizes[place])
+
+
+def _sizes(steps: Sequence[Features], model: KindModel) -> list[int]:
+    """Until the runs show what memory follows, a step is taken to be like the last run with its words."""
+    if model.runs and "memory" in model.findings():
+        return [(estimate and estimate.memory_bytes) or 0 for estimate in map(model.estimate, steps)]
+    seen = {_words(run.features): run.used.memory_bytes or 0 for run in model.runs}
+    return [seen.get(_words(features), 0) for features in steps]
+
+
+def _words(features: Features) -> frozenset[tuple[str, str]]:
+    return frozenset(pair for pair in features.values.items() if as_number(pair[1]) is None)
