@@ -20,7 +20,7 @@ from jobfit.command.scope import Scope
 from jobfit.command.values import values_of
 from jobfit.model.runs import Features
 from jobfit.model.states import WaitReason
-from jobfit.queue.attempts import count_open
+from jobfit.queue.attempts import jobs_in_flight
 from jobfit.queue.batches import get_batch
 from jobfit.queue.jobs import Job, first_in_lane
 from jobfit.queue.lanes import Lane, explain_lane, get_lane, lanes_in_order
@@ -53,7 +53,7 @@ class Candidate:
 
     def place_in_line(self) -> tuple[int, int, int]:
         """For a cluster: by priority, then the job that is furthest along, then the oldest."""
-        return -self.job.priority, -self.job.step, self.job.id
+        return -self.job.priority, -self.job.stages_and_steps_done, self.job.id
 
 
 class Heads:
@@ -152,7 +152,7 @@ class Heads:
     def room_in_batch(self, head: Candidate) -> int | None:
         """How many more of its batch may run at once, if that is limited."""
         most = head.batch.max_running
-        return max(0, most - count_open(self._store, *head.batch.ids)) if most else None
+        return max(0, most - len(jobs_in_flight(self._store, *head.batch.ids))) if most else None
 
     def explain(self, head: Candidate, reason: WaitReason, detail: str | None = None) -> None:
         """Say why the jobs of this head's lane wait."""

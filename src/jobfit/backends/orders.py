@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from jobfit.command.build import Command, build_command, named_files, order_fields, skip_tests
+from jobfit.command.build import Command, build_command, order_fields, skip_tests
 from jobfit.command.scope import Scope
 from jobfit.command.template import temp_patterns
 from jobfit.formats.orders import Order
@@ -14,6 +14,7 @@ from jobfit.model.errors import InputError
 from jobfit.model.plan import EMPTY
 from jobfit.model.resources import Resources
 from jobfit.protocol.freshness import signature
+from jobfit.protocol.tracking import reads_of
 from jobfit.queue.attempts import attempts_so_far
 from jobfit.queue.batches import child_batches, get_batch
 from jobfit.queue.jobs import Job, folder_of, workspaces_of
@@ -93,7 +94,11 @@ def draft_order(scope: Scope) -> Draft:
 def _in_workspace(scope: Scope, command: Command) -> Draft:
     prefix = glob.escape(scope.cwd) + "/"
     temp = [pattern.removeprefix(prefix) for pattern in temp_patterns(scope)]
-    return Draft(scope, command, signature=signature(scope), named_files=named_files(scope), temp=temp)
+    reads = reads_of(scope)
+    command = command._replace(required_files=(*command.required_files, *reads.certain))
+    return Draft(
+        scope, command, signature=signature(scope), named_files=[*reads.named, *reads.matched], temp=temp
+    )
 
 
 def result_exists(store: Store, job: Job, draft: Draft) -> bool:

@@ -1,25 +1,39 @@
 """What `--dry-run` prints."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from jobfit.cli.output import print_json, say
 from jobfit.model.text import as_unicode, printable
 from jobfit.model.units import format_duration, format_size, from_millicpus
-from jobfit.operations.dry_run import PlannedJob, PlannedStep, notices_of
+from jobfit.operations.dry_run import PlannedJob, PlannedStep, StageSummary, notices_of
 from jobfit.operations.facade import Queue
 from jobfit.operations.submission import Submission
+
+_MOST_JOBS_SHOWN = 20
 
 
 def print_dry_run(queue: Queue, submission: Submission, as_json: bool) -> int:
     checked = queue.check(submission)
-    jobs, files = queue.planned_jobs(checked), queue.submit_files(checked)
+    dry_run, files = queue.dry_run(checked), queue.submit_files(checked)
     for notice in notices_of(queue.store, queue.config, checked):
         say(notice)
     if as_json:
         texts = [{"name": f.name, "text": as_unicode(f.text), "jobs": f.tasks} for f in files]
-        print_json({"cluster": checked.cluster, "submit_files": texts}, map(_as_json, jobs))
+        stages = [
+            {"name": s.name, "jobs": s.jobs, "to_run": sum(s.to_run.values())} for s in dry_run.summary()
+        ]
+        print_json(
+            {"cluster": checked.cluster, "submit_files": texts, "stages": stages},
+            map(_as_json, dry_run.jobs()),
+        )
         return 0
-    for job in jobs:
+    summary = dry_run.summary()
+    _print_summary(summary)
+    is_long = sum(stage.jobs for stage in summary) > _MOST_JOBS_SHOWN
+    if is_long:
+        print("# Below is the first job of each that runs. --json has them all.")
+    for job in dry_run.examples(1) if is_long else dry_run.jobs():
         print(printable(f"# {job.spec.name}" + (f", in {job.spec.workspace}" if job.spec.workspace else "")))
         for step in job.steps:
             label = f"{step.step.name}: " if job.spec.workspace else ""
@@ -31,6 +45,14 @@ def print_dry_run(queue: Queue, submission: Submission, as_json: bool) -> int:
         print("\n" + printable(f"# {file.name} for {checked.cluster}: {jobs_of}"))
         print("\n".join(map(printable, file.text.splitlines())))
     return 0
+
+
+def _print_summary(summary: Sequence[StageSummary]) -> None:
+    width = max((len(stage.name) for stage in summary), default=0)
+    for stage in summary:
+        words = [f"{count:,} to run" + f" ({why})" * bool(why) for why, count in stage.to_run.items()]
+        words += [f"{fresh:,} up to date"] if (fresh := stage.jobs - sum(stage.to_run.values())) else []
+        print(printable(f"# {stage.name.ljust(width)}  {', '.join(words) or 'no jobs'}"))
 
 
 def _describe(step: PlannedStep) -> str:
@@ -65,4 +87,11 @@ def _as_json(job: PlannedJob) -> dict[str, Any]:
         for step in job.steps
     ]
     workspace = job.spec.workspace and as_unicode(job.spec.workspace)
-    return {"name": as_unicode(job.spec.name), "workspace": workspace, "steps": steps}
+    values = {key: as_unicode(value) for key, value in job.spec.values.items()}
+    return {
+        "name": as_unicode(job.spec.name),
+        "stage": job.stage,
+        "values": values,
+        "workspace": workspace,
+        "steps": steps,
+    }

@@ -4,6 +4,7 @@ import click
 
 from jobfit.cli.opening import caller
 from jobfit.model.errors import InputError
+from jobfit.model.text import printable
 
 _EXAMPLE = "\b\nExample:\n  jobfit protocol convert 'ChIP-seq alignment.json' > chipseq.toml"
 
@@ -11,6 +12,41 @@ _EXAMPLE = "\b\nExample:\n  jobfit protocol convert 'ChIP-seq alignment.json' > 
 @click.group("protocol", epilog=_EXAMPLE)
 def command() -> None:
     """Work with protocol files."""
+
+
+@command.command()
+@click.argument("file", type=click.Path())
+def check(file: str) -> None:
+    """Find a protocol's mistakes, with no sheet, and list the values that it needs.
+
+    \b
+    Example:
+      jobfit protocol check germline.toml
+    """
+    from jobfit.protocol.outline import outline
+
+    found = outline(file, caller())
+    needs = f" A sheet or options have to give: {', '.join(found.wanted)}." * bool(found.wanted)
+    click.echo(printable(f"{file} has no mistakes that show without a sheet.{needs}"))
+
+
+@command.command()
+@click.argument("file", type=click.Path())
+@click.option(
+    "--format", "form", type=click.Choice(["text", "dot", "mermaid"]), default="text", help="Default: text."
+)
+def graph(file: str, form: str) -> None:
+    """Print a protocol's stages, and which each needs.
+
+    \b
+    Example:
+      jobfit protocol graph germline.toml --format dot | dot -Tsvg > germline.svg
+    """
+    from jobfit.cli.views.graphs import FORMS
+    from jobfit.protocol.outline import outline
+
+    for line in FORMS[form](outline(file, caller())):
+        click.echo(printable(line))
 
 
 @command.command(epilog=_EXAMPLE)

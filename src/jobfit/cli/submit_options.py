@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -22,6 +23,8 @@ from jobfit.operations.submission import Submission
 from jobfit.protocol.request import Request
 
 CONTEXT = {"allow_interspersed_args": False}
+_ONCE = ("--force", "--hold", "--child", "--wait", "--no-worker", "--json")
+_ONCE_WITH_VALUE = ("--after", "--after-any", "--at", "--out")
 _FILE = click.Path(readable=False)
 
 
@@ -47,6 +50,7 @@ submit_options = stacked(
     click.option("--call", metavar="MODULE:FUNCTION", help="A Python function, given the job's values."),
     click.option("--barrier", is_flag=True, help="A job that succeeds with no process; use with --after."),
     _file("--samples", "A job per row of this sheet.", "SHEET"),
+    _repeatable("--files", "files", "[K=]PATTERN", "A row per file, like r1='fq/{sample}_R1.fq.gz'."),
     _file("--job-list", "A job per line of a BioQueue job list."),
     _repeatable("--sweep", "sweeps", "K=A,B|K=1..9", "A job per value; several give the product."),
     click.option("--input", "inputs", type=_FILE, multiple=True, help="An input file. Repeatable."),
@@ -78,6 +82,8 @@ submit_options = stacked(
     click.option("--unique", metavar="KEY", help="Add nothing while a job with this key is unfinished."),
     _file("--skip-if-exists", "Skip a job if this exists when it is due.", "PATH"),
     click.option("--skip-if", metavar="LINE", help="Skip a job if this shell line succeeds."),
+    _repeatable("--only", "only", "K=A,B", "Run the jobs with these values, and what they need."),
+    click.option("--until", metavar="NAME", help="Run this stage or step, and what it needs."),
     click.option("--force", is_flag=True, help="Run every step, even if --out holds its results."),
     click.option("--retries", type=count(0), metavar="N", help="Try a step N more times after any failure."),
     click.option(
@@ -108,4 +114,15 @@ def read_submission(options: dict[str, Any]) -> Submission:
     queueing = {name: options.pop(name) for name in Submission._fields if name in options}
     request = Request(cwd, need=need, **options)
     refuse_stray_words(sys.argv[2:], request, caller())
-    return Submission(request, **queueing)
+    return Submission(request, **queueing, typed=_to_repeat(sys.argv[2:]) if request.protocol else ())
+
+
+def _to_repeat(arguments: Sequence[str]) -> list[str]:
+    """Leaves out the options that held for this one time, and OUT, which may have been a default."""
+    kept, rest = [], iter(arguments)
+    for word in rest:
+        if word in _ONCE_WITH_VALUE:
+            next(rest, None)
+        elif word not in _ONCE and word.partition("=")[0] not in _ONCE_WITH_VALUE:
+            kept.append(word)
+    return kept

@@ -10,7 +10,7 @@ from jobfit.command import environments
 from jobfit.command.paths import absolute, index_files, is_url
 from jobfit.command.placeholders import OUTPUTS
 from jobfit.command.programs import plain_words, program_index
-from jobfit.command.scope import Scope, names_files
+from jobfit.command.scope import Scope, list_file, names_files, resolve
 from jobfit.command.script import to_display, to_script
 from jobfit.command.syntax import UNKNOWN
 from jobfit.command.template import Bound, CommandText, bind, fill
@@ -36,6 +36,8 @@ class Command(NamedTuple):
     fallback: list[str] | None = None
     """For a line that skips the shell: what to execute if `argv` is no program, since it may still be
     an exported function or a script with no `#!` line."""
+    lists: Mapping[str, str] = EMPTY
+    """The text of each file that `{List:}` stands for, by path."""
 
 
 def order_fields(command: Command) -> dict[str, Any]:
@@ -47,6 +49,7 @@ def build_command(scope: Scope) -> Command:
     plan, step = scope.plan, scope.step
     script = fallback = None
     required: tuple[str, ...] = ()
+    lists: Mapping[str, str] = EMPTY
     wrapped = step.conda or step.venv or step.modules or step.container
     if step.form == "call":
         from jobfit.command.call import call_command
@@ -59,7 +62,7 @@ def build_command(scope: Scope) -> Command:
             fallback = [*_bash(step), "-c", step.run]
     else:
         bound = bind(scope, _source(step))
-        required = _required_files(scope, bound)
+        required, lists = _required_files(scope, bound), _lists(scope, bound)
         if step.form == "argv":
             argv = [text for word in bound.template.syntax.commands[0].words for text in bound.words(word)]
             display = join(argv)
@@ -72,13 +75,28 @@ def build_command(scope: Scope) -> Command:
         raise InputError(f"the command {join(step.argv)} is empty once its placeholders are filled in.")
     env = {key: fill(scope, text) for key, text in {**step.env, **plan.env}.items()} or EMPTY
     path_prefix = (plan.user_bin,) if plan.user_bin and os.access(plan.user_bin, os.X_OK) else ()
+    for text in (text for text in step.env.values() if "{List:" in text):
+        lists = {**lists, **_lists(scope, bind(scope, (text,)))}
     if wrapped:
         files = [*required, *named_files(scope)] if step.container else []
         argv = environments.wrap(scope, argv, list(env), path_prefix, files, script is not None)
     stdin, stdout, stderr = (_option_path(scope, text) for text in (plan.stdin, plan.stdout, plan.stderr))
     return Command(
-        argv, script, scope.cwd, env, path_prefix, stdin, stdout, stderr, required, display, fallback
+        argv, script, scope.cwd, env, path_prefix, stdin, stdout, stderr, required, display, fallback, lists
     )
+
+
+def _lists(scope: Scope, bound: Bound) -> Mapping[str, str]:
+    lists = {}
+    for slot in bound.template.syntax.slots:
+        if slot.placeholder.name == "List" and slot.start in bound.values:
+            items = list(map(scope.as_before or str, resolve(scope, slot.placeholder.listed) or ()))
+            if any("\n" in item for item in items):
+                raise InputError(
+                    f"{slot.placeholder.text} has an item with a line break, which no list can hold."
+                )
+            lists[list_file(scope, slot.placeholder)] = "".join(f"{item}\n" for item in items)
+    return lists or EMPTY
 
 
 def skip_tests(scope: Scope) -> tuple[str | None, list[str] | None]:
@@ -95,12 +113,12 @@ def _option_path(scope: Scope, text: str | None) -> str | None:
 
 def named_files(scope: Scope) -> list[str]:
     """Lists the existing files that the step's command names, by placeholder or as a plain word."""
-    return [path for path, size in _sizes(scope, _candidates(scope)).items() if size is not None]
+    return [path for path, size in _sizes(scope, possible_files(scope)).items() if size is not None]
 
 
 def input_bytes(scope: Scope) -> int | None:
     """Adds up the sizes of the step's inputs. The result is None if one is unknown, as for a URL."""
-    sizes = _sizes(scope, _candidates(scope))
+    sizes = _sizes(scope, possible_files(scope))
     given = (*scope.job.inputs, *scope.plan.inputs)
     # A later step that names a file reads that, and not what the job was given.
     if given and not (scope.step_index and sizes):
@@ -116,6 +134,8 @@ def _sizes(scope: Scope, names: Iterable[str]) -> dict[str, int | None]:
                 sizes[name] = None
                 continue
             path = name if name.startswith("/") else f"{scope.cwd}/{name}"
+            if name.startswith("../") and scope.job.workspace:  # The workspace may not exist yet.
+                path = os.path.normpath(path)
             try:
                 status = os.stat(path)
             except (OSError, ValueError):
@@ -127,7 +147,19 @@ def _sizes(scope: Scope, names: Iterable[str]) -> dict[str, int | None]:
     return sizes
 
 
-def _candidates(scope: Scope) -> Iterator[str]:
+def programs_of(scope: Scope) -> list[str]:
+    if (plain := _words_without_placeholders(scope.step)) is not None:
+        return plain[:1]
+    bound = bind(scope, _source(scope.step))
+    commands = (command.words for command in bound.template.syntax.commands)
+    firsts = (
+        word for words in commands for word in words[program_index([each.text for each in words]) :][:1]
+    )
+    return [text for word in firsts for text in bound.words(word)[:1] if UNKNOWN not in text]
+
+
+def possible_files(scope: Scope) -> Iterator[str]:
+    """Yields each word of the step that might name a file which it reads."""
     plan, step = scope.plan, scope.step
     if plan.stdin:
         yield _option_path(scope, plan.stdin) or ""
@@ -144,7 +176,9 @@ def _candidates(scope: Scope) -> Iterator[str]:
             for word in (*command.words[:start], *command.words[start + 1 :], *command.reads):
                 words += (text for text in bound.words(word) if UNKNOWN not in text)
         for slot in bound.template.syntax.slots:
-            if slot.placeholder.name in (*OUTPUTS, "Each") or names_files(scope, slot.placeholder):
+            if slot.placeholder.name == "List" and slot.start in bound.values:
+                yield from resolve(scope, slot.placeholder.listed) or ()
+            elif slot.placeholder.name in (*OUTPUTS, "Each", "From") or names_files(scope, slot.placeholder):
                 for path in bound.values.get(slot.start, ()):
                     yield from index_files(path) if _is_index_prefix(scope, path) else [path]
     for text in (*words, *(fill(scope, value) for value in step.env.values() if "{" in value)):
@@ -160,7 +194,12 @@ def _required_files(scope: Scope, bound: Bound) -> tuple[str, ...]:
 
 
 def _is_index_prefix(scope: Scope, path: str) -> bool:
-    return path in scope.plan.references.values() and not os.path.exists(path) and bool(index_files(path))
+    is_ours = scope.plan.stage and path.startswith(f"{scope.plan.out}/")
+    return (
+        bool(is_ours or path in scope.plan.references.values())
+        and not os.path.exists(path)
+        and bool(index_files(path))
+    )
 
 
 def _source(step: Step) -> CommandText:

@@ -53,3 +53,10 @@ def _fill(scope: Scope, text: str) -> str:
         return own
 
     return re.sub(r"\{(\w[\w .-]*)(?:\|\|([^{}]*))?\}", value, text)
+
+
+def keys_in_needs(plan: Plan) -> set[str]:
+    texts = (
+        text for step in plan.steps for text in (*step.need.templates.values(), step.kind_template or "")
+    )
+    return {part.partition("}")[0].partition("|")[0] for text in texts for part in text.split("{")[1:]}

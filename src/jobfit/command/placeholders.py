@@ -1,6 +1,9 @@
 """How a placeholder is spelled: `{Name}`, `{Name:argument}` or `{Name||default}`, in one or two braces."""
 
+from __future__ import annotations
+
 import re
+from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -9,6 +12,10 @@ from jobfit.model.limits import MAX_NESTED_DEFAULTS
 from jobfit.model.plan import Step
 
 _INDEX = "[1-9][0-9]{0,8}"
+_KEY = r"\{\w[\w .-]*\}"
+_FROM = (
+    rf"(?P<stage>\w[\w.-]*)(?:\[(?P<filter>(?:[^\[\]{{}}]|{_KEY})+)\])?(?:/(?P<path>(?:[^{{}}]|{_KEY})*))?"
+)
 # For each built-in: the pattern of what follows its name, and how to write it.
 BUILT_IN = {
     "InputFile": (rf"(?::(?P<number>{_INDEX}))?", "{InputFile} or {InputFile:1}"),
@@ -22,6 +29,9 @@ BUILT_IN = {
     "Uploaded": (":(?P<text>.+)", "{Uploaded:NAME}"),
     "History": (r":(?P<number>[1-9][0-9]{0,17})-(?P<text>.*)", "{History:ID-PATH}"),
     "Each": (":(?P<text>.+)", "{Each:PATH}"),
+    "From": (f":(?P<text>{_FROM})", "{From:STAGE}, {From:STAGE/PATH} or {From:STAGE[KEY=VALUE]/PATH}"),
+    "All": (":(?P<text>.+)", "{All:KEY}"),
+    "List": (":(?P<text>(?:From|Each|All):.+)", "{List:From:STAGE/PATH}, {List:Each:PATH} or {List:All:KEY}"),
     "Words": (":(?P<text>.+)", "{Words:KEY}"),
     **{
         name: ("", f"{{{name}}}")
@@ -29,10 +39,24 @@ BUILT_IN = {
     },
 }
 OUTPUTS = ("LastOutput", "Output", "AllOutputBefore", "Suffix")
+OF_STAGES = ("From", "All", "List")
+"""Outside a protocol's stages and gather, braces with these names are only text."""
 NAME = r"\d*[^\W\d]\w*(?:[.-]\w+)*"
 
-_NEED_ARGUMENT = ("Output", "Suffix", "Uploaded", "History", "Each", "Words")
+_NEED_ARGUMENT = ("Output", "Suffix", "Uploaded", "History", "Each", "Words", *OF_STAGES)
 _HEAD = r"""\{(\w[\w .-]{0,200})(?::([^{}|'"`$\\\n]{0,1000}))?(\}|\|\||(?=\{))"""
+
+
+_FROM_HEAD = rf"""\{{(From|List(?=:From:)):((?:[^{{}}|'"`$\\\n]|{_KEY}){{0,1000}})(\}}|\|\|)"""
+
+
+class Source(NamedTuple):
+    """What `{From:}` names. A value or the path may hold `{KEY}`, for the job's own value."""
+
+    key: str
+    stage: str
+    conditions: tuple[tuple[str, str], ...]
+    path: str
 
 
 class Argument(NamedTuple):
@@ -59,6 +83,13 @@ class Placeholder(NamedTuple):
             return self.argument
         return None if self.is_built_in or self.argument is not None else self.name
 
+    @property
+    def listed(self) -> Placeholder:
+        """For `{List:}`, this is the placeholder whose items it lists. Any other lists itself."""
+        name, _, argument = (self.argument or "").partition(":")
+        is_list = self.name == "List" and name in ("From", "Each", "All")
+        return self._replace(name=name, argument=argument) if is_list else self
+
     def parse_argument(self) -> Argument:
         pattern, usage = BUILT_IN[self.name]
         match = re.fullmatch(pattern, "" if self.argument is None else f":{self.argument}")
@@ -68,6 +99,28 @@ class Placeholder(NamedTuple):
             )
         step, number, text = map(match.groupdict().get, Argument._fields)
         return Argument(int(step) if step else None, int(number) if number else None, text or "")
+
+
+@lru_cache(maxsize=1024)
+def source_of(placeholder: Placeholder) -> Source:
+    match = re.fullmatch(_FROM, placeholder.parse_argument().text)
+    assert match
+    terms = [term.partition("=") for term in match["filter"].split(",")] if match["filter"] else []
+    if not all(key.strip() and equals for key, equals, _ in terms):
+        raise InputError(f"{placeholder.text}: write a filter as [KEY=VALUE], with commas between several.")
+    key = match["stage"] + f"[{match['filter']}]" * bool(terms)
+    return Source(
+        key, match["stage"], tuple((k.strip(), v.strip()) for k, _, v in terms), match["path"] or ""
+    )
+
+
+def keys_in(text: str) -> list[str]:
+    """For the filter and the path of a `{From:}`."""
+    return [found[1:-1] for found in re.findall(_KEY, text)]
+
+
+def with_values(text: str, value_of: Callable[[str], str]) -> str:
+    return re.sub(_KEY, lambda found: value_of(found[0][1:-1]), text) if "{" in text else text
 
 
 def placeholder_at(text: str, start: int) -> Placeholder | None:
@@ -81,7 +134,8 @@ def placeholder_at(text: str, start: int) -> Placeholder | None:
 
 
 def _single_braced(text: str, start: int) -> Placeholder | None:
-    head = re.compile(_HEAD).match(text, start)
+    is_from = text.startswith(("{From:", "{List:From:"), start)
+    head = (is_from and re.compile(_FROM_HEAD).match(text, start)) or re.compile(_HEAD).match(text, start)
     if not head:
         return None
     name, argument, ending = head.groups()

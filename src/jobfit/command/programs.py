@@ -122,3 +122,7 @@ def _read_options(name: str, words: Sequence[str], index: int) -> Invocation:
                 break
         index += 1
     return Invocation(name, code, script)
+
+
+def is_built_into_shell(program: str) -> bool:
+    return program in _NEED_SHELL and program not in ("exec", "command", "time")

@@ -2,11 +2,22 @@
 
 import os
 import re
+import zlib
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from jobfit.command.paths import folder_name, inside
-from jobfit.command.placeholders import OUTPUTS, Argument, Placeholder, column_key, placeholder_at
+from jobfit.command.placeholders import (
+    OF_STAGES,
+    OUTPUTS,
+    Argument,
+    Placeholder,
+    column_key,
+    placeholder_at,
+    source_of,
+    with_values,
+)
+from jobfit.formats.journals import FOLDER, recall_journal
 from jobfit.model.errors import InputError
 from jobfit.model.plan import JobSpec, Plan, Step
 
@@ -29,6 +40,10 @@ class Scope(NamedTuple):
     each: Callable[[], Sequence[str]] = tuple
     """For a gather: the workspaces of the batch, in the sheet's order."""
     workspace_of: Callable[[int], str | None] = lambda _: None
+    sees_deleted: bool = False
+    """Deleted `temp` files count as there, as they were when the step ran."""
+    as_before: Callable[[str], str] | None = None
+    """For a project that was moved, this gives a path as it was."""
 
     @property
     def step(self) -> Step:
@@ -63,7 +78,19 @@ def resolve(scope: Scope, placeholder: Placeholder, split: bool = False) -> Sequ
         return [value]
     if not placeholder.is_built_in:
         return None
+    if placeholder.name in OF_STAGES and not takes_lists(scope.plan, placeholder):
+        return None
     name, argument = placeholder.name, placeholder.parse_argument()
+    if name == "List":
+        resolve(scope, placeholder.listed)
+        return [list_file(scope, placeholder)]
+    if name == "From":
+        return _from(scope, placeholder)
+    if name == "All":
+        values = scope.job.list_of(scope.plan, f"All:{argument.text}")
+        if not values and placeholder.default is not None:
+            raise NoMatch(f"{placeholder.text} has no value.")
+        return values
     if name in OUTPUTS:
         return _outputs(scope, placeholder, argument)
     if name == "InputFile":
@@ -82,6 +109,14 @@ def resolve(scope: Scope, placeholder: Placeholder, split: bool = False) -> Sequ
     if name == "Each":
         return _each(scope, placeholder, argument.text)
     return [_scalar(scope, name)]
+
+
+def takes_lists(plan: Plan, placeholder: Placeholder) -> bool:
+    return bool(plan.stage or (plan.gather and placeholder.listed.name == "Each"))
+
+
+def list_file(scope: Scope, placeholder: Placeholder) -> str:
+    return f"{scope.cwd}/{FOLDER}/lists/{zlib.crc32(os.fsencode(placeholder.argument or '')):08x}.txt"
 
 
 def names_files(scope: Scope, placeholder: Placeholder) -> bool:
@@ -110,6 +145,8 @@ def _scalar(scope: Scope, name: str) -> str:
     if name == "Job":
         return str(scope.job_id)
     if name == "JobName":
+        if scope.plan.stage:
+            return os.path.basename(scope.cwd)
         return folder_name(scope.job.name)  # so that `{JobName}.bam` is always a file in the workspace
     if name == "ThreadN":
         return scope.job.values.get(name) or scope.plan.values.get(name) or str(scope.threads)
@@ -160,25 +197,62 @@ def _outputs(scope: Scope, placeholder: Placeholder, argument: Argument) -> Sequ
 
 
 def _each(scope: Scope, placeholder: Placeholder, path: str) -> list[str] | None:
+    if not scope.plan.gather:
+        remedy = " In a stage, use {From:STAGE/PATH}." * bool(scope.plan.stage)
+        raise InputError(f"{placeholder.text} can only be used in a [[gather]] step.{remedy}")
+    paths = _in_each(scope, placeholder, scope.each(), path, NoMatch)
+    return paths or (None if scope.outputs is None else [])
+
+
+def _from(scope: Scope, placeholder: Placeholder) -> list[str]:
+    """A default stands in for jobs that do not exist, but never for a file that a job has failed to make."""
     import glob
 
-    if not scope.plan.gather:
-        raise InputError(f"{placeholder.text} can only be used in a [[gather]] step.")
-    inside("/workspace", path, placeholder.text)
+    source = source_of(placeholder)
+    if not (folders := scope.job.list_of(scope.plan, source.key)):
+        raise NoMatch(
+            f"{placeholder.text} matches no job of the stage {source.stage!r} for {scope.job.name}."
+            " If that may be, give it a default, as in {From:STAGE/PATH||}."
+        )
+    path = with_values(source.path, lambda key: glob.escape(look_up(scope, key) or ""))
+    return _in_each(scope, placeholder, [f"{scope.plan.out}/{each}" for each in folders], path, InputError)
+
+
+def _in_each(
+    scope: Scope, placeholder: Placeholder, workspaces: Sequence[str], path: str, error: type[InputError]
+) -> list[str]:
+    tail = inside("/workspace", path, placeholder.text).removeprefix("/workspace")
     paths = []
-    for workspace in scope.each():
-        whole = os.path.normpath(os.path.join(workspace, path))
-        if scope.outputs is None or os.path.exists(whole):
-            paths.append(whole)
-        elif matches := glob.glob(os.path.join(glob.escape(workspace), path)):
-            paths += sorted(matches)
+    for workspace in workspaces:
+        if scope.outputs is None or os.path.exists(workspace + tail):
+            paths.append(workspace + tail)
+        elif matches := _matches(scope, workspace, tail[1:]):
+            paths += matches
         else:
-            there = sorted(map(os.path.basename, glob.glob(os.path.join(glob.escape(workspace), "*"))))
-            raise NoMatch(
-                f"{placeholder.text} matches nothing in {workspace}, "
-                f"which holds {_listing(there) or 'no files'}."
+            there = _listing([os.path.basename(each) for each in _matches(scope, workspace, "*")])
+            raise error(
+                f"{placeholder.text} matches nothing in {workspace}, which holds {there or 'no files'}."
             )
-    return paths or (None if scope.outputs is None else [])
+    return paths
+
+
+def _matches(scope: Scope, workspace: str, pattern: str) -> list[str]:
+    """An index that goes by its prefix, as an aligner's does, matches too."""
+    import glob
+    from fnmatch import fnmatchcase
+
+    deleted = recall_journal(workspace).deleted_temp if scope.sees_deleted else ()
+    if pattern in deleted:
+        return [f"{workspace}/{pattern}"]
+    found = (
+        set(glob.glob(os.path.join(glob.escape(workspace), pattern))) if glob.has_magic(pattern) else set()
+    )
+    alike = (path for path in deleted if path.count("/") == pattern.count("/") and "/." not in f"/{path}")
+    found.update(f"{workspace}/{path}" for path in alike if fnmatchcase(path, pattern))
+    is_prefix = scope.plan.stage and not (found or glob.has_magic(pattern))
+    if is_prefix and len(_matches(scope, workspace, f"{pattern}.*")) > 1:
+        return [f"{workspace}/{pattern}"]
+    return sorted(found)
 
 
 def _listing(names: Sequence[str]) -> str:

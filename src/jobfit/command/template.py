@@ -8,8 +8,8 @@ from typing import NamedTuple
 from jobfit.command.hazards import Hazard, find_hazards
 from jobfit.command.lexer import lex
 from jobfit.command.paths import inside
-from jobfit.command.placeholders import Placeholder, check_nesting
-from jobfit.command.scope import NoMatch, Scope, look_up, resolve
+from jobfit.command.placeholders import OF_STAGES, Placeholder, check_nesting
+from jobfit.command.scope import NoMatch, Scope, look_up, resolve, takes_lists
 from jobfit.command.syntax import Slot, Syntax, Word, read_arguments
 
 CommandText = str | tuple[str, ...]
@@ -125,6 +125,8 @@ def bind(scope: Scope, source: CommandText) -> Bound:
         items = resolve(scope, placeholder, split=form == "bioqueue" and slot.quoting == "bare")
         if items is None:
             continue
+        if scope.as_before:
+            items = list(map(scope.as_before, items))
         if hazard := template.hazards.get(slot.start):
             for item in items:
                 hazard.check(placeholder.text, item)
@@ -136,6 +138,8 @@ def bind(scope: Scope, source: CommandText) -> Bound:
 
 def is_known(scope: Scope, slot: Slot) -> bool:
     placeholder = slot.placeholder
+    if placeholder.name in OF_STAGES and placeholder.argument is not None:
+        return takes_lists(scope.plan, placeholder)
     return (
         placeholder.is_built_in or placeholder.default is not None or resolve(scope, placeholder) is not None
     )

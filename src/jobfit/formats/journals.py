@@ -3,15 +3,19 @@
 `.jobfit/journal.json` has the finished steps, and what is known of an attempt that did not finish.
 `.jobfit/commands.sh` has the same commands for people to read.
 `.jobfit/children` tells the keeper that the running step has submitted children.
+`.jobfit/lists/` has the files that `{List:}` stands for.
+`.jobfit/referrers/` names each workspace with a symbolic link into this one.
 """
 
 import fcntl
+import functools
 import os
 import time
 from collections.abc import Mapping, Sequence
 from typing import IO, NamedTuple
 
-from jobfit.formats.codec import Format, Undecodable
+from jobfit.formats.codec import Format, TooNew, Undecodable
+from jobfit.model.plan import EMPTY
 from jobfit.system.files import replace_file
 
 FOLDER = ".jobfit"
@@ -34,6 +38,10 @@ class Entry(NamedTuple):
     """Glob patterns of what to delete when the job is done."""
     by_children: Sequence[str] = ()
     """The files that its children made after it had ended."""
+    root: str | None = None
+    """Where the workspace was when it ran. The first release did not say."""
+    links: Sequence[str] = ()
+    """Those of its outputs that are symbolic links."""
 
 
 class Journal(NamedTuple):
@@ -47,6 +55,8 @@ class Journal(NamedTuple):
     """All that was in the workspace when the last step ended, until its children are known to be done."""
     spoiled: Sequence[str] = ()
     """The files that were there already, and that attempts which failed had changed."""
+    deleted_prints: Mapping[str, Sequence[int]] = EMPTY
+    """The fingerprints of the deleted `temp` files, by which the jobs that read them stay up to date."""
 
 
 _JOURNAL = Format("journal", Journal)
@@ -58,6 +68,26 @@ def read_journal(workspace: str) -> Journal:
         return _JOURNAL.read(journal_path(workspace))
     except (FileNotFoundError, NotADirectoryError, Undecodable):
         return Journal(())
+
+
+def recall_journal(workspace: str) -> Journal:
+    """For a journal that many jobs may ask for. One that cannot be read is empty."""
+    try:
+        status = os.stat(journal_path(workspace))
+        return _recall(workspace, status.st_ino, status.st_ctime_ns, status.st_size)
+    except (OSError, TooNew):
+        return Journal(())
+
+
+@functools.lru_cache(maxsize=256)
+def _recall(workspace: str, *edition: int) -> Journal:
+    return read_journal(workspace)
+
+
+def enclosing_workspace(folder: str) -> str | None:
+    while folder != "/" and not os.path.isdir(os.path.join(folder, FOLDER)):
+        folder = os.path.dirname(folder)
+    return None if folder == "/" else folder
 
 
 def write_journal(workspace: str, journal: Journal) -> None:

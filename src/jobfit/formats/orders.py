@@ -43,6 +43,8 @@ class Order(NamedTuple):
     temp: Sequence[str] = ()
     """Glob patterns, relative to the workspace."""
     local: bool = False
+    lists: Mapping[str, str] = EMPTY
+    """The text of each file that `{List:}` stands for, by path."""
     submitted_at: float | None = None
     """As in the record's `Start`."""
     context: str | None = None

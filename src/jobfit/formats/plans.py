@@ -10,7 +10,7 @@ PLAN = Format("plan", Plan)
 
 def plan_to_json(plan: Plan) -> dict[str, Any]:
     """The form that goes into the digest of a child submission, which an upgrade must not change."""
-    fields = PLAN.to_fields(plan)
+    fields = PLAN.to_fields(plan._replace(script_folders=(), sources=EMPTY, again=""))
     del fields["version"]
     return {**fields, "steps": [{**step, "need": step.get("need", {})} for step in fields["steps"]]}
 
@@ -26,6 +26,10 @@ def encode_spec(spec: JobSpec, stored_name: str) -> str:
         fields["workspace"] = spec.workspace
     if spec.step:
         fields["run"], fields["kind"] = spec.step.run, spec.step.kind
+    if spec.lists:
+        fields["lists"] = spec.lists
+    if spec.keeps:
+        fields["keeps"] = spec.keeps
     if spec.name != stored_name:
         fields["name"] = spec.name
     return to_json(fields)
@@ -36,6 +40,7 @@ def decode_spec(text: str, stored_name: str, plan: Plan) -> JobSpec:
     try:
         step = plan.steps[0]._replace(run=fields["run"], kind=fields["kind"]) if "run" in fields else None
         name, values = fields.get("name", stored_name), fields.get("values", EMPTY)
-        return JobSpec(name, values, tuple(fields.get("inputs", ())), fields.get("workspace"), step)
+        inputs, keeps = tuple(fields.get("inputs", ())), tuple(fields.get("keeps", ()))
+        return JobSpec(name, values, inputs, fields.get("workspace"), step, fields.get("lists", EMPTY), keeps)
     except (LookupError, TypeError, AttributeError) as error:
         raise Undecodable(repr(error)) from None

@@ -69,6 +69,8 @@ class JobStatus(_Progress):
     id: int
     batch: int
     name: str
+    stage: str | None
+    values: dict[str, str]
     workspace: str | None
     cwd: str
     host: str

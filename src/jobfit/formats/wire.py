@@ -54,6 +54,7 @@ def pack_order(order: Order, environment: dict[str, str] | None) -> tuple[Any, .
         "grant": tuple(order.grant._replace(named=dict(order.grant.named))),
         "environment": environment,
         "variables": dict(order.variables),
+        "lists": dict(order.lists),
     }
     return tuple(order._replace(**plain))
 

@@ -8,9 +8,10 @@ from jobfit.formats.codec import TooNew
 from jobfit.formats.journals import FOLDER, Entry, Journal
 from jobfit.formats.orders import Order
 from jobfit.keeper.launch import CannotStart
-from jobfit.system.files import is_still_at, remove_file
-from jobfit.workspace.fingerprints import fingerprints, is_untouched
+from jobfit.system.files import is_still_at, remove_file, replace_file
+from jobfit.workspace.fingerprints import Print, fingerprints, is_untouched
 from jobfit.workspace.listing import Listing, list_files, with_childrens_files
+from jobfit.workspace.referrers import announce_links
 
 _SCAN_INTERVAL_S = 1.0
 _SCANNING_SHARE = 0.01  # of the time, at most
@@ -33,7 +34,7 @@ class Workspace:
                 f"another job is running in {self._root}; resume this one when that has ended"
             ) from None
         self._before: Listing = {}
-        self._inputs: dict[str, list[int]] = {}
+        self._inputs: dict[str, Print] = {}
         self._scan_at = time.monotonic() + _SCAN_INTERVAL_S
 
     def holds_failed_attempt(self) -> bool:
@@ -66,11 +67,16 @@ class Workspace:
         named = {*order.named_files, *order.required_files} - {
             os.path.join(self._root, path) for path in made
         }
-        self._inputs = fingerprints(named)
+        self._inputs = fingerprints(named, self._root)
         spoiled = [path for path in journal.spoiled if path in self._before]
+        deleted = [path for path in journal.deleted_temp if path not in stale]
+        prints = {path: each for path, each in journal.deleted_prints.items() if path not in stale}
         self._save(
-            Journal(kept, before=sorted(self._before), deleted_temp=journal.deleted_temp, spoiled=spoiled)
+            Journal(kept, sorted(self._before), deleted_temp=deleted, spoiled=spoiled, deleted_prints=prints)
         )
+        for path, text in order.lists.items():
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            replace_file(path, os.fsencode(text), 0o666)
 
     def growth_if_due(self, now: float) -> int | None:
         """Files that a step removes again count too, so look while it runs."""
@@ -98,7 +104,7 @@ class Workspace:
         inputs = {
             path: found
             for path, found in self._inputs.items()
-            if path in declared or is_untouched(path, found)
+            if path in declared or is_untouched(path, found, self._root)
         }
         entry = Entry(
             order.step_name,
@@ -110,7 +116,10 @@ class Workspace:
             created,
             removed,
             order.temp,
+            root=self._root,
+            links=[path for path in outputs if (file := after[path]) and file.is_link],
         )
+        announce_links(self._root, entry.links)
         before_children = sorted(after) if has_children else None
         self._save(
             journal._replace(steps=[*journal.steps, entry], before_children=before_children, spoiled=())

@@ -5,7 +5,7 @@ These are stored, so the rules of `formats.codec` hold for their fields.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
@@ -79,8 +79,21 @@ class Step(NamedTuple):
         return LOCAL if self.local else batch_cluster
 
 
+class Link(NamedTuple):
+    """One way in which the jobs of a stage wait for those of an earlier one."""
+
+    key: str
+    """The stage with its filter, as in `merge[status=tumour]`. A job's list for it has this key."""
+    stage: str
+    paths: tuple[str, ...] = ()
+    """Glob patterns of what is read in those jobs' folders."""
+
+
 class Plan(NamedTuple):
-    """What all the jobs of a submission share. A barrier has no steps. Paths are absolute."""
+    """What all the jobs of a submission, or of one stage, share.
+
+    A barrier has no steps. Paths are absolute.
+    """
 
     steps: tuple[Step, ...]
     cwd: str
@@ -105,6 +118,24 @@ class Plan(NamedTuple):
     """The submitter's directory, from which relative stream and skip paths start."""
     unreadable: str | None = None
     """Set only in the stand-in for a plan that cannot be decoded, to say why."""
+    stage: str | None = None
+    depth: int = 0
+    """The length of the longest chain of stages before this one."""
+    links: tuple[Link, ...] = ()
+    shared_lists: tuple[tuple[str, ...], ...] = ()
+    """The lists that several of its jobs have, so that each is stored once."""
+    frees_temp: bool = False
+    """A stage that it waits for has `temp` files."""
+    script_folders: tuple[str, ...] = ()
+    """The folders on PATH whose programs are the user's own."""
+    sources: Mapping[str, int] = EMPTY
+    """The checksums of the protocol and the sheet, by path."""
+    again: str = ""
+    """The shell line that submits it again."""
+
+    @property
+    def is_linked(self) -> bool:
+        return bool(self.links or self.gather)
 
 
 class JobSpec(NamedTuple):
@@ -116,6 +147,17 @@ class JobSpec(NamedTuple):
     workspace: str | None = None
     step: Step | None = None
     """For a line of a command file: the job's only step, in place of the plan's."""
+    lists: Mapping[str, Sequence[str] | int] = EMPTY
+    """The folders in OUT of each link, and the values of each `All:KEY`.
+
+    A number is one of the plan's lists.
+    """
+    keeps: tuple[str, ...] = ()
+    """Patterns of the `temp` files that are needed by work which this submission leaves out."""
+
+    def list_of(self, plan: Plan, key: str) -> Sequence[str]:
+        found = self.lists.get(key, ())
+        return plan.shared_lists[found] if isinstance(found, int) else found
 
     def steps(self, plan: Plan) -> tuple[Step, ...]:
         return (self.step,) if self.step else plan.steps

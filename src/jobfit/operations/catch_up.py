@@ -17,6 +17,6 @@ def catch_up(store: Store, config: Config) -> None:
         for place, attempts in open_attempts_by_place(store).items():
             backend_at(store, config, place).judge(attempts)
         if ready_ids(store, TIDYING, 1):
-            from jobfit.backends.tidying import tidy_with_no_worker
+            from jobfit.worker.workspaces import tidy_with_no_worker
 
             tidy_with_no_worker(store)

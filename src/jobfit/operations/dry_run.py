@@ -1,24 +1,35 @@
 """What a submission would run, and with what. It changes nothing."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, partial
+from itertools import groupby, islice
 from typing import NamedTuple
 
 from jobfit.backends.lookup import backend_for
 from jobfit.backends.models import load_model
 from jobfit.command.build import Command, build_command, input_bytes
 from jobfit.command.needs import steps_of
-from jobfit.command.scope import Scope
 from jobfit.command.values import values_of
 from jobfit.model.plan import JobSpec, Step
 from jobfit.model.resources import Resources
 from jobfit.model.runs import Features
 from jobfit.model.text import as_unicode
-from jobfit.operations.submission import Checked, jobs_with_progress
-from jobfit.queue.jobs import folder_of
+from jobfit.operations.standing import Standing, standings, with_remade_temp
+from jobfit.operations.submission import Checked
 from jobfit.queue.store import Store
 from jobfit.schedulers.arrays import Size
 from jobfit.settings.config import Config
+
+_FILE_IN_A_REASON = r"(?<=put) \S.*?(?= changed$| is gone$| is new$|$)"
+
+
+class StageSummary(NamedTuple):
+    name: str
+    jobs: int
+    to_run: Mapping[str, int]
+    """This counts the jobs that will run by their reason, which is empty in a new OUT."""
 
 
 class PlannedStep(NamedTuple):
@@ -35,6 +46,7 @@ class PlannedStep(NamedTuple):
 
 class PlannedJob(NamedTuple):
     spec: JobSpec
+    stage: str | None
     steps: Sequence[PlannedStep]
 
 
@@ -42,31 +54,58 @@ def notices_of(store: Store, config: Config, checked: Checked) -> list[str]:
     return [*checked.notices, *backend_for(store, config, checked.cluster).dry_run_notices()]
 
 
-def planned_jobs(store: Store, config: Config, checked: Checked) -> Iterator[PlannedJob]:
-    for _ in checked.expansion.jobs():  # a mistake in the last row must show before anything is printed
-        pass
-    return _plan_each(store, config, checked)
+class DryRun:
+    def __init__(self, store: Store, config: Config, checked: Checked) -> None:
+        """A mistake in the last row shows here, before anything is printed."""
+        self._store, self._checked = store, checked
+        self._backend_on = cache(partial(backend_for, store, config))
+        names = checked.kinds.names
+        self._model_of = cache(
+            lambda kind: load_model(store, kind, names[kind].family if kind in names else None)
+        )
+        self._standings = (
+            with_remade_temp(list(standings(store, checked))) if checked.expansion.plan.out else []
+        )
+        for _ in () if self._standings else checked.expansion.jobs():
+            pass
 
+    def summary(self) -> list[StageSummary]:
+        """It is empty for a plain command."""
+        jobs, summaries = iter(self._standings), []
+        for plan, size, _, _ in self._checked.expansion.parts if self._standings else ():
+            reasons: Counter[str] = Counter()
+            for _, progress in islice(jobs, size):
+                if not progress or len(progress.finished) < len(plan.steps):
+                    reasons[re.sub(_FILE_IN_A_REASON, "", progress.why) if progress else ""] += 1
+            name = plan.stage or (plan.steps[0].name if plan.gather else self._checked.expansion.name)
+            summaries.append(StageSummary(as_unicode(name), size, dict(reasons.most_common())))
+        return summaries
 
-def _plan_each(store: Store, config: Config, checked: Checked) -> Iterator[PlannedJob]:
-    expansion = checked.expansion
-    backend_on = cache(partial(backend_for, store, config))
-    names = checked.kinds.names
-    model_of = cache(lambda kind: load_model(store, kind, names[kind].family if kind in names else None))
-    each = cache(lambda: [spec.workspace or "" for spec in expansion.jobs()])
-    for plan, spec, progress in jobs_with_progress(store, checked):
+    def jobs(self) -> Iterator[PlannedJob]:
+        return map(self._planned, self._standings or standings(self._store, self._checked))
+
+    def examples(self, most: int) -> Iterator[PlannedJob]:
+        """Yields the first jobs of each stage that will run."""
+        to_run = (
+            each for each in self._standings if not each[1] or len(each[1].finished) < len(each[0].plan.steps)
+        )
+        for _, of_stage in groupby(to_run, lambda each: id(each[0].plan)):
+            yield from map(self._planned, islice(of_stage, most))
+
+    def _planned(self, standing: Standing) -> PlannedJob:
+        (job, progress), checked = standing, self._checked
         steps, first = [], len(progress.finished) if progress else 0
-        for index, step in enumerate(steps_of(plan, spec)):
-            scope = Scope(
-                plan, spec, 0, index, outputs=None, each=each, workspace_of=partial(folder_of, store)
+        for index, step in enumerate(steps_of(job.plan, job.job)):
+            scope = job._replace(step_index=index, outputs=None)
+            backend = self._backend_on(step.cluster_in(checked.cluster))
+            features = Features(input_bytes(scope), values_of(job.plan, job.job, index))
+            sizing, size = backend.size(
+                step, features, self._model_of(as_unicode(step.kind)), checked.expansion.size
             )
-            backend = backend_on(step.cluster_in(checked.cluster))
-            features = Features(input_bytes(scope), values_of(plan, spec, index))
-            sizing, size = backend.size(step, features, model_of(as_unicode(step.kind)), expansion.count)
             grant = sizing.grant
             command = build_command(scope._replace(threads=sizing.threads, memory_bytes=grant.memory_bytes))
             why = progress and (
                 "up to date" if index < first else progress.why if index == first else "an earlier step runs"
             )
             steps.append(PlannedStep(step, command, grant, sizing.why, size, index >= first, why))
-        yield PlannedJob(spec, steps)
+        return PlannedJob(job.job, job.plan.stage, steps)

@@ -27,7 +27,7 @@ from jobfit.system.caller import Caller
 if TYPE_CHECKING:
     from jobfit.model.runs import DatedRun
     from jobfit.operations.clean import Cleaned
-    from jobfit.operations.dry_run import PlannedJob
+    from jobfit.operations.dry_run import DryRun
     from jobfit.operations.failures import LogTail
     from jobfit.operations.logs import LogReader, Stream
     from jobfit.operations.overview import Observer
@@ -130,10 +130,10 @@ class Queue:
 
         return check(self.store, self.config, submission)
 
-    def planned_jobs(self, checked: Checked) -> Iterator[PlannedJob]:
-        from jobfit.operations.dry_run import planned_jobs
+    def dry_run(self, checked: Checked) -> DryRun:
+        from jobfit.operations.dry_run import DryRun
 
-        return planned_jobs(self.store, self.config, checked)
+        return DryRun(self.store, self.config, checked)
 
     def submit_files(self, checked: Checked) -> list[SubmitFile]:
         from jobfit.operations.submit_files import submit_files

@@ -52,8 +52,8 @@ class _Tally:
         self._situation = Situation(pool.resources, pool.scale, pool.memory_bytes, pool.millicpus)
         self._now = time.time()
         self._models: dict[str, KindModel] = {}
-        self._work: dict[tuple[bool, str], Work] = {}
-        self._counts: defaultdict[tuple[bool, str], float] = defaultdict(float)
+        self._work: dict[tuple[int, str], Work] = {}
+        self._counts: defaultdict[tuple[int, str], float] = defaultdict(float)
         self._is_complete = True
 
     def add(self, job: Job, weight: float, running: Attempt | None) -> None:
@@ -71,19 +71,19 @@ class _Tally:
                 self._is_complete = False
                 continue
             work = work._replace(then_s=then_s, max_running=batch.max_running)
-            key = (job.closed_gates > 0 and not running, repr(work))
+            key = (max(1, job.plan.depth) if job.closed_gates and not running else 0, repr(work))
             self._work[key] = work
             self._counts[key] += weight
             then_s += work.seconds or 0.0
 
     def forecast(self) -> Forecast | None:
-        """Jobs that wait for others, such as a gather, are taken to follow all the rest."""
+        """Jobs that wait for others are taken to follow all the rest, stage by stage."""
         total_s = 0.0
-        for waits_for_others in (False, True):
+        for depth in sorted({key[0] for key in self._work}):
             work = [
                 alike._replace(steps=round(self._counts[key]))
                 for key, alike in self._work.items()
-                if key[0] == waits_for_others
+                if key[0] == depth
             ]
             seconds = seconds_to_finish(work, self._situation.pool)
             if seconds is None:

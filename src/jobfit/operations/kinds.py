@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from jobfit.command.kinds import family_of, kind_of_protocol_step, project_of
 from jobfit.model.plan import JobSpec, Step
 from jobfit.model.text import as_unicode
-from jobfit.protocol.expand import Expansion
+from jobfit.protocol.parts import Expansion
 from jobfit.queue.kind_names import KindName, project_of_kind
 from jobfit.queue.store import Store
 
@@ -27,9 +27,10 @@ class Kinds:
         if is_chosen:
             return expansion
         if plan.out:
-            for step in (step for each in expansion.plans for step in each.steps):
+            for stage, step in ((each.stage, step) for each in expansion.plans for step in each.steps):
                 if step.kind == kind_of_protocol_step(step.run):
-                    kind, label = as_unicode(step.kind), as_unicode(f"{expansion.name}/{step.name}")
+                    path = (expansion.name, *dict.fromkeys((stage or step.name, step.name)))
+                    kind, label = as_unicode(step.kind), as_unicode("/".join(path))
                     self.names[kind] = KindName(kind, label, f"{label} {kind.rpartition(' ')[0]}")
             return expansion
         if plan.steps and not (plan.steps[0].run or plan.steps[0].argv):  # Each line has its own kind.
@@ -39,10 +40,9 @@ class Kinds:
                     step = job.step and self._in_project(job.step, plan.cwd)
                     yield job if step is job.step else job._replace(step=step)
 
-            return expansion._replace(jobs=jobs)
-        return expansion._replace(
-            plan=plan._replace(steps=tuple(self._in_project(s, plan.cwd) for s in plan.steps))
-        )
+            return expansion._replace(parts=[expansion.parts[0]._replace(jobs=jobs)])
+        plan = plan._replace(steps=tuple(self._in_project(step, plan.cwd) for step in plan.steps))
+        return expansion._replace(parts=[expansion.parts[0]._replace(plan=plan)])
 
     def _in_project(self, step: Step, cwd: str) -> Step:
         if step.kind not in self._renamed:

@@ -2,18 +2,22 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from jobfit.formats.journals import FOLDER, journal_path
+from jobfit.formats.journals import FOLDER, journal_path, recall_journal
 from jobfit.model.errors import InputError
 from jobfit.model.states import UNFINISHED
+from jobfit.protocol.parts import Expansion
 from jobfit.queue.batches import batches_in, child_batches, with_descendants
-from jobfit.queue.jobs import NewJob, Selection, select_jobs
+from jobfit.queue.jobs import NewJob, Selection, select_ids, select_jobs
+from jobfit.queue.links import links_from
 from jobfit.queue.store import Store
 from jobfit.system.caller import Caller
-from jobfit.system.files import replace_file
+from jobfit.system.files import names_in, replace_file
+from jobfit.workspace.fingerprints import DEFAULT_PARENT
 
-_DEFAULT_PARENT = "jobfit-runs"
+_EXPLANATION = "jobfit keeps a protocol's results in the folder above.\n"
+_MOST_SHOWN = 5
 
 
 class OutWasTaken(Exception):
@@ -25,7 +29,7 @@ class WorkspaceInUse(InputError):
 
 
 def next_free_out(cwd: str) -> str:
-    parent = os.path.join(cwd, _DEFAULT_PARENT)
+    parent = os.path.join(cwd, DEFAULT_PARENT)
     try:
         numbers = [int(name) for name in os.listdir(parent) if name.isascii() and name.isdecimal()]
     except OSError:
@@ -50,14 +54,65 @@ def check_out(out: str) -> bool:
     return bool(names)
 
 
+def check_maker(expansion: Expansion) -> None:
+    """Steps may go into the OUT of other steps, as they always could."""
+    out = expansion.plan.out or ""
+    try:
+        with open(_mark(out), "rb") as file:
+            kind, _, name = os.fsdecode(file.read()).removeprefix(_EXPLANATION).rstrip("\n").partition(": ")
+    except OSError:
+        return
+    if name != expansion.name and (expansion.plan.stage or kind == "stages"):
+        maker = f"the protocol {name!r}" if name else "another protocol"
+        raise InputError(
+            f"{out} holds the results of {maker}. Choose another --out, or add --force to replace them."
+        )
+
+
+def what_is_replaced(expansion: Expansion) -> list[str]:
+    """Says which merged results are about to lose rows that they had."""
+    linked = [part for part in expansion.parts if part.plan.is_linked]
+    if not linked:
+        return []
+    out = expansion.plan.out or ""
+    planned = {*expansion.left_out, *(job.workspace for job in expansion.jobs())}
+    folders = [f"{out}/{plan.stage}" for plan in expansion.plans] if expansion.plan.stage else [out]
+    present = (f"{folder}/{name}" for folder in folders for name in names_in(folder))
+    if not (
+        absent := {path for path in present if path not in planned and os.path.exists(journal_path(path))}
+    ):
+        return []
+    depth, lost, losers = min(absent).count("/") + 1, set[str](), []
+    for job in (job for part in linked for job in part.jobs()):
+        inputs = (path for entry in recall_journal(job.workspace or "").steps for path in entry.inputs)
+        if used := absent.intersection("/".join(path.split("/")[:depth]) for path in inputs):
+            lost |= used
+            losers.append(job.name)
+    if not losers:
+        return []
+    return [
+        f"this replaces the results of {_some(losers)} with ones that leave out"
+        f" {_some(sorted(os.path.relpath(path, out) for path in lost))}."
+        f" To try a part, use --only or --until."
+    ]
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:_MOST_SHOWN]) + f" and {len(names) - _MOST_SHOWN:,} more" * (
+        len(names) > _MOST_SHOWN
+    )
+
+
 def _mark(out: str) -> str:
     """A purge, git and some ways of copying drop empty folders, so the mark is a file."""
     return os.path.join(out, FOLDER, "out")
 
 
 @contextlib.contextmanager
-def created_out(out: str, must_be_new: bool, caller: Caller) -> Iterator[None]:
+def created_out(expansion: Expansion, must_be_new: bool, caller: Caller) -> Iterator[None]:
     """If the submission fails, the folders made for it are removed again."""
+    out = expansion.plan.out or ""
+    maker = f"{_EXPLANATION}{'stages' if expansion.plan.stage else 'steps'}: {expansion.name}\n"
     mark = _mark(out)
     missing, path = [], mark
     while not os.path.lexists(path):
@@ -66,7 +121,7 @@ def created_out(out: str, must_be_new: bool, caller: Caller) -> Iterator[None]:
     try:
         os.makedirs(out, exist_ok=not must_be_new)
         os.makedirs(os.path.join(out, FOLDER), exist_ok=True)
-        replace_file(mark, b"jobfit keeps a protocol's results in the folder above.\n", 0o666)
+        replace_file(mark, os.fsencode(maker), 0o666)
         for path in {mark, *missing}:
             caller.apply_umask(path)
     except OSError as error:
@@ -93,6 +148,7 @@ class Occupants:
         selection = Selection(batches, without_replaced=True)
         self._jobs = {job.spec.workspace: (job.id, job.state) for job in select_jobs(store, selection)}
         self._parents = {batch.parent for ids in batches for batch in child_batches(store, *ids)}
+        self._has_unfinished = any(state in UNFINISHED for _, state in self._jobs.values())
         self.displaced: list[int] = []
 
     def take(self, new: NewJob) -> NewJob:
@@ -110,4 +166,14 @@ class Occupants:
                     " Wait for it, kill it, or choose another --out."
                 )
             self.displaced.append(job_id)
+        if self._has_unfinished:
+            self._check_readers(parent, workspace)
         return new
+
+    def _check_readers(self, job_id: int, workspace: str | None) -> None:
+        ranges = [(gate.first_job, gate.last_job) for gate in links_from(self._store, job_id)]
+        for reader in select_ids(self._store, Selection(ranges, UNFINISHED), limit=1):
+            raise WorkspaceInUse(
+                f"job {reader} has yet to finish reading {workspace}."
+                f" Wait for it, kill it, or choose another --out."
+            )

@@ -16,7 +16,8 @@ from jobfit.operations.status import Status
 from jobfit.operations.targets import Target
 from jobfit.queue import samples
 from jobfit.queue.batches import Batch, count_states, get_batch
-from jobfit.queue.jobs import LAST_ID, Job, find_job
+from jobfit.queue.jobs import LAST_ID, Job, Selection, count_selected, find_job
+from jobfit.queue.samples import stage_counts
 from jobfit.queue.store import Store
 from jobfit.settings.config import Config
 
@@ -34,6 +35,7 @@ class BatchProgress(NamedTuple):
     batch: Batch
     counts: Mapping[State, int]
     finish: Finish | None
+    stages: Sequence[tuple[str, Mapping[State, int]]] = ()
 
     @property
     def is_unfinished(self) -> bool:
@@ -154,7 +156,13 @@ class Observer:
                 ends = [at for batch_id, at in successes if batch_id == row.batch.id]
                 uses_pool = backend_for(store, self._config, row.batch.cluster).uses_pool
                 rows[index] = row._replace(finish=_at_its_pace(row, ends, finish if uses_pool else None))
-        return [row for row in rows if row.counts]
+        rows = [row for row in rows if row.counts]
+        return [
+            row._replace(stages=[(stage.name, counts) for stage, counts in stage_counts(store, row.batch)])
+            if row.batch.stages and (row.is_unfinished or row is rows[0])
+            else row
+            for row in rows
+        ]
 
     def _groups(self, state: State) -> list[WaitingGroup]:
         merged: dict[object, WaitingGroup] = {}
@@ -164,12 +172,20 @@ class Observer:
                     continue
                 first = self._status.job(job)
                 of_many = _without_cluster_id(first)
-                key = (batch.name, job.step, job.plan.gather, first["reason"], of_many["detail"])
+                name = job.plan.stage or batch.name
+                if job.plan.stage and first["reason"] == "dependency" and job.plan.links and not job.detail:
+                    stages = ", ".join(dict.fromkeys(link.stage for link in job.plan.links))
+                    of_many = (
+                        {**of_many, "detail": f"it waits for {stages}"}
+                        if job.step < len(job.steps)
+                        else of_many
+                    )
+                key = (batch.name, name, job.step, job.plan.gather, first["reason"], of_many["detail"])
                 if known := merged.get(key):
                     ids = merge_ranges([*known.ids, *job_ids])
-                    merged[key] = WaitingGroup(of_many, ids, known.jobs + jobs, batch.name)
+                    merged[key] = WaitingGroup(of_many, ids, known.jobs + jobs, name)
                 elif jobs > 1:
-                    merged[key] = WaitingGroup(of_many, job_ids, jobs, batch.name)
+                    merged[key] = WaitingGroup(of_many, job_ids, jobs, name)
                 else:
                     merged[key] = WaitingGroup(first, job_ids, jobs, job.name)
             if len(merged) >= _MOST_GROUPS:
@@ -177,7 +193,8 @@ class Observer:
         return list(merged.values())
 
     def _groups_of(self, batch: Batch, state: State) -> Iterator[tuple[list[IdRange], int]]:
-        parts = [(max(first, batch.first_job), min(last, batch.last_job)) for first, last in self._ranges]
+        spans = [(stage.first_job, stage.last_job) for stage in batch.stage_ranges] or [batch.ids]
+        parts = [(max(first, a), min(last, b)) for a, b in spans for first, last in self._ranges]
         groups: dict[object, list[tuple[IdRange, int]]] = {}
         for part in (part for part in parts if part[0] <= part[1]):
             for group, ids, jobs in self._stretches(batch, state, part):
@@ -189,9 +206,14 @@ class Observer:
         """Of a long batch, both ends are read. If they wait for one reason, so does what lies between."""
         head = samples.places(self._store, state, ids, _MOST_PLACES)
         yield from ((group, (job_id, job_id), 1) for job_id, group in head)
-        if len(head) < _MOST_PLACES or ids != batch.ids:
+        if len(head) < _MOST_PLACES or (ids != batch.ids and not batch.stages):
             return
-        unread = count_states(self._store, batch.id).get(state, 0) - len(head)
+        counts = (
+            count_selected(self._store, Selection([ids]))
+            if batch.stages
+            else count_states(self._store, batch.id)
+        )
+        unread = counts.get(state, 0) - len(head)
         tail = samples.places(self._store, state, (head[-1].job_id + 1, ids[1]), 2, from_end=True)
         if tail and (last := find_job(self._store, tail[0].job_id)) and last.plan.gather:
             yield tail.pop(0).queue, (last.id, last.id), 1

@@ -18,11 +18,11 @@ from jobfit.operations.targets import Target
 from jobfit.operations.workers import current_pool
 from jobfit.policy.learning.estimator import KindModel
 from jobfit.queue.attempts import Attempt, attempts_so_far
-from jobfit.queue.batches import Batch, find_batch
+from jobfit.queue.batches import Batch, StageRange, find_batch
 from jobfit.queue.history import load_runs
 from jobfit.queue.jobs import Job, select_jobs
 from jobfit.queue.kind_names import labels
-from jobfit.queue.samples import latest_batches
+from jobfit.queue.samples import latest_batches, stage_counts
 from jobfit.queue.store import Store
 from jobfit.settings.config import Config
 
@@ -79,6 +79,7 @@ class Report(NamedTuple):
     failed: Sequence[Cause]
     pool: Resources
     """It is empty unless the jobs are one batch that ran in the pool."""
+    stages: Sequence[tuple[StageRange, Mapping[State, int]]] = ()
 
 
 def latest_batch(store: Store) -> Target:
@@ -133,6 +134,7 @@ def build_report(store: Store, config: Config, target: Target) -> Report:
         len(by_kind) - len(longest),
         failures_by_cause(store, failed.values()),
         current_pool(store, config, with_gpus=False).resources if uses_pool else Resources(),
+        stage_counts(store, batch) if batch else (),
     )
 
 

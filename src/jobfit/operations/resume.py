@@ -10,16 +10,18 @@ from jobfit.backends.lookup import check_steps
 from jobfit.command.needs import steps_of
 from jobfit.command.placeholders import column_key
 from jobfit.command.scope import Scope
+from jobfit.hosts.followers import recheck_followers, stop_readers
 from jobfit.hosts.ownership import revive, take
 from jobfit.model.errors import InputError, did_you_mean
 from jobfit.model.ids import format_ids, ranges_of
 from jobfit.model.plan import Need
-from jobfit.model.states import RESUMABLE, SUCCEEDED, UNSUCCESSFUL, State
+from jobfit.model.states import RESUMABLE, SUCCEEDED, UNFINISHED, UNSUCCESSFUL, State
 from jobfit.operations.catch_up import catch_up
 from jobfit.operations.targets import Target, step_named
+from jobfit.protocol.editions import edited_source
 from jobfit.protocol.freshness import Progress, changed_in_place, progress_on_resume
 from jobfit.queue import gates
-from jobfit.queue.batches import forget_children, get_batch
+from jobfit.queue.batches import count_states, forget_children, get_batch
 from jobfit.queue.jobs import (
     Job,
     Selection,
@@ -63,16 +65,38 @@ def resume(
     catch_up(store, config)
     run = _Resumption(store, config)
     # A rehearsal reads the workspaces, so that under the lock only jobs that have changed since are read.
-    run.resume_all(_chosen(store, target, changes, failed_within_s)[0], changes, is_rehearsal=True)
+    jobs = _chosen(store, target, changes, failed_within_s)[0]
+    edited = _edited(store, jobs)
+    run.resume_all([job for job in jobs if job.batch not in edited], changes, is_rehearsal=True)
     with store.transaction():
         jobs, too_old = _chosen(store, target, changes, failed_within_s)
+        jobs = [job for job in jobs if job.batch not in edited]
         run.resume_all(jobs, changes, is_rehearsal=False)
-        freed = set(store.settle()) - run.ids
+        freed = {*run.reach_followers(), *store.settle()} - run.ids
         if store.layout.is_shared:
             _take_along(store, sorted(freed))
     if jobs and not run.ids:
         raise InputError(f"{run.notices[-1]}. See `jobfit status {jobs[-1].id}`.")
-    return Resumed(sorted(run.ids), sorted(freed), too_old, run.notices)
+    return Resumed(sorted(run.ids), sorted(freed), too_old, [*edited.values(), *run.notices])
+
+
+def _edited(store: Store, jobs: Sequence[Job]) -> dict[int, str]:
+    """Returns a refusal for each batch whose protocol or sheet has been edited.
+
+    Raises it if no other is left.
+    """
+    refusals, plans = {}, {job.batch: job.plan for job in jobs}
+    for batch, plan in plans.items():
+        if path := edited_source(plan):
+            is_busy = count_states(store, batch).keys() & set(UNFINISHED)
+            first = f"once it has ended (`jobfit kill --batch {batch}` ends it), " * bool(is_busy)
+            refusals[batch] = (
+                f"{path} has changed since batch {batch} was submitted, and `resume` would not use that."
+                f" To go on with the change, keeping what is up to date, {first}run:\n  {plan.again}"
+            )
+    if refusals and len(refusals) == len(plans):
+        raise InputError("\n".join(refusals.values()))
+    return refusals
 
 
 def _chosen(
@@ -92,7 +116,7 @@ def _check_params_are_used(jobs: Sequence[Job], params: Sequence[str]) -> None:
     from jobfit.protocol.checks import placeholders_in
 
     known = {"ThreadN"}
-    one_of_each = {(job.batch, *(step.run for step in job.steps)): job for job in jobs}
+    one_of_each = {(job.batch, job.plan.stage, *(step.run for step in job.steps)): job for job in jobs}
     for job in one_of_each.values():
         if any(step.form == "call" for step in job.steps):
             return  # only the function knows what it takes
@@ -125,12 +149,14 @@ def _resumable(store: Store, target: Target, changes: Changes) -> list[Job]:
     takes_blocked = changes.from_step or (changes.params and target.batch)
     jobs = [job for job in jobs if job.state != "blocked" or takes_blocked or _broken_children(store, job)]
     jobs += _stranded(store, target)
-    if changes.from_step and not any(
-        changes.from_step == s.name for j in jobs if j.plan.gather for s in j.steps
-    ):
-        jobs = [job for job in jobs if not job.plan.gather] or jobs  # the gather follows them by itself
-    elif changes.from_step:
-        jobs = [job for job in jobs if job.plan.gather]
+    if label := changes.from_step:  # The jobs after those that have the step follow them by themselves.
+        named = [job for job in jobs if label in (job.plan.stage, *(step.name for step in job.steps))]
+        gathers = [job for job in named if job.plan.gather]
+        jobs = (
+            gathers
+            or (named if any(job.plan.stage for job in named) else [j for j in jobs if not j.plan.gather])
+            or jobs
+        )
     if jobs or target.batch:
         return jobs
     job = next(select_jobs(store, target.selection))
@@ -155,7 +181,7 @@ class _Resumption:
     def __init__(self, store: Store, config: Config) -> None:
         self._store = store
         self._config = config
-        self._fitting: set[int] = set()
+        self._fitting: set[tuple[int, str | None]] = set()
         self._known: dict[tuple[str, int], tuple[Job, Any, Any]] = {}
 
     def resume_all(self, jobs: Sequence[Job], changes: Changes, is_rehearsal: bool) -> None:
@@ -167,7 +193,30 @@ class _Resumption:
             _check_params_are_used(jobs, changes.params)
         for job in jobs:
             self._resume(job, changes)
-        self._mend_gathers()
+        self._mend_linked()
+
+    def reach_followers(self) -> list[int]:
+        """Returns the jobs of other batches that are checked again.
+
+        Those of the same batch count as resumed.
+        """
+        others = []
+        for job_id in sorted(self.ids):
+            if get_job(self._store, job_id).check_to is None:
+                stop_readers(self._store, job_id)
+        for job in recheck_followers(self._store, sorted(self.ids)):
+            latest = get_job(self._store, job.id)
+            if latest.owner and latest.in_flight:
+                raise InputError(
+                    f"job {job.id} comes after it, and is running on {latest.owner}. Wait for it or kill it."
+                )
+            if job.batch not in self._batches:
+                others += [job.id] if job.state in SUCCEEDED else []
+            elif job.state in RESUMABLE:
+                self._revive(latest, latest.step)
+            elif job.step or job.in_flight:
+                self.ids.add(job.id)
+        return others
 
     def _once(self, look: Callable[[Job, A], T], job: Job, argument: A) -> T:
         """Calls a function that looks at files, unless it has been called for this very job already."""
@@ -181,6 +230,7 @@ class _Resumption:
         if job.id in self.ids or job.replaced_by:
             return
         step = _step_index(job, changes.from_step) if changes.from_step else job.step
+        job = self._once(self._changed, job, changes)
         step = self._first_intact(job, step)
         # Going back unasked would redo hours of work for the sake of a shared log.
         if changed := self._once(_changed_in_place, job, step):
@@ -190,29 +240,33 @@ class _Resumption:
             )
         if job.state == "skipped" and changes.from_step:  # or it would be skipped again
             job = job._replace(plan=job.plan._replace(skip_if_exists=None, skip_if=None))
-        self._revive(self._once(self._changed, job, changes), step)
+        if changes.from_step and job.check_to is not None:
+            job = job._replace(check_to=min(step, job.check_to))
+        self._revive(job, step)
         for child_id in _broken_children(self._store, job):
             child = find_job(self._store, child_id)
             if child and (child.state in RESUMABLE or _broken_children(self._store, child)):
                 self._resume(child, Changes())
 
-    def _mend_gathers(self) -> None:
-        """A gather needs the files of the jobs that are done too, and is out of date once any runs again."""
+    def _mend_linked(self) -> None:
+        """Jobs that read others need the results of those that are done to be there, and to be up to date."""
         for batch in (get_batch(self._store, batch_id) for batch_id in sorted(self._batches)):
-            gather = find_job(self._store, batch.last_job) if batch.out else None
-            if not gather or not gather.plan.gather or gather.replaced_by:
+            last = find_job(self._store, batch.last_job) if batch.out else None
+            if not (last and (batch.stages or last.plan.gather)) or last.replaced_by:
                 continue
-            members = Selection([(batch.first_job, batch.last_job - 1)], SUCCEEDED, without_replaced=True)
-            for job in select_jobs(self._store, members):
-                if job.step and (step := self._first_intact(job, job.step)) < job.step:
+            for job in select_jobs(self._store, Selection([batch.ids], SUCCEEDED, without_replaced=True)):
+                if (
+                    job.id not in self.ids
+                    and job.step
+                    and (step := self._first_intact(job, job.step)) < job.step
+                ):
                     self._revive(job, step)
-            members_run = any(batch.first_job <= job_id < gather.id for job_id in self.ids)
-            if members_run and not gather.in_flight and (gather.step or gather.state in RESUMABLE):
-                self._revive(gather, 0)
 
     def _revive(self, job: Job, step: int) -> None:
         goes_back = step < job.step
         revived = job._replace(step=step, miss_bytes=None) if goes_back else job
+        if job.plan.is_linked and job.check_to is None:  # The check finds the `temp` files that it lacks.
+            revived = revived._replace(check_to=step)
         if not (self._is_rehearsal or revive(self._store, revived)):
             latest = get_job(self._store, job.id)
             self.notices.append(
@@ -229,14 +283,14 @@ class _Resumption:
             return step
         progress = self._once(self._progress, job, step)
         if (first := len(progress.finished)) < step:
-            where = os.path.basename(job.spec.workspace)
+            where = job.name if job.plan.stage else os.path.basename(job.spec.workspace)
             self.notices.append(
                 f"job {job.id} ({where}) goes back to step {job.steps[first].name!r}: {progress.why}"
             )
         return first
 
     def _progress(self, job: Job, step: int) -> Progress:
-        each = cache(partial(workspaces_of, self._store, job.batch))
+        each = cache(partial(workspaces_of, self._store, job.batch)) if job.plan.gather else tuple
         scope = Scope(job.plan, job.spec, job.id, 0, each=each, workspace_of=partial(folder_of, self._store))
         return progress_on_resume(scope, job.outputs[:step])
 
@@ -253,10 +307,10 @@ class _Resumption:
         steps = tuple(s._replace(need=changes.need.over(s.need), **renamed) for s in job.plan.steps)  # type: ignore[arg-type]
         plan, own = job.plan._replace(steps=steps), job.spec.step
         spec = job.spec._replace(step=own and steps[0]._replace(run=own.run, kind=changes.kind or own.kind))
-        if job.batch not in self._fitting or changes.need.templates:
+        if (job.batch, job.plan.stage) not in self._fitting or changes.need.templates:
             cluster = get_batch(self._store, job.batch).cluster
             check_steps(self._store, self._config, cluster, steps_of(plan, spec), plan)
-            self._fitting.add(job.batch)
+            self._fitting.add((job.batch, job.plan.stage))
         return job._replace(
             plan=plan,
             spec=spec,
@@ -271,7 +325,7 @@ def _changed_in_place(job: Job, step: int) -> list[str]:
 
 
 def _step_index(job: Job, label: str) -> int:
-    index = step_named(job, label)
+    index = 0 if label == job.plan.stage else step_named(job, label)
     if index > job.step:
         raise InputError(
             f"job {job.id} has not finished step {job.next_step.name!r}, which comes before {label!r}."

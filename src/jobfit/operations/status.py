@@ -22,7 +22,7 @@ from jobfit.queue import gates
 from jobfit.queue.attempts import Attempt, attempts_so_far, find_attempt, open_attempts
 from jobfit.queue.batches import get_batch
 from jobfit.queue.jobs import Job, get_job, select_jobs
-from jobfit.queue.lanes import TIDYING, get_lane
+from jobfit.queue.lanes import CHECKING, TIDYING, get_lane
 from jobfit.queue.peers import Peer, known_peers
 from jobfit.queue.store import Store
 from jobfit.queue.worker_lock import instructions_for, worker_pid
@@ -101,6 +101,8 @@ class Status:
             "id": job.id,
             "batch": job.batch,
             "name": job.name,
+            "stage": job.plan.stage,
+            "values": {key: as_unicode(value) for key, value in job.spec.values.items()},
             "state": job.state,
             "reason": reason,
             "detail": detail,
@@ -153,6 +155,8 @@ class Status:
                 "no-worker",
                 "the worker is draining" if self._pid else "run `jobfit worker` or `jobfit wait`",
             )
+        if job.lane == CHECKING:
+            return "disk", "its files are being looked at"
         lane = get_lane(store, job.lane)
         if lane and lane.reason:
             return lane.reason, lane.detail

@@ -3,27 +3,24 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from jobfit.backends.lookup import check_steps
 from jobfit.command.needs import steps_of
 from jobfit.model.errors import InputError
 from jobfit.model.ids import IdRange, format_ids, parse_ids, ranges_of
-from jobfit.model.plan import JobSpec, Plan, Step
+from jobfit.model.plan import Plan, Step
 from jobfit.operations.kinds import Kinds
 from jobfit.operations.targets import known_ranges
-from jobfit.protocol.expand import Expansion, expand
+from jobfit.protocol.expand import expand
+from jobfit.protocol.parts import Expansion, Part
 from jobfit.protocol.request import Request
-from jobfit.queue.jobs import Selection, folder_of
+from jobfit.queue.jobs import Selection
 from jobfit.queue.removal import cleaned_failures
 from jobfit.queue.store import Store
 from jobfit.settings.config import Config
 from jobfit.system.caller import Caller
-
-if TYPE_CHECKING:
-    from jobfit.protocol.freshness import Progress
 
 
 class Submission(NamedTuple):
@@ -39,6 +36,8 @@ class Submission(NamedTuple):
     unique: str | None = None
     start_at: float | None = None
     force: bool = False
+    typed: Sequence[str] = ()
+    """The options that say what runs and where, as they were typed."""
 
 
 class Checked(NamedTuple):
@@ -86,44 +85,43 @@ def check(store: Store, config: Config, submission: Submission, caller: Caller |
     kinds = Kinds(store)
     expansion = kinds.settle(expand(request, caller), is_chosen=bool(request.kind))
     after += known_ranges(store, ranges_of(expansion.after))
-    for plan in expansion.plans:
-        check_steps(store, config, cluster, _distinct_steps(expansion, plan), plan)
+    for part in expansion.parts:
+        check_steps(store, config, cluster, _distinct_steps(part), part.plan)
+    if request.protocol:
+        from jobfit.operations.out_folder import check_maker, what_is_replaced
+
+        expansion = _with_way_back(expansion, submission)
+        if out_was_used and not submission.force:
+            check_maker(expansion)
+        if out_was_used:
+            expansion = expansion._replace(notices=(*expansion.notices, *what_is_replaced(expansion)))
     return Checked(submission, expansion, cluster, after, after_any, out_was_used, expansion.notices, kinds)
 
 
-def _distinct_steps(expansion: Expansion, plan: Plan) -> Sequence[Step]:
+def _with_way_back(expansion: Expansion, submission: Submission) -> Expansion:
+    from shlex import join
+
+    plan = expansion.plan
+    words = [
+        *(submission.typed or ("--protocol", submission.request.protocol or "")),
+        "--out",
+        plan.out or "",
+    ]
+    again = f"{join(['cd', plan.origin])} && {join(['jobfit', 'submit', *words])}"
+    return expansion._replace(
+        parts=[part._replace(plan=part.plan._replace(again=again)) for part in expansion.parts]
+    )
+
+
+def _distinct_steps(part: Part) -> Sequence[Step]:
     """Needs with placeholders differ from job to job."""
+    plan = part.plan
     if not any(step.has_templates for step in plan.steps):
         return plan.steps
     steps = {}
-    for job in [expansion.gather[1]] if expansion.gather and plan.gather else expansion.jobs():
+    for job in part.jobs():
         try:
             steps.update({repr(step.need): step for step in steps_of(plan, job)})
         except InputError as error:
             raise InputError(f"the job {job.name!r}: {error}") from None
     return list(steps.values())
-
-
-def jobs_with_progress(store: Store, checked: Checked) -> Iterator[tuple[Plan, JobSpec, Progress | None]]:
-    """Yields each job, the gather last, with the results that a reused OUT already holds of it."""
-    expansion = checked.expansion
-    if not checked.out_was_used or checked.submission.force:
-        yield from ((expansion.plan, spec, None) for spec in expansion.jobs())
-        yield from [(*expansion.gather, None)] if expansion.gather else ()
-        return
-    from jobfit.command.scope import Scope
-    from jobfit.protocol.freshness import Progress, progress_on_submit
-
-    def progress_of(scope: Scope) -> Progress:
-        return progress_on_submit(scope._replace(workspace_of=partial(folder_of, store)))
-
-    workspaces, some_will_run = [], False
-    for spec in expansion.jobs():
-        progress = progress_of(Scope(expansion.plan, spec, 0, 0))
-        some_will_run = some_will_run or len(progress.finished) < len(expansion.plan.steps)
-        workspaces.append(spec.workspace or "")
-        yield expansion.plan, spec, progress
-    if expansion.gather and some_will_run:
-        yield *expansion.gather, Progress((), "jobs that it gathers will run")
-    elif expansion.gather:
-        yield *expansion.gather, progress_of(Scope(*expansion.gather, 0, 0, each=lambda: workspaces))

@@ -9,21 +9,24 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from jobfit.backends.lookup import check_sites
+from jobfit.formats.codec import encode, to_json
 from jobfit.formats.contexts import CONTEXT
 from jobfit.formats.layout import find_layout
 from jobfit.model.errors import InputError
 from jobfit.model.plan import JobSpec
 from jobfit.model.text import as_unicode
 from jobfit.operations.catch_up import catch_up
-from jobfit.operations.submission import Checked, Submission, check, jobs_with_progress
+from jobfit.operations.submission import Checked, Submission, check
 from jobfit.operations.targets import Target
+from jobfit.protocol.parts import Part
 from jobfit.queue import gates
-from jobfit.queue.batches import Batch, add_batch, get_batch, unfinished_with_key
+from jobfit.queue.batches import Batch, StageRange, add_batch, get_batch, unfinished_with_key
 from jobfit.queue.ids import take_ids
 from jobfit.queue.inheritance import plain_environment
 from jobfit.queue.jobs import Job, NewJob, Selection, find_job
 from jobfit.queue.kind_names import save_names
 from jobfit.queue.lifecycle import add_jobs
+from jobfit.queue.links import add_link
 from jobfit.queue.plans import save_environment
 from jobfit.queue.store import Store, explained_errors
 from jobfit.settings.config import Config
@@ -107,14 +110,14 @@ def submit(store: Store, config: Config, submission: Submission, submitter: Subm
             return _submit_protocol(store, checked, submitter, key)
         except OutWasTaken:
             return submit(store, config, submission, submitter)
-    weigh = _weigher(checked)
+    (part,) = checked.expansion.parts
+    weigh = _weigher(checked, part)
     # Making each of these jobs may look at files.
-    reads_files = weigh or any(
-        (request.samples, request.job_list, request.commands, request.stdin, request.stdout, request.stderr)
-    )
+    sources = (request.samples, request.job_list, request.commands, request.files)
+    reads_files = weigh or any((*sources, request.stdin, request.stdout, request.stderr))
 
     def jobs() -> Iterable[NewJob]:
-        made = (NewJob(spec, (), weigh(spec) if weigh else 0) for spec in checked.expansion.jobs())
+        made = (NewJob(spec, (), weigh(spec) if weigh else 0) for spec in part.jobs())
         return _ahead_of_the_lock(store, made) if reads_files else made
 
     return _commit(store, checked, submitter, jobs, lambda made: _store(store, checked, submitter, made, key))
@@ -146,14 +149,14 @@ def _commit(
             return submitted
 
 
-def _weigher(checked: Checked) -> Callable[[JobSpec], int] | None:
+def _weigher(checked: Checked, part: Part) -> Callable[[JobSpec], int] | None:
     """The largest input goes first, so that it neither holds up the end nor comes as a surprise.
 
     Returns None where the order is the user's, the jobs share their files, or they are too many for it to
     matter.
     """
-    plan, count = checked.expansion.plan, checked.expansion.count
-    if checked.submission.max_running or not 1 < count <= _MOST_WEIGHED:
+    plan = part.plan
+    if checked.submission.max_running or plan.is_linked or not 1 < part.size <= _MOST_WEIGHED:
         return None
     from jobfit.command.build import input_bytes, named_files
     from jobfit.command.scope import Scope
@@ -161,7 +164,7 @@ def _weigher(checked: Checked) -> Callable[[JobSpec], int] | None:
     def scope(spec: JobSpec) -> Scope:
         return Scope(plan, spec, 0, 0, outputs=None)
 
-    first, second = islice(checked.expansion.jobs(), 2)
+    first, second = islice(part.jobs(), 2)
     if first.inputs == second.inputs and named_files(scope(first)) == named_files(scope(second)):
         return None
     return lambda spec: input_bytes(scope(spec)) or 0
@@ -183,18 +186,26 @@ def _check_for_queue(store: Store, config: Config, submission: Submission, calle
 def _submit_protocol(store: Store, checked: Checked, submitter: Submitter, key: str | None) -> Submitted:
     from jobfit.hosts.ownership import mark_replaced
     from jobfit.operations.out_folder import Occupants, created_out
+    from jobfit.operations.standing import Standing, standings
 
     submission, out = checked.submission, checked.expansion.plan.out or ""
-    weigh = _weigher(checked)
+    weighers = {
+        part.plan.stage: _weigher(checked, part) for part in checked.expansion.parts if not part.plan.gather
+    }
+
+    def new_job(standing: Standing) -> NewJob:
+        (scope, progress), weigh = standing, weighers[standing[0].plan.stage]
+        finished = progress.finished if progress and not progress.is_open else ()
+        is_weighed = not scope.plan.gather and len(finished) < len(scope.plan.steps)
+        return NewJob(
+            scope.job,
+            finished,
+            weigh(scope.job) if weigh and is_weighed else 0,
+            bool(progress and progress.is_open),
+        )
 
     def jobs() -> Iterable[NewJob]:
-        made = (
-            NewJob(
-                spec, progress.finished if progress else (), weigh(spec) if weigh and not plan.gather else 0
-            )
-            for plan, spec, progress in jobs_with_progress(store, checked)
-        )
-        return _ahead_of_the_lock(store, made)
+        return _ahead_of_the_lock(store, map(new_job, standings(store, checked)))
 
     def add(made: Iterable[NewJob]) -> Submitted:
         occupants = Occupants(store, out)
@@ -203,7 +214,7 @@ def _submit_protocol(store: Store, checked: Checked, submitter: Submitter, key: 
             mark_replaced(store, occupants.displaced, submitted.batch.id)
         return submitted
 
-    with created_out(out, not submission.request.out, submitter.caller):
+    with created_out(checked.expansion, not submission.request.out, submitter.caller):
         return _commit(store, checked, submitter, jobs, add)
 
 
@@ -223,9 +234,8 @@ def _duplicate(store: Store, submission: Submission, submitter: Submitter) -> Su
 def _store(
     store: Store, checked: Checked, submitter: Submitter, jobs: Iterable[NewJob], child_key: str | None
 ) -> Submitted:
-    """`jobs` has the gather last, if there is one."""
     submission, expansion = checked.submission, checked.expansion
-    if not expansion.count:
+    if not expansion.size:
         return Submitted(None, notices=checked.notices)
     family: dict[str, Any] = {}
     if child_key:
@@ -240,25 +250,19 @@ def _store(
             "parent_serial": parent.serial,
             "child_key": child_key,
         }
-    count = expansion.count + bool(expansion.gather)
-    first = take_ids(store, "jobs", count)
-    batch = _new_batch(store, checked, submitter, first, count)._replace(**family)
+    first = take_ids(store, "jobs", expansion.size)
+    batch = _new_batch(store, checked, submitter, first, expansion.size)._replace(**family)
     add_batch(store, batch)
-    rest = iter(jobs)
-    add_jobs(
-        store,
-        batch,
-        expansion.plan,
-        first,
-        islice(rest, expansion.count),
-        submission.priority,
-        submission.hold,
-    )
-    if expansion.gather:
-        last = batch.last_job
-        add_jobs(store, batch, expansion.gather[0], last, rest, submission.priority, submission.hold)
-        gates.add_edges(store, gates.add_gate(store, last, last, "gather"), Selection([(first, last - 1)]))
-    elif next(rest, None):  # also lets the source run its last checks
+    rest, next_id = iter(jobs), first
+    for part in expansion.parts:
+        add_jobs(
+            store, batch, part.plan, next_id, islice(rest, part.size), submission.priority, submission.hold
+        )
+        next_id += part.size
+        for number, wait in ((number, wait) for number, link in enumerate(part.waits) for wait in link):
+            upstream = (first + each for each in wait.upstream)
+            add_link(store, part.plan, number, (first + wait.first, first + wait.last), upstream)
+    if next(rest, None):  # This also lets the source run its last checks.
         raise InputError("the list of jobs changed while it was being read. Submit it again.")
     _add_gates(store, checked, batch)
     save_names(store, checked.kinds.names.values())
@@ -272,7 +276,15 @@ def _new_batch(store: Store, checked: Checked, submitter: Submitter, first: int,
     request, context = submission.request, submitter.caller.context
     source = request.protocol or (request.commands if request.commands != "-" else None)
     name = request.name or os.path.basename(source or "") or (plan.steps[0].name if plan.steps else "barrier")
+    stages, next_id = [], first
+    for part in checked.expansion.parts if plan.stage else ():
+        needs = list(dict.fromkeys(link.stage for link in part.plan.links))
+        stages += (
+            [StageRange(part.plan.stage or "", next_id, next_id + part.size - 1, needs)] if part.size else []
+        )
+        next_id += part.size
     return Batch(
+        stages=to_json(encode(stages)) if stages else None,
         id=take_ids(store, "batches", 1),
         name=as_unicode(name),
         submitted_at=time.time(),

@@ -10,7 +10,7 @@ from jobfit.backends.lookup import backend_for
 from jobfit.command.build import order_fields
 from jobfit.formats.orders import Order
 from jobfit.model.errors import InputError
-from jobfit.operations.dry_run import PlannedStep, planned_jobs
+from jobfit.operations.dry_run import DryRun, PlannedStep
 from jobfit.operations.submission import Checked
 from jobfit.queue.arrays import submission_folder
 from jobfit.queue.store import Store
@@ -70,7 +70,7 @@ def write_files(store: Store, config: Config, checked: Checked, folder: str) -> 
 
 
 def _tasks(store: Store, config: Config, checked: Checked) -> Iterator[tuple[str, Size, PlannedStep]]:
-    for job in planned_jobs(store, config, checked):
+    for job in DryRun(store, config, checked).jobs():
         for step in job.steps:
             if step.will_run and step.size:
                 yield step.step.name if job.spec.workspace else "", step.size, step

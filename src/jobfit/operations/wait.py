@@ -14,7 +14,7 @@ from jobfit.queue import gates
 from jobfit.queue.attempts import attempts_of, open_attempts
 from jobfit.queue.batches import count_states
 from jobfit.queue.jobs import Selection, count_selected, find_job, select_ids
-from jobfit.queue.lanes import TIDYING, ready_ids, ready_lanes
+from jobfit.queue.lanes import CHECKING, TIDYING, ready_ids, ready_lanes
 from jobfit.queue.removal import cleaned_failures
 from jobfit.queue.store import Store
 from jobfit.queue.worker_lock import ensure_worker, worker_is_running
@@ -97,7 +97,7 @@ def follow(
 
 def _has_own_work(store: Store) -> bool:
     """Tells whether a worker here would have more to do than wait for a release or another host."""
-    is_ready = any(ready_lanes(store)) or ready_ids(store, TIDYING, 1)
+    is_ready = any(ready_lanes(store)) or ready_ids(store, TIDYING, 1) or ready_ids(store, CHECKING, 1)
     return bool(is_ready or open_attempts(store) or gates.next_opening(store))
 
 

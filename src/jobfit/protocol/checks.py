@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from jobfit.command.paths import absolute, check_exists, is_own_stream, is_url, is_within
-from jobfit.command.placeholders import BUILT_IN, NAME, Placeholder, column_key
+from jobfit.command.placeholders import BUILT_IN, NAME, OF_STAGES, Placeholder, column_key
 from jobfit.command.programs import SHELLS
-from jobfit.command.scope import Scope, look_up
+from jobfit.command.scope import Scope, look_up, takes_lists
 from jobfit.command.syntax import Slot, Word
 from jobfit.command.template import (
     Bound,
@@ -26,7 +26,7 @@ from jobfit.model.errors import InputError, did_you_mean
 from jobfit.model.plan import JobSpec, Plan, Step
 
 _MAX_SHAPES = 10_000
-_BUILT_IN_BY_FOLDED = {name.casefold(): name for name in BUILT_IN}
+_BUILT_IN_BY_FOLDED = {name.casefold(): name for name in BUILT_IN if name not in OF_STAGES}
 
 
 class _Text(NamedTuple):
@@ -41,6 +41,8 @@ def _texts(plan: Plan, steps: Iterable[Step]) -> Iterator[_Text]:
     for index, step in enumerate(steps):
         strict = step.form in ("protocol", "bioqueue")
         where = f"{'gather' if plan.gather else 'step'} {index + 1} ({step.name})" if strict else ""
+        if plan.stage:
+            where = f"stage {plan.stage}" + f", {where}" * (len(plan.steps) > 1)
         if step.form != "call":
             yield _Text(index, where, step.argv or step.run, strict)
         for text in (*step.env.values(), *step.temp, *step.modules, step.conda, step.venv, step.container):
@@ -57,6 +59,19 @@ def _texts(plan: Plan, steps: Iterable[Step]) -> Iterator[_Text]:
 def placeholders_in(plan: Plan) -> list[Placeholder]:
     """Lists every placeholder that a job could meet, those inside defaults included."""
     return [placeholder for text in _texts(plan, plan.steps) for placeholder in placeholders_of(text.source)]
+
+
+def missing_names(plan: Plan) -> set[str]:
+    """Returns the keys that a job with no values would lack."""
+    job = JobSpec("", workspace=plan.out)
+    slots = ((text, slot) for text in _texts(plan, plan.steps) for slot, _ in slots_of(text.source))
+    return {
+        key
+        for text, slot in slots
+        if (key := slot.placeholder.key)
+        and key.casefold() not in _BUILT_IN_BY_FOLDED
+        and _lacks_value(Scope(plan, job, 1, text.step_index, outputs=None), slot, text.strict)
+    }
 
 
 def unknown_beside_sheet(
@@ -107,7 +122,13 @@ class JobChecker:
     def check(self, job: JobSpec) -> None:
         values = job.values
         own_line = job.step.run if job.step and "{" in job.step.run else None
-        shape = (len(job.inputs), own_line, *values, *map(bool, values.values()))
+        shape = (
+            len(job.inputs),
+            own_line,
+            *values,
+            *map(bool, values.values()),
+            *map(bool, job.lists.values()),
+        )
         hazardous = self._hazardous.get(shape)
         if hazardous is None:
             hazardous = self._check_whole(job)
@@ -210,6 +231,12 @@ def _leads_away(job: JobSpec, values: list[str]) -> bool:
 
 def _lacks_value(scope: Scope, slot: Slot, strict: bool) -> bool:
     placeholder = slot.placeholder
+    if placeholder.name in OF_STAGES and placeholder.is_built_in and not takes_lists(scope.plan, placeholder):
+        if scope.step.form == "protocol" and slot.quoting == "bare":
+            raise InputError(
+                f"{placeholder.text} can only be used in a [[stage]]. For text, write \\{placeholder.text}."
+            )
+        return False
     if placeholder.is_built_in:
         return placeholder.key is not None and look_up(scope, placeholder.key) is None
     return strict and not is_known(scope, slot) and _is_meant(slot, scope.step)

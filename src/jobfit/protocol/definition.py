@@ -1,13 +1,24 @@
 """A protocol as jobfit holds it, whichever format its file had."""
 
+from __future__ import annotations
+
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from jobfit.command.programs import base_name
 from jobfit.model.errors import InputError
 from jobfit.model.limits import MAX_STEPS
 from jobfit.model.plan import EMPTY, Step
+
+
+class Stage(NamedTuple):
+    name: str
+    per: tuple[str, ...]
+    steps: tuple[Step, ...]
+    when: Mapping[str, tuple[str, ...]] = EMPTY
+    after: tuple[str, ...] = ()
+    across: tuple[str, ...] = ()
 
 
 class Protocol(NamedTuple):
@@ -22,6 +33,21 @@ class Protocol(NamedTuple):
     description: str = ""
     reference_descriptions: Mapping[str, str] = EMPTY
     """A BioQueue export describes its references, but holds no paths."""
+    stages: tuple[Stage, ...] = ()
+    lists: Mapping[str, tuple[str, ...]] = EMPTY
+    files: tuple[str, ...] = ()
+    """The files that its lists were read from."""
+
+    @property
+    def all_steps(self) -> tuple[Step, ...]:
+        return (*self.steps, *self.gather, *(step for stage in self.stages for step in stage.steps))
+
+    def with_steps(self, change: Callable[[Step], Step]) -> Protocol:
+        return self._replace(
+            steps=tuple(map(change, self.steps)),
+            gather=tuple(map(change, self.gather)),
+            stages=tuple(stage._replace(steps=tuple(map(change, stage.steps))) for stage in self.stages),
+        )
 
 
 def check_step_count(count: int, path: str) -> None:

@@ -2,16 +2,17 @@
 
 import math
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
-from typing import NamedTuple
 
+from jobfit.command.needs import keys_in_needs
 from jobfit.command.paths import absolute, check_exists, expand_home, index_files
 from jobfit.command.placeholders import Placeholder, column_key
 from jobfit.model.errors import InputError, did_you_mean
 from jobfit.model.plan import JobSpec, Plan
 from jobfit.protocol.definition import Protocol
 from jobfit.protocol.job_stream import INPUT_COLUMNS, JobStream
+from jobfit.protocol.parts import Expansion, Part, Wait
 from jobfit.protocol.request import Request
 from jobfit.protocol.what_to_run import protocol_of
 from jobfit.sources.command_file import CommandFile
@@ -20,24 +21,6 @@ from jobfit.sources.rows import RowSource
 from jobfit.sources.sweeps import Sweep, parse_sweeps
 from jobfit.sources.values import InputReader, check_text, history_ids, parse_pairs
 from jobfit.system.caller import Caller
-
-
-class Expansion(NamedTuple):
-    plan: Plan
-    count: int  # type: ignore[assignment]  # hides tuple.count
-    """The number of jobs, not counting the gather."""
-    jobs: Callable[[], Iterator[JobSpec]]
-    """A fault in a later row raises InputError only when it is reached."""
-    gather: tuple[Plan, JobSpec] | None
-    after: tuple[int, ...]
-    """The jobs that {History:} names."""
-    notices: tuple[str, ...]
-    name: str
-    """That of the protocol, or of the program."""
-
-    @property
-    def plans(self) -> tuple[Plan, ...]:
-        return (self.plan, self.gather[0]) if self.gather else (self.plan,)
 
 
 def expand(request: Request, caller: Caller) -> Expansion:
@@ -56,11 +39,13 @@ def expand(request: Request, caller: Caller) -> Expansion:
     reader = InputReader(request.uploads, request.check_files, home)
     plan = _plan(request, caller, protocol, reader)
     used: list[Placeholder] = []
-    checked = plan.steps and (request.protocol or has_braces or (commands and commands.has_placeholders))
+    checked = protocol.all_steps and (
+        request.protocol or has_braces or (commands and commands.has_placeholders)
+    )
     if checked:  # A command with no braces is spared the loading of the lexer.
         from jobfit.protocol.checks import JobChecker, placeholders_in, unknown_beside_sheet
 
-        used = placeholders_in(plan) + placeholders_in(_gather_plan(plan, protocol))
+        used = placeholders_in(plan._replace(steps=protocol.all_steps))
     pattern = None
     if "{" in (request.name or ""):
         from jobfit.protocol.naming import NamePattern
@@ -68,13 +53,27 @@ def expand(request: Request, caller: Caller) -> Expansion:
         pattern = NamePattern(request.name or "")
     in_name = pattern.placeholders if pattern else []
     keys = {placeholder.key for placeholder in used + in_name if placeholder.key}
-    rows = _rows(request, origin, _wanted_columns(request, protocol, plan, used + in_name), reader)
+    keys |= keys_in_needs(plan._replace(steps=protocol.all_steps))
+    needed = {each.key for each in used + in_name if each.key and each.default is None}
+    if protocol.stages:
+        from jobfit.protocol.pipelines import expand_stages, keys_of_stages
+
+        grouped = keys_of_stages(protocol, plan) - keys - {"ThreadN"}
+        keys, needed = keys | grouped, needed | grouped
+    rows, file_keys = _rows(request, protocol, plan, needed, reader)
     count *= (rows.size if rows else 1) * (commands.size if commands else 1)
     check_job_count(count, f"this makes {count:,} jobs,")
     plan = plan._replace(columns=rows.columns if rows else ())
     _check_sweeps(sweeps, plan)
     plan = plan._replace(references=_references(request, protocol, plan, sweeps, keys, home))
     plan, input_keys = _input_keys(request, protocol, plan, sweeps, used)
+
+    input_keys = [*input_keys, *(key for key in file_keys if key not in map(column_key, input_keys))]
+    after = _awaited(request, plan, used, rows, input_keys) | (commands.after if commands else set())
+    notices = [*(rows.notices if rows else ()), *_unused(request, keys, input_keys, sweeps)]
+    if protocol.stages:
+        staged = expand_stages(request, protocol, plan, rows, sweeps, input_keys, reader)
+        return staged._replace(after=tuple(sorted(after)), notices=(*notices, *staged.notices))
 
     check = JobChecker(plan, request.check_files, protocol.reference_descriptions).check if checked else None
     swept = [sweep.key for sweep in sweeps]
@@ -83,29 +82,35 @@ def expand(request: Request, caller: Caller) -> Expansion:
     uses_name = any(each.name == "JobName" for each in used) or bool(commands and commands.uses_name)
     stream = JobStream(plan, name, pattern, uses_name, commands, rows, sweeps, input_keys, reader, check)
     next(stream.jobs(), None)
-    gather = None
-    if protocol.gather:
-        gather = _gather_plan(plan, protocol), JobSpec(protocol.gather[0].name, workspace=plan.out)
-        JobChecker(gather[0], request.check_files, {}).check(gather[1])
-
-    after = _awaited(request, plan, used, rows, input_keys) | (commands.after if commands else set())
-    notices = [
-        *(rows.notices if rows else ()),
-        *_unused(request, keys | _keys_in_needs(plan), input_keys, sweeps),
-    ]
+    parts = _with_gather(Part(plan, count, stream.jobs), protocol, request)
     if checked and rows and plan.columns:
         lines = (step for _, step in commands.steps() if "{" in step.run) if commands else ()
         steps, uses_columns = chain(plan.steps, lines), bool(input_keys or pattern or request.call)
         notices += unknown_beside_sheet(plan, steps, rows.file.name, swept, uses_columns)
     notices += commands.notices if commands else ()
-    return Expansion(plan, count, stream.jobs, gather, tuple(sorted(after)), tuple(notices), protocol.name)
+    return Expansion(parts, tuple(sorted(after)), tuple(notices), protocol.name)
 
 
-def _keys_in_needs(plan: Plan) -> set[str]:
-    texts = (
-        text for step in plan.steps for text in (*step.need.templates.values(), step.kind_template or "")
-    )
-    return {part.partition("}")[0].partition("|")[0] for text in texts for part in text.split("{")[1:]}
+def _with_gather(main: Part, protocol: Protocol, request: Request) -> list[Part]:
+    """Returns those of the parts that --only and --until leave."""
+    parts = [main]
+    if protocol.gather:
+        from jobfit.protocol.checks import JobChecker
+        from jobfit.protocol.graph import gather_plan
+        from jobfit.protocol.long_lists import check_lengths
+
+        plan, job = (
+            gather_plan(main.plan, protocol.gather),
+            JobSpec(protocol.gather[0].name, workspace=main.plan.out),
+        )
+        JobChecker(plan, request.check_files, {}).check(job)
+        parts.append(Part(plan, 1, lambda: iter([job]), [[Wait(main.size, main.size, range(main.size))]]))
+        check_lengths(parts)
+    if request.only or request.until:
+        from jobfit.protocol.choosing import choose_steps
+
+        return choose_steps(parts, request)
+    return parts
 
 
 def _typed_text(request: Request) -> Iterator[str]:
@@ -119,9 +124,11 @@ def _typed_text(request: Request) -> Iterator[str]:
 def _check_options(request: Request) -> None:
     if request.samples is not None and request.job_list is not None:
         raise InputError("--samples and --job-list each say which jobs to run. Give only one.")
+    if request.files and request.job_list is not None:
+        raise InputError("--files and --job-list each say which jobs to run. Give only one.")
     if request.python and request.call is None:
         raise InputError("--python is the interpreter for --call. Add --call MODULE:FUNCTION.")
-    if request.barrier and (request.samples or request.job_list or request.sweeps):
+    if request.barrier and (request.samples or request.job_list or request.sweeps or request.files):
         raise InputError("a barrier is one job, so it takes no sheet or sweep.")
     if request.commands == "-" and "-" in (request.samples, request.job_list):
         raise InputError("standard input can hold the commands or the sheet, but not both.")
@@ -146,7 +153,7 @@ def _plan(request: Request, caller: Caller, protocol: Protocol, reader: InputRea
         path and expand_home(path, origin, reader.home)
         for path in (request.stdin, request.stdout, request.stderr, request.skip_if_exists)
     )
-    return Plan(
+    plan = Plan(
         steps=protocol.steps,
         cwd=request.cwd,
         out=os.path.normpath(request.out) if request.out and request.protocol else None,
@@ -163,32 +170,41 @@ def _plan(request: Request, caller: Caller, protocol: Protocol, reader: InputRea
         user_bin=request.user_bin,
         origin=origin,
     )
+    if request.protocol is None:
+        return plan
+    from jobfit.protocol.editions import editions
+    from jobfit.protocol.tracking import script_folders
+
+    sources = filter(None, (request.protocol, request.samples, request.job_list, *protocol.files))
+    return plan._replace(sources=editions(map(caller.path, sources)), script_folders=script_folders(caller))
 
 
-def _gather_plan(plan: Plan, protocol: Protocol) -> Plan:
-    """The gather shares the plan, but not the stream and skip options, which are meant for the other jobs."""
-    shared = plan._replace(steps=protocol.gather, gather=True, columns=())
-    return shared._replace(stdin=None, stdout=None, stderr=None, skip_if_exists=None, skip_if=None)
-
-
-def _wanted_columns(request: Request, protocol: Protocol, plan: Plan, used: list[Placeholder]) -> set[str]:
-    """Returns the names that will have no value unless the sheet gives one."""
-    typed = (text.partition("=")[0] for text in (*request.refs, *request.sweeps))
-    given = {*typed, *plan.values, *protocol.references, *request.references}
-    needed = (each.key for each in used if each.key and each.default is None)
-    return {column_key(key) for key in (*needed, *protocol.inputs) if key not in given}
-
-
-def _rows(request: Request, directory: str, wanted: set[str], reader: InputReader) -> RowSource | None:
-    if request.samples is not None:
-        from jobfit.sources.sheets import read_sheet
-
-        return read_sheet(request.samples, directory, wanted)
+def _rows(
+    request: Request, protocol: Protocol, plan: Plan, needed: set[str], reader: InputReader
+) -> tuple[RowSource | None, list[str]]:
+    """Returns the rows, and the keys that --files gives its files."""
     if request.job_list is not None:
         from jobfit.protocol.bioqueue import read_job_list
 
-        return read_job_list(request.job_list, directory, reader)
-    return None
+        return read_job_list(request.job_list, plan.origin, reader), []
+    patterns = []
+    if request.files:
+        from jobfit.sources.file_names import parse_patterns, rows_with_files
+
+        patterns = parse_patterns(request.files)
+    sheet = None
+    if request.samples is not None:
+        from jobfit.sources.sheets import read_sheet
+
+        typed = (text.partition("=")[0] for text in (*request.refs, *request.sweeps))
+        given = {*typed, *plan.values, *protocol.references, *request.references, *protocol.lists}
+        wanted = {column_key(key) for key in (*needed, *protocol.inputs) if key not in given}
+        sheet = read_sheet(
+            request.samples, plan.origin, wanted - {each.key for each in patterns}, not protocol.stages
+        )
+    if not patterns:
+        return sheet, []
+    return rows_with_files(sheet, patterns, plan.origin, reader.home), [each.key for each in patterns]
 
 
 def _check_sweeps(sweeps: Sequence[Sweep], plan: Plan) -> None:
@@ -244,16 +260,18 @@ def _input_keys(
     if not protocol.inputs:
         wanted = not plan.inputs and any(placeholder.name == "InputFile" for placeholder in used)
         return plan, [key for key in INPUT_COLUMNS if wanted and key in plan.columns][:1]
-    given = {*plan.values, *(sweep.key for sweep in sweeps)}
+    given = {*plan.values, *protocol.lists, *(sweep.key for sweep in sweeps)}
     absent = [key for key in protocol.inputs if key not in given and column_key(key) not in plan.columns]
     if absent and plan.columns:
         raise InputError(
-            f"{request.samples} has no column {absent[0]!r}, which {request.protocol} lists in `inputs`."
+            f"{request.samples or '--files'} has no column {absent[0]!r}, which {request.protocol} lists in"
+            f" `inputs`."
             f"{did_you_mean(absent[0], plan.columns)} Its columns are {', '.join(plan.columns)}."
         )
     if absent and not plan.inputs and request.job_list is None:
         raise InputError(
-            f"{request.protocol} takes the inputs {', '.join(absent)}. Give --samples, or --input for each."
+            f"{request.protocol} takes the inputs {', '.join(absent)}."
+            f" Give --samples, --files, or --input for each."
         )
     if absent and request.job_list is None:
         paths = [*plan.inputs, *[""] * len(absent)]

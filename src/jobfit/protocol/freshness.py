@@ -5,15 +5,18 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from jobfit.command.build import Command, build_command
+from jobfit.command.paths import is_within
 from jobfit.command.scope import Scope
 from jobfit.formats.codec import TooNew
-from jobfit.formats.journals import Entry, Journal, read_journal
+from jobfit.formats.journals import Entry, Journal, read_journal, recall_journal
 from jobfit.model.errors import InputError
+from jobfit.protocol.tracking import reads_of
 from jobfit.workspace.fingerprints import is_unchanged
+from jobfit.workspace.tidy import may_be_read
 
 
 class Progress(NamedTuple):
@@ -23,43 +26,58 @@ class Progress(NamedTuple):
     """The outputs of each step that need not run, relative to the workspace."""
     why: str
     """Why the next step has to run."""
+    is_open: bool = False
+    """It is decided again when the job becomes ready."""
 
 
 def signature(scope: Scope) -> str:
     """Hashes all that decides what a step does. The grant and the job's id are no part of that."""
-    command, step = _neutral_command(scope), scope.step
-    streams = (command.stdin, command.stdout, command.stderr)
-    software = (step.conda, step.venv, step.modules, step.container)
-    text = json.dumps([command.display, sorted(command.env.items()), streams, software])
-    return hashlib.sha256(text.encode()).hexdigest()
+    command, step, before = _neutral_command(scope), scope.step, scope.as_before or str
+    streams = [path and before(path) for path in (command.stdin, command.stdout, command.stderr)]
+    conda, venv, container = (path and before(path) for path in (step.conda, step.venv, step.container))
+    parts = [command.display, sorted(command.env.items()), streams, (conda, venv, step.modules, container)]
+    digest = _digest([*parts, *command.lists.values()])
+    # The first release did not hash which jobs a gather has, so that stands apart.
+    return f"{digest} {_digest(list(map(os.path.basename, scope.each())))}" if scope.plan.gather else digest
 
 
-def progress_on_submit(scope: Scope) -> Progress:
+def progress_on_submit(scope: Scope, most: int | None = None) -> Progress:
     """A step stays if its command and inputs are as recorded, and so are those of every step before it."""
-    journal = _journal(scope.cwd)
-    progress = Progress(
-        [entry.outputs for entry in journal.steps[: len(scope.plan.steps)]], "it has not run here"
-    )
+    journal, steps = _journal(scope.cwd), len(scope.plan.steps)
+    progress = Progress([entry.outputs for entry in journal.steps[:steps]], "it has not run here")
     if journal.before is not None or journal.leftovers is not None:
         progress = progress._replace(why="its last attempt did not finish")
-    if journal.before_children is not None and len(journal.steps) <= len(scope.plan.steps):
+    if journal.before_children is not None and len(journal.steps) <= steps:
         progress = Progress(progress.finished[:-1], "its children did not all succeed")
-    for index, entry in enumerate(journal.steps[: len(progress.finished)]):
-        if why := _change(_at_step(scope, journal, index), entry):
-            progress = Progress(progress.finished[:index], why)
-            break
-    if scope.plan.gather and progress.finished and _members_ran_since(scope, journal.steps[0].finished_at):
-        progress = Progress((), "jobs that it gathers have run since")
+    if most is not None and most < len(progress.finished):
+        progress = Progress(progress.finished[:most], "it has to run again")
+    progress = _up_to_first_change(scope, journal, progress, is_resuming=False)
     return _with_what_is_missing(scope, journal, progress, undo_changes=True)
 
 
 def progress_on_resume(scope: Scope, outputs: Sequence[Sequence[str]]) -> Progress:
-    """The finished steps stay, unless a file of theirs is gone."""
+    """The finished steps stay, unless what they read has changed or a file of theirs is gone."""
     journal = _journal(scope.cwd)
     progress = Progress(outputs, "")
     if len(journal.steps) < len(outputs):
         progress = Progress(outputs[: len(journal.steps)], "the workspace no longer holds its results")
+    progress = _up_to_first_change(scope, journal, progress, is_resuming=True)
     return _with_what_is_missing(scope, journal, progress, undo_changes=False)
+
+
+def deleted_needs(scope: Scope) -> dict[str, int]:
+    """Returns the workspaces whose deleted `temp` files this job reads, each with the step that makes them.
+    """
+    plan, needs = scope.plan, dict[str, int]()
+    for link in (link for link in plan.links if link.paths):
+        folders = (f"{plan.out}/{folder}" for folder in scope.job.list_of(plan, link.key))
+        for workspace in scope.each() if plan.gather else folders:
+            journal = recall_journal(workspace)
+            if gone := {path for path in journal.deleted_temp if may_be_read(path, link.paths)}:
+                makers = (n for n, entry in enumerate(journal.steps) if not gone.isdisjoint(entry.created))
+                if (step := next(makers, None)) is not None:
+                    needs[workspace] = min(step, needs.get(workspace, step))
+    return needs
 
 
 def changed_in_place(workspace: str, step_index: int) -> list[str]:
@@ -73,9 +91,8 @@ def _written_from(journal: Journal, first: int) -> set[str]:
     return {*journal.spoiled, *(path for entry in journal.steps[first:] for path in entry.outputs)}
 
 
-def _members_ran_since(scope: Scope, at: float) -> bool:
-    """Whether a gathered job ran after `at`. A gather that uses a glob has no inputs to show that."""
-    return any(entry.finished_at > at for workspace in scope.each() for entry in _journal(workspace).steps)
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
 
 
 def _journal(workspace: str) -> Journal:
@@ -88,22 +105,89 @@ def _journal(workspace: str) -> Journal:
 
 
 def _neutral_command(scope: Scope) -> Command:
-    return build_command(scope._replace(job_id=0, threads=1, memory_bytes=0))
+    return build_command(scope._replace(job_id=0, threads=1, memory_bytes=0, sees_deleted=True))
 
 
 def _at_step(scope: Scope, journal: Journal, index: int) -> Scope:
     outputs = [[os.path.join(scope.cwd, path) for path in entry.outputs] for entry in journal.steps[:index]]
-    return scope._replace(step_index=index, outputs=outputs)
+    return scope._replace(step_index=index, outputs=outputs, sees_deleted=True)
 
 
-def _change(scope: Scope, entry: Entry) -> str | None:
-    try:
-        if signature(scope) != entry.signature:
-            return "its command or values changed"
-    except InputError:
-        return "its command changed"
-    changed = (path for path, recorded in entry.inputs.items() if not is_unchanged(path, recorded))
-    return next((f"its input {path} changed" for path in changed), None)
+def _up_to_first_change(scope: Scope, journal: Journal, progress: Progress, is_resuming: bool) -> Progress:
+    for index, entry in enumerate(journal.steps[: len(progress.finished)]):
+        why = None
+        for move in _moves(entry.root or scope.cwd, scope.cwd):
+            try:
+                why = _change(_at_step(scope, journal, index), journal, entry, move, is_resuming)
+            except InputError:
+                why = None if is_resuming else "its command changed"
+            if not why:
+                break
+        if why:
+            return Progress(progress.finished[:index], why)
+    return progress
+
+
+class _Move(NamedTuple):
+    old: str
+    new: str
+
+    def back(self, path: str) -> str:
+        return self.old + path[len(self.new) :] if f"{path}/".startswith(f"{self.new}/") else path
+
+    def forth(self, path: str) -> str:
+        return _Move(self.new, self.old).back(path)
+
+
+def _moves(old: str, new: str) -> Sequence[_Move | None]:
+    """Lists the folders around a workspace that may have been moved or copied with it, the widest first."""
+    if old == new:
+        return [None]
+    moves = [_Move(old, new)]
+    while os.path.basename(old) == os.path.basename(new) and min(old.count("/"), new.count("/")) > 1:
+        old, new = os.path.dirname(old), os.path.dirname(new)
+        moves.insert(0, _Move(old, new))
+    return moves
+
+
+def _change(
+    scope: Scope, journal: Journal, entry: Entry, move: _Move | None, is_resuming: bool
+) -> str | None:
+    """An input that is gone is no reason for `resume` to go back, since the step could not run again."""
+    if not signature(scope._replace(as_before=move.back if move else None)).startswith(entry.signature):
+        return "its command or values changed"
+    if scope.plan.gather and not entry.root:
+        ends = (each.finished_at for workspace in scope.each() for each in _journal(workspace).steps)
+        if any(at > entry.finished_at for at in ends):
+            return "jobs that it gathers have run since"
+    inputs = {move.forth(path): found for path, found in entry.inputs.items()} if move else entry.inputs
+    for path, recorded in inputs.items():
+        if not is_unchanged(path, recorded, scope.cwd) and (os.path.exists(path) or not is_resuming):
+            return f"its input {path} changed"
+    if move and any(
+        not os.path.exists(p := f"{scope.cwd}/{link}") and os.path.islink(p) for link in entry.links
+    ):
+        return "it made a link to where the project was"
+    if move or not entry.root or re.search(r"[*?[]", entry.command):
+        return _unrecorded(scope, journal, entry, inputs.keys(), is_moved=bool(move))
+    return None
+
+
+def _unrecorded(scope: Scope, journal: Journal, entry: Entry, known: Set[str], is_moved: bool) -> str | None:
+    """Finds a file that the step would read now, and did not read then."""
+    reads = reads_of(scope)
+    own = {f"{scope.cwd}/{path}" for each in journal.steps for path in (*each.outputs, *each.by_children)}
+    own.update(f"{scope.cwd}/{path}" for path in journal.leftovers or ())
+    outside = (path for path in reads.named if is_moved and not is_within(path, scope.plan.out or ""))
+    for path in (*reads.matched, *reads.certain, *outside):
+        # The first release recorded no scripts and no matches, so for its steps only a later write counts.
+        if (
+            path not in known
+            and path not in own
+            and (entry.root or os.path.getmtime(path) > entry.finished_at)
+        ):
+            return f"its input {path} is new"
+    return None
 
 
 def _with_what_is_missing(scope: Scope, journal: Journal, progress: Progress, undo_changes: bool) -> Progress:

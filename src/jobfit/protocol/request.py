@@ -41,6 +41,9 @@ class Request(NamedTuple):
     venv: str | None = None
     container: str | None = None
     modules: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+    only: tuple[str, ...] = ()
+    until: str | None = None
     references: Mapping[str, str] = EMPTY
     """The references in the configuration."""
     uploads: str = ""

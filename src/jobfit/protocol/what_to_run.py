@@ -38,11 +38,8 @@ def protocol_of(request: Request, caller: Caller) -> Protocol:
 
     protocol = load_protocol(request.protocol, caller)
     check_text((protocol.name,), f"the name in {request.protocol}")
-    alone = len(protocol.steps) + len(protocol.gather) == 1
-    return protocol._replace(
-        steps=tuple(_with_options(step, request, caller, alone) for step in protocol.steps),
-        gather=tuple(_with_options(step, request, caller, alone) for step in protocol.gather),
-    )
+    alone = len(protocol.all_steps) == 1
+    return protocol.with_steps(lambda step: _with_options(step, request, caller, alone))
 
 
 def _command(request: Request, caller: Caller) -> Step:

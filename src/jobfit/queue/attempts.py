@@ -190,11 +190,9 @@ def job_that_writes(store: Store, path: str) -> int | None:
     return job_id
 
 
-def count_open(store: Store, first_job: int, last_job: int) -> int:
-    query = (
-        "SELECT count(*) FROM attempts INDEXED BY attempts_open WHERE outcome IS NULL AND job BETWEEN ? AND ?"
-    )
-    return int(store.value(query, (first_job, last_job)))
+def jobs_in_flight(store: Store, first_job: int, last_job: int) -> list[int]:
+    query = "SELECT job FROM attempts INDEXED BY attempts_open WHERE outcome IS NULL AND job BETWEEN ? AND ?"
+    return [row[0] for row in store.execute(query, (first_job, last_job))]
 
 
 def named_in_use(store: Store, only_on_clusters: bool = False) -> Counter[str]:

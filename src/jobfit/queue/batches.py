@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from jobfit.formats.codec import TooNew, Undecodable
+from jobfit.formats.codec import TooNew, Undecodable, decode, from_json
 from jobfit.formats.contexts import read_context
 from jobfit.model.ids import IdRange, merge_ranges
 from jobfit.model.states import UNFINISHED, State
@@ -16,6 +16,13 @@ class Reach(NamedTuple):
 
     cpus: Sequence[int] | None = None
     gpus: Sequence[str] | None = None
+
+
+class StageRange(NamedTuple):
+    name: str
+    first_job: int
+    last_job: int
+    needs: Sequence[str]
 
 
 class Batch(NamedTuple):
@@ -36,6 +43,12 @@ class Batch(NamedTuple):
     parent_serial: int | None = None
     child_key: str | None = None
     context: str | None = None
+    stages: str | None = None
+    """For a protocol of stages, this is the JSON of a list of `StageRange`."""
+
+    @property
+    def stage_ranges(self) -> list[StageRange]:
+        return decode(list[StageRange], from_json(self.stages or "[]"))
 
     @property
     def ids(self) -> tuple[int, int]:

@@ -15,7 +15,30 @@ from jobfit.queue.jobs import Selection
 from jobfit.queue.schema import GATE_STATUS, edge_standing
 from jobfit.queue.store import Store
 
-Purpose = Literal["after", "gather", "children", "time", "delay"]
+Purpose = str
+"""It is `after`, `children`, `time`, `delay`, or one that `links` names.
+
+Those of one purpose never overlap.
+"""
+
+_OVER = """
+WITH RECURSIVE each (purpose) AS (
+    SELECT min(purpose) FROM gates
+    UNION ALL
+    SELECT (SELECT min(purpose) FROM gates WHERE purpose > each.purpose) FROM each WHERE purpose NOT NULL
+)
+SELECT id, gates.purpose, first_job, last_job, pending OR broken FROM each CROSS JOIN gates
+ON gates.purpose = each.purpose AND +last_job >= ?1 AND first_job <= ?2 AND first_job >=
+    coalesce((SELECT max(first_job) FROM gates WHERE purpose = each.purpose AND first_job <= ?1), ?1)
+"""
+
+
+class Gate(NamedTuple):
+    id: int
+    purpose: Purpose
+    first_job: int
+    last_job: int
+    is_shut: bool
 
 
 class GateCopy(NamedTuple):
@@ -60,6 +83,22 @@ def add_edges(store: Store, gate: int, upstream: Selection, any_end: bool = Fals
     log_change(store, "gate", gate)
 
 
+def gates_over(store: Store, ids: IdRange) -> list[Gate]:
+    """Returns those at which any of these jobs waits, with a few looks into the index however many there are.
+    """
+    return list(map(Gate._make, store.execute(_OVER, ids)))
+
+
+def gates_after(store: Store, job_id: int) -> list[Gate]:
+    columns = "id, purpose, first_job, last_job, pending OR broken"
+    query = f"SELECT {columns} FROM edges JOIN gates ON id = gate WHERE upstream = ?"
+    return list(map(Gate._make, store.execute(query, (job_id,))))
+
+
+def upstream_of(store: Store, gate: int) -> list[int]:
+    return [row[0] for row in store.execute("SELECT upstream FROM edges WHERE gate = ?", (gate,))]
+
+
 def describe(store: Store, gate: int) -> GateCopy | None:
     """For `restore` on another host."""
     row = store.execute(
@@ -100,9 +139,8 @@ def awaits_another_host(store: Store) -> bool:
 def with_awaited(store: Store, ranges: Sequence[IdRange]) -> list[IdRange]:
     """These jobs, and all that must end before they can start."""
     found, latest, passed = list(ranges), ranges, set[int]()
-    closed = "SELECT id FROM gates WHERE last_job >= ? AND first_job <= ? AND (pending OR broken)"
     pending = "SELECT upstream FROM edges WHERE gate = ? AND standing IN ('pending', 'broken')"
-    while reached := {row[0] for ids in latest for row in store.execute(closed, ids)} - passed:
+    while reached := {gate.id for ids in latest for gate in gates_over(store, ids) if gate.is_shut} - passed:
         passed |= reached
         latest = ranges_of(row[0] for gate in reached for row in store.execute(pending, (gate,)))
         found += latest
@@ -137,13 +175,11 @@ def awaited_jobs(
     purpose: Purpose | None = None,
 ) -> list[int]:
     """The jobs that this one still waits for, or is blocked by."""
-    end_of_batch = "SELECT b.last_job FROM jobs JOIN batches b ON b.id = batch WHERE jobs.id = ?1"
-    gates = (
-        f"SELECT id FROM gates WHERE last_job BETWEEN ?1 AND ({end_of_batch}) AND first_job <= ?1"
-        " AND purpose = coalesce(?4, purpose)"
+    gates = [gate.id for gate in gates_over(store, (job_id, job_id)) if purpose in (None, gate.purpose)]
+    query = (
+        f"SELECT upstream FROM edges WHERE gate IN ({', '.join(map(str, gates))}) AND standing = ? LIMIT ?"
     )
-    query = f"SELECT upstream FROM edges WHERE gate IN ({gates}) AND standing = ?2 LIMIT ?3"
-    return sorted({row[0] for row in store.execute(query, (job_id, standing, limit, purpose))})
+    return sorted({row[0] for row in store.execute(query, (standing, limit))})
 
 
 def next_opening(store: Store) -> float | None:

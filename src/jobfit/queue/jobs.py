@@ -55,6 +55,12 @@ class Job(NamedTuple):
     """The other host that runs it, if this is a copy."""
     tenure: int
     """The serial of the record by which its owner took it over, or 0."""
+    check_to: int | None
+    """If this is set, its workspace is checked before it goes on, and at most this many steps may stay."""
+
+    @property
+    def stages_and_steps_done(self) -> int:
+        return self.plan.depth + self.step
 
     @property
     def steps(self) -> tuple[Step, ...]:
@@ -70,6 +76,7 @@ class NewJob(NamedTuple):
     finished: Outputs = ()
     """The steps whose results are in the workspace already."""
     weight: int = 0
+    needs_check: bool = False
 
 
 class Selection(NamedTuple):

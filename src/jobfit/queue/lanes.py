@@ -18,6 +18,10 @@ TIDYING = -2
 """Its steps and children are done, and its workspace is being tidied."""
 
 
+CHECKING = -3
+"""Once it is ready, its workspace is checked for results that are up to date."""
+
+
 class Lane(NamedTuple):
     id: int
     kind: str

@@ -5,7 +5,9 @@
     begin_attempt   waiting                      running, or waiting with an attempt that is queued
     mark_started    waiting, attempt queued      running
     requeue         any, its attempt closed      waiting, held or blocked
-    complete        no step or child left        done, by way of waiting if its workspace needs tidying
+    recheck         any with a workspace         waiting to be checked, once no attempt is open
+    pass_check      waiting to be checked        waiting at its first step that is out of date
+    complete        no step or child left        done or skipped, by way of waiting if there is tidying to do
     end_job         any, its attempt closed      skipped, failed, killed or lost
     set_held        waiting or held              held or waiting
     set_paused      running or paused            paused or running
@@ -28,13 +30,22 @@ from jobfit.command.needs import steps_of
 from jobfit.formats.plans import encode_spec
 from jobfit.formats.records import Start
 from jobfit.model.plan import Plan
-from jobfit.model.states import State
+from jobfit.model.states import RESUMABLE, State
 from jobfit.model.text import as_unicode
 from jobfit.queue import gates
-from jobfit.queue.attempts import Intent, add_attempt, note_start
+from jobfit.queue.attempts import Intent, add_attempt, attempts_so_far, note_start
 from jobfit.queue.batches import Batch, child_batches, get_batch
-from jobfit.queue.jobs import Job, NewJob, Selection, add_counts, first_in_lane, select_ids, update_jobs
-from jobfit.queue.lanes import NO_LANE, NOTHING_TO_RUN, TIDYING, lane_for
+from jobfit.queue.jobs import (
+    Job,
+    NewJob,
+    Outputs,
+    Selection,
+    add_counts,
+    first_in_lane,
+    select_ids,
+    update_jobs,
+)
+from jobfit.queue.lanes import CHECKING, NO_LANE, NOTHING_TO_RUN, TIDYING, lane_for
 from jobfit.queue.plans import save_plan
 from jobfit.queue.store import Store
 
@@ -54,7 +65,7 @@ def add_jobs(
     has_templates = any(step.has_templates for step in plan.steps)
 
     def rows() -> Iterator[tuple[Any, ...]]:
-        for job_id, (spec, finished, weight) in enumerate(jobs, first_id):
+        for job_id, (spec, finished, weight, needs_check) in enumerate(jobs, first_id):
             step = len(finished)
             key = (spec.step.kind if spec.step else None, step)
             if key not in lanes or has_templates:
@@ -64,11 +75,23 @@ def add_jobs(
             counts[state] += 1
             name = as_unicode(spec.name)
             outputs, ended_at = json.dumps(finished) if finished else None, now if skipped else None
-            yield job_id, name, encode_spec(spec, name), state, lanes[key], step, outputs, ended_at, weight
+            lane, check_to = (CHECKING, len(plan.steps)) if needs_check else (lanes[key], None)
+            yield (
+                job_id,
+                name,
+                encode_spec(spec, name),
+                state,
+                lane,
+                step,
+                outputs,
+                ended_at,
+                weight,
+                check_to,
+            )
 
     store.execute_many(
         "INSERT INTO jobs (batch, plan, priority, held, id, name, spec, state, lane, step, outputs, ended_at,"
-        f" weight) VALUES ({batch.id:d}, {plan_id:d}, {priority:d}, {held:d}, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        f" weight, check_to) VALUES ({batch.id:d}, {plan_id:d}, {priority:d}, {held:d}{', ?' * 10})",
         rows(),
     )
     add_counts(store, {(batch.id, state): count for state, count in counts.items()})
@@ -97,12 +120,31 @@ def requeue(store: Store, job: Job) -> None:
     """The job waits again, at the step and with the counts of attempts that `job` has."""
     missed = job.miss_bytes is not None
     lane = NO_LANE if job.owner else lane_for(store, get_batch(store, job.batch), job.steps, job.step, missed)
+    lane = lane if job.owner or job.check_to is None else CHECKING
     store.execute(
         f"UPDATE jobs SET {_QUEUED}, detail = NULL, in_flight = 0, lane = :lane, step = :step,"
+        " check_to = :check_to,"
         " retries_used = :retries_used, restarts_used = :restarts_used, miss_bytes = :miss_bytes"
         " WHERE id = :id",
         {**job._asdict(), "lane": lane, "now": time.time()},
     )
+
+
+def recheck(store: Store, job: Job, most: int) -> None:
+    """At most this many of its steps may stay. An open attempt of a later one counts for nothing."""
+    job = job._replace(check_to=most if job.check_to is None else min(most, job.check_to))
+    if job.in_flight or job.state in RESUMABLE:
+        store.execute("UPDATE jobs SET check_to = ? WHERE id = ?", (job.check_to, job.id))
+    else:
+        requeue(store, job)
+
+
+def pass_check(store: Store, job: Job, finished: Outputs) -> None:
+    """With every step finished, `settle` then completes it."""
+    store.execute("UPDATE jobs SET outputs = ? WHERE id = ?", (json.dumps(finished), job.id))
+    if len(finished) != job.step:
+        job = job._replace(step=len(finished), retries_used=0, restarts_used=0, miss_bytes=None)
+    requeue(store, job._replace(check_to=None))
 
 
 def complete(store: Store, job: Job, at: float) -> None:
@@ -111,9 +153,14 @@ def complete(store: Store, job: Job, at: float) -> None:
         job.spec.workspace
         and not job.owner
         and job.lane != TIDYING
-        and (any(step.temp for step in job.steps) or child_batches(store, job.id, job.id))
+        and (
+            job.plan.frees_temp
+            or any(step.temp for step in job.steps)
+            or child_batches(store, job.id, job.id)
+        )
     )
-    ending = ("waiting", TIDYING, None) if must_tidy else ("done", NOTHING_TO_RUN, at)
+    state = "skipped" if job.spec.workspace and not attempts_so_far(store, job) else "done"
+    ending = ("waiting", TIDYING, None) if must_tidy else (state, NOTHING_TO_RUN, at)
     store.execute(
         "UPDATE jobs SET state = ?, lane = ?, ended_at = ?, step = ?, reason = NULL, detail = NULL,"
         " in_flight = 0, kill_requested = 0 WHERE id = ?",

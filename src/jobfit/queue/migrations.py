@@ -25,6 +25,8 @@ def migrate(store: Store) -> None:
 def _to_version_2(store: Store) -> None:
     store.execute("ALTER TABLE jobs ADD COLUMN weight INTEGER NOT NULL DEFAULT 0")
     store.execute("ALTER TABLE batches ADD COLUMN context TEXT")
+    store.execute("ALTER TABLE batches ADD COLUMN stages TEXT")
+    store.execute("ALTER TABLE jobs ADD COLUMN check_to INTEGER")
     store.execute("DROP INDEX jobs_ready")
     for statement in schema.ADDED_IN_2.split(";"):
         store.execute(statement)

@@ -50,6 +50,13 @@ def close_attempt(
     if job.kill_requested and verdict.outcome not in ("done", "skipped"):
         verdict = Verdict("killed")
     ending = record.exit or Exit(time.time())
+    if job.check_to is not None and job.check_to <= job.step and not job.kill_requested:
+        _store_result(
+            store, attempt, record, ending, Verdict("killed", None, "a job that it needs ran again")
+        )
+        gates.release_children(store, job.id, job.step)
+        requeue(store, job)
+        return None
     _store_result(store, attempt, record, ending, verdict)
     if attempt.products and verdict.outcome != "skipped":
         note_leftovers(store, attempt.files.values(), failed=verdict.outcome != "done")
@@ -140,7 +147,7 @@ def _advance(store: Store, job: Job, ending: Exit) -> None:
     if job.spec.workspace:
         outputs = json.dumps([*job.outputs, ending.outputs])
         store.execute("UPDATE jobs SET outputs = ? WHERE id = ?", (outputs, job.id))
-    if job.step + 1 == len(job.steps) and not job.closed_gates:
+    if job.step + 1 == len(job.steps) and not job.closed_gates and job.check_to is None:
         complete(store, job, ending.at)
         return
     job = job._replace(step=job.step + 1, retries_used=0, restarts_used=0, miss_bytes=None)

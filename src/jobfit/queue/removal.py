@@ -90,9 +90,10 @@ class Choice:
         store = self._store
         for gate, first, last in store.execute("SELECT id, first_job, last_job FROM gates"):
             yield _Tie((first, last), _MAY_STILL_RUN, f"SELECT upstream FROM edges WHERE gate = {gate:d}")
-        # A gather that ran again over part of its batch would give a wrong result without a word.
+        # A gather or a stage that ran again over part of its batch would give a wrong result without a word.
         gathered = "SELECT batch FROM gates JOIN jobs ON jobs.id = last_job WHERE purpose = 'gather'"
-        for first, last in store.execute(f"SELECT first_job, last_job FROM batches WHERE id IN ({gathered})"):
+        linked = f"SELECT first_job, last_job FROM batches WHERE stages IS NOT NULL OR id IN ({gathered})"
+        for first, last in store.execute(linked):
             yield _Tie((first, last), _STAYS, _chosen_between(first, last))
         children = "SELECT parent, first_job, last_job FROM batches WHERE parent IS NOT NULL"
         for parent, first, last in store.execute(children):

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from jobfit.model.ids import IdRange
 from jobfit.model.states import UNFINISHED, State
-from jobfit.queue.batches import Batch, get_batch
+from jobfit.queue.batches import Batch, StageRange, get_batch
+from jobfit.queue.jobs import Selection, count_selected
 from jobfit.queue.store import Store
 
 _BY_STATE = "jobs INDEXED BY jobs_by_state"
@@ -60,3 +61,7 @@ def latest_successes(store: Store, count: int) -> list[tuple[int, float]]:
     """The batch and the end of each, latest first."""
     query = f"SELECT batch, ended_at FROM {_BY_STATE} WHERE state = 'done' ORDER BY ended_at DESC LIMIT ?"
     return store.execute(query, (count,)).fetchall()
+
+
+def stage_counts(store: Store, batch: Batch) -> list[tuple[StageRange, dict[State, int]]]:
+    return [(s, count_selected(store, Selection([(s.first_job, s.last_job)]))) for s in batch.stage_ranges]

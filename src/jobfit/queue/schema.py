@@ -20,7 +20,7 @@ IN_LINE = "priority DESC, batch, weight DESC, id"
 
 ADDED_IN_2 = f"""
 CREATE INDEX jobs_ready ON jobs (lane, priority DESC, batch, weight DESC) WHERE {READY};
-CREATE UNIQUE INDEX gates_by_purpose ON gates (first_job, purpose);
+CREATE UNIQUE INDEX gates_by_purpose ON gates (purpose, first_job);
 
 CREATE TABLE run_details (
     kind TEXT NOT NULL,
@@ -68,7 +68,8 @@ CREATE TABLE batches (
     parent_step INTEGER,
     parent_serial INTEGER,
     child_key TEXT,
-    context TEXT  -- its submitter's priority, limits, CPUs, groups and GPUs
+    context TEXT,  -- its submitter's priority, limits, CPUs, groups and GPUs
+    stages TEXT
 );
 CREATE INDEX batches_by_key ON batches (unique_key) WHERE unique_key IS NOT NULL;
 CREATE INDEX batches_by_out ON batches (out) WHERE out IS NOT NULL;
@@ -111,7 +112,8 @@ CREATE TABLE jobs (
     owner TEXT,  -- the other host that runs it, of whose row this is a copy
     tenure INTEGER NOT NULL DEFAULT 0,  -- the serial of the record by which its owner took it over
     replaced_by INTEGER,  -- the batch that took over its workspace
-    weight INTEGER NOT NULL DEFAULT 0  -- its input at submit; within a batch, the largest goes first
+    weight INTEGER NOT NULL DEFAULT 0,  -- its input at submit; within a batch, the largest goes first
+    check_to INTEGER  -- its workspace is to be checked when it is ready, and at most this many steps may stay
 );
 CREATE INDEX jobs_by_state ON jobs (state, ended_at);
 
@@ -158,7 +160,7 @@ CREATE TABLE gates (
     id INTEGER PRIMARY KEY,
     first_job INTEGER NOT NULL,
     last_job INTEGER NOT NULL,
-    purpose TEXT NOT NULL,  -- after, gather, children, time or delay
+    purpose TEXT NOT NULL,  -- after, children, time, delay, or gather or `link N` for a link of the plan
     opens_at REAL,
     pending INTEGER NOT NULL DEFAULT 0,
     broken INTEGER NOT NULL DEFAULT 0,

@@ -41,7 +41,7 @@ _UNNAMED = "cells in columns with no name are left out."
 _DOUBTFUL = "this looks like {}, but is run as a job. To leave it out, start it with #."
 
 
-def read_sheet(path: str, directory: str, wanted: Collection[str]) -> RowSource:
+def read_sheet(path: str, directory: str, wanted: Collection[str], needs_names: bool = True) -> RowSource:
     """`wanted` are the columns that the command needs, which tell the header from a title above it."""
     file = ListFile.read(path, directory)
     notices: list[str] = []
@@ -54,11 +54,12 @@ def read_sheet(path: str, directory: str, wanted: Collection[str]) -> RowSource:
         encoding = encoding_of(data)
     if encoding == WINDOWS_1252:
         notices.append(f"{file.name} is not UTF-8, so it was read as Windows-1252.")
-    return _Sheet(SheetText(file, encoding, delimiters), wanted).check(notices)
+    return _Sheet(SheetText(file, encoding, delimiters), wanted, needs_names).check(notices)
 
 
 class _Sheet:
-    def __init__(self, text: SheetText, wanted: Collection[str]) -> None:
+    def __init__(self, text: SheetText, wanted: Collection[str], needs_names: bool) -> None:
+        self.needs_names = needs_names
         self.text, self.file, self.error, self.wanted = text, text.file, text.error, wanted
         _, self.delimiter, self.header, self.has_row_names = text.layout(wanted)
         self.written_header = self.header.cells[self.has_row_names :]
@@ -229,7 +230,7 @@ class _Sheet:
             values.pop("", None)
             # R and pandas leave the header of their row names empty.
             name = values[naming] if self.naming else cells[0] or values[naming]
-            if not name:
+            if not name and self.needs_names:
                 raise self.error(number, f"the column {naming!r} is empty, so the job has no name.")
             for key in used:
                 if values[key] in SPREADSHEET_ERRORS:

@@ -9,7 +9,6 @@ from typing import Literal
 
 from jobfit.backends.lookup import Place, backend_at, place_for, places_in_use
 from jobfit.backends.service import Context, Service
-from jobfit.backends.tidying import TidyingService
 from jobfit.formats.codec import TooNew
 from jobfit.model.errors import UnavailableError
 from jobfit.model.units import format_size, from_millicpus
@@ -29,6 +28,7 @@ from jobfit.worker.notifications import NotificationService
 from jobfit.worker.peers import PeerService
 from jobfit.worker.relay import RelayService
 from jobfit.worker.settings_watch import SettingsWatch
+from jobfit.worker.workspaces import WorkspaceService
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ class Worker:
             self._services = [PeerService(context)]
             for place in places_in_use(self._store):  # Each recovers what the last worker left.
                 self._add_launcher(place)
-            self._services += [TidyingService(context), RelayService(context), NotificationService(context)]
+            self._services += [WorkspaceService(context), RelayService(context), NotificationService(context)]
             self._loop()
         except Reinstalled:
             self._is_outdated = True

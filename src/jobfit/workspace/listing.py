@@ -13,6 +13,7 @@ class File(NamedTuple):
     size: int
     written_ns: int
     inode: int
+    is_link: bool
 
 
 Listing = dict[str, File | None]
@@ -33,7 +34,9 @@ def list_files(root: str) -> Listing:
             try:
                 if not entry.is_dir(follow_symlinks=False) or prefix.count("/") >= MOST_LEVELS:
                     status = entry.stat(follow_symlinks=False)
-                    listing[prefix + entry.name] = File(status.st_size, status.st_mtime_ns, status.st_ino)
+                    listing[prefix + entry.name] = File(
+                        status.st_size, status.st_mtime_ns, status.st_ino, entry.is_symlink()
+                    )
                 elif entry.name != FOLDER and not os.path.isdir(os.path.join(entry.path, FOLDER)):
                     listing[prefix + entry.name] = None
                     folders.append(f"{prefix}{entry.name}/")

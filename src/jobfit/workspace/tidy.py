@@ -3,39 +3,82 @@
 import contextlib
 import fnmatch
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from jobfit.formats import journals
 from jobfit.formats.codec import TooNew
 from jobfit.system.files import remove_file
+from jobfit.workspace.fingerprints import fingerprints
 from jobfit.workspace.listing import list_files, with_childrens_files
+from jobfit.workspace.referrers import referred_to
 
 
-def tidy_workspace(workspace: str | None, steps: int) -> None:
-    """Notes what the job's children made, and deletes its `temp` files. It may be interrupted and
-    repeated."""
-    if not workspace:
-        return
+class Chore(NamedTuple):
+    workspace: str
+    steps: int
+    keep: Collection[str]
+    """Patterns of what unfinished jobs will read."""
+    is_read: bool
+    """Other jobs depend on it, so what it deletes has to be remembered."""
+
+
+def tidy_workspace(chore: Chore) -> None:
+    """Notes what the job's children made, and deletes its `temp` files.
+
+    It may be interrupted and repeated.
+    """
+    workspace = chore.workspace
     # A file that stays costs room, but is no reason to fail.
     with contextlib.suppress(OSError, TooNew), contextlib.closing(journals.lock(workspace, wait=True)):
         journal = journals.read_journal(workspace)
-        if len(journal.steps) != steps:  # The job was tidied by another process, and is being run again.
+        if (
+            len(journal.steps) != chore.steps
+        ):  # The job was tidied by another process, and is being run again.
             return
         if os.path.exists(mark := journals.children_mark(workspace)):
             journal = with_childrens_files(journal, list_files(workspace))
             journals.write_journal(workspace, journal)
             remove_file(mark)
         if any(entry.temp for entry in journal.steps):
-            _delete_temp(workspace, journal)
+            _delete_temp(chore, journal)
 
 
-def _delete_temp(workspace: str, journal: journals.Journal) -> None:
+def may_be_read(path: str, patterns: Collection[str]) -> bool:
+    """Whoever reads `x.bam` may read the index beside it too, such as `x.bam.bai` or `x.bai`."""
+    meanings = (
+        each for pattern in patterns for each in (pattern, f"{pattern}.*", _with_index_suffix(pattern))
+    )
+    return any(_matches(path.split("/"), each.split("/")) for each in meanings)
+
+
+def _with_index_suffix(pattern: str) -> str:
+    stem, suffix = os.path.splitext(pattern)
+    return f"{stem}.dict" if suffix in (".fa", ".fasta") else f"{stem}{suffix[:-1]}i" if suffix else pattern
+
+
+def _delete_temp(chore: Chore, journal: journals.Journal) -> None:
     """Deletes the `temp` files that the job's steps created, and no others."""
-    created = sorted({path for entry in journal.steps for path in entry.created}, reverse=True)
+    workspace = chore.workspace
+    created = {path for entry in journal.steps for path in entry.created}
     patterns = [pattern.split("/") for entry in journal.steps for pattern in entry.temp]
-    temp = [path for path in created if any(_matches(path.split("/"), pattern) for pattern in patterns)]
-    journals.write_journal(workspace, journal._replace(deleted_temp=temp))
-    for path in (os.path.join(workspace, path) for path in temp):
+    temp = {path for path in created if any(_matches(path.split("/"), pattern) for pattern in patterns)}
+    temp = {path for path in temp if not (chore.keep and may_be_read(path, chore.keep))}
+    if linked := referred_to(workspace, temp):
+        temp = {
+            path
+            for path in temp
+            if not any(each == "." or f"{path}/".startswith(f"{each}/") for each in linked)
+        }
+    prints = dict(journal.deleted_prints)
+    if chore.is_read:
+        files = filter(os.path.isfile, (os.path.join(workspace, path) for path in temp))
+        prints.update(
+            (os.path.relpath(path, workspace), each) for path, each in fingerprints(files, workspace).items()
+        )
+    deleted = sorted({*temp, *journal.deleted_temp}, reverse=True)
+    journals.write_journal(workspace, journal._replace(deleted_temp=deleted, deleted_prints=prints))
+    for path in (os.path.join(workspace, path) for path in deleted if path in temp):
         if os.path.islink(path) or not os.path.isdir(path):
             remove_file(path)
         elif not os.listdir(path):

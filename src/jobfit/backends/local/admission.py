@@ -93,7 +93,7 @@ class Admission:
         overrunning, lenders = ledger.overrunning_kinds(), ledger.lenders()
         # A batch's later steps have waited as long as its new jobs, or those would always be overdue first.
         since: dict[int, float] = {}
-        for candidate in sorted(candidates, key=lambda each: each.job.step):
+        for candidate in sorted(candidates, key=lambda each: each.job.stages_and_steps_done):
             job = candidate.job
             since[job.batch] = min(candidate.since, since.get(job.batch, candidate.since))
             if candidate.lane.kind in overrunning:  # it too may need more than was thought
@@ -115,7 +115,7 @@ class Admission:
                     job.id,
                     need,
                     job.priority,
-                    steps_done=job.step,
+                    steps_done=job.stages_and_steps_done,
                     waiting_since=since[job.batch],
                     expected_s=sizing.expected_s,
                     limit_s=job.next_step.need.time_s,

@@ -9,6 +9,7 @@ import jinja2
 
 from jobfit import __version__
 from jobfit.cli.reports import charts
+from jobfit.cli.reports.graph import lay_out
 from jobfit.cli.views.phrases import cpus
 from jobfit.model.ids import format_ids, ranges_of
 from jobfit.model.states import STATES
@@ -44,6 +45,7 @@ def render_page(report: Report, title: str) -> str:
         seconds=seconds,
         cpu_seconds=sum((span.used_cpus or 0) * span.seconds for span in spans),
         colours={kind.key: number % _COLOURS for number, kind in enumerate(report.kinds)},
+        graph=report.stages and lay_out(report),
         timeline=spans and charts.timeline(spans, seconds),
         cpu_load=spans and charts.load(spans, began, seconds, report.pool.millicpus / 1000, of_memory=False),
         memory_load=spans and charts.load(spans, began, seconds, report.pool.memory_bytes, of_memory=True),

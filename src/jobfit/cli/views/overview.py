@@ -43,11 +43,16 @@ _LIMITS = (
 MOST_RUNNING = _LIMITS[0].running
 
 
+_MOST_STAGES = 40
+
+
 def overview(screen: Screen, seen: Overview, most_lines: int | None, for_waiting: bool = False) -> list[Line]:
     """Draws the longest form that fits. `for_waiting` leaves out what a waiting command does not need."""
     for most in _LIMITS if most_lines else (_USUAL,):
         counts = seen.summary["counts"]
         batches = [row for row in seen.batches if row.is_unfinished or not for_waiting]
+        if most is _LIMITS[-1]:
+            batches = [row._replace(stages=()) for row in batches]
         lines = paragraphs(
             summary(screen, seen, not for_waiting),
             progress(screen, batches[: most.batches]),
@@ -76,7 +81,12 @@ def summary(screen: Screen, seen: Overview, with_worker: bool = True) -> Iterato
 
 def progress(screen: Screen, batches: Sequence[BatchProgress]) -> Iterator[Line]:
     columns = [_first("BATCH"), _NAME, Column(""), Column("DONE", right=True), Column("", narrowest=26)]
-    return table(screen, columns, (_progress_row(screen, row) for row in batches))
+    rows = []
+    for row in batches:
+        rows.append(_progress_row(screen, row))
+        for name, counts in row.stages[:_MOST_STAGES]:
+            rows.append(["", f"  {name}", *_progress_row(screen, BatchProgress(row.batch, counts, None))[2:]])
+    return table(screen, columns, rows)
 
 
 def failures(screen: Screen, seen: Overview, most: RowLimits = _USUAL) -> Iterator[Line]:
