@@ -26,10 +26,10 @@ test-clusters: .venv/.installed
 
 test-crashes: .venv/.installed
 	JOBFIT_TEST_KILLS=1000 JOBFIT_TEST_SEEDS=40 .venv/bin/pytest -rsP tests/faults/test_crash_points.py tests/faults/test_crashes_under_load.py \
-		tests/faults/test_against_a_model.py tests/formats/test_migrations.py
+		tests/faults/test_against_a_model.py tests/protocol/test_random_pipelines.py tests/formats/test_migrations.py
 
 benchmark: .venv/.installed
-	for name in throughput scale learning planner status sheet_scaling hosts releases; do \
+	for name in throughput scale learning planner status sheet_scaling hosts releases pipelines; do \
 		.venv/bin/python benchmarks/$$name.py || exit; done
 
 completions: .venv/.installed

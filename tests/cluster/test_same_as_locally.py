@@ -6,7 +6,14 @@ import os
 import pytest
 
 from support.clusters import FAKE, REAL, on, open_site, until
-from support.variants import ARGUMENTS, prepare_variants, vcf_records
+from support.variants import (
+    ARGUMENTS,
+    GERMLINE_ARGUMENTS,
+    check_germline,
+    prepare_germline,
+    prepare_variants,
+    vcf_records,
+)
 
 
 def check_exit_codes_and_odd_paths(site):
@@ -49,6 +56,19 @@ def check_variant_calling(site):
 @on(*REAL)
 def test_variant_calling_gives_the_reference_after_a_broken_sample_is_resumed(site):
     check_variant_calling(site)
+
+
+@pytest.mark.timeout(400)
+@on("slurm")
+def test_the_germline_pipeline_equals_plain_shell(site):
+    prepare_germline(site.home)
+    site.give(site.home)
+
+    def run():
+        ids = site.submit("--wait", *GERMLINE_ARGUMENTS)
+        return [job for job in site.status()["jobs"] if job["id"] in ids]
+
+    check_germline(site.home, run)
 
 
 def check_kill(site):

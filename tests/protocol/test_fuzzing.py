@@ -111,7 +111,7 @@ def test_a_sheet_gives_as_many_jobs_as_it_counts(desk, text, encoding, cut):
     sheet = desk.write("s.csv", data[: len(data) - cut])
     with contextlib.suppress(InputError):
         expansion = desk.expand(argv=("true",), samples=sheet)
-        assert len(list(expansion.jobs())) == expansion.count > 0
+        assert len(list(expansion.jobs())) == expansion.size > 0
 
 
 @pytest.mark.parametrize("piece", ["$(", "(", "((", "${a:-", '"$(', "a=(", "<(", "{a||", "{{", "$((", "`${"])

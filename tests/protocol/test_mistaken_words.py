@@ -20,8 +20,8 @@ def test_a_shell_line_in_place_of_the_program_points_to_c(desk, argv):
 def test_a_program_may_have_such_characters_in_its_path(desk):
     desk.write("my tools/a;b", "")
     for program in ("my tools/a;b", "./my tools/{name}", "{tool||{name||x y}}", "./lr=1/run"):
-        assert desk.expand(argv=(program,), params=("name=x",)).count == 1
-    assert desk.expand(argv=("./not built yet/run",), check_files=False).count == 1
+        assert desk.expand(argv=(program,), params=("name=x",)).size == 1
+    assert desk.expand(argv=("./not built yet/run",), check_files=False).size == 1
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_a_function_gets_the_type_of_its_default(desk, parameter, text, value):
 def test_another_tools_directives_in_a_command_file_get_a_notice(desk):
     lines = "#!/bin/bash\n#SBATCH -c 4\n#SBATCH -t 1\n# PBS is slow\ntrue\n#DISBATCH BARRIER\n#$ -cwd\ntrue\n"
     expansion = desk.expand(commands=desk.write("c.txt", lines))
-    assert expansion.count == 2
+    assert expansion.size == 2
     assert [notice.partition(" is ")[0] for notice in expansion.notices] == [
         "c.txt, line 2: #SBATCH",
         "c.txt, line 6: #DISBATCH",

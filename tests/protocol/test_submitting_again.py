@@ -104,7 +104,7 @@ def test_a_changed_step_reruns_with_its_successors(lab):
 @pytest.mark.parametrize("purged", ["out/two/final", "out/two"])
 def test_what_was_purged_is_rebuilt(lab, purged):
     (shutil.rmtree if (lab.dir / purged).is_dir() else os.unlink)(lab.dir / purged)
-    assert submit_again(lab) == {"two": EVERY_STEP, "merge": ["merge"]}
+    assert submit_again(lab) == {"two": EVERY_STEP}  # It comes out the same, so the gather stays.
     assert lab.read("out/all") == "A!\nB!\n"
 
 
@@ -200,11 +200,11 @@ def test_an_input_that_was_not_read_whole_counts_as_changed_when_touched(tmp_pat
     for path, size in zip(paths, (65 << 20, 1, 1), strict=True):
         with open(path, "wb") as file:
             file.truncate(size)
-    recorded = fingerprints.fingerprints(paths)
-    assert all(fingerprints.is_unchanged(path, recorded[path]) for path in paths)
+    recorded = fingerprints.fingerprints(paths, "/")
+    assert all(fingerprints.is_unchanged(path, recorded[path], "/") for path in paths)
     for path in paths:
         os.utime(path, (1, 1))
-    assert [fingerprints.is_unchanged(path, recorded[path]) for path in paths] == [False, True, False]
+    assert [fingerprints.is_unchanged(path, recorded[path], "/") for path in paths] == [False, True, False]
 
 
 def test_of_several_submissions_at_once_one_gets_a_new_out_and_it_stays_marked(jobfit):

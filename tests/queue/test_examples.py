@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import subprocess
@@ -6,7 +7,15 @@ import sys
 import pytest
 
 from support.tools import ROOT, missing, require
-from support.variants import ARGUMENTS, prepare_variants, vcf_records
+from support.variants import (
+    ARGUMENTS,
+    GERMLINE,
+    GERMLINE_ARGUMENTS,
+    check_germline,
+    prepare_germline,
+    prepare_variants,
+    vcf_records,
+)
 
 DEMO = ROOT / "examples" / "demo"
 DEMO_ARGUMENTS = (
@@ -53,6 +62,14 @@ def test_a_sample_broken_at_its_third_step_is_resumed_without_aligning_again(job
     assert sorted(os.path.basename(line) for line in alignments.read_text().split()) == [
         f"s{n}" for n in range(1, 7)
     ]
+
+
+def test_the_germline_pipeline_equals_plain_shell_and_runs_only_what_is_out_of_date(jobfit):
+    assert len((GERMLINE / "germline.toml").read_text().splitlines()) <= 50
+    prepare_germline(jobfit.dir)
+    check_germline(
+        jobfit.dir, lambda: json.loads(jobfit.run("run-local", "--json", *GERMLINE_ARGUMENTS).stdout)["jobs"]
+    )
 
 
 def check_demo(jobfit):

@@ -32,6 +32,7 @@ from jobfit.queue.jobs import (
     select_jobs,
     workspaces_of,
 )
+from jobfit.queue.lifecycle import recheck
 from jobfit.queue.peers import known_peers
 from jobfit.queue.store import Store
 from jobfit.settings.config import Config
@@ -206,6 +207,9 @@ class _Resumption:
                 stop_readers(self._store, job_id)
         for job in recheck_followers(self._store, sorted(self.ids)):
             latest = get_job(self._store, job.id)
+            if job.plan.gather and job.batch in self._batches and not latest.owner:
+                recheck(self._store, latest, 0)  # A gather follows a resumed job even if nothing has changed.
+                latest = get_job(self._store, job.id)
             if latest.owner and latest.in_flight:
                 raise InputError(
                     f"job {job.id} comes after it, and is running on {latest.owner}. Wait for it or kill it."

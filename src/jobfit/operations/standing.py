@@ -17,7 +17,7 @@ Standing = tuple[Scope, Progress | None]
 def standings(store: Store, checked: Checked) -> Iterator[Standing]:
     """A job that is not ready yet is decided when it is, since what it reads may change until then."""
     submission, parts = checked.submission, checked.expansion.parts
-    is_later = bool(checked.after or checked.after_any or submission.hold or submission.start_at)
+    is_later = bool(checked.after or checked.after_any or submission.start_at)
     members = cache(lambda: [spec.workspace or "" for spec in parts[0].jobs()])
     runs = bytearray()
     for part in parts:
