@@ -1,6 +1,9 @@
 """Where the `jobfit` command begins."""
 
+import contextlib
 import gc
+import os
+import sys
 
 
 def main() -> None:
@@ -10,6 +13,15 @@ def main() -> None:
 
     try:
         cli.main()
+    except SystemExit as leaving:
+        # Taking the interpreter apart is a twentieth more, and needless unless something has to be cleaned
+        # up.
+        if type(leaving.code) is int and sys.modules.keys().isdisjoint(("atexit", "tempfile")):
+            with contextlib.suppress(OSError, AttributeError):
+                sys.stdout.flush()
+                sys.stderr.flush()
+                os._exit(leaving.code)
+        raise
     finally:
         gc.freeze()
 

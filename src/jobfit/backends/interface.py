@@ -10,7 +10,6 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 from jobfit.model.plan import Plan, Step
-from jobfit.model.runs import Features
 from jobfit.model.states import WaitReason
 from jobfit.queue.attempts import Attempt
 from jobfit.queue.store import Store
@@ -18,6 +17,7 @@ from jobfit.settings.config import Config
 
 if TYPE_CHECKING:
     from jobfit.backends.service import Context, Service
+    from jobfit.model.runs import Features
     from jobfit.policy.learning.estimator import KindModel
     from jobfit.policy.sizing import Sizing
     from jobfit.schedulers.arrays import Size

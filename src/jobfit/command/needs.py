@@ -1,19 +1,29 @@
 """Needs and kinds that hold placeholders, such as `--mem '{batch} * 100M'`, filled in for one job."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from jobfit.command.scope import Scope, look_up
 from jobfit.model.errors import InputError
-from jobfit.model.formula import parse_amount
-from jobfit.model.plan import EMPTY, JobSpec, Plan, Step
+from jobfit.model.plan import EMPTY, Amount, JobSpec, Plan, Step
 from jobfit.model.units import parse_count, parse_cpus, parse_duration
+
+if TYPE_CHECKING:
+    from jobfit.command.scope import Scope
+
+
+def _parse_amount(text: str) -> Amount:
+    from jobfit.model.formula import parse_amount
+
+    return parse_amount(text)
+
 
 _PARSERS: Mapping[str, Callable[[str], Any]] = {
     "cpus": parse_cpus,
-    "mem": parse_amount,
-    "disk": parse_amount,
+    "mem": _parse_amount,
+    "disk": _parse_amount,
     "gpus": parse_count,
     "time_s": parse_duration,
     "nodes": parse_count,
@@ -25,6 +35,8 @@ def steps_of(plan: Plan, job: JobSpec) -> tuple[Step, ...]:
     steps = job.steps(plan)
     for step in steps:
         if step.has_templates:
+            from jobfit.command.scope import Scope
+
             return tuple(_filled_in(step, Scope(plan, job, 0, 0)) for step in steps)
     return steps
 
@@ -47,6 +59,8 @@ def _filled_in(step: Step, scope: Scope) -> Step:
 
 
 def _fill(scope: Scope, text: str) -> str:
+    from jobfit.command.scope import look_up
+
     def value(found: re.Match[str]) -> str:
         if (own := look_up(scope, found[1]) or found[2]) is None:
             raise InputError(f"{{{found[1]}}} has no value. Give it with --param, --sweep or a column.")

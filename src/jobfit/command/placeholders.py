@@ -1,7 +1,5 @@
 """How a placeholder is spelled: `{Name}`, `{Name:argument}` or `{Name||default}`, in one or two braces."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from functools import lru_cache
@@ -84,7 +82,7 @@ class Placeholder(NamedTuple):
         return None if self.is_built_in or self.argument is not None else self.name
 
     @property
-    def listed(self) -> Placeholder:
+    def listed(self) -> "Placeholder":
         """For `{List:}`, this is the placeholder whose items it lists. Any other lists itself."""
         name, _, argument = (self.argument or "").partition(":")
         is_list = self.name == "List" and name in ("From", "Each", "All")

@@ -3,8 +3,6 @@
 These are stored, so the rules of `formats.codec` hold for their fields.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
@@ -31,7 +29,7 @@ class Need(NamedTuple):
     templates: Mapping[str, str] = EMPTY
     """By field, the needs that were written with placeholders. Each job fills them in (see `needs`)."""
 
-    def over(self, base: Need) -> Need:
+    def over(self, base: "Need") -> "Need":
         """This need, with `base` filling in what it leaves open."""
         declared = {name: value for name, value in self._asdict().items() if value is not None}
         templates = {name: text for name, text in base.templates.items() if name not in declared}

@@ -1,7 +1,5 @@
 """Amounts of a machine: a pool, a grant, a pilot's size, and what an attempt used."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -22,7 +20,7 @@ class Resources(NamedTuple):
     def __hash__(self) -> int:
         return hash((self.millicpus, self.memory_bytes, self.disk_bytes, self.gpus))
 
-    def lacks(self, need: Resources) -> WaitReason | None:
+    def lacks(self, need: "Resources") -> WaitReason | None:
         """Returns the first resource that `need` asks for and does not find."""
         if need.millicpus > self.millicpus and need.millicpus:
             return "cpus"
@@ -36,7 +34,7 @@ class Resources(NamedTuple):
             return "resource"
         return None
 
-    def plus(self, amount: Resources, times: int = 1) -> Resources:
+    def plus(self, amount: "Resources", times: int = 1) -> "Resources":
         """The result may be negative, as where steps use more than they were granted."""
         return Resources(
             millicpus=self.millicpus + times * amount.millicpus,
@@ -51,7 +49,7 @@ class Resources(NamedTuple):
         """Returns all but the named resources, under the names of their fields."""
         return {field: amount for field, amount in self._asdict().items() if field != "named"}
 
-    def combine(self, other: Resources, choose: Callable[[int, int], int]) -> Resources:
+    def combine(self, other: "Resources", choose: Callable[[int, int], int]) -> "Resources":
         """Takes, for example, the `min` or the `max` of each of the `amounts`."""
         chosen: dict[str, Any] = {name: choose(n, getattr(other, name)) for name, n in self.amounts().items()}
         return self._replace(**chosen)

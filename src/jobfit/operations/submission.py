@@ -1,7 +1,5 @@
 """A submission, and all that is checked before any of it is stored."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,7 +15,6 @@ from jobfit.protocol.expand import expand
 from jobfit.protocol.parts import Expansion, Part
 from jobfit.protocol.request import Request
 from jobfit.queue.jobs import Selection
-from jobfit.queue.removal import cleaned_failures
 from jobfit.queue.store import Store
 from jobfit.settings.config import Config
 from jobfit.system.caller import Caller
@@ -59,11 +56,8 @@ def check(store: Store, config: Config, submission: Submission, caller: Caller |
     after, after_any = (
         known_ranges(store, parse_ids(ids)) for ids in (submission.after, submission.after_any)
     )
-    if gone := cleaned_failures(store, Selection(after)):
-        raise InputError(
-            f"job {format_ids(gone, most=5)} did not succeed and has been cleaned away, so nothing could"
-            " start after it. Leave it out of --after, or use --after-any."
-        )
+    if after:
+        _refuse_cleaned_failures(store, after)
     request = submission.request._replace(
         references=config.references,
         uploads=config.uploads,
@@ -96,6 +90,16 @@ def check(store: Store, config: Config, submission: Submission, caller: Caller |
         if out_was_used:
             expansion = expansion._replace(notices=(*expansion.notices, *what_is_replaced(expansion)))
     return Checked(submission, expansion, cluster, after, after_any, out_was_used, expansion.notices, kinds)
+
+
+def _refuse_cleaned_failures(store: Store, after: Sequence[IdRange]) -> None:
+    from jobfit.queue.removal import cleaned_failures
+
+    if gone := cleaned_failures(store, Selection(after)):
+        raise InputError(
+            f"job {format_ids(gone, most=5)} did not succeed and has been cleaned away, so nothing could"
+            " start after it. Leave it out of --after, or use --after-any."
+        )
 
 
 def _with_way_back(expansion: Expansion, submission: Submission) -> Expansion:

@@ -31,7 +31,6 @@ from jobfit.queue.plans import save_environment
 from jobfit.queue.store import Store, explained_errors
 from jobfit.settings.config import Config
 from jobfit.system.caller import Caller, visible_gpus
-from jobfit.system.spool import read_ahead
 
 _MOST_WEIGHED = 10_000
 
@@ -171,6 +170,8 @@ def _weigher(checked: Checked, part: Part) -> Callable[[JobSpec], int] | None:
 
 
 def _ahead_of_the_lock(store: Store, jobs: Iterable[NewJob]) -> Iterator[NewJob]:
+    from jobfit.system.spool import read_ahead
+
     with explained_errors(store.layout):
         return read_ahead(jobs, store.layout.own(""))
 

@@ -1,7 +1,5 @@
 """A protocol as jobfit holds it, whichever format its file had."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -42,7 +40,7 @@ class Protocol(NamedTuple):
     def all_steps(self) -> tuple[Step, ...]:
         return (*self.steps, *self.gather, *(step for stage in self.stages for step in stage.steps))
 
-    def with_steps(self, change: Callable[[Step], Step]) -> Protocol:
+    def with_steps(self, change: Callable[[Step], Step]) -> "Protocol":
         return self._replace(
             steps=tuple(map(change, self.steps)),
             gather=tuple(map(change, self.gather)),

@@ -15,7 +15,6 @@ from jobfit.protocol.job_stream import INPUT_COLUMNS, JobStream
 from jobfit.protocol.parts import Expansion, Part, Wait
 from jobfit.protocol.request import Request
 from jobfit.protocol.what_to_run import protocol_of
-from jobfit.sources.command_file import CommandFile
 from jobfit.sources.listfile import ListFile, check_job_count
 from jobfit.sources.rows import RowSource
 from jobfit.sources.sweeps import Sweep, parse_sweeps
@@ -33,6 +32,8 @@ def expand(request: Request, caller: Caller) -> Expansion:
     check_job_count(count, f"the sweep makes {count:,} jobs,")
     commands = None
     if request.commands is not None:
+        from jobfit.sources.command_file import CommandFile
+
         commands = CommandFile(ListFile.read(request.commands, origin), protocol.steps[0], request.kind)
         protocol = protocol._replace(steps=(commands.step,))
 

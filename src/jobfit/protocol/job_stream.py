@@ -1,7 +1,5 @@
 """Streams a submission's jobs: each command line, by each row, by each point of the sweeps."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -9,14 +7,13 @@ from jobfit.command.paths import folder_name, same_file_key
 from jobfit.command.placeholders import column_key
 from jobfit.model.errors import InputError
 from jobfit.model.plan import EMPTY, JobSpec, Plan
-from jobfit.sources.command_file import CommandFile
 from jobfit.sources.rows import Row, RowSource
 from jobfit.sources.sweeps import Sweep, combinations
 from jobfit.sources.values import InputReader
 
 if TYPE_CHECKING:
     from jobfit.protocol.naming import NamePattern
-
+    from jobfit.sources.command_file import CommandFile
 INPUT_COLUMNS = ("inputfile", "input_file", "input_files", "inputs", "input")
 """The columns that may feed {InputFile} when no protocol declares `inputs`."""
 
@@ -31,10 +28,10 @@ class JobStream(NamedTuple):
     plan: Plan
     name: str | None
     """The name of a job that has no row. With None, the job's line of the command file names it."""
-    pattern: NamePattern | None
+    pattern: "NamePattern | None"
     uses_name: bool
     """Whether a command uses {JobName}, so that two jobs of one name would write the same files."""
-    commands: CommandFile | None
+    commands: "CommandFile | None"
     rows: RowSource | None
     sweeps: Sequence[Sweep]
     input_keys: Sequence[str]

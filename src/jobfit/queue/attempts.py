@@ -3,15 +3,17 @@
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from jobfit.formats.records import Start
 from jobfit.model.plan import EMPTY
 from jobfit.model.resources import Resources, Usage
 from jobfit.model.states import BackendName, State
 from jobfit.model.text import as_unicode
 from jobfit.queue.jobs import Job, Selection, get_job
 from jobfit.queue.store import Store
+
+if TYPE_CHECKING:
+    from jobfit.formats.records import Start
 
 _LONGEST_COMMAND = 4000
 
@@ -113,7 +115,7 @@ def add_attempt(store: Store, job: Job, intent: Intent) -> None:
     store.insert("attempts", row)
 
 
-def note_start(store: Store, job_id: int, serial: int, start: Start) -> None:
+def note_start(store: Store, job_id: int, serial: int, start: "Start") -> None:
     store.execute(
         "UPDATE attempts SET host = ?, started_at = ?, cluster_id = coalesce(?, cluster_id)"
         " WHERE job = ? AND serial = ? AND outcome IS NULL",

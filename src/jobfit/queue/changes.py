@@ -3,13 +3,17 @@
 Only a shared state directory keeps it, so a local disk pays for no trigger.
 """
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jobfit.formats.codec import encode, to_json
-from jobfit.formats.views import Change, Topic
 from jobfit.queue.store import Store
+
+if TYPE_CHECKING:
+    from jobfit.formats.views import Change, Topic
 
 _RUNS_KEPT = 20_000
 
@@ -68,6 +72,8 @@ def last_change(store: Store) -> int:
 
 
 def changes_after(store: Store, number: int, at_a_time: int) -> Iterator[list[Change]]:
+    from jobfit.formats.views import Change
+
     query = "SELECT * FROM changes WHERE number > ? ORDER BY number LIMIT ?"
     while changes := list(map(Change._make, store.execute(query, (number, at_a_time)))):
         yield changes

@@ -20,15 +20,16 @@
 keep the counts and the gates, so a caller has nothing more to remember. Nothing here touches a file.
 """
 
+from __future__ import annotations
+
 import json
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jobfit.command.needs import steps_of
 from jobfit.formats.plans import encode_spec
-from jobfit.formats.records import Start
 from jobfit.model.plan import Plan
 from jobfit.model.states import RESUMABLE, State
 from jobfit.model.text import as_unicode
@@ -48,6 +49,9 @@ from jobfit.queue.jobs import (
 from jobfit.queue.lanes import CHECKING, NO_LANE, NOTHING_TO_RUN, TIDYING, lane_for
 from jobfit.queue.plans import save_plan
 from jobfit.queue.store import Store
+
+if TYPE_CHECKING:
+    from jobfit.formats.records import Start
 
 _QUEUED = """state = CASE WHEN broken_gates THEN 'blocked' WHEN held THEN 'held' ELSE 'waiting' END,
     reason = CASE WHEN broken_gates THEN 'dependency' END, ended_at = CASE WHEN broken_gates THEN :now END"""

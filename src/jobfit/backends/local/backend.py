@@ -8,10 +8,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from jobfit.backends.interface import Backend
-from jobfit.formats.records import read_record
 from jobfit.model.errors import InputError
 from jobfit.model.plan import Need, Plan, Step
-from jobfit.model.runs import Features
 from jobfit.model.units import format_size
 from jobfit.queue.attempts import Attempt
 from jobfit.queue.inheritance import plain_environment
@@ -22,6 +20,7 @@ from jobfit.system.caller import visible_gpus
 if TYPE_CHECKING:
     from jobfit.backends.interface import Sized
     from jobfit.backends.service import Context, Service
+    from jobfit.model.runs import Features
     from jobfit.policy.learning.estimator import KindModel
 
 
@@ -72,6 +71,8 @@ class LocalBackend(Backend):
 
     def is_still_pausing(self, attempt: Attempt) -> bool:
         import psutil
+
+        from jobfit.formats.records import read_record
 
         record = read_record(self.store.layout.record(attempt.job, attempt.serial))
         if record is None:
