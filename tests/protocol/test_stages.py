@@ -266,3 +266,30 @@ def test_rows_from_file_names_are_joined_on_what_they_share(jobfit):
     (jobfit.dir / "fq/a_L2_R2.fq").unlink()
     assert "sample=a, lane=L2, but" in refusal(*files)
     assert "a_L2_R1.fq has no partner" in refusal(*reversed(files))
+
+
+def test_what_could_mix_results_unnoticed_gets_a_notice(jobfit, pipeline):
+    jobfit.write("s.csv", SHEET.replace("p2,t2,tumour,L1,n1", "p2,t2,tumour,L1,N1"))
+    chip = stage("chip", "sample", "test {v} = new; cat /dev/null {From:merge[sample={control}]/x||}")
+    pipeline("params.v = 'old'", LANES, SAMPLES, chip, stage("end", "", "echo {v}\xa0{From:chip}"))
+    said = jobfit.run("run-local", "--protocol", "p.toml", *ROWS, code=1).stderr
+    assert "finds no job for the value of chip/t2 (N1)" in said
+    assert "no-break space" in said
+    assert "other jobs of end keep their {v}" in jobfit.run("resume", "--failed", "--param", "v=new").stderr
+
+
+def test_a_folder_that_is_handed_on_holds_no_old_results(jobfit, pipeline):
+    for word in ("old", "new"):
+        pipeline(
+            stage("a", "", f"echo {word} > x.txt"), stage("b", "", "cat $(find {From:a} -name '*.txt') > y")
+        )
+        ran(jobfit)
+    assert (words(jobfit, "b/y"), words(jobfit, ".jobfit/aside/a/1/x.txt")) == (["new"], ["old"])
+
+
+def test_resume_does_not_recreate_a_project_that_was_moved(jobfit):
+    jobfit.write("a/p.toml", stage("a", "", "false"))
+    ran(jobfit, cwd=jobfit.dir / "a", code=1)
+    (jobfit.dir / "a").rename(jobfit.dir / "b")
+    assert "submit again from its new place" in jobfit.run("resume", 1, code=2).stderr
+    assert not (jobfit.dir / "a").exists()

@@ -165,7 +165,15 @@ def test_work_in_the_background_is_waited_for(jobfit, line):
 
 @pytest.mark.parametrize(
     ("line", "code"),
-    [("(exit 3) &", 3), ("(sleep 0.3; exit 4) & true &", 4), ("true && true", 0), ("echo 'a &'", 0)],
+    [
+        ("(exit 3) &", 3),
+        ("(exit 5) & sleep 0.3; true &", 5),
+        ("case a in a) (exit 6) & ;; esac", 6),
+        ("sleep 9 & kill $!; true &", 0),
+        ("(sleep 0.3; exit 4) & true &", 4),
+        ("true && true", 0),
+        ("echo 'a &'", 0),
+    ],
 )
 def test_a_step_that_ends_in_the_background_has_its_commands_code(jobfit, line, code):
     assert jobfit.run("run-local", "-c", line, code=None).returncode == code

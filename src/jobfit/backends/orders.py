@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 from jobfit.command.build import Command, build_command, order_fields, skip_tests
 from jobfit.command.scope import Scope
 from jobfit.command.template import temp_patterns
+from jobfit.formats.journals import FOLDER
 from jobfit.formats.orders import Order
 from jobfit.model.errors import InputError
 from jobfit.model.plan import EMPTY
@@ -163,4 +164,6 @@ def finish_order(
         named_files=draft.named_files,
         keep_partial=step.keep_partial or has_children,
         temp=draft.temp,
+        # A stage's folder is handed to other jobs, which must not find old results in it.
+        aside=f"{job.plan.out}/{FOLDER}/aside/{job.spec.name}" if job.plan.stage else None,
     )

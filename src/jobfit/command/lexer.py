@@ -101,6 +101,7 @@ class _Lexer:
                     self.heredoc_bodies()
                 if operator == "&" and not self.depth and self.text[self.at - 2] not in "&;":
                     self.syntax.ends_in_background = not self.text.startswith("&", self.at)
+                    self.syntax.ampersands += [self.at] * self.syntax.ends_in_background
                 if not in_test:
                     step = (operator == "(") - (operator == ")" and parentheses > 0)
                     parentheses += step

@@ -34,7 +34,7 @@ def steps_of(plan: Plan, job: JobSpec) -> tuple[Step, ...]:
     """Returns the job's steps, with its own needs. Raises InputError if a value makes no need."""
     steps = job.steps(plan)
     for step in steps:
-        if step.has_templates:
+        if step.need.templates or step.kind_template:
             from jobfit.command.scope import Scope
 
             return tuple(_filled_in(step, Scope(plan, job, 0, 0)) for step in steps)

@@ -19,9 +19,11 @@ _AROUND: dict[Quoting, tuple[str, str]] = {
     "single": ("'\"", "\"'"),
     "ansi": ("'\"", "\"$'"),
 }
-# A bare `wait` would succeed whatever became of the commands.
+# A bare `wait` succeeds whatever became of the commands, and `jobs` forgets those that have ended.
+_REMEMBER = " _jobfit_pids+=($!);"
 _WAIT = """
-_jobfit_code=$?; set +u; wait $! || _jobfit_code=$?
+_jobfit_code=$?; set +u
+for _jobfit_pid in ${_jobfit_pids[@]:-$!}; do wait $_jobfit_pid || _jobfit_code=$?; done
 for _jobfit_pid in $(jobs -p); do wait $_jobfit_pid || _jobfit_code=$?; done; exit $_jobfit_code"""
 _ONE_WORD = ("operand", "heredoc", "quoted-heredoc")
 
@@ -31,7 +33,11 @@ def to_script(bound: Bound) -> str:
     # An exported function runs in another shell, which sees only exported variables.
     export = "export " if "export -f" in source else ""
     names: dict[tuple[str, ...], str] = {}
-    edits = list(bound.template.syntax.edits)
+    syntax = bound.template.syntax
+    edits = list(syntax.edits)
+    # A script that waits for its commands, or ends them, has judged those itself.
+    if syntax.ends_in_background and not re.search(r"\b(wait|kill|disown)\b", source):
+        edits += (Edit(place, place, _REMEMBER) for place in syntax.ampersands)
     for slot, items in _slots(bound):
         if items is None:
             text = bound.text_of(slot)
@@ -48,7 +54,7 @@ def to_script(bound: Bound) -> str:
         else f"{export}{name}={quote(items[0])}; "
         for items, name in names.items()
     )
-    return "".join(assignments) + _apply(source, edits) + _WAIT * bound.template.syntax.ends_in_background
+    return "".join(assignments) + _apply(source, edits) + _WAIT * syntax.ends_in_background
 
 
 def to_display(bound: Bound) -> str:

@@ -71,6 +71,8 @@ class Syntax:
         self.functions: set[str] = set()
         self.unclosed = False
         self.ends_in_background = False
+        self.ampersands: list[int] = []
+        """These are the places just after each `&` that starts a command in the background."""
 
 
 def slot_at(text: str, start: int, quoting: Quoting) -> Slot | None:

@@ -45,6 +45,8 @@ class Order(NamedTuple):
     local: bool = False
     lists: Mapping[str, str] = EMPTY
     """The text of each file that `{List:}` stands for, by path."""
+    aside: str | None = None
+    """Where superseded files go, if not into the workspace's own hidden folder."""
     submitted_at: float | None = None
     """As in the record's `Start`."""
     context: str | None = None

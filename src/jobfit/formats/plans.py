@@ -3,7 +3,7 @@
 from typing import Any
 
 from jobfit.formats.codec import Format, Undecodable, from_json, to_json
-from jobfit.model.plan import EMPTY, JobSpec, Plan
+from jobfit.model.plan import EMPTY, JobSpec, Plan, Step
 
 PLAN = Format("plan", Plan)
 
@@ -38,7 +38,10 @@ def encode_spec(spec: JobSpec, stored_name: str) -> str:
 def decode_spec(text: str, stored_name: str, plan: Plan) -> JobSpec:
     fields = from_json(text)
     try:
-        step = plan.steps[0]._replace(run=fields["run"], kind=fields["kind"]) if "run" in fields else None
+        step = None
+        if "run" in fields:  # This is several times quicker than `_replace`.
+            step_name, _, form, _, *rest = plan.steps[0]
+            step = Step._make((step_name, fields["kind"], form, fields["run"], *rest))
         name, values = fields.get("name", stored_name), fields.get("values", EMPTY)
         inputs, keeps = tuple(fields.get("inputs", ())), tuple(fields.get("keeps", ()))
         return JobSpec(name, values, inputs, fields.get("workspace"), step, fields.get("lists", EMPTY), keeps)

@@ -141,7 +141,7 @@ class Workspace:
         return max(0, after - before)
 
     def _move_aside(self, stale: set[str], listing: Listing) -> None:
-        folder = os.path.join(self._root, FOLDER, "aside")
+        folder = self._order.aside or os.path.join(self._root, FOLDER, "aside")
         os.makedirs(folder, exist_ok=True)
         number = max((int(name) for name in os.listdir(folder) if name.isdecimal()), default=0) + 1
         for path in sorted(stale, reverse=True):  # a folder comes after what is in it

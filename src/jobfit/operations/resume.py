@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -88,7 +88,13 @@ def _edited(store: Store, jobs: Sequence[Job]) -> dict[int, str]:
     """
     refusals, plans = {}, {job.batch: job.plan for job in jobs}
     for batch, plan in plans.items():
-        if path := edited_source(plan):
+        if plan.out and plan.origin and not (os.path.isdir(plan.out) or os.path.isdir(plan.origin)):
+            refusals[batch] = (
+                f"{plan.origin} is gone, with the results of batch {batch}."
+                f" If it was moved, submit again from"
+                " its new place; what is up to date stays."
+            )
+        elif path := edited_source(plan):
             is_busy = count_states(store, batch).keys() & set(UNFINISHED)
             first = f"once it has ended (`jobfit kill --batch {batch}` ends it), " * bool(is_busy)
             refusals[batch] = (
@@ -127,6 +133,21 @@ def _check_params_are_used(jobs: Sequence[Job], params: Sequence[str]) -> None:
         if key not in known and not any(column_key(key) in job.plan.columns for job in jobs):
             hint = did_you_mean(key, known) or " Check the name."
             raise InputError(f"--param {key}: no command of these jobs has {{{key}}}.{hint}")
+
+
+def _values_that_stay(store: Store, batch: int, changed: set[int], params: Sequence[str]) -> Iterator[str]:
+    """A new value for some of a pipeline's jobs is not meant to mix with the old one unnoticed."""
+    from jobfit.protocol.checks import placeholders_in
+
+    for key in parse_pairs("--param", params):
+        others = (
+            stage.name
+            for stage in get_batch(store, batch).stage_ranges
+            if not changed.issuperset(range(stage.first_job, stage.last_job + 1))
+            and any(each.key == key for each in placeholders_in(get_job(store, stage.first_job).plan))
+        )
+        if names := ", ".join(others):
+            yield f"other jobs of {names} keep their {{{key}}}. To change it everywhere, submit again with --param."
 
 
 def _take_along(store: Store, freed: Sequence[int]) -> None:
@@ -195,6 +216,8 @@ class _Resumption:
         for job in jobs:
             self._resume(job, changes)
         self._mend_linked()
+        for batch in {job.batch for job in jobs if job.plan.stage} if changes.params else ():
+            self.notices += _values_that_stay(self._store, batch, {job.id for job in jobs}, changes.params)
 
     def reach_followers(self) -> list[int]:
         """Returns the jobs of other batches that are checked again.

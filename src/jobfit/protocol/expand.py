@@ -72,6 +72,12 @@ def expand(request: Request, caller: Caller) -> Expansion:
     input_keys = [*input_keys, *(key for key in file_keys if key not in map(column_key, input_keys))]
     after = _awaited(request, plan, used, rows, input_keys) | (commands.after if commands else set())
     notices = [*(rows.notices if rows else ()), *_unused(request, keys, input_keys, sweeps)]
+    notices += (
+        f"the command of {step.name!r} holds a no-break space, as pasted text does."
+        f" The shell takes it for a letter."
+        for step in protocol.all_steps
+        if "\xa0" in step.run
+    )
     if protocol.stages:
         staged = expand_stages(request, protocol, plan, rows, sweeps, input_keys, reader)
         return staged._replace(after=tuple(sorted(after)), notices=(*notices, *staged.notices))

@@ -120,6 +120,8 @@ class Pipeline:
         shared: dict[object, tuple[str, ...]] = {}
         specs, names, partial = [], dict[str, int](), dict[str, list[str]]()
 
+        unmatched: dict[str, list[str]] = {}
+
         def every(key: str, group: int, point: Point) -> tuple[str, ...]:
             if (mark := (key, point.get(key), None if key in rows.axes else group)) not in shared:
                 found = filter(None, (point[key],) if key in point else values_of(key, group))
@@ -135,7 +137,10 @@ class Pipeline:
             folder = self._folder(stage, grouping, own, group, names)
             lists = {f"All:{key}": every(key, group, point) for key in uses.all}
             for link, finder, found in zip(plan.links, partners, upstream, strict=True):
-                jobs, is_whole = finder.of(group, point, *self._conditions(uses.sources.get(link.key), own))
+                fixed, asked = self._conditions(uses.sources.get(link.key), own)
+                jobs, is_whole = finder.of(group, point, fixed, asked)
+                if asked and all(asked.values()) and not jobs:
+                    unmatched.setdefault(link.key, []).append(f"{folder} ({', '.join(asked.values())})")
                 found.append(jobs)
                 if link.paths:
                     lists[link.key] = shared.get(id(jobs)) or shared.setdefault(
@@ -157,18 +162,22 @@ class Pipeline:
                 JobSpec(folder, values or EMPTY, inputs, f"{plan.out}/{folder}", None, lists or EMPTY)
             )
             self._folders.append(folder)
-        for key, folders in partial.items():
-            some = ", ".join(folders[:_MOST_SHOWN]) + " and more" * (len(folders) > _MOST_SHOWN)
-            self.notices.append(
-                f"{{From:{key}}} covers only some of the rows of {some}, since `when` drops the others."
-            )
+        self.notices += (
+            f"{{From:{key}}} covers only some of the rows of {_some(jobs)}, since `when` drops the others."
+            for key, jobs in partial.items()
+        )
+        self.notices += (
+            f"{{From:{key}}} finds no job for the value of {_some(jobs)}, so its default is used."
+            f" Is it misspelt?"
+            for key, jobs in unmatched.items()
+        )
         return StageJobs(plan, grouping, first, specs, upstream)
 
     def _only(self, key: str, values: Sequence[str], grouping: Grouping, group: int) -> str:
         if len(values) == 1:
             return values[0]
         rows = "" if key in self._rows.axes else f" ({self._rows.describe(grouping.groups[group])})"
-        listed = ", ".join(map(repr, values[:_MOST_SHOWN])) + " and more" * (len(values) > _MOST_SHOWN)
+        listed = _some(list(map(repr, values)))
         raise InputError(
             f"{{{key}}} has several values in one job{rows}: {listed}. Add it to `per`, or use {{All:{key}}}."
         )
@@ -207,3 +216,7 @@ class Pipeline:
         return self._reader.several(
             value, rows.sheet.file.folder if rows.sheet and is_cell else rows.plan.origin, key
         )
+
+
+def _some(items: Sequence[str]) -> str:
+    return ", ".join(items[:_MOST_SHOWN]) + " and more" * (len(items) > _MOST_SHOWN)

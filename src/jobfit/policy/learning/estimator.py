@@ -66,6 +66,7 @@ class KindModel:
     def add(self, run: Run) -> None:
         learned, count = self._learned, len(self.runs)
         self._runs_since_search += 1
+        is_routine = False
         self._runs_until_refit -= 1
         if learned:
             expected = self._estimates.get(_key(run.features)) or learned.estimate(run.features)
@@ -78,8 +79,11 @@ class KindModel:
                 self._runs_until_refit = _runs_between_fits(run, count + 1)
             else:
                 learned.add(run, in_memory=in_memory, in_rest=in_rest)
+                is_routine = not (in_memory or in_rest or run.values or run.input_bytes)
         self.runs.append(run)
-        self._estimates.clear()
+        # Estimating again would cost a very short step more than running it does.
+        if not (is_routine and count == HISTORY_RUNS and (run.duration_s or 0) < TOO_SHORT_TO_WAIT_S):
+            self._estimates.clear()
 
     def estimate(self, features: Features) -> Estimate | None:
         """Returns None until there is a run to learn from."""
@@ -154,9 +158,10 @@ class _Learned:
         self.coverage.add(run)
         if run.values and not run.out_of_memory:
             self._peaks[_key(run.features)] = run.used.memory_bytes or 0
-        self.memory.add(run, in_memory or bool(self.memory.at(run.features)[0].misses))
+        features = run.features
+        self.memory.add(run, features, in_memory or bool(self.memory.at(features)[0].misses))
         for each in self._rest:
-            each.add(run, in_rest)
+            each.add(run, features, in_rest)
         for each in (self.memory, *self._rest) if refit else ():
             each.forget()
 

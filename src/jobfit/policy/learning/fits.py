@@ -36,9 +36,9 @@ class Fits(Generic[T]):
         for entry in self._all if explanation.group_keys else ():
             self._groups.setdefault(explanation.group(entry[1].features), deque()).append(entry)
 
-    def add(self, run: Run, refit: bool) -> None:
+    def add(self, run: Run, features: Features, refit: bool) -> None:
         """The run's group is fitted again if asked, or if it has so few runs that each one counts."""
-        explanation, features = self.explanation, run.features
+        explanation = self.explanation
         group, entry = explanation.group(features), (explanation.size(features) or 0, run)
         self._all.append(entry)
         if len(self._all) > HISTORY_RUNS:
