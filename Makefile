@@ -29,7 +29,7 @@ test-crashes: .venv/.installed
 		tests/faults/test_against_a_model.py tests/protocol/test_random_pipelines.py tests/formats/test_migrations.py
 
 benchmark: .venv/.installed
-	for name in throughput scale learning planner status sheet_scaling hosts releases pipelines; do \
+	for name in throughput scale learning planner status sheet_scaling hosts releases pipelines output; do \
 		.venv/bin/python benchmarks/$$name.py || exit; done
 
 completions: .venv/.installed

@@ -71,6 +71,19 @@ def test_the_germline_pipeline_equals_plain_shell(site):
     check_germline(site.home, run)
 
 
+@on("slurm", "lsf")
+def test_status_shows_the_clusters_work_and_a_waiting_step_can_be_changed(site):
+    wait, go = site.gate()
+    first, second = site.submit("--group", "g", "--sweep", "n=1,2", "-c", f"{wait}; echo {{n}} {{MemoryMB}}")
+    site.until_state(first, "running")
+    shown = site.jobfit("status").stdout
+    assert ("1 running" in shown.partition("Cluster")[2], "granted" in shown) == (True, False)
+    site.jobfit("change", second, "--mem", "300M")
+    go()
+    site.jobfit("wait", "last")
+    assert site.jobfit("logs", second).stdout == "2 300\n"
+
+
 def check_kill(site):
     ids = site.submit("--sweep", "n=1..12", "-c", "setsid sleep 600 & touch started; sleep 600 # {n}")
     until((site.home / "started").exists)

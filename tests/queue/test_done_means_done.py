@@ -169,7 +169,7 @@ def test_work_in_the_background_is_waited_for(jobfit, line):
         ("(exit 3) &", 3),
         ("(exit 5) & sleep 0.3; true &", 5),
         ("case a in a) (exit 6) & ;; esac", 6),
-        ("sleep 9 & kill $!; true &", 0),
+        ("sleep 9 & kill $!; wait; true &", 0),
         ("(sleep 0.3; exit 4) & true &", 4),
         ("true && true", 0),
         ("echo 'a &'", 0),

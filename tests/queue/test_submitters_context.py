@@ -7,7 +7,7 @@ import pytest
 
 from support.tools import missing, require
 
-PROBE = "echo $(nice) $(ulimit -Sn) $(ulimit -Hn) $(ulimit -Ss) $(nproc) $(id -g)"
+PROBE = "echo $(nice) $(ulimit -Sn) $(ulimit -Hn) $(ulimit -Ss) $(OMP_NUM_THREADS= nproc) $(id -g)"
 NARROW = ("bash", "-c", 'ulimit -Sn 256; ulimit -Ss 4096; exec "$@"', "-")
 GPUS = 'echo "[${CUDA_VISIBLE_DEVICES-all}]"'
 

@@ -31,7 +31,7 @@ def test_every_command_and_option_of_submit_has_its_group(jobfit):
     commands, options = jobfit.run("--help").stdout, jobfit.run("submit", "--help").stdout
     assert sorted(re.findall(r"^  ([a-z][a-z-]+)  ", commands, re.M)) == sorted(NAMES)
     assert "\nCommands:" not in commands
-    assert flags_of("submit") <= set(re.findall(r"--?[a-z][a-z-]*", options))
+    assert flags_of("submit") <= set(re.findall(r"--?[a-z0][a-z-]*", options))
     assert "Other options" not in options
     assert re.search(r"\nHow many:\n  --samples", options)
 
@@ -51,7 +51,7 @@ def test_the_manual_has_every_option(name):
     sections = (ROOT / "docs/commands.md").read_text().split("\n### ")
     (section,) = (text for text in sections if f"`{name}`" in text.partition("\n")[0])
     inherited = flags_of("submit") if name == "render" else set()
-    assert flags_of(name) - inherited <= set(re.findall(r"--?[a-z][a-z-]*", section))
+    assert flags_of(name) - inherited <= set(re.findall(r"--?[a-z0][a-z-]*", section))
 
 
 def test_the_manual_has_every_state_reason_key_and_column(jobfit):

@@ -20,10 +20,10 @@ from jobfit.command.scope import Scope
 from jobfit.command.values import values_of
 from jobfit.model.runs import Features
 from jobfit.model.states import WaitReason
-from jobfit.queue.attempts import jobs_in_flight
 from jobfit.queue.batches import get_batch
 from jobfit.queue.jobs import Job, first_in_lane
 from jobfit.queue.lanes import Lane, explain_lane, get_lane, lanes_in_order
+from jobfit.queue.pacing import held_back
 from jobfit.queue.store import Store
 from jobfit.system.file_work import FileWork
 
@@ -149,10 +149,12 @@ class Heads:
             self.with_input_sizes(new)
         return [each for each in head.behind.values() if each.is_ready and each.features != head.features]
 
-    def room_in_batch(self, head: Candidate) -> int | None:
-        """How many more of its batch may run at once, if that is limited."""
-        most = head.batch.max_running
-        return max(0, most - len(jobs_in_flight(self._store, *head.batch.ids))) if most else None
+    def is_held_back(self, head: Candidate) -> bool:
+        """If so, its lane is told why."""
+        why = held_back(self._store, head.batch, head.job) if head.batch.is_paced else None
+        if why:
+            self.explain(head, *why)
+        return bool(why)
 
     def explain(self, head: Candidate, reason: WaitReason, detail: str | None = None) -> None:
         """Say why the jobs of this head's lane wait."""

@@ -16,6 +16,7 @@ from jobfit.queue.jobs import Job
 from jobfit.queue.leftovers import ANY_TIME, set_leftover
 from jobfit.queue.lifecycle import begin_attempt, end_job
 from jobfit.queue.outcomes import close_attempt
+from jobfit.queue.pacing import note_start
 from jobfit.queue.store import Store
 
 _LOOK_AGAIN_S = 1.0
@@ -30,7 +31,6 @@ def open_attempt(
         return None
     if (draft.skip_argv or "result" in draft.products) and (why := _unfinished_file(store, job, draft)):
         gates.delay(store, job.id, time.time() + _LOOK_AGAIN_S, why)
-        context.has_delayed = True
         return None
     if draft.is_being_written and not job.step:
         why = f"another program is writing {draft.products['result']}. Resume the job when that has ended"
@@ -47,6 +47,7 @@ def open_attempt(
         begin_attempt(store, job, intent)
         close_attempt(store, job.id, job.serial + 1, Record(exit=Exit(time.time(), error=why)))
         return None
+    note_start(store, head.batch)
     begin_attempt(store, job, intent._replace(command=order.display, products=draft.products))
     return order
 

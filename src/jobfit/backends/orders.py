@@ -11,6 +11,7 @@ from jobfit.command.scope import Scope
 from jobfit.command.template import temp_patterns
 from jobfit.formats.journals import FOLDER
 from jobfit.formats.orders import Order
+from jobfit.formats.results import result_path
 from jobfit.model.errors import InputError
 from jobfit.model.plan import EMPTY
 from jobfit.model.resources import Resources
@@ -18,6 +19,7 @@ from jobfit.protocol.freshness import signature
 from jobfit.protocol.tracking import reads_of
 from jobfit.queue.attempts import attempts_so_far
 from jobfit.queue.batches import child_batches, get_batch
+from jobfit.queue.inheritance import declared_variables
 from jobfit.queue.jobs import Job, folder_of, workspaces_of
 from jobfit.queue.leftovers import is_leftover, last_written_ns
 from jobfit.queue.plans import load_environment
@@ -125,17 +127,22 @@ def finish_order(
     may_skip = not (
         earlier or job.step or any(is_leftover(store, *file) for file in draft.written_ns.items())
     )
+    record, environment = (
+        store.layout.record(job.id, job.serial + 1),
+        load_environment(store, batch.environment),
+    )
     order = Order(
-        record=store.layout.record(job.id, job.serial + 1),
+        record=record,
         host=store.layout.host_name,
         step_index=job.step,
         grant=grant,
         **order_fields(command),
-        environment=load_environment(store, batch.environment),
+        environment=environment,
         variables={
             **extra,
-            **({"CUDA_VISIBLE_DEVICES": ""} if step.need.gpus == 0 else {}),
+            **declared_variables(step.need, environment),
             **command.env,
+            "JOBFIT_RESULT": result_path(record, job.spec.workspace, job.step),
             "JOBFIT_JOB_ID": str(job.id),
             "JOBFIT_ATTEMPT": str(1 + sum(attempt.step == job.step for attempt in earlier)),
             "JOBFIT_CPUS": str(draft.scope.threads),

@@ -22,8 +22,6 @@ class Context:
         """This says whether another process has committed since the last turn."""
         self.must_sync = False
         """Set it to have this turn's commit made durable before anything acts on it."""
-        self.has_delayed = False
-        """Set it when a job has been put off until a time."""
 
 
 class Service:

@@ -19,6 +19,7 @@ _STATES_FOR: dict[str, Sequence[State]] = {
     **dict.fromkeys(("kill", "wait", "priority"), UNFINISHED),
     "hold": ("waiting", "running", "paused"),
     "release": ("held",),
+    "change": ("waiting", "held", "blocked"),
     "pause": ("running",),
     "unpause": ("paused",),
     "resume": RESUMABLE,
@@ -58,7 +59,7 @@ def _candidates(ctx: click.Context, before: Sequence[str], typed: str) -> Candid
         if not before:
             found = {name: command.get_command(ctx, name) for name in names if name.startswith(typed)}
             return {name: each.get_short_help_str(80) for name, each in found.items() if each}
-        inner = command.get_command(ctx, before[0]) if before[0] in names else None
+        inner = command.get_command(ctx, before[0]) if before[0] in (*names, "run") else None
         return _candidates(click.Context(inner, ctx, before[0]), before[1:], typed) if inner else {}
 
     runs_programs = "--commands" in options
@@ -93,12 +94,15 @@ def _values(
 
     if isinstance(parameter.type, click.Choice):
         return dict.fromkeys(map(str, parameter.type.choices), "")
-    if isinstance(parameter.type, click.Path) or parameter.name == "refs":
+    if isinstance(parameter.type, click.Path) or parameter.name in ("refs", "files", "lines"):
         return ":folders" if parameter.metavar == "DIR" else ":files"
     if parameter.name in _JOB_PARAMETERS:
         earlier, comma, digits = typed.rpartition(",")
         jobs = names.jobs(caller(), _STATES_FOR.get(command.name or "", STATES), digits)
+        jobs |= {"last": "the latest batch"} if digits and "last".startswith(digits) else {}
         return {earlier + comma + job_id: text for job_id, text in jobs.items()}
+    if parameter.name == "name" and parameter.metavar == "GLOB":
+        return names.job_names(caller())
     if parameter.name == "batch":
         return names.batches(caller())
     if parameter.name in ("step", "from_step") and positional:

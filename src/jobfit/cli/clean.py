@@ -30,6 +30,7 @@ _WHY_KEPT = {
 def command(
     ids: tuple[str, ...],
     batch: int | None,
+    name: str | None,
     everything: bool,
     age_s: float | None,
     states: tuple[State, ...],
@@ -51,10 +52,10 @@ def command(
 
     if everything and ids:
         raise click.UsageError("give job ids or --all, not both.")
-    if age_s is None and not (ids or everything or states or batch is not None):
+    if age_s is None and not (ids or everything or states or batch is not None or name is not None):
         age_s = DEFAULT_AGE_S
     with open_queue(create=False) as queue:
-        target = queue.find(ids, batch)
+        target = queue.find(ids, batch, name=name)
         done = queue.clean(target, states or _REMOVABLE, age_s, logs_only, dry_run)
     if as_json:
         print_json({**done._asdict(), "dry_run": dry_run, "logs_only": logs_only})

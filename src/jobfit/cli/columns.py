@@ -1,10 +1,21 @@
 """Plain tables whose cells are never wrapped or cut, so that they can be copied and searched."""
 
 import sys
+import textwrap
 from collections.abc import Sequence
 
 from jobfit.cli.views.screen import Screen, plain
 from jobfit.cli.views.table import Column, table
+from jobfit.model.text import printable
+
+WIDTH = 80
+
+
+def folded(text: str) -> str:
+    """Breaks a line between its words."""
+    return textwrap.fill(
+        printable(text), WIDTH, subsequent_indent=" " * 8, break_long_words=False, break_on_hyphens=False
+    )
 
 
 def align(rows: Sequence[Sequence[str]], sides: str) -> str:

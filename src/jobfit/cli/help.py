@@ -7,21 +7,23 @@ import click
 
 _COMMAND_GROUPS = {
     "Run": "submit run-local resume worker",
-    "Look": "status wait logs report usage",
-    "Steer": "kill hold release priority pause unpause",
+    "Look": "status wait logs results shell report usage",
+    "Steer": "kill hold release priority change pause unpause",
     "Clusters and protocols": "pilots render protocol backtest",
     "Keep house": "config doctor clean completions",
 }
 _OPTION_GROUPS = {
     "What to run, exactly one": "-- --shell --commands --protocol --call --barrier",
-    "How many": "--samples --job-list --sweep",
-    "Values": "--input --param --param-string --ref --env --name",
-    "Places": "--to --cwd --out --stdin --stdout --stderr",
+    "How many": "--samples --files --lines --sweep",
+    "Most used": "--name --out --max-running --after --wait --print --dry-run",
     "Needs of each job, all optional": "--cpus --mem --disk --gpus --time --nodes --use --kind",
-    "Order": "--max-running --priority --after --after-any --at --hold --child",
-    "Whether": "--unique --skip-if-exists --skip-if --force --retries --rerun --pipefail",
+    "Values": "--input --param --ref --env --null --literal --job-list --param-string",
+    "Places": "--to --cwd --stdin --stdout --stderr",
+    "Order": "--group --priority --nice --delay --after-any --at --hold --child",
+    "Whether": "--only --until --force --unique --skip-if-exists --skip-if",
+    "Failures": "--retries --retry-delay --max-failures --rerun --pipefail",
     "Where": "--cluster --conda --venv --module --container --python",
-    "Mode": "--wait --dry-run --json --no-worker --help",
+    "Mode": "--tag --quiet --json --no-worker --help",
 }
 _PROGRAM = ("-- PROGRAM ARG...", "A program and its arguments, with no shell in between.")
 _WIDEST_TERM = 22

@@ -10,12 +10,25 @@ from jobfit import __version__
 from jobfit.model.errors import JobfitError, did_you_mean
 from jobfit.model.text import printable
 
-_STEERING = ("kill", "hold", "release", "priority", "pause", "unpause")
+_STEERING = ("kill", "hold", "release", "priority", "pause", "unpause", "change")
 _COMMANDS = (
-    *("submit", "run-local", "status", "wait", "logs", "resume", *_STEERING),
+    *("submit", "run-local", "status", "wait", "logs", "results", "shell", "resume", *_STEERING),
     *("worker", "usage", "backtest", "report"),
     *("protocol", "render", "pilots", "clean", "config", "doctor", "completions"),
 )
+_ELSEWHERE = {
+    **dict.fromkeys(("add", "enqueue", "queue", "sbatch", "qsub"), "submit"),
+    **dict.fromkeys(("restart", "retry", "rerun", "requeue"), "resume"),
+    **dict.fromkeys(("list", "ls", "ps", "jobs", "info"), "status"),
+    **dict.fromkeys(("cancel", "stop", "rm", "remove"), "kill"),
+    **dict.fromkeys(("log", "follow", "tail", "output"), "logs"),
+    "stash": "hold",
+    "start": "unpause",
+    "edit": "change",
+    "switch": "priority",
+    "reset": "clean",
+}
+"""What other queues call a command."""
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
@@ -33,6 +46,7 @@ class _LazyGroup(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        cmd_name = "run-local" if cmd_name == "run" else cmd_name
         if cmd_name in _COMMANDS:
             module, name = ("steering", cmd_name) if cmd_name in _STEERING else (cmd_name, "command")
             command: click.Command = getattr(import_module(f"jobfit.cli.{module.replace('-', '_')}"), name)
@@ -41,7 +55,12 @@ class _LazyGroup(click.Group):
             return command
         if ctx.resilient_parsing:
             return None
-        raise click.UsageError(f"there is no command {cmd_name!r}.{did_you_mean(cmd_name, _COMMANDS)}", ctx)
+        hint = (
+            f" Use `jobfit {_ELSEWHERE[cmd_name]}`."
+            if cmd_name in _ELSEWHERE
+            else did_you_mean(cmd_name, _COMMANDS)
+        )
+        raise click.UsageError(f"there is no command {cmd_name!r}.{hint}", ctx)
 
     def invoke(self, ctx: click.Context) -> object:
         # Left to click, these would become its own messages and exit code 1.

@@ -7,7 +7,7 @@ import click
 
 from jobfit.model.errors import InputError
 from jobfit.model.plan import Amount, Need
-from jobfit.model.units import MAX_COUNT, parse_count, parse_cpus, parse_duration, parse_size
+from jobfit.model.units import MAX_COUNT, parse_count, parse_cpus, parse_duration, parse_gpus, parse_size
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -80,7 +80,12 @@ def stacked(*decorators: Callable[[Any], Any]) -> Callable[[Function], Function]
 
 
 ids_argument = click.argument("ids", nargs=-1)
-batch_option = click.option("--batch", type=int, metavar="N", help="The jobs of this batch.")
+batch_option = stacked(
+    click.option("--batch", type=int, metavar="N", help="The jobs of this batch."),
+    click.option("--name", metavar="GLOB", help="The jobs with this name, like 'align*'."),
+)
+quiet_option = click.option("-q", "--quiet", is_flag=True, help="Print nothing on success.")
+tag_option = click.option("--tag", is_flag=True, help="Put the job's name before each line of its output.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 target_options = stacked(
     ids_argument, batch_option, click.option("--all", "everything", is_flag=True, help="Every job.")
@@ -100,7 +105,7 @@ need_options = stacked(
     ),
     click.option("--disk", type=_need("size", _parse_amount), help="Disk that a step fills, like 10G."),
     click.option(
-        "--gpus", type=_need("n", parse_count), metavar="N", help="GPUs, handed out in CUDA_VISIBLE_DEVICES."
+        "--gpus", type=_need("n", parse_gpus), metavar="N", help="GPUs, or a share of one, like 0.25."
     ),
     click.option(
         "--time",

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from jobfit.cli.columns import align
+from jobfit.cli.columns import WIDTH, align, folded
 from jobfit.cli.opening import open_queue
 from jobfit.cli.output import print_json, say
 from jobfit.model.errors import InputError, JobfitError, UnavailableError
@@ -141,8 +141,16 @@ def _blocks(cluster: Document, dry_run: bool) -> Iterator[str]:
         )
         for each in partitions
     ]
-    yield align([heading, *limits], "<<<>>>>>")
-    if notes := [printable(note) for partition in partitions for note in _notes(partition)]:
+    if max(map(len, (wide := align([heading, *limits], "<<<>>>>>")).split("\n"))) <= WIDTH:
+        yield wide
+    else:
+        yield align([row[:3] for row in (heading, *limits)], "<<<")
+        yield align([(row[0], *row[3:]) for row in (heading, *limits)], "<>>>>>")
+    if notes := [
+        (folded if sys.stdout.isatty() else printable)(note)
+        for partition in partitions
+        for note in _notes(partition)
+    ]:
         yield "\n".join(notes)
     if dry_run:
         yield "\n".join(map(printable, _changes(cluster, "would submit", "would cancel"))) or "nothing to do"

@@ -11,6 +11,14 @@ from jobfit.model.text import as_unicode, printable
 from jobfit.operations.submission import Submission
 
 _NEED_A_QUEUE = (
+    "prints",
+    "tag",
+    "quiet",
+    "group",
+    "delay_s",
+    "max_failures",
+    "retry_delay_s",
+    "nice",
     *(name for name in Submission._fields if name not in ("cluster", "force")),
     *("wait", "dry_run", "no_worker", "retries", "rerun", "skip_if", "skip_if_exists"),
 )

@@ -26,7 +26,12 @@ from jobfit.model.text import printable
     help="Default: jobfit-report-BATCH.html. - is standard output, and NAME.csv implies --csv.",
 )
 def command(
-    ids: tuple[str, ...], batch: int | None, everything: bool, as_csv: bool, output: str | None
+    ids: tuple[str, ...],
+    batch: int | None,
+    name: str | None,
+    everything: bool,
+    as_csv: bool,
+    output: str | None,
 ) -> None:
     """Write a page of charts about a batch, or a CSV of its attempts.
 
@@ -41,8 +46,8 @@ def command(
     """
     with open_queue() as queue:
         queue.catch_up()
-        is_named = ids or everything or batch is not None
-        target = queue.require(ids, batch, everything) if is_named else queue.latest_batch()
+        is_named = ids or everything or batch is not None or name is not None
+        target = queue.require(ids, batch, everything, name=name) if is_named else queue.latest_batch()
         if as_csv or (output or "").lower().endswith(".csv"):
             from jobfit.cli.reports.sheet import write_csv
 

@@ -13,6 +13,7 @@ from jobfit.cli.options import (
     json_option,
     need_options,
     param_option,
+    quiet_option,
     take_need,
 )
 from jobfit.cli.output import print_json, say
@@ -37,13 +38,16 @@ _NOTICES_SHOWN = 10
 @param_option
 @click.option("--wait", is_flag=True, help="Return when they, and the jobs that they free, have ended.")
 @json_option
+@quiet_option
 @click.option("--no-worker", is_flag=True, help="Do not start a worker.")
 def command(
     ids: tuple[str, ...],
     batch: int | None,
+    name: str | None,
     failed: bool,
     since_s: float | None,
     as_json: bool,
+    quiet: bool,
     **options: Any,
 ) -> int:
     """Continue failed, killed and lost jobs at their first unfinished step.
@@ -61,11 +65,12 @@ def command(
     within_s = (_WEEK_S if since_s is None else since_s) if failed else None
     start_worker = not options["no_worker"]
     with open_queue() as queue:
-        named = queue.require(ids, batch, failed, "--failed")
+        named = queue.require(ids, batch, failed, "--failed", name=name)
         resumed = queue.resume(named, changes, within_s, start_worker)
-        _tell(resumed, within_s)
+        if not quiet:
+            _tell(resumed, within_s)
         fields = {"ids": resumed.ids, "freed": resumed.freed}
-        if not as_json:
+        if not (as_json or quiet):
             sys.stdout.writelines(f"{job_id}\n" for job_id in resumed.ids)
             sys.stdout.flush()
         # Named jobs count even if they needed no resuming: success must mean that they all succeeded.
@@ -74,7 +79,9 @@ def command(
         )
         if options["wait"] and awaited:
             target = named if awaited == list(named.ranges) else Target(awaited)
-            return Waiting(queue, target, start_worker, json_with=fields if as_json else None).run()
+            return Waiting(
+                queue, target, start_worker, json_with=fields if as_json else None, quiet=quiet
+            ).run()
     if as_json:
         print_json(fields)
     return 0

@@ -8,24 +8,26 @@ import click
 from jobfit.cli.opening import open_queue
 from jobfit.cli.output import print_json, say
 from jobfit.cli.submit import submit_and_tell, submitted_as_json
-from jobfit.cli.submit_options import CONTEXT, read_submission, submit_options
+from jobfit.cli.submit_options import CONTEXT, read_submission, submit_options, take_mode
 from jobfit.cli.waiting import Waiting
 from jobfit.model.plan import LOCAL
 
 
 @click.command("run-local", context_settings=CONTEXT)
 @submit_options
-def command(wait: bool, dry_run: bool, as_json: bool, no_worker: bool, **options: Any) -> int:
+def command(**options: Any) -> int:
     """Run commands or a protocol here, in the foreground.
 
     It takes the arguments of `submit`, ignores any cluster, and shares the pool with other jobs. Ctrl-C
-    kills its jobs and leaves them resumable. A single job's output is shown as it comes.
+    kills its jobs and leaves them resumable. A single job's output is shown as it comes; for several, add
+    --print. `jobfit run` is short for this command.
 
     \b
     Examples:
       jobfit run-local --protocol call.toml --samples samples.csv
-      ls *.fq | sed 's/^/gzip /' | jobfit run-local --commands -
+      jobfit run --files '*.fq' gzip
     """
+    _, dry_run, as_json, no_worker, prints, tag, quiet = mode = take_mode(options)
     with open_queue(create=not dry_run) as queue:
         submission = read_submission(options)._replace(cluster=LOCAL)
         if dry_run:
@@ -33,14 +35,23 @@ def command(wait: bool, dry_run: bool, as_json: bool, no_worker: bool, **options
 
             return print_dry_run(queue, submission, as_json)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        submitted = submit_and_tell(queue, submission, no_worker, is_awaited=True)
+        submitted = submit_and_tell(queue, submission, mode, is_awaited=True)
         extra = submitted_as_json(submitted) if as_json else None
         if not submitted.batch:
             if extra:
                 print_json(extra)
             return 0
         try:
-            return Waiting(queue, submitted.target, not no_worker, json_with=extra, echo=not as_json).run()
+            return Waiting(
+                queue,
+                submitted.target,
+                not no_worker,
+                json_with=extra,
+                echo=not as_json,
+                prints=prints,
+                tag=tag,
+                quiet=quiet,
+            ).run()
         except (KeyboardInterrupt, BrokenPipeError):
             if submitted.is_new:
                 queue.kill(submitted.target)

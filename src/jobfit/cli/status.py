@@ -26,6 +26,7 @@ from jobfit.model.states import STATES, State
 def command(
     ids: tuple[str, ...],
     batch: int | None,
+    name: str | None,
     states: tuple[State, ...],
     everything: bool,
     summary: bool,
@@ -46,7 +47,7 @@ def command(
         raise click.UsageError("--watch shows a screenful of text, so it goes with neither --json nor --all.")
     with open_queue() as queue:
         queue.catch_up()
-        target = queue.find(ids, batch)
+        target = queue.find(ids, batch, name=name)
         if as_json:
             status = queue.status()
             print_json(status.summary(target), None if summary else status.jobs(target, states))

@@ -13,6 +13,8 @@ from jobfit.system.caller import Caller
 _STARTS_A_COMMAND = frozenset({"--", "-c", "--shell", "--commands", "--protocol", "--call", "--barrier"})
 _FILE_OPTIONS = (
     "--input",
+    "--files",
+    "-f",
     "--samples",
     "--job-list",
     "--commands",
@@ -23,6 +25,7 @@ _FILE_OPTIONS = (
 )
 _REMEDIES = {
     "--input": "Repeat --input for each file",
+    **dict.fromkeys(("--files", "-f"), "Put the pattern in quotes, so that the shell leaves it alone"),
     "--sweep": "Give its values in one word, as in KEY=A,B,C or KEY=1..10",
     "--after": "Join the ids with commas",
     "--after-any": "Join the ids with commas",
@@ -42,6 +45,8 @@ def refuse_stray_words(arguments: Sequence[str], request: Request, caller: Calle
     is_file = os.path.lexists(caller.path(word))
     if option in _FILE_OPTIONS and is_file and _match_one_glob(value, word, "--" in argv):
         is_stray = True
+    elif option in ("--files", "-f") and is_file and os.path.lexists(caller.path(value)) and "/" not in word:
+        is_stray = not caller.which(word)
     elif not command_follows or caller.which(word):
         is_stray = False
     else:  # The program may still be found where the job runs, unless this is plainly no program.

@@ -8,7 +8,7 @@ import click
 
 from jobfit.cli.opening import caller, open_queue
 from jobfit.cli.output import print_json, say
-from jobfit.cli.submit_options import CONTEXT, read_submission, submit_options
+from jobfit.cli.submit_options import CONTEXT, Mode, read_submission, submit_options, take_mode
 from jobfit.model.text import as_unicode
 from jobfit.operations.facade import Queue
 from jobfit.operations.submission import Submission
@@ -17,7 +17,7 @@ from jobfit.operations.submit import Submitted, queue_host
 
 @click.command("submit", context_settings=CONTEXT)
 @submit_options
-def command(wait: bool, dry_run: bool, as_json: bool, no_worker: bool, **options: Any) -> int:
+def command(**options: Any) -> int:
     """Queue commands or a protocol, and print the job ids.
 
     Everything is checked first: all jobs are queued, or none. A worker starts by itself.
@@ -28,30 +28,33 @@ def command(wait: bool, dry_run: bool, as_json: bool, no_worker: bool, **options
       jobfit submit --after 1 --protocol call.toml --samples samples.csv --out results
       jobfit submit --sweep lr=0.1,0.01 --sweep seed=1..5 -- python train.py {lr} {seed}
     """
+    wait, dry_run, as_json, no_worker, prints, tag, quiet = mode = take_mode(options)
     with open_queue(create=not dry_run and queue_host(caller()) is None) as queue:
         submission = read_submission(options)
         if dry_run:
             from jobfit.cli.dry_run import print_dry_run
 
             return print_dry_run(queue, submission, as_json)
-        submitted = submit_and_tell(queue, submission, no_worker)
-        if not as_json:
+        submitted = submit_and_tell(queue, submission, mode)
+        if not (as_json or quiet or prints or tag):
             sys.stdout.writelines(f"{job_id}\n" for job_id in submitted.ids)
             sys.stdout.flush()
         if wait and submitted.batch:
             from jobfit.cli.waiting import Waiting
 
             extra = submitted_as_json(submitted) if as_json else None
-            return Waiting(queue, submitted.target, start_worker=not no_worker, json_with=extra).run()
+            return Waiting(
+                queue, submitted.target, not no_worker, json_with=extra, prints=prints, tag=tag, quiet=quiet
+            ).run()
     if as_json:
         print_json(submitted_as_json(submitted))
     return 0
 
 
-def submit_and_tell(
-    queue: Queue, submission: Submission, no_worker: bool, is_awaited: bool = False
-) -> Submitted:
-    submitted = queue.submit(submission, not no_worker, is_awaited, say)
+def submit_and_tell(queue: Queue, submission: Submission, mode: Mode, is_awaited: bool = False) -> Submitted:
+    submitted = queue.submit(submission, not mode.no_worker, is_awaited, say)
+    if mode.quiet:
+        return submitted
     for notice in submitted.notices:
         say(notice)
     if submitted.batch and submitted.batch.out and not submission.request.out:

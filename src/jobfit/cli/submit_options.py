@@ -3,22 +3,27 @@
 import sys
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
 from jobfit.cli.opening import caller
 from jobfit.cli.options import (
     PRIORITY,
+    TIME,
     Parsed,
     count,
     json_option,
     need_options,
     param_option,
+    quiet_option,
     stacked,
+    tag_option,
     take_need,
 )
 from jobfit.cli.stray_words import refuse_stray_words
+from jobfit.model.errors import InputError
+from jobfit.model.units import parse_count
 from jobfit.operations.submission import Submission
 from jobfit.protocol.request import Request
 
@@ -28,8 +33,8 @@ _ONCE_WITH_VALUE = ("--after", "--after-any", "--at", "--out")
 _FILE = click.Path(readable=False)
 
 
-def _repeatable(flag: str, name: str, metavar: str, text: str) -> Any:
-    return click.option(flag, name, multiple=True, metavar=metavar, help=f"{text} Repeatable.")
+def _repeatable(flags: str, name: str, metavar: str, text: str) -> Any:
+    return click.option(*flags.split(), name, multiple=True, metavar=metavar, help=f"{text} Repeatable.")
 
 
 def _file(flag: str, text: str, metavar: str = "FILE") -> Any:
@@ -42,6 +47,33 @@ def _parse_start_time(text: str) -> float:
     return parse_start_time(text, time.time())
 
 
+def _parse_group(text: str) -> tuple[str, int]:
+    name, equals, size = text.partition("=")
+    if not name:
+        raise InputError("a group needs a name, like downloads or downloads=2.")
+    return name, parse_count(size, 1) if equals else 1
+
+
+class Mode(NamedTuple):
+    """The options that choose what the command does once it has submitted."""
+
+    wait: bool
+    dry_run: bool
+    as_json: bool
+    no_worker: bool
+    prints: bool
+    tag: bool
+    quiet: bool
+
+
+def take_mode(options: dict[str, Any]) -> Mode:
+    mode = Mode(*(options.pop(name) for name in Mode._fields))
+    options["in_order"] = mode.prints or mode.tag
+    if options["in_order"] and mode.as_json:
+        raise click.UsageError("--print and --tag use standard output, so they do not go with --json.")
+    return mode._replace(wait=mode.wait or options["in_order"])
+
+
 submit_options = stacked(
     click.argument("argv", nargs=-1, type=click.UNPROCESSED, metavar="[-- PROGRAM ARG...]"),
     click.option("-c", "--shell", metavar="LINE", help="A shell line, run under bash -e -o pipefail."),
@@ -50,9 +82,12 @@ submit_options = stacked(
     click.option("--call", metavar="MODULE:FUNCTION", help="A Python function, given the job's values."),
     click.option("--barrier", is_flag=True, help="A job that succeeds with no process; use with --after."),
     _file("--samples", "A job per row of this sheet.", "SHEET"),
-    _repeatable("--files", "files", "[K=]PATTERN", "A row per file, like r1='fq/{sample}_R1.fq.gz'."),
+    _repeatable("-f --files", "files", "[K=]GLOB", "A job per file, as {file}; {name} in GLOB captures."),
+    _repeatable("-a --lines", "lines", "[K=]FILE", "A job per line, as {line}; - is standard input."),
+    click.option("-0", "--null", is_flag=True, help="Lines end with NUL; alone, it reads standard input."),
+    click.option("--literal", is_flag=True, help="Take braces as text, with no placeholders."),
     _file("--job-list", "A job per line of a BioQueue job list."),
-    _repeatable("--sweep", "sweeps", "K=A,B|K=1..9", "A job per value; several give the product."),
+    _repeatable("-s --sweep", "sweeps", "K=A,B|K=1..9", "A job per value; several give the product."),
     click.option("--input", "inputs", type=_FILE, multiple=True, help="An input file. Repeatable."),
     param_option,
     click.option("--param-string", metavar="'K=V;...'", help="Values as BioQueue writes them."),
@@ -76,6 +111,19 @@ submit_options = stacked(
         "start_at",
         type=Parsed("when", _parse_start_time),
         help="Start no earlier than 18:00, +2h or '2030-01-31 08:00'.",
+    ),
+    click.option(
+        "--group",
+        type=Parsed("name[=n]", _parse_group),
+        help="At most N (1) of all with this name at once, in order.",
+    ),
+    click.option("--delay", "delay_s", type=TIME, help="The least time between this batch's starts."),
+    click.option(
+        "--max-failures", type=count(1), metavar="N", help="Hold the rest after N jobs have failed."
+    ),
+    click.option("--retry-delay", "retry_delay_s", type=TIME, help="The wait before a retry; it doubles."),
+    click.option(
+        "--nice", type=count(-39), default=0, metavar="N", help="Yield the CPUs, as under nice -n N."
     ),
     click.option("--hold", is_flag=True, help="Start only after `jobfit release`."),
     click.option("--child", is_flag=True, help="From inside a job, which then waits for these."),
@@ -102,6 +150,9 @@ submit_options = stacked(
     _file("--python", "The interpreter for --call.", "PATH"),
     click.option("--wait", is_flag=True, help="Return when the jobs have ended, as `jobfit wait` does."),
     click.option("--dry-run", is_flag=True, help="Print the commands and needs; change nothing."),
+    click.option("-k", "--print", "prints", is_flag=True, help="Wait, and print each job's output in order."),
+    tag_option,
+    quiet_option,
     json_option,
     click.option("--no-worker", is_flag=True, help="Do not start a worker."),
 )

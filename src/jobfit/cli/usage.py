@@ -1,12 +1,12 @@
 """`jobfit usage`: what was learned of each kind of step."""
 
-import textwrap
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import click
 
-from jobfit.cli.columns import align, percent
+from jobfit.cli.columns import WIDTH, align, folded, percent
 from jobfit.cli.opening import open_queue
 from jobfit.cli.options import Parsed, json_option
 from jobfit.cli.output import print_json, say
@@ -17,7 +17,6 @@ from jobfit.model.text import count_of, printable
 from jobfit.model.units import format_duration, format_size, from_millicpus, parse_size
 from jobfit.operations.usage import KindUsage
 
-_WIDTH, _NAME_WIDTH = 80, 20
 _EXAMPLE = """\b
 Examples:
   jobfit usage
@@ -160,7 +159,7 @@ def _table(kinds: Sequence[KindUsage]) -> str:
         used, granted = kind.used, kind.granted
         rows.append(
             [
-                kind.label if len(kind.label) <= _NAME_WIDTH else "",
+                "",
                 f"{kind.runs:,}",
                 _shown(kind.duration_s, format_duration),
                 f"{_shown(used.cpus, _format_cpus)} of {_shown(granted.cpus, _format_cpus)}",
@@ -171,15 +170,14 @@ def _table(kinds: Sequence[KindUsage]) -> str:
                 percent(kind.memory_efficiency),
             ]
         )
+    room = len("KIND") + WIDTH - max(map(len, align(rows, "<>>>>>>").split("\n")))
+    for row, kind in zip(rows[1:], kinds, strict=True):
+        row[0] = kind.label if len(printable(kind.label)) <= room else ""
     header, *lines = align(rows, "<>>>>>>").split("\n")
     parts = [header]
-    for line, kind in zip(lines, kinds, strict=True):
-        parts += [printable(kind.label)] * (len(kind.label) > _NAME_WIDTH)
-        parts.append(line)
-        parts += (
-            textwrap.fill(printable(note), _WIDTH, initial_indent="  ", subsequent_indent=" " * 8)
-            for note in _notes(kind)
-        )
+    for line, row, kind in zip(lines, rows[1:], kinds, strict=True):
+        parts += [] if row[0] else [folded(kind.label) if sys.stdout.isatty() else printable(kind.label)]
+        parts += [line, *(folded(f"  {note}") for note in _notes(kind))]
     return "\n".join(parts)
 
 

@@ -5,7 +5,7 @@ import time
 import click
 
 from jobfit.cli.opening import open_queue
-from jobfit.cli.options import TIME, json_option, target_options
+from jobfit.cli.options import TIME, json_option, quiet_option, target_options
 from jobfit.cli.output import say
 from jobfit.cli.waiting import Waiting
 from jobfit.model.text import count_of
@@ -21,13 +21,16 @@ _DAY_S = 86400.0
 )
 @click.option("--timeout", "timeout_s", type=TIME, help="Give up after this long, with exit code 124.")
 @json_option
+@quiet_option
 def command(
     ids: tuple[str, ...],
     batch: int | None,
+    name: str | None,
     everything: bool,
     since_s: float | None,
     timeout_s: float | None,
     as_json: bool,
+    quiet: bool,
 ) -> int:
     """Wait until jobs have ended, starting a worker if none runs.
 
@@ -41,10 +44,12 @@ def command(
         raise click.UsageError("--since goes with --all.")
     within_s = _DAY_S if since_s is None else since_s
     with open_queue() as queue:
-        target = queue.require(ids, batch, everything)
+        target = queue.require(ids, batch, everything, name=name)
         ended_since = time.time() - within_s if everything else None
-        outcome = Waiting(queue, target, True, timeout_s, ended_since, {} if as_json else None).finish()
-    if everything:
+        outcome = Waiting(
+            queue, target, True, timeout_s, ended_since, {} if as_json else None, quiet=quiet
+        ).finish()
+    if everything and (outcome.exit_code or not quiet):
         left_out = f"; left out {count_of(outcome.left_out, 'older or replaced job')} (see --since)" * bool(
             outcome.left_out
         )

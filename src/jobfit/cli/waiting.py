@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from jobfit.cli.output import print_json, say
+from jobfit.cli.printing import Printer
 from jobfit.cli.views.messages import Messages
 from jobfit.operations.facade import Queue
 from jobfit.operations.targets import Target
@@ -22,37 +23,42 @@ class Waiting(NamedTuple):
     """Print the jobs' status at the end, as JSON with these further keys."""
     echo: bool = False
     """Copy a single job's output to ours."""
+    prints: bool = False
+    """Copy every job's."""
+    tag: bool = False
+    quiet: bool = False
 
     def run(self) -> int:
         """Returns the exit code."""
         return self.finish().exit_code
 
     def finish(self) -> WaitResult:
-        job_id = self.target.single_id if self.echo else None
-        streams = {"stdout": sys.stdout.buffer, "stderr": sys.stderr.buffer}
-        readers = {self.queue.logs(job_id, name): streams[name] for name in ("stdout", "stderr") if job_id}
-        with contextlib.closing(self._display(job_id)) as display, self.queue.making_room():
+        prints = self.prints or self.tag or bool(self.echo and self.target.single_id and not self.quiet)
+        printer = Printer(self.queue.outputs(self.target, ("stdout", "stderr")), self.tag) if prints else None
+        with contextlib.closing(self._display(prints)) as display, self.queue.making_room():
             for counts in self.queue.follow(
                 self.target, self.timeout_s, self.start_worker, tell=display.tell
             ):
-                for reader, stream in readers.items():
-                    stream.writelines(reader.read())
-                    stream.flush()
+                if printer:
+                    printer.print()
                 display.update(counts)
+            if printer:
+                printer.print(is_last=True)
         outcome = self.queue.outcome(self.target, self.ended_since)
         if self.json_with is not None:
             status = self.queue.status()
             print_json({**self.json_with, **status.summary(self.target)}, status.jobs(self.target))
-        for note in outcome.notes:
-            say(note)
-        display.conclude(outcome)
+        if outcome.exit_code or not self.quiet:
+            for note in outcome.notes:
+                say(note)
+            display.conclude(outcome)
         return outcome
 
-    def _display(self, echoed_job: int | None) -> Messages:
-        if sys.stderr.isatty() and not echoed_job:
+    def _display(self, prints: bool) -> Messages:
+        if sys.stderr.isatty() and not (prints or self.quiet):
             from jobfit.cli.views.progress import Progress
 
             progress = Progress(self.queue, self.target, self.ended_since)
             if progress.screen.can_redraw:
                 return progress
-        return Messages(self.queue, self.target, is_echoed=bool(echoed_job))
+        return Messages(self.queue, self.target, is_echoed=prints)

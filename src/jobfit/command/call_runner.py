@@ -62,6 +62,13 @@ def keywords(function: Any, values: dict[str, Any], columns: list[str]) -> dict[
     return found
 
 
+def plain(value: Any) -> Any:
+    """Makes JSON of what it has no form for, such as NumPy's numbers and dataclasses."""
+    if hasattr(value, "tolist"):
+        return value.tolist() if getattr(value, "size", 0) <= 10_000 else str(value)
+    return vars(value) if hasattr(value, "__dataclass_fields__") else str(value)
+
+
 def main() -> None:
     module, _, name = sys.argv[1].rpartition(":")
     folder = ""
@@ -82,7 +89,14 @@ def main() -> None:
     if inspect.iscoroutine(result):
         import asyncio
 
-        asyncio.run(result)
+        result = asyncio.run(result)
+    if result is not None and os.environ.get("JOBFIT_RESULT"):
+        try:
+            text = json.dumps(result, default=plain)
+        except Exception:  # The function has done its work, so this must not fail the job.
+            text = json.dumps(object.__repr__(result))
+        with open(os.environ["JOBFIT_RESULT"], "w", encoding="utf-8") as file:
+            file.write(text)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from jobfit.model.errors import InputError
 from jobfit.model.plan import EMPTY, Amount, JobSpec, Plan, Step
-from jobfit.model.units import parse_count, parse_cpus, parse_duration
+from jobfit.model.units import parse_count, parse_cpus, parse_duration, parse_gpus
 
 if TYPE_CHECKING:
     from jobfit.command.scope import Scope
@@ -24,7 +24,7 @@ _PARSERS: Mapping[str, Callable[[str], Any]] = {
     "cpus": parse_cpus,
     "mem": _parse_amount,
     "disk": _parse_amount,
-    "gpus": parse_count,
+    "gpus": parse_gpus,
     "time_s": parse_duration,
     "nodes": parse_count,
 }

@@ -112,6 +112,12 @@ def source_of(placeholder: Placeholder) -> Source:
     )
 
 
+def whole_key(key: str) -> str:
+    """Returns KEY for `KEY.name`, `KEY.stem` and `KEY.parent`, and any other key as it is."""
+    whole, dot, part = key.rpartition(".")
+    return whole if dot and part in ("name", "stem", "parent") else key
+
+
 def keys_in(text: str) -> list[str]:
     """For the filter and the path of a `{From:}`."""
     return [found[1:-1] for found in re.findall(_KEY, text)]

@@ -15,6 +15,7 @@ from jobfit.command.placeholders import (
     column_key,
     placeholder_at,
     source_of,
+    whole_key,
     with_values,
 )
 from jobfit.formats.journals import FOLDER, recall_journal
@@ -62,7 +63,17 @@ def look_up(scope: Scope, key: str) -> str | None:
     own = values.get(key)
     if own is None and plan.columns and (column := column_key(key)) in plan.columns:
         own = values.get(column)
-    return own or plan.values.get(key, own)
+    value = own or plan.values.get(key, own)
+    if (
+        value is None
+        and "." in key
+        and (whole := whole_key(key)) != key
+        and (path := look_up(scope, whole)) is not None
+    ):
+        from pathlib import PurePosixPath
+
+        return path and str(getattr(PurePosixPath(path), key.removeprefix(f"{whole}.")))
+    return value
 
 
 def resolve(scope: Scope, placeholder: Placeholder, split: bool = False) -> Sequence[str] | None:

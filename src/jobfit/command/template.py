@@ -112,6 +112,8 @@ def template_for(scope: Scope, source: CommandText) -> Template:
 
 def bind(scope: Scope, source: CommandText) -> Bound:
     """Raises InputError for a placeholder that matches nothing, and for a value that could be run."""
+    if scope.step.literal:
+        return Bound(parse(source), {}, set())
     template = template_for(scope, source)
     form = scope.step.form
     bound = Bound(template, {}, set())

@@ -10,10 +10,11 @@ class Amounts(TypedDict):
     cpus: float
     memory_bytes: int
     disk_bytes: int
-    gpus: int
+    gpus: float
 
 
 class Grant(Amounts):
+    gpu_ids: list[str]
     why: str | None
 
 
@@ -117,10 +118,20 @@ class FinishStatus(TypedDict):
     complete: bool
 
 
+class ClusterStatus(TypedDict):
+    name: str
+    running: int
+    pending: int
+    cpus: float
+    memory_bytes: int
+
+
 class Summary(TypedDict):
     counts: Mapping[State, int]
     pool: PoolStatus
     worker: OwnWorkerStatus
     forecast: FinishStatus | None
+    paused: bool
+    clusters: list[ClusterStatus]
     pilots: list[dict[str, Any]]
     hosts: list[HostStatus]

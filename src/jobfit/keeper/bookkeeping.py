@@ -7,6 +7,7 @@ from jobfit.formats import journals
 from jobfit.formats.codec import TooNew
 from jobfit.formats.journals import FOLDER, Entry, Journal
 from jobfit.formats.orders import Order
+from jobfit.formats.results import result_path
 from jobfit.keeper.launch import CannotStart
 from jobfit.system.files import is_still_at, remove_file, replace_file
 from jobfit.workspace.fingerprints import Print, fingerprints, is_untouched
@@ -74,6 +75,8 @@ class Workspace:
         self._save(
             Journal(kept, sorted(self._before), deleted_temp=deleted, spoiled=spoiled, deleted_prints=prints)
         )
+        for step in range(order.step_index, len(journal.steps) + 1):
+            remove_file(result_path("", self._root, step))
         for path, text in order.lists.items():
             os.makedirs(os.path.dirname(path), exist_ok=True)
             replace_file(path, os.fsencode(text), 0o666)

@@ -3,6 +3,7 @@
 These are stored, so the rules of `formats.codec` hold for their fields.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
@@ -22,12 +23,22 @@ class Need(NamedTuple):
     cpus: float | None = None
     mem: Amount | None = None
     disk: Amount | None = None
-    gpus: int | None = None
+    gpus: int | float | None = None
+    """A whole number of cards, or the share of one."""
     time_s: float | None = None
     nodes: int | None = None
     resources: Mapping[str, int] = EMPTY
     templates: Mapping[str, str] = EMPTY
     """By field, the needs that were written with placeholders. Each job fills them in (see `needs`)."""
+
+    @property
+    def cards(self) -> int:
+        """A scheduler hands out only whole ones."""
+        return math.ceil(self.gpus or 0)
+
+    @property
+    def card_share(self) -> float:
+        return self.gpus if self.gpus and self.gpus < 1 else 0
 
     def over(self, base: "Need") -> "Need":
         """This need, with `base` filling in what it leaves open."""
@@ -67,6 +78,9 @@ class Step(NamedTuple):
     keep_partial: bool = False
     kind_template: str | None = None
     """A kind that the user wrote with placeholders."""
+    literal: bool = False
+    """Braces are only text."""
+    retry_delay_s: float = 0
 
     @property
     def has_templates(self) -> bool:

@@ -18,6 +18,7 @@ WaitReason = Literal[
     "scheduled",
     "cluster",
     "no-worker",
+    "paused",
 ]
 BackendName = Literal["local", "batch", "pilots"]
 FailureReason = Literal["exit", "signal", "out-of-memory", "timeout", "cannot-start"]

@@ -98,3 +98,11 @@ def format_duration(seconds: float) -> str:
         if count or parts:
             parts.append(f"{count}{unit}" if count else "")
     return "".join(parts[:2])
+
+
+def parse_gpus(text: str) -> int | float:
+    if re.fullmatch(r"0?\.[0-9]{1,3}", text) and float(text):
+        return float(text)
+    if "." in text:
+        raise InputError(f"{text!r} is neither a whole number of GPUs nor a share of one, like 0.25.")
+    return parse_count(text)

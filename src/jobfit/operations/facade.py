@@ -17,7 +17,8 @@ from jobfit.model.states import State
 from jobfit.operations import targets, workers
 from jobfit.operations.catch_up import catch_up
 from jobfit.operations.targets import Target
-from jobfit.queue.jobs import Selection, get_job, select_ids
+from jobfit.queue.jobs import Selection, select_ids
+from jobfit.queue.pacing import QUEUE_IS_PAUSED, paused_with_queue
 from jobfit.queue.store import Store
 from jobfit.queue.worker_lock import Instructions, Mode, ensure_worker, wake_worker
 from jobfit.settings.config import Config, load_config
@@ -25,19 +26,23 @@ from jobfit.settings.pool import find_pool
 from jobfit.system.caller import Caller
 
 if TYPE_CHECKING:
+    from jobfit.model.plan import Need
     from jobfit.model.runs import DatedRun
     from jobfit.operations.clean import Cleaned
     from jobfit.operations.dry_run import DryRun
     from jobfit.operations.failures import LogTail
-    from jobfit.operations.logs import LogReader, Stream
+    from jobfit.operations.logs import Stream
+    from jobfit.operations.outputs import Outputs
     from jobfit.operations.overview import Observer
     from jobfit.operations.report import Report
+    from jobfit.operations.results import JobResult
     from jobfit.operations.resume import Changes, Resumed
     from jobfit.operations.settings_in_force import Setting
     from jobfit.operations.status import Status
     from jobfit.operations.submission import Checked, Submission
     from jobfit.operations.submit import Submitted
     from jobfit.operations.submit_files import SubmitFile, Written
+    from jobfit.operations.surroundings import Surroundings
     from jobfit.operations.usage import Imported, KindUsage
     from jobfit.operations.wait import WaitResult
     from jobfit.queue.attempts import Attempt
@@ -83,13 +88,20 @@ class Queue:
 
     # Choosing jobs
 
-    def find(self, ids: Sequence[str] = (), batch: int | None = None) -> Target:
+    def find(self, ids: Sequence[str] = (), batch: int | None = None, name: str | None = None) -> Target:
         """With neither ids nor a batch, the target is every job."""
-        return targets.find_target(self.store, ids, batch)
+        return targets.find_target(self.store, ids, batch, name)
 
-    def require(self, ids: Sequence[str], batch: int | None, everything: bool, flag: str = "--all") -> Target:
+    def require(
+        self,
+        ids: Sequence[str],
+        batch: int | None,
+        everything: bool,
+        flag: str = "--all",
+        name: str | None = None,
+    ) -> Target:
         """Like `find`, but every job has to be asked for."""
-        return targets.require_target(self.store, ids, batch, everything, flag)
+        return targets.require_target(self.store, ids, batch, everything, flag, name)
 
     def job_ids(self, selection: Selection, most: int | None = None) -> list[int]:
         return select_ids(self.store, selection, most)
@@ -108,7 +120,7 @@ class Queue:
 
         config, store, request = self.config, self.store, submission.request
         # A worker can be getting ready while a long list is read.
-        is_long = request.commands or request.samples or request.sweeps
+        is_long = request.commands or request.samples or request.sweeps or request.lines
         has_started = is_awaited and start_worker and is_long and ensure_worker(store)
         submitter = submitter_of(store, config)
         if host := queue_host(self.caller):
@@ -117,6 +129,8 @@ class Queue:
             submitted = relay(store.layout, host, submission, submitter, tell)
         else:
             submitted = submit(store, config, submission, submitter)
+        if submitted.batch and paused_with_queue(store) is not None:
+            submitted = submitted._replace(notices=[*submitted.notices, QUEUE_IS_PAUSED])
         if not (start_worker and submitted.batch):
             wake_worker(store.layout)
         elif ensure_worker(store) or has_started:
@@ -201,6 +215,25 @@ class Queue:
             ensure_worker(self.store)
         return count
 
+    def pause_everything(self) -> list[Attempt]:
+        from jobfit.operations.pause import pause_everything
+
+        return pause_everything(self.store, self.config)
+
+    def unpause_everything(self) -> int | None:
+        from jobfit.operations.pause import unpause_everything
+
+        count = unpause_everything(self.store, self.config)
+        self._wake(count is not None)
+        return count
+
+    def change(self, target: Target, need: Need, kind: str | None) -> int:
+        from jobfit.operations.change import change
+
+        count = change(self.store, self.config, target, need, kind)
+        self._wake(start_worker=False)
+        return count
+
     def clean(
         self, target: Target, states: Sequence[State], age_s: float | None, logs_only: bool, dry_run: bool
     ) -> Cleaned:
@@ -229,12 +262,22 @@ class Queue:
 
         return Observer(self.store, self.config, target, ended_since)
 
-    def logs(self, job_id: int, stream: Stream, step: str | None = None) -> LogReader:
-        """A step is given by its name, or its number from 1."""
-        from jobfit.operations.logs import LogReader
+    def outputs(
+        self, target: Target, streams: Sequence[Stream], step: str | None = None, tail: int | None = None
+    ) -> Outputs:
+        from jobfit.operations.outputs import Outputs
 
-        index = None if step is None else targets.step_named(get_job(self.store, job_id), step)
-        return LogReader(self.store, job_id, stream, index)
+        return Outputs(self.store, target, streams, step, tail)
+
+    def results(self, target: Target) -> Iterator[JobResult]:
+        from jobfit.operations.results import results
+
+        return results(self.store, target)
+
+    def surroundings(self, job_id: int, shell: str) -> Surroundings:
+        from jobfit.operations.surroundings import surroundings
+
+        return surroundings(self.store, job_id, shell)
 
     def log_tail(self, job_id: int, state: State | None = None) -> LogTail:
         from jobfit.operations.failures import log_tail

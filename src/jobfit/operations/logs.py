@@ -43,25 +43,27 @@ class LogReader:
         self._offsets: dict[str, int] = {}
 
     def skip_to_last(self, lines: int) -> None:
-        for path in reversed(self._paths()):
+        for path in reversed(self._paths(attempts_of(self._store, self._job_id))):
             self._offsets[path], lines = _start_of_last(path, lines)
 
-    def read(self) -> Iterator[bytes]:
-        """Yields what has been written since the last call."""
-        for path in self._paths():
-            if self._offsets.get(path, 0) > log_size(path):  # it was cut to its cap, or begun again
+    def read(self, attempts: Sequence[Attempt]) -> Iterator[bytes]:
+        """Yields what has been written since the last call, given the job's attempts as they are now."""
+        for path in self._paths(attempts):
+            if (offset := self._offsets.get(path)) and offset > log_size(
+                path
+            ):  # It was capped, or begun again.
                 self._offsets[path] = 0
             for block in _read(path, self._offsets.setdefault(path, 0)):
                 self._offsets[path] += len(block)
                 yield block
 
-    def _paths(self) -> list[str]:
-        attempts = [a for a in attempts_of(self._store, self._job_id) if self._step in (None, a.step)]
-        shown = [log_path(self._store.layout, attempt, self._stream) for attempt in _latest(attempts)]
+    def _paths(self, attempts: Sequence[Attempt]) -> list[str]:
+        attempts = [a for a in attempts if self._step in (None, a.step)]
+        shown = [log_path(self._store.layout, attempt, self._stream) for attempt in latest_attempts(attempts)]
         return list(dict.fromkeys([*(path for path in self._offsets if path not in shown), *shown]))
 
 
-def _latest(attempts: Sequence[Attempt]) -> list[Attempt]:
+def latest_attempts(attempts: Sequence[Attempt]) -> list[Attempt]:
     """Running a step again outdates its earlier attempts, and those of the steps after it."""
     latest: list[Attempt] = []
     for attempt in attempts:

@@ -22,6 +22,7 @@ from jobfit.queue.store import Store
 from jobfit.settings.config import Config
 
 MOST_FAILURES = 100
+_FAILED: tuple[State, ...] = ("failed", "lost")
 _RECENT_S = 7 * 86400.0  # older failures are only counted, as `resume --failed` leaves them out
 _MOST_BATCHES = 24
 _MOST_PLACES, _ALIKE_PLACES = 300, 50
@@ -62,6 +63,8 @@ class Overview(NamedTuple):
     ended: Sequence[JobStatus] = ()
     """These are the latest of the other ended jobs, without the successes of a large batch."""
     notes: Sequence[str] = ()
+    replaced: int = 0
+    """This many failures are left out of the counts."""
 
 
 class Observer:
@@ -77,11 +80,11 @@ class Observer:
         self._ranges = target.ranges[:_MOST_RANGES] or [(0, LAST_ID)]
 
     def summary(self) -> Overview:
-        summary = self._begin()
-        return Overview(summary, None if self._target.ranges else self._status.finish)
+        summary, replaced = self._without_replaced(self._begin())
+        return Overview(summary, None if self._target.ranges else self._status.finish, replaced=replaced)
 
     def overview(self, most_running: int) -> Overview:
-        summary = self._begin()
+        summary, replaced = self._without_replaced(self._begin())
         since = 0.0 if self._target.ranges else self._ended_since or time.time() - _RECENT_S
         finish = self._status.finish
         running = [job for state in ACTIVE for job in self._foremost(state, most_running)]
@@ -95,6 +98,7 @@ class Observer:
             failures_by_cause(self._store, (job for job in failed if not job.replaced_by)),
             [self._status.job(job) for job in self._ended(since)],
             notes_on(self._store, self._target.selection, since),
+            replaced,
         )
 
     def listing(self, states: Sequence[State], most: int) -> tuple[list[JobStatus], int]:
@@ -113,6 +117,15 @@ class Observer:
         summary = self._status.summary(self._target)
         self._counts: Mapping[State, int] = summary["counts"]
         return summary
+
+    def _without_replaced(self, summary: Summary) -> tuple[Summary, int]:
+        """A failure whose workspace a later submission has taken over is no longer one."""
+        states = [state for state in _FAILED if state in self._counts]
+        selection = self._target.selection._replace(states=states, without_replaced=True)
+        left = count_selected(self._store, selection) if states and not self._target.ranges else self._counts
+        counts = {**self._counts, **{state: left.get(state, 0) for state in states}}
+        replaced = sum(self._counts.values()) - sum(counts.values())
+        return {**summary, "counts": {state: count for state, count in counts.items() if count}}, replaced
 
     def _foremost(self, state: State, most: int) -> Iterator[Job]:
         most = min(most, self._counts.get(state, 0))

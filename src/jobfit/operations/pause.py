@@ -5,13 +5,17 @@ import time
 from jobfit.backends.lookup import backend_of
 from jobfit.formats.layout import Layout
 from jobfit.formats.records import nudge, pause_is_requested, request_pause
+from jobfit.model.ids import ranges_of
 from jobfit.operations.catch_up import catch_up
 from jobfit.operations.targets import Target
 from jobfit.queue.attempts import Attempt, open_attempts
 from jobfit.queue.batches import with_descendants
+from jobfit.queue.control import withdraw_queued
 from jobfit.queue.jobs import get_job
 from jobfit.queue.lifecycle import set_paused
+from jobfit.queue.pacing import paused_with_queue, set_queue_paused
 from jobfit.queue.store import Store
+from jobfit.queue.worker_lock import wake_worker
 from jobfit.settings.config import Config
 
 _PATIENCE_S = 5.0  # a process that is waiting for a disk stops only when the disk has answered
@@ -74,3 +78,25 @@ def _tell_keepers(layout: Layout, attempts: list[Attempt], paused: bool) -> None
     for attempt in attempts:
         request_pause(record := layout.record(attempt.job, attempt.serial), paused)
         nudge(record)
+
+
+def pause_everything(store: Store, config: Config) -> list[Attempt]:
+    """Nothing starts any more, and what waits in a scheduler or for a pilot is taken back."""
+    with store.transaction():
+        set_queue_paused(store, paused_with_queue(store) or [])
+        withdraw_queued(store)
+    wake_worker(store.layout)
+    attempts = pause(store, config, Target())
+    with store.transaction():
+        set_queue_paused(store, [*(paused_with_queue(store) or ()), *(attempt.job for attempt in attempts)])
+    return attempts
+
+
+def unpause_everything(store: Store, config: Config) -> int | None:
+    """Jobs that had been paused one by one stay so. Returns None if the queue was not paused."""
+    if (job_ids := paused_with_queue(store)) is None:
+        return None
+    count = unpause(store, config, Target(ranges_of(sorted(job_ids)))) if job_ids else 0
+    with store.transaction():
+        set_queue_paused(store, None)
+    return count

@@ -1,5 +1,6 @@
 """What happened to a set of jobs: every attempt, and what they add up to for each kind of step."""
 
+import json
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -33,7 +34,7 @@ _COLUMNS = (
     *("job", "batch", "name", "step", "step_name", "kind", "attempt", "state", "reason", "detail"),
     *("exit_code", "signal", "started_at", "ended_at", "duration_s", "host", "cluster", "cluster_id"),
     *("input_bytes", "granted_cpus", "used_cpus", "granted_memory_bytes", "used_memory_bytes"),
-    *("granted_disk_bytes", "used_disk_bytes", "granted_gpus", "command"),
+    *("granted_disk_bytes", "used_disk_bytes", "granted_gpus", "command", "values"),
 )
 
 
@@ -108,6 +109,9 @@ def attempt_rows(store: Store, target: Target) -> Iterator[Sequence[object]]:
             *(a.reason, a.detail, a.exit_code, a.signal, a.started_at, a.ended_at, a.duration_s, a.host),
             *(a.cluster, a.cluster_id, a.input_bytes, from_millicpus(a.millicpus), a.used_cpus),
             *(a.memory_bytes, a.used_memory_bytes, a.disk_bytes, a.used_disk_bytes, len(a.gpus), a.command),
+            json.dumps(
+                {key: as_unicode(value) for key, value in job.spec.values.items()}, ensure_ascii=False
+            ),
         )
 
 

@@ -6,22 +6,22 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple, TypeVar
 
-from jobfit.backends.lookup import check_steps
-from jobfit.command.needs import steps_of
 from jobfit.command.placeholders import column_key
 from jobfit.command.scope import Scope
 from jobfit.hosts.followers import recheck_followers, stop_readers
 from jobfit.hosts.ownership import revive, take
+from jobfit.hosts.requests import request
 from jobfit.model.errors import InputError, did_you_mean
 from jobfit.model.ids import format_ids, ranges_of
 from jobfit.model.plan import Need
 from jobfit.model.states import RESUMABLE, SUCCEEDED, UNFINISHED, UNSUCCESSFUL, State
 from jobfit.operations.catch_up import catch_up
+from jobfit.operations.change import NewNeeds
 from jobfit.operations.targets import Target, step_named
 from jobfit.protocol.editions import edited_source
 from jobfit.protocol.freshness import Progress, changed_in_place, progress_on_resume
 from jobfit.queue import gates
-from jobfit.queue.batches import count_states, forget_children, get_batch
+from jobfit.queue.batches import count_states, forget_children, get_batch, halted_batches, is_halted
 from jobfit.queue.jobs import (
     Job,
     Selection,
@@ -29,6 +29,7 @@ from jobfit.queue.jobs import (
     find_job,
     folder_of,
     get_job,
+    select_ids,
     select_jobs,
     workspaces_of,
 )
@@ -72,8 +73,12 @@ def resume(
     with store.transaction():
         jobs, too_old = _chosen(store, target, changes, failed_within_s)
         jobs = [job for job in jobs if job.batch not in edited]
+        halted = [batch for batch in halted_batches(store) if any(job.batch == batch.id for job in jobs)]
         run.resume_all(jobs, changes, is_rehearsal=False)
         freed = {*run.reach_followers(), *store.settle()} - run.ids
+        for batch in (batch for batch in halted if not is_halted(store, batch)):
+            freed.update(select_ids(store, Selection([batch.ids], ("held",))))
+            request(store, "release", Selection([batch.ids]))
         if store.layout.is_shared:
             _take_along(store, sorted(freed))
     if jobs and not run.ids:
@@ -147,7 +152,7 @@ def _values_that_stay(store: Store, batch: int, changed: set[int], params: Seque
             and any(each.key == key for each in placeholders_in(get_job(store, stage.first_job).plan))
         )
         if names := ", ".join(others):
-            yield f"other jobs of {names} keep their {{{key}}}. To change it everywhere, submit again with --param."
+            yield f"other jobs of {names} keep their {{{key}}}. To change it for all, submit again."
 
 
 def _take_along(store: Store, freed: Sequence[int]) -> None:
@@ -203,7 +208,7 @@ class _Resumption:
     def __init__(self, store: Store, config: Config) -> None:
         self._store = store
         self._config = config
-        self._fitting: set[tuple[int, str | None]] = set()
+        self._needs = NewNeeds(store, config)
         self._known: dict[tuple[str, int], tuple[Job, Any, Any]] = {}
 
     def resume_all(self, jobs: Sequence[Job], changes: Changes, is_rehearsal: bool) -> None:
@@ -324,26 +329,10 @@ class _Resumption:
     def _changed(self, job: Job, changes: Changes) -> Job:
         if changes.params:
             job = job._replace(spec=with_params(job.plan, job.spec, changes.params, self._store.caller))
-        if changes.need == Need() and not changes.kind:
-            return job
-        renamed = (
-            {"kind": changes.kind, "kind_template": changes.kind if "{" in changes.kind else None}
-            if changes.kind
-            else {}
-        )
-        steps = tuple(s._replace(need=changes.need.over(s.need), **renamed) for s in job.plan.steps)  # type: ignore[arg-type]
-        plan, own = job.plan._replace(steps=steps), job.spec.step
-        spec = job.spec._replace(step=own and steps[0]._replace(run=own.run, kind=changes.kind or own.kind))
-        if (job.batch, job.plan.stage) not in self._fitting or changes.need.templates:
-            cluster = get_batch(self._store, job.batch).cluster
-            check_steps(self._store, self._config, cluster, steps_of(plan, spec), plan)
-            self._fitting.add((job.batch, job.plan.stage))
-        return job._replace(
-            plan=plan,
-            spec=spec,
-            miss_bytes=None
-            if changes.need.mem is not None or "mem" in changes.need.templates
-            else job.miss_bytes,
+        return (
+            job
+            if changes.need == Need() and not changes.kind
+            else self._needs.give(job, changes.need, changes.kind)
         )
 
 

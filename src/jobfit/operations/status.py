@@ -8,7 +8,16 @@ from typing import cast
 from jobfit.backends.interface import Backend
 from jobfit.backends.lookup import backend_for, backend_of
 from jobfit.formats.records import read_use
-from jobfit.formats.status import AttemptStatus, HostStatus, JobStatus, Live, StepStatus, Summary, Used
+from jobfit.formats.status import (
+    AttemptStatus,
+    ClusterStatus,
+    HostStatus,
+    JobStatus,
+    Live,
+    StepStatus,
+    Summary,
+    Used,
+)
 from jobfit.model.ids import format_ids, ranges_of
 from jobfit.model.states import STATES, SUCCEEDED, State, WaitReason
 from jobfit.model.text import as_unicode
@@ -23,6 +32,7 @@ from jobfit.queue.attempts import Attempt, attempts_so_far, find_attempt, open_a
 from jobfit.queue.batches import get_batch
 from jobfit.queue.jobs import Job, get_job, select_jobs
 from jobfit.queue.lanes import CHECKING, TIDYING, get_lane
+from jobfit.queue.pacing import paused_with_queue
 from jobfit.queue.peers import Peer, known_peers
 from jobfit.queue.store import Store
 from jobfit.queue.worker_lock import instructions_for, worker_pid
@@ -39,6 +49,7 @@ class Status:
         self._config = config
         self._pid = worker_pid(store.layout)
         self._mode = instructions_for(store, self._pid).mode if self._pid else None
+        self._is_paused = paused_with_queue(store) is not None
         self._peers = known_peers(store) if store.layout.is_shared else {}
 
     @cached_property
@@ -47,8 +58,22 @@ class Status:
 
     def summary(self, target: Target) -> Summary:
         counts, pool = target.counts(self._store), current_pool(self._store, self._config)
-        begun = (each for each in open_attempts(self._store) if each.started_at)
-        local = [each for each in begun if backend_of(self._store, self._config, each).uses_pool]
+        local, clusters = [], dict[str, ClusterStatus]()
+        for each in open_attempts(self._store):
+            if backend_of(self._store, self._config, each).uses_pool:
+                local += [each] if each.started_at else []
+                continue
+            empty: ClusterStatus = {
+                "name": each.cluster,
+                "running": 0,
+                "pending": 0,
+                "cpus": 0,
+                "memory_bytes": 0,
+            }
+            row = clusters.setdefault(each.cluster, empty)
+            row["running" if each.started_at else "pending"] += 1
+            row["cpus"] += from_millicpus(each.millicpus) if each.started_at else 0
+            row["memory_bytes"] += each.memory_bytes if each.started_at else 0
         live = [use for attempt in local if (use := read_use(self._record(attempt)))]
         finish = self.finish
         return {
@@ -65,7 +90,7 @@ class Status:
                     "cpus": from_millicpus(sum(attempt.millicpus for attempt in local)),
                     "memory_bytes": sum(attempt.memory_bytes for attempt in local),
                     "disk_bytes": sum(attempt.disk_bytes for attempt in local),
-                    "gpus": sum(len(attempt.gpus) for attempt in local),
+                    "gpus": len({gpu for attempt in local for gpu in attempt.gpus}),
                 },
                 "used": {
                     "cpus": round(sum(use.cpus for use in live), 2),
@@ -79,6 +104,8 @@ class Status:
                 "host": self._store.layout.host_name,
             },
             "forecast": {"finish_at": finish.at, "complete": finish.is_complete} if finish else None,
+            "paused": self._is_paused,
+            "clusters": list(clusters.values()),
             "pilots": pilot_summary(self._store.layout),
             "hosts": [_host(peer) for peer in self._peers.values()],
         }
@@ -144,12 +171,14 @@ class Status:
             if awaited := gates.awaited_jobs(store, job.id, "pending", _AWAITED_SHOWN):
                 return "dependency", f"it waits for {_jobs_phrase(awaited)}"
             if job.detail:
-                return "dependency", job.detail
+                return "scheduled" if job.retries_used else "dependency", job.detail
             start_at = time.localtime(get_batch(store, job.batch).start_at)
             return "scheduled", time.strftime("it starts at %Y-%m-%d %H:%M:%S", start_at)
         if job.owner:
             peer = self._peers.get(job.owner) or Peer(job.owner)
             return _reason_elsewhere(peer, job, self._backend(job).wait_reason)
+        if self._is_paused:
+            return "paused", "until `jobfit unpause --everything`"
         if self._mode != "run":
             return (
                 "no-worker",
@@ -180,10 +209,10 @@ class Status:
             "kind": as_unicode(step.kind),
             "command": attempts[-1].command if attempts and attempts[-1].command else _unexpanded(job, index),
             "outputs": [as_unicode(path) for path in job.outputs[index]] if index < len(job.outputs) else [],
-            "attempts": [self._attempt(attempt) for attempt in attempts],
+            "attempts": [self._attempt(attempt, step.need.card_share) for attempt in attempts],
         }
 
-    def _attempt(self, attempt: Attempt) -> AttemptStatus:
+    def _attempt(self, attempt: Attempt, card_share: float) -> AttemptStatus:
         live = None if attempt.outcome else read_use(self._record(attempt))
         return {
             "state": attempt.outcome or ("running" if attempt.started_at else "waiting"),
@@ -202,7 +231,8 @@ class Status:
                 "cpus": from_millicpus(attempt.millicpus),
                 "memory_bytes": attempt.memory_bytes,
                 "disk_bytes": attempt.disk_bytes,
-                "gpus": len(attempt.gpus),
+                "gpus": (attempt.gpus and card_share) or len(attempt.gpus),
+                "gpu_ids": attempt.gpus,
                 "why": attempt.why,
             },
             "used": cast(Used, attempt.used._asdict()),

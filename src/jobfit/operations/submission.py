@@ -7,10 +7,10 @@ from typing import NamedTuple
 from jobfit.backends.lookup import check_steps
 from jobfit.command.needs import steps_of
 from jobfit.model.errors import InputError
-from jobfit.model.ids import IdRange, format_ids, parse_ids, ranges_of
+from jobfit.model.ids import IdRange, format_ids, ranges_of
 from jobfit.model.plan import Plan, Step
 from jobfit.operations.kinds import Kinds
-from jobfit.operations.targets import known_ranges
+from jobfit.operations.targets import known_ranges, ranges_named
 from jobfit.protocol.expand import expand
 from jobfit.protocol.parts import Expansion, Part
 from jobfit.protocol.request import Request
@@ -33,6 +33,12 @@ class Submission(NamedTuple):
     unique: str | None = None
     start_at: float | None = None
     force: bool = False
+    max_failures: int | None = None
+    delay_s: float | None = None
+    group: tuple[str, int] | None = None
+    nice: int = 0
+    in_order: bool = False
+    """Its jobs start in the order of their ids, since their output is awaited in that order."""
     typed: Sequence[str] = ()
     """The options that say what runs and where, as they were typed."""
 
@@ -54,7 +60,7 @@ def check(store: Store, config: Config, submission: Submission, caller: Caller |
     cluster = submission.cluster or config.default_cluster
     check_steps(store, config, cluster, (), Plan((), submission.request.cwd))  # Is there such a cluster?
     after, after_any = (
-        known_ranges(store, parse_ids(ids)) for ids in (submission.after, submission.after_any)
+        known_ranges(store, ranges_named(store, ids)) for ids in (submission.after, submission.after_any)
     )
     if after:
         _refuse_cleaned_failures(store, after)

@@ -112,7 +112,7 @@ def submit(store: Store, config: Config, submission: Submission, submitter: Subm
     (part,) = checked.expansion.parts
     weigh = _weigher(checked, part)
     # Making each of these jobs may look at files.
-    sources = (request.samples, request.job_list, request.commands, request.files)
+    sources = (request.samples, request.job_list, request.commands, request.files, request.lines)
     reads_files = weigh or any((*sources, request.stdin, request.stdout, request.stderr))
 
     def jobs() -> Iterable[NewJob]:
@@ -155,7 +155,9 @@ def _weigher(checked: Checked, part: Part) -> Callable[[JobSpec], int] | None:
     matter.
     """
     plan = part.plan
-    if checked.submission.max_running or plan.is_linked or not 1 < part.size <= _MOST_WEIGHED:
+    submission = checked.submission
+    is_ordered = submission.max_running or submission.max_failures or submission.delay_s or submission.group
+    if is_ordered or submission.in_order or plan.is_linked or not 1 < part.size <= _MOST_WEIGHED:
         return None
     from jobfit.command.build import input_bytes, named_files
     from jobfit.command.scope import Scope
@@ -293,10 +295,20 @@ def _new_batch(store: Store, checked: Checked, submitter: Submitter, first: int,
         last_job=first + count - 1,
         environment=save_environment(store, submitter.environment),
         umask=submitter.caller.umask,
-        context=context and CONTEXT.dumps(context._replace(gpus=visible_gpus(submitter.environment))),
+        context=context
+        and CONTEXT.dumps(
+            context._replace(
+                nice=max(-20, min(19, context.nice + submission.nice)),
+                gpus=visible_gpus(submitter.environment),
+            )
+        ),
         cluster=checked.cluster,
         out=os.fsencode(plan.out) if plan.out else None,
         max_running=submission.max_running,
+        max_failures=submission.max_failures,
+        delay_s=submission.delay_s,
+        group_name=submission.group and as_unicode(submission.group[0]),
+        group_size=submission.group and submission.group[1],
         start_at=submission.start_at,
         unique_key=None if submission.unique is None else as_unicode(submission.unique),
     )

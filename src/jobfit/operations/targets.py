@@ -1,15 +1,19 @@
 """Which jobs a command is about."""
 
 import bisect
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from jobfit.model.errors import InputError, did_you_mean
-from jobfit.model.ids import IdRange, merge_ranges, parse_ids
+from jobfit.model.ids import IdRange, merge_ranges, parse_ids, ranges_of
 from jobfit.model.states import State
-from jobfit.queue.batches import count_states, find_batch
-from jobfit.queue.jobs import Job, Selection, count_selected, select_ids
+from jobfit.model.text import as_unicode
+from jobfit.queue.batches import Batch, count_states, find_batch, last_batch
+from jobfit.queue.jobs import Job, Selection, count_selected, ids_named, select_ids
 from jobfit.queue.store import Store
+
+LAST = "last"
 
 
 class Target(NamedTuple):
@@ -37,11 +41,23 @@ class Target(NamedTuple):
         return count_states(store, self.batch or 0)
 
 
-def find_target(store: Store, ids: Sequence[str], batch_id: int | None = None) -> Target:
+def find_target(
+    store: Store, ids: Sequence[str], batch_id: int | None = None, name: str | None = None
+) -> Target:
+    if name is not None:
+        among = find_target(store, ids, batch_id).selection
+        if not (named := ranges_of(ids_named(store, among, as_unicode(name)))):
+            raise InputError(
+                f"no job is called {name!r}."
+                f" Quote a pattern like 'align*'; `jobfit status --all` lists the jobs."
+            )
+        return Target(named)
     if ids and batch_id is not None:
         raise InputError("give job ids or --batch, not both.")
+    if list(ids) == [LAST]:
+        batch_id = _last_batch(store).id
     if batch_id is None:
-        return Target(known_ranges(store, parse_ids(ids)))
+        return Target(known_ranges(store, ranges_named(store, ids)))
     batch = find_batch(store, batch_id) if batch_id < 1 << 63 else None
     if batch is None:
         raise InputError(f"there is no batch {batch_id}. `jobfit status` lists the batches.")
@@ -49,14 +65,38 @@ def find_target(store: Store, ids: Sequence[str], batch_id: int | None = None) -
 
 
 def require_target(
-    store: Store, ids: Sequence[str], batch_id: int | None, everything: bool, flag: str = "--all"
+    store: Store,
+    ids: Sequence[str],
+    batch_id: int | None,
+    everything: bool,
+    flag: str = "--all",
+    name: str | None = None,
 ) -> Target:
     """This is for a command that must not take silence to mean every job."""
     if everything and ids:
         raise InputError(f"give job ids or {flag}, not both.")
-    if not (ids or everything or batch_id is not None):
-        raise InputError(f"say which jobs: their ids (like 7, 7,9 or 7-12), --batch N or {flag}.")
-    return find_target(store, ids, batch_id)
+    if not (ids or everything or batch_id is not None or name is not None):
+        raise InputError(
+            f"say which jobs: their ids (like 7, 7,9 or 7-12), last, --batch N, --name GLOB or {flag}."
+        )
+    return find_target(store, ids, batch_id, name)
+
+
+def ranges_named(store: Store, ids: Sequence[str]) -> list[IdRange]:
+    """Reads ids, among which `last` stands for the latest batch."""
+    spelt = (
+        re.sub(rf"\b{LAST}\b", lambda _: "{}-{}".format(*_last_batch(store).ids), text)
+        if LAST in text
+        else text
+        for text in ids
+    )
+    return parse_ids(list(spelt))
+
+
+def _last_batch(store: Store) -> Batch:
+    if not (batch := last_batch(store)):
+        raise InputError(f"there is no `{LAST}` batch, since nothing has been submitted.")
+    return batch
 
 
 def known_ranges(store: Store, ranges: Sequence[IdRange]) -> list[IdRange]:

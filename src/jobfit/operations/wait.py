@@ -5,16 +5,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from jobfit.model.errors import JobfitError, UnavailableError
-from jobfit.model.ids import format_ids, ranges_of
+from jobfit.model.ids import format_ids, merge_ranges, ranges_of
 from jobfit.model.states import UNFINISHED, UNSUCCESSFUL, State
 from jobfit.operations.catch_up import catch_up
 from jobfit.operations.notes import notes_on
 from jobfit.operations.targets import Target
 from jobfit.queue import gates
 from jobfit.queue.attempts import attempts_of, open_attempts
-from jobfit.queue.batches import count_states
-from jobfit.queue.jobs import Selection, count_selected, find_job, select_ids
+from jobfit.queue.batches import count_states, halted_batches
+from jobfit.queue.jobs import Selection, count_selected, find_job, select_ids, select_jobs
 from jobfit.queue.lanes import CHECKING, TIDYING, ready_ids, ready_lanes
+from jobfit.queue.pacing import QUEUE_IS_PAUSED, paused_with_queue
 from jobfit.queue.removal import cleaned_failures
 from jobfit.queue.store import Store
 from jobfit.queue.worker_lock import ensure_worker, worker_is_running
@@ -49,7 +50,7 @@ def follow(
     """Yields the target's counts, again and again, until none of its jobs is unfinished."""
     began = time.monotonic()
     restarts: list[float] = []
-    held_outside, takeover = 0, None
+    held_outside, takeover, is_paused = 0, None, False
     if start_worker and store.layout.is_shared:
         from jobfit.operations.takeover import Takeover
 
@@ -70,12 +71,21 @@ def follow(
         yield counts
         if not any(state in counts for state in UNFINISHED):
             return
-        if standstill:
+        if "held" in counts and _is_halted(store, target, counts):
+            tell(
+                "it has reached --max-failures, so the rest is held; `jobfit resume` or `jobfit release`"
+                " goes on"
+            )
+            return
+        was_paused, is_paused = is_paused, paused_with_queue(store) is not None
+        if is_paused and not was_paused:
+            tell(QUEUE_IS_PAUSED)
+        if standstill and not is_paused:
             standstill.check(looked_at)
         held_before, held_outside = held_outside, count_states(store).get("held", 0) - counts.get("held", 0)
         if held_outside > held_before and "waiting" in counts:
             _tell_of_held(store, target, tell)
-        needs_worker = any(state in counts for state in UNFINISHED if state != "held")
+        needs_worker = not is_paused and any(state in counts for state in UNFINISHED if state != "held")
         if takeover and needs_worker:
             takeover.top_up()
         if (
@@ -95,6 +105,18 @@ def follow(
         time.sleep(pause_s if timeout_s is None else min(pause_s, timeout_s - waited_s))
 
 
+def _is_halted(store: Store, target: Target, counts: Mapping[State, int]) -> bool:
+    """Whether all that is left of the target is held for too many failures, or waits for such jobs."""
+    if "running" in counts or "paused" in counts or not (batches := halted_batches(store)):
+        return False
+    halted = Target(merge_ranges(batch.ids for batch in batches))
+    held = select_ids(store, target.selection._replace(states=("held",)))
+    waiting = select_jobs(store, target.selection._replace(states=("waiting",)))
+    return all(map(halted.holds, held)) and all(
+        any(map(halted.holds, gates.awaited_jobs(store, job.id, "pending"))) for job in waiting
+    )
+
+
 def _has_own_work(store: Store) -> bool:
     """Tells whether a worker here would have more to do than wait for a release or another host."""
     is_ready = any(ready_lanes(store)) or ready_ids(store, TIDYING, 1) or ready_ids(store, CHECKING, 1)
@@ -111,11 +133,13 @@ def _tell_of_held(store: Store, target: Target, tell: Callable[[str], None]) -> 
 def outcome_of(store: Store, target: Target, ended_since: float | None, began_at: float) -> WaitResult:
     """With `ended_since`, jobs that ended before it do not count, nor those that a later batch replaced."""
     covered, counts, left_out = target.selection, target.counts(store), 0
+    found = counts
     if ended_since is not None:
         covered = covered._replace(states=tuple(counts), ended_since=ended_since, without_replaced=True)
         total, counts = sum(counts.values()), count_selected(store, covered)
         left_out = total - sum(counts.values())
-    notes, code = notes_on(store, covered, ended_since), 0
+    notes = notes_on(store, covered, ended_since)
+    code = int("held" in found and _is_halted(store, target, found))
     if any(state in counts for state in UNSUCCESSFUL):
         code = _own_code(store, target.single_id) if target.single_id else 1
     if gone := cleaned_failures(store, covered, 0 if target.ranges else began_at):

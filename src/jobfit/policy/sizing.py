@@ -118,7 +118,7 @@ def size_step(step: Step, features: Features, model: KindModel, situation: Situa
         millicpus=millicpus,
         memory_bytes=memory.size,
         disk_bytes=disk_bytes,
-        gpus=need.gpus or 0,
+        gpus=need.cards,
         named=need.resources,
     )
     return Sizing(

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from jobfit.command.paths import absolute, check_exists, is_own_stream, is_url, is_within
-from jobfit.command.placeholders import BUILT_IN, NAME, OF_STAGES, Placeholder, column_key
+from jobfit.command.placeholders import BUILT_IN, NAME, OF_STAGES, Placeholder, column_key, whole_key
 from jobfit.command.programs import SHELLS
 from jobfit.command.scope import Scope, look_up, takes_lists
 from jobfit.command.syntax import Slot, Word
@@ -39,6 +39,8 @@ class _Text(NamedTuple):
 
 def _texts(plan: Plan, steps: Iterable[Step]) -> Iterator[_Text]:
     for index, step in enumerate(steps):
+        if step.literal:
+            return
         strict = step.form in ("protocol", "bioqueue")
         where = f"{'gather' if plan.gather else 'step'} {index + 1} ({step.name})" if strict else ""
         if plan.stage:
@@ -66,7 +68,7 @@ def missing_names(plan: Plan) -> set[str]:
     job = JobSpec("", workspace=plan.out)
     slots = ((text, slot) for text in _texts(plan, plan.steps) for slot, _ in slots_of(text.source))
     return {
-        key
+        whole_key(key)
         for text, slot in slots
         if (key := slot.placeholder.key)
         and key.casefold() not in _BUILT_IN_BY_FOLDED
@@ -88,9 +90,14 @@ def unknown_beside_sheet(
         for slot, template in slots_of(text.source):
             key, default = slot.placeholder.key, slot.placeholder.default
             uses_name = uses_name or slot.placeholder.name == "JobName"
-            if key and column_key(key) in plan.columns:
+            if key and {column_key(key), column_key(whole_key(key))} & {*plan.columns}:
                 uses_columns = True
-            elif key and key not in known and default is None and re.fullmatch(NAME, key):
+            elif (
+                key
+                and known.isdisjoint((key, whole_key(key)))
+                and default is None
+                and re.fullmatch(NAME, key)
+            ):
                 # In awk's `'{print}'` and the like, the braces belong to another language.
                 hazard = template.hazards.get(slot.start)
                 is_code = hazard.reader not in ("", *SHELLS) if hazard else slot.quoting == "quoted-heredoc"

@@ -7,7 +7,7 @@ from itertools import chain
 
 from jobfit.command.needs import keys_in_needs
 from jobfit.command.paths import absolute, check_exists, expand_home, index_files
-from jobfit.command.placeholders import Placeholder, column_key
+from jobfit.command.placeholders import Placeholder, column_key, whole_key
 from jobfit.model.errors import InputError, did_you_mean
 from jobfit.model.plan import JobSpec, Plan
 from jobfit.protocol.definition import Protocol
@@ -24,6 +24,10 @@ from jobfit.system.caller import Caller
 
 def expand(request: Request, caller: Caller) -> Expansion:
     origin, home = caller.path("."), caller.environment.get("HOME")
+    if request.files or request.lines or request.null:
+        from jobfit.protocol.arguments import with_rows_as_arguments
+
+        request = with_rows_as_arguments(request)
     has_braces = "{" in "".join(_typed_text(request))
     _check_options(request)
     protocol = protocol_of(request, caller)
@@ -48,7 +52,7 @@ def expand(request: Request, caller: Caller) -> Expansion:
 
         used = placeholders_in(plan._replace(steps=protocol.all_steps))
     pattern = None
-    if "{" in (request.name or ""):
+    if "{" in (request.name or "") and not request.literal:
         from jobfit.protocol.naming import NamePattern
 
         pattern = NamePattern(request.name or "")
@@ -56,6 +60,7 @@ def expand(request: Request, caller: Caller) -> Expansion:
     keys = {placeholder.key for placeholder in used + in_name if placeholder.key}
     keys |= keys_in_needs(plan._replace(steps=protocol.all_steps))
     needed = {each.key for each in used + in_name if each.key and each.default is None}
+    keys, needed = keys | set(map(whole_key, keys)), set(map(whole_key, needed))
     if protocol.stages:
         from jobfit.protocol.pipelines import expand_stages, keys_of_stages
 
@@ -78,6 +83,7 @@ def expand(request: Request, caller: Caller) -> Expansion:
         for step in protocol.all_steps
         if "\xa0" in step.run
     )
+    notices += (notice for sweep in sweeps for notice in sweep.doubts())
     if protocol.stages:
         staged = expand_stages(request, protocol, plan, rows, sweeps, input_keys, reader)
         return staged._replace(after=tuple(sorted(after)), notices=(*notices, *staged.notices))
@@ -131,14 +137,26 @@ def _typed_text(request: Request) -> Iterator[str]:
 def _check_options(request: Request) -> None:
     if request.samples is not None and request.job_list is not None:
         raise InputError("--samples and --job-list each say which jobs to run. Give only one.")
-    if request.files and request.job_list is not None:
-        raise InputError("--files and --job-list each say which jobs to run. Give only one.")
+    if (request.files or request.lines) and request.job_list is not None:
+        raise InputError("--job-list says which jobs to run, so it goes with neither --files nor --lines.")
+    if request.literal and (request.protocol or request.files or request.lines):
+        raise InputError(
+            "--literal leaves no way to use a protocol's or a row's values. Write \\{ for one brace."
+        )
     if request.python and request.call is None:
         raise InputError("--python is the interpreter for --call. Add --call MODULE:FUNCTION.")
-    if request.barrier and (request.samples or request.job_list or request.sweeps or request.files):
+    if request.barrier and (
+        request.samples or request.job_list or request.sweeps or request.files or request.lines
+    ):
         raise InputError("a barrier is one job, so it takes no sheet or sweep.")
-    if request.commands == "-" and "-" in (request.samples, request.job_list):
-        raise InputError("standard input can hold the commands or the sheet, but not both.")
+    lists = (
+        request.commands,
+        request.samples,
+        request.job_list,
+        *(text[-2:].lstrip("=") for text in request.lines),
+    )
+    if lists.count("-") > 1:
+        raise InputError("standard input can hold the commands or the sheet or the lines, but not both.")
 
 
 def _plan(request: Request, caller: Caller, protocol: Protocol, reader: InputReader) -> Plan:
@@ -209,9 +227,13 @@ def _rows(
         sheet = read_sheet(
             request.samples, plan.origin, wanted - {each.key for each in patterns}, not protocol.stages
         )
-    if not patterns:
-        return sheet, []
-    return rows_with_files(sheet, patterns, plan.origin, reader.home), [each.key for each in patterns]
+    if patterns:
+        sheet = rows_with_files(sheet, patterns, plan.origin, reader.home)
+    for text in request.lines:
+        from jobfit.sources.lines import rows_with_lines
+
+        sheet = rows_with_lines(sheet, text, request.null, plan.origin)
+    return sheet, [each.key for each in patterns]
 
 
 def _check_sweeps(sweeps: Sequence[Sweep], plan: Plan) -> None:

@@ -10,6 +10,7 @@ from jobfit.model.errors import InputError
 from jobfit.model.formula import parse_amount
 from jobfit.model.plan import Amount, Need, Step
 from jobfit.model.table import Table
+from jobfit.model.units import parse_gpus
 from jobfit.protocol.definition import Protocol, Stage, check_step_count, default_step_name
 from jobfit.sources.values import check_key, check_text, check_variable
 from jobfit.system.caller import Caller
@@ -171,7 +172,7 @@ def _step(table: Table, taken: set[str]) -> Step:
             cpus=table.cpus("cpus"),
             mem=_amount(table, "mem"),
             disk=_amount(table, "disk"),
-            gpus=table.count("gpus"),
+            gpus=table.parsed("gpus", (int, str), "a number", lambda value: parse_gpus(str(value))),
             time_s=table.duration("time"),
             nodes=table.count("nodes", least=1),
             resources={name: use.count(name) or 0 for name in use.values},

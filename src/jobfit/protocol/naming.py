@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from jobfit.command.placeholders import whole_key
 from jobfit.command.scope import Scope, look_up
 from jobfit.command.template import fill, parse, placeholders_of
 from jobfit.model.errors import InputError, did_you_mean
@@ -12,7 +13,7 @@ class NamePattern:
     def __init__(self, text: str) -> None:
         self.text = text
         self.placeholders = placeholders_of((text,))
-        self.keys = {placeholder.key for placeholder in self.placeholders}
+        self.keys = {whole_key(placeholder.key or "") for placeholder in self.placeholders}
 
     def applies_to(self, plan: Plan, swept: list[str]) -> bool:
         """Braces are only text if there is no sheet and nothing else gives them a value."""

@@ -42,6 +42,10 @@ class Request(NamedTuple):
     container: str | None = None
     modules: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
+    lines: tuple[str, ...] = ()
+    null: bool = False
+    literal: bool = False
+    retry_delay_s: float | None = None
     only: tuple[str, ...] = ()
     until: str | None = None
     references: Mapping[str, str] = EMPTY

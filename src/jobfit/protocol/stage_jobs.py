@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from jobfit.command.needs import keys_in_needs
 from jobfit.command.paths import folder_name, same_file_key
-from jobfit.command.placeholders import Placeholder, Source, keys_in, source_of, with_values
+from jobfit.command.placeholders import Placeholder, Source, keys_in, source_of, whole_key, with_values
 from jobfit.model.errors import InputError
 from jobfit.model.plan import EMPTY, JobSpec, Plan
 from jobfit.protocol.checks import JobChecker, placeholders_in
@@ -49,7 +49,12 @@ class _Uses(NamedTuple):
         sources = [source_of(each) for each in used if each.name == "From" and each.argument is not None]
         nested = (key for each in sources for key in keys_in(each.key + each.path))
         threads = ("ThreadN" for each in used if each.name == "ThreadN")
-        single = (*(each.key for each in used if each.key), *nested, *threads, *keys_in_needs(plan))
+        single = (
+            *(key for each in used if each.key for key in (each.key, whole_key(each.key))),
+            *nested,
+            *threads,
+            *keys_in_needs(plan),
+        )
         every = (each.argument for each in used if each.name == "All" and each.argument)
         by_key = {source.key: source for source in sources}
         return _Uses(

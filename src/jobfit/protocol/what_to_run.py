@@ -102,7 +102,8 @@ def _with_options(step: Step, request: Request, caller: Caller, alone: bool) -> 
                 check_exists(f"{path}/bin" if option == "venv" else path, f"the {option} of {step.name}")
     retries = step.retries if request.retries is None else request.retries
     rerun = step.rerun or (retries > 0 and request.protocol is None)
-    step = mark_self_sized(step, " ".join((step.run, *step.argv, *step.env.values(), *request.env)))
+    text = " ".join((step.run, *step.argv, *step.env.values(), *request.env))
+    step = mark_self_sized(step, text.replace("{", "") if request.literal else text)
     return step._replace(
         kind=kind,
         kind_template=kind
@@ -111,6 +112,8 @@ def _with_options(step: Step, request: Request, caller: Caller, alone: bool) -> 
         need=request.need.over(step.need),
         modules=tuple(dict.fromkeys((*request.modules, *step.modules))),
         retries=retries,
+        retry_delay_s=request.retry_delay_s or 0,
+        literal=request.literal,
         rerun=rerun if request.rerun is None else request.rerun,
         pipefail=step.pipefail and request.pipefail,
     )

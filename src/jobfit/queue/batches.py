@@ -45,6 +45,15 @@ class Batch(NamedTuple):
     context: str | None = None
     stages: str | None = None
     """For a protocol of stages, this is the JSON of a list of `StageRange`."""
+    max_failures: int | None = None
+    delay_s: float | None = None
+    group_name: str | None = None
+    group_size: int | None = None
+
+    @property
+    def is_paced(self) -> bool:
+        """Its jobs start one by one, in the user's order."""
+        return bool(self.max_running or self.max_failures or self.delay_s or self.group_name)
 
     @property
     def stage_ranges(self) -> list[StageRange]:
@@ -129,3 +138,24 @@ def with_descendants(store: Store, ranges: Sequence[IdRange]) -> list[IdRange]:
         latest = [batch.ids for first, last in latest for batch in child_batches(store, first, last)]
         found += latest
     return merge_ranges(found)
+
+
+def is_halted(store: Store, batch: Batch) -> bool:
+    """Whether it has as many failures as `--max-failures` allows."""
+    counts = count_states(store, batch.id) if batch.max_failures else {}
+    return counts.get("failed", 0) + counts.get("lost", 0) >= (batch.max_failures or 1)
+
+
+def halted_batches(store: Store) -> list[Batch]:
+    holding = "SELECT batch FROM counts WHERE state = 'held' AND jobs"
+    return [
+        batch for batch in _where(store, f"max_failures AND id IN ({holding})") if is_halted(store, batch)
+    ]
+
+
+def last_batch(store: Store) -> Batch | None:
+    """Children count only for the job that submitted them."""
+    parent = store.enclosing_attempt and store.enclosing_attempt[0]
+    return next(
+        iter(_where(store, "parent IS NULL OR parent = ? ORDER BY submitted_at DESC LIMIT 1", parent)), None
+    )

@@ -1,6 +1,7 @@
 """The changes that users make to the queue: hold, release, priority and kill."""
 
 import os
+from collections.abc import Callable
 
 from jobfit.formats.records import nudge, read_record, request_stop, void_attempt
 from jobfit.queue import lifecycle
@@ -14,7 +15,7 @@ def set_held(store: Store, selection: Selection, held: bool) -> int:
     """Returns how many jobs changed."""
     count = lifecycle.set_held(store, selection, held)
     if held and count:
-        _withdraw_held(store)
+        withdraw_queued(store, only_held=True)
     return count
 
 
@@ -33,10 +34,14 @@ def stop_killed(store: Store) -> list[Attempt]:
     return killed
 
 
-def _withdraw_held(store: Store) -> None:
+def withdraw_queued(store: Store, only_held: bool = False, among: Callable[[int], bool] = bool) -> None:
     """From convoys, and from the queues of schedulers and pilots."""
     for attempt in open_attempts(store):
-        if attempt.started_at or not get_job(store, attempt.job).held:
+        if (
+            attempt.started_at
+            or not among(attempt.job)
+            or (only_held and not get_job(store, attempt.job).held)
+        ):
             continue
         path = store.layout.record(attempt.job, attempt.serial)
         if void_attempt(path, "withdrawn", store.layout.host_name) and (record := read_record(path)):

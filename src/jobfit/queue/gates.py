@@ -72,6 +72,7 @@ def delay(store: Store, job_id: int, until: float, why: str) -> None:
     gate = _find_gate(store, job_id, "delay") or _insert_gate(store, job_id, job_id, "delay", until)
     store.execute("UPDATE gates SET pending = 1, opens_at = ? WHERE id = ?", (until, gate))
     store.execute("UPDATE jobs SET detail = ? WHERE id = ?", (as_unicode(why), job_id))
+    store.has_delayed = True
     store.settle()
 
 

@@ -1,12 +1,31 @@
-"""What a job passes on to the jobs that it submits."""
+"""The variables that follow a job's declared needs, and what it passes on to the jobs that it submits."""
 
+import math
+from collections.abc import Mapping
+
+from jobfit.model.plan import Need
 from jobfit.queue.batches import get_batch
 from jobfit.queue.jobs import find_job
 from jobfit.queue.plans import load_environment
 from jobfit.queue.store import Store
 
-_OWN_VARIABLES = ("JOB_ID", "ATTEMPT", "CPUS", "MEMORY_BYTES", "RECORD", "QUEUE_HOST")
+_OWN_VARIABLES = ("JOB_ID", "ATTEMPT", "CPUS", "MEMORY_BYTES", "RECORD", "RESULT", "QUEUE_HOST")
 _GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
+
+
+_THREAD_VARIABLES = (
+    *(f"{name}_NUM_THREADS" for name in ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR", "NUMBA", "RAYON")),
+    "VECLIB_MAXIMUM_THREADS",
+)
+
+
+def declared_variables(need: Need, environment: Mapping[str, str]) -> dict[str, str]:
+    """A submitter who has set the threads of OpenMP has set them for the libraries that follow it, too."""
+    variables = {"CUDA_VISIBLE_DEVICES": ""} if need.gpus == 0 else {}
+    if need.cpus and "OMP_NUM_THREADS" not in environment:
+        threads = str(math.ceil(need.cpus))
+        variables.update((name, threads) for name in _THREAD_VARIABLES if name not in environment)
+    return variables
 
 
 def plain_environment(store: Store) -> dict[str, str]:
@@ -15,8 +34,11 @@ def plain_environment(store: Store) -> dict[str, str]:
     for name in _OWN_VARIABLES:
         environment.pop(f"JOBFIT_{name}", None)
     job = find_job(store, store.enclosing_attempt[0]) if store.enclosing_attempt else None
-    if job and job.in_flight and job.next_step.need.gpus is not None:
-        original = load_environment(store, get_batch(store, job.batch).environment)
-        environment = {name: value for name, value in environment.items() if name not in _GPU_VARIABLES}
-        environment.update({name: original[name] for name in _GPU_VARIABLES if name in original})
+    if job and job.in_flight:
+        need, original = job.next_step.need, load_environment(store, get_batch(store, job.batch).environment)
+        given = declared_variables(need, original)
+        changed = [name for name in given if environment.get(name) == given[name]]
+        for name in (*changed, *(_GPU_VARIABLES if need.gpus else ())):
+            environment.pop(name, None)
+            environment.update({name: original[name]} if name in original else {})
     return environment

@@ -152,6 +152,19 @@ def select_ids(store: Store, selection: Selection, limit: int | None = None) -> 
     return sorted(ids)
 
 
+def ids_named(store: Store, selection: Selection, pattern: str) -> Iterator[int]:
+    """A job also goes by the name of its batch, since a sweep adds its values to the job's own."""
+    matches = "name = :pattern OR name GLOB :pattern"
+    query = (
+        f"SELECT id FROM jobs WHERE id BETWEEN :first AND :last"
+        f" AND ({matches} OR batch IN (SELECT id FROM batches WHERE {matches})) ORDER BY id"
+    )
+    for first, last in selection.ranges:
+        yield from (
+            row[0] for row in store.execute(query, {"pattern": pattern, "first": first, "last": last})
+        )
+
+
 def select_jobs(store: Store, selection: Selection) -> Iterator[Job]:
     """By id, a page at a time: a slow reader holds no lock, and a million jobs little memory."""
     if selection.states:
@@ -161,6 +174,24 @@ def select_jobs(store: Store, selection: Selection) -> Iterator[Job]:
         query = f"{_SELECT} WHERE {condition} ORDER BY id LIMIT {_PAGE}"
         while rows := store.execute(query, (first, *values)).fetchall():
             yield from (_job(store, row) for row in rows)
+            first = rows[-1][0] + 1
+
+
+class Brief(NamedTuple):
+    """This much of a job is read without decoding anything."""
+
+    id: int
+    name: str
+    serial: int
+    has_ended: bool
+
+
+def briefs(store: Store, ranges: Sequence[IdRange]) -> Iterator[Brief]:
+    columns = "id, name, serial, ended_at NOT NULL"
+    query = f"SELECT {columns} FROM jobs WHERE id BETWEEN ? AND ? ORDER BY id LIMIT {_PAGE}"
+    for first, last in ranges:
+        while rows := store.execute(query, (first, last)).fetchall():
+            yield from map(Brief._make, rows)
             first = rows[-1][0] + 1
 
 

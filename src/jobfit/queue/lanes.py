@@ -37,7 +37,11 @@ def lane_for(store: Store, batch: Batch, steps: Sequence[Step], index: int, miss
     step = steps[index]
     kind, cluster = as_unicode(step.kind), step.cluster_in(batch.cluster)
     reach = [] if batch.reach == Reach() else [batch.reach]
-    key = to_json([kind, cluster, index, encode(step.need), batch.max_running and batch.id, missed, *reach])
+    own, group = (
+        (batch.max_running or batch.delay_s) and batch.id,
+        [["group", batch.group_name]] * bool(batch.group_name),
+    )
+    key = to_json([kind, cluster, index, encode(step.need), own, missed, *reach, *group])
     lane = store.recall(key) or store.value("SELECT id FROM lanes WHERE key = ?", (key,))
     if not lane:
         lane = store.execute(

@@ -35,8 +35,9 @@ from jobfit.model.states import RESUMABLE, State
 from jobfit.model.text import as_unicode
 from jobfit.queue import gates
 from jobfit.queue.attempts import Intent, add_attempt, attempts_so_far, note_start
-from jobfit.queue.batches import Batch, child_batches, get_batch
+from jobfit.queue.batches import Batch, child_batches, get_batch, is_halted
 from jobfit.queue.jobs import (
+    OWN,
     Job,
     NewJob,
     Outputs,
@@ -185,6 +186,8 @@ def end_job(
         " kill_requested = 0 WHERE id = ?",
         (state, reason, detail and as_unicode(detail), at or time.time(), job.miss_bytes, job.id),
     )
+    if state in ("failed", "lost") and is_halted(store, batch := get_batch(store, job.batch)):
+        store.has_halted |= bool(set_held(store, Selection([batch.ids], owner=OWN), True))
 
 
 def set_held(store: Store, selection: Selection, held: bool) -> int:

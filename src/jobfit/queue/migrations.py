@@ -24,8 +24,11 @@ def migrate(store: Store) -> None:
 
 def _to_version_2(store: Store) -> None:
     store.execute("ALTER TABLE jobs ADD COLUMN weight INTEGER NOT NULL DEFAULT 0")
-    store.execute("ALTER TABLE batches ADD COLUMN context TEXT")
-    store.execute("ALTER TABLE batches ADD COLUMN stages TEXT")
+    for column in (
+        *("context TEXT", "stages TEXT", "max_failures INTEGER", "delay_s REAL", "last_start_at REAL"),
+        *("group_name TEXT", "group_size INTEGER"),
+    ):
+        store.execute(f"ALTER TABLE batches ADD COLUMN {column}")
     store.execute("ALTER TABLE jobs ADD COLUMN check_to INTEGER")
     store.execute("DROP INDEX jobs_ready")
     for statement in schema.ADDED_IN_2.split(";"):

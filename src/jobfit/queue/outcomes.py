@@ -20,6 +20,8 @@ from jobfit.queue.peers import meet
 from jobfit.queue.store import Store
 from jobfit.queue.verdicts import Verdict, judge
 
+_MOST_DOUBLINGS = 16
+
 
 def close_attempt(
     store: Store,
@@ -164,6 +166,11 @@ def _fail(store: Store, job: Job, verdict: Verdict, reached_bytes: int, at: floa
     if chance and verdict.outcome != "killed":
         restarts, retries = job.restarts_used + (chance == "restart"), job.retries_used + (chance == "retry")
         requeue(store, job._replace(restarts_used=restarts, retries_used=retries))
+        if chance == "retry" and job.next_step.retry_delay_s and not job.owner:
+            until = time.time() + job.next_step.retry_delay_s * 2 ** min(job.retries_used, _MOST_DOUBLINGS)
+            gates.delay(
+                store, job.id, until, time.strftime("it is tried again at %H:%M:%S", time.localtime(until))
+            )
         return
     end_job(store, job, verdict.outcome, verdict.reason, verdict.detail, at)
 

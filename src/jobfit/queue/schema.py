@@ -69,7 +69,12 @@ CREATE TABLE batches (
     parent_serial INTEGER,
     child_key TEXT,
     context TEXT,  -- its submitter's priority, limits, CPUs, groups and GPUs
-    stages TEXT
+    stages TEXT,
+    max_failures INTEGER,
+    delay_s REAL,
+    last_start_at REAL,  -- kept only with a delay
+    group_name TEXT,
+    group_size INTEGER
 );
 CREATE INDEX batches_by_key ON batches (unique_key) WHERE unique_key IS NOT NULL;
 CREATE INDEX batches_by_out ON batches (out) WHERE out IS NOT NULL;

@@ -56,6 +56,8 @@ class Store:
         self._settle = settle
         self.changed_lanes: set[int] = set()
         """Lanes that this process has added jobs to, for the worker to look at again."""
+        self.has_delayed = self.has_halted = False
+        """These tell the worker that it has put a job off until a time, or held a batch for its failures."""
         self._connection = connection
         self._write_lock = write_lock
         self._remembered: dict[Any, Any] = {}

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from jobfit.command.paths import absolute
-from jobfit.command.placeholders import NAME, column_key
+from jobfit.command.placeholders import column_key
 from jobfit.model.errors import InputError
 from jobfit.sources.listfile import ListFile, check_job_count
 from jobfit.sources.rows import Row, RowSource
-from jobfit.sources.values import check_key
+from jobfit.sources.values import check_key, split_key
 
 _TOKEN = re.compile(r"\{[^{}]*\}|(?<![^/])\*\*/|\*+|\?|\[!?[^/\]]+\]|.", re.S)
 
@@ -32,8 +32,7 @@ class FilePattern(NamedTuple):
 def parse_patterns(texts: Sequence[str]) -> list[FilePattern]:
     patterns: list[FilePattern] = []
     for text in texts:
-        key, equals, rest = text.partition("=")
-        key, rest = (key, rest) if equals and re.fullmatch(NAME, key) else ("file", text)
+        key, rest = split_key(text, "file")
         for name in (key, *re.findall(r"\{([^{}]*)\}", rest)):
             check_key(name, f"--files {text}")
         patterns.append(FilePattern(column_key(key), rest))

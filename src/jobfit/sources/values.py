@@ -48,6 +48,12 @@ def parse_pairs(option: str, texts: Iterable[str]) -> dict[str, str]:
     return pairs
 
 
+def split_key(text: str, default: str) -> tuple[str, str]:
+    """Reads `[KEY=]TEXT`."""
+    key, equals, rest = text.partition("=")
+    return (key, rest) if equals and re.fullmatch(NAME, key) else (default, text)
+
+
 def with_params(plan: Plan, job: JobSpec, params: Iterable[str], caller: Caller) -> JobSpec:
     """Returns the job with `--param` values in place of its own, as when it is resumed."""
     values, inputs = dict(job.values), list(job.inputs)

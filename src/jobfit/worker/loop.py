@@ -13,7 +13,8 @@ from jobfit.formats.codec import TooNew
 from jobfit.model.errors import UnavailableError
 from jobfit.model.units import format_size, from_millicpus
 from jobfit.queue import gates
-from jobfit.queue.control import stop_killed
+from jobfit.queue.control import stop_killed, withdraw_queued
+from jobfit.queue.pacing import paused_with_queue
 from jobfit.queue.store import Busy, Damaged, Store
 from jobfit.queue.worker_lock import (
     Instructions,
@@ -52,7 +53,7 @@ class Worker:
         self._services: list[Service] = []
         self._places: set[Place] = set()
         self._installation = Installation()
-        self._signalled = self._is_outdated = False
+        self._signalled = self._is_outdated = self._is_paused = False
         self._check_settings_at = 0.0
         self._pool_is_published = False
         self._next_opening: float | None = None
@@ -146,16 +147,20 @@ class Worker:
                 self._notice_changes(now)
                 for service in self._services:
                     service.collect(now)
+                if self._store.has_halted:
+                    self._store.has_halted = False
+                    withdraw_queued(self._store, only_held=True)
+                    context.heads.invalidate()
                 self._store.settle()
                 context.heads.refresh()
-                if self._instructions.mode == "run" and not self._signalled:
+                if self._instructions.mode == "run" and not (self._signalled or self._is_paused):
                     for cluster in context.heads.clusters():
                         if (place := place_for(context.config, cluster)) not in self._places:
                             self._add_launcher(place).collect(now)
                     for service in self._services:
                         service.dispatch(now)
-                if context.has_delayed:
-                    self._next_opening, context.has_delayed = gates.next_opening(self._store), False
+                if self._store.has_delayed:
+                    self._next_opening, self._store.has_delayed = gates.next_opening(self._store), False
             if context.must_sync:
                 self._sync()
         except Busy:
@@ -193,6 +198,7 @@ class Worker:
         context.changed_elsewhere |= store.changed_elsewhere()
         if context.changed_elsewhere:
             self._instructions = instructions_for(store, os.getpid())
+            self._is_paused = paused_with_queue(store) is not None
             context.heads.invalidate()
             context.models.refresh()
             stop_killed(store)  # in case `kill` was itself killed after its commit

@@ -52,7 +52,7 @@ def request_for(
     if time_s is None and (longest_s := max(sizing.time_s or 0, after_miss_s)):
         time_s = _at_most(60.0 * _coarse(longest_s / 60, _TIME_STEPS_PER_DOUBLING), settings.max_time_s)
 
-    size = Size(cpus, memory_bytes, time_s or settings.time_s, need.gpus or 0, need.nodes or 1)
+    size = Size(cpus, memory_bytes, time_s or settings.time_s, need.cards, need.nodes or 1)
     granted_bytes = _at_most(told_bytes or memory_bytes or 0, memory_bytes)
     grant = Resources(
         millicpus=1000 * cpus * size.nodes,

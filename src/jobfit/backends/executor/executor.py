@@ -10,6 +10,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Sequence
 
+from jobfit.backends.executor.cards import Cards
 from jobfit.backends.executor.keepers import KeeperLink, Keepers
 from jobfit.backends.executor.ledger import Ledger
 from jobfit.backends.executor.memory_guard import TOLERANCE, MemoryGuard
@@ -72,7 +73,7 @@ class Executor:
         """This counts, by job, how often its reservation has been passed."""
         self.keeper_failed_at = float("-inf")
         self._host = host
-        self._is_allocation = is_allocation
+        self.cards = Cards(self.ledger, is_allocation)
         self._convoys: list[_Convoy] = []
         self._by_record: list[Slot] = []
         self._read_at = 0.0
@@ -84,16 +85,6 @@ class Executor:
         if decision.passed is not None:
             self.passes[decision.passed] += 1
         return decision
-
-    def pick_gpus(self, count: int, among: Sequence[str] | None = None) -> tuple[list[str], dict[str, str]]:
-        """Returns the ids of up to that many free cards, and the variables that tell a step of them."""
-        pool_ids = self.ledger.pool.gpu_ids
-        taken = {gpu for slot in self.ledger.slots for gpu in slot.gpu_ids} if count else ()
-        ids = [gpu for gpu in pool_ids if gpu not in taken and (among is None or gpu in among)][:count]
-        if self._is_allocation:  # The scheduler shows every step all of the cards, in an order of its own.
-            return ids, {"CUDA_VISIBLE_DEVICES": ",".join(ids)} if pool_ids else {}
-        # nvidia-smi numbers the cards by their place on the bus; CUDA's default is fastest first.
-        return ids, {"CUDA_VISIBLE_DEVICES": ",".join(ids), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if ids else {}
 
     def run(self, keeper: KeeperLink, slots: Sequence[Slot], orders: Sequence[Order]) -> None:
         """Has the keeper run the orders one after another. The first slot is in the ledger already."""

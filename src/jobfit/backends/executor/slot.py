@@ -28,6 +28,7 @@ class Slot:
     grant: Resources
     running: Running
     gpu_ids: Sequence[str] = ()
+    card_share: float = 0
     features: Features = Features()  # noqa: RUF009 (it is immutable)
     batch: int = 0
     may_rerun: bool = False

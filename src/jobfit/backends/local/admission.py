@@ -99,15 +99,16 @@ class Admission:
             if candidate.lane.kind in overrunning:  # it too may need more than was thought
                 self._sized.pop(job.id, None)
             sizing = self._size(candidate, capacity, free_memory_bytes, now)
-            if heads.room_in_batch(candidate) == 0:
-                most = candidate.batch.max_running
-                heads.explain(candidate, "max-running", f"its batch runs {most} at a time")
-            elif sizing.wait_for_trial:
+            if heads.is_held_back(candidate):
+                continue
+            if sizing.wait_for_trial:
                 heads.explain(candidate, "trial", "a step like it is being measured first")
             elif lack := self._beyond_reach(candidate, sizing.grant):
                 heads.explain(candidate, *lack)
             else:
                 need = _without_borrowing(candidate, sizing.grant, lenders, now) if lenders else sizing.grant
+                if need.gpus and job.next_step.need.card_share:  # The planner counts only whole cards.
+                    need = need._replace(gpus=0)
                 if sizing.reserved_bytes:
                     need = need._replace(memory_bytes=sizing.reserved_bytes)
                 device, room = ledger.disk_room(candidate.scope.cwd) if need.disk_bytes else (None, None)
@@ -127,13 +128,20 @@ class Admission:
 
     def _beyond_reach(self, candidate: Candidate, grant: Resources) -> tuple[WaitReason, str] | None:
         """The pool may have room that the step's own submitter could not use."""
-        cpus, gpus = candidate.reach
+        (cpus, gpus), share = candidate.reach, candidate.job.next_step.need.card_share
+        pool, held = self._ledger.pool, sum(slot.grant.gpus for slot in self._ledger.slots)
+        # Where the pool's count of whole cards is in the way, the planner decides, and may reserve them.
+        is_counted_out = not share and held + grant.gpus > len(pool.gpu_ids)
         if (
             grant.gpus
-            and gpus is not None
-            and len(self._executor.pick_gpus(grant.gpus, gpus)[0]) < grant.gpus
+            and not is_counted_out
+            and len(self._executor.cards.pick(grant.gpus, share, gpus)) < grant.gpus
         ):
-            return "gpus", f"it needs {grant.gpus} of its submitter's GPUs ({','.join(gpus)})"
+            which = "the GPUs" if gpus is None else f"its submitter's GPUs ({','.join(gpus)})"
+            return (
+                "gpus",
+                f"it needs {share or grant.gpus:g} of {which}, which steps or other users are using",
+            )
         if cpus and len(cpus) * 1000 < self._ledger.pool.millicpus:
             alike = (
                 s for s in self._ledger.slots if get_batch(self._context.store, s.batch).reach.cpus == cpus
@@ -163,7 +171,7 @@ class Admission:
             if reason in ("memory", "disk"):
                 return bool(head.features.input_bytes or head.features.values)
             is_new = sizing.is_trial and bool(self._context.models.of(head.lane.kind).runs)
-            return is_new and reason in (None, "cpus") and not head.batch.max_running
+            return is_new and reason in (None, "cpus") and not head.batch.is_paced
 
         searched = islice(filter(may_be_passed, heads), _MOST_LANES_SEARCHED)
         behind = self._bids(
@@ -175,9 +183,7 @@ class Admission:
         """Returns a step behind the only head that had better go first, and that fits too."""
         head, sizing = choice.candidate, choice.sizing
         is_long = sizing.expected_s is None or sizing.expected_s >= _WORTH_REORDERING_S
-        is_learned = (
-            head.job.next_step.need.mem is None and head.features.values and not head.batch.max_running
-        )
+        is_learned = head.job.next_step.need.mem is None and head.features.values and not head.batch.is_paced
         if not (is_long and is_learned and any(slot.kind == head.lane.kind for slot in self._ledger.slots)):
             return None
         alike = [each for each in self._context.heads.behind(head) if each.job.batch == head.job.batch]

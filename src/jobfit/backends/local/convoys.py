@@ -10,6 +10,7 @@ from jobfit.backends.heads import Candidate
 from jobfit.backends.local.admission import Admission, Choice
 from jobfit.backends.service import Context
 from jobfit.model.plan import LOCAL
+from jobfit.queue.batches import get_batch
 from jobfit.queue.jobs import first_in_lane
 from jobfit.queue.lanes import ready_ids
 
@@ -22,7 +23,9 @@ def followers_of(context: Context, admission: Admission, choice: Choice, now: fl
     """Returns the next jobs of the chosen head's lane, as far as the planner would have started them too."""
     store, head, sizing = context.store, choice.candidate, choice.sizing
     length = min(_LONGEST, int(_LASTS_S / max(sizing.expected_s or _LASTS_S, 1e-6)))
-    is_simple = not (head.job.spec.workspace or head.batch.max_running or sizing.grant.disk_bytes)
+    is_simple = not (
+        head.job.spec.workspace or head.batch.is_paced or sizing.grant.disk_bytes or sizing.grant.gpus
+    )
     # Other hosts take an attempt with no record for one that its worker has abandoned.
     if length < 2 or not is_simple or store.layout.is_shared:
         return []
@@ -35,6 +38,7 @@ def followers_of(context: Context, admission: Admission, choice: Choice, now: fl
     jobs = takewhile(
         lambda job: (
             not job.spec.workspace
+            and not get_batch(store, job.batch).is_paced
             and job.priority == head.job.priority
             and not (rival and rival < (-job.priority, job.id))
         ),

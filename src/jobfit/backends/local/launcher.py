@@ -148,7 +148,12 @@ class LocalLauncher(Service):
     def _open(self, candidate: Candidate, choice: Choice, is_first: bool) -> _Start | None:
         """Returns None if no attempt is opened after all."""
         job, sizing = candidate.job, choice.sizing
-        gpu_ids, variables = self._executor.pick_gpus(sizing.grant.gpus, candidate.reach.gpus)
+        gpu_ids = self._executor.cards.pick(
+            sizing.grant.gpus, job.next_step.need.card_share, candidate.reach.gpus
+        )
+        if len(gpu_ids) < sizing.grant.gpus:
+            return None
+        variables = self._executor.cards.variables(gpu_ids)
         intent = Intent(
             "local",
             LOCAL,
@@ -166,9 +171,7 @@ class LocalLauncher(Service):
         slot.device = choice.device
         if sizing.reserved_bytes:
             slot.admitted_bytes = sizing.reserved_bytes
-            slot.running = slot.running._replace(
-                held=sizing.grant._replace(memory_bytes=sizing.reserved_bytes)
-            )
+            slot.running = slot.running._replace(held=slot.grant._replace(memory_bytes=sizing.reserved_bytes))
         return _Start(job, slot, order)
 
     def _adopt(self, attempt: Attempt) -> None:
@@ -190,14 +193,16 @@ class LocalLauncher(Service):
 
 def _slot(job: Job, serial: int, record: str, kind: str, intent: Intent, features: Features) -> Slot:
     step, age_s = job.next_step, max(0.0, time.time() - intent.started_at) if intent.started_at else 0.0
+    grant = intent.grant._replace(gpus=0) if step.need.card_share else intent.grant
     return Slot(
         job.id,
         serial,
         record,
         kind,
-        intent.grant,
-        Running(intent.grant, time.monotonic() - age_s, intent.expected_s, step.need.time_s),
+        grant,
+        Running(grant, time.monotonic() - age_s, intent.expected_s, step.need.time_s),
         gpu_ids=intent.gpu_ids,
+        card_share=step.need.card_share,
         features=features,
         batch=job.batch,
         may_rerun=step.rerun,

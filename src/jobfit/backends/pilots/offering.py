@@ -15,7 +15,7 @@ from jobfit.model.resources import Resources
 from jobfit.model.runs import Features
 from jobfit.policy.placement import Placement, place, why_no_partition
 from jobfit.policy.provisioning import how_many_fit, shape_for
-from jobfit.queue.attempts import attempts_so_far
+from jobfit.queue.attempts import attempts_so_far, jobs_in_flight
 from jobfit.queue.jobs import Job
 from jobfit.queue.lanes import ready_ids
 from jobfit.queue.store import Store
@@ -91,7 +91,8 @@ def demand_in_queue(store: Store, settings: PilotSettings) -> list[Demand]:
     for head in heads.on(settings.cluster.name):
         if not why_no_partition(head.job.next_step.need, settings.partitions):
             placed = place_job(store, models, head.job, head.lane.kind, head.features, settings.partitions)
-            most = heads.room_in_batch(head)
+            most = head.batch.group_size or head.batch.max_running
+            most = most and max(0, most - len(jobs_in_flight(store, *head.batch.ids)))
             jobs = len(ready_ids(store, head.lane.id, _MOST_COUNTED if most is None else most))
             demand.append(Demand(placed.need, jobs, placed.time_s))
     return demand

@@ -169,7 +169,8 @@ class OwnPilot:
                 self._offers.put_back(ticket, self._name)
             self._leave(f"it cannot run a step: {error}", failed=True)
             return
-        gpu_ids, variables = self._executor.pick_gpus(offer.need.gpus)
+        gpu_ids = self._executor.cards.pick(offer.need.gpus)
+        variables = self._executor.cards.variables(gpu_ids)
         variables |= self._environments.thread_counts(environment, order.variables["JOBFIT_CPUS"])
         slot = Slot(
             ticket.job,

@@ -19,8 +19,7 @@ def contested_in_use(context: Context, cluster: str) -> Counter[str]:
 
 
 def may_go(context: Context, head: Candidate, in_use: Counter[str]) -> bool:
-    if context.heads.room_in_batch(head) == 0:
-        context.heads.explain(head, "max-running", f"its batch runs {head.batch.max_running} at a time")
+    if context.heads.is_held_back(head):
         return False
     for name, count in head.job.next_step.need.resources.items():
         if in_use[name] + count > context.pool.named.get(name, 0):

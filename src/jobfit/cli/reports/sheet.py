@@ -1,10 +1,15 @@
-"""Every attempt as a row of CSV."""
+"""Rows as CSV that a spreadsheet can open safely."""
 
 import csv
+import re
 from collections.abc import Iterable
 from typing import TextIO
 
 from jobfit.model.text import printable
+
+
+class Number(str):
+    """A number that is written with all of its digits."""
 
 
 def write_csv(stream: TextIO, rows: Iterable[Iterable[object]]) -> None:
@@ -15,7 +20,11 @@ def _cell(value: object) -> object:
     """A spreadsheet would run text that begins like a formula; after an apostrophe it does not."""
     if isinstance(value, float):
         return round(value, 3)
-    if not isinstance(value, str):
+    if (
+        not isinstance(value, str)
+        or isinstance(value, Number)
+        or re.fullmatch(r"-[0-9]+(\.[0-9]+)?(e-?[0-9]+)?", value)
+    ):
         return value
     text = printable(value)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

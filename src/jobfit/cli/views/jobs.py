@@ -1,5 +1,6 @@
 """Jobs one by one: a line for each, or all there is to say."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 from jobfit.cli.views import phrases
@@ -11,6 +12,8 @@ from jobfit.model.units import format_size
 from jobfit.operations.failures import LogTail
 
 _MOST_COMMAND_LINES = 8
+_WORD = r"""(?:\\.|\$'(?:\\.|[^'])*'|'[^']*'|"(?:\\.|[^"`$]|\$(?!\())*"|(?:[#"`]|\$\{).*|[^ ])+ *| +"""
+"""A word with the spaces after it. From a comment or from nested quoting on, the rest is one word."""
 _MOST_OUTPUTS = 6
 _LABEL_CELLS = 11
 
@@ -23,7 +26,7 @@ def listing(screen: Screen, jobs: Iterable[JobStatus]) -> Iterator[Line]:
     ]
     rows: Iterable[list[Cell]] = (
         [
-            *(str(job["id"]), str(job["batch"]), phrases.state(screen, job["state"]), job["name"]),
+            *(str(job["id"]), str(job["batch"]), phrases.state(screen, job["state"]), phrases.label(job)),
             *(phrases.step(job), phrases.run_time(phrases.attempts(job)), phrases.peak_memory(job)),
             phrases.why(screen, job),
         ]
@@ -71,16 +74,13 @@ def _step(screen: Screen, job: JobStatus, index: int, log: LogTail) -> Iterator[
         is_unreached = step["state"] == "waiting" and (job["state"] != "waiting" or not _is_next(job, index))
         state = screen.text("not begun", "dim") if is_unreached else phrases.state(screen, step["state"])
         yield title + screen.text("  ") + state
-    command = step["command"].strip("\n").split("\n")
-    if screen.width and len(command) > _MOST_COMMAND_LINES:
-        command[_MOST_COMMAND_LINES - 1 :] = ["..."]
-    for number, text in enumerate(command):
-        yield from hanging(screen, screen.text("    " if number else "  $ ", "dim"), screen.text(text))
+    yield from _command(screen, job, step["command"].strip("\n"))
     yield from _attempts(screen, step["attempts"])
     last = step["attempts"][-1] if step["attempts"] else None
     more = len(step["outputs"]) - _MOST_OUTPUTS
     notes = {
         "input": format_size(last["input_bytes"]) if last and last["input_bytes"] else None,
+        "GPUs": ",".join(last["grant"]["gpu_ids"]) if last else None,
         "sizing": last["grant"]["why"] if last else None,
         "outputs": ", ".join(step["outputs"][:_MOST_OUTPUTS]) + f" and {more:,} more" * (more > 0),
     }
@@ -91,6 +91,24 @@ def _step(screen: Screen, job: JobStatus, index: int, log: LogTail) -> Iterator[
             )
     if last and step["state"] in (*RESUMABLE, *ACTIVE):
         yield from phrases.quoted_log(screen, 2, log.lines)
+
+
+def _command(screen: Screen, job: JobStatus, text: str) -> Iterator[Line]:
+    """Pasting it runs the same command: lines break only between words, and a script is never indented."""
+    lines = text.split("\n")
+    if len(lines) > 1:
+        more = len(lines) - _MOST_COMMAND_LINES if screen.width else 0
+        yield from map(screen.text, lines[:_MOST_COMMAND_LINES] if more > 1 else lines)
+        if more > 1:
+            yield screen.text(f"# {more} more lines: jobfit shell {job['id']} --script", "dim")
+        return
+    lines = [""]
+    for word in re.findall(_WORD, text) if screen.width else [text]:
+        if lines[-1] and len(lines[-1]) + len(word) + 5 > (screen.width or 0):
+            lines[-1:] = [lines[-1] + "\\", ""]
+        lines[-1] += word
+    for number, line in enumerate(lines):
+        yield screen.text("    " if number else "  $ ", "dim") + screen.text(line)
 
 
 def _is_next(job: JobStatus, index: int) -> bool:

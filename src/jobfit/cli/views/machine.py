@@ -29,7 +29,14 @@ def worker(screen: Screen, summary: Summary) -> Iterator[Line]:
     state, pid, host = summary["worker"]["state"], summary["worker"]["pid"], summary["worker"]["host"]
     is_missed = state != "running" and "waiting" in summary["counts"]
     line = screen.text(state, "yellow" if is_missed else "") + screen.text(f" on {host}")
-    aside = f" (pid {pid})" if pid else "" if is_missed else "; it starts by itself when there is work"
+    line += screen.text("; the queue is paused" * summary["paused"], "yellow")
+    aside = (
+        f" (pid {pid})"
+        if pid
+        else ""
+        if is_missed or summary["paused"]
+        else "; it starts by itself when there is work"
+    )
     yield from hanging(screen, _label(screen, "Worker"), line + screen.text(aside, "dim"))
 
 
@@ -57,6 +64,17 @@ def pilots(screen: Screen, summary: Summary) -> Iterator[Line]:
 
 def pool(screen: Screen, summary: Summary) -> Iterator[Line]:
     sizes = summary["pool"]
+    for number, row in enumerate(summary["clusters"]):
+        granted_words = f" with {phrases.cpus(row['cpus'])} CPUs" * bool(row["cpus"])
+        granted_words += f" and {format_size(row['memory_bytes'])}" * bool(
+            row["cpus"] and row["memory_bytes"]
+        )
+        text = screen.text(
+            f"{row['name']}: {row['running']:,} running{granted_words}, {row['pending']:,} pending"
+        )
+        yield from hanging(screen, _label(screen, "" if number else "Cluster"), text)
+    if summary["clusters"] and not sizes["granted"]["cpus"]:
+        return
     amounts: list[
         tuple[str, Literal["cpus", "memory_bytes", "disk_bytes", "gpus"], Callable[[float], str]]
     ] = [

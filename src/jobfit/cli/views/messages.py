@@ -32,7 +32,7 @@ class Messages:
             self.tell(
                 f"{counts['held']:,} held, until you run `jobfit release {self._held_jobs(counts['held'])}`"
             )
-        if self._is_echoed and "waiting" in counts:
+        if self._is_echoed and self._target.single_id and "waiting" in counts:
             self._explain_silence()
         else:
             self._explain_at = time.monotonic() + _EXPLAIN_AFTER_S

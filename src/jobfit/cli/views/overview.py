@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from jobfit.cli.views import machine, phrases
 from jobfit.cli.views.screen import Line, Screen
+from jobfit.cli.views.shortening import shortener
 from jobfit.cli.views.table import Cell, Column, hanging, paragraphs, table
 from jobfit.formats.status import AttemptStatus, JobStatus
 from jobfit.model.ids import format_ids, ranges_of
@@ -71,7 +72,9 @@ def overview(screen: Screen, seen: Overview, most_lines: int | None, for_waiting
 
 
 def summary(screen: Screen, seen: Overview, with_worker: bool = True) -> Iterator[Line]:
-    yield from machine.headline(screen, seen.summary, seen.finish)
+    yield from machine.headline(
+        screen, seen.summary, seen.finish, f"; {seen.replaced:,} replaced" * bool(seen.replaced)
+    )
     if with_worker:
         yield from machine.worker(screen, seen.summary)
         yield from machine.other_hosts(screen, seen.summary)
@@ -139,11 +142,12 @@ def _running(
         notes = [
             "paused" * (job["state"] == "paused"),
             "suspended for memory" * (job["reason"] == "memory"),
+            f"GPU {','.join(attempt['grant']['gpu_ids'])}" * bool(attempt["grant"]["gpu_ids"]),
             "awaits jobs" * bool(attempt["live"] and attempt["live"]["waits"]),
             where or (attempt["host"] if attempt["host"] != here else ""),
         ]
         return [
-            *(str(job["id"]), job["name"], phrases.step(job), phrases.run_time([attempt])),
+            *(str(job["id"]), phrases.label(job), phrases.step(job), phrases.run_time([attempt])),
             phrases.used_of_grant(screen, attempt, "cpus"),
             phrases.used_of_grant(screen, attempt, "memory_bytes"),
             screen.bar(machine.bar_cells(screen) // 3, granted, bar) if granted and not where else [],
@@ -162,7 +166,7 @@ def _waiting(screen: Screen, groups: Sequence[WaitingGroup], counts: Mapping[Sta
         [
             format_ids(group.ids, most=2),
             f"{group.jobs:,}" if any(each.jobs > 1 for each in groups) else "",
-            group.name,
+            group.name if group.jobs > 1 else phrases.label(group.sample),
             phrases.step(group.sample),
             phrases.why(screen, group.sample),
         ]
@@ -176,7 +180,7 @@ def _waiting(screen: Screen, groups: Sequence[WaitingGroup], counts: Mapping[Sta
 def _ended(screen: Screen, jobs: Sequence[JobStatus]) -> Iterator[Line]:
     rows: list[list[Cell]] = [
         [
-            *(str(job["id"]), job["name"], phrases.state(screen, job["state"])),
+            *(str(job["id"]), phrases.label(job), phrases.state(screen, job["state"])),
             *(phrases.run_time(phrases.attempts(job)), phrases.peak_memory(job)),
             phrases.why(screen, job) or screen.text(screen.moment(job["ended_at"]), "dim"),
         ]
@@ -190,8 +194,11 @@ def _cause(screen: Screen, cause: Cause) -> Line:
     job = cause[0].job
     names = list(dict.fromkeys(failure.job.name for failure in sorted(cause, key=lambda each: each.job.id)))
     who = f"job {job.id}" if len(cause) == 1 else count_of(len(cause), "job")
-    named = ", ".join(names[:3]) + ", ..." * (len(names) > 3)
-    line = screen.text(f"{who} (") + screen.cut(screen.text(named), (screen.width or 1000) // 3)
+    room = (screen.width or 3000) // 2 // len(names[:3])
+    named = ", ".join(map(shortener(names, room, screen.glyphs.ellipsis), names[:3])) + ", ..." * (
+        len(names) > 3
+    )
+    line = screen.text(f"{who} ({named}")
     at_step = f" at {job.next_step.name}" if job.spec.workspace and job.step < len(job.steps) else ""
     line += screen.text(f"){at_step}: ")
     if job.reason in ("exit", "signal"):

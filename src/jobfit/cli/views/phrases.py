@@ -18,6 +18,7 @@ STYLES = {
     "running": "cyan",
 }
 COMMAND = "bold"
+_LONGEST_LABEL = 120
 
 
 def state(screen: Screen, name: str) -> Line:
@@ -124,3 +125,13 @@ def quoted_log(screen: Screen, indent: int, lines: Iterable[str]) -> Iterator[Li
         if room and len(parts) > 2:
             parts[1:] = [screen.cut(parts[1] + parts[2], room - indent - 2)]
         yield from (line + part for part in parts)
+
+
+def label(job: JobStatus) -> str:
+    """A job that is called after its program, or after the start of its line, is shown by its command."""
+    step = job["steps"][0] if job["steps"] and not job["workspace"] else None
+    if step and (
+        job["name"] == step["name"] or (step["name"] == "command" and step["command"].startswith(job["name"]))
+    ):
+        return " ".join(step["command"].split())[:_LONGEST_LABEL]
+    return job["name"]

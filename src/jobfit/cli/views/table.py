@@ -5,6 +5,7 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from jobfit.cli.views.screen import Line, Piece, Screen, width_of
+from jobfit.cli.views.shortening import shortener
 
 _GAP = 2
 _NARROWEST_WRAP = 12
@@ -38,10 +39,20 @@ def table(
         _narrow(widths, {n: columns[n].narrowest or widths[n] for n in shown}, room)
 
     wrapped = shown.pop() if columns[shown[-1]].narrowest and shown[-1] == len(columns) - 1 else None
+    shorten = {
+        n: shortener([row[n][0].text for row in first if len(row[n]) == 1], widths[n], screen.glyphs.ellipsis)
+        for n in shown
+        if room and columns[n].narrowest and not columns[n].right
+    }
     for row in chain(first, cells):
         line: Line = []
         for n in shown:
-            cell = screen.cut(row[n], widths[n]) if room and columns[n].narrowest else row[n]
+            cell = (
+                [row[n][0]._replace(text=shorten[n](row[n][0].text))]
+                if n in shorten and len(row[n]) == 1
+                else row[n]
+            )
+            cell = screen.cut(cell, widths[n]) if room and columns[n].narrowest else cell
             padding = Piece(" " * (widths[n] - width_of(cell)))
             line += [*([padding, *cell] if columns[n].right else [*cell, padding]), Piece(" " * _GAP)]
         if wrapped is not None and row[wrapped]:

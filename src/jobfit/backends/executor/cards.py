@@ -1,0 +1,53 @@
+"""Chooses GPUs for a step: whole ones, or a share of one."""
+
+import time
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from jobfit.backends.executor.ledger import Ledger
+from jobfit.system.cards import busy_cards
+from jobfit.system.file_work import FileWork
+
+_READING_LASTS_S = 3.0
+_ROUNDING = 1e-6
+
+
+class Cards:
+    def __init__(self, ledger: Ledger, is_allocation: bool) -> None:
+        self._ledger, self._is_allocation = ledger, is_allocation
+        self._reading: FileWork[set[str]] | None = None
+        self._read_at: float | None = None
+
+    def pick(self, count: int, share: float = 0, among: Sequence[str] | None = None) -> list[str]:
+        """Returns up to that many.
+
+        A share goes to the fullest card with room, so that whole ones stay free.
+        """
+        if not count:
+            return []
+        held = defaultdict[str, float](float)
+        for slot in self._ledger.slots:
+            for gpu in slot.gpu_ids:
+                held[gpu] += slot.card_share or 1
+        ids = [gpu for gpu in self._ledger.pool.gpu_ids if among is None or gpu in among]
+        busy = () if self._is_allocation else self._busy(ids)
+        free = (g for g in ids if held[g] + (share or 1) <= 1 + _ROUNDING and (held[g] or g not in busy))
+        return sorted(free, key=lambda gpu: -held[gpu])[:count]
+
+    def variables(self, ids: Sequence[str]) -> dict[str, str]:
+        if self._is_allocation:  # The scheduler shows every step all of the cards, in an order of its own.
+            return {"CUDA_VISIBLE_DEVICES": ",".join(ids)} if self._ledger.pool.gpu_ids else {}
+        # nvidia-smi numbers the cards by their place on the bus; CUDA's default is fastest first.
+        return {"CUDA_VISIBLE_DEVICES": ",".join(ids), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if ids else {}
+
+    def _busy(self, ids: Collection[str]) -> Collection[str]:
+        """nvidia-smi can take seconds, so it is asked in a thread, and no card is free until it has answered.
+        """
+        now = time.monotonic()
+        if not self._reading or now - (self._read_at or now) > _READING_LASTS_S:
+            self._reading, self._read_at = FileWork(busy_cards), None
+            self._reading.wait(0.05)
+        if not self._reading.is_done:
+            return ids
+        self._read_at = self._read_at or now
+        return self._reading.result()

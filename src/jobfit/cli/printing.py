@@ -1,0 +1,34 @@
+"""Copies jobs' output to ours."""
+
+import sys
+from collections.abc import Mapping
+from typing import BinaryIO
+
+from jobfit.model.text import printable
+from jobfit.operations.logs import Stream
+from jobfit.operations.outputs import Outputs
+
+
+class Printer:
+    def __init__(self, outputs: Outputs, tag: bool, files: Mapping[Stream, BinaryIO] | None = None) -> None:
+        self._outputs, self._tag = outputs, tag
+        self._files = files or {"stdout": sys.stdout.buffer, "stderr": sys.stderr.buffer}
+        self._in_a_line: set[Stream] = set()
+        self.has_printed = False
+
+    def print(self, is_last: bool = False) -> None:
+        for job, stream, data in self._outputs.read(is_last):
+            if not data:
+                while self._in_a_line:
+                    self._files[self._in_a_line.pop()].write(b"\n")
+                continue
+            self.has_printed = True
+            self._files[stream].write(self._tagged(job.name, stream, data) if self._tag else data)
+        for file in self._files.values():
+            file.flush()
+
+    def _tagged(self, name: str, stream: Stream, data: bytes) -> bytes:
+        tag = printable(name).encode() + b"\t"
+        text = tag * (stream not in self._in_a_line) + data[:-1].replace(b"\n", b"\n" + tag) + data[-1:]
+        (self._in_a_line.discard if data.endswith(b"\n") else self._in_a_line.add)(stream)
+        return text

@@ -1,0 +1,27 @@
+"""The JSON that a job writes to $JOBFIT_RESULT, or that its function returned."""
+
+import json
+from typing import Any
+
+from jobfit.formats.journals import FOLDER
+
+_MOST_BYTES = 1 << 20
+
+
+def result_path(record: str, workspace: str | None, step: int) -> str:
+    """A workspace holds its own, so that a job which is up to date still has them."""
+    return f"{workspace}/{FOLDER}/result.{step + 1}.json" if workspace else f"{record}.result"
+
+
+def read_result(path: str) -> tuple[Any, str | None] | None:
+    """Returns the value, and why it could not be read. None means that nothing was written."""
+    try:
+        with open(path, "rb") as file:
+            data = file.read(_MOST_BYTES + 1)
+        if len(data) > _MOST_BYTES:
+            return None, "the result is past the limit of 1 MiB"
+        return json.loads(data, parse_constant=lambda _: None), None
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError, RecursionError):
+        return None, "the result is not JSON"

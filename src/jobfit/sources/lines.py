@@ -1,0 +1,61 @@
+"""`--lines`: a row for each line, exactly as it is."""
+
+import codecs
+import os
+from collections.abc import Iterator
+
+from jobfit.command.placeholders import column_key
+from jobfit.model.errors import InputError
+from jobfit.sources.listfile import ListFile, check_job_count
+from jobfit.sources.rows import Row, RowSource
+from jobfit.sources.values import check_key, split_key
+
+_BLOCK_BYTES = 1 << 16
+_LONGEST_NAME = 200
+
+
+def rows_with_lines(rows: RowSource | None, text: str, splits_at_null: bool, origin: str) -> RowSource:
+    """Rows that have the key already are joined on it. Others give the product."""
+    name, path = split_key(text, "line")
+    check_key(name, "--lines")
+    key, file = column_key(name), ListFile.read(path, origin)
+    count = empty = 0
+    for count, line in enumerate(_lines(file, splits_at_null), 1):
+        if "\0" in line:
+            raise file.error(
+                count, "this holds a NUL byte. Add -0 if NUL ends each item, or save it as UTF-8."
+            )
+        empty += not line
+    check_job_count(count, f"{file.name} is")
+    notices = [f"{file.name} has no lines."] * (not count) + [
+        f"{file.name}: {empty:,} empty, and each is a job."
+    ] * bool(empty)
+    if rows and key in rows.columns:
+        for lonely in sorted(set(_lines(file, splits_at_null)) ^ {row.values[key] for row in rows.read()}):
+            raise InputError(
+                f"{key}={lonely} is in only one of {file.name} and {rows.file.name}. Add it to the other."
+            )
+        return rows
+
+    def read() -> Iterator[Row]:
+        for row in rows.read() if rows else [Row(0, "", {})]:
+            for number, line in enumerate(_lines(file, splits_at_null), 1):
+                words = filter(None, (row.name, line[-_LONGEST_NAME:]))
+                yield Row(row.number or number, "_".join(words), {**row.values, key: line})
+
+    if rows:
+        return rows._replace(
+            size=rows.size * count, read=read, columns=(*rows.columns, key), notices=(*rows.notices, *notices)
+        )
+    file.folder = origin
+    return RowSource(file, count, read, (key,), notices=tuple(notices))
+
+
+def _lines(file: ListFile, splits_at_null: bool) -> Iterator[str]:
+    """A file name may be any bytes, so nothing is decoded but as the system does."""
+    end, rest = b"\0" if splits_at_null else b"\n", b""
+    with file.open() as data:
+        data.seek(len(codecs.BOM_UTF8) * (not splits_at_null and file.head.startswith(codecs.BOM_UTF8)))
+        while block := data.read(_BLOCK_BYTES) or (rest and end):
+            *lines, rest = (rest + block).split(end)
+            yield from (os.fsdecode(line if splits_at_null else line.removesuffix(b"\r")) for line in lines)
