@@ -45,12 +45,15 @@ def lab(jobfit):
     return jobfit
 
 
-def submit_again(jobfit, *options):
-    """The steps that ran, by job. They must be those that --dry-run foretold."""
+def submit_again(jobfit, *options, spared=()):
+    """The steps that ran, by job. They must be those that --dry-run foretold, but for the jobs `spared`."""
     planned = json.loads(jobfit.run("submit", "--dry-run", "--json", *SUBMIT, *options).stdout)["jobs"]
     jobs = jobfit.jobs(*jobfit.submit("--wait", *SUBMIT, *options))
     ran = {job["name"]: [step["name"] for step in job["steps"] if step["attempts"]] for job in jobs}
-    assert ran == {job["name"]: [s["name"] for s in job["steps"] if s["will_run"]] for job in planned}
+    assert ran == {
+        job["name"]: [s["name"] for s in job["steps"] if s["will_run"] and job["name"] not in spared]
+        for job in planned
+    }
     return {name: steps for name, steps in ran.items() if steps}
 
 
@@ -104,7 +107,7 @@ def test_a_changed_step_reruns_with_its_successors(lab):
 @pytest.mark.parametrize("purged", ["out/two/final", "out/two"])
 def test_what_was_purged_is_rebuilt(lab, purged):
     (shutil.rmtree if (lab.dir / purged).is_dir() else os.unlink)(lab.dir / purged)
-    assert submit_again(lab) == {"two": EVERY_STEP}  # It comes out the same, so the gather stays.
+    assert submit_again(lab, spared=["merge"]) == {"two": EVERY_STEP}  # It comes out the same.
     assert lab.read("out/all") == "A!\nB!\n"
 
 

@@ -45,7 +45,8 @@ def order_fields(command: Command) -> dict[str, Any]:
     return {name: value for name, value in command._asdict().items() if name != "env"}
 
 
-def build_command(scope: Scope) -> Command:
+def build_command(scope: Scope, is_to_run: bool = True) -> Command:
+    """A command that is only to be compared is spared its script and its required files."""
     plan, step = scope.plan, scope.step
     script = fallback = None
     required: tuple[str, ...] = ()
@@ -62,19 +63,21 @@ def build_command(scope: Scope) -> Command:
             fallback = [*_bash(step), "-c", step.run]
     else:
         bound = bind(scope, _source(step))
-        required, lists = _required_files(scope, bound), _lists(scope, bound)
+        required, lists = _required_files(scope, bound) if is_to_run else (), _lists(scope, bound)
         if step.form == "argv":
             argv = [text for word in bound.template.syntax.commands[0].words for text in bound.words(word)]
             display = join(argv)
         else:
-            display, script = to_display(bound), to_script(bound)
+            display, script = to_display(bound), to_script(bound) if is_to_run else ""
             argv = _bash(step)
             if len(script.encode(errors="replace")) <= _MAX_ARGUMENT_BYTES:
                 argv, script = [*argv, "-c", script], None
     if not argv:
         raise InputError(f"the command {join(step.argv)} is empty once its placeholders are filled in.")
     env = {key: fill(scope, text) for key, text in {**step.env, **plan.env}.items()} or EMPTY
-    path_prefix = (plan.user_bin,) if plan.user_bin and os.access(plan.user_bin, os.X_OK) else ()
+    path_prefix = (
+        (plan.user_bin,) if is_to_run and plan.user_bin and os.access(plan.user_bin, os.X_OK) else ()
+    )
     for text in (text for text in step.env.values() if "{List:" in text):
         lists = {**lists, **_lists(scope, bind(scope, (text,)))}
     if wrapped:

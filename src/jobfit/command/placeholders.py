@@ -89,14 +89,19 @@ class Placeholder(NamedTuple):
         return self._replace(name=name, argument=argument) if is_list else self
 
     def parse_argument(self) -> Argument:
-        pattern, usage = BUILT_IN[self.name]
-        match = re.fullmatch(pattern, "" if self.argument is None else f":{self.argument}")
-        if not match or not self.text.endswith("}"):
-            raise InputError(
-                f"{self.text} is malformed. Write {usage}; numbers start at 1, and nothing nests."
-            )
-        step, number, text = map(match.groupdict().get, Argument._fields)
-        return Argument(int(step) if step else None, int(number) if number else None, text or "")
+        return _argument_of(self)
+
+
+@lru_cache(maxsize=1024)
+def _argument_of(placeholder: Placeholder) -> Argument:
+    pattern, usage = BUILT_IN[placeholder.name]
+    match = re.fullmatch(pattern, "" if placeholder.argument is None else f":{placeholder.argument}")
+    if not match or not placeholder.text.endswith("}"):
+        raise InputError(
+            f"{placeholder.text} is malformed. Write {usage}; numbers start at 1, and nothing nests."
+        )
+    step, number, text = map(match.groupdict().get, Argument._fields)
+    return Argument(int(step) if step else None, int(number) if number else None, text or "")
 
 
 @lru_cache(maxsize=1024)

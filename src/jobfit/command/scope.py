@@ -4,6 +4,7 @@ import os
 import re
 import zlib
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from jobfit.command.paths import folder_name, inside
@@ -217,22 +218,20 @@ def _each(scope: Scope, placeholder: Placeholder, path: str) -> list[str] | None
 
 def _from(scope: Scope, placeholder: Placeholder) -> list[str]:
     """A default stands in for jobs that do not exist, but never for a file that a job has failed to make."""
-    import glob
-
     source = source_of(placeholder)
     if not (folders := scope.job.list_of(scope.plan, source.key)):
         raise NoMatch(
             f"{placeholder.text} matches no job of the stage {source.stage!r} for {scope.job.name}."
             " If that may be, give it a default, as in {From:STAGE/PATH||}."
         )
-    path = with_values(source.path, lambda key: glob.escape(look_up(scope, key) or ""))
+    path = with_values(source.path, lambda key: re.sub(r"[*?[]", r"[\g<0>]", look_up(scope, key) or ""))
     return _in_each(scope, placeholder, [f"{scope.plan.out}/{each}" for each in folders], path, InputError)
 
 
 def _in_each(
     scope: Scope, placeholder: Placeholder, workspaces: Sequence[str], path: str, error: type[InputError]
 ) -> list[str]:
-    tail = inside("/workspace", path, placeholder.text).removeprefix("/workspace")
+    tail = _tail(path, placeholder.text)
     paths = []
     for workspace in workspaces:
         if scope.outputs is None or os.path.exists(workspace + tail):
@@ -245,6 +244,11 @@ def _in_each(
                 f"{placeholder.text} matches nothing in {workspace}, which holds {there or 'no files'}."
             )
     return paths
+
+
+@lru_cache(maxsize=256)
+def _tail(path: str, written: str) -> str:
+    return inside("/workspace", path, written).removeprefix("/workspace")
 
 
 def _matches(scope: Scope, workspace: str, pattern: str) -> list[str]:

@@ -105,7 +105,9 @@ def _journal(workspace: str) -> Journal:
 
 
 def _neutral_command(scope: Scope) -> Command:
-    return build_command(scope._replace(job_id=0, threads=1, memory_bytes=0, sees_deleted=True))
+    return build_command(
+        scope._replace(job_id=0, threads=1, memory_bytes=0, sees_deleted=True), is_to_run=False
+    )
 
 
 def _at_step(scope: Scope, journal: Journal, index: int) -> Scope:

@@ -6,11 +6,11 @@ from types import MappingProxyType
 from typing import TypeVar
 
 T = TypeVar("T")
-_CHUNK = 1000
+_CHUNK = 5000
 
 
 def read_ahead(items: Iterable[T], folder: str) -> Iterator[T]:
-    """All but the first thousand wait in a nameless file in `folder`."""
+    """All but the first few thousand wait in a nameless file in `folder`."""
     rest = iter(items)
     first = list(islice(rest, _CHUNK))
     if len(first) < _CHUNK:

@@ -28,6 +28,9 @@ _REPEAT_MARGIN = 1.05
 _MOST_REMEMBERED = 64
 
 
+_TINY_RUNS_FITTED = 20
+
+
 class Estimate(NamedTuple):
     """None was never measured. Sizes include their margin."""
 
@@ -61,12 +64,24 @@ class KindModel:
         self._relative = relative
         self._learned: _Learned | None = None
         self._estimates: dict[object, Estimate] = {}
-        self._runs_until_refit = self._runs_since_search = 0
+        self._runs_until_refit = self._runs_since_search = self._tiny_runs = 0
 
     def add(self, run: Run) -> None:
+        # Fitting again would cost such a step more than running it does, and would change nothing.
+        is_tiny = (run.duration_s or 0) < TOO_SHORT_TO_WAIT_S and 0 < (
+            run.used.memory_bytes or 0
+        ) <= LEAST_MEMORY_BYTES
+        passed_over = self._tiny_runs - _TINY_RUNS_FITTED
+        self._tiny_runs = self._tiny_runs + 1 if is_tiny and not run.out_of_memory else 0
+        if self._learned and passed_over >= 0:
+            if self._tiny_runs not in (0, HISTORY_RUNS):
+                self._learned.coverage.add(run)
+                self.runs.append(run)
+                self._estimates.clear()
+                return
+            self._learned = None
         learned, count = self._learned, len(self.runs)
         self._runs_since_search += 1
-        is_routine = False
         self._runs_until_refit -= 1
         if learned:
             expected = self._estimates.get(_key(run.features)) or learned.estimate(run.features)
@@ -79,11 +94,8 @@ class KindModel:
                 self._runs_until_refit = _runs_between_fits(run, count + 1)
             else:
                 learned.add(run, in_memory=in_memory, in_rest=in_rest)
-                is_routine = not (in_memory or in_rest or run.values or run.input_bytes)
         self.runs.append(run)
-        # Estimating again would cost a very short step more than running it does.
-        if not (is_routine and count == HISTORY_RUNS and (run.duration_s or 0) < TOO_SHORT_TO_WAIT_S):
-            self._estimates.clear()
+        self._estimates.clear()
 
     def estimate(self, features: Features) -> Estimate | None:
         """Returns None until there is a run to learn from."""
