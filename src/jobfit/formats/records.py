@@ -126,7 +126,13 @@ _SUSPENSION = Format("suspension", Identity)
 
 def encode(event: Start | Exit | Void) -> bytes:
     name = type(event).__name__.lower()
-    return to_json({"event": name, **_EVENTS[name].to_fields(event)}).encode() + b"\n"
+    fields: dict[str, Any] = {"event": name, "version": _EVENTS[name].version}
+    defaults = event._field_defaults
+    # An event is flat, so this follows the codec's rules at a fraction of its cost.
+    for field, value in zip(event._fields, event):  # noqa: B905
+        if field not in defaults or value != defaults[field]:
+            fields[field] = value
+    return to_json(fields).encode() + b"\n"
 
 
 def void_attempt(record: str, cause: VoidCause, host: str) -> bool:

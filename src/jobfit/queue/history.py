@@ -67,22 +67,11 @@ def _dated_run(row: dict[str, Any]) -> DatedRun:
 
 
 def _insert(store: Store, kind: str, number: int, ended_at: float, run: Run) -> None:
-    key, granted, used = {"kind": kind, "number": number}, run.granted, run.used
-    measured = {
-        "ended_at": ended_at,
-        "input_bytes": run.input_bytes,
-        "duration_s": run.duration_s,
-        "millicpus": granted.millicpus,
-        "memory_bytes": granted.memory_bytes,
-        "disk_bytes": granted.disk_bytes,
-        "used_cpus": used.cpus,
-        "used_memory_bytes": used.memory_bytes,
-        "used_disk_bytes": used.disk_bytes,
-        "used_virtual_bytes": used.virtual_bytes,
-    }
-    store.insert("runs", key | measured | {name: getattr(run, name) for name in _FLAGS})
-    details = {"command_values": to_json(run.values), "mean_bytes": run.mean_bytes, "trial": run.trial}
-    store.insert("run_details", key | details, "REPLACE")
+    measured = (ended_at, run.input_bytes, run.duration_s, *run.granted[:3], *run.used)
+    flags = (run.out_of_memory, run.crowded, run.self_sized_cpus, run.self_sized_memory)
+    store.execute(f"INSERT INTO runs VALUES (?{', ?' * 15})", (kind, number, *measured, *flags))
+    details = (to_json(run.values), run.mean_bytes, run.trial)
+    store.execute("REPLACE INTO run_details VALUES (?, ?, ?, ?, ?)", (kind, number, *details))
 
 
 def _delete(store: Store, kind: str, last_number: int) -> None:

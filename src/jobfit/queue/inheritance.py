@@ -13,18 +13,17 @@ _OWN_VARIABLES = ("JOB_ID", "ATTEMPT", "CPUS", "MEMORY_BYTES", "RECORD", "RESULT
 _GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 
 
-_THREAD_VARIABLES = (
+_THREAD_VARIABLES = {
     *(f"{name}_NUM_THREADS" for name in ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR", "NUMBA", "RAYON")),
     "VECLIB_MAXIMUM_THREADS",
-)
+}
 
 
 def declared_variables(need: Need, environment: Mapping[str, str]) -> dict[str, str]:
     """A submitter who has set the threads of OpenMP has set them for the libraries that follow it, too."""
     variables = {"CUDA_VISIBLE_DEVICES": ""} if need.gpus == 0 else {}
     if need.cpus and "OMP_NUM_THREADS" not in environment:
-        threads = str(math.ceil(need.cpus))
-        variables.update((name, threads) for name in _THREAD_VARIABLES if name not in environment)
+        variables.update(dict.fromkeys(_THREAD_VARIABLES - environment.keys(), str(math.ceil(need.cpus))))
     return variables
 
 

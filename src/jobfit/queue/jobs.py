@@ -68,7 +68,8 @@ class Job(NamedTuple):
 
     @property
     def next_step(self) -> Step:
-        return self.steps[self.step]
+        step = self.spec.step or self.plan.steps[self.step]  # This is asked many times for each start.
+        return self.steps[self.step] if step.need.templates or step.kind_template else step
 
 
 class NewJob(NamedTuple):
@@ -208,7 +209,12 @@ def _job(store: Store, row: Sequence[Any]) -> Job:
     job_id, batch, name, plan_id, spec_text, outputs, *rest = row
     try:
         plan = load_plan(store, plan_id)
-        spec = decode_spec(spec_text, name, plan)
+        key = (
+            plan_id,
+            name,
+            spec_text,
+        )  # A short job is read twice in a moment: to start it, and to close it.
+        spec = store.recall(key) or store.remember(key, decode_spec(spec_text, name, plan))
         return Job(job_id, batch, name, plan, spec, from_json(outputs) if outputs else (), *rest)
     except (Undecodable, TooNew) as error:
         return _stand_in(Job._make(row), error)

@@ -75,9 +75,10 @@ class KindModel:
         self._tiny_runs = self._tiny_runs + 1 if is_tiny and not run.out_of_memory else 0
         if self._learned and passed_over >= 0:
             if self._tiny_runs not in (0, HISTORY_RUNS):
-                self._learned.coverage.add(run)
+                if run.trial or not self._tiny_runs % _TINY_RUNS_FITTED:
+                    self._learned.coverage.add(run)
+                    self._estimates.clear()
                 self.runs.append(run)
-                self._estimates.clear()
                 return
             self._learned = None
         learned, count = self._learned, len(self.runs)
