@@ -279,9 +279,11 @@ def test_what_could_mix_results_unnoticed_gets_a_notice(jobfit, pipeline):
 
 
 def test_a_folder_that_is_handed_on_holds_no_old_results(jobfit, pipeline):
-    for word in ("old", "new"):
+    for per, word in (("n", "oldest"), ("", "old"), ("", "new")):
         pipeline(
-            stage("a", "", f"echo {word} > x.txt"), stage("b", "", "cat $(find {From:a} -name '*.txt') > y")
+            "params.n = 1",
+            stage("a", per, f"echo {word} > x.txt"),
+            stage("b", "", "cat $(find {From:a} -name '*.txt') > y"),
         )
         ran(jobfit)
     assert (words(jobfit, "b/y"), words(jobfit, ".jobfit/aside/a/1/x.txt")) == (["new"], ["old"])

@@ -48,7 +48,10 @@ def test_after_max_failures_the_rest_is_held_until_a_resume(jobfit):
         )
 
     jobfit.write("mended", "")
+    jobfit.run("hold", 4)
     jobfit.run("resume", "--failed", "--wait")
+    assert [job["state"] for job in jobfit.jobs("4-5")] == ["held", "done"]
+    jobfit.run("release", 4)
     jobfit.run("wait", "--all")
     assert jobfit.counts() == {"done": 6}
 

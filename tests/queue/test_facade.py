@@ -11,7 +11,7 @@ import pytest
 from jobfit.formats import inbox
 from jobfit.model.errors import InputError
 from jobfit.model.plan import Need
-from jobfit.operations import resume
+from jobfit.operations import resumption
 from jobfit.operations.facade import Queue
 from jobfit.operations.submission import Submission
 from jobfit.protocol.request import Request
@@ -90,7 +90,7 @@ def test_submit_looks_at_inputs_before_it_locks_the_queue(jobfit, queue, monkeyp
 def test_resume_reads_a_workspace_under_the_lock_only_if_its_job_has_changed(jobfit, queue, monkeypatch):
     target = run_protocol(queue)
     jobfit.run("worker", "--stop")
-    locked = note_locks(monkeypatch, queue, resume, "progress_on_resume")
+    locked = note_locks(monkeypatch, queue, resumption, "progress_on_resume")
     transaction = queue.store.transaction
 
     def after_a_change():
@@ -98,7 +98,7 @@ def test_resume_reads_a_workspace_under_the_lock_only_if_its_job_has_changed(job
         return transaction()
 
     monkeypatch.setattr(queue.store, "transaction", after_a_change)
-    assert queue.resume(target, resume.Changes(), start_worker=False).ids == [1, 2]
+    assert queue.resume(target, resumption.Changes(), start_worker=False).ids == [1, 2]
     assert locked == [False, False, True]
 
 

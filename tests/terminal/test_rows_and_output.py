@@ -161,3 +161,31 @@ def test_a_job_that_is_up_to_date_keeps_its_result_and_one_that_ran_again_does_n
         jobfit.run("run", "--protocol", "p.toml", "--out", "out")
         (job,) = json.loads(jobfit.run("results", "last", "--json").stdout)["jobs"]
         assert (job["state"], job["result"]) == (state, result)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        (("-c", "rm -f {}"), "Write {file}"),
+        (("echo", "{.}"), "Write {file}"),
+        (("-c", "wc -l"), "Write {file}"),
+        (("-c", "sort {file} > {file.parent}/{file.stem}.txt"), "both read and written"),
+        (("-c", "sort {file} > {file.stem}.out"), "would both write"),
+    ],
+)
+def test_a_command_that_would_miss_or_spoil_its_files_is_refused(jobfit, command, message):
+    for folder in "ab":
+        jobfit.write(f"{folder}/s.txt", "kept")
+    assert message in jobfit.run("run", "--files", "*/s.txt", *command, code=2).stderr
+    tagged = jobfit.run(
+        "run", "--tag", "--files", "*/s.txt", "-c", "cat {file} >> {file.name}; cat {file}"
+    ).stdout
+    assert tagged == "a/s.txt\tkept\nb/s.txt\tkept\n"
+
+
+def test_a_fit_that_diverged_does_not_look_like_one_with_no_result(jobfit):
+    jobfit.write("fit.py", "def run(x: float):\n    return x")
+    jobfit.run("run", "--call", "fit:run", "-s", "x=nan,-inf")
+    assert [
+        row["result"] for row in csv.DictReader(io.StringIO(jobfit.run("results", "last", "--csv").stdout))
+    ] == ["nan", "-inf"]

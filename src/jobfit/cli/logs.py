@@ -8,6 +8,7 @@ from jobfit.cli.opening import open_queue
 from jobfit.cli.options import count, tag_option, target_options
 from jobfit.cli.output import say
 from jobfit.cli.printing import Printer
+from jobfit.cli.views.messages import Messages
 from jobfit.model.ids import format_ids, ranges_of
 from jobfit.operations.logs import Stream
 
@@ -43,7 +44,9 @@ def command(
     with open_queue(needs_config=following) as queue:
         target = queue.require(ids, batch, everything, name=name)
         printer = Printer(queue.outputs(target, [stream], step, tail), tag, {stream: sys.stdout.buffer})
-        for _ in queue.follow(target, start_worker=False) if following else ():
+        messages = Messages(queue, target)
+        for counts in queue.follow(target, start_worker=False, tell=say) if following else ():
+            messages.update(counts)
             printer.print()
         printer.print(is_last=True)
         if not (printer.has_printed or stderr):

@@ -18,9 +18,13 @@ class Printer:
 
     def print(self, is_last: bool = False) -> None:
         for job, stream, data in self._outputs.read(is_last):
+            for unended in (
+                self._in_a_line - ({stream} if data else set()) if job.has_ended or not data else ()
+            ):
+                self._in_a_line.remove(unended)
+                self._files[unended].write(b"\n")
+                self._files[unended].flush()
             if not data:
-                while self._in_a_line:
-                    self._files[self._in_a_line.pop()].write(b"\n")
                 continue
             self.has_printed = True
             self._files[stream].write(self._tagged(job.name, stream, data) if self._tag else data)

@@ -21,7 +21,8 @@ from jobfit.cli.waiting import Waiting
 from jobfit.model.ids import merge_ranges, ranges_of
 from jobfit.model.text import count_of
 from jobfit.model.units import format_duration
-from jobfit.operations.resume import Changes, Resumed
+from jobfit.operations.resume import Resumed
+from jobfit.operations.resumption import Changes
 from jobfit.operations.targets import Target
 
 _WEEK_S = 7 * 86400.0

@@ -145,6 +145,8 @@ def unpause(
         return
     with open_queue() as queue:
         count = queue.unpause(queue.require(ids, batch, everything, name=name))
+        if queue.status().is_paused:
+            say("the queue stays paused, until you run `jobfit unpause --everything`")
     say(f"unpaused {count_of(count, 'job')}" if count else "nothing to unpause: no such job is paused here")
 
 

@@ -286,6 +286,8 @@ class _Lexer:
             )
         else:
             (command.reads if operator == "<" else command.writes).append(word)
+            if operator in (">", ">|"):
+                self.syntax.emptied.append(word)
             if operator == ">&":
                 self.syntax.expanded_twice.append(word)
 

@@ -70,6 +70,8 @@ class Syntax:
         """These turn quoted here-documents into unquoted ones, in which a variable can be used."""
         self.functions: set[str] = set()
         self.unclosed = False
+        self.emptied: list[Word] = []
+        """The targets of `>`, but not those of `>>`."""
         self.ends_in_background = False
         self.ampersands: list[int] = []
         """These are the places just after each `&` that starts a command in the background."""

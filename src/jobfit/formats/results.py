@@ -20,7 +20,7 @@ def read_result(path: str) -> tuple[Any, str | None] | None:
             data = file.read(_MOST_BYTES + 1)
         if len(data) > _MOST_BYTES:
             return None, "the result is past the limit of 1 MiB"
-        return json.loads(data, parse_constant=lambda _: None), None
+        return json.loads(data, parse_constant=lambda word: str(float(word))), None
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError, RecursionError):

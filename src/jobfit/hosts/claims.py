@@ -96,8 +96,7 @@ class Claims:
             exchange(self._store)
 
     def _unheard(self, folder: str, latest: int) -> tuple[str, Claim] | None:
-        """A claim's host has heard the one before it, but this host may not have, so each host's last counts.
-        """
+        """This host may have missed an earlier claim too, so each host's last one counts."""
         layout, peers = self._store.layout, known_peers(self._store)
         hosts = set(views.other_hosts(layout))
         for number in range(latest, max(0, latest - _MOST_KEPT), -1):

@@ -49,6 +49,8 @@ class Workspace:
         order, listing = self._order, list_files(self._root)
         if len(self._journal.steps) < order.step_index:
             raise CannotStart(f"{self._root} no longer holds what the earlier steps made. Resume it")
+        if order.aside and self._journal == Journal(()):
+            self._move_old_jobs_aside(order.aside)
         journal = with_childrens_files(self._journal, listing)
         remove_file(journals.children_mark(self._root))
         kept, undone = journal.steps[: order.step_index], journal.steps[order.step_index :]
@@ -142,6 +144,13 @@ class Workspace:
             sum(file.size for file in files.values() if file) for files in (self._before, listing)
         )
         return max(0, after - before)
+
+    def _move_old_jobs_aside(self, aside: str) -> None:
+        """A stage that had a job for each sample may now have one job, whose folder holds theirs."""
+        for name in os.listdir(self._root):
+            if os.path.isdir(os.path.join(self._root, name, FOLDER)):
+                os.makedirs(folder := os.path.join(aside, "jobs", str(time.time_ns())))
+                os.rename(os.path.join(self._root, name), os.path.join(folder, name))
 
     def _move_aside(self, stale: set[str], listing: Listing) -> None:
         folder = self._order.aside or os.path.join(self._root, FOLDER, "aside")

@@ -36,7 +36,8 @@ if TYPE_CHECKING:
     from jobfit.operations.overview import Observer
     from jobfit.operations.report import Report
     from jobfit.operations.results import JobResult
-    from jobfit.operations.resume import Changes, Resumed
+    from jobfit.operations.resume import Resumed
+    from jobfit.operations.resumption import Changes
     from jobfit.operations.settings_in_force import Setting
     from jobfit.operations.status import Status
     from jobfit.operations.submission import Checked, Submission
@@ -129,7 +130,7 @@ class Queue:
             submitted = relay(store.layout, host, submission, submitter, tell)
         else:
             submitted = submit(store, config, submission, submitter)
-        if submitted.batch and paused_with_queue(store) is not None:
+        if submitted.batch and not is_awaited and paused_with_queue(store) is not None:
             submitted = submitted._replace(notices=[*submitted.notices, QUEUE_IS_PAUSED])
         if not (start_worker and submitted.batch):
             wake_worker(store.layout)

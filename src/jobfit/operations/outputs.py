@@ -46,8 +46,7 @@ class Outputs:
             self._next_id, self._readers = job.id + 1, None
 
     def _may_stream(self, job: Brief) -> bool:
-        """An attempt that is going to be repeated is no part of the output, unless one job is being watched.
-        """
+        """An attempt that will be repeated is no part of the output, unless one job is watched."""
         return bool(self._target.single_id) or not any(
             s.retries or s.rerun for s in get_job(self._store, job.id).steps
         )

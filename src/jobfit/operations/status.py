@@ -49,7 +49,7 @@ class Status:
         self._config = config
         self._pid = worker_pid(store.layout)
         self._mode = instructions_for(store, self._pid).mode if self._pid else None
-        self._is_paused = paused_with_queue(store) is not None
+        self.is_paused = paused_with_queue(store) is not None
         self._peers = known_peers(store) if store.layout.is_shared else {}
 
     @cached_property
@@ -104,7 +104,7 @@ class Status:
                 "host": self._store.layout.host_name,
             },
             "forecast": {"finish_at": finish.at, "complete": finish.is_complete} if finish else None,
-            "paused": self._is_paused,
+            "paused": self.is_paused,
             "clusters": list(clusters.values()),
             "pilots": pilot_summary(self._store.layout),
             "hosts": [_host(peer) for peer in self._peers.values()],
@@ -177,7 +177,7 @@ class Status:
         if job.owner:
             peer = self._peers.get(job.owner) or Peer(job.owner)
             return _reason_elsewhere(peer, job, self._backend(job).wait_reason)
-        if self._is_paused:
+        if self.is_paused:
             return "paused", "until `jobfit unpause --everything`"
         if self._mode != "run":
             return (

@@ -1,20 +1,34 @@
 """A program that names no value of `--files` or `--lines` gets them as its last arguments, as with xargs."""
 
+import re
+
 from jobfit.command.template import placeholders_of
+from jobfit.model.errors import InputError
 from jobfit.protocol.request import Request
 from jobfit.sources.file_names import parse_patterns
 from jobfit.sources.values import split_key
 
 
 def with_rows_as_arguments(request: Request) -> Request:
-    """`-0` alone reads standard input."""
+    """`-0` alone reads standard input. Raises InputError for a command that would run with no such value."""
     request = request._replace(lines=request.lines or ("-",) * request.null)
-    if not request.argv or request.literal:
+    if not (request.argv or request.shell) or request.literal:
         return request
     patterns = parse_patterns(request.files)
     keys = [*(pattern.key for pattern in patterns), *(split_key(text, "line")[0] for text in request.lines)]
     own = {*keys, *(key for pattern in patterns for key in pattern.captures), "inputfile", "jobname"}
-    used = {(each.key or each.name).casefold().partition(".")[0] for each in placeholders_of(request.argv)}
-    if request.stdin or not used.isdisjoint(map(str.casefold, own)):
+    texts = (request.argv or request.shell or "", (request.stdin or "", *request.env))
+    used = {
+        (each.key or each.name).casefold().partition(".")[0]
+        for text in texts
+        for each in placeholders_of(text)
+    }
+    if not used.isdisjoint(map(str.casefold, own)) or (request.samples and used):
         return request
+    if request.shell or any(re.search(r"\{[./]*\}", word) for word in request.argv):
+        key = keys[0]
+        raise InputError(
+            f"the command names none of the rows' values. Write {{{key}}} where one belongs,"
+            f" or {{{key}.name}}, {{{key}.stem}} or {{{key}.parent}} for a part of it."
+        )
     return request._replace(argv=(*request.argv, *(f"{{{key}}}" for key in keys)))

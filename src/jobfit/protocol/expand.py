@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
 
@@ -83,6 +84,9 @@ def expand(request: Request, caller: Caller) -> Expansion:
         for step in protocol.all_steps
         if "\xa0" in step.run
     )
+    notices += ["`:::` is only text here. For a job per value, use --sweep or --files."] * (
+        ":::" in request.argv
+    )
     notices += (notice for sweep in sweeps for notice in sweep.doubts())
     if protocol.stages:
         staged = expand_stages(request, protocol, plan, rows, sweeps, input_keys, reader)
@@ -94,6 +98,9 @@ def expand(request: Request, caller: Caller) -> Expansion:
     name = (None if pattern else request.name) or (None if commands else protocol.name)
     uses_name = any(each.name == "JobName" for each in used) or bool(commands and commands.uses_name)
     stream = JobStream(plan, name, pattern, uses_name, commands, rows, sweeps, input_keys, reader, check)
+    # After a `cd`, nobody can say where a redirection leads.
+    if request.files and ">" in (line := request.shell or "") and not re.search(r"\b(cd|pushd)\b", line):
+        stream = stream._replace(redirecting=line)
     next(stream.jobs(), None)
     parts = _with_gather(Part(plan, count, stream.jobs), protocol, request)
     if checked and rows and plan.columns:
@@ -141,7 +148,7 @@ def _check_options(request: Request) -> None:
         raise InputError("--job-list says which jobs to run, so it goes with neither --files nor --lines.")
     if request.literal and (request.protocol or request.files or request.lines):
         raise InputError(
-            "--literal leaves no way to use a protocol's or a row's values. Write \\{ for one brace."
+            "--literal goes with neither --protocol, --files nor --lines. Write \\{ for one brace."
         )
     if request.python and request.call is None:
         raise InputError("--python is the interpreter for --call. Add --call MODULE:FUNCTION.")

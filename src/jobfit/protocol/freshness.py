@@ -66,8 +66,7 @@ def progress_on_resume(scope: Scope, outputs: Sequence[Sequence[str]]) -> Progre
 
 
 def deleted_needs(scope: Scope) -> dict[str, int]:
-    """Returns the workspaces whose deleted `temp` files this job reads, each with the step that makes them.
-    """
+    """Returns the workspaces whose deleted `temp` files it reads, with the step that makes them."""
     plan, needs = scope.plan, dict[str, int]()
     for link in (link for link in plan.links if link.paths):
         folders = (f"{plan.out}/{folder}" for folder in scope.job.list_of(plan, link.key))

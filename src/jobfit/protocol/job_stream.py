@@ -37,6 +37,8 @@ class JobStream(NamedTuple):
     input_keys: Sequence[str]
     reader: InputReader
     check: Callable[[JobSpec], None] | None
+    redirecting: str = ""
+    """A shell line whose redirections must neither meet nor empty an input."""
 
     def jobs(self) -> Iterator[JobSpec]:
         placed = self._placed()
@@ -46,10 +48,12 @@ class JobStream(NamedTuple):
                     pass
         elif self.plan.out or self.uses_name or (self.rows and self.rows.named):
             placed = self._distinctly_named()
-        if self.plan.stdin or self.plan.stdout or self.plan.stderr:
+        if self.plan.stdin or self.plan.stdout or self.plan.stderr or self.redirecting:
             from jobfit.protocol.checks import StreamChecker
 
-            written = StreamChecker(self.plan, self.reader.check_files, self.reader.home).written
+            written = StreamChecker(
+                self.plan, self.reader.check_files, self.reader.home, self.redirecting
+            ).written
             remedy = "Put a placeholder such as {Job} or {JobName} in the file's name."
             placed = self._distinct(placed, written, "would both write", remedy)
         return (job for job, _, _ in placed)

@@ -85,8 +85,7 @@ def add_edges(store: Store, gate: int, upstream: Selection, any_end: bool = Fals
 
 
 def gates_over(store: Store, ids: IdRange) -> list[Gate]:
-    """Returns those at which any of these jobs waits, with a few looks into the index however many there are.
-    """
+    """Returns those at which any of these jobs waits, with a few looks into the index."""
     return list(map(Gate._make, store.execute(_OVER, ids)))
 
 

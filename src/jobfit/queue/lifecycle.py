@@ -56,6 +56,7 @@ if TYPE_CHECKING:
 
 _QUEUED = """state = CASE WHEN broken_gates THEN 'blocked' WHEN held THEN 'held' ELSE 'waiting' END,
     reason = CASE WHEN broken_gates THEN 'dependency' END, ended_at = CASE WHEN broken_gates THEN :now END"""
+_HELD_FOR_FAILURES = 2
 _CAN_BE_STOPPED = f"NOT in_flight AND +lane != {TIDYING}"
 
 
@@ -187,15 +188,20 @@ def end_job(
         (state, reason, detail and as_unicode(detail), at or time.time(), job.miss_bytes, job.id),
     )
     if state in ("failed", "lost") and is_halted(store, batch := get_batch(store, job.batch)):
-        store.has_halted |= bool(set_held(store, Selection([batch.ids], owner=OWN), True))
+        store.has_halted |= bool(set_held(store, Selection([batch.ids], owner=OWN), True, for_failures=True))
 
 
-def set_held(store: Store, selection: Selection, held: bool) -> int:
-    """A job that is running or blocked is held once it would wait again. Returns how many changed."""
+def set_held(store: Store, selection: Selection, held: bool, for_failures: bool = False) -> int:
+    """A job that is running or blocked is held once it would wait again. Returns how many changed.
+
+    A hold or release for `--max-failures` leaves the user's own holds alone.
+    """
     queued, wanted = ("waiting", "held") if held else ("held", "waiting")
     state = f"CASE WHEN state = '{queued}' AND {_CAN_BE_STOPPED} THEN '{wanted}' ELSE state END"
-    unended = f"held != {held:d} AND (+ended_at IS NULL OR +state = 'blocked')"
-    return update_jobs(store, selection, f"state = {state}, held = {held:d}", unended)
+    mark = held * (_HELD_FOR_FAILURES if for_failures else 1)
+    differs = f"held = {_HELD_FOR_FAILURES - mark}" if for_failures else f"held != {mark}"
+    unended = f"{differs} AND (+ended_at IS NULL OR +state = 'blocked')"
+    return update_jobs(store, selection, f"state = {state}, held = {mark}", unended)
 
 
 def set_paused(store: Store, job_id: int, paused: bool) -> None:

@@ -1,4 +1,4 @@
-"""What keeps a ready job from starting whatever room there is: `-j`, `--delay`, `--group` and a paused queue.
+"""What keeps a ready job from starting though there is room: `-j`, `--delay`, `--group` and a paused queue.
 """
 
 import time

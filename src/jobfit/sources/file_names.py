@@ -1,5 +1,6 @@
 """`--files`: a row for each file that a pattern matches, with the values that its braces capture."""
 
+import functools
 import glob
 import os
 import re
@@ -83,15 +84,14 @@ def _join(
         )
     check_job_count(count := sum(len(partners[each]) for each in wanted), f"--files makes {count:,} rows,")
     naming = [key for key in pattern.captures if key not in shared]
+    files = [values[pattern.key] for found in partners.values() for values in found]
+    are_distinct = len(set(map(os.path.basename, files))) == len(files)
+    name_of = os.path.basename if are_distinct else functools.partial(os.path.relpath, start=origin)
     joined = []
     for row, each in zip(rows, wanted, strict=True):
         for values in partners[each]:
             is_named_by_file = not naming and (not shared or len(partners[each]) > 1)
-            words = (
-                [os.path.basename(values[pattern.key])]
-                if is_named_by_file
-                else [values[key] for key in naming]
-            )
+            words = [name_of(values[pattern.key])] if is_named_by_file else [values[key] for key in naming]
             name = "_".join(filter(None, (row.name, *words)))
             joined.append(row._replace(name=name, values={**row.values, **values}))
     return joined

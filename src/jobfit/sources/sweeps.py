@@ -40,7 +40,7 @@ class Sweep(NamedTuple):
         """Yields a notice if the sweep's only value looks as if it were meant to be several."""
         texts = [item for item in self.items if isinstance(item, str)]
         forms = {
-            r"[0-9.]+(?:[-:][0-9.]+|:[0-9.]+:[0-9.]+)|\w+[0-9]\.\.\w+": "a range is written like 1..10",
+            r"[0-9.]+(?:[-:][0-9.]+|:[0-9.]+:[0-9.]+)|[\w.-]*[0-9]\.\.[\w.-]+": "a range looks like 1..10",
             r"[^\s*?]*[*?][^\s]*": "for files, use --files",
             r"[\w.-]+(?:[; ][\w.-]+)+": "several are written with commas, as in A,B,C",
         }

@@ -41,8 +41,7 @@ class Cards:
         return {"CUDA_VISIBLE_DEVICES": ",".join(ids), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if ids else {}
 
     def _busy(self, ids: Collection[str]) -> Collection[str]:
-        """nvidia-smi can take seconds, so it is asked in a thread, and no card is free until it has answered.
-        """
+        """nvidia-smi can take seconds, so a thread asks it. Until it has answered, no card is free."""
         now = time.monotonic()
         if not self._reading or now - (self._read_at or now) > _READING_LASTS_S:
             self._reading, self._read_at = FileWork(busy_cards), None

@@ -23,7 +23,7 @@ def _cell(value: object) -> object:
     if (
         not isinstance(value, str)
         or isinstance(value, Number)
-        or re.fullmatch(r"-[0-9]+(\.[0-9]+)?(e-?[0-9]+)?", value)
+        or re.fullmatch(r"-inf|-[0-9]+(\.[0-9]+)?(e-?[0-9]+)?", value)
     ):
         return value
     text = printable(value)

@@ -46,9 +46,11 @@ def why(screen: Screen, job: JobStatus) -> Line:
 
 
 def step(job: JobStatus) -> str:
-    """Names the step that the job is at. A plain command has no such name."""
+    """Names the step that the job is at. A plain command has no such name, nor a stage of one step."""
     steps = job["steps"]
-    for number, each in enumerate(steps if job["workspace"] else (), 1):
+    for number, each in enumerate(
+        steps if job["workspace"] and not (job["stage"] and len(steps) == 1) else (), 1
+    ):
         if each["state"] not in ("done", "skipped"):
             return each["name"] + (f" {number}/{len(steps)}" if len(steps) > 1 else "")
     return ""
