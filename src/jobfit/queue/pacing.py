@@ -1,5 +1,4 @@
-"""What keeps a ready job from starting though there is room: `-j`, `--delay`, `--group` and a paused queue.
-"""
+"""What keeps a ready job from starting though there is room: `-j`, `--delay`, `--group` or a pause."""
 
 import time
 
