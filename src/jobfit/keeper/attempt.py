@@ -100,6 +100,7 @@ class _Attempt:
         self._pid = 0
         self._status: int | None = None
         self._command_ended_at = 0.0
+        self._substitutions: dict[int, str] = {}
         self._has_children = False
         self._stop: StopCause | None = None
         self._paused_at: float | None = None
@@ -258,13 +259,14 @@ class _Attempt:
         """A command that has succeeded is not done before its process substitutions are."""
         if self._status or not (self._has_children and self._keeper.tree.owns_orphans):
             return False
-        stragglers = find_stragglers()
+        stragglers = find_stragglers(self._substitutions)
+        self._substitutions = stragglers.pipes
         self._command_ended_at = self._command_ended_at or now
         if stragglers.in_the_way and (waited_s := now - self._command_ended_at - _LINGER_S) > 0:
             self._note_helpers(stragglers.in_the_way)
             for pid in stragglers.in_the_way:
                 send_signal(pid, signal.SIGKILL if waited_s > self._order.grace_s else signal.SIGTERM)
-        return stragglers.are_working
+        return bool(stragglers.pipes)
 
     def _note_helpers(self, pids: list[int]) -> None:
         if pids and self._streams.descriptors and "helpers" not in self._notes:

@@ -18,19 +18,24 @@ _MOST_NAMES = 3
 
 
 class Stragglers(NamedTuple):
-    are_working: bool
+    pipes: dict[int, str]
+    """The pipe that each working process reads from."""
     in_the_way: list[int]
     """These helpers hold a pipe open whose end the work is waiting for."""
 
 
-def find_stragglers() -> Stragglers:
-    """Call it once the command has ended, when they have become this process's children."""
-    pipes = {pid: _substitutions_pipe(pid) for pid in children_of(os.getpid())}
-    awaited = set(filter(None, pipes.values()))
+def find_stragglers(known: dict[int, str]) -> Stragglers:
+    """Call it once the command has ended, when they have become this process's children.
+
+    `known` is the work that the last look found, which stays work when it turns into another program.
+    """
+    pipes = {pid: known.get(pid) or _substitutions_pipe(pid) for pid in children_of(os.getpid())}
+    working = {pid: pipe for pid, pipe in pipes.items() if pipe}
+    awaited = set(working.values())
     helpers = [pid for pid, pipe in pipes.items() if awaited and not pipe]
     for pid in helpers:
         helpers += children_of(pid)
-    return Stragglers(bool(awaited), [pid for pid in helpers if awaited & _open_files(pid)])
+    return Stragglers(working, [pid for pid in helpers if awaited & _open_files(pid)])
 
 
 def names_of(pids: list[int]) -> str:
