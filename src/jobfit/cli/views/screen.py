@@ -138,7 +138,10 @@ def plain(line: Line) -> str:
 
 
 def width_of(line: Line) -> int:
-    text = "".join(piece.text for piece in line)
+    return cells_of("".join(piece.text for piece in line))
+
+
+def cells_of(text: str) -> int:
     if text.isascii():
         return len(text)
     from rich.cells import cell_len
