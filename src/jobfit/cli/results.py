@@ -1,6 +1,7 @@
 """`jobfit results`"""
 
 import json
+import re
 import sys
 from collections.abc import Iterable
 from itertools import chain
@@ -15,6 +16,7 @@ from jobfit.model.units import format_duration, format_size
 from jobfit.operations.results import JobResult
 
 _MOST_COLUMNS = 200
+_NEGATIVE = re.compile(r"-inf|-[0-9]+(\.[0-9]+)?(e-?[0-9]+)?")
 _OWN = ("id", "name", "state", "duration_s", "peak_memory_bytes", "problem")
 
 
@@ -78,19 +80,14 @@ def _fields(job: JobResult) -> dict[str, Any]:
 def _print_csv(columns: _Columns, jobs: Iterable[JobResult]) -> None:
     from jobfit.cli.reports.sheet import Number, write_csv
 
+    def exact(cell: object) -> object:
+        is_number = isinstance(cell, float) or (isinstance(cell, str) and _NEGATIVE.fullmatch(cell))
+        return Number(cell) if is_number else cell
+
     def row(job: JobResult) -> list[object]:
-        values, results = columns.cells(job)
-        exact = (Number(repr(each)) if isinstance(each, float) else each for each in results)
-        return [
-            job.id,
-            job.name,
-            *values,
-            job.state,
-            job.duration_s,
-            job.peak_memory_bytes,
-            *exact,
-            job.problem,
-        ]
+        values, results = (map(exact, cells) for cells in columns.cells(job))
+        own = (job.state, job.duration_s, job.peak_memory_bytes)
+        return [job.id, job.name, *values, *own, *results, job.problem]
 
     values, results = columns.titles()
     write_csv(sys.stdout, chain([[*_OWN[:2], *values, *_OWN[2:5], *results, _OWN[5]]], map(row, jobs)))

@@ -1,7 +1,6 @@
 """Rows as CSV that a spreadsheet can open safely."""
 
 import csv
-import re
 from collections.abc import Iterable
 from typing import TextIO
 
@@ -20,11 +19,7 @@ def _cell(value: object) -> object:
     """A spreadsheet would run text that begins like a formula; after an apostrophe it does not."""
     if isinstance(value, float):
         return round(value, 3)
-    if (
-        not isinstance(value, str)
-        or isinstance(value, Number)
-        or re.fullmatch(r"-inf|-[0-9]+(\.[0-9]+)?(e-?[0-9]+)?", value)
-    ):
+    if not isinstance(value, str) or isinstance(value, Number):
         return value
     text = printable(value)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
