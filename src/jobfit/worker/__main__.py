@@ -31,6 +31,9 @@ def main(*descriptors: str) -> None:
     except JobfitError as error:
         logging.error("%s", error)
         sys.exit(error.exit_code)
+    except ModuleNotFoundError as error:
+        logging.error("jobfit was removed or replaced (%s). The next command starts a new worker.", error)
+        sys.exit(1)
 
 
 if __name__ == "__main__":
