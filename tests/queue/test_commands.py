@@ -48,7 +48,11 @@ def test_a_job_has_its_submitters_environment_only(jobfit):
         "JOBFIT_ATTEMPT": "1",
         "JOBFIT_CPUS": "1",
         "JOBFIT_MEMORY_BYTES": str(30 << 20),
+        "JOBFIT_RESULT": f"{jobfit.record(2)}.result",
+        "VECLIB_MAXIMUM_THREADS": "1",
     }
+    for library in ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR", "NUMBA", "RAYON"):
+        added[f"{library}_NUM_THREADS"] = "1"
     assert got == {**jobfit.env, "A": "a\nb", "B": "given", **added, "JOBFIT_RECORD": str(jobfit.record(2))}
 
 

@@ -13,7 +13,10 @@ SHELLS = {
     "fish": (("fish", "--no-config"), "set fish_autosuggestion_enabled 0; jobfit completions fish | source"),
 }
 COMPLETED = {
-    "resu": "resume",
+    "resum": "resume",
+    "resul": "results",
+    "wait la": "wait last",
+    "unpause --ev": "unpause --everything",
     "submit --max-r": "submit --max-running",
     "status --state fa": "status --state failed",
     "status --state=bl": "status --state=blocked",
