@@ -6,9 +6,7 @@ import shutil
 
 import pytest
 
-from support.cli import is_alive, until
-
-SMALL = ("--cpus", 0.1, "--mem", "20M")
+from support.cli import SMALL, is_alive, until
 
 
 def test_a_record_of_a_removed_queue_is_not_taken_for_the_new_jobs(jobfit):

@@ -7,9 +7,7 @@ import subprocess
 import psutil
 import pytest
 
-from support.cli import until
-
-SMALL = ("--cpus", 0.1, "--mem", "20M")
+from support.cli import SMALL, until
 
 
 def starts(jobfit):

@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 
 PROGRAM = str(Path(sys.executable).with_name("jobfit"))
+SMALL = ("--cpus", 0.1, "--mem", "20M")
 PYTHON = sys.executable
 _INHERITED = ("PATH", "LANG", "LC_ALL", "TMPDIR", "LD_LIBRARY_PATH")
 _OWNER = "JOBFIT_TEST_OWNER"

@@ -19,11 +19,15 @@ ARGUMENTS = (
 )
 
 
-def prepare_variants(folder):
-    """Put the reads, the sheet and the protocol in `folder`. Returns the records that plain shell gives."""
+def _require_tools_and_reads():
     require("bwa", "samtools", "bcftools")
     if not Path("/usr/share/doc/bowtie2/examples/reads").is_dir():
         missing("bowtie2-examples")
+
+
+def prepare_variants(folder):
+    """Put the reads, the sheet and the protocol in `folder`. Returns the records that plain shell gives."""
+    _require_tools_and_reads()
     for script in ("prepare.sh", "plain-shell.sh"):
         subprocess.run([EXAMPLE / script, folder], check=True)
     shutil.copy(EXAMPLE / "call.toml", folder)
@@ -51,9 +55,7 @@ GERMLINE_ARGUMENTS = (
 
 
 def prepare_germline(folder):
-    require("bwa", "samtools", "bcftools")
-    if not Path("/usr/share/doc/bowtie2/examples/reads").is_dir():
-        missing("bowtie2-examples")
+    _require_tools_and_reads()
     subprocess.run([GERMLINE / "prepare.sh", folder], check=True)
 
 

@@ -9,6 +9,8 @@ import subprocess
 
 import pytest
 
+from support.cli import SMALL
+
 PIECES = [
     b" ",
     b",",
@@ -28,7 +30,6 @@ PIECES = [
     b"\r",
     b"a",
 ]
-SMALL = ("--cpus", 0.1, "--mem", "20M")
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jobfit.cli.output import print_json, say
-from jobfit.model.text import as_unicode, printable
+from jobfit.model.text import as_unicode, printable, values_as_unicode
 from jobfit.model.units import format_duration, format_size, from_millicpus
 from jobfit.operations.dry_run import PlannedJob, PlannedStep, StageSummary, notices_of
 from jobfit.operations.facade import Queue
@@ -87,7 +87,7 @@ def _as_json(job: PlannedJob) -> dict[str, Any]:
         for step in job.steps
     ]
     workspace = job.spec.workspace and as_unicode(job.spec.workspace)
-    values = {key: as_unicode(value) for key, value in job.spec.values.items()}
+    values = values_as_unicode(job.spec.values)
     return {
         "name": as_unicode(job.spec.name),
         "stage": job.stage,

@@ -10,6 +10,7 @@ from jobfit.cli.output import say
 from jobfit.cli.printing import Printer
 from jobfit.cli.views.messages import Messages
 from jobfit.model.ids import format_ids, ranges_of
+from jobfit.model.states import FAILED
 from jobfit.operations.logs import Stream
 
 _MOST_LOOKED_AT = 20
@@ -50,6 +51,6 @@ def command(
             printer.print()
         printer.print(is_last=True)
         if not (printer.has_printed or stderr):
-            failed = queue.job_ids(target.selection._replace(states=("failed", "lost")), _MOST_LOOKED_AT)
+            failed = queue.job_ids(target.selection._replace(states=FAILED), _MOST_LOOKED_AT)
             if which := format_ids(ranges_of(each for each in failed if queue.log_tail(each).is_stderr)):
                 say(f"there is no output, but there are errors: jobfit logs {which} --stderr")

@@ -5,8 +5,9 @@ from typing import Any, TypeVar
 
 import click
 
+from jobfit.command.needs import read_amount
 from jobfit.model.errors import InputError
-from jobfit.model.plan import Amount, Need
+from jobfit.model.plan import Need
 from jobfit.model.units import MAX_COUNT, parse_count, parse_cpus, parse_duration, parse_gpus, parse_size
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -33,12 +34,6 @@ def _above_zero(parse: Callable[[str], Any]) -> Callable[[str], Any]:
         return value
 
     return checked
-
-
-def _parse_amount(text: str) -> Amount:
-    from jobfit.model.formula import parse_amount
-
-    return parse_amount(text)
 
 
 def _parse_use(text: str) -> tuple[str, int | str]:
@@ -101,9 +96,9 @@ need_options = stacked(
         help="CPUs, like 0.5 or 4. Every need that is left out is learned.",
     ),
     click.option(
-        "--mem", type=_need("size", _above_zero(_parse_amount)), help="Memory, like 2G or '2 * input + 1G'."
+        "--mem", type=_need("size", _above_zero(read_amount)), help="Memory, like 2G or '2 * input + 1G'."
     ),
-    click.option("--disk", type=_need("size", _parse_amount), help="Disk that a step fills, like 10G."),
+    click.option("--disk", type=_need("size", read_amount), help="Disk that a step fills, like 10G."),
     click.option(
         "--gpus", type=_need("n", parse_gpus), metavar="N", help="GPUs, or a share of one, like 0.25."
     ),

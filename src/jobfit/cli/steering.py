@@ -1,4 +1,4 @@
-"""The commands that steer jobs: `kill`, `hold`, `release`, `priority`, `pause` and `unpause`."""
+"""The commands that steer jobs: `kill`, `hold`, `release`, `priority`, `change`, `pause` and `unpause`."""
 
 from typing import Any
 

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from jobfit.command.scope import Scope
 
 
-def _parse_amount(text: str) -> Amount:
+def read_amount(text: str) -> Amount:
+    """Only a submission that declares a size pays for loading the formulas."""
     from jobfit.model.formula import parse_amount
 
     return parse_amount(text)
@@ -22,8 +23,8 @@ def _parse_amount(text: str) -> Amount:
 
 _PARSERS: Mapping[str, Callable[[str], Any]] = {
     "cpus": parse_cpus,
-    "mem": _parse_amount,
-    "disk": _parse_amount,
+    "mem": read_amount,
+    "disk": read_amount,
     "gpus": parse_gpus,
     "time_s": parse_duration,
     "nodes": parse_count,

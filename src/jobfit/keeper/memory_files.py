@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from jobfit.system.processes import read_small
+from jobfit.system.processes import open_files, read_small
 
 FOLDER = "/dev/shm"
 _MOST_FILES = 20_000
@@ -79,10 +79,7 @@ def _written(pid: int) -> int:
 def _files_in_use(pids: Iterable[int]) -> set[str]:
     paths = set()
     for pid in pids:
-        with contextlib.suppress(OSError):
-            for name in os.listdir(f"/proc/{pid}/fd"):
-                with contextlib.suppress(OSError):
-                    paths.add(os.readlink(f"/proc/{pid}/fd/{name}"))
-            with open(f"/proc/{pid}/maps", errors="surrogateescape") as maps:
-                paths.update(line[line.index(FOLDER) : -1] for line in maps if FOLDER in line)
+        paths |= open_files(pid)
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/maps", errors="surrogateescape") as maps:
+            paths.update(line[line.index(FOLDER) : -1] for line in maps if FOLDER in line)
     return paths

@@ -4,13 +4,13 @@ Bash does not wait for `>(gzip > out.gz)`. Such a process is told from a helper 
 reads from a pipe, stays in its session, and does not ignore the keyboard's signals, as one after `&` does.
 """
 
-import contextlib
 import os
 import signal
 from typing import NamedTuple
 
+from jobfit.model.text import first_few
 from jobfit.system.process_tree import children_of
-from jobfit.system.processes import read_small, stat_fields
+from jobfit.system.processes import open_files, read_small, stat_fields
 
 _SHELLS = (b"bash", b"zsh", b"ksh", b"sh")
 _KEYBOARD = 1 << signal.SIGINT - 1 | 1 << signal.SIGQUIT - 1
@@ -35,12 +35,12 @@ def find_stragglers(known: dict[int, str]) -> Stragglers:
     helpers = [pid for pid, pipe in pipes.items() if awaited and not pipe]
     for pid in helpers:
         helpers += children_of(pid)
-    return Stragglers(working, [pid for pid in helpers if awaited & _open_files(pid)])
+    return Stragglers(working, [pid for pid in helpers if awaited & open_files(pid)])
 
 
 def names_of(pids: list[int]) -> str:
     names = sorted({os.fsdecode(read_small(f"/proc/{pid}/comm")).strip() or "a process" for pid in pids})
-    return ", ".join(names[:_MOST_NAMES]) + " and more" * (len(names) > _MOST_NAMES)
+    return first_few(names, _MOST_NAMES)
 
 
 def _substitutions_pipe(pid: int) -> str | None:
@@ -57,11 +57,3 @@ def _substitutions_pipe(pid: int) -> str | None:
     words = map(os.path.basename, read_small(f"/proc/{pid}/cmdline").split(b"\0")[:3])
     is_from_shell = os.path.basename(os.fsencode(program)) in _SHELLS or os.path.basename(started_as) in words
     return source if is_from_shell else None
-
-
-def _open_files(pid: int) -> set[str]:
-    found = set()
-    with contextlib.suppress(OSError):
-        for name in os.listdir(f"/proc/{pid}/fd"):
-            found.add(os.readlink(f"/proc/{pid}/fd/{name}"))
-    return found

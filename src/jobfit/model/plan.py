@@ -146,6 +146,10 @@ class Plan(NamedTuple):
     """The shell line that submits it again."""
 
     @property
+    def needed_stages(self) -> list[str]:
+        return list(dict.fromkeys(link.stage for link in self.links))
+
+    @property
     def is_linked(self) -> bool:
         return bool(self.links or self.gather)
 

@@ -1,6 +1,7 @@
 """Makes users' text safe to store as UTF-8, and to show."""
 
 import os
+from collections.abc import Mapping, Sequence
 
 
 def as_unicode(text: str) -> str:
@@ -13,6 +14,10 @@ def as_unicode(text: str) -> str:
         return text.encode("utf-8", "backslashreplace").decode()
 
 
+def values_as_unicode(values: Mapping[str, str]) -> dict[str, str]:
+    return {key: as_unicode(value) for key, value in values.items()}
+
+
 def printable(text: str) -> str:
     """Spells out control characters, so that the text is one line and cannot steer a terminal."""
     text = as_unicode(text)
@@ -23,3 +28,8 @@ def printable(text: str) -> str:
 
 def count_of(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def first_few(items: Sequence[object], most: int, counts_rest: bool = False) -> str:
+    rest = f" and {len(items) - most:,} more" if counts_rest else " and more"
+    return ", ".join(map(str, items[:most])) + rest * (len(items) > most)

@@ -49,10 +49,8 @@ class LogReader:
     def read(self, attempts: Sequence[Attempt]) -> Iterator[bytes]:
         """Yields what has been written since the last call, given the job's attempts as they are now."""
         for path in self._paths(attempts):
-            if (offset := self._offsets.get(path)) and offset > log_size(
-                path
-            ):  # It was capped, or begun again.
-                self._offsets[path] = 0
+            if (offset := self._offsets.get(path)) and offset > log_size(path):
+                self._offsets[path] = 0  # It was capped, or begun again.
             for block in _read(path, self._offsets.setdefault(path, 0)):
                 self._offsets[path] += len(block)
                 yield block

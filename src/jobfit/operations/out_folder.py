@@ -2,11 +2,12 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from jobfit.formats.journals import FOLDER, journal_path, recall_journal
 from jobfit.model.errors import InputError
 from jobfit.model.states import UNFINISHED
+from jobfit.model.text import first_few
 from jobfit.protocol.parts import Expansion
 from jobfit.queue.batches import batches_in, child_batches, with_descendants
 from jobfit.queue.jobs import NewJob, Selection, select_ids, select_jobs
@@ -90,17 +91,12 @@ def what_is_replaced(expansion: Expansion) -> list[str]:
             losers.append(job.name)
     if not losers:
         return []
+    left_out = sorted(os.path.relpath(path, out) for path in lost)
     return [
-        f"this replaces the results of {_some(losers)} with ones that leave out"
-        f" {_some(sorted(os.path.relpath(path, out) for path in lost))}."
+        f"this replaces the results of {first_few(losers, _MOST_SHOWN, counts_rest=True)} with ones"
+        f" that leave out {first_few(left_out, _MOST_SHOWN, counts_rest=True)}."
         f" To try a part, use --only or --until."
     ]
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:_MOST_SHOWN]) + f" and {len(names) - _MOST_SHOWN:,} more" * (
-        len(names) > _MOST_SHOWN
-    )
 
 
 def _mark(out: str) -> str:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from jobfit.backends.lookup import backend_for
 from jobfit.formats.status import JobStatus, Summary
 from jobfit.model.ids import IdRange, merge_ranges
-from jobfit.model.states import ACTIVE, STATES, UNFINISHED, State
+from jobfit.model.states import ACTIVE, FAILED, STATES, UNFINISHED, State
 from jobfit.operations.failures import Cause, failures_by_cause
 from jobfit.operations.finish import Finish
 from jobfit.operations.notes import notes_on
@@ -22,7 +22,6 @@ from jobfit.queue.store import Store
 from jobfit.settings.config import Config
 
 MOST_FAILURES = 100
-_FAILED: tuple[State, ...] = ("failed", "lost")
 _RECENT_S = 7 * 86400.0  # older failures are only counted, as `resume --failed` leaves them out
 _MOST_BATCHES = 24
 _MOST_PLACES, _ALIKE_PLACES = 300, 50
@@ -88,7 +87,7 @@ class Observer:
         since = 0.0 if self._target.ranges else self._ended_since or time.time() - _RECENT_S
         finish = self._status.finish
         running = [job for state in ACTIVE for job in self._foremost(state, most_running)]
-        failed = self._latest(("failed", "lost"), MOST_FAILURES, since)
+        failed = self._latest(FAILED, MOST_FAILURES, since)
         return Overview(
             summary,
             None if self._target.ranges else finish,
@@ -120,7 +119,7 @@ class Observer:
 
     def _without_replaced(self, summary: Summary) -> tuple[Summary, int]:
         """A failure whose workspace a later submission has taken over is no longer one."""
-        states = [state for state in _FAILED if state in self._counts]
+        states = [state for state in FAILED if state in self._counts]
         selection = self._target.selection._replace(states=states, without_replaced=True)
         left = count_selected(self._store, selection) if states and not self._target.ranges else self._counts
         counts = {**self._counts, **{state: left.get(state, 0) for state in states}}
@@ -187,7 +186,7 @@ class Observer:
                 of_many = _without_cluster_id(first)
                 name = job.plan.stage or batch.name
                 if job.plan.stage and first["reason"] == "dependency" and job.plan.links and not job.detail:
-                    stages = ", ".join(dict.fromkeys(link.stage for link in job.plan.links))
+                    stages = ", ".join(job.plan.needed_stages)
                     of_many = (
                         {**of_many, "detail": f"it waits for {stages}"}
                         if job.step < len(job.steps)

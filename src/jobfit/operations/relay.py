@@ -66,9 +66,7 @@ def relay(
 ) -> Submitted:
     """Runs on the node. It waits for as long as it takes, since only the host can give the jobs their ids."""
     request = submission.request
-    if "-" in (request.samples, request.job_list, *(text[-2:].lstrip("=") for text in request.lines)) or (
-        request.null and not request.lines
-    ):
+    if "-" in request.row_files or (request.null and not request.lines):
         raise InputError("on a cluster's node, a sheet cannot come from standard input. Write it to a file.")
     caller = submitter.caller
     commands = None if request.commands is None else _read_commands(request.commands, caller)

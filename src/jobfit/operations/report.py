@@ -11,8 +11,8 @@ from jobfit.model.errors import InputError
 from jobfit.model.plan import EMPTY
 from jobfit.model.resources import Resources
 from jobfit.model.runs import Features
-from jobfit.model.states import State
-from jobfit.model.text import as_unicode
+from jobfit.model.states import FAILED, State
+from jobfit.model.text import as_unicode, values_as_unicode
 from jobfit.model.units import from_millicpus
 from jobfit.operations.failures import Cause, failures_by_cause
 from jobfit.operations.targets import Target
@@ -109,9 +109,7 @@ def attempt_rows(store: Store, target: Target) -> Iterator[Sequence[object]]:
             *(a.reason, a.detail, a.exit_code, a.signal, a.started_at, a.ended_at, a.duration_s, a.host),
             *(a.cluster, a.cluster_id, a.input_bytes, from_millicpus(a.millicpus), a.used_cpus),
             *(a.memory_bytes, a.used_memory_bytes, a.disk_bytes, a.used_disk_bytes, len(a.gpus), a.command),
-            json.dumps(
-                {key: as_unicode(value) for key, value in job.spec.values.items()}, ensure_ascii=False
-            ),
+            json.dumps(values_as_unicode(job.spec.values), ensure_ascii=False),
         )
 
 
@@ -122,7 +120,7 @@ def build_report(store: Store, config: Config, target: Target) -> Report:
     for job, attempt in _every_attempt(store, target):
         if attempt.started_at is not None:
             spans.append(_span(job, attempt, attempt.started_at, now))
-        if job.state in ("failed", "lost") and len(failed) < _MOST_FAILURES:
+        if job.state in FAILED and len(failed) < _MOST_FAILURES:
             failed[job.id] = job
     by_kind: dict[str, list[Span]] = {}
     for span in sorted(spans, key=lambda span: span.start):

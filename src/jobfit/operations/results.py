@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from jobfit.formats.results import read_result, result_path
 from jobfit.model.states import SUCCEEDED, State
-from jobfit.model.text import as_unicode
+from jobfit.model.text import values_as_unicode
 from jobfit.operations.logs import latest_attempts
 from jobfit.operations.targets import Target
 from jobfit.queue.attempts import attempts_so_far
@@ -36,7 +36,7 @@ def results(store: Store, target: Target) -> Iterator[JobResult]:
         yield JobResult(
             job.id,
             job.name,
-            {key: as_unicode(value) for key, value in job.spec.values.items()},
+            values_as_unicode(job.spec.values),
             job.state,
             sum(durations) if durations else None,
             max(filter(None, (each.used_memory_bytes for each in attempts)), default=None),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from jobfit.hosts.ownership import take
 from jobfit.model.errors import InputError
 from jobfit.model.ids import format_ids, ranges_of
-from jobfit.model.states import SUCCEEDED, UNFINISHED, UNSUCCESSFUL, State
+from jobfit.model.states import FAILED, SUCCEEDED, UNFINISHED, UNSUCCESSFUL
 from jobfit.operations.catch_up import catch_up
 from jobfit.operations.resumption import Changes, Resumption, broken_children
 from jobfit.operations.targets import Target
@@ -27,8 +27,6 @@ from jobfit.queue.lifecycle import set_held
 from jobfit.queue.peers import known_peers
 from jobfit.queue.store import Store
 from jobfit.settings.config import Config
-
-_FAILED: tuple[State, ...] = ("failed", "lost")
 
 
 class Resumed(NamedTuple):
@@ -96,7 +94,7 @@ def _chosen(
     """Returns the jobs to resume, and how many more failed too long ago."""
     if failed_within_s is None:
         return _resumable(store, target, changes), 0
-    failed = target.selection._replace(states=_FAILED, without_replaced=True)
+    failed = target.selection._replace(states=FAILED, without_replaced=True)
     cut_off = time.time() - failed_within_s
     too_old = sum(count_selected(store, failed._replace(ended_before=cut_off)).values())
     return list(select_jobs(store, failed._replace(ended_since=cut_off))), too_old

@@ -50,7 +50,6 @@ def broken_children(store: Store, job: Job) -> list[int]:
 class Resumption:
     def __init__(self, store: Store, config: Config) -> None:
         self._store = store
-        self._config = config
         self._needs = NewNeeds(store, config)
         self._known: dict[tuple[str, int], tuple[Job, Any, Any]] = {}
 

@@ -20,7 +20,7 @@ from jobfit.formats.status import (
 )
 from jobfit.model.ids import format_ids, ranges_of
 from jobfit.model.states import STATES, SUCCEEDED, State, WaitReason
-from jobfit.model.text import as_unicode
+from jobfit.model.text import as_unicode, values_as_unicode
 from jobfit.model.units import from_millicpus
 from jobfit.operations.finish import Finish, queue_finish
 from jobfit.operations.logs import log_path
@@ -129,7 +129,7 @@ class Status:
             "batch": job.batch,
             "name": job.name,
             "stage": job.plan.stage,
-            "values": {key: as_unicode(value) for key, value in job.spec.values.items()},
+            "values": values_as_unicode(job.spec.values),
             "state": job.state,
             "reason": reason,
             "detail": detail,

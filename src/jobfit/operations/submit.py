@@ -281,10 +281,9 @@ def _new_batch(store: Store, checked: Checked, submitter: Submitter, first: int,
     name = request.name or os.path.basename(source or "") or (plan.steps[0].name if plan.steps else "barrier")
     stages, next_id = [], first
     for part in checked.expansion.parts if plan.stage else ():
-        needs = list(dict.fromkeys(link.stage for link in part.plan.links))
-        stages += (
-            [StageRange(part.plan.stage or "", next_id, next_id + part.size - 1, needs)] if part.size else []
-        )
+        if part.size:
+            last = next_id + part.size - 1
+            stages.append(StageRange(part.plan.stage or "", next_id, last, part.plan.needed_stages))
         next_id += part.size
     return Batch(
         stages=to_json(encode(stages)) if stages else None,

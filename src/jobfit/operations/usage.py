@@ -58,7 +58,7 @@ def usage_of_kinds(
     store: Store, pool: Pool, texts: Sequence[str], input_bytes: int | None
 ) -> list[KindUsage]:
     """Covers the kinds whose name holds one of the texts, or all if there are none."""
-    counts, names = history.count_runs(store), _labels(store)
+    names = _labels(store, counts := history.count_runs(store))
     return [
         _summarise(kind, names[kind], counts[kind], runs, pool, input_bytes)
         for kind in _matching_kinds(names, texts)
@@ -66,10 +66,10 @@ def usage_of_kinds(
     ]
 
 
-def _labels(store: Store) -> dict[str, str]:
-    """Returns what people call each kind that has runs."""
+def _labels(store: Store, kinds: Iterable[str]) -> dict[str, str]:
+    """Returns what people call each kind."""
     known = labels(store)
-    return {kind: known.get(kind, kind) for kind in history.count_runs(store)}
+    return {kind: known.get(kind, kind) for kind in kinds}
 
 
 def _matching_kinds(names: Mapping[str, str], texts: Sequence[str]) -> list[str]:
@@ -85,7 +85,7 @@ def forget(store: Store, kinds: Sequence[str]) -> int:
     """Each must be a whole name, since this can't be undone. Returns the runs that they had."""
     with store.transaction():
         counts = history.count_runs(store)
-        names, forgotten = _labels(store), set[str]()
+        names, forgotten = _labels(store, counts), set[str]()
         for name in map(as_unicode, kinds):
             if not (meant := {kind for kind, label in names.items() if name in (kind, label)}):
                 raise _unknown(name, names.values())
@@ -96,7 +96,7 @@ def forget(store: Store, kinds: Sequence[str]) -> int:
 
 
 def export_history(store: Store, texts: Sequence[str]) -> dict[str, list[DatedRun]]:
-    kinds = _matching_kinds(_labels(store), texts)
+    kinds = _matching_kinds(_labels(store, history.count_runs(store)), texts)
     return {kind: history.load_dated_runs(store, kind) for kind in kinds}
 
 

@@ -156,13 +156,7 @@ def _check_options(request: Request) -> None:
         request.samples or request.job_list or request.sweeps or request.files or request.lines
     ):
         raise InputError("a barrier is one job, so it takes no sheet or sweep.")
-    lists = (
-        request.commands,
-        request.samples,
-        request.job_list,
-        *(text[-2:].lstrip("=") for text in request.lines),
-    )
-    if lists.count("-") > 1:
+    if (request.commands, *request.row_files).count("-") > 1:
         raise InputError("standard input can hold the commands or the sheet or the lines, but not both.")
 
 

@@ -134,7 +134,7 @@ class _Move(NamedTuple):
     new: str
 
     def back(self, path: str) -> str:
-        return self.old + path[len(self.new) :] if f"{path}/".startswith(f"{self.new}/") else path
+        return self.old + path[len(self.new) :] if is_within(path, self.new) else path
 
     def forth(self, path: str) -> str:
         return _Move(self.new, self.old).back(path)

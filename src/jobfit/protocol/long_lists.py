@@ -43,8 +43,6 @@ def _check(scope: Scope, most_bytes: int) -> None:
             longest = max(slots, key=lambda slot: len(bound.values.get(slot.start, ()))).placeholder
             raise InputError(
                 f"{scope.job.name}: {longest.text} makes a command line of {size >> 10:,}K, and the system"
-                f" allows"
-                f" {most_bytes >> 10:,}K."
-                f" Use {{List:{longest.name}:{longest.argument}}}, which is a file with one"
-                " item a line, as for xargs."
+                f" allows {most_bytes >> 10:,}K. Use {{List:{longest.name}:{longest.argument}}}, which is a"
+                " file with one item a line, as for xargs."
             )

@@ -43,7 +43,7 @@ def outline(path: str, caller: Caller) -> Outline:
             *stage.when,
         }
         per = f"per {', '.join(stage.per)}" if stage.per else "once"
-        nodes.append(Node(stage.name, per, list(dict.fromkeys(link.stage for link in plan.links))))
+        nodes.append(Node(stage.name, per, plan.needed_stages))
     for plan in plans:
         wanted |= {*missing_names(plan), *keys_in_needs(plan)}
         lists = {link.key: ("job",) for link in plan.links}

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from jobfit.model.plan import EMPTY, Need
+from jobfit.sources.values import split_key
 
 
 class Request(NamedTuple):
@@ -54,3 +55,8 @@ class Request(NamedTuple):
     user_bin: str = ""
     check_files: bool = True
     """Whether input files must exist now. They need not if an earlier job may still make them."""
+
+    @property
+    def row_files(self) -> tuple[str | None, ...]:
+        """Where the rows are read from. Standard input is `-`."""
+        return self.samples, self.job_list, *(split_key(text, "line")[1] for text in self.lines)

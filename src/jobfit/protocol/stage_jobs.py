@@ -11,6 +11,7 @@ from jobfit.command.paths import folder_name, same_file_key
 from jobfit.command.placeholders import Placeholder, Source, keys_in, source_of, whole_key, with_values
 from jobfit.model.errors import InputError
 from jobfit.model.plan import EMPTY, JobSpec, Plan
+from jobfit.model.text import first_few
 from jobfit.protocol.checks import JobChecker, placeholders_in
 from jobfit.protocol.definition import Stage
 from jobfit.protocol.stage_rows import Grouping, Partners, Point, Rows
@@ -168,12 +169,13 @@ class Pipeline:
             )
             self._folders.append(folder)
         self.notices += (
-            f"{{From:{key}}} covers only some of the rows of {_some(jobs)}, since `when` drops the others."
+            f"{{From:{key}}} covers only some of the rows of {first_few(jobs, _MOST_SHOWN)},"
+            " since `when` drops the others."
             for key, jobs in partial.items()
         )
         self.notices += (
-            f"{{From:{key}}} finds no job for the value of {_some(jobs)}, so its default is used."
-            f" Is it misspelt?"
+            f"{{From:{key}}} finds no job for the value of {first_few(jobs, _MOST_SHOWN)},"
+            " so its default is used. Is it misspelt?"
             for key, jobs in unmatched.items()
         )
         return StageJobs(plan, grouping, first, specs, upstream)
@@ -182,7 +184,7 @@ class Pipeline:
         if len(values) == 1:
             return values[0]
         rows = "" if key in self._rows.axes else f" ({self._rows.describe(grouping.groups[group])})"
-        listed = _some(list(map(repr, values)))
+        listed = first_few(list(map(repr, values)), _MOST_SHOWN)
         raise InputError(
             f"{{{key}}} has several values in one job{rows}: {listed}. Add it to `per`, or use {{All:{key}}}."
         )
@@ -221,7 +223,3 @@ class Pipeline:
         return self._reader.several(
             value, rows.sheet.file.folder if rows.sheet and is_cell else rows.plan.origin, key
         )
-
-
-def _some(items: Sequence[str]) -> str:
-    return ", ".join(items[:_MOST_SHOWN]) + " and more" * (len(items) > _MOST_SHOWN)

@@ -10,6 +10,7 @@ from itertools import product
 from jobfit.command.placeholders import column_key
 from jobfit.model.errors import InputError, did_you_mean
 from jobfit.model.plan import Plan
+from jobfit.model.text import first_few
 from jobfit.sources.listfile import check_job_count
 from jobfit.sources.rows import Row, RowSource
 
@@ -22,9 +23,8 @@ class Rows:
         self.plan, self.sheet = plan, sheet
         self.rows = list(sheet.read()) if sheet else [Row(0, "", {})]
         self.axes = {key: values for key, values in axes.items() if column_key(key) not in plan.columns}
-        for key in (
-            axes.keys() - self.axes.keys()
-        ):  # A list that shares its key with the rows is joined to them.
+        # A list that shares its key with the rows is joined to them.
+        for key in axes.keys() - self.axes.keys():
             for value in sorted(set(axes[key]) ^ set(self.column(key))):
                 raise InputError(
                     f"{key}={value} is in only one of the list {key} and the rows. Add it to the other."
@@ -53,8 +53,8 @@ class Rows:
         return self._cells.get(key) or self._cells.setdefault(key, self.column(key))
 
     def describe(self, rows: Sequence[int]) -> str:
-        numbers = list(dict.fromkeys(str(self.rows[row].number) for row in rows))
-        listed = ", ".join(numbers[:_MOST_SHOWN]) + " and more" * (len(numbers) > _MOST_SHOWN)
+        numbers = list(dict.fromkeys(self.rows[row].number for row in rows))
+        listed = first_few(numbers, _MOST_SHOWN)
         return (
             f"{self.sheet.file.name}, row{'s' * (len(numbers) > 1)} {listed}"
             if self.sheet

@@ -209,11 +209,8 @@ def _job(store: Store, row: Sequence[Any]) -> Job:
     job_id, batch, name, plan_id, spec_text, outputs, *rest = row
     try:
         plan = load_plan(store, plan_id)
-        key = (
-            plan_id,
-            name,
-            spec_text,
-        )  # A short job is read twice in a moment: to start it, and to close it.
+        # A short job is read twice in a moment: to start it, and to close it.
+        key = (plan_id, name, spec_text)
         spec = store.recall(key) or store.remember(key, decode_spec(spec_text, name, plan))
         return Job(job_id, batch, name, plan, spec, from_json(outputs) if outputs else (), *rest)
     except (Undecodable, TooNew) as error:

@@ -31,7 +31,7 @@ from typing import TYPE_CHECKING, Any
 from jobfit.command.needs import steps_of
 from jobfit.formats.plans import encode_spec
 from jobfit.model.plan import Plan
-from jobfit.model.states import RESUMABLE, State
+from jobfit.model.states import FAILED, RESUMABLE, State
 from jobfit.model.text import as_unicode
 from jobfit.queue import gates
 from jobfit.queue.attempts import Intent, add_attempt, attempts_so_far, note_start
@@ -187,7 +187,7 @@ def end_job(
         " kill_requested = 0 WHERE id = ?",
         (state, reason, detail and as_unicode(detail), at or time.time(), job.miss_bytes, job.id),
     )
-    if state in ("failed", "lost") and is_halted(store, batch := get_batch(store, job.batch)):
+    if state in FAILED and is_halted(store, batch := get_batch(store, job.batch)):
         store.has_halted |= bool(set_held(store, Selection([batch.ids], owner=OWN), True, for_failures=True))
 
 

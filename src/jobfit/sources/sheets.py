@@ -16,6 +16,7 @@ from itertools import islice
 from jobfit.command.placeholders import column_key
 from jobfit.model.errors import InputError
 from jobfit.model.limits import MAX_JOBS
+from jobfit.model.text import first_few
 from jobfit.sources.listfile import ListFile, check_job_count
 from jobfit.sources.rows import Row, RowSource
 from jobfit.sources.sheet_layout import NAME_COLUMNS, SPREADSHEET_ERRORS, SheetRow, SheetText
@@ -158,7 +159,7 @@ class _Sheet:
             first = next(filter(None, header.cells))
             notices.append(f"{name}: row {header.number} ({first!r}) is taken as the header.")
         for notice, numbers in self.noted.items():
-            listed = ", ".join(map(str, numbers[:_ROWS_LISTED])) + " and more" * (len(numbers) > _ROWS_LISTED)
+            listed = first_few(numbers, _ROWS_LISTED)
             notices.append(f"{name}, row{'s' * (len(numbers) > 1)} {listed}: {notice}")
         return RowSource(self.file, size, self.rows, self.columns, bool(self.naming), after, tuple(notices))
 

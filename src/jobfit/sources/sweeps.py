@@ -91,8 +91,7 @@ def _item(key: str, text: str) -> str | _Range:
     if re.fullmatch(r"-?[0-9][0-9.e]*\.\.[\w.-]*|\w*\.\.-?[0-9][0-9.]*|\w\.\.\w", text):
         raise InputError(
             f"--sweep {key}: {text} is not a range of whole numbers, like 1..10 or 0..100..5, nor a rising"
-            f" one"
-            f" with a step, like 0.1..0.5..0.1. List other values: {key}=a,b,c."
+            f" one with a step, like 0.1..0.5..0.1. List other values: {key}=a,b,c."
         )
     return text
 

@@ -1,5 +1,6 @@
 """Tells one process from every other. A bare pid never does: pids are reused, and start again at boot."""
 
+import contextlib
 import functools
 import os
 from typing import NamedTuple
@@ -83,3 +84,12 @@ def starting_environment() -> dict[str, str]:
     except OSError:
         return dict(os.environ)
     return {name: value for name, _, value in items if name}
+
+
+def open_files(pid: int) -> set[str]:
+    found = set()
+    with contextlib.suppress(OSError):
+        for name in os.listdir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):
+                found.add(os.readlink(f"/proc/{pid}/fd/{name}"))
+    return found

@@ -4,7 +4,7 @@ import os
 import time
 
 from jobfit.model.ids import format_ids
-from jobfit.model.states import RESUMABLE, STATES, SUCCEEDED, UNSUCCESSFUL
+from jobfit.model.states import FAILED, RESUMABLE, STATES, SUCCEEDED, UNSUCCESSFUL
 from jobfit.model.text import printable
 from jobfit.model.units import format_duration
 from jobfit.queue.batches import Batch, count_states
@@ -57,7 +57,7 @@ def trial_message() -> Message:
 
 
 def _failures(store: Store, batch: Batch) -> list[Job]:
-    ids = select_ids(store, Selection([batch.ids], ("failed", "lost")), _FAILURES_SHOWN)
+    ids = select_ids(store, Selection([batch.ids], FAILED), _FAILURES_SHOWN)
     return [get_job(store, job_id) for job_id in ids]
 
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from jobfit.backends.service import Context, Service
 from jobfit.formats.codec import Undecodable
 from jobfit.model.errors import UnavailableError
-from jobfit.model.states import UNFINISHED
+from jobfit.model.states import FAILED, UNFINISHED
 from jobfit.queue import notifications
 from jobfit.queue.batches import count_states, find_batch
 from jobfit.queue.jobs import find_job
@@ -115,7 +115,7 @@ class NotificationService(Service):
                 continue
             failed = find_job(store, failed_id) if failed_id else None
             events = []
-            if failed and failed.state in ("failed", "lost") and notifications.note_failure(store, batch_id):
+            if failed and failed.state in FAILED and notifications.note_failure(store, batch_id):
                 events.append("failure")
             if count_states(store, batch_id).keys().isdisjoint(UNFINISHED):
                 notifications.note_end(store, batch_id)

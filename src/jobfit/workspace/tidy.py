@@ -32,10 +32,8 @@ def tidy_workspace(chore: Chore) -> None:
     # A file that stays costs room, but is no reason to fail.
     with contextlib.suppress(OSError, TooNew), contextlib.closing(journals.lock(workspace, wait=True)):
         journal = journals.read_journal(workspace)
-        if (
-            len(journal.steps) != chore.steps
-        ):  # The job was tidied by another process, and is being run again.
-            return
+        if len(journal.steps) != chore.steps:
+            return  # The job was tidied by another process, and is being run again.
         if os.path.exists(mark := journals.children_mark(workspace)):
             journal = with_childrens_files(journal, list_files(workspace))
             journals.write_journal(workspace, journal)

@@ -63,9 +63,8 @@ class Executor:
 
     def __init__(self, events: Events, pool: Pool, host: str, is_allocation: bool = False) -> None:
         self.ledger = Ledger(pool, Machine())
-        self.guard = MemoryGuard(
-            self.ledger, 0 if is_allocation else TOLERANCE
-        )  # A scheduler allows no excess.
+        # A scheduler allows no excess.
+        self.guard = MemoryGuard(self.ledger, 0 if is_allocation else TOLERANCE)
         self.keepers = Keepers(events)
         self.begun: list[Slot] = []
         self.ended: list[tuple[Slot, Record]] = []

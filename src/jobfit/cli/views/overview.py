@@ -9,7 +9,7 @@ from jobfit.cli.views.shortening import shortener
 from jobfit.cli.views.table import Cell, Column, hanging, paragraphs, table
 from jobfit.formats.status import AttemptStatus, JobStatus
 from jobfit.model.ids import format_ids, ranges_of
-from jobfit.model.states import SUCCEEDED, UNSUCCESSFUL, State
+from jobfit.model.states import FAILED, SUCCEEDED, UNSUCCESSFUL, State
 from jobfit.model.text import count_of
 from jobfit.operations.failures import Cause
 from jobfit.operations.overview import MOST_FAILURES, BatchProgress, Overview, WaitingGroup
@@ -102,7 +102,7 @@ def failures(screen: Screen, seen: Overview, most: RowLimits = _USUAL) -> Iterat
             screen.text(" " * _INDENT) + screen.text("to go on: ", "dim") + _remedy(screen, cause, is_sample)
         )
     if shown:
-        yield from _more(screen, seen.summary["counts"], ("failed", "lost"), sum(map(len, shown)))
+        yield from _more(screen, seen.summary["counts"], FAILED, sum(map(len, shown)))
 
 
 def _notes(screen: Screen, notes: Sequence[str]) -> Iterator[Line]:

@@ -6,14 +6,14 @@ from typing import Any, Literal
 
 from jobfit.cli.views.screen import Line, Screen
 from jobfit.formats.status import AttemptStatus, JobStatus
-from jobfit.model.states import STATES
+from jobfit.model.states import FAILED, STATES
 from jobfit.model.units import format_duration, format_size
 from jobfit.operations.finish import Finish
 
-STYLES = {
+STYLES: dict[str, str] = {
     **dict.fromkeys(("waiting", "held", "paused"), "yellow"),
     **dict.fromkeys(("done", "skipped"), "green"),
-    **dict.fromkeys(("failed", "lost"), "red"),
+    **dict.fromkeys(FAILED, "red"),
     **dict.fromkeys(("killed", "blocked"), "magenta"),
     "running": "cyan",
 }
