@@ -123,3 +123,11 @@ def test_no_job_is_lost_when_the_installation_is_removed_under_the_worker(jobfit
     until(lambda: not is_alive(shell))
     jobfit.run("wait", "--all")
     assert sorted(map(int, jobfit.read("ran").split())) == list(range(1, 13))
+
+
+def test_a_worker_that_starts_from_half_an_installation_says_so(jobfit):
+    installation = Installation()
+    (module,) = installation.folder.glob("lib/*/site-packages/jobfit/worker/peers.py")
+    module.unlink()
+    said = jobfit.run("-m", "jobfit.worker", program=installation.python, code=1).stderr
+    assert "removed or replaced" in said

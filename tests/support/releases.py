@@ -1,12 +1,12 @@
 """Installations of jobfit that a test may upgrade or remove: the checkout, or an earlier release from git."""
 
+import atexit
 import functools
 import importlib.util
 import shutil
 import subprocess
 import sys
 import tempfile
-import weakref
 from pathlib import Path
 
 from support.tools import ROOT, missing
@@ -24,7 +24,8 @@ class Installation:
 
     def __init__(self, release=None, user=None):
         self.folder, self._user = Path(tempfile.mkdtemp(prefix="jobfit-venv-")), user
-        weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
+        # Not before the end, since its workers outlive the body of a test.
+        atexit.register(shutil.rmtree, self.folder, ignore_errors=True)
         _run("/usr/bin/python3" if user else sys.executable, "-m", "venv", "--without-pip", self.folder)
         (packages,) = self.folder.glob("lib/python*/site-packages")
         for name in _DEPENDENCIES:
