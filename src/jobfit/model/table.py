@@ -75,13 +75,17 @@ class Table:
             raise self.error(key, f"expected tables, each under a [[{self.prefix}{key}]] line.")
         return [Table(item, self.source, f"{self.prefix}{key}[{n}].") for n, item in enumerate(items, 1)]
 
+    def checked(self, key: str, check: Callable[[Any], T], value: object) -> T:
+        """Names the key in the error, if `check` finds one in the value."""
+        try:
+            return check(value)
+        except InputError as error:
+            raise self.error(key, str(error)) from None
+
     def parsed(self, key: str, types: tuple[type, ...], expected: str, parse: Callable[[Any], T]) -> T | None:
         if key not in self.values:
             return None
         value = self.values[key]
         if type(value) not in types:
             raise self.error(key, f"expected {expected}, not {value!r}.")
-        try:
-            return parse(value)
-        except InputError as error:
-            raise self.error(key, str(error)) from None
+        return self.checked(key, parse, value)

@@ -9,6 +9,7 @@ from typing import ClassVar
 
 from jobfit.schedulers.arrays import Cause, JobArray, Task
 from jobfit.schedulers.runner import Reply, Runner
+from jobfit.settings.queues import Queue
 
 
 class Adapter(ABC):
@@ -55,6 +56,10 @@ class Adapter(ABC):
 
     def history(self, run: Runner, arrays: Sequence[JobArray], age_s: int) -> Iterable[Task]:
         """Returns tasks that have left the queue in the last `age_s` seconds, if the site records them."""
+        return ()
+
+    def queues(self, run: Runner) -> Iterable[Queue]:
+        """Returns the site's queues with their limits, if the scheduler tells them."""
         return ()
 
     def cause_in(self, text: str) -> Cause | None:

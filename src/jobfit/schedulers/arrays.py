@@ -6,6 +6,7 @@ scheduler is called, so that the array can be found whatever happens to that cal
 
 import os
 import re
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from jobfit.model.errors import UnavailableError
@@ -38,6 +39,14 @@ class Size(NamedTuple):
     nodes: int = 1
     scratch_bytes: int | None = None
     whole_node: bool = False
+    ranks: int | None = None
+    """This many MPI ranks share each node's CPUs evenly."""
+    gpu_type: str | None = None
+    queue: str | None = None
+    """This and the account replace the cluster's."""
+    account: str | None = None
+    directives: Sequence[str] = ()
+    """These follow the cluster's, and win over them."""
 
 
 class JobArray(NamedTuple):
@@ -48,6 +57,8 @@ class JobArray(NamedTuple):
     command: tuple[str, ...]
     """Each task runs this, with its index from 0 as one more argument."""
     tasks: int = 1
+    label: str = ""
+    """This says what its tasks are, for people who read the scheduler's lists. It may be any text."""
 
 
 class Task(NamedTuple):

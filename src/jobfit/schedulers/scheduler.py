@@ -12,6 +12,7 @@ from jobfit.schedulers.environment import as_script, for_programs
 from jobfit.schedulers.runner import CannotRun, Runner, one_line
 from jobfit.schedulers.submit_file import ENVIRONMENT_FILE, SCRIPT_FILE, log_name, render_submit_files
 from jobfit.settings.clusters import ClusterSettings
+from jobfit.settings.queues import Queue
 
 _IDS_PER_CALL = 500
 _LOG_TAIL_BYTES = 8192
@@ -71,6 +72,13 @@ class Scheduler:
         tokens = {array.token for array in arrays}
         tasks = self._read(lambda: self._adapter.history(self._run, arrays, age_s))
         return [task for task in tasks if task.token in tokens]
+
+    def queues(self) -> list[Queue]:
+        """Returns the site's queues with their limits. There are none where the scheduler does not tell."""
+        try:
+            return list(self._adapter.queues(self._run))
+        except (ValueError, LookupError, ParseError) as error:
+            raise NoAnswer(f"cannot read the reply of {self.settings.scheduler}: {error!r}") from None
 
     def cause_in_log(self, array: JobArray, position: int) -> tuple[Cause, str] | None:
         """Returns why the scheduler stopped a task, and the line that says so. Some sites only log it."""

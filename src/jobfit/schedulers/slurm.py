@@ -7,6 +7,8 @@ from typing import ClassVar
 from jobfit.schedulers.adapter import Adapter, expand_indexes
 from jobfit.schedulers.arrays import Cause, JobArray, Task, TaskState
 from jobfit.schedulers.runner import Runner
+from jobfit.schedulers.slurm_partitions import read_partitions
+from jobfit.settings.queues import Queue
 
 _ENDINGS: Mapping[str, Cause | None] = {
     "COMPLETED": None,
@@ -54,6 +56,9 @@ class Slurm(Adapter):
         # The name is last because other jobs' names may hold anything.
         fields = "JobArrayID:|,State:|,Reason:|,Name:"
         return _tasks(run("squeue", "--me", "-h", "-r", "-t", "all", "-O", fields).checked())
+
+    def queues(self, run: Runner) -> Iterable[Queue]:
+        return read_partitions(run)
 
     def history(self, run: Runner, arrays: Sequence[JobArray], age_s: int) -> Iterable[Task]:
         names = ",".join(array.token for array in arrays)

@@ -84,13 +84,20 @@ def _values(settings: ClusterSettings, array: JobArray) -> dict[str, Any]:
         "seconds": seconds,
         "minutes": seconds and math.ceil(seconds / 60),
         "clock": seconds and f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}",
-        "directives": [line.removeprefix(adapter.directive_prefix).strip() for line in settings.directives],
+        "directives": [
+            line.removeprefix(adapter.directive_prefix).strip()
+            for line in (*settings.directives, *size.directives)
+        ],
+        "queue": size.queue or settings.queue,
+        "account": size.account or settings.account,
+        "ranks": size.ranks,
+        "gpu_type": size.gpu_type,
         "enter": f"cd {quote(array.folder)} && . ./{ENVIRONMENT_FILE} || exit 1",
         "command": f"exec {' '.join(map(quote, array.command))} {index}",
         **{
             name: getattr(settings, name)
             for name in (
-                *("queue", "account", "owner", "setup", "memory_per", "memory_resource", "gpu_resource"),
+                *("owner", "setup", "memory_per", "memory_resource", "gpu_resource"),
                 *("parallel_environment", "mpi_environment"),
             )
         },

@@ -1,13 +1,14 @@
 """What a site says about a batch scheduler: a `[clusters.NAME]` table."""
 
 import os
-import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from jobfit.model.errors import did_you_mean
+from jobfit.model.placement import check_directive, check_word
 from jobfit.model.plan import EMPTY
 from jobfit.model.table import Table
+from jobfit.settings.queues import Queue, read_queues
 from jobfit.system.caller import NOBODY, Caller
 
 
@@ -22,7 +23,7 @@ class _Dialect(NamedTuple):
 
 
 _DIALECTS = {
-    "slurm": _Dialect(("sbatch", "squeue", "sacct", "scancel"), 1000),
+    "slurm": _Dialect(("sbatch", "squeue", "sacct", "scancel", "sinfo", "scontrol"), 1000),
     "htcondor": _Dialect(("condor_submit", "condor_q", "condor_history", "condor_rm"), 20_000, ("job",)),
     "sge": _Dialect(("qsub", "qstat", "qacct", "qdel"), 75_000, ("core", "job"), "h_vmem"),
     "uge": _Dialect(("qsub", "qstat", "qacct", "qdel"), 75_000, ("core", "job"), "m_mem_free"),
@@ -36,7 +37,7 @@ _KEYS = (
     *("scheduler", "queue", "account", "owner", "directives", "setup", "template", "commands", "python"),
     *("cpus", "mem", "time", "max_cpus", "max_mem", "max_time", "max_jobs", "max_array"),
     *("memory_per", "memory_resource", "gpu_resource", "parallel_environment", "mpi_environment"),
-    *("shared_paths", "poll", "command_timeout", "record_wait", "pilots", "provision"),
+    *("queues", "worker", "shared_paths", "poll", "command_timeout", "record_wait", "pilots", "provision"),
 )
 
 
@@ -75,6 +76,10 @@ class ClusterSettings(NamedTuple):
     """How long a record may stay unseen after its job has left the scheduler: NFS caches absence."""
     pilots: tuple[Table, ...] = ()
     provision: Table | None = None
+    queues: tuple[Queue, ...] = ()
+    """A step that names no queue goes to the first of these that holds it."""
+    worker: str = "host"
+    """With "job", the worker runs as a job of this cluster and not on the host that submits."""
 
     @property
     def limits_address_space(self) -> bool:
@@ -113,6 +118,8 @@ def read_cluster(name: str, table: Table, caller: Caller = NOBODY) -> ClusterSet
         "poll_s": _interval(table, "poll"),
         "command_timeout_s": _interval(table, "command_timeout"),
         "record_wait_s": table.duration("record_wait"),
+        "queues": read_queues(table.tables("queues")),
+        "worker": _choice(table, "worker", ("host", "job")),
         "pilots": tuple(table.tables("pilots")),
         "provision": table.table("provision") if "provision" in table.values else None,
     }
@@ -139,17 +146,12 @@ def _choice(table: Table, key: str, choices: Collection[str]) -> str | None:
 
 
 def _word(table: Table, key: str) -> str | None:
-    """A name that goes into a directive bare, so that no scheduler's quoting rules matter."""
     value = table.text(key)
-    if value is not None and not re.fullmatch(r"[\w@*][\w.,@*+/-]*", value, re.ASCII):
-        raise table.error(key, f"expected one name of letters, digits and _.,@*+/-, not {value!r}.")
-    return value
+    return None if value is None else table.checked(key, check_word, value)
 
 
 def _one_line(table: Table, key: str, text: str) -> str:
-    if not text.isprintable():
-        raise table.error(key, f"{text!r} holds a line break or another control character. Remove it.")
-    return text
+    return table.checked(key, check_directive, text)
 
 
 def _path(caller: Caller, table: Table, key: str, path: str | None) -> str | None:

@@ -1,0 +1,99 @@
+"""What a scheduler has told about its queues, kept in `sites/CLUSTER` so that it is seldom asked."""
+
+import contextlib
+import os
+import re
+import time
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeVar
+from urllib.parse import quote
+
+from jobfit.formats.codec import Format, TooNew, Undecodable
+from jobfit.formats.layout import Layout
+from jobfit.schedulers.arrays import NoAnswer
+from jobfit.schedulers.scheduler import Scheduler
+from jobfit.settings.clusters import ClusterSettings
+from jobfit.settings.queues import Queue
+from jobfit.system.files import replace_file
+
+N = TypeVar("N", int, float)
+
+FRESH_S = 3600.0
+_PATIENCE_S = 5.0  # `submit` asks, and must not hang on a scheduler that is down.
+# These choose a queue, or lift its limits, in a way that jobfit does not follow.
+_OVERRIDING = re.compile(r"(?:^|\s)(?:-[pqM]|--(?:part|qos|reserv|cluster))")
+_OVERRIDING_VARIABLES = ("SBATCH_QOS", "SBATCH_RESERVATION", "SBATCH_CLUSTERS", "SLURM_CLUSTERS")
+
+
+class Site(NamedTuple):
+    asked_at: float = 0
+    scheduler: str = ""
+    queues: tuple[Queue, ...] = ()
+
+
+_SITE = Format("site", Site)
+
+
+def known_site(layout: Layout, settings: ClusterSettings) -> Site:
+    """Never calls the scheduler."""
+    try:
+        site = _SITE.read(_path(layout, settings))
+    except (OSError, Undecodable, TooNew):
+        return Site()
+    return site if site.scheduler == settings.scheduler else Site()
+
+
+def read_site(
+    layout: Layout, settings: ClusterSettings, environment: Mapping[str, str], fresh_s: float = FRESH_S
+) -> Site:
+    """Asks the scheduler if what is known is older than `fresh_s`. With no answer, what is known stands."""
+    site = known_site(layout, settings)
+    if 0 <= time.time() - site.asked_at < fresh_s:
+        return site
+    site = Site(time.time(), settings.scheduler, site.queues)
+    with contextlib.suppress(NoAnswer):
+        hurried = settings._replace(command_timeout_s=min(settings.command_timeout_s, _PATIENCE_S))
+        site = site._replace(queues=tuple(Scheduler(hurried, environment).queues()))
+    with contextlib.suppress(OSError):
+        os.makedirs(f"{layout.root}/sites", 0o700, exist_ok=True)
+        replace_file(_path(layout, settings), _SITE.dumps(site).encode())
+    return site
+
+
+def as_it_applies(
+    site: Site, settings: ClusterSettings, environment: Mapping[str, str], directives: Sequence[str] = ()
+) -> Site:
+    """The scheduler's limits are believed only where jobfit knows which of them a job will meet."""
+    lines = (*settings.directives, *directives, *(" ".join(argv[1:]) for argv in settings.commands.values()))
+    if settings.template or any(map(_OVERRIDING.search, lines)):
+        return Site()
+    if any(map(environment.get, _OVERRIDING_VARIABLES)):
+        return Site()
+    if default := environment.get("SBATCH_PARTITION"):
+        return site._replace(queues=tuple(q._replace(is_default=q.name == default) for q in site.queues))
+    return site
+
+
+def limits_of(site: Site, settings: ClusterSettings, name: str | None) -> Queue:
+    """Returns the tightest of what the scheduler, the queue's table and the cluster's table allow.
+
+    With no name, it is the cluster's queue, or else the one that the scheduler would choose.
+    """
+    name = name or settings.queue
+    told = next((q for q in site.queues if (q.name == name if name else q.is_default)), Queue(name))
+    listed = next((queue for queue in settings.queues if queue.name == told.name), Queue(name))
+    return told._replace(
+        max_time_s=_least(told.max_time_s, listed.max_time_s, settings.max_time_s),
+        max_memory_bytes=_least(told.max_memory_bytes, listed.max_memory_bytes, settings.max_memory_bytes),
+        max_cpus=_least(told.max_cpus, listed.max_cpus, settings.max_cpus),
+        gpus=told.gpus if listed.gpus is None and settings.gpu_resource.startswith("gpu") else listed.gpus,
+        directives=listed.directives,
+    )
+
+
+def _least(*limits: N | None) -> N | None:
+    return min(filter(None, limits), default=None)
+
+
+def _path(layout: Layout, settings: ClusterSettings) -> str:
+    return f"{layout.root}/sites/{quote(settings.name, safe='')}.json"
