@@ -26,6 +26,7 @@ from jobfit.model.errors import InputError
 from jobfit.model.units import parse_count
 from jobfit.operations.submission import Submission
 from jobfit.protocol.request import Request
+from jobfit.system.caller import Caller
 
 CONTEXT = {"allow_interspersed_args": False}
 _ONCE = ("--force", "--hold", "--child", "--wait", "--no-worker", "--json")
@@ -158,14 +159,20 @@ submit_options = stacked(
 )
 
 
-def read_submission(options: dict[str, Any]) -> Submission:
-    """Takes what `submit_options` parsed, less the options that only choose a mode."""
-    cwd = caller().path(options.pop("cwd") or caller().shell_directory)
+def read_submission(
+    options: dict[str, Any], by: Caller | None = None, typed: Sequence[str] | None = None
+) -> Submission:
+    """Takes what `submit_options` parsed, less the options that only choose a mode.
+
+    The caller, and the words that were parsed, are this command's own unless others are given.
+    """
+    by, typed = by or caller(), sys.argv[2:] if typed is None else typed
+    cwd = by.path(options.pop("cwd") or by.shell_directory)
     need = take_need(options)
     queueing = {name: options.pop(name) for name in Submission._fields if name in options}
     request = Request(cwd, need=need, **options)
-    refuse_stray_words(sys.argv[2:], request, caller())
-    return Submission(request, **queueing, typed=_to_repeat(sys.argv[2:]) if request.protocol else ())
+    refuse_stray_words(typed, request, by)
+    return Submission(request, **queueing, typed=_to_repeat(typed) if request.protocol else ())
 
 
 def _to_repeat(arguments: Sequence[str]) -> list[str]:

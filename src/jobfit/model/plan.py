@@ -144,6 +144,8 @@ class Plan(NamedTuple):
     """The checksums of the protocol and the sheet, by path."""
     again: str = ""
     """The shell line that submits it again."""
+    calls: str | None = None
+    """For a function that came from Python: the file in which it is pickled, with its arguments."""
 
     @property
     def needed_stages(self) -> list[str]:

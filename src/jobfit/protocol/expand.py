@@ -17,7 +17,7 @@ from jobfit.protocol.parts import Expansion, Part, Wait
 from jobfit.protocol.request import Request
 from jobfit.protocol.what_to_run import protocol_of
 from jobfit.sources.listfile import ListFile, check_job_count
-from jobfit.sources.rows import RowSource
+from jobfit.sources.rows import RowSource, given_rows
 from jobfit.sources.sweeps import Sweep, parse_sweeps
 from jobfit.sources.values import InputReader, check_text, history_ids, parse_pairs
 from jobfit.system.caller import Caller
@@ -192,6 +192,7 @@ def _plan(request: Request, caller: Caller, protocol: Protocol, reader: InputRea
         skip_if_exists=skip_if_exists,
         skip_if=request.skip_if,
         python=python,
+        calls=request.calls,
         uploads=request.uploads,
         user_bin=request.user_bin,
         origin=origin,
@@ -209,6 +210,8 @@ def _rows(
     request: Request, protocol: Protocol, plan: Plan, needed: set[str], reader: InputReader
 ) -> tuple[RowSource | None, list[str]]:
     """Returns the rows, and the keys that --files gives its files."""
+    if request.rows:
+        return given_rows(request.rows, plan.origin), []
     if request.job_list is not None:
         from jobfit.protocol.bioqueue import read_job_list
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from jobfit.model.plan import EMPTY, Need
+from jobfit.sources.rows import Row
 from jobfit.sources.values import split_key
 
 
@@ -55,6 +56,10 @@ class Request(NamedTuple):
     user_bin: str = ""
     check_files: bool = True
     """Whether input files must exist now. They need not if an earlier job may still make them."""
+    calls: str | None = None
+    """As in a plan. `call` then only names the function."""
+    rows: tuple[Row, ...] = ()
+    """Rows that a program gives, in place of a sheet."""
 
     @property
     def row_files(self) -> tuple[str | None, ...]:

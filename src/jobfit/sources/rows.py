@@ -1,6 +1,6 @@
 """What a sheet and a BioQueue job list have in common: a row for each job."""
 
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from jobfit.model.plan import EMPTY
@@ -27,3 +27,9 @@ class RowSource(NamedTuple):
     after: Mapping[str, Set[int]] = EMPTY
     """The jobs that {History:} names, by column. A job list's inputs have the empty key."""
     notices: tuple[str, ...] = ()
+
+
+def given_rows(rows: Sequence[Row], origin: str) -> RowSource:
+    """For rows that were read from no file."""
+    columns = tuple({key: None for row in rows for key in row.values})
+    return RowSource(ListFile("the calls", (), origin), len(rows), lambda: rows, columns)
