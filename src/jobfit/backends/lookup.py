@@ -25,6 +25,17 @@ def place_for(config: Config, cluster: str) -> Place:
     return "pilots" if cluster in config.clusters and config.clusters[cluster].pilots else "batch", cluster
 
 
+def place_of_step(config: Config, cluster: str, step: Step) -> Place:
+    """A step that has something to say to the scheduler is a job of its own, also where there are pilots."""
+    return ("batch", cluster) if cluster != LOCAL and step.need.wants_own_job else place_for(config, cluster)
+
+
+def places_of(config: Config, cluster: str) -> list[Place]:
+    """Returns every place to which `place_of_step` may send a step."""
+    usual = place_for(config, cluster)
+    return [usual, ("batch", cluster)] if usual[0] == "pilots" else [usual]
+
+
 def backend_at(store: Store, config: Config, place: Place) -> Backend:
     name, cluster = place
     if name == "local":
@@ -45,8 +56,13 @@ def backend_of(store: Store, config: Config, attempt: Attempt) -> Backend:
 
 def check_steps(store: Store, config: Config, cluster: str, steps: Sequence[Step], plan: Plan) -> None:
     """Raises InputError if there is no such cluster, or if a step can never start where it would go."""
-    for name in dict.fromkeys((LOCAL, cluster)):
-        backend_for(store, config, name).check([s for s in steps if s.cluster_in(cluster) == name], plan)
+    for name in dict.fromkeys((LOCAL, cluster, *(step.cluster_in(cluster) for step in steps))):
+        places: dict[Place, list[Step]] = {place_for(config, name): []}
+        for step in steps:
+            if step.cluster_in(cluster) == name:
+                places.setdefault(place_of_step(config, name, step), []).append(step)
+        for place, own in places.items():
+            backend_at(store, config, place).check(own, plan)
 
 
 def check_sites(store: Store, config: Config, cluster: str, plans: Sequence[Plan]) -> list[str]:

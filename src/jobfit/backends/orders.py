@@ -157,6 +157,8 @@ def finish_order(
         local=local,
         submitted_at=batch.submitted_at,
         context=batch.context if local else None,
+        checkpoint=step.need.checkpoint,
+        goes_on=bool(step.need.checkpoint) and any(attempt.outcome == "paused" for attempt in earlier),
     )
     if not job.spec.workspace:
         return order

@@ -65,6 +65,7 @@ def _describe(step: PlannedStep) -> str:
     parts += [f"gpus {grant.gpus}"] if grant.gpus else []
     parts += [f"{name} {count}" for name, count in grant.named.items()]
     parts += [f"time {format_duration(limit_s)}"] if limit_s else []
+    parts += [f"queue {step.size.queue}"] if step.size and step.size.queue else []
     return ", ".join(parts) + (f"; it runs because {step.why}" if step.why else "")
 
 

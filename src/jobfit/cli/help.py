@@ -16,13 +16,14 @@ _OPTION_GROUPS = {
     "What to run, exactly one": "-- --shell --commands --protocol --call --barrier",
     "How many": "--samples --files --lines --sweep",
     "Most used": "--name --out --max-running --after --wait --print --dry-run",
-    "Needs of each job, all optional": "--cpus --mem --disk --gpus --time --nodes --use --kind",
+    "Needs of each job, all optional": "--cpus --mem --disk --gpus --time --use --kind",
     "Values": "--input --param --ref --env --null --literal --job-list --param-string",
     "Places": "--to --cwd --stdin --stdout --stderr",
     "Order": "--group --priority --nice --delay --after-any --at --hold --child",
     "Whether": "--only --until --force --unique --skip-if-exists --skip-if",
     "Failures": "--retries --retry-delay --max-failures --rerun --pipefail",
-    "Where": "--cluster --conda --venv --module --container --python",
+    "On a cluster": "--cluster --queue --account --directive --nodes --tasks --checkpoint",
+    "Software": "--conda --venv --module --container --python",
     "Mode": "--tag --quiet --json --no-worker --help",
 }
 _PROGRAM = ("-- PROGRAM ARG...", "A program and its arguments, with no shell in between.")

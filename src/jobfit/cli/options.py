@@ -7,8 +7,9 @@ import click
 
 from jobfit.command.needs import read_amount
 from jobfit.model.errors import InputError
+from jobfit.model.placement import check_own_directive, check_word, parse_checkpoint, parse_typed_gpus
 from jobfit.model.plan import Need
-from jobfit.model.units import MAX_COUNT, parse_count, parse_cpus, parse_duration, parse_gpus, parse_size
+from jobfit.model.units import MAX_COUNT, parse_count, parse_cpus, parse_duration, parse_size
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -100,7 +101,10 @@ need_options = stacked(
     ),
     click.option("--disk", type=_need("size", read_amount), help="Disk that a step fills, like 10G."),
     click.option(
-        "--gpus", type=_need("n", parse_gpus), metavar="N", help="GPUs, or a share of one, like 0.25."
+        "--gpus",
+        type=_need("n", parse_typed_gpus),
+        metavar="N",
+        help="GPUs: 2, a share like 0.25, or a type like a100:2.",
     ),
     click.option(
         "--time",
@@ -113,6 +117,26 @@ need_options = stacked(
         type=_need("n", lambda text: parse_count(text, 1)),
         metavar="N",
         help="Nodes of --cpus each, for MPI.",
+    ),
+    click.option(
+        "--tasks",
+        type=_need("n", lambda text: parse_count(text, 1)),
+        metavar="N",
+        help="MPI ranks on each node, each with --cpus.",
+    ),
+    click.option("--queue", type=Parsed("name", check_word), help="The cluster's queue or partition."),
+    click.option("--account", type=Parsed("name", check_word), help="The account that pays for it."),
+    click.option(
+        "--directive",
+        "directives",
+        type=Parsed("line", check_own_directive),
+        multiple=True,
+        help="One more line for the scheduler. Repeatable.",
+    ),
+    click.option(
+        "--checkpoint",
+        type=Parsed("sig@time", parse_checkpoint),
+        help="Signal a step before its time limit, like USR1@5m, and let it go on in a new allocation.",
     ),
     click.option(
         "--use",
@@ -128,7 +152,9 @@ need_options = stacked(
 def take_need(options: dict[str, Any]) -> Need:
     """Makes a need of what `need_options` parsed, and removes all of that but `kind`."""
     uses: dict[str, Any] = dict(options.pop("uses"))
-    given = {name: options.pop(name) for name in ("cpus", "mem", "disk", "gpus", "time_s", "nodes")}
+    given = {name: options.pop(name) for name in Need._fields if name in options}
+    if isinstance(given["gpus"], dict):
+        given.update(given["gpus"])
     named = given | {f"use.{name}": count for name, count in uses.items()}
     return Need(
         **{name: value for name, value in given.items() if not isinstance(value, _Template)},

@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from jobfit.model.errors import InputError
+from jobfit.model.placement import parse_typed_gpus
 from jobfit.model.plan import EMPTY, Amount, JobSpec, Plan, Step
-from jobfit.model.units import parse_count, parse_cpus, parse_duration, parse_gpus
+from jobfit.model.units import parse_count, parse_cpus, parse_duration
 
 if TYPE_CHECKING:
     from jobfit.command.scope import Scope
@@ -25,9 +26,10 @@ _PARSERS: Mapping[str, Callable[[str], Any]] = {
     "cpus": parse_cpus,
     "mem": read_amount,
     "disk": read_amount,
-    "gpus": parse_gpus,
+    "gpus": parse_typed_gpus,
     "time_s": parse_duration,
     "nodes": parse_count,
+    "tasks": parse_count,
 }
 
 
@@ -47,11 +49,13 @@ def _filled_in(step: Step, scope: Scope) -> Step:
     for field, text in step.need.templates.items():
         try:
             value = _PARSERS.get(field, parse_count)(_fill(scope, text))
-            if not value and field in ("mem", "time_s", "nodes"):
+            if not value and field in ("mem", "time_s", "nodes", "tasks"):
                 raise InputError("it comes to 0.")
         except InputError as error:
             raise InputError(f"{field.removesuffix('_s')} = {text!r}: {error}") from None
-        if field in _PARSERS:
+        if field == "gpus":
+            declared.update(value)
+        elif field in _PARSERS:
             declared[field] = value
         else:
             resources[field.removeprefix("use.")] = value

@@ -57,6 +57,8 @@ class Journal(NamedTuple):
     """The files that were there already, and that attempts which failed had changed."""
     deleted_prints: Mapping[str, Sequence[int]] = EMPTY
     """The fingerprints of the deleted `temp` files, by which the jobs that read them stay up to date."""
+    checkpoint_of: str = ""
+    """The command and the inputs for which an unfinished step has saved its work."""
 
 
 _JOURNAL = Format("journal", Journal)

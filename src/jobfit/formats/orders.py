@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from jobfit.formats.codec import Format
-from jobfit.model.plan import EMPTY
+from jobfit.model.plan import EMPTY, Checkpoint
 from jobfit.model.resources import Resources
 
 
@@ -51,6 +51,9 @@ class Order(NamedTuple):
     """As in the record's `Start`."""
     context: str | None = None
     """The submitter's, for a step that runs on the submitter's machine."""
+    checkpoint: Checkpoint | None = None
+    goes_on: bool = False
+    """The attempt before it ended at a checkpoint, so the user's output files are added to."""
 
 
 RAN_BEFORE = "jobfit: the scheduler started this task a second time"

@@ -29,6 +29,8 @@ _USE, _STOP, _PAUSE, _SUSPEND = ".use", ".stop", ".pause", ".suspend"
 
 StopCause = Literal["killed", "timeout", "out-of-memory", "terminated"]
 """Why a keeper ended an attempt. `terminated`: the system or a scheduler signalled the keeper."""
+MemoryEvidence = Literal["cgroup", "kernel", "log"]
+"""`cgroup`: the kernel killed a process in the attempt's own cgroup. `kernel`: it killed one nearby."""
 VoidCause = Literal["killed", "withdrawn", "moved"]
 """`withdrawn`: the step runs as a later attempt. `moved`: the job now belongs to the voiding host."""
 
@@ -70,7 +72,7 @@ class Exit(NamedTuple):
     error: str | None = None
     """Why the command could not be started, or its results not be recorded."""
     skipped: bool = False
-    memory_evidence: Literal["kernel", "log"] | None = None
+    memory_evidence: MemoryEvidence | None = None
     cpus: float | None = None
     memory_bytes: int | None = None
     disk_bytes: int | None = None
@@ -80,6 +82,8 @@ class Exit(NamedTuple):
     mean_bytes: int | None = None
     note: str | None = None
     """What the user must hear of, even if it succeeded."""
+    signalled: Literal["caught", "uncaught"] | None = None
+    """It was sent its checkpoint's signal, or a scheduler's warning. This says whether it had a handler."""
 
     @property
     def used(self) -> Usage:

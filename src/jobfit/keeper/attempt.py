@@ -5,6 +5,7 @@ import os
 import signal
 import time
 from collections.abc import Callable, Sequence
+from typing import Literal
 
 from jobfit.formats import records
 from jobfit.formats.orders import Order
@@ -20,12 +21,16 @@ from jobfit.model.resources import Usage
 from jobfit.system.files import create_exclusively, remove_file, replace_file, write_all
 from jobfit.system.process_tree import own_tree
 from jobfit.system.processes import HAS_PROC, identify, send_signal
-from jobfit.system.signals import ENDINGS, NUDGE, SignalPipe
+from jobfit.system.signals import ENDINGS, NUDGE, WARNINGS, SignalPipe, has_handler
 
 _LINGER_S = 1.0  # A helper that has been told to leave may need a moment.
 _PUBLISH_INTERVAL_S = 0.5
 _FULL_DISK_RETRY_S = 1.0
 _LEFT_RUNNING = "ended what the command left in the background ({}). To let it finish, add `wait`"
+_TAKEN_AS_FINISHED = (
+    "it exited with 0 after its checkpoint signal, so it counts as finished."
+    " A step that has only saved its work must exit with another code"
+)
 _REFUSED = (
     "the system did not let it have its submitter's {}."
     " For a worker that can give that, run `jobfit worker --stop` and submit from the same shell"
@@ -41,6 +46,8 @@ class Keeper:
         self.kernel_kills = KernelKills()
         self.report_use = report_use
         self.terminated = False
+        self.pass_on: Callable[[int], bool] | None = None
+        """While a command runs, this hands it a signal, and says whether it had a handler."""
         self.spare_logs: dict[str, Log] = {}
         self._identity = identify(os.getpid())
 
@@ -66,7 +73,9 @@ class Keeper:
 
     def wait(self, timeout_s: float) -> bytes:
         arrived = self.signals.wait(timeout_s)
-        self.terminated = self.terminated or any(number in arrived for number in ENDINGS)
+        for number in ENDINGS:
+            if number in arrived and not (number in WARNINGS and self.pass_on and self.pass_on(number)):
+                self.terminated = True
         return arrived
 
     def _append(self, descriptor: int, line: bytes) -> None:
@@ -103,6 +112,7 @@ class _Attempt:
         self._substitutions: dict[int, str] = {}
         self._has_children = False
         self._stop: StopCause | None = None
+        self._signalled: Literal["caught", "uncaught"] | None = None
         self._paused_at: float | None = None
         self._paused_s = 0.0
         self._waits = self._was_nudged = self._is_paused = self._is_suspended = False
@@ -160,6 +170,9 @@ class _Attempt:
         ending = self._ending()._replace(
             exit_code=code if code >= 0 else None, signal=-code if code < 0 else None
         )
+        if not code and order.checkpoint and self._signalled:
+            self._notes["checkpoint"] = _TAKEN_AS_FINISHED
+            ending = ending._replace(note="; ".join(self._notes.values()))
         if code and not self._stop:
             log = order.stderr or order.record + records.STDERR
             ending = ending._replace(memory_evidence=memory_evidence(self._keeper.kernel_kills, log))
@@ -191,7 +204,13 @@ class _Attempt:
             time.time(), self._started_at + elapsed_s
         )  # never before its start, even if the clock was set back
         ending = Exit(
-            at, round(duration_s, 6), stop=self._stop, error=error, skipped=skipped, **used._asdict()
+            at,
+            round(duration_s, 6),
+            stop=self._stop,
+            error=error,
+            skipped=skipped,
+            signalled=self._signalled,
+            **used._asdict(),
         )
         if self._meter.mean_bytes or self._notes:
             note = "; ".join(self._notes.values())
@@ -207,9 +226,11 @@ class _Attempt:
         self._pid = launcher.spawn(argv, streams, fallback)
         if launcher.refused:
             self._notes["context"] = _REFUSED.format(launcher.refused)
+        self._keeper.pass_on = self._pass_on
         try:
             self._watch()
         finally:
+            self._keeper.pass_on = None
             self._end_processes()
         assert self._status is not None
         code = os.waitstatus_to_exitcode(self._status)
@@ -221,12 +242,13 @@ class _Attempt:
         return code
 
     def _watch(self) -> None:
-        limit_s = self._order.time_limit_s
+        limit_s, checkpoint = self._order.time_limit_s, self._order.checkpoint
         sample_at = time.monotonic() + FIRST_SAMPLE_S
         while not self._stop:
             running = limit_s is not None and self._paused_at is None
             deadline = self._began + self._paused_s + (limit_s or 0) if running else float("inf")
-            arrived = self._keeper.wait(min(sample_at, deadline) - time.monotonic())
+            signal_at = deadline - checkpoint.lead_s if checkpoint else float("inf")
+            arrived = self._keeper.wait(min(sample_at, signal_at, deadline) - time.monotonic())
             self._was_nudged |= NUDGE in arrived
             if signal.SIGCHLD in arrived:
                 self._reap()
@@ -237,6 +259,9 @@ class _Attempt:
                 self._stop = "terminated"
             elif now >= deadline:
                 self._stop = "timeout"
+            elif checkpoint and now >= signal_at:
+                self._send_checkpoint(signal.Signals[f"SIG{checkpoint.signal}"])
+                checkpoint = None
             elif now >= sample_at or NUDGE in arrived:
                 self._pin_record()
                 self._stop = records.requested_stop(self._record)
@@ -248,6 +273,20 @@ class _Attempt:
                     self._waits = is_waiting(self._record)
                 sample_at = now + self._sample(now)
 
+    def _pass_on(self, number: int) -> bool:
+        """Only processes with a handler get it, so that a shell or a pipe around them lives on."""
+        members = self._keeper.tree.members(self._order.record)
+        handlers = [member.pid for member in members if has_handler(member.pid, number)]
+        for pid in handlers:
+            send_signal(pid, number)
+        self._signalled = "caught" if handlers else self._signalled
+        return bool(handlers)
+
+    def _send_checkpoint(self, number: int) -> None:
+        if not self._pass_on(number):
+            self._signalled = self._signalled or "uncaught"
+            self._signal_all(number)
+
     def _pin_record(self) -> None:
         if self._folder is None and HAS_PROC:
             folder, name = os.path.split(self._record)
@@ -257,6 +296,8 @@ class _Attempt:
 
     def _is_still_working(self, now: float) -> bool:
         """A command that has succeeded is not done before its process substitutions are."""
+        if self._status and self._signalled == "caught":  # Its shell has gone, but it may still be saving.
+            return self._has_children
         if self._status or not (self._has_children and self._keeper.tree.owns_orphans):
             return False
         stragglers = find_stragglers(self._substitutions)

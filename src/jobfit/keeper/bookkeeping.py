@@ -2,6 +2,7 @@
 
 import os
 import time
+import zlib
 
 from jobfit.formats import journals
 from jobfit.formats.codec import TooNew
@@ -59,7 +60,9 @@ class Workspace:
             partial = list(listing.keys() - set(journal.before))
         stale = {path for entry in undone for path in entry.created}
         # A step's own checkpoints are of use only to that very step.
-        resumable = order.keep_partial and len(journal.steps) == order.step_index
+        checkpoint_of = self._identity() if order.checkpoint else ""
+        is_same = bool(checkpoint_of) and checkpoint_of == journal.checkpoint_of
+        resumable = (order.keep_partial or is_same) and len(journal.steps) == order.step_index
         carried = set(partial) if resumable else set()
         stale.update(set(partial) - carried)
         if stale & listing.keys():
@@ -75,7 +78,14 @@ class Workspace:
         deleted = [path for path in journal.deleted_temp if path not in stale]
         prints = {path: each for path, each in journal.deleted_prints.items() if path not in stale}
         self._save(
-            Journal(kept, sorted(self._before), deleted_temp=deleted, spoiled=spoiled, deleted_prints=prints)
+            Journal(
+                kept,
+                sorted(self._before),
+                deleted_temp=deleted,
+                spoiled=spoiled,
+                deleted_prints=prints,
+                checkpoint_of=checkpoint_of,
+            )
         )
         for step in range(order.step_index, len(journal.steps) + 1):
             remove_file(result_path("", self._root, step))
@@ -134,6 +144,14 @@ class Workspace:
 
     def close(self) -> None:
         self._lock.close()
+
+    def _identity(self) -> str:
+        """Work that was saved for another command, or from other inputs, must not be continued."""
+        outside = [path for path in self._order.required_files if not path.startswith(f"{self._root}/")]
+        files = [
+            (os.path.basename(path), each[:3]) for path, each in fingerprints(outside, self._root).items()
+        ]
+        return f"{self._order.signature} {zlib.crc32(ascii(files).encode())}"
 
     def _save(self, journal: Journal) -> None:
         self._journal = journal

@@ -2,10 +2,10 @@
 
 import os
 import time
-from typing import Literal
 
+from jobfit.formats.records import MemoryEvidence
 from jobfit.system.cgroups import cgroup_folders
-from jobfit.system.processes import read_small
+from jobfit.system.processes import read_small, stat_fields
 
 _REMEMBER_S = 1.0
 _LOG_TAIL_BYTES = 2048
@@ -27,13 +27,14 @@ class KernelKills:
         folders = cgroup_folders("memory", lambda path: os.fsdecode(read_small(path)))
         files = [f"{folder}/{name}" for folder in folders for name in ("memory.events", "memory.oom_control")]
         counting = (file for file in (*files, "/proc/vmstat") if b"oom_kill " in read_small(file))
-        self._descriptor = os.open(next(counting, os.devnull), os.O_RDONLY)  # opening costs more than reading
-        self._earlier = self._later = self._count()
+        self._path = next(counting, os.devnull)
+        self._descriptor = os.open(self._path, os.O_RDONLY)  # opening costs more than reading
+        self._at_start = self._earlier = self._later = self._count()
         self._counted_at = time.monotonic()
 
     def begin_attempt(self) -> None:
         self.forget_old()
-        self._earlier = self._later
+        self._at_start = self._earlier = self._later
 
     def forget_old(self) -> None:
         """A kill long before an attempt's end was someone else's."""
@@ -44,6 +45,18 @@ class KernelKills:
         self._later = self._count()
         return self._later > self._earlier
 
+    def happened_in_own_cgroup(self) -> bool:
+        """A cgroup is the attempt's own if it now holds only the keeper and its ancestors."""
+        if self._count() <= self._at_start:
+            return False
+        members = set(map(int, read_small(f"{os.path.dirname(self._path)}/cgroup.procs").split()))
+        if (pid := os.getpid()) not in members:
+            return False
+        while fields := stat_fields(pid):
+            members.discard(pid)
+            pid = int(fields[1])
+        return not members
+
     def _count(self) -> int:
         try:
             _, found, rest = os.pread(self._descriptor, 65536, 0).partition(b"\noom_kill ")
@@ -52,7 +65,9 @@ class KernelKills:
         return int(rest.split(None, 1)[0]) if found else 0
 
 
-def memory_evidence(kills: KernelKills, stderr_path: str) -> Literal["kernel", "log"] | None:
+def memory_evidence(kills: KernelKills, stderr_path: str) -> MemoryEvidence | None:
+    if kills.happened_in_own_cgroup():
+        return "cgroup"
     if kills.happened():
         return "kernel"
     if not os.path.isfile(stderr_path):

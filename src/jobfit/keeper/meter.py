@@ -9,6 +9,7 @@ from jobfit.formats.records import LiveUse
 from jobfit.keeper.memory_files import MemoryFiles
 from jobfit.model.resources import Usage
 from jobfit.system.process_tree import Member, Tree
+from jobfit.system.processes import read_small
 
 FIRST_SAMPLE_S = 0.02
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
@@ -16,6 +17,18 @@ _SHORTEST_INTERVAL_S, _BUSY_INTERVAL_S, _QUIET_INTERVAL_S = 0.04, 0.2, 2.0
 _GROWING_INTERVAL_S, _GROWING_BYTES = 0.015, 4 << 20
 _MEASURING_SHARE = 0.05  # of one core, at most
 _CPU_WINDOW_S = 0.5  # the kernel counts CPU time in ticks of 10 ms
+_LAUNCHERS = {
+    b"srun",
+    b"aprun",
+    b"jsrun",
+    b"blaunch",
+    b"pbsdsh",
+    b"pbs_tmrsh",
+    b"qrsh",
+    b"docker",
+    b"nerdctl",
+}
+"""These have a daemon start the real work, which is then no descendant of the step."""
 
 
 class Meter:
@@ -34,6 +47,7 @@ class Meter:
         self._changed_at_s = 0.0
         self._cpu_mark = (0.0, 0.0)
         self._cpus = 0.0
+        self._hands_work_over = False
         self.memory_bytes = 0
         self.disk_bytes: int | None = None
 
@@ -52,6 +66,9 @@ class Meter:
         if members is not self._members or self._files.held_bytes:
             self._changed_at_s = self._changed_at_s if members == self._members else age_s
             self._members = members
+            self._hands_work_over = self._hands_work_over or any(
+                read_small(f"/proc/{member.pid}/comm").rstrip() in _LAUNCHERS for member in members
+            )
             self._files.sample([member.pid for member in members])
             anonymous_bytes, shared_bytes, mapped_bytes = self._tree.memory(members)
             self.memory_bytes = anonymous_bytes + max(shared_bytes, self._files.held_bytes)
@@ -73,12 +90,15 @@ class Meter:
 
     @property
     def mean_bytes(self) -> int:
-        return int(self._byte_seconds / self._sampled_at_s) if self._sampled_at_s else 0
+        is_known = self._sampled_at_s and not self._hands_work_over
+        return int(self._byte_seconds / self._sampled_at_s) if is_known else 0
 
     def live(self) -> LiveUse:
         return LiveUse(round(self._cpus, 2), self.memory_bytes, self._peak_bytes, self.disk_bytes or 0)
 
     def total(self, duration_s: float) -> Usage:
+        if self._hands_work_over:  # A figure for the launcher alone would be learned as the step's need.
+            return Usage(disk_bytes=self.disk_bytes)
         # The kernel's peak for a child starts from its spawner's, so up to the keeper's it is a mere bound.
         peak_bytes = self._peak_bytes or self._largest_ended_bytes
         if self._largest_ended_bytes - self._mapped_bytes > peak_bytes:

@@ -91,7 +91,9 @@ class Streams:
         if path is None:
             return self._open_log(log_suffix)
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        return os.open(path, _WRITE | (0 if self._order.step_index else os.O_TRUNC), 0o666)
+        return os.open(
+            path, _WRITE | (0 if self._order.step_index or self._order.goes_on else os.O_TRUNC), 0o666
+        )
 
     def _open_log(self, suffix: str) -> int:
         if spare := self._spares.pop(suffix, None):

@@ -17,6 +17,13 @@ Amount = int | str
 """Bytes, or a formula over the step's input size (see `formula`)."""
 
 
+class Checkpoint(NamedTuple):
+    signal: str
+    """It is a name such as USR1, since numbers differ between systems."""
+    lead_s: float
+    """It is sent this long before the time limit."""
+
+
 class Need(NamedTuple):
     """What was declared. What is None is learned, or has no limit."""
 
@@ -30,6 +37,23 @@ class Need(NamedTuple):
     resources: Mapping[str, int] = EMPTY
     templates: Mapping[str, str] = EMPTY
     """By field, the needs that were written with placeholders. Each job fills them in (see `needs`)."""
+    gpu_type: str | None = None
+    tasks: int | None = None
+    """This many MPI ranks run on each node, each with `cpus`."""
+    queue: str | None = None
+    account: str | None = None
+    directives: tuple[str, ...] = ()
+    checkpoint: Checkpoint | None = None
+
+    @property
+    def ranks(self) -> int:
+        """Each of these has `cpus`."""
+        return (self.nodes or 1) * (self.tasks or 1)
+
+    @property
+    def wants_own_job(self) -> bool:
+        """It says something to the scheduler, which a pilot's allocation could not honour."""
+        return any((self.gpu_type, self.tasks, self.queue, self.account, self.directives, self.checkpoint))
 
     @property
     def cards(self) -> int:
@@ -47,7 +71,13 @@ class Need(NamedTuple):
         merged: dict[str, Any] = {
             "resources": {**base.resources, **self.resources},
             "templates": templates | dict(self.templates),
+            "directives": (
+                *(line for line in base.directives if line not in self.directives),
+                *self.directives,
+            ),
         }
+        if self.gpus is not None or "gpus" in self.templates:
+            merged["gpu_type"] = self.gpu_type
         return base._replace(**declared | merged)
 
 
@@ -81,6 +111,8 @@ class Step(NamedTuple):
     literal: bool = False
     """Braces are only text."""
     retry_delay_s: float = 0
+    cluster: str | None = None
+    """It replaces the submission's."""
 
     @property
     def has_templates(self) -> bool:
@@ -88,7 +120,7 @@ class Step(NamedTuple):
 
     def cluster_in(self, batch_cluster: str) -> str:
         """The name of the cluster on which it runs."""
-        return LOCAL if self.local else batch_cluster
+        return LOCAL if self.local else self.cluster or batch_cluster
 
 
 class Link(NamedTuple):

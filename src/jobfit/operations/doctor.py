@@ -1,4 +1,4 @@
-"""Looks for what would trouble jobs on this machine. It changes nothing and asks no scheduler."""
+"""Looks for what would trouble jobs on this machine. It changes nothing."""
 
 import getpass
 import os
@@ -9,17 +9,20 @@ from typing import Literal, NamedTuple
 
 from jobfit.formats.layout import Layout
 from jobfit.hosts.opening import open_store
-from jobfit.model.errors import InputError, UnavailableError
+from jobfit.model.errors import InputError, UnavailableError, did_you_mean
 from jobfit.model.plan import LOCAL
 from jobfit.model.text import count_of
 from jobfit.model.units import GIB, format_size, from_millicpus
+from jobfit.operations.sites import describe, usual_clusters
 from jobfit.operations.workers import current_pool
 from jobfit.queue.batches import count_states
 from jobfit.queue.notifications import latest_failure
 from jobfit.queue.store import Store
 from jobfit.queue.upkeep import check_integrity
 from jobfit.queue.worker_lock import worker_pid
+from jobfit.schedulers.site import ask_site
 from jobfit.schedulers.storage import storage_warning
+from jobfit.settings.clusters import ClusterSettings
 from jobfit.settings.config import Config, load_config
 from jobfit.system import hardware
 from jobfit.system.caller import NOBODY, Caller
@@ -170,6 +173,24 @@ def _schedulers(caller: Caller, layout: Layout, config: Config) -> Iterator[Find
         paths = {"the state directory": layout.root, "jobfit's Python": cluster.python or sys.executable}
         if warning := storage_warning(cluster, paths):
             yield Finding("warning", "schedulers", warning)
+    configured = {cluster.scheduler for cluster in config.clusters.values()}
+    unlisted = [cluster for cluster in usual_clusters(caller) if cluster.scheduler not in configured]
+    for cluster in (*config.clusters.values(), *unlisted):
+        yield from _queues(caller, cluster)
+
+
+def _queues(caller: Caller, cluster: ClusterSettings) -> Iterator[Finding]:
+    if (queues := ask_site(cluster, caller.environment)) is None:
+        yield Finding(
+            "ok", "queues", f"{cluster.name} did not tell its limits, so only the configured ones hold"
+        )
+    for queue in queues or ():
+        yield Finding("ok", "queues", f"{cluster.name}, {describe(queue)}")
+    told = {queue.name for queue in queues or () if queue.name}
+    for name in (cluster.queue, *(queue.name for queue in cluster.queues)):
+        if told and name and name.replace("-", "").replace("_", "").isalnum() and name not in told:
+            remedy = f"Check the name under [clusters.{cluster.name}].{did_you_mean(name, told)}"
+            yield Finding("warning", "queues", f"{cluster.name} does not list a queue {name}", remedy)
 
 
 def _notifications(store: Store, config: Config) -> Iterator[Finding]:

@@ -7,7 +7,7 @@ from functools import cache, partial
 from itertools import groupby, islice
 from typing import NamedTuple
 
-from jobfit.backends.lookup import backend_for
+from jobfit.backends.lookup import backend_at, backend_for, place_of_step
 from jobfit.backends.models import load_model
 from jobfit.command.build import Command, build_command, input_bytes
 from jobfit.command.needs import steps_of
@@ -58,7 +58,7 @@ class DryRun:
     def __init__(self, store: Store, config: Config, checked: Checked) -> None:
         """A mistake in the last row shows here, before anything is printed."""
         self._store, self._checked = store, checked
-        self._backend_on = cache(partial(backend_for, store, config))
+        self._config, self._backend_at = config, cache(partial(backend_at, store, config))
         names = checked.kinds.names
         self._model_of = cache(
             lambda kind: load_model(store, kind, names[kind].family if kind in names else None)
@@ -97,7 +97,7 @@ class DryRun:
         steps, first = [], len(progress.finished) if progress else 0
         for index, step in enumerate(steps_of(job.plan, job.job)):
             scope = job._replace(step_index=index, outputs=None)
-            backend = self._backend_on(step.cluster_in(checked.cluster))
+            backend = self._backend_at(place_of_step(self._config, step.cluster_in(checked.cluster), step))
             features = Features(input_bytes(scope), values_of(job.plan, job.job, index))
             sizing, size = backend.size(
                 step, features, self._model_of(as_unicode(step.kind)), checked.expansion.size

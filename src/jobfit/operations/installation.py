@@ -8,6 +8,7 @@ from string import Template
 
 from jobfit.formats.layout import find_layout
 from jobfit.model.errors import InputError
+from jobfit.operations.sites import found_as_configuration
 from jobfit.settings.config import config_path
 from jobfit.system.caller import Caller
 from jobfit.system.package import templates_folder
@@ -15,7 +16,7 @@ from jobfit.system.package import templates_folder
 
 def write_first_config(caller: Caller) -> str:
     """Returns the path of the file."""
-    path, text = config_path(caller), _template("config.toml")
+    path, text = config_path(caller), _template("config.toml") + found_as_configuration(caller)
     os.makedirs(os.path.dirname(path), exist_ok=True)
     try:
         with open(path, "x", encoding="utf-8") as file:

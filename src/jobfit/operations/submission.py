@@ -4,11 +4,11 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jobfit.backends.lookup import check_steps
+from jobfit.backends.lookup import check_sites, check_steps
 from jobfit.command.needs import steps_of
 from jobfit.model.errors import InputError
 from jobfit.model.ids import IdRange, format_ids, ranges_of
-from jobfit.model.plan import Plan, Step
+from jobfit.model.plan import LOCAL, Plan, Step
 from jobfit.operations.kinds import Kinds
 from jobfit.operations.targets import known_ranges, ranges_named
 from jobfit.protocol.expand import expand
@@ -18,6 +18,10 @@ from jobfit.queue.jobs import Selection
 from jobfit.queue.store import Store
 from jobfit.settings.config import Config
 from jobfit.system.caller import Caller
+
+_NO_SCHEDULER = (
+    "this runs here, where --queue, --account and --directive do nothing. To send it, add --cluster"
+)
 
 
 class Submission(NamedTuple):
@@ -54,8 +58,17 @@ class Checked(NamedTuple):
     kinds: Kinds
 
 
-def check(store: Store, config: Config, submission: Submission, caller: Caller | None = None) -> Checked:
-    """Changes nothing. The caller is the store's own, unless another is given."""
+def check(
+    store: Store,
+    config: Config,
+    submission: Submission,
+    caller: Caller | None = None,
+    asks_sites: bool = False,
+) -> Checked:
+    """Changes no job. The caller is the store's own, unless another is given.
+
+    With `asks_sites`, the schedulers have to be here, and may be asked for their limits.
+    """
     caller = caller or store.caller
     cluster = submission.cluster or config.default_cluster
     check_steps(store, config, cluster, (), Plan((), submission.request.cwd))  # Is there such a cluster?
@@ -85,8 +98,17 @@ def check(store: Store, config: Config, submission: Submission, caller: Caller |
     kinds = Kinds(store)
     expansion = kinds.settle(expand(request, caller), is_chosen=bool(request.kind))
     after += known_ranges(store, ranges_of(expansion.after))
+    if submission.cluster == LOCAL:
+        expansion = expansion._replace(parts=list(map(_on_this_machine, expansion.parts)))
+    if asks_sites:
+        warnings = check_sites(store, config, cluster, expansion.plans)
+        # A job's own submissions would only repeat what its submitter was told.
+        expansion = expansion._replace(notices=(*expansion.notices, *(() if submission.child else warnings)))
     for part in expansion.parts:
         check_steps(store, config, cluster, _distinct_steps(part), part.plan)
+    need, steps = request.need, [step for plan in expansion.plans for step in plan.steps]
+    if (need.queue or need.account or need.directives) and all(s.cluster_in(cluster) == LOCAL for s in steps):
+        expansion = expansion._replace(notices=(*expansion.notices, _NO_SCHEDULER))
     if request.protocol:
         from jobfit.operations.out_folder import check_maker, what_is_replaced
 
@@ -96,6 +118,13 @@ def check(store: Store, config: Config, submission: Submission, caller: Caller |
         if out_was_used:
             expansion = expansion._replace(notices=(*expansion.notices, *what_is_replaced(expansion)))
     return Checked(submission, expansion, cluster, after, after_any, out_was_used, expansion.notices, kinds)
+
+
+def _on_this_machine(part: Part) -> Part:
+    """A protocol that names clusters can still be tried on a laptop."""
+    return part._replace(
+        plan=part.plan._replace(steps=tuple(s._replace(cluster=None) for s in part.plan.steps))
+    )
 
 
 def _refuse_cleaned_failures(store: Store, after: Sequence[IdRange]) -> None:

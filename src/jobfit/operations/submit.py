@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
-from jobfit.backends.lookup import check_sites
 from jobfit.formats.codec import encode, to_json
 from jobfit.formats.contexts import CONTEXT
 from jobfit.formats.layout import find_layout
@@ -95,7 +94,7 @@ def submit(store: Store, config: Config, submission: Submission, submitter: Subm
         return submitted
     if submission.child and not submission.cluster:
         submission = submission._replace(cluster=get_batch(store, _parent(store, submitter).batch).cluster)
-    checked = _check_for_queue(store, config, submission, submitter.caller)
+    checked = check(store, config, submission, submitter.caller, asks_sites=True)
     key = None
     if submission.child:
         from jobfit.operations.children import child_key
@@ -176,14 +175,6 @@ def _ahead_of_the_lock(store: Store, jobs: Iterable[NewJob]) -> Iterator[NewJob]
 
     with explained_errors(store.layout):
         return read_ahead(jobs, store.layout.own(""))
-
-
-def _check_for_queue(store: Store, config: Config, submission: Submission, caller: Caller) -> Checked:
-    """Unlike a dry run, this needs the scheduler to be here."""
-    checked = check(store, config, submission, caller)
-    warnings = check_sites(store, config, checked.cluster, checked.expansion.plans)
-    # A job's own submissions would only repeat what its submitter was told.
-    return checked if submission.child else checked._replace(notices=[*checked.notices, *warnings])
 
 
 def _submit_protocol(store: Store, checked: Checked, submitter: Submitter, key: str | None) -> Submitted:

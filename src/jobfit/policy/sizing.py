@@ -8,7 +8,7 @@ from jobfit.model.formula import evaluate
 from jobfit.model.plan import Amount, Step
 from jobfit.model.resources import Resources, Usage
 from jobfit.model.runs import Features
-from jobfit.model.units import GIB, MIB, format_size, to_millicpus
+from jobfit.model.units import format_size, to_millicpus
 from jobfit.policy.learning.estimator import Estimate, KindModel
 from jobfit.policy.learning.peaks import LEAST_MEMORY_BYTES, for_larger_input
 
@@ -16,19 +16,11 @@ SETTLE_S = 1.5
 """This is for how long an attempt's memory must have stopped growing before its siblings are sized by it."""
 
 _SHARE = "its CPUs' share of the pool, for a trial"
-_LEAST_THREADS = 4
+LEAST_THREADS = 4
 _SIBLING_MARGIN = 1.25
 _WAITING_CPUS = 0.1
 _OVER_THE_MEAN = 1.15
 _LONG_ENOUGH_TO_SUSPEND_S = 2.0
-USUAL_DEFAULT_BYTES = GIB
-"""This is what a scheduler is taken to give a job that asks for no memory."""
-
-_CLUSTER_MEMORY_MARGIN = 1.25
-_CLUSTER_LEAST_MEMORY_BYTES = 256 * MIB  # the scheduler counts the keeper too
-_CLUSTER_LEAST_VIRTUAL_BYTES = GIB
-_CLUSTER_TIME_MARGIN = 1.5
-_CLUSTER_EXTRA_TIME_S = 600.0  # set-up lines, a cold file system, a slower node
 
 
 class Sibling(NamedTuple):
@@ -71,16 +63,6 @@ class Sizing(NamedTuple):
     """If this is set, admission counts only this much of the grant's memory."""
 
 
-class ClusterSizing(NamedTuple):
-    """None leaves the choice to the cluster's default."""
-
-    cpus: int | None
-    memory_bytes: int | None
-    virtual_bytes: int | None
-    disk_bytes: int | None
-    time_s: float | None
-
-
 class _Memory(NamedTuple):
     size: int
     why: str
@@ -94,8 +76,8 @@ def size_step(step: Step, features: Features, model: KindModel, situation: Situa
     """Returns the grant for the next attempt of a step on this machine."""
     need, pool, input_bytes = step.need, situation.pool, features.input_bytes
     estimate = model.estimate(features)
-    if need.cpus is not None:
-        cpus, cpus_are_provisional = need.cpus, False
+    if need.cpus is not None or need.tasks:
+        cpus, cpus_are_provisional = need.cpus or 1, False
     elif step.self_sized_cpus:
         cpus, cpus_are_provisional = _threads(estimate, situation)
     elif estimate and estimate.cpus is not None:
@@ -104,14 +86,15 @@ def size_step(step: Step, features: Features, model: KindModel, situation: Situa
         cpus, cpus_are_provisional = _cpus_of_siblings(situation.siblings), True
     if need.cpus is None and need.mem is None and not _may_share_a_cpu(step, estimate):
         cpus = max(1.0, cpus)
-    cpus *= need.nodes or 1
+    threads = cpus if need.tasks else cpus * need.ranks
+    cpus *= need.ranks
     millicpus = to_millicpus(cpus * situation.scale)
     if need.cpus is None:
         millicpus = min(millicpus, pool.millicpus)
 
     memory = _memory(step, features, model, estimate, millicpus, situation)
     if need.disk is not None:
-        disk_bytes = _declared(need.disk, input_bytes, pool.disk_bytes)
+        disk_bytes = declared_bytes(need.disk, input_bytes, pool.disk_bytes)
     else:
         disk_bytes = _capped((estimate and estimate.disk_bytes) or 0, pool.disk_bytes)
     grant = Resources(
@@ -123,7 +106,7 @@ def size_step(step: Step, features: Features, model: KindModel, situation: Situa
     )
     return Sizing(
         grant,
-        math.ceil(cpus - 1e-9) or 1,
+        math.ceil(threads - 1e-9) or 1,
         estimate.duration_s if estimate else None,
         memory.wait_for_trial,
         memory.provisional or cpus_are_provisional,
@@ -147,7 +130,7 @@ def _capped(size: int, most: int) -> int:
     return min(size, most) if most else size
 
 
-def _declared(amount: Amount, input_bytes: int | None, pool_bytes: int) -> int:
+def declared_bytes(amount: Amount, input_bytes: int | None, pool_bytes: int) -> int:
     """A formula is capped at the pool. A plain size is the user's word, and stands."""
     return amount if isinstance(amount, int) else _capped(evaluate(amount, input_bytes or 0), pool_bytes)
 
@@ -155,10 +138,10 @@ def _declared(amount: Amount, input_bytes: int | None, pool_bytes: int) -> int:
 def _threads(estimate: Estimate | None, situation: Situation) -> tuple[float, bool]:
     """Sizes a step that uses as many threads as it is told to, whose use says little about its need."""
     most = max(1, int(situation.pool.millicpus / 1000 / max(1.0, situation.scale)))
-    fair = min(most, max(_LEAST_THREADS, most // max(1, situation.waiting_siblings)))
+    fair = min(most, max(LEAST_THREADS, most // max(1, situation.waiting_siblings)))
     if not estimate or not estimate.given_millicpus:
         return fair, True
-    given = min(most, max(_LEAST_THREADS, round(estimate.given_millicpus / 1000 / situation.scale)))
+    given = min(most, max(LEAST_THREADS, round(estimate.given_millicpus / 1000 / situation.scale)))
     # It keeps its threads if it kept half of them busy. Otherwise waiting siblings may have the idle ones.
     useful = math.ceil(2 * (estimate.busiest_cpus or given))
     return (given, False) if useful >= given else (min(given, max(useful, fair)), True)
@@ -181,7 +164,9 @@ def _memory(
     situation: Situation,
 ) -> _Memory:
     pool, input_bytes = situation.pool, features.input_bytes
-    declared = None if step.need.mem is None else _declared(step.need.mem, input_bytes, pool.memory_bytes)
+    declared = (
+        None if step.need.mem is None else declared_bytes(step.need.mem, input_bytes, pool.memory_bytes)
+    )
     running = [sibling for sibling in situation.siblings if not sibling.has_ended]
     if (missed := situation.last_miss_bytes) is not None:
         if declared is not None and declared > missed:  # the user raised it on resuming
@@ -290,55 +275,3 @@ def _shown_by_most(siblings: Sequence[Sibling], input_bytes: int | None) -> int:
         if s.used.memory_bytes
     )
     return int(peaks[len(peaks) // 2]) if peaks else 0
-
-
-def size_for_cluster(
-    step: Step,
-    features: Features,
-    model: KindModel,
-    last_miss_bytes: int | None = None,
-    default_bytes: int | None = None,
-) -> ClusterSizing:
-    """Returns the request to a batch scheduler, with wide margins, since a miss costs a long wait."""
-    need, input_bytes = step.need, features.input_bytes
-    estimate = model.estimate(features) or Estimate()
-    if estimate.is_borrowed or _is_unlike(step, estimate):
-        # A scheduler kills at its limit, so runs that do not cover the step only ever raise the defaults.
-        is_large = (estimate.memory_bytes or 0) > (
-            default_bytes or USUAL_DEFAULT_BYTES
-        ) / _CLUSTER_MEMORY_MARGIN
-        estimate = estimate._replace(longest_s=None)
-        if not is_large:
-            estimate = estimate._replace(memory_bytes=None, virtual_bytes=None)
-
-    cpus = need.cpus
-    if cpus is None and step.self_sized_cpus:
-        cpus = estimate.given_millicpus / 1000 or None
-    elif cpus is None:
-        cpus = estimate.cpus
-
-    memory_bytes = None
-    if need.mem is not None:
-        memory_bytes = _declared(need.mem, input_bytes, 0)
-    elif step.self_sized_memory:
-        memory_bytes = estimate.given_memory_bytes or None
-    elif estimate.memory_bytes is not None:
-        memory_bytes = max(int(estimate.memory_bytes * _CLUSTER_MEMORY_MARGIN), _CLUSTER_LEAST_MEMORY_BYTES)
-    if last_miss_bytes is not None and (memory_bytes or 0) <= last_miss_bytes * _CLUSTER_MEMORY_MARGIN:
-        memory_bytes = 2 * last_miss_bytes
-
-    virtual_bytes = None
-    if estimate.virtual_bytes is not None:
-        learned_bytes = int(estimate.virtual_bytes * _CLUSTER_MEMORY_MARGIN)
-        virtual_bytes = max(learned_bytes, memory_bytes or 0, _CLUSTER_LEAST_VIRTUAL_BYTES)
-
-    time_s = need.time_s
-    if time_s is None and estimate.longest_s is not None:
-        time_s = 60.0 * math.ceil((estimate.longest_s * _CLUSTER_TIME_MARGIN + _CLUSTER_EXTRA_TIME_S) / 60)
-    return ClusterSizing(
-        None if cpus is None else math.ceil(cpus),
-        memory_bytes,
-        virtual_bytes,
-        (estimate.disk_bytes or None) if need.disk is None else _declared(need.disk, input_bytes, 0),
-        time_s,
-    )

@@ -8,9 +8,9 @@ from collections.abc import Collection
 from jobfit.command.paths import absolute, locate_environments
 from jobfit.model.errors import InputError
 from jobfit.model.formula import parse_amount
-from jobfit.model.plan import Amount, Need, Step
+from jobfit.model.placement import check_own_directive, check_word, parse_checkpoint, parse_typed_gpus
+from jobfit.model.plan import LOCAL, Amount, Need, Step
 from jobfit.model.table import Table
-from jobfit.model.units import parse_gpus
 from jobfit.protocol.definition import Protocol, Stage, check_step_count, default_step_name
 from jobfit.sources.values import check_key, check_text, check_variable
 from jobfit.system.caller import Caller
@@ -21,10 +21,11 @@ _STAGE_KEYS = ("name", "per", "when", "after", "across")
 _STEP_KEYS = (
     *("name", "run", "kind", "cpus", "mem", "disk", "gpus", "time", "nodes", "use", "local"),
     *("conda", "venv", "modules", "container", "env", "retries", "rerun", "pipefail", "temp", "keep_partial"),
+    *("cluster", "queue", "account", "directives", "tasks", "checkpoint"),
 )
 
 
-_NEED_FIELDS = {**{key: key for key in ("cpus", "mem", "disk", "gpus", "nodes")}, "time": "time_s"}
+_NEED_FIELDS = {**{key: key for key in ("cpus", "mem", "disk", "gpus", "nodes", "tasks")}, "time": "time_s"}
 
 
 def load_protocol(path: str, caller: Caller) -> Protocol:
@@ -158,6 +159,8 @@ def _step(table: Table, taken: set[str]) -> Step:
     run = table.text("run") or ""
     if not run.strip():
         raise table.error("run", 'a step needs a command: run = "COMMAND".')
+    if table.flag("local") and table.text("cluster") not in (None, LOCAL):
+        raise table.error("cluster", "a step with local = true runs on no cluster. Remove one of the two.")
     use, env = table.table("use"), table.table("env")
     templates = {_NEED_FIELDS[key]: text for key, text in _take_templates(table, _NEED_FIELDS).items()}
     templates |= {f"use.{name}": text for name, text in _take_templates(use, use.values).items()}
@@ -172,13 +175,21 @@ def _step(table: Table, taken: set[str]) -> Step:
             cpus=table.cpus("cpus"),
             mem=_amount(table, "mem"),
             disk=_amount(table, "disk"),
-            gpus=table.parsed("gpus", (int, str), "a number", lambda value: parse_gpus(str(value))),
             time_s=table.duration("time"),
             nodes=table.count("nodes", least=1),
             resources={name: use.count(name) or 0 for name in use.values},
             templates=templates,
+            tasks=table.count("tasks", least=1),
+            queue=table.parsed("queue", (str,), "a name in quotes", check_word),
+            account=table.parsed("account", (str,), "a name in quotes", check_word),
+            directives=tuple(
+                table.checked("directives", check_own_directive, line) for line in table.texts("directives")
+            ),
+            checkpoint=table.parsed("checkpoint", (str,), 'text like "USR1@5m"', parse_checkpoint),
+            **table.parsed("gpus", (int, str), "a number", lambda value: parse_typed_gpus(str(value))) or {},
         ),
         local=bool(table.flag("local")),
+        cluster=table.text("cluster"),
         conda=table.text("conda"),
         venv=table.text("venv"),
         modules=table.texts("modules"),

@@ -36,6 +36,11 @@ class Sent(NamedTuple):
     departures: Mapping[int, Departure] = MappingProxyType({})
     """By position."""
 
+    @property
+    def label(self) -> str:
+        """It is stored with the size."""
+        return str(self.size.get("label", ""))
+
 
 _COLUMNS = ["standing" if name == "delivery" else name for name in Sent._fields]
 _JSON_COLUMNS = ("size", "attempts", "departures")

@@ -22,8 +22,13 @@ _THREAD_VARIABLES = {
 def declared_variables(need: Need, environment: Mapping[str, str]) -> dict[str, str]:
     """A submitter who has set the threads of OpenMP has set them for the libraries that follow it, too."""
     variables = {"CUDA_VISIBLE_DEVICES": ""} if need.gpus == 0 else {}
-    if need.cpus and "OMP_NUM_THREADS" not in environment:
-        variables.update(dict.fromkeys(_THREAD_VARIABLES - environment.keys(), str(math.ceil(need.cpus))))
+    if (need.cpus or need.tasks) and "OMP_NUM_THREADS" not in environment:
+        variables.update(
+            dict.fromkeys(_THREAD_VARIABLES - environment.keys(), str(math.ceil(need.cpus or 1)))
+        )
+    if need.tasks:
+        # Some versions of srun do not take the CPUs of a rank from their job.
+        variables.update(JOBFIT_TASKS=str(need.ranks), SRUN_CPUS_PER_TASK=str(math.ceil(need.cpus or 1)))
     return variables
 
 

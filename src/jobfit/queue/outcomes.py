@@ -12,6 +12,7 @@ from jobfit.queue import gates
 from jobfit.queue.attempts import Attempt, find_attempt
 from jobfit.queue.batches import get_batch
 from jobfit.queue.changes import log_run
+from jobfit.queue.checkpoints import at_checkpoint, earlier_parts
 from jobfit.queue.history import add_run
 from jobfit.queue.jobs import Job, get_job
 from jobfit.queue.leftovers import note_leftovers
@@ -49,9 +50,12 @@ def close_attempt(
         _close_void(store, job, record.void, verdict)
         return None
     verdict = verdict or judge(record.exit, job.next_step, attempt.memory_bytes, ceiling_bytes)
+    ending, parts = record.exit or Exit(time.time()), earlier_parts(store, job)
+    verdict = at_checkpoint(job, ending, verdict, len(parts))
     if job.kill_requested and verdict.outcome not in ("done", "skipped"):
         verdict = Verdict("killed")
-    ending = record.exit or Exit(time.time())
+    if (job.next_step.need.nodes or 1) > 1 and attempt.backend != "local":  # Only one node was measured.
+        ending = ending._replace(cpus=None, memory_bytes=None, virtual_bytes=None, mean_bytes=None)
     if job.check_to is not None and job.check_to <= job.step and not job.kill_requested:
         _store_result(
             store, attempt, record, ending, Verdict("killed", None, "a job that it needs ran again")
@@ -67,6 +71,8 @@ def close_attempt(
         _advance(store, job, ending)
     elif verdict.outcome == "skipped":
         end_job(store, job, "skipped")
+    elif verdict.outcome == "paused":
+        requeue(store, job)
     else:
         _fail(store, job, verdict, max(attempt.memory_bytes, ending.memory_bytes or 0), ending.at)
 
@@ -75,11 +81,14 @@ def close_attempt(
     missed = verdict.reason == "out-of-memory" and not made_room
     if job.owner or (verdict.outcome != "done" and not missed):  # a copy's owner tells what it learned
         return None
+    peak_bytes = ending.memory_bytes and max(
+        [ending.memory_bytes, *(p.used_memory_bytes or 0 for p in parts)]
+    )
     run = Run(
         attempt.input_bytes,
-        ending.duration_s,
+        ending.duration_s and ending.duration_s + sum(part.duration_s or 0 for part in parts),
         attempt.grant,
-        ending.used,
+        ending.used._replace(memory_bytes=peak_bytes),
         out_of_memory=missed,
         crowded=crowded,
         self_sized_cpus=job.next_step.self_sized_cpus,

@@ -60,7 +60,7 @@ def out_of_memory(used_bytes: int, granted_bytes: int, ceiling_bytes: int | None
 
 
 def _ran_out_of_memory(ending: Exit, granted_bytes: int) -> bool:
-    if ending.stop == "out-of-memory":
+    if ending.stop == "out-of-memory" or ending.memory_evidence == "cgroup":
         return True
     # The kernel's count does not say whom it killed, so this attempt has to look like the victim.
     killed = ending.signal == signal.SIGKILL or ending.exit_code == 128 + signal.SIGKILL
@@ -81,7 +81,7 @@ def _witness(ending: Exit) -> str:
         return "stopped to keep the pool's memory from running out"
     return (
         "killed by the kernel for memory"
-        if ending.memory_evidence == "kernel"
+        if ending.memory_evidence != "log"
         else "its log says that memory ran out"
     )
 

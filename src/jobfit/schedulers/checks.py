@@ -1,35 +1,27 @@
 """What is known to be impossible on a cluster before its scheduler is asked."""
 
-from jobfit.model.errors import InputError, UnavailableError
+from jobfit.model.errors import UnavailableError
+from jobfit.model.placement import checkpoint_problem
 from jobfit.model.plan import Need
-from jobfit.model.units import format_duration, format_size
 from jobfit.schedulers.adapters import ADAPTERS
+from jobfit.schedulers.routing import holders, queues_for, why_none_holds
+from jobfit.schedulers.site import Site
 from jobfit.settings.clusters import ClusterSettings
 from jobfit.system.caller import Caller
 
 
-def cannot_hold(settings: ClusterSettings, need: Need) -> str | None:
+def cannot_hold(settings: ClusterSettings, site: Site, need: Need) -> str | None:
     """Returns why no job there can have what was declared."""
-    if (need.nodes or 1) > 1 and not ADAPTERS[settings.scheduler].spans_nodes:
+    adapter = ADAPTERS[settings.scheduler]
+    if (need.nodes or 1) > 1 and not adapter.spans_nodes:
         return f"it needs {need.nodes} nodes, and a job on {settings.scheduler} runs on one"
-    memory_bytes = need.mem if isinstance(need.mem, int) else None
-    for key, asked, most, show in (
-        ("max_cpus", need.cpus, settings.max_cpus, "{:g} CPUs".format),
-        ("max_mem", memory_bytes, settings.max_memory_bytes, format_size),
-        ("max_time", need.time_s, settings.max_time_s, format_duration),
-    ):
-        if asked and most and asked > most:
-            return f"it needs {show(asked)}, and {settings.name} gives a job {show(most)} at most ({key})"
+    queues = queues_for(settings, site, need)
+    if problem := why_none_holds(settings, queues, need):
+        return problem
+    if need.checkpoint:
+        limit_s = need.time_s or settings.time_s or holders(queues, need)[0].max_time_s
+        return checkpoint_problem(need.checkpoint, limit_s)
     return None
-
-
-def check_folder(settings: ClusterSettings, folder: str) -> None:
-    for text in (*ADAPTERS[settings.scheduler].bad_in_folder, "\n"):
-        if text in folder:
-            raise InputError(
-                f"{settings.scheduler} cannot keep its logs in {folder!r}, because of the {text!r}. "
-                "Use a folder without it; for the state directory, set JOBFIT_STATE_DIR."
-            )
 
 
 def check_program(settings: ClusterSettings, caller: Caller) -> None:

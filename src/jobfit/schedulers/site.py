@@ -50,14 +50,21 @@ def read_site(
     site = known_site(layout, settings)
     if 0 <= time.time() - site.asked_at < fresh_s:
         return site
-    site = Site(time.time(), settings.scheduler, site.queues)
-    with contextlib.suppress(NoAnswer):
-        hurried = settings._replace(command_timeout_s=min(settings.command_timeout_s, _PATIENCE_S))
-        site = site._replace(queues=tuple(Scheduler(hurried, environment).queues()))
+    queues = ask_site(settings, environment)
+    site = Site(time.time(), settings.scheduler, site.queues if queues is None else queues)
     with contextlib.suppress(OSError):
         os.makedirs(f"{layout.root}/sites", 0o700, exist_ok=True)
         replace_file(_path(layout, settings), _SITE.dumps(site).encode())
     return site
+
+
+def ask_site(settings: ClusterSettings, environment: Mapping[str, str]) -> tuple[Queue, ...] | None:
+    """Returns None if the scheduler gives no answer."""
+    hurried = settings._replace(command_timeout_s=min(settings.command_timeout_s, _PATIENCE_S))
+    try:
+        return tuple(Scheduler(hurried, environment).queues())
+    except NoAnswer:
+        return None
 
 
 def as_it_applies(

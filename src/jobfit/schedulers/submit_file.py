@@ -16,7 +16,6 @@ from jobfit.model.errors import InputError
 from jobfit.model.units import MIB
 from jobfit.schedulers.adapters import ADAPTERS
 from jobfit.schedulers.arrays import JobArray, is_token
-from jobfit.schedulers.checks import check_folder
 from jobfit.settings.clusters import ClusterSettings
 from jobfit.system.package import templates_folder
 from jobfit.system.text_files import read_document
@@ -47,6 +46,15 @@ def render_submit_files(settings: ClusterSettings, array: JobArray) -> dict[str,
         if values[name] not in text:
             raise InputError(f"{settings.template}: the template must use {{{{ {name} }}}} {purpose}.")
     return files
+
+
+def check_folder(settings: ClusterSettings, folder: str) -> None:
+    for text in (*ADAPTERS[settings.scheduler].bad_in_folder, "\n"):
+        if text in folder:
+            raise InputError(
+                f"{settings.scheduler} cannot keep its logs in {folder!r}, because of the {text!r}. "
+                "Use a folder without it; for the state directory, set JOBFIT_STATE_DIR."
+            )
 
 
 def log_name(settings: ClusterSettings, position: int) -> str:

@@ -5,10 +5,24 @@ import select
 import signal
 from collections.abc import Iterable
 
+from jobfit.system.processes import read_small
+
 NUDGE = signal.SIGURG
 """Tells a keeper to look at the files beside its record. Any other process ignores it."""
 ENDINGS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
 """How systems and batch schedulers say that time is up."""
+WARNINGS = (signal.SIGUSR1, signal.SIGUSR2)
+"""Of those, these are meant for the step if it has a handler."""
+
+
+def has_handler(pid: int, number: int) -> bool:
+    """A process that blocks the signal waits for it in its own way. Without /proc, nothing is known."""
+    masks = [
+        line.split()[1]
+        for line in read_small(f"/proc/{pid}/status").splitlines()
+        if line.startswith((b"SigCgt", b"SigBlk"))
+    ]
+    return any(int(mask, 16) >> (number - 1) & 1 for mask in masks)
 
 
 class SignalPipe:

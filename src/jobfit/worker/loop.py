@@ -7,7 +7,7 @@ import signal
 import time
 from typing import Literal
 
-from jobfit.backends.lookup import Place, backend_at, place_for, places_in_use
+from jobfit.backends.lookup import Place, backend_at, places_in_use, places_of
 from jobfit.backends.service import Context, Service
 from jobfit.formats.codec import TooNew
 from jobfit.model.errors import UnavailableError
@@ -155,8 +155,9 @@ class Worker:
                 context.heads.refresh()
                 if self._instructions.mode == "run" and not (self._signalled or self._is_paused):
                     for cluster in context.heads.clusters():
-                        if (place := place_for(context.config, cluster)) not in self._places:
-                            self._add_launcher(place).collect(now)
+                        for place in places_of(context.config, cluster):
+                            if place not in self._places:
+                                self._add_launcher(place).collect(now)
                     for service in self._services:
                         service.dispatch(now)
                 if self._store.has_delayed:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
 from jobfit.backends.remote.backend import RemoteBackend
 from jobfit.model.errors import InputError
-from jobfit.model.plan import Need, Step
+from jobfit.model.plan import Need, Plan, Step
 from jobfit.model.runs import Features
 from jobfit.queue.attempts import Attempt
 from jobfit.queue.plans import load_environment
@@ -19,13 +20,19 @@ if TYPE_CHECKING:
     from jobfit.backends.interface import Sized
     from jobfit.backends.service import Context, Service
     from jobfit.policy.learning.estimator import KindModel
+    from jobfit.schedulers.site import Site
 
 
 class BatchBackend(RemoteBackend):
+    def check(self, steps: Sequence[Step], plan: Plan) -> None:
+        super().check(steps, plan)
+        for step in (step for step in steps if step.need.wants_own_job):
+            self._try_submit_file(step)
+
     def size(self, step: Step, features: Features, model: KindModel, siblings: int) -> Sized:
         from jobfit.backends.batch.sizes import Miss, request_for
 
-        return request_for(self.settings, step, features, model, Miss())
+        return request_for(self.settings, self._site(step.need), step, features, model, Miss())
 
     def launcher(self, context: Context) -> Service:
         from jobfit.backends.batch.launcher import BatchLauncher
@@ -51,4 +58,27 @@ class BatchBackend(RemoteBackend):
     def _cannot_hold(self, need: Need) -> str | None:
         from jobfit.schedulers.checks import cannot_hold
 
-        return cannot_hold(self.settings, need) or super()._cannot_hold(need)
+        return cannot_hold(self.settings, self._site(need), need) or super()._cannot_hold(need)
+
+    def _try_submit_file(self, step: Step) -> None:
+        """A directive that cannot work, or a template that would drop one, is found at submit."""
+        from jobfit.backends.batch.orders import array_of
+        from jobfit.policy.learning.estimator import KindModel
+        from jobfit.schedulers.arrays import Size, new_token
+        from jobfit.schedulers.submit_file import render_submit_files
+
+        size = self.size(step, Features(), KindModel(), 1)[1] or Size()
+        render_submit_files(
+            self.settings, array_of(self.settings, new_token(), self.store.layout.root, size, 1)
+        )
+
+    def _site(self, need: Need) -> Site:
+        from jobfit.schedulers.site import as_it_applies
+
+        return as_it_applies(self._known_site, self.settings, self.store.caller.environment, need.directives)
+
+    @functools.cached_property
+    def _known_site(self) -> Site:
+        from jobfit.schedulers.site import known_site
+
+        return known_site(self.store.layout, self.settings)

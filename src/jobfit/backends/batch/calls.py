@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from jobfit.backends.batch.orders import write_orders
 from jobfit.backends.remote.records import read_records, tells_all
+from jobfit.formats.layout import Layout
 from jobfit.formats.orders import RAN_BEFORE, Order
 from jobfit.formats.records import Record, request_stop, void_attempt
 from jobfit.model.errors import InputError
 from jobfit.schedulers.arrays import JobArray, NoAnswer, Refusal, Task
 from jobfit.schedulers.listing import Key, Listing
 from jobfit.schedulers.scheduler import Scheduler
+from jobfit.schedulers.site import FRESH_S, read_site
 
 
 class Delivery(NamedTuple):
@@ -76,12 +78,13 @@ def survey(
     arrays: Mapping[str, JobArray],
     open_records: Mapping[Key, str],
     killed: Collection[Key],
-    host: str,
+    layout: Layout,
+    environment: Mapping[str, str],
 ) -> Survey:
     """Takes one look at the queue, and cancels what is killed, stuck or no longer wanted."""
     for key in killed:
         with contextlib.suppress(OSError):  # cancelling will do
-            if not void_attempt(open_records[key], "killed", host):
+            if not void_attempt(open_records[key], "killed", layout.host_name):
                 request_stop(open_records[key], "killed")
     try:
         listing = Listing(scheduler, arrays)
@@ -94,6 +97,9 @@ def survey(
     except NoAnswer as error:
         records = read_records({key: open_records[key] for key in killed}).records
         return Survey((), {}, records, {}, failure=str(error))
+    # A task that can never start shows that what is known of the limits is out of date.
+    is_surprised = any(task.state == "stuck" and task.cause == "start" for task in tasks.values())
+    read_site(layout, scheduler.settings, environment, 0 if is_surprised else FRESH_S)
     stopped = {
         key: path for key, path in open_records.items() if key not in tasks or tasks[key].state == "ended"
     }

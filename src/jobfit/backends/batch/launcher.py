@@ -7,12 +7,13 @@ import time
 from jobfit.backends.batch import calls
 from jobfit.backends.batch.calls import Delivery, SubmitResult, Survey
 from jobfit.backends.batch.orders import array_of
-from jobfit.backends.batch.packing import Packed, pack
+from jobfit.backends.batch.packing import Packed, own_heads, pack
 from jobfit.backends.batch.tracker import ArrayTracker
 from jobfit.backends.heads import Candidate
 from jobfit.backends.remote.launcher import RemoteLauncher
 from jobfit.backends.remote.records import Reading, read_records
 from jobfit.backends.service import Context
+from jobfit.formats.codec import decode
 from jobfit.model.errors import InputError
 from jobfit.queue.arrays import Sent, submission_folder
 from jobfit.queue.lanes import ready_ids
@@ -138,7 +139,7 @@ class BatchLauncher(RemoteLauncher):
         self._pace.poll_s = self._tracker.settings.poll_s
 
     def _heads(self) -> list[Candidate]:
-        return [] if self._tracker.settings.pilots else self.context.heads.on(self._name)
+        return own_heads(self.context, self._tracker.settings)
 
     def _throttle(self, heads: list[Candidate]) -> str | None:
         """Room under max_jobs is filled in large arrays, while the scheduler has enough to go on with."""
@@ -172,9 +173,12 @@ class BatchLauncher(RemoteLauncher):
         tracker, sent = self._tracker, self._sent()
         arrays = {each.token: self._array(each) for each in sent}
         paths = {key: tracker.record_path(key) for key in tracker.open if key[0] in arrays}
-        scheduler = self._scheduler(max(sent, key=lambda each: each.environment))
-        killed, host = tracker.killed & paths.keys(), self.store.layout.host_name
-        self._surveying.start(functools.partial(calls.survey, scheduler, arrays, paths, killed, host))
+        environment = load_environment(self.store, max(each.environment for each in sent))
+        scheduler = Scheduler(tracker.settings, environment)
+        killed = tracker.killed & paths.keys()
+        self._surveying.start(
+            functools.partial(calls.survey, scheduler, arrays, paths, killed, self.store.layout, environment)
+        )
 
     def _finish_calls(self, now: float) -> None:
         tracker, pace = self._tracker, self._pace
@@ -207,4 +211,11 @@ class BatchLauncher(RemoteLauncher):
 
     def _array(self, sent: Sent) -> JobArray:
         folder = submission_folder(self.store.layout, sent.token)
-        return array_of(self._tracker.settings, sent.token, folder, Size(**sent.size), len(sent.attempts))
+        return array_of(
+            self._tracker.settings,
+            sent.token,
+            folder,
+            decode(Size, sent.size),
+            len(sent.attempts),
+            sent.label,
+        )

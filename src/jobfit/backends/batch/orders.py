@@ -11,9 +11,11 @@ from jobfit.system.files import replace_file
 ORDERS_FILE = "orders.jsonl"
 
 
-def array_of(settings: ClusterSettings, token: str, folder: str, size: Size, tasks: int) -> JobArray:
+def array_of(
+    settings: ClusterSettings, token: str, folder: str, size: Size, tasks: int, label: str = ""
+) -> JobArray:
     command = (settings.python or sys.executable, "-m", "jobfit.keeper", f"{folder}/{ORDERS_FILE}")
-    return JobArray(token, folder, size, command, tasks)
+    return JobArray(token, folder, size, command, tasks, label)
 
 
 def write_orders(array: JobArray, orders: Iterable[Order]) -> None:

@@ -3,17 +3,22 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jobfit.backends.batch.sizes import Miss, request_for
+from jobfit.backends.batch.sizes import Miss, request_for, site_for
 from jobfit.backends.heads import Candidate
 from jobfit.backends.remote.starting import contested_in_use, may_go, open_remote
 from jobfit.backends.service import Context
+from jobfit.formats.codec import encode
 from jobfit.formats.orders import Order
-from jobfit.policy.sizing import USUAL_DEFAULT_BYTES
+from jobfit.model.text import as_unicode
+from jobfit.policy.cluster_sizing import USUAL_DEFAULT_BYTES
 from jobfit.queue.arrays import Sent
 from jobfit.queue.attempts import attempts_so_far
 from jobfit.queue.jobs import Job
+from jobfit.queue.lifecycle import end_job
 from jobfit.queue.store import Store
 from jobfit.schedulers.arrays import Size, new_token
+from jobfit.schedulers.checks import cannot_hold
+from jobfit.schedulers.site import known_site
 from jobfit.settings.clusters import ClusterSettings
 
 
@@ -23,27 +28,42 @@ class Packed(NamedTuple):
     """There are none on a second try, when they are in the array's folder already."""
 
 
+def own_heads(context: Context, settings: ClusterSettings) -> list[Candidate]:
+    """Returns the heads that go to the scheduler as jobs of their own."""
+    heads = context.heads.on(settings.name)
+    return [head for head in heads if head.job.next_step.need.wants_own_job] if settings.pilots else heads
+
+
 def pack(context: Context, settings: ClusterSettings, most: int) -> list[Packed]:
     """Takes up to `most` steps from the queue, by priority. The caller stores the arrays."""
-    groups: dict[tuple[int, Size], list[tuple[Job, Order]]] = {}
-    in_use = contested_in_use(context, settings.name)
+    store, groups = context.store, dict[tuple[int, Size], list[tuple[Job, Order]]]()
+    in_use, known = contested_in_use(context, settings.name), known_site(store.layout, settings)
     for _ in range(most):
-        heads = [head for head in context.heads.on(settings.name) if may_go(context, head, in_use)]
+        heads = [head for head in own_heads(context, settings) if may_go(context, head, in_use)]
         if not heads:
             break
         head = min(heads, key=Candidate.place_in_line)
-        model, miss = context.models.of(head.lane.kind), _miss(context.store, head.job)
-        sizing, size = request_for(settings, head.job.next_step, head.features, model, miss)
-        if order := open_remote(context, head, "batch", sizing):
+        step = head.job.next_step
+        site = site_for(store, settings, known, head.batch.environment, step.need)
+        model, miss = context.models.of(head.lane.kind), _miss(store, head.job)
+        sizing, size = request_for(settings, site, step, head.features, model, miss)
+        # The limits may have changed since it was submitted.
+        if problem := cannot_hold(settings, site, step.need):
+            end_job(store, head.job, "failed", "cannot-start", f"it can never start: {problem}")
+        elif order := open_remote(context, head, "batch", sizing):
+            order = order._replace(time_limit_s=size.time_s) if order.checkpoint else order
             groups.setdefault((head.batch.environment, size), []).append((head.job, order))
-            in_use.update(head.job.next_step.need.resources)
+            in_use.update(step.need.resources)
         context.heads.advance(head.lane.id)
     arrays = []
-    for (environment, size), tasks in groups.items():
+    for (environment_id, size), tasks in groups.items():
         for first in range(0, len(tasks), settings.max_array):
             part = tasks[first : first + settings.max_array]
             attempts = [(job.id, job.serial + 1) for job, _ in part]
-            sent = Sent(new_token(), settings.name, environment, size._asdict(), attempts)
+            label = "+".join(dict.fromkeys(as_unicode(job.next_step.name) for job, _ in part))
+            sent = Sent(
+                new_token(), settings.name, environment_id, {**encode(size), "label": label}, attempts
+            )
             arrays.append(Packed(sent, [order for _, order in part]))
     return arrays
 

@@ -6,12 +6,15 @@ from collections.abc import Mapping
 
 from jobfit.backends.batch.calls import SubmitResult, Survey
 from jobfit.backends.batch.orders import ORDERS_FILE
+from jobfit.backends.batch.sizes import site_for
 from jobfit.backends.batch.verdicts import judge_departure, judge_record
 from jobfit.backends.models import Models
 from jobfit.backends.remote.records import tells_all
 from jobfit.backends.remote.tracker import Tracker
 from jobfit.formats import records
+from jobfit.formats.codec import decode
 from jobfit.formats.records import Exit, Record
+from jobfit.model.plan import Need
 from jobfit.queue.arrays import (
     Departure,
     Sent,
@@ -26,6 +29,8 @@ from jobfit.queue.store import Store
 from jobfit.queue.verdicts import Verdict
 from jobfit.schedulers.arrays import Refusal, Size, Task
 from jobfit.schedulers.listing import EMPTY_LISTING_PATIENCE, Key
+from jobfit.schedulers.routing import ceilings, holders, queues_for
+from jobfit.schedulers.site import Site, known_site, limits_of
 from jobfit.schedulers.submit_file import SCRIPT_FILE
 from jobfit.settings.clusters import ClusterSettings
 
@@ -108,7 +113,7 @@ class ArrayTracker(Tracker[Key]):
             nobody_to_ask = not self.settings.scheduler  # the cluster has gone from the configuration
             if tells_all(record) or (nobody_to_ask and (record.exit or record.void)):
                 verdict = record.exit and judge_record(
-                    self.settings, self._step(key), self._size(key), record.exit
+                    self._ceilings(key, record), self._step(key), self._size(key), record.exit
                 )
                 self._close(key, record, verdict)
             elif record.void:
@@ -173,14 +178,14 @@ class ArrayTracker(Tracker[Key]):
             self._close(key, record)
             return
         step, size = self._step(key), self._size(key)
-        verdict = judge_departure(self.settings, step, size, record, departure, log)
+        verdict = judge_departure(self._ceilings(key, record), step, size, record, departure, log)
         if record.start and not record.exit:
             # If the node is only cut off, this ends the step when it is heard from again.
             records.request_stop(self.record_path(key), "killed")
             self._close(key, self._completed(key, record, verdict), verdict)
         elif record.start:
             self._close(key, record, verdict)
-        elif sent.delivery == "unsure":
+        elif sent.delivery == "unsure" or (departure.cause == "start" and self._is_beyond_its_queue(key)):
             self._void(key)
         elif verdict.restartable:
             if self._win(key):
@@ -227,7 +232,24 @@ class ArrayTracker(Tracker[Key]):
         return [key for position in range(len(sent.attempts)) if (key := (sent.token, position)) in self.open]
 
     def _size(self, key: Key) -> Size:
-        return Size(**self.arrays[key[0]].size)
+        return decode(Size, self.arrays[key[0]].size)
+
+    def _site(self, key: Key) -> Site:
+        known, sent = known_site(self._store.layout, self.settings), self.arrays[key[0]]
+        return site_for(self._store, self.settings, known, sent.environment, self._step(key).need)
+
+    def _ceilings(self, key: Key, record: Record) -> ClusterSettings:
+        """Returns the settings with the most that another attempt could get, which only a failure needs."""
+        if record.exit and record.exit.succeeded:
+            return self.settings
+        need = self._step(key).need
+        return ceilings(self.settings, holders(queues_for(self.settings, self._site(key), need), need))
+
+    def _is_beyond_its_queue(self, key: Key) -> bool:
+        """If so, it was sized before the limits were known, and is sized again."""
+        size = self._size(key)
+        queue = limits_of(self._site(key), self.settings, size.queue)
+        return not holders([queue], Need(size.cpus, size.memory_bytes, time_s=size.time_s, nodes=size.nodes))
 
     def _has_file(self, sent: Sent, name: str) -> bool:
         return os.path.exists(f"{submission_folder(self._store.layout, sent.token)}/{name}")

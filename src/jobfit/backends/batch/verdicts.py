@@ -1,5 +1,7 @@
 """What became of an attempt on a cluster, from its record and from what the scheduler said."""
 
+import re
+
 from jobfit.formats.records import Exit, Record
 from jobfit.model.plan import Step
 from jobfit.model.units import format_duration, format_size
@@ -9,14 +11,16 @@ from jobfit.schedulers.arrays import Size
 from jobfit.schedulers.runner import one_line
 from jobfit.settings.clusters import ClusterSettings
 
+_ABOUT_A_LIMIT = r"Partition\w*(?:Limit|Config)|Max\w*Per(?:Job|Node)"
 _NEARLY_ALL = 0.9
 _LOG_CHARS = 400
+_THE_MOST = ", the most that its queues give ({})"
 
 
 def judge_record(settings: ClusterSettings, step: Step, size: Size, ending: Exit) -> Verdict:
     verdict = judge(ending, step, size.memory_bytes or 0, settings.max_memory_bytes, is_limit=True)
     if verdict.reason == "out-of-memory":
-        witness = "the kernel killed it" if ending.memory_evidence == "kernel" else "its log says so"
+        witness = "its log says so" if ending.memory_evidence == "log" else "the kernel killed it"
         return _out_of_memory(settings, size, witness)
     # Under a limit on address space nothing is killed: an allocation fails, and the tool exits as it likes.
     limit_bytes = size.memory_bytes if settings.limits_address_space else None
@@ -48,6 +52,11 @@ def judge_departure(
     logged = log.strip() and f"its log ends: {one_line(log)[-_LOG_CHARS:]}"
     if record.start:
         return Verdict("lost", None, _join("it was started, and is gone with no exit record", said, logged))
+    if departure.cause == "start" and re.search(_ABOUT_A_LIMIT, departure.reason):
+        remedy = "ask for less, or give the limit as max_time, max_mem or max_cpus, and resume it"
+        return Verdict(
+            "failed", "cannot-start", _join("it could never start, and was withdrawn", said, remedy)
+        )
     if departure.confirmed or logged:
         hint = (
             "" if logged or departure.cause else "nodes have to see the state directory and jobfit's Python"
@@ -59,14 +68,14 @@ def judge_departure(
 def _out_of_memory(settings: ClusterSettings, size: Size, witness: str) -> Verdict:
     given = format_size(size.memory_bytes) if size.memory_bytes else "the scheduler's default"
     at_ceiling = bool(settings.max_memory_bytes and (size.memory_bytes or 0) >= settings.max_memory_bytes)
-    detail = f"it needs more memory than {given}{', which is max_mem' if at_ceiling else ''}"
+    detail = f"it needs more memory than {given}{_THE_MOST.format('max_mem') * at_ceiling}"
     return Verdict("failed", "out-of-memory", _join(detail, witness), restartable=not at_ceiling)
 
 
 def _out_of_time(settings: ClusterSettings, step: Step, size: Size, said: str) -> Verdict:
     given = format_duration(size.time_s) if size.time_s else "the scheduler's default"
     at_ceiling = bool(settings.max_time_s and (size.time_s or 0) >= settings.max_time_s)
-    detail = f"it needs more time than {given}{', which is max_time' if at_ceiling else ''}"
+    detail = f"it needs more time than {given}{_THE_MOST.format('max_time') * at_ceiling}"
     return Verdict("failed", "timeout", _join(detail, said), step.need.time_s is None and not at_ceiling)
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from jobfit.backends.interface import Backend
 from jobfit.model.errors import InputError
+from jobfit.model.placement import checkpoint_problem
 from jobfit.model.plan import Need, Plan, Step
 from jobfit.model.units import format_size
 from jobfit.queue.attempts import Attempt
@@ -30,6 +31,13 @@ class LocalBackend(Backend):
     wait_reason = "cpus"
 
     def check(self, steps: Sequence[Step], plan: Plan) -> None:
+        for need in (step.need for step in steps):
+            if (
+                need.checkpoint
+                and need.time_s
+                and (problem := checkpoint_problem(need.checkpoint, need.time_s))
+            ):
+                raise InputError(f"this can never work: {problem}. Change --checkpoint or --time.")
         declared = [step for step in steps if step.need._replace(time_s=None) != Need()]
         if not declared:
             return
@@ -44,7 +52,9 @@ class LocalBackend(Backend):
             notices = [*pool.notices, f"CUDA_VISIBLE_DEVICES allows only these cards: [{','.join(visible)}]"]
             pool = pool._replace(gpu_ids=[gpu for gpu in pool.gpu_ids if gpu in visible], notices=notices)
         for step in declared:
-            if problem := pool.cannot_hold(step.need) or _beyond_file_system(step.need, plan.out or plan.cwd):
+            if problem := pool.cannot_hold(_as_one_rank(step.need)) or _beyond_file_system(
+                step.need, plan.out or plan.cwd
+            ):
                 what = f"step {step.name!r}" if plan.out else "this job"
                 remedy = f"Ask for less, change [pool] in {self.config.path}, or use --cluster."
                 raise InputError(f"{what} can never start: {'; '.join([problem, *pool.notices])}. {remedy}")
@@ -105,3 +115,7 @@ def _beyond_file_system(need: Need, folder: str) -> str | None:
         asked, total = format_size(need.disk), format_size(total_bytes)
         return f"it needs {asked} of disk and the whole file system of {folder} has {total}"
     return None
+
+
+def _as_one_rank(need: Need) -> Need:
+    return need._replace(cpus=(need.cpus or 1) * need.tasks) if need.tasks else need

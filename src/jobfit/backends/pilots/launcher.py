@@ -5,7 +5,7 @@ import logging
 from collections.abc import Mapping, Sequence
 
 from jobfit.backends.pilots.external import report
-from jobfit.backends.pilots.offering import open_offers
+from jobfit.backends.pilots.offering import heads_for_pilots, open_offers
 from jobfit.backends.pilots.publishing import News, key_of, sync_offers
 from jobfit.backends.pilots.rounds import Outcome, Round
 from jobfit.backends.pilots.tracker import OfferTracker
@@ -119,7 +119,7 @@ class PilotLauncher(RemoteLauncher):
     def has_work(self) -> bool:
         """It stays until the last pilot has gone, to cancel those that are pending and to clean up."""
         partitions = self._settings.partitions
-        heads = self.context.heads.on(self._name) if partitions else []
+        heads = heads_for_pilots(self.context.heads, self._name) if partitions else []
         waits = any(not why_no_partition(head.job.next_step.need, partitions) for head in heads)
         return self.is_running() or waits or (self._wants_round() and not self._fleet.trouble)
 

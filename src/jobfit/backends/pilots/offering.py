@@ -44,6 +44,10 @@ def place_job(
     )
 
 
+def heads_for_pilots(heads: Heads, cluster: str) -> list[Candidate]:
+    return [head for head in heads.on(cluster) if not head.job.next_step.need.wants_own_job]
+
+
 def open_offers(
     context: Context, settings: PilotSettings, unclaimed: Iterable[Offer]
 ) -> tuple[list[tuple[Offer, Order]], bool]:
@@ -69,7 +73,7 @@ def open_offers(
         return may_go(context, head, in_use)
 
     left = MOST_PER_TURN
-    for first in sorted(heads.on(name), key=Candidate.place_in_line):
+    for first in sorted(heads_for_pilots(heads, name), key=Candidate.place_in_line):
         head: Candidate | None = first
         while head and left and has_turn(head):
             left -= 1
@@ -88,7 +92,7 @@ def demand_in_queue(store: Store, settings: PilotSettings) -> list[Demand]:
     demand = [found[0].demand for ticket in offers.tickets() if (found := offers.read(ticket))]
     heads, models = Heads(store, front_lanes=_MOST_WINDOW), Models(store)
     heads.refresh()
-    for head in heads.on(settings.cluster.name):
+    for head in heads_for_pilots(heads, settings.cluster.name):
         if not why_no_partition(head.job.next_step.need, settings.partitions):
             placed = place_job(store, models, head.job, head.lane.kind, head.features, settings.partitions)
             most = head.batch.group_size or head.batch.max_running

@@ -30,18 +30,20 @@ class RemoteBackend(Backend):
                 raise InputError(f"{what} can never start: {problem}. {remedy}")
 
     def check_site(self, plan: Plan) -> list[str]:
-        from jobfit.schedulers.checks import check_folder, check_program
+        from jobfit.schedulers.checks import check_program
+        from jobfit.schedulers.site import read_site
         from jobfit.schedulers.storage import storage_warning
+        from jobfit.schedulers.submit_file import check_folder, render_submit_files
 
         settings, root = self.config.cluster(self.cluster), self.store.layout.root
         check_folder(settings, root)
         if settings.template:
             from jobfit.schedulers.arrays import JobArray, Size, new_token
-            from jobfit.schedulers.submit_file import render_submit_files
 
             size = Size(settings.cpus or 1, settings.memory_bytes, settings.time_s)
             render_submit_files(settings, JobArray(new_token(), root, size, (sys.executable,)))
         check_program(settings, self.store.caller)
+        read_site(self.store.layout, settings, self.store.caller.environment)
         paths = {"the workspaces" if plan.out else "the working directory": plan.out or plan.cwd}
         paths["the state directory"] = root
         if not settings.python:

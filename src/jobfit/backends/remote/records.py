@@ -26,6 +26,8 @@ def tells_all(record: Record | None) -> bool:
         return record.void.cause != "killed"  # a kill is complete only when the task has left the queue
     if not record or not (ending := record.exit):
         return False
+    if ending.signalled and not ending.succeeded:  # A warning may have been of the time limit.
+        return False
     if ending.stop:
         return ending.stop in ("timeout", "out-of-memory")
     return (ending.signal or (ending.exit_code or 0) - 128) not in _SCHEDULERS_SIGNALS

@@ -1,0 +1,91 @@
+"""Chooses a step's queue, and knows what no queue can give."""
+
+import math
+from collections.abc import Sequence
+
+from jobfit.model.plan import Need
+from jobfit.model.text import count_of
+from jobfit.model.units import format_duration, format_size
+from jobfit.schedulers.site import Site, limits_of
+from jobfit.settings.clusters import ClusterSettings
+from jobfit.settings.queues import ANY_TYPE, Queue
+
+
+def queues_for(settings: ClusterSettings, site: Site, need: Need) -> list[Queue]:
+    """Returns the queues that a step may go to, in order. One with no name is the scheduler's own choice."""
+    if not any(queue.gpus for queue in site.queues):  # The site may count its cards under another name.
+        site = site._replace(queues=tuple(queue._replace(gpus=None) for queue in site.queues))
+    names = [need.queue] if need.queue else [*(queue.name for queue in settings.queues), settings.queue]
+    if any(names):
+        return [limits_of(site, settings, name) for name in dict.fromkeys(filter(None, names))]
+    others = [queue for queue in site.queues if queue.is_open and not queue.is_default]
+    others.sort(key=lambda q: (bool(q.gpus), q.max_memory_bytes or math.inf, q.max_time_s or math.inf))
+    default = limits_of(site, settings, None)._replace(name=None)
+    if site.queues and not any(queue.is_default for queue in site.queues):
+        return [default]  # The site routes jobs by rules of its own.
+    return [default, *(limits_of(site, settings, queue.name) for queue in others)]
+
+
+def holders(queues: Sequence[Queue], need: Need) -> list[Queue]:
+    return [queue for queue in queues if not _lack(queue, need)]
+
+
+def why_none_holds(settings: ClusterSettings, queues: Sequence[Queue], need: Need) -> str | None:
+    if holders(queues, need):
+        return None
+    places: dict[tuple[str, str], list[str]] = {}
+    for queue in queues:
+        if lack := _lack(queue, need):
+            default = f"the default queue of {settings.name}" if len(queues) > 1 else settings.name
+            places.setdefault(lack, []).append(f"queue {queue.name}" if queue.name else default)
+    return "; ".join(
+        f"it needs {needed}, and {' or '.join(names)} {gives}" for (needed, gives), names in places.items()
+    )
+
+
+def first_that_fits(queues: Sequence[Queue], cpus: int, memory_bytes: int, time_s: float) -> Queue:
+    """Where none fits, returns the one that comes nearest: in memory first, which is the hardest to spare."""
+
+    def nearness(queue: Queue) -> tuple[float, ...]:
+        limits = (queue.max_memory_bytes, queue.max_time_s, queue.max_cpus)
+        return tuple(
+            min(want, most or want) for want, most in zip((memory_bytes, time_s, cpus), limits, strict=True)
+        )
+
+    return max(queues, key=nearness)
+
+
+def ceilings(settings: ClusterSettings, queues: Sequence[Queue]) -> ClusterSettings:
+    """Returns the settings with the most memory and time that any of the queues gives."""
+    memory, time = [q.max_memory_bytes or 0 for q in queues], [q.max_time_s or 0 for q in queues]
+    return settings._replace(
+        max_memory_bytes=max(memory) if memory and all(memory) else None,
+        max_time_s=max(time) if time and all(time) else None,
+    )
+
+
+def _lack(queue: Queue, need: Need) -> tuple[str, str] | None:
+    """Returns what was declared and is not there, and what is."""
+    cpus = math.ceil(need.cpus or 1) * (need.tasks or 1)
+    for key, asked, most, show in (
+        (" (max_cpus)", cpus, queue.max_cpus, lambda n: count_of(n, "CPU")),
+        (" (max_mem)", need.mem if isinstance(need.mem, int) else 0, queue.max_memory_bytes, format_size),
+        (" (max_time)", None if need.checkpoint else need.time_s, queue.max_time_s, format_duration),
+        ("", need.nodes, queue.max_nodes, lambda n: count_of(n, "node")),
+    ):
+        if asked and most and asked > most:
+            return show(asked), f"gives a job {show(most)} at most{key}"
+    if need.checkpoint and queue.max_time_s and need.checkpoint.lead_s >= queue.max_time_s:
+        lead = format_duration(need.checkpoint.lead_s)
+        return (
+            f"more than the {lead} of its checkpoint",
+            f"gives a job {format_duration(queue.max_time_s)} at most",
+        )
+    if need.cards and queue.gpus is not None:
+        wanted = need.gpu_type and need.gpu_type.lower()
+        suited = (n for name, n in queue.gpus.items() if not wanted or name.lower() in (wanted, ANY_TYPE))
+        if need.cards > (cards := max(suited, default=0)):
+            return count_of(
+                need.cards, f"{need.gpu_type or ''} GPU".lstrip()
+            ), f"has {cards or 'none'} on a node"
+    return None
