@@ -1,13 +1,13 @@
 """How a scheduler's replies are read. What can't be read is unknown, and never an empty queue."""
 
 import os
+import re
 
 import psutil
 import pytest
 
 from jobfit.model.table import Table
 from jobfit.schedulers.arrays import JobArray, NoAnswer, Refusal, Size
-from jobfit.schedulers.environment import for_programs
 from jobfit.schedulers.scheduler import Scheduler
 from jobfit.settings.clusters import SCHEDULERS, read_cluster
 from support.clusters import open_site, until
@@ -17,9 +17,11 @@ SUBMITTERS = {"slurm": "sbatch", "htcondor": "condor_submit", "lsf": "bsub"}
 LISTERS = {"slurm": "squeue", "htcondor": "condor_q", "pbs": "qselect", "lsf": "bjobs"}
 
 
-def replying(scheduler, program, script, **keys):
+def replying(scheduler, program, script, environment=(), **keys):
     table = Table({"commands": {program: ["sh", "-c", 'eval "$SCRIPT"']}, **keys}, "config.toml")
-    return Scheduler(read_cluster(scheduler, table), {"PATH": os.defpath, "SCRIPT": script})
+    return Scheduler(
+        read_cluster(scheduler, table), {"PATH": os.defpath, "SCRIPT": script, **dict(environment)}
+    )
 
 
 def printing(text):
@@ -74,7 +76,7 @@ def test_an_unclear_reply_to_a_submission_is_no_answer(tmp_path, script):
 
 def test_an_id_is_found_among_a_sites_chatter(tmp_path):
     chatty = replying("slurm", "sbatch", printing("You have 12 hours left\n31;big"))
-    assert chatty.submit(submission(tmp_path, tasks=2)) == ["31_0", "31_1"]
+    assert chatty.submit(submission(tmp_path, tasks=2)) == ["31_0;big", "31_1;big"]
 
 
 def test_a_missing_program_is_a_final_refusal_with_the_remedy(tmp_path):
@@ -140,15 +142,21 @@ def test_htcondor_holds_are_told_apart(code, reason, state, cause):
     assert task == (TOKEN, 1, "4.1", state, reason, cause)
 
 
-def test_variables_that_would_override_a_directive_do_not_reach_sbatch():
-    environment = {
-        "SBATCH_MEM_PER_NODE": "1",
-        "SBATCH_ACCOUNT": "a",
-        "SBATCH_PARTITION": "p",
-        "SQUEUE_STATES": "R",
-    }
-    settings = read_cluster("slurm", Table({"queue": "main"}, ""))
-    assert for_programs(settings, environment) == {"SBATCH_ACCOUNT": "a"}
+@pytest.mark.parametrize(
+    ("keys", "size", "kept"),
+    [
+        ({}, {}, "ACCOUNT PARTITION QOS"),
+        ({"queue": "main"}, {}, "ACCOUNT QOS"),
+        ({"directives": ["#SBATCH -p main --acc=lab"]}, {}, "QOS"),
+        ({}, {"queue": "main", "account": "lab"}, "QOS"),
+        ({}, {"directives": ["-qlong"]}, "ACCOUNT PARTITION"),
+    ],
+)
+def test_variables_that_would_override_a_directive_do_not_reach_sbatch(tmp_path, keys, size, kept):
+    mine = {f"SBATCH_{name}": "mine" for name in ("MEM_PER_NODE", "ACCOUNT", "PARTITION", "QOS")}
+    replying("slurm", "sbatch", "env >seen; echo 1", mine, **keys).submit(submission(tmp_path, **size))
+    seen = re.findall(r"^SBATCH_(\w+)=", (tmp_path / TOKEN / "seen").read_text(), re.M)
+    assert sorted(seen) == kept.split()
 
 
 @pytest.mark.parametrize("scheduler", ["pbs", "torque"])

@@ -177,7 +177,7 @@ def test_a_broken_template_is_refused_with_its_name_and_the_cause(tmp_path, sour
         ("slurm", {"commands": {"qsub": "x"}}, "qsub: unknown key"),
         ("slurm", {"commands": {"sbatch": []}}, "expected a program"),
         ("slurm", {"memory_resource": "h_vmem"}, "one way to ask for memory"),
-        ("pbs", {"memory_per": "core"}, "expected job, not 'core'"),
+        ("pbs", {"memory_per": "core"}, "expected job or none, not 'core'"),
         ("slurm", {"mem": "8G", "max_mem": "4G"}, "more than max_mem"),
         ("slurm", {"poll": "0s"}, "above 0"),
     ],

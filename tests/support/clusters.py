@@ -44,7 +44,7 @@ _FAKE_PROGRAMS = {
 _SUBMITTERS = {"slurm": "sbatch", "htcondor": "condor_submit", "lsf": "bsub"}
 # Unfinished tasks, each with its job's name, and how to cancel by that name: not through jobfit's adapters.
 _LISTINGS = {
-    "slurm": ("squeue", "-h", "-r", "-o", "%j"),
+    "slurm": ("squeue", "--all", "-h", "-r", "-o", "%j"),
     "htcondor": ("condor_q", "-af", "JobBatchName"),
     "sge": ("qstat", "-xml", "-g", "d"),
 }
@@ -174,21 +174,21 @@ class Site:
         until(lambda: not self.worker_pid())
 
     def queued(self):
-        """The token of each of this site's tasks that the scheduler still holds."""
+        """The name of each of this site's tasks that the scheduler still holds."""
         if self.scheduler in FAKE:
             tasks = [json.loads(path.read_text()) for path in self.queue.glob("task-*.json")]
             return [task["name"] for task in tasks if task["state"] != "ended"]
         ours = set(re.findall(r"jf-[0-9a-f]{12}", self._submitted.read_text()))
         listing = self.run(*_LISTINGS[self.scheduler]).stdout
-        return [token for token in re.findall(r"jf-[0-9a-f]{12}", listing) if token in ours]
+        return [name for name, token in re.findall(r"([\w.-]*(jf-[0-9a-f]{12}))", listing) if token in ours]
 
     def cancel_behind_jobfits_back(self):
         if self.scheduler in FAKE:
             for path in self.queue.glob("task-*.json"):
                 path.with_name(path.name.replace("task", "cancel")).touch()
             return
-        for token in set(self.queued()):
-            self.run("sh", "-c", _CANCELS[self.scheduler].format(token), code=None)
+        for name in set(self.queued()):
+            self.run("sh", "-c", _CANCELS[self.scheduler].format(name), code=None)
 
     def processes(self):
         """Every process that was started from this site: it has this home in its environment."""

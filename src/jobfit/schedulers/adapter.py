@@ -5,11 +5,20 @@ import pwd
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from jobfit.schedulers.arrays import Cause, JobArray, Task
 from jobfit.schedulers.runner import Reply, Runner
 from jobfit.settings.queues import Queue
+
+
+class Option(NamedTuple):
+    """One option in a directive, or on the submit program's command line."""
+
+    name: str | None
+    """Options with one name compete. Those with none add up."""
+    value: str
+    words: tuple[str, ...]
 
 
 class Adapter(ABC):
@@ -24,9 +33,22 @@ class Adapter(ABC):
     bad_in_folder: ClassVar[tuple[str, ...]] = ()
     """This is what the scheduler misreads in the path of an array's folder, however that is quoted."""
 
+    server_mark: ClassVar[str] = ""
+    """This comes between a task's id and its server, where a job can go to one that is not the usual one."""
+
+    queue_option: ClassVar[str] = "-q {}"
+    account_option: ClassVar[str]
+    reserved: ClassVar[tuple[str, ...]]
+    """jobfit could not follow a job whose step set one of these options."""
+    adding_up: ClassVar[tuple[str, ...]] = ()
+    listing_values: ClassVar[tuple[str, ...]] = ()
+    """Each of these options takes a list like `a=1,b=2`, whose items compete one by one."""
+    flag_pattern: ClassVar[str] = r"-[A-Za-z]\w*"
+    """A value may follow a flag in the same word."""
+
     # Patterns for the submit program's reply. A failure that matches none of them is final.
     accepted: ClassVar[str]
-    """Its first group is the job's id."""
+    """Its first group is the job's id. A second names the server that took the job."""
     maybe_accepted: ClassVar[str] = "timed out"
     down: ClassVar[str]
     limit: ClassVar[str]
@@ -43,6 +65,24 @@ class Adapter(ABC):
     def submit_arguments(self, array: JobArray) -> tuple[str, ...]:
         return ()
 
+    def options(self, words: Sequence[str]) -> Iterator[Option]:
+        starts = [n for n, word in enumerate(words) if not n or re.match(self.flag_pattern, word)]
+        for start, end in zip(starts, [*starts[1:], len(words)], strict=False):
+            found = re.match(self.flag_pattern, words[start])
+            flag = found[0] if found else ""
+            value = " ".join(words[start:end]).removeprefix(flag).lstrip("= ")
+            if flag in self.listing_values and not re.search("[\"' ]", value):
+                for item in re.split(r",(?=\w+=)", value):
+                    yield Option(f"{flag} {item.partition('=')[0]}", item, (flag, item))
+            else:
+                value = value.strip("\"'")
+                yield Option(self.option_name(flag, value), value, tuple(words[start:end]))
+
+    def option_name(self, flag: str, value: str) -> str | None:
+        if flag in self.listing_values:
+            return f"{flag} {value.partition('=')[0]}"
+        return None if flag in self.adding_up else flag or None
+
     @abstractmethod
     def array_task_id(self, job_id: str, index: int) -> str:
         """`index` is the scheduler's own, which counts from `first_index`."""
@@ -50,13 +90,20 @@ class Adapter(ABC):
     def task_id(self, job_id: str, position: int, count: int) -> str:
         return job_id if count == 1 else self.array_task_id(job_id, position + self.first_index)
 
+    def servers(self, options: Mapping[str | None, str], environment: Mapping[str, str]) -> list[str]:
+        """Returns the servers that a job with these options may go to, if it names any."""
+        return []
+
     @abstractmethod
-    def queue(self, run: Runner) -> Iterable[Task]:
+    def queue(self, run: Runner, server: str) -> Iterable[Task]:
         """Returns this user's tasks, in a number of calls that doesn't depend on how many there are."""
 
-    def history(self, run: Runner, arrays: Sequence[JobArray], age_s: int) -> Iterable[Task]:
+    def history(self, run: Runner, server: str, names: Mapping[str, JobArray], age_s: int) -> Iterable[Task]:
         """Returns tasks that have left the queue in the last `age_s` seconds, if the site records them."""
         return ()
+
+    def cancel(self, run: Runner, task_ids: Sequence[str]) -> None:
+        run(self.cancel_program, *task_ids)
 
     def queues(self, run: Runner) -> Iterable[Queue]:
         """Returns the site's queues with their limits, if the scheduler tells them."""

@@ -13,6 +13,7 @@ from jobfit.model.errors import UnavailableError
 
 TOKEN_PREFIX = "jf-"
 _TOKEN_BYTES = 6  # Torque allows a name 15 characters
+_LABEL_CHARS = 32
 
 TaskState = Literal["pending", "held", "running", "stuck", "ended"]
 """`held` waits for a person. `stuck` stays in the queue to no purpose until it is cancelled."""
@@ -27,6 +28,12 @@ def new_token() -> str:
 
 def is_token(name: str) -> bool:
     return re.fullmatch(rf"{TOKEN_PREFIX}[0-9a-f]{{{2 * _TOKEN_BYTES}}}", name) is not None
+
+
+def token_in(name: str) -> str:
+    """Returns the token that ends a job's name, or nothing if the job is not jobfit's."""
+    token = name[-len(TOKEN_PREFIX) - 2 * _TOKEN_BYTES :]
+    return token if is_token(token) else ""
 
 
 class Size(NamedTuple):
@@ -60,6 +67,12 @@ class JobArray(NamedTuple):
     label: str = ""
     """This says what its tasks are, for people who read the scheduler's lists. It may be any text."""
 
+    @property
+    def name(self) -> str:
+        """The label comes first, since lists cut names short. It keeps only what every scheduler takes."""
+        label = re.sub(r"[^A-Za-z0-9_.]+", "-", self.label).strip("-_.")[:_LABEL_CHARS].rstrip("-")
+        return "-".join(filter(None, ("step" * label[:1].isdigit(), label, self.token)))
+
 
 class Task(NamedTuple):
     """One task of an array, as the scheduler reports it."""
@@ -68,7 +81,7 @@ class Task(NamedTuple):
     position: int
     """This is its index in the array, from 0 on every scheduler."""
     id: str
-    """It is in the form that the scheduler's own commands take."""
+    """It is in the scheduler's own form, and ends in its server's name if that is not the usual one."""
     state: TaskState
     reason: str = ""
     """It is in the scheduler's own words."""

@@ -1,15 +1,23 @@
 """Grid Engine: Sun's, Son of Grid Engine, and Univa's or Altair's."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from xml.etree import ElementTree
 
 from jobfit.schedulers.adapter import Adapter, expand_indexes, user_name
-from jobfit.schedulers.arrays import TOKEN_PREFIX, Cause, JobArray, NoAnswer, Task, TaskState, is_token
+from jobfit.schedulers.arrays import TOKEN_PREFIX, Cause, JobArray, NoAnswer, Task, TaskState, token_in
 from jobfit.schedulers.runner import Runner, one_line
 
 _MAX_EXPLAINED = 100
-_OVER_A_LIMIT, _KILLED = 37, 100
+_OVER_A_LIMIT = 37
+# Any other code is a failure to start. 24 and 25 move a job elsewhere, and 100 is a death by any signal.
+# Univa's manual does not list its codes for limits; they are from its users' reports.
+_FAILURES: Mapping[int, Cause | None] = {
+    **dict.fromkeys((0, 100), None),
+    **dict.fromkeys((24, 25), "node"),
+    **dict.fromkeys((46, 52), "memory"),
+    44: "time",
+}
 
 
 class GridEngine(Adapter):
@@ -20,6 +28,10 @@ class GridEngine(Adapter):
     index_variable = "SGE_TASK_ID"
     first_index = 1
     bad_in_folder = ("$",)
+    account_option = "-P {}"
+    reserved = ("-N", "-t", "-b", "-sync", "-verify", "-C")
+    adding_up = ("-v", "-ac", "-dc", "-hold_jid", "-hard", "-soft")
+    listing_values = ("-l",)
     accepted = r"^(\d+)(?:\.\d+-\d+:\d+)?$"
     maybe_accepted = "timeout|timed out|failed receiving gdi request"
     down = "unable to (?:contact|send message to) qmaster|commlib error"
@@ -31,11 +43,11 @@ class GridEngine(Adapter):
     def array_task_id(self, job_id: str, index: int) -> str:
         return f"{job_id}.{index}"
 
-    def queue(self, run: Runner) -> Iterable[Task]:
+    def queue(self, run: Runner, server: str) -> Iterable[Task]:
         listing = ElementTree.fromstring(run("qstat", "-xml", "-g", "d", "-u", user_name()).checked())
         if listing.tag != "job_info":
             raise NoAnswer(f"qstat: {one_line(' '.join(listing.itertext()))}")
-        tasks = [task for job in listing.iter("job_list") for task in _queued(job) if is_token(task.token)]
+        tasks = [task for job in listing.iter("job_list") for task in _queued(job) if token_in(task.token)]
         unexplained = sorted(
             (task for task in tasks if task.state in ("stuck", "pending")), key=lambda t: t.state != "stuck"
         )
@@ -43,15 +55,14 @@ class GridEngine(Adapter):
         reasons = _reasons(run("qstat", "-j", ",".join(job_ids)).stdout) if job_ids else {}
         return [task._replace(reason=reasons.get((_job_id(task), task.state), task.reason)) for task in tasks]
 
-    def history(self, run: Runner, arrays: Sequence[JobArray], age_s: int) -> Iterable[Task]:
+    def history(self, run: Runner, server: str, names: Mapping[str, JobArray], age_s: int) -> Iterable[Task]:
         days = str(age_s // 86400 + 1)
         # It fails alike for no match and for no accounting file, and either way there is nothing to learn.
-        report = run("qacct", "-o", user_name(), "-d", days, "-j", f"{TOKEN_PREFIX}*").stdout
-        sizes = {array.token: array.size for array in arrays}
+        report = run("qacct", "-o", user_name(), "-d", days, "-j", f"*{TOKEN_PREFIX}*").stdout
         for block in re.split(r"^=+$", report, flags=re.M):
             record = dict(re.findall(r"^(\w+) +(.*?) *$", block, re.M))
-            if record.get("jobname") in sizes:
-                yield _accounted(record, sizes[record["jobname"]].time_s)
+            if record.get("jobname") in names:
+                yield _accounted(record, names[record["jobname"]].size.time_s)
 
 
 def _job_id(task: Task) -> str:
@@ -90,13 +101,11 @@ def _reasons(report: str) -> dict[tuple[str, TaskState], str]:
 
 def _accounted(record: Mapping[str, str], time_s: float | None) -> Task:
     failed = int(record["failed"].split()[0])
-    cause: Cause | None = None
+    cause = _FAILURES.get(failed, "start")
     if failed == _OVER_A_LIMIT:
         # One code stands for every limit.
         ran_s = float(record["ru_wallclock"].rstrip("s"))
         cause = "time" if time_s and ran_s >= time_s - 1 else "memory"
-    elif failed not in (0, _KILLED):
-        cause = "start"
     index = record["taskid"]
     task_id = f"{record['jobnumber']}.{index}" if index.isdigit() else record["jobnumber"]
     reason = f"failed {one_line(record['failed'])}" if failed else ""

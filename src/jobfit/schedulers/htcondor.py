@@ -1,10 +1,11 @@
 """HTCondor."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
-from jobfit.schedulers.adapter import Adapter
+from jobfit.schedulers.adapter import Adapter, Option
 from jobfit.schedulers.arrays import TOKEN_PREFIX, Cause, JobArray, Task, TaskState
 from jobfit.schedulers.runner import Runner
 
@@ -27,6 +28,9 @@ class HTCondor(Adapter):
     spans_nodes = False
     logs_causes = False
     bad_in_folder = ("$$(",)
+    queue_option = 'My.JobfitQueue = "{}"'
+    account_option = "accounting_group = {}"
+    reserved = ("queue", "executable", "arguments", "environment", "batch_name", "my.jobbatchname")
     accepted = r"^(\d+)\.\d+ - \d+\.\d+"
     maybe_accepted = "timed out|Failed to commit job submission into the queue.\\s*$"
     down = "Failed to connect|Can't find address of|Unable to locate local daemon"
@@ -40,20 +44,24 @@ class HTCondor(Adapter):
     def submit_arguments(self, array: JobArray) -> tuple[str, ...]:
         return ("-terse",)
 
+    def options(self, words: Sequence[str]) -> Iterator[Option]:
+        if line := re.fullmatch(r"(\+?[\w.]+) ?=? ?(.*)", " ".join(words)):
+            yield Option(line[1].lower().replace("+", "my."), line[2], tuple(words))
+
     def array_task_id(self, job_id: str, index: int) -> str:
         return f"{job_id}.{index}"
 
     def task_id(self, job_id: str, position: int, count: int) -> str:
         return self.array_task_id(job_id, position)
 
-    def queue(self, run: Runner) -> Iterable[Task]:
-        ours = f'regexp("^{TOKEN_PREFIX}", JobBatchName)'
+    def queue(self, run: Runner, server: str) -> Iterable[Task]:
+        ours = f'regexp("{TOKEN_PREFIX}", JobBatchName)'
         reply = run("condor_q", "-constraint", ours, "-json", "-attributes", _ATTRIBUTES)
         return self._tasks(reply.checked())
 
-    def history(self, run: Runner, arrays: Sequence[JobArray], age_s: int) -> Iterable[Task]:
-        tokens = ",".join(array.token for array in arrays)
-        ours = ("-constraint", f'stringListMember(JobBatchName, "{tokens}")')
+    def history(self, run: Runner, server: str, names: Mapping[str, JobArray], age_s: int) -> Iterable[Task]:
+        listed = ",".join(names)
+        ours = ("-constraint", f'stringListMember(JobBatchName, "{listed}")')
         recent = ("-since", f"EnteredCurrentStatus < time() - {age_s}")
         return self._tasks(
             run("condor_history", *ours, *recent, "-json", "-attributes", _ATTRIBUTES).checked()

@@ -17,7 +17,7 @@ class Listing:
     def __init__(self, scheduler: Scheduler, arrays: Mapping[str, JobArray]) -> None:
         """Raises NoAnswer if the scheduler cannot be asked."""
         self._scheduler, self._arrays = scheduler, arrays
-        listed = scheduler.queue()
+        listed = scheduler.queue(arrays.values())
         self.is_empty = not listed
         self.tasks = self._by_key(listed)
 
@@ -31,9 +31,13 @@ class Listing:
     def _by_key(self, listed: Iterable[Task]) -> dict[Key, Task]:
         """Slurm also lists a job that it refused, and a pending array that was cancelled whole as one job."""
         tasks: dict[Key, Task] = {}
-        for task in sorted(listed, key=lambda t: (t.state != "ended", not t.id.isdigit(), len(t.id), t.id)):
+        for task in sorted(listed, key=lambda t: (t.state != "ended", not _is_job(t), len(t.id), t.id)):
             if array := self._arrays.get(task.token):
-                whole = task.id.isdigit() and task.cause == "cancelled"
+                whole = _is_job(task) and task.cause == "cancelled"
                 for position in range(array.tasks) if whole else [task.position]:
                     tasks[task.token, position] = task
         return tasks
+
+
+def _is_job(task: Task) -> bool:
+    return task.id.partition(";")[0].isdigit()

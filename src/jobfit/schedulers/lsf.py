@@ -30,6 +30,8 @@ class Lsf(Adapter):
     index_variable = "LSB_JOBINDEX"
     first_index = 1
     bad_in_folder = ("%J", "%I")
+    account_option = "-P {}"
+    reserved = ("-J", "-I", "-Is", "-Ip", "-K")
     accepted = r"^Job <([1-9]\d*)> is submitted"
     down = "LSF is down|daemon not responding|Cannot connect to LSF|queue has been closed"
     limit = "Pending job threshold reached|Job array index too large"
@@ -46,12 +48,18 @@ class Lsf(Adapter):
         # Directives count only in a script that comes on standard input.
         return run(self.submit_program, cwd=folder, stdin=os.path.join(folder, self.submit_file))
 
+    def option_name(self, flag: str, value: str) -> str | None:
+        if flag == "-R":
+            # Requirements add up, but a job can be spread over hosts in only one way.
+            return "-R span" if re.fullmatch(r"span\[[^]]*\]", value) else None
+        return flag or None
+
     def array_task_id(self, job_id: str, index: int) -> str:
         return f"{job_id}[{index}]"
 
-    def queue(self, run: Runner) -> Iterable[Task]:
+    def queue(self, run: Runner, server: str) -> Iterable[Task]:
         fields = "jobid jobindex stat job_name pend_reason exit_reason"
-        reply = run("bjobs", "-a", "-J", f"{TOKEN_PREFIX}*", "-o", fields, "-json")
+        reply = run("bjobs", "-a", "-J", f"*{TOKEN_PREFIX}*", "-o", fields, "-json")
         if "{" not in reply.stdout:
             if re.search(_NONE_FOUND, reply.words):
                 return
@@ -68,5 +76,5 @@ class Lsf(Adapter):
             else:
                 reason = one_line(job["EXIT_REASON" if state == "ended" else "PEND_REASON"]).rstrip(";")
             task_id = self.array_task_id(job["JOBID"], index) if index else job["JOBID"]
-            token = job["JOB_NAME"].partition("[")[0]
-            yield Task(token, max(index - 1, 0), task_id, state, reason, self.cause_in(reason))
+            name = job["JOB_NAME"].partition("[")[0]
+            yield Task(name, max(index - 1, 0), task_id, state, reason, self.cause_in(reason))

@@ -7,13 +7,15 @@ from xml.etree import ElementTree
 
 from jobfit.schedulers.adapter import Adapter, user_name
 from jobfit.schedulers.arrays import Cause, JobArray, NoAnswer, Task, TaskState
-from jobfit.schedulers.runner import Runner, one_line
+from jobfit.schedulers.runner import Reply, Runner, one_line
 
 _STATES: Mapping[str, TaskState] = {
     **dict.fromkeys("QWTM", "pending"),
     **dict.fromkeys("CFX", "ended"),
     "H": "held",
 }
+_TERMINATED = "91"  # This is the substate in which qdel leaves a job on PBS.
+_ENDED_BY_SIGTERM = "271"
 
 
 class _Dialect(Adapter):
@@ -21,6 +23,11 @@ class _Dialect(Adapter):
     submit_program = "qsub"
     cancel_program = "qdel"
     bad_in_folder = (":",)
+    account_option = "-A {}"
+    reserved = ("-N", "-J", "-t", "-I", "-C", "-z", "-W block")
+    listing_values = ("-l", "-W")
+    flag_pattern = "-[A-Za-z]"
+    server_mark = "@"
     accepted = r"^(\d+(?:\[\])?(?:\.\S+)?)$"
     maybe_accepted = "timed out|End of File|Premature end of message"
     down = "cannot connect to server|Connection refused|Communication failure|Queue is not enabled"
@@ -35,7 +42,12 @@ class _Dialect(Adapter):
     def array_task_id(self, job_id: str, index: int) -> str:
         return job_id.replace("[]", f"[{index}]")
 
-    def task(self, task_id: str, name: str, letter: str, comment: str, status: str | None) -> Iterator[Task]:
+    def servers(self, options: Mapping[str | None, str], environment: Mapping[str, str]) -> list[str]:
+        return options.get("-q", "").split("@")[1:2]
+
+    def task(
+        self, task_id: str, name: str, letter: str, comment: str, status: str | None, was_deleted: bool
+    ) -> Iterator[Task]:
         """Returns nothing for an array's own entry: its tasks are listed too."""
         if "[]" in task_id:
             return
@@ -44,10 +56,12 @@ class _Dialect(Adapter):
         cause: Cause | None = None
         if state == "ended" and status and int(status) < 0:
             cause = self.exit_causes.get(int(status), "start")
+        elif state == "ended" and was_deleted:
+            cause = "cancelled"
         if state == "held" and "too many failed attempts" in comment:
             state, cause = "stuck", "start"
         if state == "ended" and status:
-            comment = f"exit status {status}"
+            comment = f"{'deleted, with ' * (cause == 'cancelled')}exit status {status}"
         reason = "" if state == "running" else one_line(comment)
         yield Task(name, int(index[1]) if index else 0, task_id, state, reason, cause)
 
@@ -61,23 +75,25 @@ class Pbs(_Dialect):
         -29: "time",
     }
 
-    def queue(self, run: Runner) -> Iterable[Task]:
-        return self._describe(run, run("qselect", "-u", user_name()).checked().split())
+    def queue(self, run: Runner, server: str) -> Iterable[Task]:
+        return self._describe(run, server, _select(run, server, "-u", user_name()).checked().split())
 
-    def history(self, run: Runner, arrays: Sequence[JobArray], age_s: int) -> Iterable[Task]:
+    def history(self, run: Runner, server: str, names: Mapping[str, JobArray], age_s: int) -> Iterable[Task]:
         job_ids = []
-        for array in arrays:
-            reply = run("qselect", "-x", "-N", array.token)
+        for name in names:
+            reply = _select(run, server, "-x", "-N", name)
             if "not configured to maintain job history" in reply.stderr:
                 return ()
             job_ids += reply.checked().split()
-        return self._describe(run, job_ids, "-x")
+        return self._describe(run, server, job_ids, "-x")
 
-    def _describe(self, run: Runner, job_ids: Sequence[str], *options: str) -> Iterator[Task]:
+    def _describe(self, run: Runner, server: str, job_ids: Sequence[str], *options: str) -> Iterator[Task]:
         if not job_ids:
             return
         # Not -F json: one odd variable in any of the user's jobs makes that invalid in many versions.
-        reply = run("qstat", "-f", "-t", *options, *job_ids)
+        # Without -E, qstat opens a connection for each id.
+        at = f"@{server}" if server else ""
+        reply = run("qstat", "-E", "-f", "-t", *options, *(job_id + at for job_id in job_ids))
         complaints = reply.stderr.splitlines()
         if reply.code and not (complaints and all(map(_says_gone, complaints))):
             raise NoAnswer(reply.words)
@@ -89,7 +105,13 @@ class Pbs(_Dialect):
             array_id = re.sub(r"\[\d+\]", "[]", task_id)
             comment = job.get("comment", "")
             comment = waits.setdefault(array_id, comment) if not comment or array_id == task_id else comment
-            yield from self.task(task_id, job["Job_Name"], job["job_state"], comment, job.get("Exit_status"))
+            status = job.get("Exit_status")
+            was_deleted = job.get("substate") == _TERMINATED or status == _ENDED_BY_SIGTERM
+            yield from self.task(task_id, job["Job_Name"], job["job_state"], comment, status, was_deleted)
+
+
+def _select(run: Runner, server: str, *options: str) -> Reply:
+    return run("qselect", *(("-q", f"@{server}") if server else ()), *options)
 
 
 def _says_gone(line: str) -> bool:
@@ -101,12 +123,15 @@ class Torque(_Dialect):
     index_variable = "PBS_ARRAYID"
     exit_causes: ClassVar[Mapping[int, Cause]] = {-3: "node", -4: "node", -10: "memory", -11: "time"}
 
-    def queue(self, run: Runner) -> Iterable[Task]:
-        listing = run("qstat", "-f", "-x", "-t").checked()
+    def queue(self, run: Runner, server: str) -> Iterable[Task]:
+        listing = run("qstat", "-f", "-x", "-t", *([f"@{server}"] if server else [])).checked()
         # Job by job, because one user's unescaped variable would spoil the whole document.
         for text in re.findall(r"<Job>.*?</Job>", listing, re.S):
-            if not (name := re.search(r"<Job_Name>(jf-[0-9a-f]+)(?:-\d+)?<", text)):
+            if not (name := re.search(r"<Job_Name>([\w.-]*jf-[0-9a-f]+)(?:-\d+)?<", text)):
                 continue
             job = ElementTree.fromstring(re.sub(r"<Variable_List>.*</Variable_List>", "", text, flags=re.S))
             task_id, letter, comment = (job.findtext(key, "") for key in ("Job_Id", "job_state", "comment"))
-            yield from self.task(task_id, name[1], letter, comment, job.findtext("exit_status"))
+            # A job that is deleted before it starts may have no status at all.
+            status = job.findtext("exit_status")
+            was_deleted = status == _ENDED_BY_SIGTERM or not (status or job.findtext("start_time"))
+            yield from self.task(task_id, name[1], letter, comment, status, was_deleted)

@@ -1,22 +1,39 @@
 """One configured scheduler: submit, ask and cancel. Every call may block for its time-out."""
 
+import contextlib
 import os
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
 from xml.etree.ElementTree import ParseError
 
+from jobfit.formats.codec import Format, TooNew, Undecodable
+from jobfit.schedulers import directives
 from jobfit.schedulers.adapters import ADAPTERS
-from jobfit.schedulers.arrays import Cause, JobArray, NoAnswer, Refusal, Task, is_token
-from jobfit.schedulers.environment import as_script, for_programs
+from jobfit.schedulers.arrays import Cause, JobArray, NoAnswer, Refusal, Size, Task, token_in
+from jobfit.schedulers.environment import as_script, for_programs, for_submitting
 from jobfit.schedulers.runner import CannotRun, Runner, one_line
 from jobfit.schedulers.submit_file import ENVIRONMENT_FILE, SCRIPT_FILE, log_name, render_submit_files
 from jobfit.settings.clusters import ClusterSettings
 from jobfit.settings.queues import Queue
+from jobfit.system.files import replace_file
 
 _IDS_PER_CALL = 500
 _LOG_TAIL_BYTES = 8192
 _CLOCK_SKEW_S = 3600
+
+
+class _Address(NamedTuple):
+    """What an array is called and where it went. It is kept in the array's folder."""
+
+    name: str
+    servers: tuple[str, ...] = ("",)
+    """The usual server has no name. There may be several until the scheduler has said which one took it."""
+
+
+_ADDRESS = Format("address", _Address)
+_ADDRESS_FILE = "address.json"
 
 
 class Scheduler:
@@ -27,8 +44,8 @@ class Scheduler:
         self._adapter = ADAPTERS[settings.scheduler]
         self._run = Runner(settings, for_programs(settings, environment))
 
-    def write(self, array: JobArray) -> None:
-        """Leaves the folder ready to be submitted."""
+    def write(self, array: JobArray) -> str:
+        """Leaves the folder ready to be submitted, and returns the text of the submit file."""
         os.makedirs(array.folder, mode=0o700, exist_ok=True)
         files = {
             **render_submit_files(self.settings, array),
@@ -41,28 +58,41 @@ class Scheduler:
             with open(os.open(f"{path}.new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
                 file.write(os.fsencode(text))
             os.replace(f"{path}.new", path)
+        return files[self._adapter.submit_file]
 
     def submit(self, array: JobArray) -> list[str]:
         """Returns the ids of its tasks. After `NoAnswer`, look for the token before submitting again."""
         adapter = self._adapter
-        self.write(array)
+        settings, environment = self._for_submitting(array.size)
+        address = self._address_for(array, self.write(array), settings, environment)
+        self._keep(array, address)
         try:
-            reply = adapter.submit(self._run, array)
+            reply = adapter.submit(Runner(settings, environment), array)
         except CannotRun as error:
             remedy = f"Put it on PATH, or name it under [clusters.{self.settings.name}.commands]."
             raise Refusal(f"{error} {remedy}", "final") from None
         accepted = re.search(adapter.accepted, reply.stdout, re.M)
         if accepted and not reply.code:
-            return [adapter.task_id(accepted[1], n, array.tasks) for n in range(array.tasks)]
+            server = accepted[2] if accepted.lastindex == 2 else address.servers[0]
+            if address.servers != (server,):
+                # The array is accepted, so nothing may be raised that would have it sent again.
+                with contextlib.suppress(OSError):
+                    self._keep(array, address._replace(servers=(server,)))
+            ids = (adapter.task_id(accepted[1], n, array.tasks) for n in range(array.tasks))
+            return [self._full_id(task_id, server) for task_id in ids]
         if accepted or not reply.code or re.search(adapter.maybe_accepted, reply.words, re.I):
             raise NoAnswer(reply.words)
         if re.search(adapter.limit, reply.words, re.I):
             raise Refusal(reply.words, "limit")
         raise Refusal(reply.words, "down" if re.search(adapter.down, reply.words, re.I) else "final")
 
-    def queue(self) -> list[Task]:
-        """Returns this user's tasks that bear a token. One that is absent has not thereby succeeded."""
-        return self._read(lambda: self._adapter.queue(self._run))
+    def queue(self, arrays: Iterable[JobArray] = ()) -> list[Task]:
+        """Returns this user's tasks that bear a token, from the servers that those arrays went to.
+
+        One that is absent has not thereby succeeded.
+        """
+        servers = {server for array in arrays for server in self._address_of(array).servers}
+        return self._read(servers or self._likely_servers(), lambda at: self._adapter.queue(self._run, at))
 
     def history(self, arrays: Sequence[JobArray]) -> list[Task]:
         """Returns what accounting remembers of them, which may be late, or nothing. Asking is costly."""
@@ -70,7 +100,12 @@ class Scheduler:
             return []
         age_s = max(map(self._age_s, arrays)) + _CLOCK_SKEW_S
         tokens = {array.token for array in arrays}
-        tasks = self._read(lambda: self._adapter.history(self._run, arrays, age_s))
+        names: dict[str, dict[str, JobArray]] = {}
+        for array in arrays:
+            address = self._address_of(array)
+            for server in address.servers:
+                names.setdefault(server, {})[address.name] = array
+        tasks = self._read(names, lambda at: self._adapter.history(self._run, at, names[at], age_s))
         return [task for task in tasks if task.token in tokens]
 
     def queues(self) -> list[Queue]:
@@ -101,11 +136,69 @@ class Scheduler:
         """Takes tasks fresh from `queue`, since ids are reused. Only a later `queue` shows that it worked."""
         ids = [task.id for task in tasks if task.state != "ended"]
         for start in range(0, len(ids), _IDS_PER_CALL):
-            self._run(self._adapter.cancel_program, *ids[start : start + _IDS_PER_CALL])
+            self._adapter.cancel(self._run, ids[start : start + _IDS_PER_CALL])
 
-    def _read(self, ask: Callable[[], Iterable[Task]]) -> list[Task]:
+    def cancel_by_id(self, task_ids: Collection[str]) -> None:
+        """Cancels those that are still jobfit's, for a caller that does not know their arrays."""
+        mark = self._adapter.server_mark
+        servers = {task_id.partition(mark)[2] if mark else "" for task_id in task_ids}
+        listed = self._read(servers, lambda at: self._adapter.queue(self._run, at))
+        self.cancel(task for task in listed if task.id in task_ids)
+
+    def _for_submitting(self, size: Size) -> tuple[ClusterSettings, dict[str, str]]:
+        """Leaves out the options and variables that would win over what the step or the cluster says."""
+        adapter, settings = self._adapter, self.settings
+        program = adapter.submit_program
+        steps = directives.names_in(adapter, directives.own_lines(adapter, size))
+        clusters = directives.names_in(adapter, self._clusters_lines())
+        argv = directives.overruled_command(adapter, settings.commands.get(program, (program,)), steps)
+        settings = settings._replace(commands={**settings.commands, program: argv})
+        return settings, for_submitting(settings, self._environment, steps | clusters)
+
+    def _clusters_lines(self) -> list[str]:
+        adapter, settings = self._adapter, self.settings
+        places = directives.own_lines(adapter, Size(queue=settings.queue, account=settings.account))
+        return [*places, *directives.bare(adapter, settings.directives)]
+
+    def _address_for(
+        self, array: JobArray, text: str, settings: ClusterSettings, environment: Mapping[str, str]
+    ) -> _Address:
+        adapter = self._adapter
+        in_file = list(directives.options_in_file(adapter, text))
+        in_command = directives.options_in_command(adapter, settings.commands[adapter.submit_program])
+        servers = adapter.servers({each.name: each.value for each in in_file + in_command}, environment)
+        # A template may name the job by its token alone.
+        is_named = any(array.name in option.value for option in in_file if option.name in adapter.reserved)
+        return _Address(array.name if is_named else array.token, tuple(servers) or ("",))
+
+    def _keep(self, array: JobArray, address: _Address) -> None:
+        replace_file(os.path.join(array.folder, _ADDRESS_FILE), _ADDRESS.dumps(address).encode())
+
+    def _address_of(self, array: JobArray) -> _Address:
+        path = os.path.join(array.folder, _ADDRESS_FILE)
         try:
-            return [task._replace(reason=one_line(task.reason)) for task in ask() if is_token(task.token)]
+            return _ADDRESS.read(path)
+        except (FileNotFoundError, Undecodable):  # The first release kept none.
+            return _Address(array.token, self._likely_servers())
+        except (OSError, TooNew) as error:
+            raise NoAnswer(f"cannot read {path}: {error}") from None
+
+    def _likely_servers(self) -> tuple[str, ...]:
+        text = "\n".join(f"{self._adapter.directive_prefix} {line}" for line in self._clusters_lines())
+        nothing = JobArray("", "", Size(), ())
+        return tuple({"", *self._address_for(nothing, text, *self._for_submitting(Size())).servers})
+
+    def _full_id(self, task_id: str, server: str) -> str:
+        return f"{task_id}{self._adapter.server_mark}{server}" if server else task_id
+
+    def _read(self, servers: Iterable[str], ask: Callable[[str], Iterable[Task]]) -> list[Task]:
+        try:
+            return [
+                task._replace(token=token, id=self._full_id(task.id, server), reason=one_line(task.reason))
+                for server in sorted(servers)
+                for task in ask(server)
+                if (token := token_in(task.token))
+            ]
         except (ValueError, LookupError, TypeError, AttributeError, ParseError) as error:
             raise NoAnswer(f"cannot read the reply of {self.settings.scheduler}: {error!r}") from None
 

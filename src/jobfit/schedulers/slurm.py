@@ -21,6 +21,17 @@ _ENDINGS: Mapping[str, Cause | None] = {
     "BOOT_FAIL": "node",
     "PREEMPTED": "node",
 }
+_SHORT_OPTIONS = {
+    "-A": "--account",
+    "-a": "--array",
+    "-C": "--constraint",
+    "-J": "--job-name",
+    "-M": "--clusters",
+    "-p": "--partition",
+    "-q": "--qos",
+    "-t": "--time",
+    "-W": "--wait",
+}
 
 
 class Slurm(Adapter):
@@ -30,7 +41,12 @@ class Slurm(Adapter):
     cancel_program = "scancel"
     index_variable = "SLURM_ARRAY_TASK_ID"
     bad_in_folder = ("\\",)
-    accepted = r"^(\d+)(?:;\S+)?$"
+    queue_option = "--partition={}"
+    account_option = "--account={}"
+    reserved = ("--job-name", "--array", "--wait", "--wrap", "--test-only")
+    flag_pattern = r"--[A-Za-z][\w-]*|-[A-Za-z]"
+    server_mark = ";"
+    accepted = r"^(\d+)(?:;(\S+))?$"
     maybe_accepted = "timed out|Zero Bytes were transmitted|Unexpected message received|receive failure"
     down = "Unable to contact slurm controller|in standby mode|System submissions disabled|drain"
     limit = r"(?:Max|Grp)Submit|temporarily unavailable|Invalid job array specification"
@@ -49,22 +65,49 @@ class Slurm(Adapter):
         log = "log-%a" if array.tasks > 1 else "log-0"
         return ("--parsable", f"--output={array.folder.replace('%', '%%')}/{log}")
 
+    def option_name(self, flag: str, value: str) -> str | None:
+        if flag in ("--mem-per-cpu", "--mem-per-gpu"):
+            return "--mem"  # sbatch refuses any two of these.
+        # A long option may be cut short.
+        whole = (name for name in (*_SHORT_OPTIONS.values(), "--reservation") if name.startswith(flag))
+        return next(whole, flag) if flag.startswith("--") else _SHORT_OPTIONS.get(flag, flag or None)
+
     def array_task_id(self, job_id: str, index: int) -> str:
         return f"{job_id}_{index}"
 
-    def queue(self, run: Runner) -> Iterable[Task]:
+    def servers(self, options: Mapping[str | None, str], environment: Mapping[str, str]) -> list[str]:
+        named = environment.get("SBATCH_CLUSTERS") or environment.get("SLURM_CLUSTERS")
+        # Ids are unique only within a cluster, so `all` cannot be asked. The reply will name one.
+        return [
+            name for name in (named or options.get("--clusters", "")).split(",") if name not in ("", "all")
+        ]
+
+    def cancel(self, run: Runner, task_ids: Sequence[str]) -> None:
+        by_server: dict[str, list[str]] = {}
+        for task_id, _, server in (each.partition(self.server_mark) for each in task_ids):
+            by_server.setdefault(server, []).append(task_id)
+        for server, ids in by_server.items():
+            run(self.cancel_program, *_at(server), *ids)
+
+    def queue(self, run: Runner, server: str) -> Iterable[Task]:
         # The name is last because other jobs' names may hold anything.
         fields = "JobArrayID:|,State:|,Reason:|,Name:"
-        return _tasks(run("squeue", "--me", "-h", "-r", "-t", "all", "-O", fields).checked())
+        return _tasks(
+            run("squeue", *_at(server), "--me", "--all", "-h", "-r", "-t", "all", "-O", fields).checked()
+        )
 
     def queues(self, run: Runner) -> Iterable[Queue]:
         return read_partitions(run)
 
-    def history(self, run: Runner, arrays: Sequence[JobArray], age_s: int) -> Iterable[Task]:
-        names = ",".join(array.token for array in arrays)
+    def history(self, run: Runner, server: str, names: Mapping[str, JobArray], age_s: int) -> Iterable[Task]:
         fields = "JobID,State,ExitCode,JobName"
-        reply = run("sacct", "-nPX", f"--name={names}", f"--starttime=now-{age_s}", "-o", fields)
+        which = (f"--name={','.join(names)}", f"--starttime=now-{age_s}")
+        reply = run("sacct", *_at(server), "-nPX", *which, "-o", fields)
         return () if "storage is disabled" in reply.stderr else _tasks(reply.checked())
+
+
+def _at(server: str) -> list[str]:
+    return [f"--clusters={server}"] if server else []
 
 
 def _tasks(table: str) -> Iterator[Task]:
@@ -75,11 +118,13 @@ def _tasks(table: str) -> Iterator[Task]:
             state, reason = "ended", word
         elif word == "PENDING":
             state, reason = "pending", "" if detail == "None" else detail
-            if reason.startswith("JobHeld"):
+            if re.match("JobHeld|job.requeued.in.held.state", reason):
                 state = "held"
-            elif "requeued held" in reason.replace("_", " "):
+            elif re.search("requeued.held|JobHoldMaxRequeue", reason):
                 state = "stuck"
-        elif word in ("REQUEUE_HOLD", "SPECIAL_EXIT"):
+        elif word in ("REQUEUE_HOLD", "RESV_DEL_HOLD"):
+            state, reason = "held", word
+        elif word == "SPECIAL_EXIT":
             state, reason = "stuck", word
         else:
             state, reason = "running", "" if word == "RUNNING" else word

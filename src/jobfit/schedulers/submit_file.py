@@ -1,7 +1,7 @@
 """Turns an array into the files that a scheduler reads.
 
-A template is given numbers, the token, the site's own checked settings and two lines of shell. It is given
-nothing that a job's author wrote, and paths appear only in those lines, quoted so that each stays one line.
+A template is given numbers, checked names, the site's own settings and two lines of shell. Paths appear only
+in those lines, quoted so that each stays one line. A step's directives are added to what the template gives.
 """
 
 from __future__ import annotations
@@ -9,13 +9,16 @@ from __future__ import annotations
 import functools
 import math
 import os
+import re
 import shlex
 from typing import TYPE_CHECKING, Any
 
 from jobfit.model.errors import InputError
+from jobfit.model.placement import check_directive, check_word
 from jobfit.model.units import MIB
 from jobfit.schedulers.adapters import ADAPTERS
-from jobfit.schedulers.arrays import JobArray, is_token
+from jobfit.schedulers.arrays import JobArray, Size, is_token
+from jobfit.schedulers.directives import bare, overruled_file, own_lines
 from jobfit.settings.clusters import ClusterSettings
 from jobfit.system.package import templates_folder
 from jobfit.system.text_files import read_document
@@ -32,6 +35,7 @@ def render_submit_files(settings: ClusterSettings, array: JobArray) -> dict[str,
     """Returns the text of each file by its name, the submit file first."""
     adapter = ADAPTERS[settings.scheduler]
     check_folder(settings, array.folder)
+    _check_place(settings, array.size)
     values = _values(settings, array)
     files = {adapter.submit_file: _fill(settings.template, adapter.template, values)}
     if SCRIPT_FILE not in files:
@@ -45,6 +49,10 @@ def render_submit_files(settings: ClusterSettings, array: JobArray) -> dict[str,
     ):
         if values[name] not in text:
             raise InputError(f"{settings.template}: the template must use {{{{ {name} }}}} {purpose}.")
+    if settings.template:
+        _check_nothing_is_dropped(settings, array)
+    own = own_lines(adapter, array.size)
+    files[adapter.submit_file] = overruled_file(adapter, files[adapter.submit_file], own)
     return files
 
 
@@ -68,6 +76,37 @@ def quote(word: str) -> str:
     return "$'" + "".join(f"\\x{byte:02x}" for byte in os.fsencode(word)) + "'"
 
 
+def _check_place(settings: ClusterSettings, size: Size) -> None:
+    for word in filter(None, (size.queue, size.account, size.gpu_type)):
+        check_word(word)
+    for line in size.directives:
+        check_directive(line)
+    known = (None, settings.queue, *(queue.name for queue in settings.queues))
+    if settings.scheduler == "htcondor" and size.queue not in known:
+        raise InputError(
+            f"HTCondor has no queues of its own, so {size.queue!r} would mean nothing. Say which directives"
+            f" it stands for in a [[clusters.{settings.name}.queues]] table, or name no queue."
+        )
+
+
+def _check_nothing_is_dropped(settings: ClusterSettings, array: JobArray) -> None:
+    """A site's template has to heed a request wherever the built-in one does."""
+    built_in, size = ADAPTERS[settings.scheduler].template, array.size
+    for name, what, without in (
+        ("ranks", "MPI ranks", size._replace(ranks=None)),
+        ("gpu_type", "a type of GPU", size._replace(gpu_type=None)),
+    ):
+        if without == size:
+            continue
+        both = _values(settings, array), _values(settings, array._replace(size=without))
+        usual, sites = ({_fill(file, built_in, each) for each in both} for file in (None, settings.template))
+        if len(sites) < len(usual):
+            raise InputError(
+                f"{settings.template}: a step asks for {what}, which the template does not pass on. Use"
+                f" {{{{ {name} }}}} in it, or extend {built_in}."
+            )
+
+
 def _values(settings: ClusterSettings, array: JobArray) -> dict[str, Any]:
     if not is_token(array.token):
         raise ValueError(f"{array.token!r} is not a token")
@@ -75,11 +114,16 @@ def _values(settings: ClusterSettings, array: JobArray) -> dict[str, Any]:
     first = adapter.first_index
     index = f"$(({adapter.index_variable}{f' - {first}' if first else ''}))" if array.tasks > 1 else "0"
     seconds = math.ceil(size.time_s) if size.time_s else None
-    memory_mb = _whole_mb(size.memory_bytes)
+    memory_mb = None if settings.memory_per == "none" else _whole_mb(size.memory_bytes)
     if memory_mb and settings.memory_per == "core":
         memory_mb = math.ceil(memory_mb / size.cpus)
+    gpu_resource, _, usual_gpu_type = settings.gpu_resource.partition(":")
+    gpu_type = (size.gpu_type or usual_gpu_type or None) if size.gpus else None
+    if gpu_type and settings.scheduler == "slurm":
+        gpu_resource += f":{gpu_type}"
     return {
         "token": array.token,
+        "name": array.name,
         "count": array.tasks,
         "first": first,
         "last": first + array.tasks - 1,
@@ -92,20 +136,19 @@ def _values(settings: ClusterSettings, array: JobArray) -> dict[str, Any]:
         "seconds": seconds,
         "minutes": seconds and math.ceil(seconds / 60),
         "clock": seconds and f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}",
-        "directives": [
-            line.removeprefix(adapter.directive_prefix).strip()
-            for line in (*settings.directives, *size.directives)
-        ],
+        "directives": bare(adapter, settings.directives),
         "queue": size.queue or settings.queue,
         "account": size.account or settings.account,
         "ranks": size.ranks,
-        "gpu_type": size.gpu_type,
+        "gpu_type": gpu_type,
+        "gpu_resource": gpu_resource,
+        "gpu_pattern": gpu_type and f"(?<![a-z0-9]){re.sub('[^A-Za-z0-9]', '.', gpu_type)}(?![0-9])",
         "enter": f"cd {quote(array.folder)} && . ./{ENVIRONMENT_FILE} || exit 1",
         "command": f"exec {' '.join(map(quote, array.command))} {index}",
         **{
             name: getattr(settings, name)
             for name in (
-                *("owner", "setup", "memory_per", "memory_resource", "gpu_resource"),
+                *("owner", "setup", "memory_per", "memory_resource", "gpu_type_resource"),
                 *("parallel_environment", "mpi_environment"),
             )
         },

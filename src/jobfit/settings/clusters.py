@@ -36,7 +36,8 @@ SCHEDULERS = tuple(_DIALECTS)
 _KEYS = (
     *("scheduler", "queue", "account", "owner", "directives", "setup", "template", "commands", "python"),
     *("cpus", "mem", "time", "max_cpus", "max_mem", "max_time", "max_jobs", "max_array"),
-    *("memory_per", "memory_resource", "gpu_resource", "parallel_environment", "mpi_environment"),
+    *("memory_per", "memory_resource", "gpu_resource", "gpu_type_resource"),
+    *("parallel_environment", "mpi_environment"),
     *("queues", "worker", "shared_paths", "poll", "command_timeout", "record_wait", "pilots", "provision"),
 )
 
@@ -80,11 +81,16 @@ class ClusterSettings(NamedTuple):
     """A step that names no queue goes to the first of these that holds it."""
     worker: str = "host"
     """With "job", the worker runs as a job of this cluster and not on the host that submits."""
+    gpu_type_resource: str = "gpu_type"
 
     @property
     def limits_address_space(self) -> bool:
-        """Whether the memory that is asked for bounds virtual size, not resident size."""
-        return (self.memory_resource or "").endswith("vmem")
+        """Whether the memory that is asked for bounds virtual size, not resident size.
+
+        Torque makes even `mem` each process's limit on data, which counts what is merely reserved.
+        """
+        is_virtual = self.scheduler == "torque" or (self.memory_resource or "").endswith("vmem")
+        return is_virtual and self.memory_per != "none"
 
 
 def read_cluster(name: str, table: Table, caller: Caller = NOBODY) -> ClusterSettings:
@@ -97,9 +103,10 @@ def read_cluster(name: str, table: Table, caller: Caller = NOBODY) -> ClusterSet
     if "memory_resource" in table.values and not dialect.memory_resource:
         raise table.error("memory_resource", f"{scheduler} has one way to ask for memory. Remove this key.")
     given = {
-        **{key: _word(table, key) for key in ("queue", "account", "owner", "gpu_resource")},
+        **{key: _word(table, key) for key in ("queue", "account", "owner", "gpu_type_resource")},
         **{key: _word(table, key) for key in ("parallel_environment", "mpi_environment")},
         **{key: table.count(key, least=1) for key in ("cpus", "max_cpus", "max_jobs")},
+        "gpu_resource": table.checked("gpu_resource", _gpu_resource, table.text("gpu_resource")),
         "directives": tuple(_one_line(table, "directives", line) for line in table.texts("directives")),
         "setup": table.texts("setup"),
         "template": _path(caller, table, "template", table.text("template")),
@@ -110,7 +117,7 @@ def read_cluster(name: str, table: Table, caller: Caller = NOBODY) -> ClusterSet
         "max_memory_bytes": table.size("max_mem") or None,
         "max_time_s": table.duration("max_time") or None,
         "max_array": table.count("max_array", least=1) or dialect.max_array,
-        "memory_per": _choice(table, "memory_per", dialect.memory_per) or dialect.memory_per[0],
+        "memory_per": _choice(table, "memory_per", (*dialect.memory_per, "none")) or dialect.memory_per[0],
         "memory_resource": _word(table, "memory_resource") or dialect.memory_resource,
         "shared_paths": tuple(
             _path(caller, table, "shared_paths", path) for path in table.texts("shared_paths")
@@ -148,6 +155,11 @@ def _choice(table: Table, key: str, choices: Collection[str]) -> str | None:
 def _word(table: Table, key: str) -> str | None:
     value = table.text(key)
     return None if value is None else table.checked(key, check_word, value)
+
+
+def _gpu_resource(text: str | None) -> str | None:
+    """A type may follow the name, as in `gpu:a100`."""
+    return None if text is None else ":".join(map(check_word, text.split(":", 1)))
 
 
 def _one_line(table: Table, key: str, text: str) -> str:

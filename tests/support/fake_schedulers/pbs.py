@@ -109,7 +109,7 @@ def _describe(job_id, **attributes):
 
 
 def qstat(queue, arguments):
-    options, job_ids = getopt.getopt(arguments, "ftx")
+    options, job_ids = getopt.getopt(arguments, "Eftx")
     visible, complaints = _visible(queue, dict(options)), []
     for job_id in job_ids:
         tasks = [task for task in visible if _job_id(task) == job_id]

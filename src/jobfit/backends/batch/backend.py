@@ -45,7 +45,7 @@ class BatchBackend(RemoteBackend):
         with contextlib.suppress(InputError, NoAnswer, Refusal):  # This host may not reach that scheduler.
             environment = load_environment(self.store, environment_id)
             scheduler = Scheduler(self.config.cluster(self.cluster), environment)
-            scheduler.cancel([task for task in scheduler.queue() if task.id in task_ids])
+            scheduler.cancel_by_id(set(filter(None, task_ids)))
 
     def _tracker(self, attempts: Sequence[Attempt]) -> ArrayTracker:
         from jobfit.backends.batch.tracker import ArrayTracker
