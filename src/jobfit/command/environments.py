@@ -50,6 +50,10 @@ case $("$_runtime" --version) in apptainer*) _prefix=APPTAINER ;; *) _prefix=SIN
 export "${_prefix}_NO_EVAL=1"\
 """
 
+_FIND_GPU_OPTION = """\
+if [ -e /dev/kfd ] && [ ! -e /dev/nvidiactl ]; then _gpus=--rocm; else _gpus=--nv; fi\
+"""
+
 
 def wrap(
     scope: Scope,
@@ -79,6 +83,9 @@ def wrap(
         lines += (f'export "${{_prefix}}ENV_{name}=${name}"' for name in variables)
         lines += (f'export "${{_prefix}}ENV_PREPEND_PATH="{quote(folder)}' for folder in path_prefix)
         options = join([*_binds(scope, [*path_prefix], files), "--pwd", scope.cwd])
+        if step.need.gpus:
+            lines.append(_FIND_GPU_OPTION)
+            options += ' "$_gpus"'
         script = ' --bind "${_command[${#_command[@]}-1]}"' if takes_script else ""
         runner = f'"$_runtime" exec {options}{script} {quote(fill(scope, step.container))} '
     lines.append(f'exec -- {runner}"${{_command[@]}}"')

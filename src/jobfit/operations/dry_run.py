@@ -34,6 +34,7 @@ class StageSummary(NamedTuple):
 
 class PlannedStep(NamedTuple):
     step: Step
+    cluster: str
     command: Command
     grant: Resources
     why_granted: str
@@ -97,7 +98,8 @@ class DryRun:
         steps, first = [], len(progress.finished) if progress else 0
         for index, step in enumerate(steps_of(job.plan, job.job)):
             scope = job._replace(step_index=index, outputs=None)
-            backend = self._backend_at(place_of_step(self._config, step.cluster_in(checked.cluster), step))
+            cluster = step.cluster_in(checked.cluster)
+            backend = self._backend_at(place_of_step(self._config, cluster, step))
             features = Features(input_bytes(scope), values_of(job.plan, job.job, index))
             sizing, size = backend.size(
                 step, features, self._model_of(as_unicode(step.kind)), checked.expansion.size
@@ -107,5 +109,5 @@ class DryRun:
             why = progress and (
                 "up to date" if index < first else progress.why if index == first else "an earlier step runs"
             )
-            steps.append(PlannedStep(step, command, grant, sizing.why, size, index >= first, why))
+            steps.append(PlannedStep(step, cluster, command, grant, sizing.why, size, index >= first, why))
         return PlannedJob(job.job, job.plan.stage, steps)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from jobfit.backends.batch.orders import array_of, write_orders
-from jobfit.backends.lookup import backend_for
+from jobfit.backends.lookup import backend_for, place_of_step
 from jobfit.command.build import order_fields
 from jobfit.formats.orders import Order
 from jobfit.model.errors import InputError
@@ -34,46 +34,54 @@ class Written(NamedTuple):
     """A protocol's steps cannot run, since each is put together from the outputs of those before."""
 
 
+class _Alike(NamedTuple):
+    """Steps that agree in this share an array."""
+
+    cluster: str
+    name: str
+    size: Size
+
+
 def submit_files(store: Store, config: Config, checked: Checked) -> Iterator[SubmitFile]:
     """Yields one for each step and size, since the parts of a split array differ only in their range."""
-    if backend_for(store, config, checked.cluster).why_no_submit_files():
+    steps = (step for plan in checked.expansion.plans for step in plan.steps)
+    if all(place_of_step(config, s.cluster_in(checked.cluster), s)[0] != "batch" for s in steps):
         return
-    settings = config.cluster(checked.cluster)
-    counts = Counter((name, size) for name, size, _ in _tasks(store, config, checked))
-    for (step, size), count in counts.items():
-        token, tasks = new_token(), min(count, settings.max_array, settings.max_jobs)
-        array = array_of(settings, token, submission_folder(store.layout, token), size, tasks)
+    for (cluster, step, size), count in Counter(alike for alike, _ in _tasks(store, config, checked)).items():
+        settings, token = config.cluster(cluster), new_token()
+        tasks = min(count, settings.max_array, settings.max_jobs)
+        array = array_of(settings, token, submission_folder(store.layout, token), size, tasks, step)
         for name, text in render_submit_files(settings, array).items():
             yield SubmitFile(name, text, step, count)
 
 
 def write_files(store: Store, config: Config, checked: Checked, folder: str) -> Written:
     """Writes a folder for each array, in the order in which they would be submitted."""
-    if problem := backend_for(store, config, checked.cluster).why_no_submit_files():
+    groups: dict[_Alike, list[PlannedStep]] = {}
+    for alike, step in _tasks(store, config, checked):
+        groups.setdefault(alike, []).append(step)
+    if not groups and (problem := backend_for(store, config, checked.cluster).why_no_submit_files()):
         raise InputError(problem)
-    settings = config.cluster(checked.cluster)
     if os.path.lexists(folder) and (not os.path.isdir(folder) or os.listdir(folder)):
         raise InputError(f"--to {folder} is there already. Give a new folder, or an empty one.")
-    groups: dict[tuple[str, Size], list[PlannedStep]] = {}
-    for name, size, step in _tasks(store, config, checked):
-        groups.setdefault((name, size), []).append(step)
-    arrays: list[tuple[JobArray, list[PlannedStep]]] = []
-    for (_, size), steps in groups.items():
+    arrays: list[tuple[ClusterSettings, JobArray, list[PlannedStep]]] = []
+    for (cluster, name, size), steps in groups.items():
+        settings = config.cluster(cluster)
         for first in range(0, len(steps), settings.max_array):
             part, own = steps[first : first + settings.max_array], f"{folder}/{len(arrays) + 1:03}"
-            arrays.append((array_of(settings, new_token(), own, size, len(part)), part))
-    paths = [f"{array.folder}/{next(iter(render_submit_files(settings, array)))}" for array, _ in arrays]
+            arrays.append((settings, array_of(settings, new_token(), own, size, len(part), name), part))
+    paths = [f"{array.folder}/{next(iter(render_submit_files(site, array)))}" for site, array, _ in arrays]
     can_run = not checked.expansion.plan.out
-    for array, steps in arrays:
+    for settings, array, steps in arrays:
         _write(settings, array, steps if can_run else (), store.caller.umask)
     return Written(paths, can_run)
 
 
-def _tasks(store: Store, config: Config, checked: Checked) -> Iterator[tuple[str, Size, PlannedStep]]:
+def _tasks(store: Store, config: Config, checked: Checked) -> Iterator[tuple[_Alike, PlannedStep]]:
     for job in DryRun(store, config, checked).jobs():
         for step in job.steps:
             if step.will_run and step.size:
-                yield step.step.name if job.spec.workspace else "", step.size, step
+                yield _Alike(step.cluster, step.step.name if job.spec.workspace else "", step.size), step
 
 
 def _write(settings: ClusterSettings, array: JobArray, steps: Sequence[PlannedStep], umask: int) -> None:

@@ -15,6 +15,10 @@ from jobfit.sources.listfile import ListFile, check_job_count
 from jobfit.sources.rows import Row, RowSource
 from jobfit.sources.values import InputReader, check_key, history_ids
 
+_QUOTED = r""""(?:[^"\\]|\\.)*"|(?<![^\s=|])'[^']*'"""
+_BEFORE_A_DEFAULT = r"\{[^{}|]*\|\|"
+_OPERATOR = r"[|&;<>`]|\$[({]"
+
 
 def from_export(text: str, path: str) -> Protocol:
     try:
@@ -59,7 +63,9 @@ def _step(table: Table, export: Table, taken: set[str]) -> Step:
     else:
         # To BioQueue a line break is only a space between arguments.
         pattern = r"""('[^']*'|"(?:[^"\\]|\\.)*"|\\.)|\\?\n"""
-        run = re.sub(pattern, lambda found: found[1] or " ", f"{software} {parameter}").strip()
+        run = _as_plain_words(
+            re.sub(pattern, lambda found: found[1] or " ", f"{software} {parameter}").strip()
+        )
     if not software or not run:
         raise table.error("software", "the step has no command.")
     local = str(table.values.get("force_local", "")).lower() in ("1", "true")
@@ -74,6 +80,13 @@ def _step(table: Table, export: Table, taken: set[str]) -> Step:
             step._replace(venv=value.removesuffix("/bin/activate")) if is_venv else step._replace(conda=value)
         )
     return step
+
+
+def _as_plain_words(line: str) -> str:
+    """BioQueue gives a line with no operator to no shell, so a bare `\\t`, `5'UTR` or `#` is only text."""
+    if re.search(_OPERATOR, re.sub(f"{_QUOTED}|{_BEFORE_A_DEFAULT}", "", line)):
+        return line
+    return re.sub(rf"""({_QUOTED}|\\[{{\s"'])|[\\'#()]""", lambda found: found[1] or f"\\{found[0]}", line)
 
 
 def _references(listed: object) -> dict[str, str]:
@@ -100,6 +113,7 @@ def parse_param_string(text: str, where: str, inputs: InputReader) -> dict[str, 
         key, equals, value = (part.strip() for part in pair.partition("="))
         if not equals:
             raise InputError(f"{where}: {pair.strip()!r} has no '='. Write KEY=VALUE;KEY=VALUE;")
+        key = key.partition("||")[0].rstrip()  # BioQueue's form names a parameter with its default.
         check_key(key, where)
         if re.fullmatch(r"\{\{?Uploaded:[^{}]+\}\}?", value):
             value = inputs.one(value, "/", f"{where}: {key}")

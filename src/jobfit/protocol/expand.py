@@ -16,6 +16,7 @@ from jobfit.protocol.job_stream import INPUT_COLUMNS, JobStream
 from jobfit.protocol.parts import Expansion, Part, Wait
 from jobfit.protocol.request import Request
 from jobfit.protocol.what_to_run import protocol_of
+from jobfit.sources.foreign_directives import notices_on_scripts
 from jobfit.sources.listfile import ListFile, check_job_count
 from jobfit.sources.rows import RowSource, given_rows
 from jobfit.sources.sweeps import Sweep, parse_sweeps
@@ -87,6 +88,7 @@ def expand(request: Request, caller: Caller) -> Expansion:
     notices += ["`:::` is only text here. For a job per value, use --sweep or --files."] * (
         ":::" in request.argv
     )
+    notices += notices_on_scripts(request.argv or (request.shell or "").split(), request.cwd)
     notices += (notice for sweep in sweeps for notice in sweep.doubts())
     if protocol.stages:
         staged = expand_stages(request, protocol, plan, rows, sweeps, input_keys, reader)

@@ -35,6 +35,7 @@ def _connect(caller: Caller, layout: Layout, create: bool, is_worker: bool) -> S
         exists = layout.check_format() and os.path.exists(path)
         if create and not exists:
             layout.create()
+            _require_abilities(layout)
             os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
         write_lock = (
             os.open(layout.own("write.lock"), os.O_RDWR | os.O_CREAT, 0o600) if create or exists else None
@@ -53,3 +54,13 @@ def _connect(caller: Caller, layout: Layout, create: bool, is_worker: bool) -> S
             store.close()
             raise
     return store
+
+
+def _require_abilities(layout: Layout) -> None:
+    from jobfit.system.abilities import missing_ability
+
+    if missing := missing_ability(layout.own("")):
+        raise UnavailableError(
+            f"cannot use the state directory {layout.root}: its file system has no {missing}."
+            " Set JOBFIT_STATE_DIR to a folder on another file system."
+        )

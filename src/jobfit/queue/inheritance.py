@@ -10,7 +10,7 @@ from jobfit.queue.plans import load_environment
 from jobfit.queue.store import Store
 
 _OWN_VARIABLES = ("JOB_ID", "ATTEMPT", "CPUS", "MEMORY_BYTES", "RECORD", "RESULT", "QUEUE_HOST")
-_GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
+_GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 
 
 _THREAD_VARIABLES = {

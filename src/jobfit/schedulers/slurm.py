@@ -21,6 +21,10 @@ _ENDINGS: Mapping[str, Cause | None] = {
     "BOOT_FAIL": "node",
     "PREEMPTED": "node",
 }
+_NEVER_PASSES = (
+    r"Partition(?:Config|TimeLimit|NodeLimit)|BadConstraints|MaxMemPerLimit|DependencyNeverSatisfied"
+    r"|(?:QOS|Assoc)Max\w*Per(?:Job|Node)(?:Limit)?"
+)
 _SHORT_OPTIONS = {
     "-A": "--account",
     "-a": "--array",
@@ -91,7 +95,7 @@ class Slurm(Adapter):
 
     def queue(self, run: Runner, server: str) -> Iterable[Task]:
         # The name is last because other jobs' names may hold anything.
-        fields = "JobArrayID:|,State:|,Reason:|,Name:"
+        fields = "JobArrayID:|,State:|,Reason:|,Partition:|,Name:"
         return _tasks(
             run("squeue", *_at(server), "--me", "--all", "-h", "-r", "-t", "all", "-O", fields).checked()
         )
@@ -113,7 +117,9 @@ def _at(server: str) -> list[str]:
 def _tasks(table: str) -> Iterator[Task]:
     for row in re.finditer(r"^(\d+)(?:_(\d+|\[[^|\n]*))?\|([A-Z_]+)[^|\n]*\|(.*)\|(\S+) *$", table, re.M):
         job_id, indexes, word, detail, name = row.groups()
+        detail, _, partitions = detail.partition("|")
         state: TaskState
+        cause = _ENDINGS.get(word)
         if word in _ENDINGS:
             state, reason = "ended", word
         elif word == "PENDING":
@@ -121,13 +127,14 @@ def _tasks(table: str) -> Iterator[Task]:
             if re.match("JobHeld|job.requeued.in.held.state", reason):
                 state = "held"
             elif re.search("requeued.held|JobHoldMaxRequeue", reason):
-                state = "stuck"
+                state, cause = "stuck", "node"
+            elif re.fullmatch(_NEVER_PASSES, reason) and "," not in partitions:  # Another may yet take it.
+                state, cause = "stuck", "start"
         elif word in ("REQUEUE_HOLD", "RESV_DEL_HOLD"):
             state, reason = "held", word
         elif word == "SPECIAL_EXIT":
-            state, reason = "stuck", word
+            state, reason, cause = "stuck", word, "node"
         else:
             state, reason = "running", "" if word == "RUNNING" else word
-        cause = "node" if state == "stuck" else _ENDINGS.get(word)
         for index in expand_indexes(indexes or "0"):
             yield Task(name, index, f"{job_id}_{index}" if indexes else job_id, state, reason, cause)

@@ -127,7 +127,9 @@ def find_pool(settings: PoolSettings, with_gpus: bool = True) -> Pool:
 
     gpu_ids = settings.gpu_ids
     if gpu_ids is None and with_gpus:
-        gpu_ids, problem = hardware.find_gpus(caller)
+        from jobfit.system.cards import find_gpus
+
+        gpu_ids, problem = find_gpus(caller)
         notices += [problem] if problem else []
     guaranteed_cpus = cpus if settings.guaranteed_cpus is None else min(cpus, settings.guaranteed_cpus)
     return Pool(

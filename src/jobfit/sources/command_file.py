@@ -1,18 +1,14 @@
 """`--commands FILE`: a job for each line."""
 
-import re
 from collections.abc import Iterator
 
 from jobfit.command.kinds import kind_of_line
 from jobfit.command.placeholders import mark_self_sized
 from jobfit.model.errors import InputError
 from jobfit.model.plan import Step
+from jobfit.sources.foreign_directives import directive_in
 from jobfit.sources.listfile import ListFile, check_job_count
 from jobfit.sources.values import check_text, history_ids
-
-_DIRECTIVE = (
-    r"#((?i:DISBATCH)|SBATCH|PBS|BSUB|MSUB|COBALT|OAR|PJM|FLUX|SWARM|HQ|CONDOR|\$(?= +-)| ?HYPERSHELL)(?!\w)"
-)
 
 
 class CommandFile:
@@ -26,8 +22,8 @@ class CommandFile:
         directives: dict[str, int] = {}
         for number, line in file.entries(with_comments=True):
             if line.lstrip().startswith("#"):
-                if directive := re.match(_DIRECTIVE, line.lstrip()):
-                    directives.setdefault(directive[0], number)
+                if directive := directive_in(line):
+                    directives.setdefault(directive, number)
                 continue
             if not line.isascii():
                 check_text((line,), f"{file.name}, line {number}")

@@ -12,7 +12,6 @@ from jobfit.system.cgroups import cgroup_folders
 
 _ALLOCATION_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "_CONDOR_MACHINE_AD", "NSLOTS")
 _SUBMIT_PROGRAMS = ("sbatch", "condor_submit", "qsub", "bsub")
-_NVIDIA_SMI_TIMEOUT_S = 30
 
 
 class Limit(NamedTuple):
@@ -84,31 +83,6 @@ def reach_whole_machine(caller: Caller) -> None:
     # nvidia-smi gives only numbers, which could not be told from cards that go by other names.
     if all(map(str.isdecimal, visible_gpus(caller.environment) or ())) and caller.which("nvidia-smi"):
         os.environ.pop("CUDA_VISIBLE_DEVICES", None)
-
-
-def find_gpus(caller: Caller) -> tuple[tuple[str, ...], str | None]:
-    """Returns the ids for CUDA_VISIBLE_DEVICES, and what went wrong in looking for them."""
-    if (visible := visible_gpus(caller.environment)) is not None:
-        return tuple(visible), None
-    if not caller.which("nvidia-smi"):
-        return (), None
-    import subprocess
-
-    query = ["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"]
-    try:
-        reply = subprocess.run(
-            query,
-            env=caller.environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_NVIDIA_SMI_TIMEOUT_S,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return (), f"the pool has no GPUs, because nvidia-smi failed: {error}"
-    if reply.returncode:
-        words = " ".join(os.fsdecode(reply.stdout + reply.stderr).split())
-        return (), f"the pool has no GPUs, because nvidia-smi failed: {words}"
-    return tuple(re.findall(r"^\s*([0-9]+)\b", os.fsdecode(reply.stdout), re.M)), None
 
 
 def _allocated_cpus(variables: Mapping[str, str]) -> list[int]:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 HAS_PROC = os.path.exists("/proc/self/stat")
 
+_HALF_A_PAGE = 2048
+
 
 class Identity(NamedTuple):
     boot: str
@@ -51,7 +53,10 @@ def read_small(path: str) -> bytes:
     except (FileNotFoundError, ProcessLookupError, PermissionError):
         return b""
     try:
-        return os.read(descriptor, 65536)
+        text = piece = os.read(descriptor, 65536)
+        while len(piece) > _HALF_A_PAGE:  # The kernel gives a long list a page at a time.
+            text += (piece := os.read(descriptor, 65536))
+        return text
     except (ProcessLookupError, PermissionError):
         return b""
     finally:

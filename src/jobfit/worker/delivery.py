@@ -34,6 +34,8 @@ class Delivery:
         self._message = message
         self._environment = environment
         self._process: subprocess.Popen[bytes] | None = None
+        self.has_reached_some = False
+        """Sending it again would then repeat it for those."""
 
     def run(self) -> str | None:
         """Blocks, and returns why it failed, if it did."""
@@ -82,9 +84,15 @@ class Delivery:
                 client.starttls(context=context)
             if server.user:
                 client.login(server.user, password)
-            client.send_message(mail)
+            refused = client.send_message(mail)
             with contextlib.suppress(OSError):  # it has been accepted, and must not be sent again
                 client.quit()
+        if refused:
+            self.has_reached_some = True
+            said = (f"{name} ({code} {os.fsdecode(words)})" for name, (code, words) in refused.items())
+            raise _Failed(
+                f"{server.host}:{server.port} refused {', '.join(said)}, and took it for the others"
+            )
 
     def _password(self, server: Server) -> str:
         password = ""

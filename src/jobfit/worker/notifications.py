@@ -101,7 +101,8 @@ class NotificationService(Service):
         self._concluded = [sender for sender in self._senders.values() if sender.is_back]
         for sender in self._concluded:
             sent = sender.notification
-            delays_s = _RETRY_DELAYS_S[sent.channel][sent.failures :] if sender.failure else ()
+            may_repeat = sender.failure and not sender.delivery.has_reached_some
+            delays_s = _RETRY_DELAYS_S[sent.channel][sent.failures :] if may_repeat else ()
             notifications.conclude(
                 self.store, sent, sender.failure, time.time() + delays_s[0] if delays_s else None
             )

@@ -1,11 +1,12 @@
 """Chooses GPUs for a step: whole ones, or a share of one."""
 
+import os
 import time
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from jobfit.backends.executor.ledger import Ledger
-from jobfit.system.cards import busy_cards
+from jobfit.system.cards import busy_cards, choosing_variable, granted_gpus
 from jobfit.system.file_work import FileWork
 
 _READING_LASTS_S = 3.0
@@ -34,11 +35,16 @@ class Cards:
         free = (g for g in ids if held[g] + (share or 1) <= 1 + _ROUNDING and (held[g] or g not in busy))
         return sorted(free, key=lambda gpu: -held[gpu])[:count]
 
-    def variables(self, ids: Sequence[str]) -> dict[str, str]:
-        if self._is_allocation:  # The scheduler shows every step all of the cards, in an order of its own.
-            return {"CUDA_VISIBLE_DEVICES": ",".join(ids)} if self._ledger.pool.gpu_ids else {}
+    def variables(self, ids: Sequence[str], are_submitters: bool = False) -> dict[str, str]:
+        """`are_submitters` says that the submitter's own CUDA_VISIBLE_DEVICES named them."""
+        # In an allocation a step that gets no card would otherwise see all of them.
+        if not (ids or (self._is_allocation and self._ledger.pool.gpu_ids)):
+            return {}
+        chosen = {choosing_variable(os.environ): ",".join(ids)}
+        if self._is_allocation or are_submitters or granted_gpus(os.environ) is not None:
+            return chosen
         # nvidia-smi numbers the cards by their place on the bus; CUDA's default is fastest first.
-        return {"CUDA_VISIBLE_DEVICES": ",".join(ids), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if ids else {}
+        return {**chosen, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
     def _busy(self, ids: Collection[str]) -> Collection[str]:
         """nvidia-smi can take seconds, so a thread asks it. Until it has answered, no card is free."""

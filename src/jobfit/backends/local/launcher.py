@@ -153,7 +153,7 @@ class LocalLauncher(Service):
         )
         if len(gpu_ids) < sizing.grant.gpus:
             return None
-        variables = self._executor.cards.variables(gpu_ids)
+        variables = self._executor.cards.variables(gpu_ids, candidate.reach.gpus is not None)
         intent = Intent(
             "local",
             LOCAL,
