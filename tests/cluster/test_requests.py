@@ -6,6 +6,7 @@ import re
 import pytest
 
 from support.clusters import FAKE, REAL, on, open_site, until
+from support.memory import memory_cgroup
 
 MIB = 1 << 20
 
@@ -182,9 +183,10 @@ def test_a_batchs_own_limit_and_a_named_resource_hold_on_a_cluster(site):
 def test_the_schedulers_reason_for_a_wait_shows_in_status(site):
     if site.scheduler in FAKE:
         (site.queue / "full").touch()
-    reasons = {"slurm": "PartitionConfig", "htcondor": "no match", "sge": "only offers", "lsf": "slot limit"}
+    reasons = {"slurm": "BeginTime", "htcondor": "no match", "sge": "only offers", "lsf": "slot limit"}
     reason = reasons.get(site.scheduler, "Insufficient amount of resource: ncpus")
-    first, _ = site.submit("--cpus", "64", "--sweep", "n=1,2", "--", "echo", "{n}")
+    obstacle = ("--directive=--begin=now+1hour",) if site.scheduler == "slurm" else ("--cpus", "64")
+    first, _ = site.submit(*obstacle, "--sweep", "n=1,2", "--", "echo", "{n}")
     until(lambda: reason in (site.job(first)["detail"] or ""))
     assert (site.job(first)["state"], site.job(first)["reason"]) == ("waiting", "cluster")
     assert reason in " ".join(site.jobfit("status", first).stdout.split())
@@ -266,10 +268,20 @@ def test_what_cannot_work_is_refused_at_submit_and_doubtful_storage_is_named(sit
         return site.jobfit("submit", "--cluster", cluster, *options, "--", "true", code=code, env=env).stderr
 
     assert "there is no program bsub" in refusal("lsf", code=3)
-    assert "runs on one" in refusal("htcondor", "--nodes", "2")
+    site.write("bin/condor_submit", "", 0o755)
+    assert "runs on one" in refusal("htcondor", "--nodes", "2", PATH=f"{site.home}/bin:/usr/bin")
     assert "cannot keep its logs" in refusal("pbs", JOBFIT_STATE_DIR=str(site.home / "a:b"))
     site.configure(template=str(site.write("mine.j2", "{{ memroy }}")))
     assert "'memroy' is undefined" in refusal("pbs")
     assert site.status()["counts"] == {}
     site.configure(shared_paths=None)
     assert f"the state directory ({site.state})" in refusal("pbs", "--hold", code=0)
+
+
+@on("pbs")
+def test_a_child_that_the_jobs_cgroup_kills_is_out_of_memory_whatever_its_parent_exits_with(site):
+    with memory_cgroup(200 * MIB) as cgroup:
+        site.configure(setup=[f"[ -e {site.home}/once ] || echo $$ > {cgroup}/cgroup.procs"])
+        grow = f"{site.python} -c \"b'x' * (400 << 20)\""
+        (job,) = site.submit("--wait", "--rerun", "--mem", "1G", "-c", f"touch once; {grow} || exit 125")
+    assert [attempt["reason"] for attempt in site.attempts(job)] == ["out-of-memory", None]

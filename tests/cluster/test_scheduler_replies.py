@@ -173,3 +173,26 @@ def test_a_kill_for_time_is_learned_from_history_or_else_from_the_log(scheduler,
         assert known == ({} if forgetful else {ids[0]: None, ids[1]: "time"})
         assert cluster.cause_in_log(slow, 0) is None
         assert cluster.cause_in_log(slow, 1)[0] == "time"
+
+
+@pytest.mark.parametrize(
+    ("word", "detail", "state", "cause"),
+    [
+        ("PENDING", "PartitionTimeLimit|short", "stuck", "start"),
+        ("PENDING", "QOSMaxWallDurationPerJobLimit|main", "stuck", "start"),
+        ("PENDING", "PartitionTimeLimit|short,main", "pending", None),
+        ("PENDING", "QOSMaxJobsPerUserLimit|main", "pending", None),
+        ("PENDING", "job requeued in held state|main", "held", None),
+        ("REQUEUE_HOLD", "None|main", "held", None),
+    ],
+)
+def test_slurms_waits_are_told_apart(word, detail, state, cause):
+    (task,) = replying("slurm", "squeue", printing(f"7|{word}|{detail}|{TOKEN}")).queue()
+    assert (task.state, task.cause) == (state, cause)
+
+
+@pytest.mark.parametrize(("code", "cause"), [(44, "time"), (46, "memory"), (52, "memory"), (25, "node")])
+def test_univas_codes_are_mapped(tmp_path, code, cause):
+    record = f"====\njobname {TOKEN}\njobnumber 7\ntaskid undefined\nfailed {code} : words\nru_wallclock 1"
+    (task,) = replying("uge", "qacct", printing(record)).history([submission(tmp_path)])
+    assert task.cause == cause

@@ -185,3 +185,29 @@ def test_a_broken_template_is_refused_with_its_name_and_the_cause(tmp_path, sour
 def test_bad_settings_are_refused_by_key(scheduler, keys, message):
     with pytest.raises(InputError, match=re.escape(message)):
         cluster(scheduler, **keys)
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "line"),
+    [
+        ("slurm", "--gres=gpu:a100:2"),
+        ("sge", "-l gpu_type=a100"),
+        ("pbs", ":ngpus=2:gpu_type=a100"),
+        ("torque", ":gpus=2:a100"),
+        ("lsf", "num=2:gmodel=a100"),
+        ("htcondor", "a100"),
+    ],
+)
+def test_a_type_of_gpu_comes_from_the_step_or_from_the_cluster(scheduler, line):
+    assert line in submit_file(scheduler, PLAIN._replace(size=Size(gpus=2, gpu_type="a100")))
+    assert line in submit_file(scheduler, PLAIN._replace(size=Size(gpus=2)), gpu_resource="gpu:a100")
+
+
+def test_a_sites_template_that_would_drop_ranks_is_refused(tmp_path):
+    (tmp_path / "mine.j2").write_text("#!/bin/sh\n#SBATCH -J {{ token }}\n{{ enter }}\n{{ command }}\n")
+    mine = {"template": str(tmp_path / "mine.j2")}
+    assert "#SBATCH --partition=long\n" in submit_file(
+        "slurm", PLAIN._replace(size=Size(queue="long")), **mine
+    )
+    with pytest.raises(InputError, match="MPI ranks"):
+        submit_file("slurm", PLAIN._replace(size=Size(4, ranks=2)), **mine)

@@ -48,7 +48,7 @@ class MailServer:
         self.context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         authority.issue_cert("127.0.0.1").configure_cert(self.context)
         self.mails, self.recipients, self.logins, self.refusals = [], [], [], []
-        self.controller = None
+        self.controller, self.unknown = None, []
 
     def start(self, **options):
         self.controller = Controller(
@@ -65,6 +65,12 @@ class MailServer:
     def check(self, server, session, envelope, mechanism, login):
         self.logins.append((login.login.decode(), login.password.decode()))
         return AuthResult(success=self.logins[-1] == ("me", PASSWORD), handled=False)
+
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        if address in self.unknown:
+            return "550 no such user"
+        envelope.rcpt_tos.append(address)
+        return "250 OK"
 
     async def handle_DATA(self, server, session, envelope):
         if self.refusals:
@@ -247,6 +253,16 @@ def test_mail_that_was_refused_is_sent_again(jobfit, smtp):
     assert "451 try later" in (jobfit.state / "hosts/local/worker.log").read_text()
     until(lambda: "failed" not in jobfit.run("doctor").stdout)
     assert len(smtp.mails) == 1
+
+
+def test_one_refused_recipient_is_named_and_the_others_get_one_mail(jobfit, smtp):
+    smtp.unknown.append("lab@example.org")
+    configure_mail(jobfit, server=smtp.start())
+    run_to_the_end(jobfit, "--", "true")
+    assert "refused lab@example.org (550 no such user)" in " ".join(
+        jobfit.run("doctor", code=None).stdout.split()
+    )
+    assert smtp.recipients == [["me@example.org"]]
 
 
 def test_a_silent_mail_server_delays_neither_jobs_nor_the_command(jobfit):

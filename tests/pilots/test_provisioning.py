@@ -164,3 +164,11 @@ def test_a_mistake_is_named(partition, shared, words):
     with pytest.raises(InputError) as caught:
         read(partition, **shared)
     assert words in str(caught.value)
+
+
+def test_small_steps_never_spill_into_a_large_memory_partition():
+    usual, large = {"name": "usual", "cpus": 8, "mem": "16G"}, {"name": "large", "cpus": 8, "mem": "500G"}
+    found = read_pilots(read_cluster("slurm", Table({"pilots": [usual, large]}, "config.toml")))
+    assert [name for name, *_ in launches(found, row(1000, mb=5))] == ["usual"]
+    assert [name for name, *_ in launches(found, row(1, mb=100_000))] == ["large"]
+    assert [name for name, *_ in launches(found, row(1, mb=5), most_new={"usual": 0})] == ["large"]

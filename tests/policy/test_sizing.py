@@ -4,8 +4,9 @@ from jobfit.model.plan import Need, Step
 from jobfit.model.resources import Resources, Usage
 from jobfit.model.runs import Features, Run
 from jobfit.model.units import GIB, MIB
+from jobfit.policy.cluster_sizing import Defaults, size_for_cluster
 from jobfit.policy.learning.estimator import KindModel
-from jobfit.policy.sizing import SETTLE_S, Sibling, Situation, size_for_cluster, size_step
+from jobfit.policy.sizing import SETTLE_S, Sibling, Situation, size_step
 
 POOL = Resources(32_000, 128 * GIB)
 IDLE = Situation(POOL, 1.0, POOL.memory_bytes)
@@ -134,12 +135,18 @@ def test_a_guess_gives_up_margin_rather_than_wait_for_memory_that_others_hold():
 
 
 def test_a_cluster_gets_its_defaults_until_there_is_history():
-    assert size_for_cluster(step(), Features(0), KindModel()) == (None, None, None, None, None)
+    assert size_for_cluster(step(), Features(0), KindModel(), Defaults(cpus=2))[:5] == (
+        2,
+        None,
+        None,
+        None,
+        None,
+    )
 
 
 def test_a_cluster_gets_wider_margins_than_this_machine():
     model = learned(gib=4, cpus=2.4, seconds=3600)
-    request = size_for_cluster(step(), Features(0), model)
+    request = size_for_cluster(step(), Features(0), model, Defaults())
     assert request.cpus == 3
     assert request.memory_bytes >= 1.2 * size_step(step(), Features(0), model, IDLE).grant.memory_bytes
     assert request.virtual_bytes > 8 * GIB
@@ -148,9 +155,9 @@ def test_a_cluster_gets_wider_margins_than_this_machine():
 
 def test_a_cluster_gets_what_was_declared_and_double_after_a_miss():
     declared = step({"cpus": 2, "mem": GIB, "time_s": 90.0})
-    request = size_for_cluster(declared, Features(0), learned(gib=4))
-    assert (request.cpus, request.memory_bytes, request.time_s) == (2, GIB, 90)
-    assert size_for_cluster(declared, Features(0), KindModel(), last_miss_bytes=GIB).memory_bytes == 2 * GIB
+    request = size_for_cluster(declared, Features(0), learned(gib=4), Defaults())
+    assert (request.cpus, request.memory_bytes) == (2, GIB)
+    assert size_for_cluster(declared, Features(0), KindModel(), Defaults(), GIB).memory_bytes == 2 * GIB
 
 
 def test_a_step_that_cannot_run_again_keeps_a_cpu_and_its_share_however_level_its_trial_is():
@@ -171,6 +178,7 @@ def test_a_well_known_step_that_may_run_again_is_admitted_by_its_mean_use():
 def test_a_cluster_is_not_asked_for_less_on_the_word_of_runs_with_other_values():
     model = KindModel([Run(0, 1.0, Resources(1000, GIB), Usage(1, 20 * MIB), values={"model": "small"})] * 5)
     small, large = (
-        size_for_cluster(step(), Features(0, {"model": name}), model) for name in ("small", "large")
+        size_for_cluster(step(), Features(0, {"model": name}), model, Defaults())
+        for name in ("small", "large")
     )
     assert small.memory_bytes and small.time_s and (large.memory_bytes, large.time_s) == (None, None)

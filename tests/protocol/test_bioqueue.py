@@ -215,3 +215,9 @@ def test_a_real_export_aligns_real_reads(jobfit):
     )
     assert len(by_hand) > 15_000
     assert records("samtools view o/chip/chip.sort.bam") == by_hand
+
+
+def test_a_line_with_no_operator_keeps_its_backslashes_apostrophes_and_hashes(desk, protocol):
+    text = export(r"printf '[%s]' @RG\tID:{{Id||x}} 5'UTR #1 f(x) {{Tag||a\tb}}")
+    printed = desk.run(protocol=protocol(text), param_string="Id||x=7;", check_files=False)
+    assert printed == r"[@RG\tID:7][5'UTR][#1][f(x)][a\tb]"

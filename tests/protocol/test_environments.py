@@ -1,6 +1,7 @@
 """Steps in conda environments, virtualenvs, modules and containers, and functions as jobs."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -8,7 +9,7 @@ import venv
 
 import pytest
 
-from support.tools import require
+from support.tools import missing, require
 
 ODD = "a b'$(touch ran)"
 
@@ -111,11 +112,14 @@ def test_the_command_line_of_a_container(jobfit):
         *("--pwd", "/o/p", "/image", "bash", "--norc", "-e", "-o", "pipefail", "-c"),
     ]
     assert variables == {"APPTAINERENV_V": ODD, "APPTAINER_NO_EVAL": "1"}
+    jobfit.configure(gpus=1)
+    printed = output(jobfit, "--protocol=p.toml", "--input=data/in", "--out=o2", "--gpus=1", env=env)
+    assert ("--rocm" if os.path.exists("/dev/kfd") else "--nv") in json.loads(printed)[0]
 
 
 def test_a_real_container_sees_the_workspace_and_the_inputs(jobfit):
-    if not shutil.which("apptainer"):
-        pytest.skip("needs apptainer")
+    require("apptainer")
+    jobfit.env["APPTAINER_USERNS"] = "1"  # Root in a container may not mount, but may in a namespace.
     image = jobfit.dir / "image"
     libraries = re.findall(r"/\S+", subprocess.check_output(["ldd", "/bin/bash"], text=True))
     for source, target in (
@@ -130,9 +134,7 @@ def test_a_real_container_sees_the_workspace_and_the_inputs(jobfit):
         ["apptainer", "exec", image, "bash", "-c", ":"], env=jobfit.env, capture_output=True
     )
     if probe.returncode:
-        pytest.skip(
-            f"apptainer cannot start a container here: {probe.stderr.decode().partition('ERROR')[2][:120]}"
-        )
+        missing(f"an apptainer that can start a container ({probe.stderr.decode()[-200:]})")
     jobfit.write("p.toml", CONTAINER_STEP)
     jobfit.write("data/in", "seen")
     options = (f"--env=V={ODD}", "--env=APPTAINER_CONTAIN=1")

@@ -25,15 +25,18 @@ def place_for(config: Config, cluster: str) -> Place:
     return "pilots" if cluster in config.clusters and config.clusters[cluster].pilots else "batch", cluster
 
 
+def runs_here(cluster: str) -> bool:
+    return cluster == LOCAL
+
+
 def place_of_step(config: Config, cluster: str, step: Step) -> Place:
     """A step that has something to say to the scheduler is a job of its own, also where there are pilots."""
     return ("batch", cluster) if cluster != LOCAL and step.need.wants_own_job else place_for(config, cluster)
 
 
-def places_of(config: Config, cluster: str) -> list[Place]:
-    """Returns every place to which `place_of_step` may send a step."""
-    usual = place_for(config, cluster)
-    return [usual, ("batch", cluster)] if usual[0] == "pilots" else [usual]
+def places_of(cluster: str) -> list[Place]:
+    """Returns every place to which a cluster's steps may go. A machine that is lent gets the first choice."""
+    return [THIS_MACHINE] if cluster == LOCAL else [("pilots", cluster), ("batch", cluster)]
 
 
 def backend_at(store: Store, config: Config, place: Place) -> Backend:

@@ -3,13 +3,13 @@
 from functools import cache
 
 from jobfit.operations.facade import Queue
-from jobfit.system.caller import this_process
+from jobfit.system.caller import Caller, this_process
 
 caller = cache(this_process)
 
 
-def open_queue(create: bool = True, needs_config: bool = True) -> Queue:
-    queue = Queue(caller(), create)
+def open_queue(create: bool = True, needs_config: bool = True, acting: Caller | None = None) -> Queue:
+    queue = Queue(acting or caller(), create)
     if needs_config:
         _ = queue.config  # A mistake in it is reported before anything is created.
     return queue

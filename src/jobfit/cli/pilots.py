@@ -45,7 +45,7 @@ def command(
     if loop + lift + (once or dry_run) > 1:
         raise click.UsageError("--loop and --unpause go with none of the other modes.")
     with open_queue(create=(once and not dry_run) or loop or lift) as queue:
-        chosen = clusters_with_pilots(queue.config, clusters)
+        chosen = clusters_with_pilots(queue.store, queue.config, clusters)
         if lift:
             for settings in chosen:
                 names = ", ".join(unpause(queue.layout, settings.cluster.name))

@@ -5,12 +5,13 @@ from typing import Any
 
 import click
 
-from jobfit.cli.opening import open_queue
+from jobfit.cli.opening import caller, open_queue
 from jobfit.cli.output import print_json, say
 from jobfit.cli.submit import submit_and_tell, submitted_as_json
 from jobfit.cli.submit_options import CONTEXT, read_submission, submit_options, take_mode
 from jobfit.cli.waiting import Waiting
 from jobfit.model.plan import LOCAL
+from jobfit.operations.submit import staying_on_its_node
 
 
 @click.command("run-local", context_settings=CONTEXT)
@@ -28,7 +29,8 @@ def command(**options: Any) -> int:
       jobfit run --files '*.fq' gzip
     """
     _, dry_run, as_json, no_worker, prints, tag, quiet = mode = take_mode(options)
-    with open_queue(create=not dry_run) as queue:
+    acting = caller() if options["child"] else staying_on_its_node(caller())
+    with open_queue(create=not dry_run, acting=acting) as queue:
         submission = read_submission(options)._replace(cluster=LOCAL)
         if dry_run:
             from jobfit.cli.dry_run import print_dry_run

@@ -10,11 +10,14 @@ from jobfit.cli.columns import WIDTH, align, folded, percent
 from jobfit.cli.opening import open_queue
 from jobfit.cli.options import Parsed, json_option
 from jobfit.cli.output import print_json, say
+from jobfit.cli.views.cost import in_words
 from jobfit.formats import exports
 from jobfit.model.errors import InputError
+from jobfit.model.plan import LOCAL
 from jobfit.model.resources import Usage
 from jobfit.model.text import count_of, printable
 from jobfit.model.units import format_duration, format_size, from_millicpus, parse_size
+from jobfit.operations.cost import Cost
 from jobfit.operations.usage import KindUsage
 
 _EXAMPLE = """\b
@@ -118,12 +121,25 @@ def _export(path: str, texts: Sequence[str], with_values: bool) -> None:
 def _show(texts: Sequence[str], input_bytes: int | None, as_json: bool) -> None:
     with open_queue(create=False) as queue:
         kinds = queue.usage(texts, input_bytes)
+        costs = queue.cost([kind.kind for kind in kinds] if texts else None)
     if as_json:
-        print_json({"kinds": [_document(kind) for kind in kinds]})
+        print_json({"kinds": [_document(kind) for kind in kinds], "cost": list(map(_cost_document, costs))})
     elif kinds:
         click.echo(_table(kinds))
+        for cost in (cost for cost in costs if cost.is_billed):
+            click.echo(f"\nUsed on {printable(cost.cluster)}, of what was asked for:")
+            click.echo(folded(f"  {in_words(cost.core_hours, 'core-hours')}"))
+            click.echo(folded(f"  {in_words(cost.memory_gib_hours, 'GiB-hours of memory')}"))
     else:
         say("nothing has been learned yet: no step has finished")
+
+
+def _cost_document(cost: Cost) -> dict[str, Any]:
+    return {
+        "cluster": cost.cluster,
+        "core_hours": cost.core_hours._asdict(),
+        "memory_gib_hours": cost.memory_gib_hours._asdict(),
+    }
 
 
 def _document(kind: KindUsage) -> dict[str, Any]:
@@ -148,6 +164,8 @@ def _document(kind: KindUsage) -> dict[str, Any]:
             "grant": amounts(Usage(from_millicpus(grant.millicpus), grant.memory_bytes, grant.disk_bytes)),
             "duration_s": kind.next_run.expected_s,
             "why": kind.next_run.why,
+            "cluster": kind.cluster or LOCAL,
+            "time_limit_s": kind.time_limit_s,
         },
     }
 
@@ -184,8 +202,11 @@ def _table(kinds: Sequence[KindUsage]) -> str:
 def _notes(kind: KindUsage) -> Iterator[str]:
     grant = kind.next_run.grant
     disk = f", {format_size(grant.disk_bytes)} disk" if grant.disk_bytes else ""
-    amounts = f"{_format_cpus(grant.millicpus / 1000)} CPU, {format_size(grant.memory_bytes)}{disk}"
-    yield f"next: {amounts} ({kind.next_run.why})"
+    memory = f", {format_size(grant.memory_bytes)}" if grant.memory_bytes else ""
+    limit = f", {format_duration(kind.time_limit_s)}" if kind.time_limit_s else ""
+    where = f" on {kind.cluster}" if kind.cluster else ""
+    cpus = _format_cpus(grant.millicpus / 1000)
+    yield f"next{where}: {cpus} CPU{memory}{disk}{limit} ({kind.next_run.why})"
     if kind.findings:
         yield "; ".join(
             f"{measure} {how if how[0] == 'f' else f'differs {how}'}"

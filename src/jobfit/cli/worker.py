@@ -7,6 +7,7 @@ import click
 from jobfit.cli.opening import open_queue
 from jobfit.cli.options import CPUS, SIZE
 from jobfit.cli.output import say
+from jobfit.model.text import count_of
 
 
 @click.command("worker")
@@ -21,6 +22,7 @@ from jobfit.cli.output import say
 @click.option(
     "--stop", is_flag=True, help="Tell the worker to leave now. Running steps go on, and are picked up later."
 )
+@click.option("--join", metavar="CLUSTER", help="Lend this allocation or machine to that cluster's steps.")
 def command(
     cpus: float | None,
     mem: int | None,
@@ -29,6 +31,7 @@ def command(
     once: bool,
     drain: bool,
     stop: bool,
+    join: str | None,
 ) -> None:
     """Run the executor in the foreground.
 
@@ -39,11 +42,16 @@ def command(
     Examples:
       jobfit worker --cpus 8 --mem 28G
       jobfit worker --stop
+      jobfit worker --join hpc
     """
-    if exit_when_idle + once + drain + stop > 1:
-        raise click.UsageError("give only one of --exit-when-idle, --once, --drain and --stop.")
+    if exit_when_idle + once + drain + stop + (join is not None) > 1:
+        raise click.UsageError("give only one of --exit-when-idle, --once, --drain, --stop and --join.")
+    if join is not None and disk:
+        raise click.UsageError("--disk does not go with --join, since workspaces are on shared storage.")
     with open_queue() as queue:
-        if not (stop or drain):
+        if join is not None:
+            say(f"ran {count_of(queue.join(join, cpus, mem, say), 'step')} for {join}")
+        elif not (stop or drain):
             stay: Final = "one-round" if once else "while-busy" if exit_when_idle else "always"
             if other := queue.run_worker(stay, cpus, mem, disk):
                 for notice in other.notices:

@@ -4,6 +4,8 @@
         fleet.json        the pilots that were submitted, and how each partition is faring
         offers/ claims/ environments/    the steps for jobfit's own pilots (see `offers`)
         TOKEN/            one job array: its submit file and logs, its spec, and each pilot's status
+        lent-ID/          the spec and the status of a machine that `worker --join` lends
+        spent/            what each pilot has held (see `spending`)
 
 A status file is created exclusively, so it has one winner: the pilot, or whoever dismisses it before it
 starts. Cancelling a pending pilot can therefore never hit one that has just begun a step.
@@ -23,6 +25,8 @@ from jobfit.model.resources import Resources
 from jobfit.system.files import create_exclusively, replace_file, sync_path
 
 SPEC_FILE = "brief.json"
+LOAN_PREFIX = "lent-"
+LOAN_BEAT_S = 5.0
 
 
 class Pilot(NamedTuple):
@@ -85,6 +89,8 @@ class PilotStatus(NamedTuple):
     ending: str | None = None
     failed: bool = False
     dismissed: bool = False
+    beat: int = 0
+    """A machine that is lent counts this up, since no scheduler can tell whether it is still there."""
 
 
 class PilotSpec(NamedTuple):
@@ -100,6 +106,7 @@ class PilotSpec(NamedTuple):
     setup: Sequence[str] = ()
     payload: str | None = None
     payload_folder: str = "/"
+    gpu_resource: str = "gpu"
 
 
 _FLEET = Format("list of pilots", Fleet, version=2)

@@ -13,9 +13,6 @@ from jobfit.formats.codec import Format, TooNew, Undecodable
 from jobfit.formats.layout import Layout
 from jobfit.system.files import names_in, remove_file, replace_file
 
-HOST_VARIABLE = "JOBFIT_QUEUE_HOST"
-"""Set for a step that runs on a node: the host whose queue holds its job."""
-
 SUBMIT = "submit"
 """The subject of a submission from a node."""
 

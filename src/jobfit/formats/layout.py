@@ -4,12 +4,14 @@
     ids/{jobs,batches}/FIRST   blocks of ids, each claimed by one host
     attempts/K/JOB.SERIAL      an attempt's record, with its logs beside it; K is JOB // 1000
     claims/NAME/N              who submitted a --unique key or an --out, if hosts share the directory
+    guests                     there once an allocation or a worker's job is a host beside `local`
     sites/CLUSTER.json         the limits that a scheduler last told, which may be deleted at any time
     hosts/NAME/                what only one host writes: its database, its locks and its worker's log
     hosts/NAME/view/           what it tells the other hosts
     hosts/NAME/inbox/          what they, and cluster nodes, ask of it
 
-On a local disk the only host is `local`, since laptops get renamed.
+On a local disk the machine is the host `local`, since laptops get renamed. An allocation is a host of its
+own, NODE.job-ID, so that its work stays inside it. So is a worker that runs as a job: CLUSTER.worker-job.
 """
 
 import os
@@ -18,12 +20,17 @@ from typing import NamedTuple
 
 from jobfit.formats.codec import TooNew
 from jobfit.model.errors import InputError, UnavailableError
+from jobfit.system.allocation import allocation_id
 from jobfit.system.caller import Caller, user_folder
 from jobfit.system.files import replace_file
 from jobfit.system.mounts import LOCAL_FILE_SYSTEMS, file_system_type
 
 FORMAT = 2
 LOCAL_HOST = "local"
+QUEUE_HOST_VARIABLE = "JOBFIT_QUEUE_HOST"
+"""Set for a step that runs on a node: the host whose queue holds its job."""
+
+_ALLOCATION, _WORKER_JOB = ".job-", ".worker-job"
 
 
 class Layout(NamedTuple):
@@ -33,10 +40,15 @@ class Layout(NamedTuple):
     host_name: str
     """What users see."""
     on_local_disk: bool
+    has_guests: bool = False
 
     @property
     def is_shared(self) -> bool:
-        return self.host != LOCAL_HOST
+        return self.host != LOCAL_HOST or self.has_guests
+
+    @property
+    def guests(self) -> str:
+        return f"{self.root}/guests"
 
     def own(self, name: str) -> str:
         return f"{self.root}/hosts/{self.host}/{name}"
@@ -91,5 +103,33 @@ def find_layout(caller: Caller) -> Layout:
     given = caller.environment.get("JOBFIT_HOST")
     if given and not re.fullmatch(r"\w[\w.-]{0,199}", given, re.ASCII):
         raise InputError(f"JOBFIT_HOST={given!r} is not a host name. Use letters, digits and _.- only.")
+    if not given and QUEUE_HOST_VARIABLE not in caller.environment:
+        given = allocation_host(caller)
     name = given or os.uname().nodename
-    return Layout(root, LOCAL_HOST if on_local_disk and not given else name, name, on_local_disk)
+    if given or not on_local_disk:
+        return Layout(root, name, name, on_local_disk)
+    return Layout(root, LOCAL_HOST, name, on_local_disk, os.access(f"{root}/guests", os.F_OK))
+
+
+def admit_guests(layout: Layout) -> None:
+    """From its next command on, the host `local` keeps in touch with others too."""
+    if not os.path.exists(layout.guests):
+        replace_file(layout.guests, b"")
+
+
+def allocation_host(caller: Caller) -> str | None:
+    job_id = allocation_id(caller.environment)
+    return job_id and f"{os.uname().nodename}{_ALLOCATION}{job_id}"
+
+
+def is_allocation(host: str) -> bool:
+    return _ALLOCATION in host
+
+
+def worker_job_host(cluster: str) -> str:
+    return re.sub(r"(?a)[^\w-]|^-", lambda found: f"_{ord(found[0]):x}_", cluster) + _WORKER_JOB
+
+
+def is_guest(host: str) -> bool:
+    """Nobody can log in to such a host."""
+    return is_allocation(host) or host.endswith(_WORKER_JOB)

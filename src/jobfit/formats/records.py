@@ -25,6 +25,7 @@ from jobfit.system.processes import Identity
 from jobfit.system.signals import NUDGE
 
 STDOUT, STDERR = ".out", ".err"
+BEAT_S = 60.0
 _USE, _STOP, _PAUSE, _SUSPEND = ".use", ".stop", ".pause", ".suspend"
 
 StopCause = Literal["killed", "timeout", "out-of-memory", "terminated"]
@@ -219,6 +220,22 @@ def read_use(record: str) -> LiveUse | None:
         return _LIVE_USE.read(record + _USE)
     except (OSError, Undecodable, TooNew):
         return None
+
+
+def end_for_keeper(record: str) -> Exit:
+    """Writes the exit line of a keeper that is gone, so that every host learns of it."""
+    with open(record, "ab") as file:
+        file.write(b"\n" + encode(ending := Exit(time.time(), stop="terminated")))
+    return ending
+
+
+def silence_s(record: str) -> float:
+    """Returns how long ago its keeper last wrote anything. One that lives does so every `BEAT_S`."""
+    times = []
+    for path in (record, record + _USE):
+        with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:  # NFS looks afresh on opening.
+            times.append(os.fstat(file.fileno()).st_mtime)
+    return time.time() - max(times) if times else 0.0
 
 
 def remove_use(record: str) -> None:

@@ -14,6 +14,7 @@ from operator import itemgetter
 from typing import Any
 
 from jobfit.formats.codec import Undecodable, decode, encode, from_json, to_json
+from jobfit.formats.layout import is_allocation
 from jobfit.formats.views import Change, Page
 from jobfit.model.runs import Run
 from jobfit.model.states import SUCCEEDED
@@ -22,7 +23,7 @@ from jobfit.queue.attempts import Attempt
 from jobfit.queue.batches import Batch, add_batch, get_batch
 from jobfit.queue.changes import changes_after, log_change, logged_value
 from jobfit.queue.gates import GateCopy
-from jobfit.queue.history import add_run, edition
+from jobfit.queue.history import add_run, edition, forget_until, run_times
 from jobfit.queue.jobs import Job, add_counts, get_job
 from jobfit.queue.leftovers import set_leftover
 from jobfit.queue.migrations import first_release_backend
@@ -31,9 +32,10 @@ from jobfit.queue.peers import Peer, Presence
 from jobfit.queue.plans import load_text, save_text
 from jobfit.queue.removal import note_cleaned_failures
 from jobfit.queue.store import Store
+from jobfit.system.allocation import allocation_id
 
 _PAGE = 900  # an old SQLite takes 999 parameters
-_JOB_COLUMNS = [name for name in Job._fields if not name.endswith("_gates")]
+_JOB_COLUMNS = [*(name for name in Job._fields if not name.endswith("_gates")), "weight"]
 _Row = dict[str, Any]
 
 
@@ -79,6 +81,7 @@ class Copier:
         self._gates: list[GateCopy] = []
         self._given: list[int] = []
         self._has_learned = False
+        self._known_runs: dict[str, set[tuple[float, float | None]]] = {}
 
     def copy(self, page: Page, seen: int) -> None:
         """What changed after `seen`."""
@@ -150,9 +153,21 @@ class Copier:
         elif change.topic == "gone":
             self._remove(change.key, *value)
         elif change.topic == "run":
-            kind, ended_at, run = decode(tuple[str, float, Run], value)
+            self._learn(*decode(tuple[str, float, Run], value))
+        elif change.topic == "forgotten" and value > self._forgotten_at(kind := json.loads(change.key)):
+            forget_until(self._store, kind, value)
+            log_change(self._store, "forgotten", change.key, value)
+
+    def _learn(self, kind: str, ended_at: float, run: Run) -> None:
+        """The heir of a retired host tells of its runs a second time."""
+        if kind not in self._known_runs:
+            self._known_runs[kind] = run_times(self._store, kind)
+        if (ended_at, run.duration_s) not in self._known_runs[kind] and ended_at > self._forgotten_at(kind):
             add_run(self._store, kind, run, ended_at)
             self._has_learned = True
+
+    def _forgotten_at(self, kind: str) -> float:
+        return float(logged_value(self._store, "forgotten", json.dumps(kind)) or "-inf")
 
     def _remove(self, job_id: int, tenure: int, state: Any) -> None:
         store = self._store
@@ -177,9 +192,14 @@ def _as_here(store: Store, text: str) -> str:
     except Undecodable:
         return text  # Its jobs fail alone, when they are due.
     here = {"JOBFIT_HOST": store.layout.host, "JOBFIT_STATE_DIR": store.layout.root}
-    return to_json(
-        environment | {n: here[n] for n in here if n in environment or n in store.caller.environment}
-    )
+    here = {n: here[n] for n in here if n in environment or n in store.caller.environment}
+    if allocation_id(environment) or is_allocation(store.layout.host):
+        from jobfit.schedulers.environment import local_variables, portable
+
+        # It would also take itself for part of an allocation that it is no longer in.
+        own = local_variables(store.caller.environment) if is_allocation(store.layout.host) else {}
+        environment = portable(environment) | own
+    return to_json(environment | here)
 
 
 def _as_text(document: Any) -> str:

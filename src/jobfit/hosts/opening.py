@@ -1,8 +1,10 @@
 """Opens this host's queue, in touch with the other hosts if there are any."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 
+from jobfit.formats.layout import LOCAL_HOST, admit_guests, is_guest
 from jobfit.queue.connection import connect
 from jobfit.queue.store import Store, explained_errors
 from jobfit.system.caller import Caller
@@ -16,10 +18,41 @@ def open_store(caller: Caller, create: bool = True, is_worker: bool = False) -> 
     """
     store = connect(caller, create, is_worker)
     with explained_errors(store.layout, sql_only=True), contextlib.closing(store):
-        if not store.layout.is_shared:
-            yield store
-            return
-        from jobfit.hosts.sync import in_touch
+        if is_guest(store.layout.host):
+            _arrive_as_guest(store)
+        if store.layout.is_shared:
+            from jobfit.hosts.sync import get_in_touch
 
-        with in_touch(store):
+            get_in_touch(store)
+        try:
             yield store
+        finally:
+            if store.layout.is_shared:
+                from jobfit.hosts.sync import publish_if_possible
+
+                publish_if_possible(store)
+
+
+def share(store: Store) -> None:
+    """Makes a queue on a local disk ready for a guest."""
+    if not store.layout.is_shared:
+        from jobfit.hosts.sync import get_in_touch
+
+        with explained_errors(store.layout):
+            admit_guests(store.layout)
+        store.layout = store.layout._replace(has_guests=True)
+        get_in_touch(store)
+
+
+def _arrive_as_guest(store: Store) -> None:
+    """The machine's own host may have kept its jobs to itself so far."""
+    caller, local = store.caller, store.layout._replace(host=LOCAL_HOST)
+    if not local.on_local_disk or os.path.exists(local.own("view")) or not local.check_format():
+        return
+    with explained_errors(local):
+        admit_guests(local)
+    if os.path.exists(local.own("queue.db")):
+        from jobfit.schedulers.environment import portable
+
+        with open_store(caller._replace(environment=portable(caller.environment))):
+            pass

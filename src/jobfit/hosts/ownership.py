@@ -9,31 +9,41 @@ rests on a clock, a lock or another host's pid, and a stale cache only makes a h
 import time
 from collections.abc import Iterable
 
-from jobfit.formats.records import Record, Start, Void, read_record, request_stop, void_attempt
+from jobfit.backends.lookup import runs_here
+from jobfit.formats.records import (
+    Record,
+    Start,
+    Void,
+    end_for_keeper,
+    read_record,
+    request_stop,
+    silence_s,
+    void_attempt,
+)
 from jobfit.model.errors import InputError
 from jobfit.model.states import SUCCEEDED
 from jobfit.queue import gates, lifecycle
-from jobfit.queue.attempts import Intent
+from jobfit.queue.attempts import Intent, find_attempt
 from jobfit.queue.batches import get_batch
 from jobfit.queue.jobs import Job, Selection, find_job, get_job, save_work
 from jobfit.queue.lifecycle import begin_attempt, end_job, mark_started
 from jobfit.queue.outcomes import change_owner, close_attempt
-from jobfit.queue.peers import Peer, known_peers
+from jobfit.queue.peers import ALLOCATION_SILENCE_S, Peer, known_peers
 from jobfit.queue.store import Store
 
 _MOST_PROBED = 100
 
 
-def take(store: Store, job: Job) -> bool:
-    """Make it this host's. False if an attempt of it runs, or if it has gone on from where `job` has it."""
-    layout, expected = store.layout, (job.state, job.step)
-    while not void_attempt(layout.record(job.id, _next_serial(job)), "moved", layout.host):
+def take(store: Store, job: Job, host: str | None = None) -> bool:
+    """Makes it this host's, or that one's. False if an attempt runs, or if it has gone on from `job`."""
+    layout, expected, host = store.layout, (job.state, job.step), host or store.layout.host
+    while not void_attempt(layout.record(job.id, _next_serial(job)), "moved", host):
         passed = _next_serial(job)
         follow_records(store, job.id)
         job = get_job(store, job.id)
         if (job.state, job.step) != expected or _next_serial(job) == passed:
             return False
-    _replay(store, job, Record(void=Void("moved", layout.host, time.time())))
+    _replay(store, job, Record(void=Void("moved", host, time.time())))
     return True
 
 
@@ -65,7 +75,24 @@ def follow_peer(store: Store, peer: Peer) -> None:
     if peer.worker == "not-responding":  # it may have started some more after it last published
         ids += waiting_on(store, peer, Selection(), _MOST_PROBED)
     for job_id in ids:
+        if peer.is_over:
+            _end_if_abandoned(store, get_job(store, job_id))
         follow_records(store, job_id)
+
+
+def _end_if_abandoned(store: Store, job: Job) -> None:
+    """An allocation that was killed outright never comes back to say what it has lost."""
+    found = read_record(path := store.layout.record(job.id, _next_serial(job)))
+    is_open = found and found.start and found.start.local and not (found.exit or found.void)
+    if is_open and silence_s(path) > ALLOCATION_SILENCE_S:
+        request_stop(path, "terminated")  # If it was only suspended, this ends it when it wakes.
+        end_for_keeper(path)
+    elif (
+        not found
+        and (attempt := find_attempt(store, job.id, _next_serial(job)))
+        and runs_here(attempt.cluster)
+    ):
+        void_attempt(path, "withdrawn", store.layout.host)
 
 
 def waiting_on(store: Store, peer: Peer, selection: Selection, most: int) -> list[int]:

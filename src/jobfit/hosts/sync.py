@@ -14,9 +14,11 @@ from typing import Any
 
 from jobfit.formats import inbox, views
 from jobfit.formats.codec import TooNew
+from jobfit.formats.layout import is_allocation
 from jobfit.hosts.copies import Copier, pages_after
 from jobfit.hosts.ownership import follow_peer
 from jobfit.hosts.requests import obey_notes, obeyed_notes, replay_notes
+from jobfit.hosts.retiring import inherit, retire_if_old
 from jobfit.model.errors import UnavailableError
 from jobfit.model.units import from_millicpus
 from jobfit.queue import changes, gates, lifecycle
@@ -40,19 +42,18 @@ _TRIES = 3
 _MOST_LANES_EXPLAINED = 200
 
 
-@contextlib.contextmanager
-def in_touch(store: Store) -> Iterator[None]:
-    """Around a command: it starts from what the others have done, and they hear of what it did."""
+def get_in_touch(store: Store) -> None:
+    """A command starts from what the others have done."""
     if _needs_new_log(store):
         with store.transaction():
             if _needs_new_log(store):
                 changes.begin_log(store)
     exchange(store)
-    try:
-        yield
-    finally:
-        with _later_will_do():
-            publish(store)
+
+
+def publish_if_possible(store: Store) -> None:
+    with _later_will_do():
+        publish(store)
 
 
 def exchange(store: Store) -> None:
@@ -79,8 +80,10 @@ def listen(store: Store) -> bool:
             save_peer(store, peer)
     for peer in peers:
         follow_peer(store, peer)
-    for name in known.keys() - present:
-        forget_retired(store, name)
+    for peer in peers:
+        if peer.name not in present or (peer == known.get(peer.name) and retire_if_old(store, peer)):
+            inherit(store, peer.name)
+            forget_retired(store, peer.name)
     if obey_notes(store):
         stop_killed(store)
     gates.open_timed_gates(store, time.time())
@@ -94,7 +97,7 @@ def listen(store: Store) -> bool:
 def publish(store: Store, patience_s: float = _PATIENCE_S) -> None:
     """Outside a transaction, so that no host hears of what may still be undone."""
     layout, birth = store.layout, changes.birth(store)
-    if not birth or not store.value("SELECT file FROM pragma_database_list"):  # it is only in memory
+    if not birth or store.is_in_memory:
         return
     with store.transaction(durable=False, patience_s=patience_s):
         presence = _log_presence(store)
@@ -158,7 +161,8 @@ def _log_presence(store: Store) -> Presence:
     logged = changes.logged_value(store, "presence", "")
     before = presence_from_json(logged) if logged else None
     presence = _presence(store, before.pool if before else None)
-    beat_is_due = before and presence.pid == os.getpid() and abs(presence.at - before.at) >= HEARTBEAT_S
+    beats = presence.pid == os.getpid() or is_allocation(store.layout.host)  # A silent allocation is retired.
+    beat_is_due = before and beats and abs(presence.at - before.at) >= HEARTBEAT_S
     if not before or beat_is_due or presence_to_json(presence._replace(at=before.at)) != logged:
         changes.log_change(store, "presence", "", presence)
     return presence

@@ -327,7 +327,8 @@ class _Attempt:
         if _differs(use, self._reported):
             self._reported = use
             self._keeper.report_use(use)
-        if now - self._published_at >= _PUBLISH_INTERVAL_S and _differs(use, self._published):
+        age_s = now - self._published_at
+        if age_s >= records.BEAT_S or (age_s >= _PUBLISH_INTERVAL_S and _differs(use, self._published)):
             self._published, self._published_at = use, now
             with contextlib.suppress(OSError):
                 records.write_use(self._record, use)

@@ -6,6 +6,8 @@ from jobfit.model.resources import Resources
 from jobfit.model.units import MAX_BYTES, MIB
 
 SORT_KEYS = ("gpus", "memory", "cpus", "disk", "count")
+USUAL_TIME_S = 4 * 3600.0
+"""A pilot, or a worker's job, asks for this much unless the configuration says otherwise."""
 _WIND_DOWN_S = 300.0
 
 

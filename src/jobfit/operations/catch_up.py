@@ -9,6 +9,7 @@ from jobfit.settings.config import Config
 
 def catch_up(store: Store, config: Config) -> None:
     """With no worker, read the records of attempts that have ended since the last one left."""
+    store.notice_guests()
     if store.layout.is_shared:
         from jobfit.hosts.sync import exchange
 

@@ -7,6 +7,7 @@ from jobfit.model.errors import InputError
 from jobfit.model.plan import Need
 from jobfit.operations.catch_up import catch_up
 from jobfit.operations.targets import Target
+from jobfit.operations.worker_jobs import give_away
 from jobfit.queue.batches import get_batch
 from jobfit.queue.control import withdraw_queued
 from jobfit.queue.jobs import Job, get_job, save_work, select_jobs
@@ -56,6 +57,7 @@ def change(store: Store, config: Config, target: Target, need: Need, kind: str |
                 save_work(store, changed := needs.give(get_job(store, job.id), need, kind))
                 requeue(store, changed)
                 count += 1
+        give_away(store, config)
     if not count:
         raise InputError(
             "none of these jobs is waiting to start. For one that has ended, `jobfit resume` takes new needs."

@@ -15,13 +15,17 @@ from typing import NamedTuple
 
 from jobfit.formats.codec import decode
 from jobfit.formats.fleets import Fleet, all_fleets, fleet_folder
-from jobfit.formats.layout import Layout
+from jobfit.formats.layout import Layout, is_guest
 from jobfit.formats.records import STDERR, STDOUT
+from jobfit.formats.spending import spending_folders
+from jobfit.hosts.ownership import take
 from jobfit.model.ids import IdRange, merge_ranges, ranges_of
 from jobfit.model.states import STATES, State
 from jobfit.operations.catch_up import catch_up
 from jobfit.operations.targets import Target
 from jobfit.queue.arrays import Sent, clusters_in_use, submissions_to
+from jobfit.queue.jobs import get_job
+from jobfit.queue.peers import known_peers
 from jobfit.queue.removal import Choice, drop_unused_rows, is_stored
 from jobfit.queue.store import Store
 from jobfit.queue.upkeep import shrink
@@ -70,13 +74,16 @@ def clean(
     selection = target.selection._replace(states=states, ended_before=now - age_s if age_s else None)
     kept: dict[str, Sequence[IdRange]] = {}
     with store.transaction():
-        choice, sent, fleets = Choice(store, selection), _submissions(store), all_fleets(layout)
+        guests = [name for name in known_peers(store) if is_guest(name)] if layout.is_shared else []
+        choice, sent, fleets = Choice(store, selection, guests), _submissions(store), all_fleets(layout)
         pilots = {pilot.token for fleet in fleets for pilot in fleet.pilots}
         if logs_only:
             serials = {job.id: job.serial for job in choice.jobs()}
         else:
             kept["on-cluster"] = choice.spare(job_id for each in sent for job_id, _ in each.attempts)
             kept["needed"] = merge_ranges(choice.spare_needed())
+            if guests and not dry_run:
+                _take_from_guests(store, choice)
             removed = [*_noted(store), *_removed_jobs(choice, layout, fleets, now)]
         ids, counts = ranges_of(job.id for job in choice.jobs()), choice.counts()
         if not (dry_run or logs_only):
@@ -93,11 +100,23 @@ def clean(
         parents = [layout.own("submissions"), *(fleet_folder(layout, fleet.cluster) for fleet in fleets)]
         before = now - max(_SETTLED_S, age_s or DEFAULT_AGE_S)
         _remove_folders(remover, parents, pilots | {each.token for each in sent}, before)
+        for entry in (
+            e for folder in spending_folders(layout) for e in _entries(folder) if _is_older(e, before)
+        ):
+            remover.remove(entry)
         if not dry_run:
             shrink(store)
             wake_worker(layout)
     ordered = {state: counts[state] for state in STATES if state in counts}
     return Cleaned(ids, ordered, remover.files, remover.bytes, {why: kept[why] for why in kept if kept[why]})
+
+
+def _take_from_guests(store: Store, choice: Choice) -> None:
+    """Nobody can run `clean` on such a host."""
+    for job in [get_job(store, chosen.id) for chosen in choice.jobs() if chosen.is_a_copy]:
+        if not take(store, job):
+            choice.spare([job.id])
+    choice.spare_needed()
 
 
 class _Remover:

@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 from jobfit.formats.layout import Layout
 from jobfit.hosts.opening import open_store
-from jobfit.model.states import State
+from jobfit.model.states import UNFINISHED, State
 from jobfit.operations import targets, workers
 from jobfit.operations.catch_up import catch_up
 from jobfit.operations.targets import Target
-from jobfit.queue.jobs import Selection, select_ids
+from jobfit.operations.worker_jobs import call_workers
+from jobfit.queue.jobs import OWN, Selection, select_ids
 from jobfit.queue.pacing import QUEUE_IS_PAUSED, paused_with_queue
 from jobfit.queue.store import Store
 from jobfit.queue.worker_lock import Instructions, Mode, ensure_worker, wake_worker
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from jobfit.model.plan import Need
     from jobfit.model.runs import DatedRun
     from jobfit.operations.clean import Cleaned
+    from jobfit.operations.cost import Cost
     from jobfit.operations.dry_run import DryRun
     from jobfit.operations.failures import LogTail
     from jobfit.operations.logs import Stream
@@ -122,7 +124,8 @@ class Queue:
         config, store, request = self.config, self.store, submission.request
         # A worker can be getting ready while a long list is read.
         is_long = request.commands or request.samples or request.sweeps or request.lines
-        has_started = is_awaited and start_worker and is_long and ensure_worker(store)
+        is_given_away = (submission.cluster or config.default_cluster) in config.with_worker_job
+        has_started = is_awaited and start_worker and is_long and not is_given_away and ensure_worker(store)
         submitter = submitter_of(store, config)
         if host := queue_host(self.caller):
             from jobfit.operations.relay import relay
@@ -134,6 +137,8 @@ class Queue:
             submitted = submitted._replace(notices=[*submitted.notices, QUEUE_IS_PAUSED])
         if not (start_worker and submitted.batch):
             wake_worker(store.layout)
+        elif is_given_away:
+            call_workers(store, config)
         elif ensure_worker(store) or has_started:
             notices = find_pool(config.pool, with_gpus=False).notices
             return submitted._replace(notices=[*submitted.notices, *notices])
@@ -233,6 +238,7 @@ class Queue:
 
         count = change(self.store, self.config, target, need, kind)
         self._wake(start_worker=False)
+        call_workers(self.store, self.config)
         return count
 
     def clean(
@@ -243,7 +249,12 @@ class Queue:
         return clean(self.store, self.config, target, states, age_s, logs_only, dry_run)
 
     def _wake(self, start_worker: bool) -> None:
-        ensure_worker(self.store) if start_worker else wake_worker(self.layout)
+        if not start_worker:
+            wake_worker(self.layout)
+            return
+        call_workers(self.store, self.config)
+        if not self.layout.is_shared or self.job_ids(Selection(states=UNFINISHED, owner=OWN), 1):
+            ensure_worker(self.store)
 
     # Looking. Call `catch_up` before each look.
 
@@ -332,8 +343,13 @@ class Queue:
     def usage(self, texts: Sequence[str] = (), input_bytes: int | None = None) -> list[KindUsage]:
         from jobfit.operations.usage import usage_of_kinds
 
-        pool = workers.current_pool(self.store, self.config, with_gpus=False)
-        return usage_of_kinds(self.store, pool, texts, input_bytes)
+        return usage_of_kinds(self.store, self.config, texts, input_bytes)
+
+    def cost(self, kinds: Sequence[str] | None = None) -> list[Cost]:
+        """Covers the jobs that are stored: all of them, or their steps of these kinds."""
+        from jobfit.operations.cost import cost_of
+
+        return cost_of(self.store, Selection(), kinds)
 
     def forget(self, kinds: Sequence[str]) -> int:
         from jobfit.operations.usage import forget
@@ -361,7 +377,14 @@ class Queue:
     ) -> workers.OtherWorker | None:
         """Becomes the worker until it leaves. If one runs already, hands it the limits and returns it."""
         limits = Instructions("run", cpus, memory_bytes, disk_bytes)
+        call_workers(self.store, self.config, has_news=False)
         return workers.run_worker(self.store, self.config, stay, limits)
+
+    def join(self, cluster: str, cpus: float | None, memory_bytes: int | None, tell: Tell) -> int:
+        """Lends this machine to the cluster's steps until it is idle. Returns how many it ran."""
+        from jobfit.operations.joining import join
+
+        return join(self.store, self.config, cluster, Instructions("run", cpus, memory_bytes), tell)
 
     def end_worker(
         self, mode: Mode, cpus: float | None, memory_bytes: int | None, disk_bytes: int | None

@@ -28,9 +28,9 @@ if TYPE_CHECKING:
 _NEWS_LASTS_S = 86400.0
 
 
-def clusters_with_pilots(config: Config, names: Sequence[str]) -> list[PilotSettings]:
+def clusters_with_pilots(store: Store, config: Config, names: Sequence[str]) -> list[PilotSettings]:
     """Returns the settings of the named clusters or, with no names, of all that have pilots."""
-    from jobfit.settings.pilots import read_pilots
+    from jobfit.backends.pilots.site import pilots_at_site
 
     clusters = [config.cluster(name) for name in names] or [c for c in config.clusters.values() if c.pilots]
     without = [cluster.name for cluster in clusters if not cluster.pilots] if clusters else ["NAME"]
@@ -38,7 +38,7 @@ def clusters_with_pilots(config: Config, names: Sequence[str]) -> list[PilotSett
         raise InputError(
             f"no pilots are configured. Add a [[clusters.{without[0]}.pilots]] table to {config.path}."
         )
-    return [read_pilots(cluster) for cluster in clusters]
+    return [pilots_at_site(store.layout, cluster, store.caller.environment) for cluster in clusters]
 
 
 def look(store: Store, settings: PilotSettings, with_submit_files: bool) -> dict[str, Any]:

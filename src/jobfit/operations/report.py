@@ -14,6 +14,7 @@ from jobfit.model.runs import Features
 from jobfit.model.states import FAILED, State
 from jobfit.model.text import as_unicode, values_as_unicode
 from jobfit.model.units import from_millicpus
+from jobfit.operations.cost import Cost, cost_of
 from jobfit.operations.failures import Cause, failures_by_cause
 from jobfit.operations.targets import Target
 from jobfit.operations.workers import current_pool
@@ -81,6 +82,7 @@ class Report(NamedTuple):
     pool: Resources
     """It is empty unless the jobs are one batch that ran in the pool."""
     stages: Sequence[tuple[StageRange, Mapping[State, int]]] = ()
+    costs: Sequence[Cost] = ()
 
 
 def latest_batch(store: Store) -> Target:
@@ -137,6 +139,7 @@ def build_report(store: Store, config: Config, target: Target) -> Report:
         failures_by_cause(store, failed.values()),
         current_pool(store, config, with_gpus=False).resources if uses_pool else Resources(),
         stage_counts(store, batch) if batch else (),
+        cost_of(store, target.selection),
     )
 
 

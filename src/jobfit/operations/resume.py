@@ -12,6 +12,7 @@ from jobfit.model.states import FAILED, SUCCEEDED, UNFINISHED, UNSUCCESSFUL
 from jobfit.operations.catch_up import catch_up
 from jobfit.operations.resumption import Changes, Resumption, broken_children
 from jobfit.operations.targets import Target
+from jobfit.operations.worker_jobs import give_away
 from jobfit.protocol.editions import edited_source
 from jobfit.queue import gates
 from jobfit.queue.batches import count_states, halted_batches, is_halted
@@ -59,6 +60,7 @@ def resume(
             freed |= held.difference(select_ids(store, Selection([batch.ids], ("held",))))
         if store.layout.is_shared:
             _take_along(store, sorted(freed))
+        give_away(store, config)
     if jobs and not run.ids:
         raise InputError(f"{run.notices[-1]}. See `jobfit status {jobs[-1].id}`.")
     return Resumed(sorted(run.ids), sorted(freed), too_old, [*edited.values(), *run.notices])

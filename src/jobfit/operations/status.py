@@ -7,6 +7,7 @@ from typing import cast
 
 from jobfit.backends.interface import Backend
 from jobfit.backends.lookup import backend_for, backend_of
+from jobfit.formats.layout import is_allocation, worker_job_host
 from jobfit.formats.records import read_use
 from jobfit.formats.status import (
     AttemptStatus,
@@ -19,7 +20,7 @@ from jobfit.formats.status import (
     Used,
 )
 from jobfit.model.ids import format_ids, ranges_of
-from jobfit.model.states import STATES, SUCCEEDED, State, WaitReason
+from jobfit.model.states import STATES, SUCCEEDED, UNFINISHED, State, WaitReason
 from jobfit.model.text import as_unicode, values_as_unicode
 from jobfit.model.units import from_millicpus
 from jobfit.operations.finish import Finish, queue_finish
@@ -30,7 +31,7 @@ from jobfit.operations.workers import current_pool
 from jobfit.queue import gates
 from jobfit.queue.attempts import Attempt, attempts_so_far, find_attempt, open_attempts
 from jobfit.queue.batches import get_batch
-from jobfit.queue.jobs import Job, get_job, select_jobs
+from jobfit.queue.jobs import Job, Selection, get_job, select_ids, select_jobs
 from jobfit.queue.lanes import CHECKING, TIDYING, get_lane
 from jobfit.queue.pacing import paused_with_queue
 from jobfit.queue.peers import Peer, known_peers
@@ -51,6 +52,7 @@ class Status:
         self._mode = instructions_for(store, self._pid).mode if self._pid else None
         self.is_paused = paused_with_queue(store) is not None
         self._peers = known_peers(store) if store.layout.is_shared else {}
+        self._away: dict[str, str] = {}
 
     @cached_property
     def finish(self) -> Finish | None:
@@ -107,8 +109,12 @@ class Status:
             "paused": self.is_paused,
             "clusters": list(clusters.values()),
             "pilots": pilot_summary(self._store.layout),
-            "hosts": [_host(peer) for peer in self._peers.values()],
+            "hosts": [_host(peer) for peer in self._peers.values() if self._is_of_note(peer)],
         }
+
+    def _is_of_note(self, peer: Peer) -> bool:
+        has_work = select_ids(self._store, Selection(states=UNFINISHED, owner=peer.name), 1)
+        return not peer.is_over or bool(has_work or peer.problem)
 
     def jobs(self, target: Target, states: Sequence[State] = ()) -> Iterator[JobStatus]:
         return map(self.job, select_jobs(self._store, target.selection._replace(states=states)))
@@ -176,6 +182,9 @@ class Status:
             return "scheduled", time.strftime("it starts at %Y-%m-%d %H:%M:%S", start_at)
         if job.owner:
             peer = self._peers.get(job.owner) or Peer(job.owner)
+            cluster = get_batch(store, job.batch).cluster
+            if peer.is_away and peer.name == worker_job_host(cluster):
+                return "no-worker", self._why_away(cluster)
             return _reason_elsewhere(peer, job, self._backend(job).wait_reason)
         if self.is_paused:
             return "paused", "until `jobfit unpause --everything`"
@@ -190,6 +199,13 @@ class Status:
         if lane and lane.reason:
             return lane.reason, lane.detail
         return self._backend(job).wait_reason, "others are ahead of it"
+
+    def _why_away(self, cluster: str) -> str:
+        from jobfit.hosts.worker_jobs import why_away
+
+        if cluster not in self._away:
+            self._away[cluster] = as_unicode(why_away(self._store.layout, cluster))
+        return self._away[cluster]
 
     def _backend(self, job: Job) -> Backend:
         cluster = get_batch(self._store, job.batch).cluster
@@ -259,7 +275,8 @@ def _host(peer: Peer) -> HostStatus:
 
 def _reason_elsewhere(peer: Peer, job: Job, usual: WaitReason) -> tuple[str | None, str | None]:
     if peer.worker != "running":
-        remedy = "; `jobfit wait` or `jobfit resume` takes the job over" if peer.is_away else ""
+        commands = "`jobfit resume`" if is_allocation(peer.name) else "`jobfit wait` or `jobfit resume`"
+        remedy = f"; {commands} takes the job over" if peer.is_away else ""
         return "no-worker", f"the worker on {peer.name} is {peer.worker.replace('-', ' ')}{remedy}"
     reason, detail = peer.presence.lanes.get(str(job.lane), (usual, "others are ahead of it"))
     return reason, f"on {peer.name}" + (f": {detail}" if detail else "")

@@ -4,11 +4,12 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jobfit.backends.lookup import check_sites, check_steps
+from jobfit.backends.lookup import check_sites, check_steps, runs_here
 from jobfit.command.needs import steps_of
+from jobfit.formats.layout import worker_job_host
 from jobfit.model.errors import InputError
 from jobfit.model.ids import IdRange, format_ids, ranges_of
-from jobfit.model.plan import LOCAL, Plan, Step
+from jobfit.model.plan import Plan, Step
 from jobfit.operations.kinds import Kinds
 from jobfit.operations.targets import known_ranges, ranges_named
 from jobfit.protocol.expand import expand
@@ -56,6 +57,8 @@ class Checked(NamedTuple):
     out_was_used: bool
     notices: Sequence[str]
     kinds: Kinds
+    owner: str | None = None
+    """This is the host of the worker's job, if the jobs are for one."""
 
 
 def check(
@@ -98,7 +101,7 @@ def check(
     kinds = Kinds(store)
     expansion = kinds.settle(expand(request, caller), is_chosen=bool(request.kind))
     after += known_ranges(store, ranges_of(expansion.after))
-    if submission.cluster == LOCAL:
+    if runs_here(submission.cluster or ""):
         expansion = expansion._replace(parts=list(map(_on_this_machine, expansion.parts)))
     if asks_sites:
         warnings = check_sites(store, config, cluster, expansion.plans)
@@ -107,7 +110,8 @@ def check(
     for part in expansion.parts:
         check_steps(store, config, cluster, _distinct_steps(part), part.plan)
     need, steps = request.need, [step for plan in expansion.plans for step in plan.steps]
-    if (need.queue or need.account or need.directives) and all(s.cluster_in(cluster) == LOCAL for s in steps):
+    local = [step for step in steps if runs_here(step.cluster_in(cluster))]
+    if (need.queue or need.account or need.directives) and local == steps:
         expansion = expansion._replace(notices=(*expansion.notices, _NO_SCHEDULER))
     if request.protocol:
         from jobfit.operations.out_folder import check_maker, what_is_replaced
@@ -117,7 +121,14 @@ def check(
             check_maker(expansion)
         if out_was_used:
             expansion = expansion._replace(notices=(*expansion.notices, *what_is_replaced(expansion)))
-    return Checked(submission, expansion, cluster, after, after_any, out_was_used, expansion.notices, kinds)
+    owner = worker_job_host(cluster) if cluster in config.with_worker_job else None
+    if owner and local:
+        raise InputError(
+            f'step {local[0].name!r} is to run on this host, where {cluster} has worker = "job" and so leaves no'
+            " process. Let the step go to the cluster, or remove that key from the configuration."
+        )
+    notices = expansion.notices
+    return Checked(submission, expansion, cluster, after, after_any, out_was_used, notices, kinds, owner)
 
 
 def _on_this_machine(part: Part) -> Part:

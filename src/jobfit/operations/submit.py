@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from jobfit.formats.codec import encode, to_json
 from jobfit.formats.contexts import CONTEXT
-from jobfit.formats.layout import find_layout
+from jobfit.formats.layout import QUEUE_HOST_VARIABLE, allocation_host, find_layout
+from jobfit.hosts.opening import share
 from jobfit.model.errors import InputError
 from jobfit.model.plan import JobSpec
 from jobfit.model.text import as_unicode
@@ -24,7 +25,7 @@ from jobfit.queue.ids import take_ids
 from jobfit.queue.inheritance import plain_environment
 from jobfit.queue.jobs import Job, NewJob, Selection, find_job
 from jobfit.queue.kind_names import save_names
-from jobfit.queue.lifecycle import add_jobs
+from jobfit.queue.lifecycle import add_jobs, give_new_jobs
 from jobfit.queue.links import add_link
 from jobfit.queue.plans import save_environment
 from jobfit.queue.store import Store, explained_errors
@@ -74,8 +75,18 @@ def submitter_of(store: Store, config: Config) -> Submitter:
 
 def queue_host(caller: Caller) -> str | None:
     """On a cluster's node, names the host whose queue holds the job that the caller is part of."""
-    host = caller.environment.get("JOBFIT_QUEUE_HOST")
+    host = caller.environment.get(QUEUE_HOST_VARIABLE)
     return host if host and find_layout(caller).attempt_of(caller) else None
+
+
+def staying_on_its_node(caller: Caller) -> Caller:
+    """Makes a step on a cluster's node a host of its own, so that what it runs is not sent to the queue's."""
+    if not (queue_host(caller) and (host := allocation_host(caller))):
+        return caller
+    environment = dict(caller.environment)
+    del environment[QUEUE_HOST_VARIABLE]
+    attempt = os.path.basename(environment.pop("JOBFIT_RECORD"))  # A pilot's steps share their allocation.
+    return caller._replace(environment={**environment, "JOBFIT_HOST": f"{host}-{attempt}"})
 
 
 def last_relayed(store: Store) -> tuple[str | None, int]:
@@ -95,6 +106,8 @@ def submit(store: Store, config: Config, submission: Submission, submitter: Subm
     if submission.child and not submission.cluster:
         submission = submission._replace(cluster=get_batch(store, _parent(store, submitter).batch).cluster)
     checked = check(store, config, submission, submitter.caller, asks_sites=True)
+    if checked.owner:
+        share(store)
     key = None
     if submission.child:
         from jobfit.operations.children import child_key
@@ -260,6 +273,8 @@ def _store(
         raise InputError("the list of jobs changed while it was being read. Submit it again.")
     _add_gates(store, checked, batch)
     save_names(store, checked.kinds.names.values())
+    if checked.owner and checked.owner != store.layout.host:
+        give_new_jobs(store, batch, checked.owner)
     if submitter.note:
         store.set_meta("relayed", (submitter.note, batch.id))
     return Submitted(batch, notices=checked.notices)

@@ -3,13 +3,19 @@
 import time
 from collections.abc import Callable
 
+from jobfit.backends.lookup import runs_here
+from jobfit.formats.layout import is_allocation, worker_job_host
 from jobfit.hosts.ownership import never_started, take, waiting_on
+from jobfit.model.errors import UnavailableError
 from jobfit.model.ids import ranges_of
 from jobfit.operations.targets import Target
+from jobfit.operations.worker_jobs import call_workers
 from jobfit.queue import gates
+from jobfit.queue.batches import get_batch
 from jobfit.queue.jobs import OWN, Selection, get_job, select_ids
-from jobfit.queue.peers import known_peers
+from jobfit.queue.peers import Peer, known_peers
 from jobfit.queue.store import Store
+from jobfit.settings.config import Config
 
 _SHARE = 200
 _SHORTEST_INTERVAL_S = 0.5
@@ -18,8 +24,9 @@ _SHORTEST_INTERVAL_S = 0.5
 class Takeover:
     """A job costs a file, so it takes a share at a time and leaves the rest in case their host returns."""
 
-    def __init__(self, store: Store, target: Target, tell: Callable[[str], None]) -> None:
-        self._store = store
+    def __init__(self, store: Store, config: Config, target: Target, tell: Callable[[str], None]) -> None:
+        self._store, self._config = store, config
+        self._has_called = False
         self._target = target
         self._tell = tell
         self._told_of: set[str] = set()
@@ -31,6 +38,8 @@ class Takeover:
         store, began = self._store, time.monotonic()
         if began < self._due_at:
             return
+        call_workers(store, self._config, has_news=not self._has_called)
+        self._has_called = True
         self._taken = select_ids(store, Selection(ranges_of(self._taken), ("waiting",), owner=OWN))
         found = self._stranded() if len(self._taken) < _SHARE / 2 else {}
         self._due_at = time.monotonic() + max(_SHORTEST_INTERVAL_S, (time.monotonic() - began) * 20)
@@ -49,7 +58,8 @@ class Takeover:
 
     def _stranded(self) -> dict[int, str]:
         store = self._store
-        away = [peer for peer in known_peers(store).values() if peer.is_away]
+        called = set(map(worker_job_host, self._config.with_worker_job))
+        away = [peer for peer in known_peers(store).values() if peer.is_away and peer.name not in called]
         away = [
             peer for peer in away if never_started(store, peer) or waiting_on(store, peer, Selection(), 1)
         ]
@@ -60,5 +70,19 @@ class Takeover:
             job_id: peer.name
             for peer in away
             for job_id in (*never_started(store, peer), *waiting_on(store, peer, wanted.selection, _SHARE))
-            if wanted.holds(job_id)
+            if wanted.holds(job_id) and self._may_move(peer, job_id)
         }
+
+    def _may_move(self, peer: Peer, job_id: int) -> bool:
+        """What was meant for an allocation must not run on a login node unless the user says so."""
+        store = self._store
+        if not (
+            is_allocation(peer.name) and runs_here(get_batch(store, get_job(store, job_id).batch).cluster)
+        ):
+            return True
+        if peer.is_over:
+            raise UnavailableError(
+                f"job {job_id} waits in the allocation {peer.name}, which seems to have ended."
+                " `jobfit resume` runs such jobs where you type it, and `jobfit kill` ends them."
+            )
+        return False

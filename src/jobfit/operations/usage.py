@@ -1,20 +1,28 @@
 """What each kind of step was granted, what it used, and what its next run would get."""
 
+import contextlib
+import json
 import statistics
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from jobfit.backends.lookup import backend_for, runs_here
 from jobfit.model.errors import InputError, did_you_mean
 from jobfit.model.plan import Step
 from jobfit.model.resources import Usage
-from jobfit.model.runs import HISTORY_RUNS, DatedRun, Run
+from jobfit.model.runs import HISTORY_RUNS, DatedRun, Features, Run
 from jobfit.model.text import as_unicode, printable
+from jobfit.operations.workers import current_pool
 from jobfit.policy.learning.estimator import KindModel
 from jobfit.policy.sizing import Situation, Sizing, size_step
 from jobfit.queue import history
+from jobfit.queue.changes import log_change, log_run
+from jobfit.queue.jobs import Selection
 from jobfit.queue.kind_names import labels
 from jobfit.queue.store import Store
-from jobfit.settings.pool import Pool
+from jobfit.queue.totals import totals
+from jobfit.settings.config import Config
 
 
 class KindUsage(NamedTuple):
@@ -42,6 +50,9 @@ class KindUsage(NamedTuple):
     """`next_run` is sized for this input."""
     next_run: Sizing
     """This is what a run with the latest one's values gets, if nothing is declared."""
+    cluster: str | None
+    """`next_run` is for where the kind last ran, or else for the default cluster. None is this machine."""
+    time_limit_s: float | None
 
     @property
     def memory_efficiency(self) -> float | None:
@@ -55,15 +66,35 @@ class Imported(NamedTuple):
 
 
 def usage_of_kinds(
-    store: Store, pool: Pool, texts: Sequence[str], input_bytes: int | None
+    store: Store, config: Config, texts: Sequence[str], input_bytes: int | None
 ) -> list[KindUsage]:
     """Covers the kinds whose name holds one of the texts, or all if there are none."""
     names = _labels(store, counts := history.count_runs(store))
+    sizer = _Sizer(store, config)
     return [
-        _summarise(kind, names[kind], counts[kind], runs, pool, input_bytes)
+        _summarise(kind, names[kind], counts[kind], runs, sizer, input_bytes)
         for kind in _matching_kinds(names, texts)
         if (runs := history.load_runs(store, kind))
     ]
+
+
+class _Sizer:
+    def __init__(self, store: Store, config: Config) -> None:
+        self._store, self._config = store, config
+        pool = current_pool(store, config, with_gpus=False)
+        self._idle = Situation(pool.resources, pool.scale, pool.memory_bytes)
+        latest_last = sorted(totals(store, Selection()), key=lambda row: row.last_end)
+        self._clusters = {row.kind: row.cluster for row in latest_last}
+
+    def next_run(
+        self, step: Step, features: Features, model: KindModel
+    ) -> tuple[Sizing, str | None, float | None]:
+        cluster = self._clusters.get(step.kind, self._config.default_cluster)
+        with contextlib.suppress(InputError):  # The cluster may have gone from the configuration.
+            if not runs_here(cluster) and self._config.cluster(cluster):
+                sizing, size = backend_for(self._store, self._config, cluster).size(step, features, model, 1)
+                return sizing, cluster, size.time_s if size else None
+        return size_step(step, features, model, self._idle), None, None
 
 
 def _labels(store: Store, kinds: Iterable[str]) -> dict[str, str]:
@@ -92,6 +123,7 @@ def forget(store: Store, kinds: Sequence[str]) -> int:
             forgotten |= meant
         for kind in forgotten:
             history.replace_runs(store, kind, [], 0)
+            log_change(store, "forgotten", json.dumps(kind), time.time())
     return sum(counts[kind] for kind in forgotten)
 
 
@@ -112,6 +144,8 @@ def import_history(store: Store, kinds: Mapping[str, Sequence[DatedRun]]) -> Imp
             merged = sorted([*ours, *new.values()], key=lambda dated: dated.ended_at)[-HISTORY_RUNS:]
             if kept := sum(_identity(dated) in new for dated in merged):
                 history.replace_runs(store, kind, merged, counts.get(kind, 0) + kept)
+                for dated in new.values() if store.layout.is_shared else ():
+                    log_run(store, (kind, *dated))
                 changed, added = changed + 1, added + kept
     return Imported(changed, added)
 
@@ -130,7 +164,7 @@ def _unknown(text: str, kinds: Iterable[str]) -> InputError:
 
 
 def _summarise(
-    kind: str, label: str, count: int, runs: Sequence[Run], pool: Pool, input_bytes: int | None
+    kind: str, label: str, count: int, runs: Sequence[Run], sizer: _Sizer, input_bytes: int | None
 ) -> KindUsage:
     finished = [run for run in runs if not run.out_of_memory]
     if input_bytes is None:
@@ -144,8 +178,6 @@ def _summarise(
         self_sized_cpus=latest.self_sized_cpus,
         self_sized_memory=latest.self_sized_memory,
     )
-    idle = Situation(pool.resources, pool.scale, pool.memory_bytes)
-
     model, sized = KindModel(runs), [run for run in runs if not run.trial]
     # A grant of nothing was a cluster's default, whose size is not known.
     measured = [
@@ -178,7 +210,7 @@ def _summarise(
         (used_byte_s / seconds, held_byte_s / seconds) if measured else None,
         {measure: explanation.describe() for measure, explanation in model.findings().items()},
         input_bytes,
-        size_step(step, latest.features._replace(input_bytes=input_bytes), model, idle),
+        *sizer.next_run(step, latest.features._replace(input_bytes=input_bytes), model),
     )
 
 

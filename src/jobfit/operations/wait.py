@@ -54,7 +54,7 @@ def follow(
     if start_worker and store.layout.is_shared:
         from jobfit.operations.takeover import Takeover
 
-        takeover = Takeover(store, target, tell)
+        takeover = Takeover(store, config, target, tell)
     standstill = None
     if store.enclosing_attempt and timeout_s is None:
         from jobfit.operations.standstill import Standstill

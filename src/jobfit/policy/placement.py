@@ -19,6 +19,8 @@ class Placement(NamedTuple):
     need: Resources
     """This is the grant, less a learned need for disk: workspaces are not on a pilot's scratch disk."""
     time_s: float | None
+    is_whole: bool = False
+    """Nothing was cut to make it fit."""
 
 
 def why_no_partition(need: Need, partitions: Sequence[Partition]) -> str | None:
@@ -74,7 +76,7 @@ def place(
             sizing.is_trial or (step.self_sized_memory and step.need.mem is None and not miss_bytes)
         )
         if need == wanted and placement.time_s == time_s and not capped:
-            return placement
+            return placement._replace(is_whole=True)
         fitted.append(placement)
     return max(fitted, key=lambda placement: (placement.need.memory_bytes, placement.time_s or 0))
 

@@ -16,6 +16,7 @@ from jobfit.model.units import MIB
 _DISK_MARGIN = 1.1
 _LEAST_OWN_PILOT_BYTES = 512 * MIB
 _FRESH_S = 30.0
+_ORDINARY_BYTES_PER_CPU = 2000 * MIB
 
 
 class Supply(NamedTuple):
@@ -59,10 +60,12 @@ def provision(
         if not (home and _serve(unserved, home, pilot.room, pilot.age_s)) and pilot.pending:
             unneeded.append(pilot.name)
     launches = []
+    working = [each for each in partitions if each.max_total and each.name not in most_new]
     for partition in partitions:
         shapes: Counter[Resources] = Counter()
         for _ in range(min(budget(partition, supply), most_new.get(partition.name, partition.per_round))):
-            if (first := next(filter(partition.admits, unserved), None)) is None:
+            suited = (row for row in unserved if partition.admits(row))
+            if not (first := next((row for row in suited if not _is_wasted(partition, row, working)), None)):
                 break
             shape = shape_for(partition, first.need)
             _serve(unserved, partition, room_of(shape), 0.0)
@@ -70,6 +73,23 @@ def provision(
         launches += [Launch(partition, shape, count) for shape, count in shapes.items()]
     unplaceable = [row for row in rows if not any(partition.admits(row) for partition in partitions)]
     return Provision(launches, unneeded, unplaceable)
+
+
+def _is_wasted(partition: Partition, row: Demand, working: Sequence[Partition]) -> bool:
+    """Large-memory and GPU nodes are scarce, so they are no overflow for what an ordinary one can take."""
+    if partition.payload:
+        return False
+    shape = shape_for(partition, row.need)
+    others = (shape_for(other, row.need) for other in working if other.admits(row))
+    return any(
+        (shape.gpus > 0 and not other.gpus)
+        or (shape.gpus >= other.gpus and _per_cpu(shape) > max(2 * _per_cpu(other), _ORDINARY_BYTES_PER_CPU))
+        for other in others
+    )
+
+
+def _per_cpu(shape: Resources) -> float:
+    return shape.memory_bytes * 1000 / shape.millicpus
 
 
 def grouped(demand: Iterable[Demand], prioritize: Sequence[str]) -> list[Demand]:

@@ -5,11 +5,13 @@ Only a shared state directory keeps it, so a local disk pays for no trigger.
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from jobfit.formats.codec import encode, to_json
+from jobfit.queue.history import count_runs, load_dated_runs
 from jobfit.queue.store import Store
 
 if TYPE_CHECKING:
@@ -44,9 +46,22 @@ def birth(store: Store) -> str | None:
 
 def begin_log(store: Store) -> None:
     """Under a new name, so that other hosts read it from its start."""
-    for statement in () if birth(store) else _ONLY_WHEN_SHARED:
-        store.execute(statement)
+    if not birth(store):
+        for statement in _ONLY_WHEN_SHARED:
+            store.execute(statement)
+        _log_the_past(store)
     store.set_meta("birth", os.urandom(4).hex())
+
+
+def _log_the_past(store: Store) -> None:
+    """A queue on a local disk may have been in use long before its first guest."""
+    for topic, table in (("job", "jobs"), ("gate", "gates")):
+        store.execute(f"REPLACE INTO changes (topic, key) SELECT ?, id FROM {table}", (topic,))
+    for path, written_ns in store.execute("SELECT path, written_ns FROM leftovers").fetchall():
+        log_change(store, "leftover", json.dumps(os.fsdecode(path)), written_ns)
+    runs = [(kind, *dated) for kind in count_runs(store) for dated in load_dated_runs(store, kind)]
+    for run in sorted(runs, key=lambda run: run[1])[-_RUNS_KEPT:]:
+        log_run(store, run)
 
 
 def log_change(store: Store, topic: Topic, key: int | str, value: Any = None) -> None:

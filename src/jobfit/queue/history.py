@@ -30,6 +30,16 @@ def replace_runs(store: Store, kind: str, runs: Sequence[DatedRun], count: int) 
     store.set_meta("history_edition", edition(store) + 1)
 
 
+def forget_until(store: Store, kind: str, moment: float) -> None:
+    later = [dated for dated in load_dated_runs(store, kind) if dated.ended_at > moment]
+    replace_runs(store, kind, later, len(later))
+
+
+def run_times(store: Store, kind: str) -> set[tuple[float, float | None]]:
+    """Returns when each run ended and how long it took, which tells it from the others."""
+    return set(store.execute("SELECT ended_at, duration_s FROM runs WHERE kind = ?", (kind,)))
+
+
 def edition(store: Store) -> int:
     """It changes whenever runs are replaced, so that a worker knows to load them again."""
     return int(store.get_meta("history_edition") or 0)

@@ -54,7 +54,8 @@ def close_attempt(
     verdict = at_checkpoint(job, ending, verdict, len(parts))
     if job.kill_requested and verdict.outcome not in ("done", "skipped"):
         verdict = Verdict("killed")
-    if (job.next_step.need.nodes or 1) > 1 and attempt.backend != "local":  # Only one node was measured.
+    if (job.next_step.need.nodes or 1) > 1 and record.start and not record.start.local:
+        # Only one node was measured.
         ending = ending._replace(cpus=None, memory_bytes=None, virtual_bytes=None, mean_bytes=None)
     if job.check_to is not None and job.check_to <= job.step and not job.kill_requested:
         _store_result(

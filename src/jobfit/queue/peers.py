@@ -6,11 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from jobfit.formats.codec import decode, encode, from_json, to_json
+from jobfit.formats.layout import is_allocation
 from jobfit.model.plan import EMPTY
 from jobfit.queue.store import Store
 
 HEARTBEAT_S = 5.0
 _SILENCE_S = 30.0
+ALLOCATION_SILENCE_S = 300.0
 
 WorkerState = Literal["running", "draining", "stopped", "not-responding"]
 
@@ -50,6 +52,11 @@ class Peer(NamedTuple):
     @property
     def is_away(self) -> bool:
         return self.worker in ("stopped", "not-responding")
+
+    @property
+    def is_over(self) -> bool:
+        """It is an allocation that seems to have ended."""
+        return is_allocation(self.name) and self.age_s > ALLOCATION_SILENCE_S
 
 
 def known_peers(store: Store) -> dict[str, Peer]:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ class Chosen(NamedTuple):
     cluster: str
     has_moved: bool
     """Another host owned it before."""
+    is_a_copy: bool
 
 
 class _Tie(NamedTuple):
@@ -34,18 +35,19 @@ class _Tie(NamedTuple):
 
 
 class Choice:
-    """The jobs to remove, all of them this host's own. Use it within one transaction."""
+    """The jobs to remove, of this host and of the `guests`. Use it within one transaction."""
 
-    def __init__(self, store: Store, selection: Selection) -> None:
+    def __init__(self, store: Store, selection: Selection, guests: Sequence[str] = ()) -> None:
         self._store = store
         store.execute("CREATE TEMP TABLE IF NOT EXISTS chosen (id INTEGER PRIMARY KEY)")
         store.execute("DELETE FROM chosen")
         for condition, values in selection.clauses():
-            own = "+owner IS NULL AND NOT in_flight"
-            store.execute(f"INSERT INTO chosen SELECT id FROM jobs WHERE {condition} AND {own}", values)
+            own = f"(+owner IS NULL OR +owner IN ({', '.join('?' * len(guests))})) AND NOT in_flight"
+            query = f"INSERT INTO chosen SELECT id FROM jobs WHERE {condition} AND {own}"
+            store.execute(query, (*values, *guests))
 
     def jobs(self) -> Iterator[Chosen]:
-        columns = "chosen.id, serial, ended_at, cluster, tenure > 0"
+        columns = "chosen.id, serial, ended_at, cluster, tenure > 0, owner IS NOT NULL"
         query = f"SELECT {columns} FROM {_CHOSEN_JOBS} JOIN batches ON batches.id = batch ORDER BY 1"
         return map(Chosen._make, self._store.execute(query))
 

@@ -97,6 +97,15 @@ class Store:
         return self._settle(self)
 
     @property
+    def is_in_memory(self) -> bool:
+        return self._path == ":memory:"
+
+    def notice_guests(self) -> None:
+        """For a process that stays: another may have begun to share this queue."""
+        if not self.layout.is_shared and self.get_meta("birth") and os.path.exists(self.layout.guests):
+            self.layout = self.layout._replace(has_guests=True)
+
+    @property
     def version(self) -> int:
         return int(self.value("PRAGMA user_version"))
 

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Collection, Mapping
 
 from jobfit.settings.clusters import ClusterSettings
+from jobfit.system.allocation import allocation_id
 
 _OF_A_HOST = (
     "_|PWD|OLDPWD|SHLVL|HOST|HOSTNAME|DISPLAY|WAYLAND_DISPLAY|XAUTHORITY|DBUS_SESSION_BUS_ADDRESS|TMUX|"
@@ -30,7 +31,6 @@ _IN_A_JOB = (
     "PE_HOSTFILE|QUEUE|REQUEST|REQNAME|RESTARTED|ARC|(?:OMP|MKL|OPENBLAS|NUMEXPR|JULIA|TF)_NUM_THREADS|"
     "OMP_THREAD_LIMIT|GOMAXPROCS|CUBACORES|ROOT_MAX_THREADS|TF_LOOP_PARALLEL_ITERATIONS|PYTHON_CPU_COUNT"
 )
-_JOB_MARKERS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "SGE_JOB_SPOOL_DIR", "_CONDOR_JOB_AD")
 _OVERRIDING = "(?:SBATCH|SQUEUE|SACCT|SCANCEL|SINFO|SCONTROL)_.*|SLURM_CLUSTERS|PBS_DPREFIX"
 _CHOICES = {
     **{f"SBATCH_{name.upper()}": f"--{name}" for name in ("account", "partition", "qos", "reservation")},
@@ -40,13 +40,9 @@ _CHOICES = {
 _SET_BY_BASH = "BASH(?:OPTS|PID|_VERSINFO|_ARG.*|_LINENO|_SOURCE)?|SHELLOPTS|E?UID|PPID|GROUPS|IFS"
 
 
-def in_allocation(environment: Mapping[str, str]) -> bool:
-    return any(marker in environment for marker in _JOB_MARKERS)
-
-
 def local_variables(environment: Mapping[str, str]) -> dict[str, str]:
     """Returns those that are true only of the host, or the allocation, that `environment` comes from."""
-    local = [_OF_A_HOST, *([_OF_AN_ALLOCATION, _IN_A_JOB] if in_allocation(environment) else [])]
+    local = [_OF_A_HOST, *([_OF_AN_ALLOCATION, _IN_A_JOB] if allocation_id(environment) else [])]
     pattern = re.compile(f"(?!(?:{_OF_THE_SITE})$)(?:{'|'.join(local)})")
     return {name: value for name, value in environment.items() if pattern.fullmatch(name)}
 

@@ -36,6 +36,11 @@ class Config(NamedTuple):
     clusters: Mapping[str, ClusterSettings] = EMPTY
     notify: NotifySettings | None = None
 
+    @property
+    def with_worker_job(self) -> list[str]:
+        """These clusters run their worker as a job of their own."""
+        return [name for name, settings in self.clusters.items() if settings.worker == "job"]
+
     def cluster(self, name: str) -> ClusterSettings:
         """A scheduler's own name works with no table."""
         from jobfit.settings.clusters import SCHEDULERS, read_cluster

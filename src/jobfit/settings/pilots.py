@@ -2,16 +2,17 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from jobfit.model.errors import InputError, did_you_mean
-from jobfit.model.pilots import SORT_KEYS, Bounds, Partition, room_of
+from jobfit.model.pilots import SORT_KEYS, USUAL_TIME_S, Bounds, Partition, overhead_bytes, room_of
 from jobfit.model.plan import EMPTY
 from jobfit.model.resources import Resources
 from jobfit.model.table import Table
-from jobfit.model.units import MIB, to_millicpus
+from jobfit.model.units import MAX_BYTES, MIB, to_millicpus
 from jobfit.settings.clusters import ClusterSettings, read_cluster
+from jobfit.settings.queues import Queue
 
 _SCHEDULER_KEYS = ("queue", "account", "directives", "setup", "template")
 _AMOUNTS = {"cpus": "millicpus", "mem": "memory_bytes", "disk": "disk_bytes", "gpus": "gpus"}
@@ -24,7 +25,6 @@ _PARTITION_KEYS = (
 _PROVISION_KEYS = ("prioritize", "demand_file", "demand_command", "report_command", "report_id", "keep_logs")
 
 _DEFAULT_ORDER = ("gpus", "memory")
-_DEFAULT_TIME_S = 4 * 3600.0
 _DEFAULT_BYTES_PER_CORE = 2000 * MIB
 _LARGEST_SIZED_TO_DEMAND = Resources(
     millicpus=12_000, memory_bytes=24_000 * MIB, disk_bytes=100_000 * MIB, gpus=8
@@ -52,7 +52,10 @@ class PilotSettings(NamedTuple):
         return bool(self.demand_file or self.demand_command)
 
 
-def read_pilots(cluster: ClusterSettings) -> PilotSettings:
+def read_pilots(
+    cluster: ClusterSettings, limits: Callable[[ClusterSettings], Queue] = lambda _: Queue(None)
+) -> PilotSettings:
+    """`limits` tells what the site gives a job that is submitted with a partition's settings."""
     shared = cluster.provision or Table({}, "")
     shared.allow((*_PROVISION_KEYS, *_PARTITION_KEYS))
     if not cluster.pilots:
@@ -81,7 +84,7 @@ def read_pilots(cluster: ClusterSettings) -> PilotSettings:
         name = own.text("name") or own.text("queue") or str(number)
         if name in submit_with:
             raise own.error("name", f"another partition is called {name!r}. Give each a name of its own.")
-        partition = _read_partition(name, table, cluster)
+        partition = _read_partition(name, table, cluster, limits(scheduling))
         if bool(partition.payload) != settings.serves_another_engine:
             raise table.error(
                 "payload",
@@ -133,14 +136,18 @@ def _sort_keys(table: Table) -> tuple[str, ...]:
     return table.texts("prioritize")
 
 
-def _read_partition(name: str, table: Table, cluster: ClusterSettings) -> Partition:
+def _read_partition(name: str, table: Table, cluster: ClusterSettings, site: Queue) -> Partition:
     for key in ("mem", "mem_per_core", "max_mem"):
         if table.size(key) == 0:
             raise table.error(key, "expected a size above 0.")
     if table.duration("time") == 0:
         raise table.error("time", 'expected a time above 0, like "4h".')
-    fixed = _fixed_shape(table)
-    time_s = table.duration("time") or cluster.time_s or min(_DEFAULT_TIME_S, cluster.max_time_s or math.inf)
+    node = Resources(
+        1000 * (site.max_cpus or 1 << 20), site.max_memory_bytes or MAX_BYTES, MAX_BYTES, 1 << 20
+    )
+    fixed = (shape := _fixed_shape(table)) and shape.combine(node, min)
+    time_s = table.duration("time") or cluster.time_s or min(USUAL_TIME_S, cluster.max_time_s or math.inf)
+    time_s = min(time_s, site.max_time_s or time_s)
     margin = _MEMORY_MARGIN.get(cluster.scheduler, _USUAL_MEMORY_MARGIN)
     if (scale := table.number("mem_scale") or 1.0) < 1:
         raise table.error("mem_scale", "a pilot has to hold the job that it is for. Use 1 or more.")
@@ -155,7 +162,7 @@ def _read_partition(name: str, table: Table, cluster: ClusterSettings) -> Partit
     }
     partition = Partition(
         name,
-        _bounds(table, fixed, cluster),
+        _bounds(table, fixed, cluster, node if fixed else _job_in(node, margin * scale)),
         fixed,
         time_s,
         whole_node=bool(table.flag("whole_node")),
@@ -193,7 +200,15 @@ def _amounts(table: Table, prefix: str) -> dict[str, Any]:
     return {field: amount for field, amount in given.items() if amount is not None}
 
 
-def _bounds(table: Table, fixed: Resources | None, cluster: ClusterSettings) -> Bounds:
+def _job_in(node: Resources, margin: float) -> Resources:
+    """Returns the largest job whose pilot, with its margins, still fits the node."""
+    if node.memory_bytes == MAX_BYTES:
+        return node
+    spare_bytes = overhead_bytes(node._replace(millicpus=min(node.millicpus, 256_000)))
+    return node._replace(memory_bytes=MIB * int(max(1, (node.memory_bytes - spare_bytes) / margin / MIB)))
+
+
+def _bounds(table: Table, fixed: Resources | None, cluster: ClusterSettings, largest: Resources) -> Bounds:
     least = Resources(**_amounts(table, "min_"))
     if fixed:
         most = room_of(fixed)._replace(**_amounts(table, "max_")).combine(room_of(fixed), min)
@@ -203,6 +218,7 @@ def _bounds(table: Table, fixed: Resources | None, cluster: ClusterSettings) -> 
             memory_bytes=cluster.max_memory_bytes or _LARGEST_SIZED_TO_DEMAND.memory_bytes,
         )
         most = usual._replace(**_amounts(table, "max_"))
+    most = most.combine(largest, min)
     if table.flag("gpu_only"):
         if table.flag("cpu_only") or not most.gpus:
             raise table.error("gpu_only", "no job could run here. Set gpus, and leave out cpu_only.")

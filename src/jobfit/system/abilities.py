@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+from collections.abc import Callable
 
 from jobfit.system.files import remove_file
 
@@ -13,7 +14,7 @@ def missing_ability(folder: str) -> str | None:
     """Tries each in the folder, and names the first that its file system lacks."""
     path = f"{folder}/probe-{os.urandom(6).hex()}"
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-    trials = {
+    trials: dict[str, Callable[[], None]] = {
         "locks": lambda: fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB),
         "hard links": lambda: os.link(path, f"{path}.link"),
         "named pipes": lambda: os.mkfifo(f"{path}.pipe", 0o600),

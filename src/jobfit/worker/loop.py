@@ -59,15 +59,22 @@ class Worker:
         self._next_opening: float | None = None
         self._trouble: str | None = None
 
-    def run(self) -> None:
+    def leave(self) -> None:
+        """Has `run` return after this turn. Another thread may call it."""
+        self._signalled = True
+        self._context.events.wake()
+
+    def run(self) -> bool:
+        """Returns whether it left for lack of work."""
         self._listen()
         with self._store.transaction(durable=False):
             begin_as_worker(self._store, self._instructions)
         context = self._context
         try:
             self._services = [PeerService(context)]
-            for place in places_in_use(self._store):  # Each recovers what the last worker left.
-                self._add_launcher(place)
+            clusters = (cluster for _, cluster in places_in_use(self._store))
+            for place in dict.fromkeys(place for cluster in clusters for place in places_of(cluster)):
+                self._add_launcher(place)  # Each recovers what the last worker left.
             self._services += [WorkspaceService(context), RelayService(context), NotificationService(context)]
             self._loop()
         except Reinstalled:
@@ -81,6 +88,7 @@ class Worker:
         if self._is_outdated and self._instructions.mode != "stop" and not self._signalled:
             log.info("jobfit has been reinstalled, so the worker starts again")
             start_again()
+        return self._lock is None
 
     def _add_launcher(self, place: Place) -> Service:
         """Launchers collect before the services that act on what they have found."""
@@ -155,7 +163,7 @@ class Worker:
                 context.heads.refresh()
                 if self._instructions.mode == "run" and not (self._signalled or self._is_paused):
                     for cluster in context.heads.clusters():
-                        for place in places_of(context.config, cluster):
+                        for place in places_of(cluster):
                             if place not in self._places:
                                 self._add_launcher(place).collect(now)
                     for service in self._services:

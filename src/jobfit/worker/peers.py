@@ -27,6 +27,9 @@ class PeerService(Service):
 
     def collect(self, now: float) -> None:
         context = self.context
+        if self._due_at is None and context.changed_elsewhere:
+            self.store.notice_guests()
+            self._due_at = 0.0 if self.store.layout.is_shared else None
         if self._due_at is None or (now < self._due_at and not context.changed_elsewhere):
             return
         from jobfit.hosts.sync import listen

@@ -2,7 +2,8 @@
 
 A test steers it with files in that folder: `down` (no program answers), `full` (tasks stay pending),
 `limit` (the most unfinished tasks), `forgetful` (ended tasks vanish), `fail-node` (running tasks die) and
-`requeue` (the node fails only once, and its task starts over under the same id).
+`requeue` (the node fails only once, and its task starts over under the same id). With `no-memory` the site refuses
+any request for memory, and with `server` the jobs are known only to those who name the server in it.
 """
 
 import contextlib
@@ -37,12 +38,17 @@ class Queue:
         tasks.sort(key=lambda task: (task["job"], task["index"] or 0))
         return [task for task in tasks if task["state"] != "ended" or not self.has("forgetful")]
 
+    def is_at(self, server):
+        return (server or "") == ((self.folder / "server").read_text() if self.has("server") else "")
+
     def is_over_limit(self, more):
         unfinished = sum(task["state"] != "ended" for task in self.tasks())
         return self.has("limit") and unfinished + more > int((self.folder / "limit").read_text())
 
     def submit(self, name, indexes, script, start, memory_bytes, seconds, farewells):
         """`start(job, index)` gives the environment, directory and log; `farewells` end a log, by cause."""
+        if memory_bytes and self.has("no-memory"):
+            raise Refused("Job rejected: memory comes with the cores here, and cannot be asked for")
         with open(self.folder / "jobs", "a") as counter:
             fcntl.flock(counter, fcntl.LOCK_EX)
             os.write(counter.fileno(), b".")

@@ -34,7 +34,9 @@ def bsub(queue, arguments):
         raise Refused("bsub: the directives of a script that is named as an argument are not read")
     script = sys.stdin.read()
     options = _directives(script)
-    if options.get("-q", "normal") != "normal":
+    if "-M" in options and "select[mem>" not in script:
+        raise Refused("Request aborted by esub: memory needs select[mem>N]. Job not submitted.")
+    if options.get("-q", "normal") not in ("normal", "long"):
         raise Refused(f"{options['-q']}: No such queue. Job not submitted.")
     name, first, last = re.fullmatch(r"([\w.-]+)(?:\[(\d+)-(\d+)\])?", options["-J"]).groups()
     if first == "0":

@@ -32,7 +32,7 @@ def read_directives(script, letters):
         raise Refused(f"qsub: directive error: {error}") from None
     if operands:
         raise Refused(f"qsub: directive error: {operands[0]}")
-    if dict(options).get("-q", "workq") != "workq":
+    if dict(options).get("-q", "workq").partition("@")[0] not in ("workq", "long"):
         raise Refused("qsub: Unknown queue")
     requests = [item for option, value in options if option == "-l" for item in value.split(",")]
     return dict(options), dict(item.split("=", 1) for item in requests)
@@ -84,7 +84,7 @@ def qsub(queue, arguments):
 def _visible(queue, options):
     if "-x" in options and queue.has("forgetful"):
         raise Refused("qselect: PBS is not configured to maintain job history")
-    tasks = queue.tasks()
+    tasks = queue.tasks() if queue.is_at(options.get("-q", "").removeprefix("@")) else []
     unfinished = {task["job"] for task in tasks if task["state"] != "ended"}
     return [task for task in tasks if "-x" in options or task["job"] in unfinished]
 
@@ -94,7 +94,7 @@ def _job_id(task):
 
 
 def qselect(queue, arguments):
-    options = dict(getopt.getopt(arguments, "xu:N:")[0])
+    options = dict(getopt.getopt(arguments, "xu:N:q:")[0])
     named = [task for task in _visible(queue, options) if options.get("-N", task["name"]) == task["name"]]
     for job_id in dict.fromkeys(map(_job_id, named)):
         print(job_id)
@@ -110,8 +110,11 @@ def _describe(job_id, **attributes):
 
 def qstat(queue, arguments):
     options, job_ids = getopt.getopt(arguments, "Eftx")
-    visible, complaints = _visible(queue, dict(options)), []
-    for job_id in job_ids:
+    if len(job_ids) > 1 and "-E" not in dict(options):
+        raise Refused("qstat: this would open a connection for each id")
+    complaints = []
+    for job_id, _, server in (each.partition("@") for each in job_ids):
+        visible = _visible(queue, {**dict(options), "-q": server})
         tasks = [task for task in visible if _job_id(task) == job_id]
         comment = WAITING if queue.has("full") else None
         if not tasks:
@@ -132,8 +135,9 @@ def qstat(queue, arguments):
 
 def qdel(queue, arguments):
     for argument in arguments:
-        job, index = re.fullmatch(r"(\d+)(?:\[(\d*)\])?\.head", argument).groups()
-        queue.cancel(int(job), int(index) if index else None)
+        job, index, server = re.fullmatch(r"(\d+)(?:\[(\d*)\])?\.head(?:@(.+))?", argument).groups()
+        if queue.is_at(server):
+            queue.cancel(int(job), int(index) if index else None)
 
 
 if __name__ == "__main__":

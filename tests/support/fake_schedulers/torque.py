@@ -1,4 +1,4 @@
-"""Torque."""
+"""Torque. With the switch `data-limit`, it limits each process as the real one does."""
 
 import os
 from pathlib import Path
@@ -27,15 +27,17 @@ def qsub(queue, arguments):
         return pbs.job_environment(job, index, "PBS_ARRAYID"), os.environ["HOME"], log
 
     limits = pbs.size_bytes(requests.get("mem")), pbs.seconds(requests.get("walltime"))
+    if limits[0] and queue.has("data-limit"):  # Torque makes `mem` each process's limit on data too.
+        script = script.replace("\n", f"\nulimit -d {limits[0] >> 10}\n", 1)
     job = queue.submit(options["-N"], indexes, script, start, *limits, pbs.FAREWELLS)
     print(pbs.task_id(job, "" if "-t" in options else None))
 
 
 def qstat(queue, arguments):
-    if sorted(arguments) != ["-f", "-t", "-x"]:
+    if sorted(arguments[:3]) != ["-f", "-t", "-x"]:
         raise Refused("usage: qstat")
     jobs = [SOMEONE_ELSES]
-    for task in queue.tasks():
+    for task in queue.tasks() if queue.is_at("".join(arguments[3:]).removeprefix("@")) else ():
         fields = {
             "Job_Id": pbs.task_id(task["job"], task["index"]),
             "Job_Name": task["name"] + ("" if task["index"] is None else f"-{task['index']}"),

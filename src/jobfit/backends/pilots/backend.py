@@ -12,7 +12,6 @@ from jobfit.model.pilots import Partition
 from jobfit.model.plan import Plan, Step
 from jobfit.model.runs import Features
 from jobfit.queue.attempts import Attempt
-from jobfit.settings.pilots import read_pilots
 
 if TYPE_CHECKING:
     from jobfit.backends.interface import Sized
@@ -46,7 +45,9 @@ class PilotBackend(RemoteBackend):
 
     @functools.cached_property
     def _partitions(self) -> Sequence[Partition]:
-        return read_pilots(self.settings).partitions
+        from jobfit.backends.pilots.site import pilots_at_site
+
+        return pilots_at_site(self.store.layout, self.settings, self.store.caller.environment).partitions
 
     def _check_partitions(self, step: Step) -> None:
         from jobfit.policy.placement import why_no_partition

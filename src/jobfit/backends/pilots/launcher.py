@@ -5,9 +5,12 @@ import logging
 from collections.abc import Mapping, Sequence
 
 from jobfit.backends.pilots.external import report
+from jobfit.backends.pilots.lending import Lending
+from jobfit.backends.pilots.loans import Loans
 from jobfit.backends.pilots.offering import heads_for_pilots, open_offers
 from jobfit.backends.pilots.publishing import News, key_of, sync_offers
 from jobfit.backends.pilots.rounds import Outcome, Round
+from jobfit.backends.pilots.site import pilots_at_site
 from jobfit.backends.pilots.tracker import OfferTracker
 from jobfit.backends.remote.launcher import RemoteLauncher
 from jobfit.backends.service import Context
@@ -18,13 +21,17 @@ from jobfit.formats.orders import Order
 from jobfit.model.errors import InputError, JobfitError, UnavailableError
 from jobfit.model.pilots import Demand
 from jobfit.policy.placement import why_no_partition
+from jobfit.queue.attempts import find_attempt
+from jobfit.schedulers.site import FRESH_S, read_site
 from jobfit.settings.config import Config
-from jobfit.settings.pilots import PilotSettings, read_pilots
+from jobfit.settings.pilots import PilotSettings
 from jobfit.system.background import BackgroundCall
 
 log = logging.getLogger(__name__)
 
 _TAKEN_WITHIN_S = 2.0
+_LOANS_INTERVAL_S = 0.5
+_LEFT_LYING_S = 15.0
 
 
 class PilotLauncher(RemoteLauncher):
@@ -46,19 +53,31 @@ class PilotLauncher(RemoteLauncher):
         self._unpublished: list[tuple[Offer, Order]] = []
         self._publishing: list[tuple[Offer, Order]] = []
         self._environment_id: int | None = None
-        self._must_sync_offers = self._is_offering = True
+        self._loans = Loans(self.store.layout, self._files)
+        self._loans_at = self._take_back_at = 0.0
+        self._taken_back: list[tuple[int, int]] = []
+        self._is_offering = True
+        self._must_sync_offers = True
         self._was_dispatched = self._has_more = self._has_made_a_round = self._was_urgent = False
+
+    def watch(self, now: float) -> None:
+        super().watch(now)
+        if now >= self._loans_at:
+            self._loans_at = now + _LOANS_INTERVAL_S
+            self._is_stale |= self._loans.look(now, self._settings.cluster.record_wait_s)
 
     def collect(self, now: float) -> None:
         tracker, news = self._tracker, self._syncing.result
         self._read_settings()
+        tracker.partitions = self._with_loans().partitions
         if self._is_stale or self.context.changed_elsewhere:
             tracker.load()
             self._is_stale = False
         if self._rounding.result:
             self._fleet = self._rounding.result.fleet
         if news and not news.failure:
-            tracker.note_news(news, self._fleet, self._settings.cluster.record_wait_s)
+            pilots = [*self._fleet.pilots, *self._loans.pilots.values()]
+            tracker.note_news(news, pilots, self._settings.cluster.record_wait_s)
         if not self._is_offering and not self._was_dispatched:
             tracker.take_back(tracker.unclaimed())  # the worker drains
         if self._rounding.result or news:
@@ -68,12 +87,27 @@ class PilotLauncher(RemoteLauncher):
     def dispatch(self, now: float) -> None:
         self._was_dispatched = True
         if self._settings.partitions and self.context.heads.on(self._name):
-            self._opened, self._has_more = open_offers(
-                self.context, self._settings, self._tracker.unclaimed()
-            )
-            for offer, _ in self._opened:
-                self._tracker.add(offer)
-            self.context.must_sync |= bool(self._opened)
+            unclaimed = self._tracker.unclaimed()
+            self._opened, self._has_more = open_offers(self.context, self._with_loans(), unclaimed)
+        elif self._loans.partitions and not self._settings.partitions:
+            self._lend(now)
+        for offer, _ in self._opened:
+            self._tracker.add(offer)
+        self.context.must_sync |= bool(self._opened)
+
+    def _lend(self, now: float) -> None:
+        if now - self._changed_at > _LEFT_LYING_S:
+            self._tracker.take_back(self._tracker.unclaimed())
+        lending = Lending(self.context, self._settings, self._loans, self._tracker.unclaimed())
+        self._opened = lending.open_offers()
+        is_under_way = any(find_attempt(self.store, *key) for key in self._taken_back)
+        if now >= self._take_back_at and not is_under_way:
+            self._take_back_at, self._taken_back = now + _LOANS_INTERVAL_S, lending.take_back_pending()
+
+    def _with_loans(self) -> PilotSettings:
+        return self._settings._replace(
+            partitions=(*self._settings.partitions, *self._loans.partitions.values())
+        )
 
     def act(self, now: float) -> None:
         self._is_offering = self._was_dispatched
@@ -106,6 +140,7 @@ class PilotLauncher(RemoteLauncher):
     def due_at(self, now: float) -> float | None:
         due = [
             now if self._has_more else None,
+            self._loans_at if self._loans.pilots else None,
             self._sync_at() if self._wants_sync() and not self._syncing.is_busy else None,
             self._pace.survey_at if self._wants_round() else None,
         ]
@@ -130,16 +165,20 @@ class PilotLauncher(RemoteLauncher):
 
     def _read_settings(self) -> None:
         """If the cluster has gone from the configuration, its records are still read."""
-        if self._config is self.context.config:
+        if self._config is self.context.config and not (
+            self._rounding.result or self.context.changed_elsewhere
+        ):
             return
-        self._config, earlier = self.context.config, self._settings
+        self._config, earlier, layout = self.context.config, self._settings, self.store.layout
         try:
-            self._settings = read_pilots(self._config.cluster(self._name))
+            self._settings = pilots_at_site(
+                layout, self._config.cluster(self._name), self.store.caller.environment
+            )
         except InputError:
             self._settings = PilotSettings(earlier.cluster)
-        self._pace.poll_s = self._settings.cluster.poll_s
-        self._pace.hurry()
-        self._tracker.partitions, self._is_stale = self._settings.partitions, True
+        if (self._settings.partitions, self._settings.cluster) != (earlier.partitions, earlier.cluster):
+            self._pace.poll_s, self._is_stale = self._settings.cluster.poll_s, True
+            self._pace.hurry()
 
     def _wants_sync(self) -> bool:
         return bool(self._tracker.open) or self._must_sync_offers
@@ -152,7 +191,9 @@ class PilotLauncher(RemoteLauncher):
         settings = self._settings
         if self._rounding.is_busy or not self._read_at or settings.serves_another_engine:
             return False
-        in_use = self._tracker.open or self._fleet.pilots or not self._has_made_a_round
+        in_use = self._fleet.pilots or (
+            settings.partitions and (self._tracker.open or not self._has_made_a_round)
+        )
         return bool(settings.cluster.scheduler and in_use)
 
     def _finish_calls(self, now: float) -> None:
@@ -211,6 +252,9 @@ def _make_round(
             environment_id = environment_id or load_fleet(layout, name).environment
             environment = files.read_environment(environment_id) if environment_id else environment
             outcome = Round(layout, settings, environment).run(find_demand, environment_id)
+        # A pilot that can never start shows that what is known of the limits is out of date.
+        is_surprised = any(pilot.cause == "start" for pilot in outcome.fleet.pilots)
+        read_site(layout, settings.cluster, environment, 0 if is_surprised else FRESH_S)
     except (OSError, JobfitError) as error:
         outcome = Outcome(known._replace(trouble=str(error)))
     for problem in (*outcome.refusals, outcome.fleet.trouble):

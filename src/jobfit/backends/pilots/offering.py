@@ -77,7 +77,7 @@ def open_offers(
         head: Candidate | None = first
         while head and left and has_turn(head):
             left -= 1
-            if entry := _open_offer(context, settings, head):
+            if entry := open_offer(context, settings, head):
                 opened.append(entry)
                 by_lane.setdefault(head.lane.id, Counter())[head.job.priority] += 1
                 needs[head.lane.id], room = entry[0].need, room - 1
@@ -112,10 +112,10 @@ def _window(need: Resources, partitions: Sequence[Partition]) -> int:
     return min(max(2 * at_once, _LEAST_WINDOW), _MOST_WINDOW)
 
 
-def _open_offer(context: Context, settings: PilotSettings, head: Candidate) -> tuple[Offer, Order] | None:
+def open_offer(context: Context, settings: PilotSettings, head: Candidate) -> tuple[Offer, Order] | None:
     """Returns None if no attempt is opened after all."""
     store, job, step = context.store, head.job, head.job.next_step
-    sizing, need, time_s = place_job(
+    sizing, need, time_s, _ = place_job(
         store, context.models, job, head.lane.kind, head.features, settings.partitions
     )
     if not (order := open_remote(context, head, "pilots", sizing)):

@@ -9,34 +9,39 @@ import math
 import os
 import signal
 import time
+from collections.abc import Sequence
 
 from jobfit.backends.executor.executor import Executor
 from jobfit.backends.executor.slot import Slot
 from jobfit.backends.pilots.environments import Environments
 from jobfit.backends.pilots.offer_queue import OfferQueue, QueuedOffer
 from jobfit.backends.remote.records import tells_all
-from jobfit.formats.fleets import SPEC_FILE, PilotSpec, PilotStatus, write_status
+from jobfit.formats.fleets import LOAN_BEAT_S, SPEC_FILE, PilotSpec, PilotStatus, write_status
 from jobfit.formats.offers import Offers, Ticket
-from jobfit.formats.records import Exit, Record, encode
+from jobfit.formats.records import Exit, Record, encode, end_for_keeper
+from jobfit.formats.spending import Spending, write_spending
 from jobfit.keeper.launch import CannotStart
 from jobfit.model.pilots import memory_for_steps, room_of
 from jobfit.model.resources import Resources
 from jobfit.policy.planner import Capacity, Head, Running
 from jobfit.settings.pool import Pool, PoolSettings
 from jobfit.system.caller import this_process
+from jobfit.system.cards import find_gpus, granted_gpus
 from jobfit.system.events import Events
 from jobfit.system.files import create_exclusively
-from jobfit.system.hardware import find_gpus
 from jobfit.system.process_tree import own_tree
 from jobfit.system.signals import ENDINGS
 
 _SHORTEST_NAP_S, _LONGEST_NAP_S = 0.1, 1.0
 _STATUS_INTERVAL_S = 1.0
 _DOUBT_S = 2.0
+_ACCOUNT_INTERVAL_S = 30.0
 
 
 class OwnPilot:
-    def __init__(self, folder: str, position: int, spec: PilotSpec) -> None:
+    def __init__(
+        self, folder: str, position: int, spec: PilotSpec, lent_gpus: Sequence[str] | None = None
+    ) -> None:
         self._folder, self._position, self._spec = folder, position, spec
         self._name = f"{os.path.basename(folder)}.{position}"
         self._born_at = self._busy_at = self._changed_at = time.monotonic()
@@ -45,7 +50,8 @@ class OwnPilot:
         self._environments = Environments(self._offers, spec.setup)
         self._events = Events()
         shape = spec.shape
-        gpu_ids = find_gpus(this_process())[0][: shape.gpus] if shape.gpus else ()
+        self._is_lent = lent_gpus is not None
+        gpu_ids, problem = _gpus_of(spec) if lent_gpus is None else (lent_gpus, None)
         patience_s = PoolSettings().reserve_after_s
         # The planner may hand out all of the allocation. The guard has to act before the scheduler does.
         self._capacity = Capacity(shape, shape.memory_bytes, shape.millicpus, 0, patience_s)
@@ -68,8 +74,11 @@ class OwnPilot:
         self._start_at = self._status_at = 0.0
         self._status = self._written = PilotStatus(room_of(shape))
         self._is_cut_off = False
-        if len(gpu_ids) < shape.gpus:
-            self._leave(f"it asked for {shape.gpus} GPUs and found {len(gpu_ids)}", failed=True)
+        self._spending = Spending(time.time(), time.time())
+        self._counted_at = self._accounted_at = self._born_at
+        self._idle = shape
+        if problem:
+            self._leave(problem, failed=True)
 
     def run(self) -> PilotStatus:
         own_tree()  # keepers then stay below this process, where a scheduler looks for them
@@ -79,6 +88,7 @@ class OwnPilot:
         try:
             while True:
                 self._turn(now := time.monotonic())
+                self._count_idle_time(now)
                 if self._status.ending and not self._tickets and (self._is_cut_off or not self._doubted):
                     break
                 nap_s = min(max((now - self._changed_at) / 10, _SHORTEST_NAP_S), _LONGEST_NAP_S)
@@ -86,6 +96,7 @@ class OwnPilot:
         finally:
             self._executor.terminate()
             self._executor.close()
+            self._count_idle_time(time.monotonic(), is_last=True)
         return self._status._replace(free=Resources())
 
     def _note_end(self, slot: Slot, record: Record, now: float) -> None:
@@ -94,9 +105,7 @@ class OwnPilot:
             self._leave(f"it cannot run a step: {slot.keeper_problem}", failed=True)
         elif slot.keeper_problem and not (record.exit or record.void):
             # Only this node can know that nothing is left of the step.
-            record = record._replace(exit=(ending := Exit(time.time(), stop="terminated")))
-            with open(slot.record, "ab") as file:
-                file.write(b"\n" + encode(ending))
+            record = record._replace(exit=end_for_keeper(slot.record))
         if record.start and record.void:
             self._start_at = now + _DOUBT_S  # the node allows no more processes
         elif record.exit and record.exit.stop != "killed" and not tells_all(record):
@@ -201,10 +210,28 @@ class OwnPilot:
         for running in self._ledger.running():
             free = free.plus(running.held, -1).combine(Resources(), max)
         status = self._status._replace(free=Resources() if self._status.ending else free, ending=None)
+        if self._is_lent:
+            status = status._replace(beat=int((time.monotonic() - self._born_at) / LOAN_BEAT_S))
         if status != self._written:
             with contextlib.suppress(OSError):
                 write_status(self._folder, self._position, status)
                 self._written = status
+
+    def _count_idle_time(self, now: float, is_last: bool = False) -> None:
+        seconds, self._counted_at, spending = now - self._counted_at, now, self._spending
+        self._spending = spending._replace(
+            until=time.time(),
+            idle_core_s=spending.idle_core_s + seconds * self._idle.millicpus / 1000,
+            idle_byte_s=spending.idle_byte_s + seconds * self._idle.memory_bytes,
+        )
+        self._idle = self._spec.shape
+        for slot in self._ledger.slots:
+            self._idle = self._idle.plus(slot.grant, -1).combine(Resources(), max)
+        if is_last or now - self._accounted_at >= _ACCOUNT_INTERVAL_S:
+            self._accounted_at = now
+            with contextlib.suppress(OSError):
+                if os.path.isdir(self._offers.folder):
+                    write_spending(self._offers.folder, self._name, self._spending)
 
     def _leave(self, why: str, failed: bool = False) -> None:
         """It leaves once its running steps have ended."""
@@ -214,3 +241,20 @@ class OwnPilot:
     def _cut_off(self, why: str) -> None:
         self._is_cut_off = True
         self._leave(why)
+
+
+def _gpus_of(spec: PilotSpec) -> tuple[Sequence[str], str | None]:
+    """Returns the pilot's cards, or why it cannot know them. A guessed card may be someone else's."""
+    if not (wanted := spec.shape.gpus):
+        return (), None
+    granted = granted_gpus(os.environ, spec.gpu_resource)
+    found = find_gpus(this_process())[0] if granted is None else granted
+    if len(found) < wanted:
+        return (), f"it asked for {wanted} GPUs and found {len(found)}"
+    if len(found) > wanted and granted is None:
+        remedy = "have the cluster's setup export CUDA_VISIBLE_DEVICES"
+        return (
+            (),
+            f"the scheduler did not say which {wanted} of the node's {len(found)} GPUs it may use; {remedy}",
+        )
+    return found[:wanted], None

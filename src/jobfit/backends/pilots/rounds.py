@@ -184,6 +184,7 @@ class Round:
             setup=site.setup,
             payload=partition.payload,
             payload_folder=self._settings.folder,
+            gpu_resource=site.gpu_resource.partition(":")[0],
         )
         write_spec(array.folder, spec)
         try:
@@ -211,4 +212,4 @@ class Round:
             whole_node=partition.whole_node,
         )
         folder, python = f"{self._folder}/{token}", self._settings.cluster.python or sys.executable
-        return JobArray(token, folder, size, (python, "-m", "jobfit.backends.pilots", folder), tasks)
+        return JobArray(token, folder, size, (python, "-m", "jobfit.backends.pilots", folder), tasks, "pilot")

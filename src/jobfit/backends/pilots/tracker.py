@@ -72,10 +72,10 @@ class OfferTracker(Tracker[Key]):
         for key in [key_of(offer.ticket) for offer in offers]:
             self._void(key)
 
-    def note_news(self, news: News, fleet: Fleet, record_wait_s: float) -> None:
+    def note_news(self, news: News, known: Iterable[Pilot], record_wait_s: float) -> None:
         self._claims = dict(news.claims)
         self.awaits_census = False
-        pilots = {pilot.name: pilot for pilot in fleet.pilots}
+        pilots = {pilot.name: pilot for pilot in known}
         for key in [key for key in {*news.records, *news.claims} if key in self.open]:
             record, pilot = news.records.get(key), pilots.get(news.claims.get(key, ""))
             if pilot:
@@ -172,7 +172,8 @@ class OfferTracker(Tracker[Key]):
                 self._void(key_of(offer.ticket))
 
     def _ceiling_bytes(self, key: Key) -> int | None:
-        return ceiling_bytes(self._step(key).need, self.partitions)
+        """A machine that is lent sets none: the scheduler may have more."""
+        return ceiling_bytes(self._step(key).need, [each for each in self.partitions if each.per_round])
 
     def _drop(self, key: Key) -> Attempt:
         self._offers.pop(key, None)

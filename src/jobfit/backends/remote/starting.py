@@ -5,7 +5,7 @@ from collections import Counter
 from jobfit.backends.heads import Candidate
 from jobfit.backends.opening import open_attempt
 from jobfit.backends.service import Context
-from jobfit.formats.inbox import HOST_VARIABLE
+from jobfit.formats.layout import QUEUE_HOST_VARIABLE
 from jobfit.formats.orders import Order
 from jobfit.model.states import BackendName
 from jobfit.policy.sizing import Sizing
@@ -39,4 +39,6 @@ def open_remote(context: Context, head: Candidate, backend: BackendName, sizing:
         why=sizing.why,
         expected_s=sizing.expected_s,
     )
-    return open_attempt(context, head, intent, sizing.threads, {HOST_VARIABLE: context.store.layout.host})
+    return open_attempt(
+        context, head, intent, sizing.threads, {QUEUE_HOST_VARIABLE: context.store.layout.host}
+    )

@@ -10,6 +10,7 @@ import jinja2
 from jobfit import __version__
 from jobfit.cli.reports import charts
 from jobfit.cli.reports.graph import lay_out
+from jobfit.cli.views.cost import in_words
 from jobfit.cli.views.phrases import cpus
 from jobfit.model.ids import format_ids, ranges_of
 from jobfit.model.states import STATES
@@ -84,6 +85,7 @@ def _template() -> jinja2.Template:
         size=format_size,
         duration=lambda seconds: f"{seconds * 1000:.0f}ms" if seconds < 0.9995 else format_duration(seconds),
         cpus=cpus,
+        hours=in_words,
         count_of=count_of,
         number="{:,}".format,
         percent="{:.0%}".format,

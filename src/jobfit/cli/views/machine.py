@@ -27,7 +27,8 @@ def headline(screen: Screen, summary: Summary, finish: Finish | None, aside: str
 
 def worker(screen: Screen, summary: Summary) -> Iterator[Line]:
     state, pid, host = summary["worker"]["state"], summary["worker"]["pid"], summary["worker"]["host"]
-    is_missed = state != "running" and "waiting" in summary["counts"]
+    has_others = any(other["worker"]["state"] == "running" for other in summary["hosts"])
+    is_missed = state != "running" and "waiting" in summary["counts"] and not has_others
     line = screen.text(state, "yellow" if is_missed else "") + screen.text(f" on {host}")
     line += screen.text("; the queue is paused" * summary["paused"], "yellow")
     aside = (

@@ -1,0 +1,64 @@
+"""Retires the host of an allocation that has long been silent, so that such hosts do not pile up.
+
+Whoever moves its folder is its heir, and publishes its jobs and its runs from then on.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+
+from jobfit.backends.lookup import runs_here
+from jobfit.formats import views
+from jobfit.formats.codec import TooNew
+from jobfit.formats.layout import is_allocation
+from jobfit.queue import gates
+from jobfit.queue.attempts import open_attempts_elsewhere
+from jobfit.queue.batches import get_batch
+from jobfit.queue.changes import log_change, log_run
+from jobfit.queue.jobs import Selection, get_job, select_ids
+from jobfit.queue.lifecycle import end_job
+from jobfit.queue.outcomes import change_owner
+from jobfit.queue.peers import Peer, known_peers
+from jobfit.queue.store import Store
+from jobfit.system.files import names_in
+
+_SILENT_S = 86400.0
+
+
+def retire_if_old(store: Store, peer: Peer) -> bool:
+    """Call it only once all of the host's view is stored here."""
+    if not is_allocation(peer.name) or peer.age_s < _SILENT_S or peer.problem or store.is_in_memory:
+        return False
+    if any(get_job(store, attempt.job).owner == peer.name for attempt in open_attempts_elsewhere(store)):
+        return False
+    layout, estates = store.layout, store.layout.own("inherited")
+    try:
+        segments = views.chain(views.segments_of(layout, peer.name), peer.birth, 0)
+        pages = (page for segment in segments for page in views.read_pages(layout, peer.name, segment, 0))
+        runs = [change.value for page in pages for change in page.others if change.topic == "run"]
+        for settled in set(names_in(estates)) - known_peers(store).keys():
+            shutil.rmtree(f"{estates}/{settled}", ignore_errors=True)
+        os.makedirs(estates, 0o700, exist_ok=True)
+        os.rename(f"{layout.root}/hosts/{peer.name}", f"{estates}/{peer.name}")
+    except (OSError, ValueError, TooNew):
+        return False
+    for run in runs:
+        log_run(store, json.loads(run or "null"))
+    with contextlib.suppress(OSError):  # The folder itself stays, in case this transaction fails.
+        os.unlink(f"{estates}/{peer.name}/queue.db")
+    return True
+
+
+def inherit(store: Store, name: str) -> None:
+    """Does nothing unless this host has retired that one."""
+    if not os.path.isdir(store.layout.own(f"inherited/{name}")):
+        return
+    batches = set()
+    for job in (get_job(store, job_id) for job_id in select_ids(store, Selection(owner=name))):
+        batches.add(batch := get_batch(store, job.batch))
+        change_owner(store, job, store.layout.host, job.tenure)
+        if job.state in ("waiting", "held") and runs_here(batch.cluster):
+            end_job(store, job, "killed", None, "the allocation that it was submitted in has ended")
+    for gate in {gate.id for batch in batches for gate in gates.gates_over(store, batch.ids)}:
+        log_change(store, "gate", gate)

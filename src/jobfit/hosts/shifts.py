@@ -1,0 +1,167 @@
+"""Sends the jobs that are a cluster's worker, and finds out whether they still exist. It may block."""
+
+import contextlib
+import os
+import shutil
+import sys
+import time
+from collections.abc import Mapping
+
+from jobfit.formats.layout import Layout, worker_job_host
+from jobfit.formats.rosters import Roster, Shift, change_roster
+from jobfit.model.errors import InputError, UnavailableError
+from jobfit.model.pilots import USUAL_TIME_S
+from jobfit.model.plan import Need
+from jobfit.model.units import GIB
+from jobfit.schedulers.arrays import JobArray, NoAnswer, Refusal, Size, Task, new_token
+from jobfit.schedulers.listing import Listing
+from jobfit.schedulers.routing import first_that_fits, queues_for
+from jobfit.schedulers.runner import one_line
+from jobfit.schedulers.scheduler import Scheduler
+from jobfit.schedulers.site import as_it_applies, known_site
+from jobfit.settings.config import Config
+from jobfit.system.files import names_in
+
+_MOST_FAILURES = 3
+_SILENCE_S = 30.0
+_LOGS_KEPT_S = 86400.0
+_LOG_CHARS = 400
+
+
+class Shifts:
+    def __init__(self, layout: Layout, config: Config, cluster: str, environment: Mapping[str, str]) -> None:
+        self.layout = layout._replace(host=worker_job_host(cluster))
+        self._config, self._settings = config, config.cluster(cluster)
+        self._environment = environment
+        self._scheduler = Scheduler(self._settings, environment)
+
+    def check(self) -> Roster:
+        """Strikes off the shifts that are gone. It asks the scheduler at most once in each `poll`."""
+        now, is_due = time.time(), False
+
+        def claim_the_question(roster: Roster) -> Roster:
+            nonlocal is_due
+            is_due = bool(_shifts(roster)) and abs(now - roster.asked_at) >= self._settings.poll_s
+            return roster._replace(asked_at=now) if is_due else roster
+
+        roster = change_roster(self.layout, claim_the_question)
+        if not is_due:
+            return roster
+        try:
+            tasks = Listing(self._scheduler, {s.token: self._array(s.token) for s in _shifts(roster)}).tasks
+            self._scheduler.cancel(task for task in tasks.values() if task.state == "stuck")
+        except NoAnswer:
+            return roster
+        found = {shift.token: tasks.get((shift.token, 0)) for shift in _shifts(roster)}
+        return change_roster(self.layout, lambda latest: self._after(latest, found, now))
+
+    def send_successor(self, even_if_on_duty: bool = False) -> None:
+        """Does nothing if there is one. Raises UnavailableError if none can be had."""
+        size = self._size()
+        new, trouble = Shift(new_token(), time.time(), size.time_s or 0), None
+
+        def enter(roster: Roster) -> Roster:
+            nonlocal trouble
+            is_served = roster.on_duty and not (roster.on_duty.missing_since or even_if_on_duty)
+            if roster.successor or is_served or not roster.calls:
+                return roster
+            trouble = roster.trouble if roster.failures >= _MOST_FAILURES else None
+            return roster._replace(failures=0) if trouble else roster._replace(successor=new)
+
+        if change_roster(self.layout, enter).successor == new:
+            self._remove_old_folders()
+            trouble = self._submit(new, size)
+        if trouble:
+            raise UnavailableError(
+                f"the worker cannot run as a job of {self._settings.name}: {trouble}. The jobs are queued;"
+                " when that is mended, `jobfit wait` starts it."
+            )
+
+    def cancel(self, shift: Shift) -> None:
+        """One that is off the roster leaves as soon as it starts, so this only spares it the wait."""
+        with contextlib.suppress(NoAnswer):
+            listed = Listing(self._scheduler, {shift.token: self._array(shift.token)})
+            self._scheduler.cancel(listed.tasks.values())
+
+    def _submit(self, new: Shift, size: Size) -> str | None:
+        trouble = task_id = None
+        try:
+            (task_id,) = self._scheduler.submit(self._array(new.token, size))
+        except NoAnswer:
+            return None  # It is looked for at the next check.
+        except (Refusal, InputError, OSError) as error:
+            trouble = one_line(str(error))
+
+        def note(roster: Roster) -> Roster:
+            on_duty, successor = (
+                (None if trouble else shift._replace(id=task_id))
+                if shift and shift.token == new.token
+                else shift
+                for shift in (roster.on_duty, roster.successor)
+            )
+            return roster._replace(on_duty=on_duty, successor=successor, trouble=trouble or roster.trouble)
+
+        change_roster(self.layout, note)
+        return trouble
+
+    def _after(self, roster: Roster, found: Mapping[str, Task | None], now: float) -> Roster:
+        kept: list[Shift | None] = []
+        for shift in (roster.on_duty, roster.successor):
+            if not shift or shift.token not in found:
+                kept.append(shift)
+            elif (task := found[shift.token]) and task.state not in ("ended", "stuck"):
+                kept.append(shift._replace(id=task.id, reason=task.reason, missing_since=None))
+            elif not task and self._may_still_exist(shift, shift == roster.on_duty, now):
+                kept.append(shift._replace(missing_since=shift.missing_since or now))
+            else:
+                kept.append(None)
+                log = one_line(self._scheduler.log_tail(self._array(shift.token), 0))[-_LOG_CHARS:]
+                words = (f"job {shift.id or shift.token} has ended", task and task.reason, log)
+                roster = roster._replace(failures=roster.failures + 1, trouble="; ".join(filter(None, words)))
+        return roster._replace(on_duty=kept[0], successor=kept[1])
+
+    def _may_still_exist(self, shift: Shift, is_on_duty: bool, now: float) -> bool:
+        """A listing can be wrong. That matters only for the shift that has the database."""
+        if not is_on_duty:
+            return not shift.id and abs(now - shift.sent_at) < self._settings.command_timeout_s
+        with contextlib.suppress(OSError):
+            if now - os.stat(self.layout.own("view")).st_mtime < _SILENCE_S:
+                return True
+        return abs(now - (shift.missing_since or now)) < self._settings.record_wait_s
+
+    def _size(self) -> Size:
+        settings = self._settings
+        site = as_it_applies(known_site(self.layout, settings), settings, self._environment)
+        memory_bytes, time_s = (
+            (4 if settings.limits_address_space else 1) * GIB,
+            settings.time_s or USUAL_TIME_S,
+        )
+        queue = first_that_fits(queues_for(settings, site, Need()), 1, memory_bytes, time_s)
+        return Size(
+            memory_bytes=min(memory_bytes, queue.max_memory_bytes or memory_bytes),
+            time_s=min(time_s, queue.max_time_s or time_s),
+            queue=queue.name if queue.name != settings.queue else None,
+            directives=queue.directives,
+        )
+
+    def _array(self, token: str, size: Size | None = None) -> JobArray:
+        settings = self._settings
+        where = (self.layout.root, self._config.path, settings.name, token)
+        command = (settings.python or sys.executable, "-m", "jobfit.worker.as_job", *where)
+        return JobArray(
+            token, self.layout.own(f"shifts/{token}"), size or Size(), command, 1, "jobfit-worker"
+        )
+
+    def _remove_old_folders(self) -> None:
+        live = {shift.token for shift in _shifts(change_roster(self.layout, lambda roster: roster))}
+        for token in set(names_in(self.layout.own("shifts"))) - live:
+            with contextlib.suppress(OSError):
+                if (
+                    time.time() - os.stat(folder := self.layout.own(f"shifts/{token}")).st_mtime
+                    > _LOGS_KEPT_S
+                ):
+                    shutil.rmtree(folder)
+
+
+def _shifts(roster: Roster) -> list[Shift]:
+    return [shift for shift in (roster.on_duty, roster.successor) if shift]

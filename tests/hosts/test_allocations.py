@@ -1,0 +1,144 @@
+"""Work stays in the allocation that asked for it, and an allocation can be lent to a cluster."""
+
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+
+from support.cli import SMALL
+from support.clusters import on, open_site, until
+from support.pilots import configure_pilots
+from support.tools import require
+
+INSIDE = {"SLURM_JOB_ID": "41"}
+
+
+@pytest.fixture
+def site(request):
+    with open_site(request.param) as opened:
+        yield opened
+
+
+def later(jobfit, delay, *args, **options):
+    require("faketime")
+    return jobfit.run(*args, prefix=("faketime", "-f", f"+{delay}"), env={"NO_FAKE_STAT": "1"}, **options)
+
+
+@on("slurm")
+def test_two_allocations_on_a_node_run_their_own_and_cancelling_one_leaves_the_other(site):
+    wait, go = site.gate()
+    ids = []
+    for name, mem in (("first", "500M"), ("second", "1500M")):
+        line = f"echo $SLURM_JOB_ID > {name}; {wait}; jobfit status --json > {name}.json"
+        site.write("job.sh", f"#!/bin/sh\njobfit run-local --name {name} --mem 100M -c '{line}'\n")
+        ids.append(site.run("sbatch", "--parsable", f"--mem={mem}", "job.sh").stdout.strip())
+        until(lambda name=name: (site.home / name).exists())
+    try:
+        site.run("scancel", ids[0])
+        until(lambda: {job["name"]: job["state"] for job in site.status()["jobs"]}["first"] != "running")
+        go()
+        until(lambda: {job["name"]: job["state"] for job in site.status()["jobs"]}["second"] == "done")
+    finally:
+        site.run("scancel", *ids)
+    assert [(site.home / name).read_text().strip() for name in ("first", "second")] == ids
+    assert json.loads((site.home / "second.json").read_text())["pool"]["memory_bytes"] == 1500 << 20
+    assert not (site.home / "first.json").exists()
+
+
+def test_an_allocation_sees_the_machines_jobs_and_history_and_has_its_own_worker(jobfit):
+    jobfit.run("run-local", "--kind", "known", "--", "true")
+    gate = jobfit.gate()
+    outside = jobfit.submit_one(*SMALL, "-c", gate.line)
+    gate.wait()
+    assert "known" in jobfit.run("usage", env=INSIDE).stdout
+    inside = jobfit.submit_one("--after", outside, "--", "true", env=INSIDE)
+    gate.open()
+    jobfit.run("wait", inside)
+    assert jobfit.job(inside)["host"] == f"{os.uname().nodename}.job-41"
+
+
+def test_an_old_allocation_is_retired_and_its_jobs_and_runs_stay(jobfit):
+    jobfit.run("run-local", "--kind", "learned", "--", "echo", "kept", env=INSIDE)
+    jobfit.run("worker", "--stop", env=INSIDE)
+    waiting = jobfit.submit_one("--no-worker", "--", "touch", "ran", env=INSIDE)
+    assert len(jobfit.status()["hosts"]) == 1
+    assert "seems to have ended" in later(jobfit, "1h", "wait", waiting, code=3).stderr
+
+    found = json.loads(later(jobfit, "2d", "status", "--json", "--all").stdout)
+    assert found["hosts"] == [] and os.listdir(jobfit.state / "hosts") == ["local"]
+    assert [job["state"] for job in found["jobs"]] == ["done", "killed"] and not (jobfit.dir / "ran").exists()
+    other = {"SLURM_JOB_ID": "42"}
+    assert jobfit.run("logs", 1, env=other).stdout == "kept\n"
+    for env in ({}, other):
+        (kind,) = json.loads(jobfit.run("usage", "--json", env=env).stdout)["kinds"]
+        assert kind["runs"] == 1
+
+
+def test_a_step_of_an_allocation_that_was_killed_outright_is_lost_and_can_be_resumed(jobfit):
+    gate = jobfit.gate()
+    job = jobfit.submit_one("-c", f"echo ${{SLURM_JOB_ID-none}}; {gate.line}", env=INSIDE)
+    gate.wait()
+    for process in jobfit.processes():
+        process.send_signal(signal.SIGSTOP)
+    jobfit.end_processes()
+    assert jobfit.job(job)["state"] == "running"
+    assert json.loads(later(jobfit, "10m", "status", "--json", job).stdout)["jobs"][0]["state"] == "lost"
+    gate.open()
+    jobfit.run("resume", "--wait", job)
+    assert jobfit.run("logs", job).stdout == "none\n"
+
+
+def test_what_is_forgotten_on_one_host_is_forgotten_on_all(jobfit):
+    jobfit.run("run-local", "--kind", "wrong", "--", "true", env=INSIDE)
+    until(lambda: "wrong" in jobfit.run("usage").stdout)
+    jobfit.run("usage", "--forget", "wrong")
+    for env in (INSIDE, {"SLURM_JOB_ID": "42"}):
+        assert json.loads(jobfit.run("usage", "--json", env=env).stdout)["kinds"] == []
+
+
+@on("pbs")
+def test_run_local_inside_a_clusters_step_stays_on_its_node(site):
+    site.submit("--wait", "--", "jobfit", "run-local", "--stdout", "where", "--", "printenv", "PBS_JOBID")
+    assert (site.home / "where").read_text() == "1.head\n"
+
+
+def join(site, *options):
+    return site.popen(
+        "jobfit", "worker", "--join", site.scheduler, *options, stderr=subprocess.PIPE, text=True
+    )
+
+
+@on("pbs", "slurm")
+def test_a_machine_that_joins_takes_the_pending_steps_that_fit_it(site):
+    if site.scheduler == "slurm":
+        site.configure(directives=["--begin=now+1hour"])
+    else:
+        (site.queue / "full").touch()
+    small = site.submit("--mem", "100M", "--sweep", "n=1..3", "-c", "echo {n} >> ran")
+    (large,) = site.submit("--mem", "3G", "--", "true")
+    until(lambda: len(site.queued()) == 4)
+    with join(site, "--mem", "1G") as joined:
+        site.jobfit("wait", *small)
+        assert "ran 3 steps" in joined.stderr.read() and joined.wait() == 0
+    assert sorted((site.home / "ran").read_text().split()) == ["1", "2", "3"]
+    until(lambda: len(site.queued()) == 1 and not list(site.state.rglob("lent-*/")))
+    assert site.job(large)["state"] == "waiting"
+
+
+@on("pbs")
+def test_a_step_whose_lent_machine_ends_goes_on_elsewhere(site):
+    configure_pilots(site, {"idle_exit": "5s"})
+    (site.queue / "full").touch()
+    (job,) = site.submit("--rerun", "--mem", "100M", "-c", '[ "$JOBFIT_ATTEMPT" = 2 ] || sleep 600')
+    with join(site) as joined:
+        site.until_state(job, "running")
+        joined.terminate()
+    (site.queue / "full").unlink()
+    site.jobfit("wait", job)
+    assert [attempt["state"] for attempt in site.attempts(job)] == ["lost", "done"]
+
+
+def test_joining_needs_a_cluster(jobfit):
+    assert "nosuch" in jobfit.run("worker", "--join", "nosuch", code=2).stderr

@@ -1,0 +1,77 @@
+"""Machines that differ from a plain workstation: their file systems, their cards and their cgroups."""
+
+import os
+import subprocess
+
+import psutil
+import pytest
+
+from jobfit.backends.pilots.pilot import _gpus_of
+from jobfit.formats.fleets import PilotSpec
+from jobfit.model.resources import Resources
+from jobfit.system.process_tree import children_of
+from support.tools import require
+
+SPLIT_CARD = """#!/bin/sh
+case $1 in
+--query-gpu=index) seq 0 1 ;;
+-L) echo "GPU 0: A100 (UUID: GPU-a)
+  MIG 3g.20gb     Device  0: (UUID: MIG-x)
+  MIG 3g.20gb     Device  1: (UUID: MIG-y)
+GPU 1: A100 (UUID: GPU-b)" ;;
+esac
+"""
+CARDS = 'echo "${CUDA_VISIBLE_DEVICES-} ${ROCR_VISIBLE_DEVICES-} ${CUDA_DEVICE_ORDER-}"'
+
+
+@pytest.fixture
+def cards(jobfit):
+    jobfit.env["PATH"] += f":{jobfit.write('bin/nvidia-smi', SPLIT_CARD, 0o755).parent}"
+
+
+@pytest.mark.parametrize(
+    ("count", "env", "expected"),
+    [
+        (3, {}, "MIG-x,MIG-y,1  PCI_BUS_ID"),
+        (1, {"CUDA_VISIBLE_DEVICES": "1"}, "1  "),
+        (1, {"ROCR_VISIBLE_DEVICES": "5,6"}, " 5 "),
+        (2, {"SGE_HGR_gpu": "gpu2 gpu3"}, "2,3  "),
+    ],
+)
+def test_a_step_gets_the_cards_that_were_granted(jobfit, cards, count, env, expected):
+    assert jobfit.run("run-local", "--gpus", count, "-c", CARDS, env=env).stdout == f"{expected}\n"
+
+
+def test_a_pilot_never_guesses_its_card(jobfit, cards, monkeypatch):
+    spec = PilotSpec("p", Resources(gpus=1), Resources(), Resources(), 60, 1, 1, gpu_resource="cuda")
+    monkeypatch.setattr(os, "environ", {"PATH": jobfit.env["PATH"]})
+    assert "did not say which 1 of the node's 3" in _gpus_of(spec)[1]
+    os.environ["SGE_HGR_cuda"] = "1"
+    assert _gpus_of(spec) == (["1"], None)
+
+
+@pytest.mark.parametrize(
+    ("fault", "missing"),
+    [
+        ("flock:error=ENOSYS", "locks"),
+        ("?link,linkat:error=EPERM", "hard links"),
+        ("?mknod,mknodat:error=EPERM", "named pipes"),
+    ],
+)
+def test_what_a_file_system_lacks_is_named(jobfit, fault, missing):
+    require("strace")
+    prefix = ("strace", "-qq", "-o", os.devnull, "-e", f"inject={fault}")
+    assert f"has no {missing}" in jobfit.run("submit", "true", prefix=prefix, code=3).stderr
+
+
+def test_a_long_list_of_children_is_read_to_its_end():
+    line = "for n in $(seq 900); do sleep 600 & done; echo; read"
+    with subprocess.Popen(["bash", "-c", line], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as shell:
+        shell.stdout.readline()
+        children = psutil.Process(shell.pid).children()
+        try:
+            assert sorted(children_of(shell.pid)) == sorted(child.pid for child in children)
+            assert len(children) == 900
+        finally:
+            for child in children:
+                child.kill()
