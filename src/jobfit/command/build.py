@@ -56,7 +56,9 @@ def build_command(scope: Scope, is_to_run: bool = True) -> Command:
         from jobfit.command.call import call_command
 
         argv, display = call_command(scope)
-        required = tuple(path for path in (*scope.job.inputs, *plan.inputs) if os.path.isabs(path))
+        # A pickled call's own inputs are only learned from: Snakemake waits for them by itself.
+        inputs = plan.inputs if plan.calls else (*scope.job.inputs, *plan.inputs)
+        required = tuple(path for path in inputs if os.path.isabs(path))
     elif (words := _words_without_placeholders(step)) is not None:
         argv, display = words, step.run or join(words)
         if step.run and not wrapped:

@@ -9,6 +9,9 @@ from jobfit.command.programs import plain_words, program_index
 from jobfit.command.scope import Scope, look_up
 from jobfit.model.plan import EMPTY, JobSpec, Plan
 
+POSITION = "#"
+"""The key of the value that says which of a batch's pickled calls a job makes."""
+
 _MOST_VALUES = 32
 _LONGEST = 100
 _NUMBERS_IN_CODE = 4
@@ -24,7 +27,7 @@ def values_of(plan: Plan, job: JobSpec, step_index: int) -> Mapping[str, str]:
         sources = (*(each.argv or each.run for each in steps), variables)
         named = (key for source in sources for key in _keys_in(source))
         for key in (*plan.values, *plan.references, *job.values) if step.form == "call" else named:
-            if (value := look_up(scope, key)) is not None and value not in inputs:
+            if (value := look_up(scope, key)) is not None and value not in inputs and key != POSITION:
                 values[key] = value
     if step.form in ("argv", "shell"):  # The text of a protocol's step is its kind, so it never varies.
         values = {**_plain_arguments(step.argv or step.run), **values}

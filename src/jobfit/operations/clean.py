@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from jobfit.formats.codec import decode
+from jobfit.formats.codec import TooNew, Undecodable, decode
 from jobfit.formats.fleets import Fleet, all_fleets, fleet_folder
 from jobfit.formats.layout import Layout, is_guest
 from jobfit.formats.records import STDERR, STDOUT
@@ -21,11 +21,13 @@ from jobfit.formats.spending import spending_folders
 from jobfit.hosts.ownership import take
 from jobfit.model.ids import IdRange, merge_ranges, ranges_of
 from jobfit.model.states import STATES, State
+from jobfit.operations.calls import calls_folder
 from jobfit.operations.catch_up import catch_up
 from jobfit.operations.targets import Target
 from jobfit.queue.arrays import Sent, clusters_in_use, submissions_to
 from jobfit.queue.jobs import get_job
 from jobfit.queue.peers import known_peers
+from jobfit.queue.plans import load_plan
 from jobfit.queue.removal import Choice, drop_unused_rows, is_stored
 from jobfit.queue.store import Store
 from jobfit.queue.upkeep import shrink
@@ -85,6 +87,7 @@ def clean(
             if guests and not dry_run:
                 _take_from_guests(store, choice)
             removed = [*_noted(store), *_removed_jobs(choice, layout, fleets, now)]
+            unused_calls = _unused_calls(store, choice, now)
         ids, counts = ranges_of(job.id for job in choice.jobs()), choice.counts()
         if not (dry_run or logs_only):
             choice.remove()
@@ -97,6 +100,8 @@ def clean(
                 remover.remove(entry)
     else:
         _remove_job_files(store, remover, removed, Target(ids) if dry_run and ids else None, pilots, now)
+        for entry in unused_calls:
+            remover.remove(entry)
         parents = [layout.own("submissions"), *(fleet_folder(layout, fleet.cluster) for fleet in fleets)]
         before = now - max(_SETTLED_S, age_s or DEFAULT_AGE_S)
         _remove_folders(remover, parents, pilots | {each.token for each in sent}, before)
@@ -156,6 +161,18 @@ def _removed_jobs(choice: Choice, layout: Layout, fleets: Sequence[Fleet], now: 
         _RemovedJobs(ranges_of(ids), until, pilots.get(cluster, []))
         for (until, cluster), ids in groups.items()
     ]
+
+
+def _unused_calls(store: Store, choice: Choice, now: float) -> list[os.DirEntry[str]]:
+    """A new file that no job names may be about to be submitted."""
+    entries, is_needed = _entries(calls_folder(store.layout)), dict[str, bool]()
+    for plan_id, stays in choice.plans().items() if entries else ():
+        try:
+            name = os.path.basename(load_plan(store, plan_id).calls or "")
+        except (Undecodable, TooNew):
+            continue
+        is_needed[name] = is_needed.get(name, False) or stays
+    return [each for each in entries if not is_needed.get(each.name, not _is_older(each, now - _SETTLED_S))]
 
 
 def _remove_job_files(

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from jobfit.formats.layout import Layout
 from jobfit.hosts.opening import open_store
@@ -29,6 +29,7 @@ from jobfit.system.caller import Caller
 if TYPE_CHECKING:
     from jobfit.model.plan import Need
     from jobfit.model.runs import DatedRun
+    from jobfit.operations.calls import Ending
     from jobfit.operations.clean import Cleaned
     from jobfit.operations.cost import Cost
     from jobfit.operations.dry_run import DryRun
@@ -143,6 +144,21 @@ class Queue:
             notices = find_pool(config.pool, with_gpus=False).notices
             return submitted._replace(notices=[*submitted.notices, *notices])
         return submitted
+
+    def new_calls_file(self) -> AbstractContextManager[IO[bytes]]:
+        """For a request's `calls`. It belongs to the host that will hold the jobs, which cleans it away."""
+        from jobfit.operations.calls import new_calls_file
+        from jobfit.operations.submit import queue_host
+
+        return new_calls_file(self.layout._replace(host=queue_host(self.caller) or self.layout.host))
+
+    def most_cpus(self, cluster: str | None) -> float | None:
+        """What a step can be given where it would run, if that is known from here."""
+        from jobfit.backends.lookup import backend_for
+
+        if not backend_for(self.store, self.config, cluster or self.config.default_cluster).uses_pool:
+            return None
+        return workers.current_pool(self.store, self.config, with_gpus=False).millicpus / 1000
 
     def check(self, submission: Submission) -> Checked:
         """Finds the mistakes that `submit` would, and changes nothing."""
@@ -285,6 +301,11 @@ class Queue:
         from jobfit.operations.results import results
 
         return results(self.store, target)
+
+    def endings(self, target: Target) -> Iterator[Ending]:
+        from jobfit.operations.calls import endings
+
+        return endings(self.store, target)
 
     def surroundings(self, job_id: int, shell: str) -> Surroundings:
         from jobfit.operations.surroundings import surroundings

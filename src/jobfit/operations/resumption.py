@@ -195,6 +195,8 @@ def _check_params_are_used(jobs: Sequence[Job], params: Sequence[str]) -> None:
     """A misspelt name would have the jobs fail as before, perhaps hours later."""
     from jobfit.protocol.checks import placeholders_in
 
+    for job in (job for job in jobs if job.plan.calls):
+        raise InputError(f"job {job.id} came from Python with its arguments. To change one, submit it again.")
     known = {"ThreadN"}
     one_of_each = {(job.batch, job.plan.stage, *(step.run for step in job.steps)): job for job in jobs}
     for job in one_of_each.values():

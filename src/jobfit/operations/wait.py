@@ -64,10 +64,10 @@ def follow(
         looked_at = time.monotonic()
         store.require_same_directory()
         catch_up(store, config)
-        catching_up_s, cpu_s = time.monotonic() - looked_at, time.process_time()
+        catching_up_s, cpu_s = time.monotonic() - looked_at, time.thread_time()
         counts = target.counts(store)
         # Counting a long range must not take CPU time from the jobs.
-        rest_s = min(catching_up_s * 5 + (time.process_time() - cpu_s) * 50, _LONGEST_REST_S)
+        rest_s = min(catching_up_s * 5 + (time.thread_time() - cpu_s) * 50, _LONGEST_REST_S)
         yield counts
         if not any(state in counts for state in UNFINISHED):
             return

@@ -16,7 +16,7 @@ _CHECK_TIMEOUT_S = 60
 
 def find_interpreter(request: Request, caller: Caller) -> str:
     target = request.call or ""
-    if not re.fullmatch(r"(\w+(\.\w+)*|.+\.py):\w+(\.\w+)*", target):
+    if not request.calls and not re.fullmatch(r"(\w+(\.\w+)*|.+\.py):\w+(\.\w+)*", target):
         raise InputError(f"--call {target!r}: write MODULE:FUNCTION, like analysis:run or analysis.py:run.")
     name = expand_home(request.python or "python3", caller.path("."), caller.environment.get("HOME"))
     if request.conda or request.venv or request.modules or request.container:
@@ -24,6 +24,8 @@ def find_interpreter(request: Request, caller: Caller) -> str:
     python = caller.which(name) or (None if request.python else sys.executable)
     if not python:
         raise InputError(f"--python {name}: there is no such program.")
+    if request.calls:
+        return python
     env = {**caller.environment, **dict(text.partition("=")[::2] for text in request.env)}
     try:
         reply = subprocess.run(

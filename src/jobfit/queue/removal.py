@@ -54,6 +54,10 @@ class Choice:
     def counts(self) -> dict[State, int]:
         return dict(self._store.execute(f"SELECT state, count(*) FROM {_CHOSEN_JOBS} GROUP BY 1"))
 
+    def plans(self) -> dict[int, bool]:
+        """Says for the plan of every job whether a job that stays has it."""
+        return dict(self._store.execute(f"SELECT plan, max({_STAYS}) FROM jobs GROUP BY 1"))
+
     def spare(self, ids: Iterable[int]) -> list[IdRange]:
         """Returns those that had been chosen."""
         delete = "DELETE FROM chosen WHERE id = ?"

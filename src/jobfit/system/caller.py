@@ -1,5 +1,6 @@
 """On whose behalf jobfit acts. Code below the command line asks this, and not its own process."""
 
+import _thread
 import os
 import re
 from collections.abc import Mapping
@@ -7,7 +8,9 @@ from typing import NamedTuple
 
 from jobfit.model.errors import InputError
 from jobfit.system.context import ProcessContext, own_context
-from jobfit.system.processes import starting_environment
+from jobfit.system.processes import read_small, starting_environment
+
+_setting_umask = _thread.allocate_lock()  # `threading` is slow to import.
 
 
 class Caller(NamedTuple):
@@ -61,8 +64,12 @@ NOBODY = Caller("/", {}, 0o077)
 
 
 def _own_umask() -> int:
-    umask = os.umask(0o077)
-    os.umask(umask)
+    """Setting the mask is the only portable way to read it, but other threads would notice."""
+    if found := read_small("/proc/self/status").partition(b"\nUmask:")[2]:
+        return int(found.split(None, 1)[0], 8)
+    with _setting_umask:
+        umask = os.umask(0o077)
+        os.umask(umask)
     return umask
 
 

@@ -1,0 +1,92 @@
+"""Opens the facade for each thing that a program asks, and submits with keywords."""
+
+import contextlib
+import logging
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from jobfit.cli import submit
+from jobfit.cli.keywords import parse_keywords
+from jobfit.cli.submit_options import Mode, read_submission, take_mode
+from jobfit.model.errors import InputError
+from jobfit.operations import facade
+from jobfit.operations.submission import Submission
+from jobfit.operations.submit import queue_host
+from jobfit.system.caller import Caller, this_process
+
+Path = str | os.PathLike[str]
+tell = logging.getLogger("jobfit").warning
+
+_PRINTING = {"json": "Use what is returned", "print": "Use logs()", "tag": "Use logs()"}
+
+
+class Session:
+    """Threads may share it, since it holds no connection.
+
+    The queue is chosen once. The directory and the variables of a job are those at the time of its submit.
+    """
+
+    def __init__(self, state_dir: Path | None, config: Path | None) -> None:
+        caller = this_process()
+        given = {"JOBFIT_STATE_DIR": state_dir, "JOBFIT_CONFIG": config}
+        paths = {name: path or caller.environment.get(name) for name, path in given.items()}
+        self._places = {name: caller.user_path(os.fspath(path)) if path else "" for name, path in paths.items()}
+
+    def caller(self) -> Caller:
+        caller = this_process()
+        environment = {**caller.environment, **self._places}
+        return caller._replace(
+            environment={name: text for name, text in environment.items() if text or name not in self._places}
+        )
+
+    @contextlib.contextmanager
+    def open(self, create: bool = True) -> Iterator[facade.Queue]:
+        caller = self.caller()
+        with facade.Queue(caller, create and queue_host(caller) is None) as queue:
+            _ = queue.config  # A mistake in it is reported before anything is created.
+            with _opening.lock:
+                _ = queue.store
+            yield queue
+
+
+class _Opening:
+    """Creating the database closes its file, which would drop the locks that another thread has on it."""
+
+    def __init__(self) -> None:
+        self._renew()
+        os.register_at_fork(after_in_child=self._renew)
+
+    def _renew(self) -> None:
+        self.lock = threading.RLock()
+
+
+_opening = _Opening()
+
+
+def refuse_printing(keywords: Mapping[str, Any]) -> None:
+    for name, remedy in _PRINTING.items():
+        if keywords.get(name):
+            raise InputError(f"{name} only changes what the command prints. {remedy}.")
+
+
+def submission_of(
+    caller: Caller, keywords: Mapping[str, Any], argv: Sequence[Any] = ()
+) -> tuple[Submission, Mode]:
+    refuse_printing(keywords)
+    awaited = {name: id_words(keywords[name]) for name in ("after", "after_any") if name in keywords}
+    options, words = parse_keywords(submit.command, {**keywords, **awaited}, argv)
+    mode = take_mode(options)
+    return read_submission(options, caller, words), mode
+
+
+def id_words(jobs: Any) -> list[str]:
+    """Reads ids, text like `7-12`, jobs, batches and futures, alone or several together."""
+    if jobs is None:
+        return []
+    if isinstance(ids := getattr(jobs, "ids", jobs), range) and ids.step == 1:
+        return [f"{ids[0]}-{ids[-1]}"] if ids else []
+    if isinstance(ids, str) or not hasattr(ids, "__iter__"):
+        return [str(getattr(ids, "job_id", getattr(ids, "id", ids)))]
+    return [word for each in ids for word in id_words(each)]

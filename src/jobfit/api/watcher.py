@@ -1,0 +1,164 @@
+"""Futures, and the one thread that asks the queue about all of them at once."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+from jobfit.api.calls import Outcome
+from jobfit.api.jobs import JobError, failure_of
+from jobfit.api.session import Session, tell
+from jobfit.model.ids import ranges_of
+from jobfit.model.states import ACTIVE, UNFINISHED, State
+from jobfit.operations import facade
+from jobfit.operations.calls import Ending
+from jobfit.operations.submit import queue_host
+from jobfit.operations.targets import Target
+
+T = TypeVar("T")
+_UNPUBLISHED_PAUSE_S = 0.2
+
+
+class Future(concurrent.futures.Future[T]):
+    """The value of the job `job_id`."""
+
+    def __init__(self, job_id: int, watcher: Watcher) -> None:
+        super().__init__()
+        self.job_id = job_id
+        self._watcher = watcher
+
+    def cancel(self) -> bool:
+        """Kills the job, even if it runs. Returns False if it had ended already."""
+        self._watcher.cancel([self])
+        return self.cancelled()
+
+    def running(self) -> bool:
+        return not self.done() and self._watcher.is_running(self.job_id)
+
+    def __repr__(self) -> str:
+        state = "cancelled" if self.cancelled() else "ended" if self.done() else "unfinished"
+        return f"<jobfit.Future of job {self.job_id}, {state}>"
+
+
+class Watcher:
+    """Its thread lives only while there is something to wait for, and never keeps the program from ending."""
+
+    def __init__(
+        self, session: Session, read: Callable[[facade.Queue, Ending], Outcome], start_worker: bool = True
+    ) -> None:
+        self._session, self._read, self._start_worker = session, read, start_worker
+        self._lock = threading.RLock()
+        self._pending: dict[int, Future[Any]] = {}
+        self._cancelling: set[int] = set()
+        self._has_more = False
+        self._thread: threading.Thread | None = None
+
+    def watch(self, ids: Iterable[int]) -> list[Future[Any]]:
+        futures = [Future[Any](job_id, self) for job_id in ids]
+        with self._lock:
+            self._pending.update((future.job_id, future) for future in futures)
+            self._has_more = True
+            if not self._thread:
+                self._thread = threading.Thread(target=self._run, name="jobfit", daemon=True)
+                self._thread.start()
+        return futures
+
+    def pending(self) -> list[Future[Any]]:
+        with self._lock:
+            return list(self._pending.values())
+
+    def join(self) -> None:
+        """Returns when every future has ended, and its callbacks have run."""
+        if (thread := self._thread) and thread is not threading.current_thread():
+            thread.join()
+
+    def is_running(self, job_id: int) -> bool:
+        with self._session.open() as queue:
+            return not queue.counts(_target([job_id])).keys().isdisjoint(ACTIVE)
+
+    def cancel(self, futures: Iterable[Future[Any]], only_queued: bool = False) -> None:
+        if not (by_id := {future.job_id: future for future in futures if not future.done()}):
+            return
+        with self._session.open() as queue:
+            states: tuple[State, ...] = ("waiting", "held") if only_queued else UNFINISHED
+            if not (ids := queue.job_ids(_target(by_id).selection._replace(states=states))):
+                return
+            self._cancelling.update(ids)
+            queue.kill(_target(ids))
+            killed = queue.job_ids(_target(ids).selection._replace(states=("killed",)))
+        for job_id in killed:
+            # The thread may be ending this future too, and this call must not return before that is done.
+            concurrent.futures.Future.cancel(by_id[job_id])
+            self._end(job_id, Outcome())
+
+    def _run(self) -> None:
+        while True:
+            try:
+                with self._session.open() as queue, queue.making_room():
+                    while ids := self._take_ids():
+                        self._follow(queue, ids)
+            except BaseException as error:  # The jobs go on, but nobody may be left waiting for them.
+                for future in self.pending():
+                    self._end(future.job_id, Outcome(error=error))
+            with self._lock:
+                if not self._pending:
+                    self._thread = None
+                    return
+
+    def _take_ids(self) -> set[int]:
+        with self._lock:
+            self._has_more = False
+            return set(self._pending)
+
+    def _follow(self, queue: facade.Queue, ids: set[int]) -> None:
+        """Returns when these have ended, or when there are more."""
+        before: Mapping[State, int] | None = None
+        on_node = queue_host(queue.caller) is not None  # A node sees a job only once it is published.
+        for counts in queue.follow(_target(ids), None, self._start_worker, tell):
+            if counts != before:
+                before = counts
+                self._collect(queue, ids, some_are_gone=sum(counts.values()) < len(ids) and not on_node)
+            if self._has_more or not self._pending:
+                return
+        if before and "held" in before:
+            for job_id in self._still_pending(ids):
+                message = f"job {job_id} is held, since its batch has reached max_failures."
+                self._end(job_id, Outcome(error=JobError(message, job_id, "held")))
+        elif self._still_pending(ids):
+            time.sleep(_UNPUBLISHED_PAUSE_S)
+
+    def _collect(self, queue: facade.Queue, ids: set[int], some_are_gone: bool) -> None:
+        if not (left := self._still_pending(ids)):
+            return
+        for ending in queue.endings(_target(left)):
+            is_cancelled = ending.state == "killed" and ending.id in self._cancelling
+            self._end(ending.id, Outcome() if is_cancelled else self._read(queue, ending), is_cancelled)
+        if some_are_gone:
+            for job_id in left.difference(queue.job_ids(_target(left).selection)):
+                self._end(job_id, Outcome(error=failure_of(queue, job_id)))
+
+    def _still_pending(self, ids: set[int]) -> set[int]:
+        with self._lock:
+            return ids.intersection(self._pending)
+
+    def _end(self, job_id: int, outcome: Outcome, is_cancelled: bool = False) -> None:
+        """Whoever takes the future out of the pending ones ends it."""
+        with self._lock:
+            future = self._pending.pop(job_id, None)
+        if future is None:
+            return
+        if is_cancelled:
+            concurrent.futures.Future.cancel(future)
+        if not future.set_running_or_notify_cancel():
+            return
+        if outcome.error is None:
+            future.set_result(outcome.value)
+        else:
+            future.set_exception(outcome.error)
+
+
+def _target(ids: Iterable[int]) -> Target:
+    return Target(ranges_of(ids))
