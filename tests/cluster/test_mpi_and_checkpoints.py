@@ -68,9 +68,9 @@ def test_a_step_finishes_over_three_allocations_with_no_failure(site, options):
 
 
 @on("pbs")
-def test_a_step_that_does_not_catch_its_checkpoint_fails(site):
+def test_a_step_that_never_catches_its_checkpoint_is_not_started_for_ever(site):
     (job,) = site.submit("--wait", "--time", "30s", "--checkpoint", "USR1@29s", "sleep", "600", code=None)
-    assert site.job(job)["state"] == "failed" and len(site.attempts(job)) == 1
+    assert site.job(job)["state"] == "failed" and "nothing in it handles USR1" in site.job(job)["detail"]
 
 
 @on("slurm")

@@ -69,7 +69,7 @@ def test_a_job_that_can_never_start_is_withdrawn_and_says_why(site):
     # A partition that is named in a directive is one whose limits jobfit does not follow.
     site.configure(directives=["--partition=short"])
     (job,) = site.submit("--wait", "--time", "1h", "--", "true", code=1)
-    assert site.job(job)["reason"] == "cannot-start" and "PartitionTimeLimit" in site.job(job)["detail"]
+    assert site.job(job)["reason"] == "cannot-start" and "slurm says: Partition" in site.job(job)["detail"]
     assert site.queued() == []
 
 
@@ -85,6 +85,7 @@ def test_the_limits_are_asked_for_once_and_shown_by_doctor_and_init(site):
     site.jobfit("config", "--init", env=new)
     written = (site.home / "new.toml").read_text()
     assert '# name = "small"\n# max_time = "10m"\n# max_cpus = 2\n' in written and "hidden" not in written
+    site.jobfit("worker", "--stop")
     site.write("new.toml", re.sub(r"(?m)^# (\[\[clusters\.slurm|(?:name|max_\w+) = )", r"\1", written))
     site.submit("--wait", "--time", "5m", "--", "printenv", "SLURM_JOB_PARTITION", env=new)
     assert said(site, 4) == "small"

@@ -19,7 +19,7 @@ run = "echo two {{sample}} >> {trace}; {wait}"
 [[step]]
 name = "three"
 run = "echo three {{sample}} | tee -a {trace} > made"
-[gather]
+[[gather]]
 run = "cat {{Each:made}} > all; echo gather >> {trace}"
 """
 
@@ -117,9 +117,9 @@ def test_a_worker_that_dies_is_replaced_by_the_next_wait(site):
 
 @only("pbs")
 def test_many_submissions_share_one_worker_and_none_is_missed_as_it_leaves(site):
-    site.configure("[worker]\nidle_exit = 0", worker="job", poll="0.3s")
+    site.configure('[worker]\nidle_exit = "0s"', worker="job", poll="0.3s")
     callers = [
-        site.popen("sh", "-c", f"for n in 1 2 3 4; do jobfit submit -q --cluster pbs touch ran-{who}$n; done")
+        site.popen("sh", "-c", f"for n in 1 2 3 4; do jobfit submit --cluster pbs touch ran-{who}$n; done")
         for who in "ab"
     ]
     assert [caller.wait() for caller in callers] == [0, 0]
@@ -176,4 +176,4 @@ def test_a_worker_that_cannot_start_is_explained_and_loses_nothing(site):
 @only("pbs")
 def test_a_step_for_the_login_node_is_refused(site):
     site.write("p.toml", '[[step]]\nrun = "true"\nlocal = true')
-    assert "leaves no process" in site.jobfit("submit", "--cluster=pbs", "--protocol=p.toml", code=2).stderr
+    assert "no process here" in site.jobfit("submit", "--cluster=pbs", "--protocol=p.toml", code=2).stderr

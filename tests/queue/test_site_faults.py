@@ -46,7 +46,7 @@ def test_a_pilot_never_guesses_its_card(jobfit, cards, monkeypatch):
     spec = PilotSpec("p", Resources(gpus=1), Resources(), Resources(), 60, 1, 1, gpu_resource="cuda")
     monkeypatch.setattr(os, "environ", {"PATH": jobfit.env["PATH"]})
     assert "did not say which 1 of the node's 3" in _gpus_of(spec)[1]
-    os.environ["SGE_HGR_cuda"] = "1"
+    os.environ.update(SGE_HGR_cuda="1")
     assert _gpus_of(spec) == (["1"], None)
 
 

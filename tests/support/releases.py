@@ -13,7 +13,7 @@ from support.tools import ROOT, missing
 
 FIRST_RELEASE = "6c073f6"
 _DEPENDENCIES = (
-    *("charset_normalizer", "click", "jinja2", "markdown_it", "markupsafe", "mdurl"),
+    *("charset_normalizer", "click", "cloudpickle", "jinja2", "markdown_it", "markupsafe", "mdurl"),
     *("psutil", "pygments", "rich", "tomli"),
 )
 _wheels = tempfile.TemporaryDirectory(prefix="jobfit-wheels-")

@@ -1,5 +1,6 @@
 """Real tools and public data that a test needs, and that a machine may lack."""
 
+import importlib.util
 import os
 import shutil
 from pathlib import Path
@@ -19,6 +20,12 @@ def missing(what):
 def require(*programs):
     if absent := [program for program in programs if not shutil.which(program)]:
         missing(", ".join(absent))
+
+
+def require_module(name):
+    """The programs that use jobfit from Python come with the extra `clients`."""
+    if not importlib.util.find_spec(name):
+        missing(f"the Python package {name} (pip install '.[clients]')")
 
 
 def public_data(name):

@@ -18,8 +18,8 @@ from typing import IO, Any, NamedTuple
 
 from jobfit.api.jobs import JobError, failure_of
 from jobfit.api.session import Session, submission_of
-from jobfit.model.errors import InputError
 from jobfit.command.values import POSITION
+from jobfit.model.errors import InputError
 from jobfit.model.states import SUCCEEDED
 from jobfit.operations import facade
 from jobfit.operations.calls import Ending
@@ -50,7 +50,11 @@ class RemoteTraceback(Exception):
 
 
 def submit_calls(
-    session: Session, function: Callable[..., Any], name: str, calls: Sequence[Call], options: Mapping[str, Any]
+    session: Session,
+    function: Callable[..., Any],
+    name: str,
+    calls: Sequence[Call],
+    options: Mapping[str, Any],
 ) -> Submitted:
     """Queues one batch. The name is MODULE:FUNCTION, from which the kind is made as for `--call`."""
     is_elsewhere = any(options.get(each) for each in ("python", "conda", "venv", "container"))
@@ -90,7 +94,9 @@ def _write(file: IO[bytes], path: Sequence[str], function: Callable[..., Any], c
             what = f"an argument of call {number}"
             cloudpickle.dump((call.args, call.kwargs), file)
     except (pickle.PicklingError, TypeError, AttributeError, ValueError, RuntimeError) as error:
-        raise InputError(f"{what} cannot be sent to a job: {error}. Create it inside the function.") from error
+        raise InputError(
+            f"{what} cannot be sent to a job: {error}. Create it inside the function."
+        ) from error
     file.writelines(offset.to_bytes(8, "big") for offset in reversed(offsets))
 
 
@@ -99,7 +105,10 @@ def name_of(function: Callable[..., Any]) -> str:
     while isinstance(function, functools.partial):
         function = function.func
     named: Any = function if hasattr(function, "__qualname__") else type(function)
-    module, name = getattr(named, "__module__", None) or "builtins", named.__qualname__.replace("<locals>.", "")
+    module, name = (
+        getattr(named, "__module__", None) or "builtins",
+        named.__qualname__.replace("<locals>.", ""),
+    )
     if module == "__main__" and (script := getattr(sys.modules[module], "__file__", None)):
         module = os.path.splitext(os.path.basename(script))[0]
     if name.endswith("<lambda>") and (code := getattr(named, "__code__", None)):

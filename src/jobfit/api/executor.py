@@ -31,7 +31,7 @@ _MOST_AT_ONCE = 1000
 class Executor(concurrent.futures.Executor):
     """Runs each call as a job. The keywords are the long options of `jobfit submit`.
 
-    `max_workers`, like `max_running`, limits how many of its jobs run at once. Without it, as many run as fit.
+    `max_workers`, like `max_running`, limits how many of its jobs run at once. By default all that fit do.
     """
 
     def __init__(
@@ -50,7 +50,10 @@ class Executor(concurrent.futures.Executor):
         submission, mode = submission_of(self._session.caller(), options)
         # Each submit is a batch of its own, and only a group holds across batches.
         if submission.max_running and not submission.group:
-            options |= {"max_running": None, "group": f"executor-{os.urandom(4).hex()}={submission.max_running}"}
+            options |= {
+                "max_running": None,
+                "group": f"executor-{os.urandom(4).hex()}={submission.max_running}",
+            }
         self._options, self._is_quiet = options, mode.quiet
         self._max_workers = submission.max_running or _MOST_AT_ONCE  # dask submits this many at a time.
         self._watcher = Watcher(self._session, outcome_of, not mode.no_worker)
@@ -64,10 +67,16 @@ class Executor(concurrent.futures.Executor):
 
     def submit_all(self, fn: Callable[..., T], /, *iterables: Iterable[Any]) -> list[Future[T]]:
         """Queues one batch as `map` does, and returns its futures."""
-        return self._submit(fn, name_of(fn), described(fn, ((args, {}) for args in zip(*iterables, strict=False))))
+        return self._submit(
+            fn, name_of(fn), described(fn, ((args, {}) for args in zip(*iterables, strict=False)))
+        )
 
     def map(
-        self, fn: Callable[..., T], *iterables: Iterable[Any], timeout: float | None = None, chunksize: int = 1
+        self,
+        fn: Callable[..., T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
     ) -> Iterator[T]:
         """Queues one batch, with a job for every `chunksize` calls, and yields the values in order.
 
@@ -86,7 +95,8 @@ class Executor(concurrent.futures.Executor):
         chunks = (rows[start : start + chunksize] for start in range(0, len(rows), chunksize))
         calls = [Call([chunk], {}, {"calls": str(len(chunk))}) for chunk in chunks]
         futures = self._submit(run_chunk, f"{name_of(fn)}.chunk", calls)
-        return chain.from_iterable(self._in_order(deque(futures), deadline))
+        values = self._in_order(deque(futures), deadline)
+        return chain.from_iterable(values)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Without `wait` the jobs go on, even after this program has ended."""

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from jobfit.model.errors import JobfitError
 from jobfit.command.values import POSITION
+from jobfit.model.errors import JobfitError
 from jobfit.model.states import State
 from jobfit.operations import facade
 from jobfit.operations.targets import Target
@@ -69,7 +69,9 @@ def failure_of(queue: facade.Queue, job_id: int) -> JobError:
     if job is None:
         return JobError(f"job {job_id} has been cleaned away, and its result with it.", job_id, None)
     state, reason = job["state"], job["reason"]
-    what = {"failed": f"failed ({reason})", "killed": "was killed", "lost": "was lost"}.get(state, f"is {state}")
+    what = {"failed": f"failed ({reason})", "killed": "was killed", "lost": "was lost"}.get(
+        state, f"is {state}"
+    )
     headline = ": ".join(filter(None, (f"job {job_id} ({job['name']}) {what}", job["detail"])))
     log = queue.log_tail(job_id, state).lines
     return JobError("\n  ".join((f"{headline}. See `jobfit status {job_id}`.", *log)), job_id, state, reason)

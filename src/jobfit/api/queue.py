@@ -19,7 +19,7 @@ from jobfit.operations import facade
 from jobfit.operations.targets import Target
 from jobfit.operations.wait import TimedOut
 
-Ids = Union[int, str, Job, "Batch", Future[Any], Iterable["Ids"]]  # noqa: UP007 (it names itself)
+Ids = Union[int, str, Job, "Batch", Future[Any], Iterable["Ids"]]
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,9 @@ class Queue:
     def submit(self, argv: Sequence[object] = (), **options: Any) -> Batch:
         """Queues all of the jobs or none: a program with its arguments, or what `shell=` and the like say."""
         if isinstance(argv, (str, bytes, os.PathLike)):
-            raise InputError(f"give a program and its arguments as a list, or a shell line as shell={argv!r}.")
+            raise InputError(
+                f"give a program and its arguments as a list, or a shell line as shell={argv!r}."
+            )
         submission, mode = submission_of(self._session.caller(), options, list(argv))
         with self._session.open(create=not mode.dry_run) as queue:
             if mode.dry_run:
@@ -105,7 +107,7 @@ class Queue:
         all: bool = False,
         timeout: float | None = None,
     ) -> list[Job]:
-        """Returns the jobs once they have ended, well or not. After `timeout` seconds it raises TimeoutError."""
+        """Returns the jobs once they have ended, well or not. It raises TimeoutError after `timeout` s."""
         with self._session.open() as queue:
             if not (target := _choose(queue, ids, batch, name, all)):
                 return []

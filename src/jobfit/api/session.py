@@ -32,7 +32,9 @@ class Session:
         caller = this_process()
         given = {"JOBFIT_STATE_DIR": state_dir, "JOBFIT_CONFIG": config}
         paths = {name: path or caller.environment.get(name) for name, path in given.items()}
-        self._places = {name: caller.user_path(os.fspath(path)) if path else "" for name, path in paths.items()}
+        self._places = {
+            name: caller.user_path(os.fspath(path)) if path else "" for name, path in paths.items()
+        }
 
     def caller(self) -> Caller:
         caller = this_process()

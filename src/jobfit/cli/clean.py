@@ -2,7 +2,7 @@
 
 import click
 
-from jobfit.cli.opening import open_queue
+from jobfit.cli.opening import open_to_remove
 from jobfit.cli.options import TIME, json_option, target_options
 from jobfit.cli.output import describe_counts, print_json, say
 from jobfit.model.ids import format_ids
@@ -54,7 +54,7 @@ def command(
         raise click.UsageError("give job ids or --all, not both.")
     if age_s is None and not (ids or everything or states or batch is not None or name is not None):
         age_s = DEFAULT_AGE_S
-    with open_queue(create=False) as queue:
+    with open_to_remove() as queue:
         target = queue.find(ids, batch, name=name)
         done = queue.clean(target, states or _REMOVABLE, age_s, logs_only, dry_run)
     if as_json:

@@ -1,7 +1,9 @@
 """The one place where the command line takes its own process for the caller."""
 
+import os
 from functools import cache
 
+from jobfit.formats.layout import find_layout
 from jobfit.operations.facade import Queue
 from jobfit.system.caller import Caller, this_process
 
@@ -13,3 +15,8 @@ def open_queue(create: bool = True, needs_config: bool = True, acting: Caller | 
     if needs_config:
         _ = queue.config  # A mistake in it is reported before anything is created.
     return queue
+
+
+def open_to_remove(needs_config: bool = True) -> Queue:
+    """It makes no state directory. In one that other hosts have made, this host needs a database."""
+    return open_queue(os.path.exists(f"{find_layout(caller()).root}/format"), needs_config)

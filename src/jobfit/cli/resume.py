@@ -18,6 +18,7 @@ from jobfit.cli.options import (
 )
 from jobfit.cli.output import print_json, say
 from jobfit.cli.waiting import Waiting
+from jobfit.model.errors import InputError
 from jobfit.model.ids import merge_ranges, ranges_of
 from jobfit.model.text import count_of
 from jobfit.model.units import format_duration
@@ -42,14 +43,7 @@ _NOTICES_SHOWN = 10
 @quiet_option
 @click.option("--no-worker", is_flag=True, help="Do not start a worker.")
 def command(
-    ids: tuple[str, ...],
-    batch: int | None,
-    name: str | None,
-    failed: bool,
-    since_s: float | None,
-    as_json: bool,
-    quiet: bool,
-    **options: Any,
+    ids: tuple[str, ...], batch: int | None, name: str | None, as_json: bool, quiet: bool, **options: Any
 ) -> int:
     """Continue failed, killed and lost jobs at their first unfinished step.
 
@@ -60,11 +54,8 @@ def command(
       jobfit resume --failed --wait
       jobfit resume 7 --from sort --mem 8G
     """
-    if since_s is not None and not failed:
-        raise click.UsageError("--since goes with --failed.")
-    changes = Changes(options["from_step"], take_need(options), options["params"], options["kind"])
-    within_s = (_WEEK_S if since_s is None else since_s) if failed else None
-    start_worker = not options["no_worker"]
+    changes, within_s = take_changes(options)
+    failed, start_worker = options["failed"], not options["no_worker"]
     with open_queue() as queue:
         named = queue.require(ids, batch, failed, "--failed", name=name)
         resumed = queue.resume(named, changes, within_s, start_worker)
@@ -86,6 +77,15 @@ def command(
     if as_json:
         print_json(fields)
     return 0
+
+
+def take_changes(options: dict[str, Any]) -> tuple[Changes, float | None]:
+    """Also returns how recent a failure has to be, if --failed is given."""
+    failed, since_s = options["failed"], options["since_s"]
+    if since_s is not None and not failed:
+        raise InputError("--since goes with --failed.")
+    changes = Changes(options["from_step"], take_need(options), options["params"], options["kind"])
+    return changes, (_WEEK_S if since_s is None else since_s) if failed else None
 
 
 def _tell(resumed: Resumed, within_s: float | None) -> None:

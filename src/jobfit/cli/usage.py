@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from jobfit.cli.columns import WIDTH, align, folded, percent
-from jobfit.cli.opening import open_queue
+from jobfit.cli.opening import open_queue, open_to_remove
 from jobfit.cli.options import Parsed, json_option
 from jobfit.cli.output import print_json, say
 from jobfit.cli.views.cost import in_words
@@ -84,7 +84,7 @@ def command(
 
 
 def _forget(kinds: Sequence[str], as_json: bool) -> None:
-    with open_queue(create=False, needs_config=False) as queue:
+    with open_to_remove(needs_config=False) as queue:
         runs = queue.forget(kinds)
     _tell("forgot", len(set(kinds)), runs, as_json)
 

@@ -4,6 +4,7 @@
     ids/{jobs,batches}/FIRST   blocks of ids, each claimed by one host
     attempts/K/JOB.SERIAL      an attempt's record, with its logs beside it; K is JOB // 1000
     claims/NAME/N              who submitted a --unique key or an --out, if hosts share the directory
+    calls/NAME                 the pickled functions and arguments of one submission from Python
     guests                     there once an allocation or a worker's job is a host beside `local`
     sites/CLUSTER.json         the limits that a scheduler last told, which may be deleted at any time
     hosts/NAME/                what only one host writes: its database, its locks and its worker's log

@@ -26,7 +26,7 @@ class Ending(NamedTuple):
 
 
 def calls_folder(layout: Layout) -> str:
-    return layout.own("calls")
+    return f"{layout.root}/calls"
 
 
 @contextlib.contextmanager

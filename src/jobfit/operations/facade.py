@@ -146,11 +146,10 @@ class Queue:
         return submitted
 
     def new_calls_file(self) -> AbstractContextManager[IO[bytes]]:
-        """For a request's `calls`. It belongs to the host that will hold the jobs, which cleans it away."""
+        """For a request's `calls`."""
         from jobfit.operations.calls import new_calls_file
-        from jobfit.operations.submit import queue_host
 
-        return new_calls_file(self.layout._replace(host=queue_host(self.caller) or self.layout.host))
+        return new_calls_file(self.layout)
 
     def most_cpus(self, cluster: str | None) -> float | None:
         """What a step can be given where it would run, if that is known from here."""

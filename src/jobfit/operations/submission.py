@@ -124,8 +124,8 @@ def check(
     owner = worker_job_host(cluster) if cluster in config.with_worker_job else None
     if owner and local:
         raise InputError(
-            f'step {local[0].name!r} is to run on this host, where {cluster} has worker = "job" and so leaves no'
-            " process. Let the step go to the cluster, or remove that key from the configuration."
+            f'step {local[0].name!r} is to run on this host, but {cluster} has worker = "job", which leaves'
+            " no process here. Let the step go to the cluster, or remove that key."
         )
     notices = expansion.notices
     return Checked(submission, expansion, cluster, after, after_any, out_was_used, notices, kinds, owner)

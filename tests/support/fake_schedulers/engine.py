@@ -2,8 +2,8 @@
 
 A test steers it with files in that folder: `down` (no program answers), `full` (tasks stay pending),
 `limit` (the most unfinished tasks), `forgetful` (ended tasks vanish), `fail-node` (running tasks die) and
-`requeue` (the node fails only once, and its task starts over under the same id). With `no-memory` the site refuses
-any request for memory, and with `server` the jobs are known only to those who name the server in it.
+`requeue` (the node fails only once, and its task starts over under the same id). With `no-memory` the site
+refuses any request for memory. With `server`, only those who name the server in that file find the jobs.
 """
 
 import contextlib

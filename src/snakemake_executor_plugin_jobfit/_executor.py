@@ -1,0 +1,89 @@
+"""Hands Snakemake's jobs to jobfit, and tells Snakemake how they end."""
+
+import os
+from collections.abc import AsyncIterator, Sequence
+from typing import Any
+
+from snakemake_interface_common.exceptions import WorkflowError
+from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
+from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
+
+from jobfit.api.calls import Outcome, submit_calls
+from jobfit.api.jobs import failure_of
+from jobfit.api.session import Session
+from jobfit.api.watcher import Watcher
+from jobfit.model.errors import JobfitError
+from jobfit.operations import facade
+from jobfit.operations.calls import Ending
+from snakemake_executor_plugin_jobfit._rules import call_for, kind_of, name_of, needs_of
+
+_LOOK_S = 0.2  # This only looks at the futures. One thread asks the queue about all of them.
+
+
+class Executor(RemoteExecutor):
+    def __post_init__(self) -> None:
+        self.next_seconds_between_status_checks = _LOOK_S
+        self._session, self._cluster = Session(None, None), self.executor_settings.cluster
+        self._watcher = Watcher(self._session, _outcome)
+        self._told: set[str] = set()
+        try:
+            with self._session.open() as queue:
+                self._most_cpus = queue.most_cpus(self._cluster)
+        except JobfitError as error:
+            raise WorkflowError(f"jobfit: {error}") from None
+
+    @property
+    def cores(self) -> int | str:
+        """A rule's threads are cut to the pool, as Snakemake cuts them to --cores."""
+        given: int | str = super().cores
+        if self._most_cpus is None:
+            return given
+        return max(1, int(min(self._most_cpus, given if isinstance(given, int) else self._most_cpus)))
+
+    def run_job(self, job: Any) -> None:
+        self.run_jobs([job])
+
+    def run_jobs(self, jobs: Sequence[Any]) -> None:
+        """Jobs of one rule that declare the same are one batch."""
+        defaults = self.workflow.resource_settings._parsed_default_resources
+        alike: dict[tuple[tuple[str, Any], ...], list[Any]] = {}
+        for job in jobs:
+            self.run_job_pre(job)
+            options = {"kind": kind_of(job), "name": name_of(job), **needs_of(job, defaults, self._most_cpus)}
+            alike.setdefault(tuple(options.items()), []).append(job)
+        for items, batch in alike.items():
+            self._submit(batch, dict(items))
+
+    async def check_active_jobs(self, active_jobs: Sequence[Any]) -> AsyncIterator[Any]:
+        for submitted in active_jobs:
+            future = submitted.aux["future"]
+            if not future.done():
+                yield submitted
+            elif future.cancelled():
+                continue
+            elif error := future.exception():
+                self.report_job_error(submitted, msg=f"jobfit: {error}\n")
+            else:
+                self.report_job_success(submitted)
+
+    def cancel_jobs(self, active_jobs: Sequence[Any]) -> None:
+        """Snakemake's list lacks the jobs that it is looking at just now, so it is not used."""
+        self._watcher.cancel(self._watcher.pending())
+
+    def _submit(self, jobs: Sequence[Any], options: dict[str, Any]) -> None:
+        calls = [call_for(job, self.format_job_exec(job)) for job in jobs]
+        # Snakemake clears a job's outputs when it starts, so one that ran out of memory may start over.
+        keywords = {**options, "cluster": self._cluster, "rerun": True}
+        try:
+            submitted = submit_calls(self._session, os.execv, f"snakemake:{options['name']}", calls, keywords)
+        except JobfitError as error:
+            raise WorkflowError(f"jobfit: rule {options['name']}: {error}") from None
+        for notice in set(submitted.notices) - self._told:
+            self._told.add(notice)
+            self.logger.info(f"jobfit: {notice}")
+        for job, future in zip(jobs, self._watcher.watch(submitted.ids), strict=True):
+            self.report_job_submission(SubmittedJobInfo(job, str(future.job_id), {"future": future}))
+
+
+def _outcome(queue: facade.Queue, ending: Ending) -> Outcome:
+    return Outcome() if ending.state == "done" else Outcome(error=failure_of(queue, ending.id))

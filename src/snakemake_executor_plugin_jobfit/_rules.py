@@ -1,0 +1,65 @@
+"""What a Snakemake job means to jobfit: its kind, what it is learned from, and what it declares."""
+
+import math
+import os
+import zlib
+from typing import Any
+
+from jobfit.api.calls import Call
+from jobfit.model.units import MIB
+
+# Each option of `submit` comes from the first of its resources that the job has.
+_LEARNED = {"mem": "mem_mb", "disk": "disk_mb", "time": "runtime"}
+_PASSED_ON = {
+    "gpus": ("gpu", "nvidia_gpu"),
+    "queue": ("queue", "slurm_partition"),
+    "account": ("slurm_account",),
+}
+
+
+def parts_of(job: Any) -> list[Any]:
+    return sorted(job.jobs, key=lambda each: each.rule.name) if job.is_group() else [job]
+
+
+def name_of(job: Any) -> str:
+    return "+".join(dict.fromkeys(each.rule.name for each in parts_of(job)))
+
+
+def kind_of(job: Any) -> str:
+    """Rules of one name in two workflows are one kind only if they run the same thing."""
+    rules = dict.fromkeys(each.rule for each in parts_of(job))
+    texts = (str(rule.shellcmd or rule.wrapper or (rule.script, rule.snakefile)) for rule in rules)
+    return f"snakemake {name_of(job)} @{zlib.crc32(os.fsencode(' '.join(texts))):08x}"
+
+
+def call_for(job: Any, line: str) -> Call:
+    """The call is of `os.execv`, so nothing of jobfit's stays between the keeper and Snakemake."""
+    parts = parts_of(job)
+    wildcards = {"jobs": str(len(parts))} if job.is_group() else job.wildcards_dict
+    inputs = dict.fromkeys(os.path.abspath(path) for each in parts for path in each.input)
+    values = {key: text for key, value in wildcards.items() if (text := str(value)).isprintable()}
+    return Call(
+        ("/bin/sh", ["sh", "-c", line]), {}, values, [path for path in inputs if os.path.isfile(path)]
+    )
+
+
+def needs_of(job: Any, defaults: Any, most_cpus: float | None) -> dict[str, Any]:
+    """Returns keywords of `submit`. What only Snakemake's defaults say is left to be learned."""
+    resources, needs = job.resources, dict[str, Any]()
+    if job.threads > 1:
+        needs["cpus"] = min(job.threads, most_cpus or job.threads)
+    for option, name in _LEARNED.items():
+        is_own = all(_declares(each.rule, name, defaults) for each in parts_of(job))
+        if is_own and isinstance(amount := resources.get(name), int) and amount > 0:
+            needs[option] = f"{amount}m" if option == "time" else f"{math.ceil(amount * 1e6 / MIB)}M"
+    for option, names in _PASSED_ON.items():
+        value = next(filter(None, map(resources.get, names)), None)
+        needs |= {option: value} if value and (option == "gpus" or most_cpus is None) else {}
+    if "gpus" in needs and (model := resources.get("gpu_model")):
+        needs["gpus"] = f"{model}:{needs['gpus']}"
+    return needs
+
+
+def _declares(rule: Any, name: str, defaults: Any) -> bool:
+    """A rule starts with a copy of the defaults, and replaces those that it declares."""
+    return name in rule.resources and not (name in defaults and rule.resources[name] == defaults[name])
