@@ -2,7 +2,7 @@
 PYTHON ?= python3
 PYTEST_ARGS ?= -n 4
 
-.PHONY: demo test test-clusters test-crashes lint benchmark completions clean
+.PHONY: demo test test-all test-clusters test-crashes lint benchmark completions clean
 
 demo: export JOBFIT_STATE_DIR = $(CURDIR)/build/demo/state
 demo: export JOBFIT_CONFIG = $(CURDIR)/build/demo/config.toml
@@ -17,20 +17,24 @@ demo: .venv-demo/.installed
 	cat build/demo/results/ranges.csv
 
 test: .venv/.installed
+	.venv/bin/pytest -m 'not slow' $(PYTEST_ARGS)
+
+test-all: .venv/.clients
 	.venv/bin/pytest $(PYTEST_ARGS)
 
 # Needs root on Debian 12: it installs and starts one-node Slurm, HTCondor and Grid Engine clusters.
-test-clusters: .venv/.installed
-	JOBFIT_TEST_CLUSTERS=1 .venv/bin/pytest tests/cluster tests/pilots tests/hosts $(PYTEST_ARGS); status=$$?; \
+test-clusters: .venv/.clients
+	JOBFIT_TEST_CLUSTERS=1 .venv/bin/pytest tests/cluster tests/pilots tests/hosts tests/python $(PYTEST_ARGS); status=$$?; \
 		for name in slurm htcondor sge; do tests/cluster/test-clusters down $$name; done; exit $$status
 
 test-crashes: .venv/.installed
 	JOBFIT_TEST_KILLS=1000 JOBFIT_TEST_SEEDS=40 .venv/bin/pytest -rsP tests/faults/test_crash_points.py tests/faults/test_crashes_under_load.py \
 		tests/faults/test_against_a_model.py tests/protocol/test_random_pipelines.py tests/formats/test_migrations.py
 
-benchmark: .venv/.installed
-	for name in throughput scale learning planner status sheet_scaling hosts releases pipelines output; do \
+benchmark: .venv/.clients
+	for name in throughput scale learning planner status sheet_scaling hosts releases output executor snakemake_pool; do \
 		.venv/bin/python benchmarks/$$name.py || exit; done
+	.venv/bin/python benchmarks/pipelines.py --snakemake $(CURDIR)/.venv/bin/snakemake
 
 completions: .venv/.installed
 	.venv/bin/jobfit completions bash > completions/jobfit.bash
@@ -54,6 +58,10 @@ clean:
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install --quiet --editable '.[test]'
+	touch $@
+
+.venv/.clients: .venv/.installed
+	.venv/bin/python -m pip install --quiet --editable '.[test,clients]'
 	touch $@
 
 .venv/.linters: .venv/.installed

@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 
 pytest.register_assert_rewrite("support")
@@ -18,3 +20,10 @@ def _away_from_the_users_state(tmp_path_factory, monkeypatch):
     nowhere = tmp_path_factory.getbasetemp() / "in-process"
     monkeypatch.setenv("JOBFIT_STATE_DIR", str(nowhere / "state"))
     monkeypatch.setenv("JOBFIT_CONFIG", str(nowhere / "config.toml"))
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Sums the skips up by what they lacked."""
+    reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", ()))
+    for reason, count in reasons.most_common():
+        terminalreporter.write_line(f"{count:4} skipped: {reason.removeprefix('Skipped: ')}")

@@ -218,7 +218,7 @@ def open_site(scheduler, alone=False, accounting=False, release=None):
     With a `release`, the site has an installation of its own, of that release.
     """
     if scheduler in REAL and os.environ.get("JOBFIT_TEST_CLUSTERS") != "1":
-        pytest.skip(f"needs a real {scheduler}: run `make test-clusters` as root")
+        pytest.skip("needs a real Slurm, HTCondor or Grid Engine: run `make test-clusters` as root")
     with contextlib.ExitStack() as stack:
         # Not pytest's own folder, which the clusters' user can't enter.
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="jobfit-site-")))

@@ -32,5 +32,5 @@ def public_data(name):
     """A folder of third-party data. It states no licence, so it is not in the repository."""
     folder = Path(os.environ.get("JOBFIT_TEST_DATA", ROOT.parent / "shared" / "data")) / name
     if not folder.exists():
-        pytest.skip(f"needs the public data '{name}' (set JOBFIT_TEST_DATA)")
+        pytest.skip("needs public data that is not in the repository (set JOBFIT_TEST_DATA)")
     return folder
