@@ -1,5 +1,6 @@
 """Hands Snakemake's jobs to jobfit, and tells Snakemake how they end."""
 
+import contextlib
 import os
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
@@ -7,16 +8,23 @@ from typing import Any
 from snakemake_interface_common.exceptions import WorkflowError
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
+from snakemake_interface_executor_plugins.utils import encode_target_jobs_cli_args, format_cli_arg
 
 from jobfit.api.calls import Outcome, submit_calls
 from jobfit.api.jobs import failure_of
 from jobfit.api.session import Session
 from jobfit.api.watcher import Watcher
-from jobfit.model.errors import JobfitError
+from jobfit.model.errors import InputError, JobfitError
+from jobfit.model.ids import ranges_of
+from jobfit.model.states import UNFINISHED
+from jobfit.model.text import count_of
 from jobfit.operations import facade
 from jobfit.operations.calls import Ending
-from snakemake_executor_plugin_jobfit._rules import call_for, kind_of, name_of, needs_of
+from jobfit.operations.targets import Target
+from snakemake_executor_plugin_jobfit._rules import call_for, kind_of, name_of, needs_of, target_words
 
+_BATCH_NAME = "snakemake"
+_REMEDY = "With Snakemake, those are --set-resources and --jobfit-cluster."
 _LOOK_S = 0.2  # This only looks at the futures. One thread asks the queue about all of them.
 
 
@@ -29,6 +37,7 @@ class Executor(RemoteExecutor):
         try:
             with self._session.open() as queue:
                 self._most_cpus = queue.most_cpus(self._cluster)
+                self._left_behind = _unfinished_here(queue)
         except JobfitError as error:
             raise WorkflowError(f"jobfit: {error}") from None
 
@@ -40,6 +49,14 @@ class Executor(RemoteExecutor):
             return given
         return max(1, int(min(self._most_cpus, given if isinstance(given, int) else self._most_cpus)))
 
+    def get_job_args(self, job: Any) -> str:
+        usual = format_cli_arg("--target-jobs", encode_target_jobs_cli_args(job.get_target_spec()))
+        return str(super().get_job_args(job)).replace(usual, target_words(job), 1)
+
+    def additional_general_args(self) -> str:
+        """Only this overrules a rule's `retries`, which the Snakemake inside the job would use up again."""
+        return "--preemptible-rules --preemptible-retries 0"
+
     def run_job(self, job: Any) -> None:
         self.run_jobs([job])
 
@@ -49,7 +66,7 @@ class Executor(RemoteExecutor):
         alike: dict[tuple[tuple[str, Any], ...], list[Any]] = {}
         for job in jobs:
             self.run_job_pre(job)
-            options = {"kind": kind_of(job), "name": name_of(job), **needs_of(job, defaults, self._most_cpus)}
+            options = {"kind": kind_of(job), "name": _BATCH_NAME, **needs_of(job, defaults, self._most_cpus)}
             alike.setdefault(tuple(options.items()), []).append(job)
         for items, batch in alike.items():
             self._submit(batch, dict(items))
@@ -75,14 +92,38 @@ class Executor(RemoteExecutor):
         # Snakemake clears a job's outputs when it starts, so one that ran out of memory may start over.
         keywords = {**options, "cluster": self._cluster, "rerun": True}
         try:
-            submitted = submit_calls(self._session, os.execv, f"snakemake:{options['name']}", calls, keywords)
+            self._end_left_behind([call.name for call in calls])
+            submitted = submit_calls(
+                self._session, os.execv, f"snakemake:{name_of(jobs[0])}", calls, keywords
+            )
+        except InputError as error:
+            for job in jobs:
+                self.report_job_error(SubmittedJobInfo(job), msg=f"jobfit: {error} {_REMEDY}\n")
+            return
         except JobfitError as error:
-            raise WorkflowError(f"jobfit: rule {options['name']}: {error}") from None
+            raise WorkflowError(f"jobfit: {error}") from None
         for notice in set(submitted.notices) - self._told:
             self._told.add(notice)
             self.logger.info(f"jobfit: {notice}")
         for job, future in zip(jobs, self._watcher.watch(submitted.ids), strict=True):
             self.report_job_submission(SubmittedJobInfo(job, str(future.job_id), {"future": future}))
+
+    def _end_left_behind(self, labels: Sequence[str]) -> None:
+        """A Snakemake that was killed leaves its jobs, which would write the same files as the new ones."""
+        if ids := sorted(job_id for label in labels for job_id in self._left_behind.pop(label, ())):
+            with self._session.open() as queue:
+                if count := queue.kill(Target(ranges_of(ids))):
+                    self.logger.info(f"jobfit: killed {count_of(count, 'job')} left by an earlier run")
+
+
+def _unfinished_here(queue: facade.Queue) -> dict[str, list[int]]:
+    found: dict[str, list[int]] = {}
+    queue.catch_up()
+    with contextlib.suppress(InputError):  # No batch has that name.
+        for job in queue.status().jobs(queue.find(name=_BATCH_NAME), UNFINISHED):
+            if os.path.realpath(job["cwd"]) == os.getcwd():
+                found.setdefault(job["name"], []).append(job["id"])
+    return found
 
 
 def _outcome(queue: facade.Queue, ending: Ending) -> Outcome:

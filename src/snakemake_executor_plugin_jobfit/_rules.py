@@ -2,10 +2,12 @@
 
 import math
 import os
+import shlex
 import zlib
 from typing import Any
 
 from jobfit.api.calls import Call
+from jobfit.model.text import printable
 from jobfit.model.units import MIB
 
 # Each option of `submit` comes from the first of its resources that the job has.
@@ -32,15 +34,32 @@ def kind_of(job: Any) -> str:
     return f"snakemake {name_of(job)} @{zlib.crc32(os.fsencode(' '.join(texts))):08x}"
 
 
+def label_of(job: Any) -> str:
+    """No other job of the workflow has it, and the same job of a later run does."""
+    pairs = {f"{key}={value}": None for each in parts_of(job) for key, value in each.wildcards_dict.items()}
+    return printable(name_of(job) + (f"[{','.join(sorted(pairs))}]" if pairs else ""))
+
+
+def target_words(job: Any) -> str:
+    """Names the job for the Snakemake that runs it. Snakemake's own quoting spoils some wildcards."""
+    parts = parts_of(job)
+    if any(set(",'\"") & set(str(value)) for each in parts for value in each.wildcards_dict.values()):
+        return shlex.join(str(path) for each in parts for path in each.output)
+    targets = (
+        f"{each.rule.name}:{','.join(f'{key}={value}' for key, value in each.wildcards_dict.items())}"
+        for each in parts
+    )
+    return shlex.join(["--target-jobs", *targets])
+
+
 def call_for(job: Any, line: str) -> Call:
     """The call is of `os.execv`, so nothing of jobfit's stays between the keeper and Snakemake."""
     parts = parts_of(job)
     wildcards = {"jobs": str(len(parts))} if job.is_group() else job.wildcards_dict
     inputs = dict.fromkeys(os.path.abspath(path) for each in parts for path in each.input)
     values = {key: text for key, value in wildcards.items() if (text := str(value)).isprintable()}
-    return Call(
-        ("/bin/sh", ["sh", "-c", line]), {}, values, [path for path in inputs if os.path.isfile(path)]
-    )
+    files = [path for path in inputs if os.path.isfile(path)]
+    return Call(("/bin/sh", ["sh", "-c", line]), {}, values, files, label_of(job))
 
 
 def needs_of(job: Any, defaults: Any, most_cpus: float | None) -> dict[str, Any]:

@@ -1,10 +1,11 @@
 """Work stays in the allocation that asked for it, and an allocation can be lent to a cluster."""
 
+import contextlib
 import json
 import os
-import signal
 import subprocess
 
+import psutil
 import pytest
 
 from support.cli import SMALL
@@ -81,13 +82,24 @@ def test_a_step_of_an_allocation_that_was_killed_outright_is_lost_and_can_be_res
     job = jobfit.submit_one("-c", f"echo ${{SLURM_JOB_ID-none}}; {gate.line}", env=INSIDE)
     gate.wait()
     for process in jobfit.processes():
-        process.send_signal(signal.SIGSTOP)
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.suspend()  # So that none of them sees another die, and says so.
     jobfit.end_processes()
     assert jobfit.job(job)["state"] == "running"
     assert json.loads(later(jobfit, "10m", "status", "--json", job).stdout)["jobs"][0]["state"] == "lost"
     gate.open()
     jobfit.run("resume", "--wait", job)
     assert jobfit.run("logs", job).stdout == "none\n"
+
+
+@pytest.mark.parametrize("how", ["the same script", "resume"])
+def test_what_still_waited_goes_on_in_the_next_allocation(jobfit, how):
+    jobfit.write("p.toml", '[[step]]\nrun = "echo $SLURM_JOB_ID > made"')
+    script = ("--protocol", "p.toml", "--out", "o")
+    jobfit.submit("--no-worker", *script, env=INSIDE)
+    again = ("resume", "--failed", "--wait") if how == "resume" else ("run-local", *script)
+    jobfit.run(*again, env={"SLURM_JOB_ID": "42"})
+    assert jobfit.read("o/p/made") == "42\n"
 
 
 def test_what_is_forgotten_on_one_host_is_forgotten_on_all(jobfit):

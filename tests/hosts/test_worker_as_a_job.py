@@ -8,6 +8,7 @@ import pytest
 
 from support.clusters import open_site, until
 from support.pilots import SMALL, configure_pilots
+from support.tools import require
 
 PIPELINE = """
 [[step]]
@@ -58,7 +59,9 @@ def workers(site):
 
 
 def worker_pid(site):
-    return next((host["worker"]["pid"] for host in site.status()["hosts"]), None)
+    return next(
+        (h["worker"]["pid"] for h in site.status()["hosts"] if h["name"].endswith("worker-job")), None
+    )
 
 
 @pytest.mark.timeout(400)
@@ -177,3 +180,41 @@ def test_a_worker_that_cannot_start_is_explained_and_loses_nothing(site):
 def test_a_step_for_the_login_node_is_refused(site):
     site.write("p.toml", '[[step]]\nrun = "true"\nlocal = true')
     assert "no process here" in site.jobfit("submit", "--cluster=pbs", "--protocol=p.toml", code=2).stderr
+
+
+@only("pbs")
+def test_a_release_is_heard_while_the_worker_lingers_and_from_another_host(site):
+    site.configure('[worker]\nidle_exit = "0s"', worker="job", poll="5s")
+    held, other = site.submit("--hold", "--sweep", "n=1,2", "--", "touch", "{n}")
+    site.jobfit("release", held, env={"JOBFIT_HOST": "login2"})
+    until((site.home / "1").exists)
+    until(lambda: site.job(held)["state"] == "done" and not worker_pid(site))
+    site.jobfit("release", other)
+    until((site.home / "2").exists)
+
+
+@only("pbs")
+def test_a_kill_starts_what_came_after_it(site):
+    (held,) = site.submit("--cluster", "local", "--hold", "--", "true")
+    site.submit("--after-any", held, "--", "touch", "ran")
+    until(lambda: not site.queued())
+    site.jobfit("kill", held)
+    until((site.home / "ran").exists)
+
+
+@only("pbs")
+def test_a_step_of_another_cluster_can_submit_to_it(site):
+    site.configure('[clusters.two]\nscheduler = "pbs"\nworker = "job"\npoll = "1s"\nshared_paths = ["/"]')
+    site.submit("--wait", "--", "jobfit", "submit", "--cluster", "two", "touch", "ran")
+    until((site.home / "ran").exists)
+
+
+@only("pbs")
+def test_a_job_from_an_allocation_outlives_that_allocations_retirement(site):
+    require("faketime")
+    (job,) = site.submit("--hold", "--", "touch", "ran", env={"SLURM_JOB_ID": "41"})
+    site.status()
+    site.run("faketime", "-f", "+2d", "jobfit", "status", env={"NO_FAKE_STAT": "1"})
+    assert not list(site.state.glob("hosts/*.job-41"))
+    site.jobfit("release", job)
+    until((site.home / "ran").exists)

@@ -1,6 +1,7 @@
 """`jobfit.Executor`, used by scripts and by libraries that know only `concurrent.futures`."""
 
 import json
+import signal
 import sys
 
 import pytest
@@ -40,7 +41,7 @@ def test_an_exception_comes_back_as_itself_with_its_traceback(script):
         try:
             jobfit.Executor().submit(deep_inside).result()
         except Odd as error:
-            print(error.b, "in deep_inside" in traceback.format_exc())
+            print(error.b, "in deep_inside\\n    raise Odd(1, 2)" in traceback.format_exc())
     """)
     assert printed == "2 True\n"
 
@@ -169,6 +170,7 @@ def test_a_function_is_a_kind_that_learns_from_its_scalar_arguments(script, jobf
         ("jobfit.Executor(shell='true')", "jobfit.Queue"),
         ("jobfit.Executor().submit(print, __import__('threading').Lock())", "cannot be sent"),
         ("jobfit.Queue().submit('echo hello')", "shell="),
+        ("jobfit.Queue().submit(['echo', '{a}'], sweep={'a': ['1..3']})", "would not keep"),
     ],
 )
 def test_a_mistake_is_an_input_error_and_queues_nothing(script, jobfit, line, words):
@@ -187,3 +189,16 @@ def test_it_runs_functions_on_a_cluster(scheduler, worker):
         site.configure(worker=worker)
         line = f"import jobfit; print(list(jobfit.Executor(cluster={scheduler!r}).map(lambda n: -n, [1, 2])))"
         assert site.run(site.python, "-c", line).stdout == "[-1, -2]\n"
+
+
+def test_ctrl_c_in_a_with_block_kills_the_jobs(jobfit):
+    gate = jobfit.gate()
+    text = f"""
+        import os, jobfit
+        with jobfit.Executor() as pool:
+            pool.submit(os.system, {gate.line!r}).result()
+    """
+    process = jobfit.start(jobfit.write("script.py", text), program=sys.executable)
+    gate.wait()
+    process.send_signal(signal.SIGINT)
+    assert "KeyboardInterrupt" in process.communicate()[1] and jobfit.counts() == {"killed": 1}

@@ -119,6 +119,44 @@ def test_ctrl_c_kills_the_jobs(jobfit):
     assert jobfit.counts() == {"killed": 1} and not is_alive(pid)
 
 
+def test_a_job_that_a_killed_snakemake_left_never_writes_beside_its_successor(jobfit):
+    gate = jobfit.gate()
+    line = f"echo begin >> {{output}}; {gate.line}; echo end >> {{output}}"
+    jobfit.write("Snakefile", f'rule slow:\n    output: "x"\n    shell: {line!r}\n')
+    first = jobfit.start(*SNAKEMAKE, program=sys.executable)
+    gate.wait()
+    first.kill()
+    snakemake(jobfit, "--unlock")
+    second = jobfit.start(*SNAKEMAKE, "--rerun-incomplete", program=sys.executable)
+    gate.wait(2)
+    gate.open()
+    second.communicate()
+    assert jobfit.read("x") == "begin\nend\n" and jobfit.counts() == {"killed": 1, "done": 1}
+
+
+def test_odd_wildcards_retries_and_a_rule_that_cannot_fit(jobfit):
+    targets = ["o/a\\b", "o/x,y", 'o/it\'s "$HOME"']
+    jobfit.write(
+        "Snakefile",
+        """
+        rule odd:
+            output: "o/{name}"
+            shell: "touch {output:q}"
+        rule again:
+            output: "again"
+            retries: 1
+            shell: "echo >> tries; false"
+        rule huge:
+            output: "huge"
+            resources: mem_mb=900_000_000
+            shell: "touch {output}"
+        """,
+    )
+    log = snakemake(jobfit, "--keep-going", "again", "huge", *targets, code=1)
+    assert all((jobfit.dir / target).exists() for target in targets)
+    assert jobfit.read("tries") == "\n\n" and "can never start" in log
+
+
 if importlib.util.find_spec("snakemake"):
     from snakemake.common import tests as theirs
 

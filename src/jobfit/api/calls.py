@@ -8,19 +8,21 @@ import contextlib
 import enum
 import functools
 import inspect
+import marshal
 import numbers
 import os
 import pickle
 import sys
+import types
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any, NamedTuple
 
 from jobfit.api.jobs import JobError, failure_of
 from jobfit.api.session import Session, submission_of
-from jobfit.command.values import POSITION
 from jobfit.model.errors import InputError
 from jobfit.model.states import SUCCEEDED
+from jobfit.model.text import POSITION
 from jobfit.operations import facade
 from jobfit.operations.calls import Ending
 from jobfit.operations.submit import Submitted
@@ -38,6 +40,7 @@ class Call(NamedTuple):
     values: Mapping[str, str]
     """What its needs are learned from."""
     inputs: Sequence[str] = ()
+    name: str = ""
 
 
 class Outcome(NamedTuple):
@@ -76,23 +79,30 @@ def _rows(name: str, calls: Sequence[Call]) -> Iterator[Row]:
     for position, call in enumerate(calls):
         inputs = ";".join(path for path in call.inputs if ";" not in path and path == path.strip())
         if len(calls) == 1:
-            yield Row(1, "", dict(call.values), inputs)
+            yield Row(1, call.name, dict(call.values), inputs)
         else:
             values = {**call.values, POSITION: str(position)}
-            yield Row(position + 1, f"{name.rpartition(':')[2]}_{position}", values, inputs)
+            yield Row(position + 1, call.name or f"{name.rpartition(':')[2]}_{position}", values, inputs)
 
 
 def _write(file: IO[bytes], path: Sequence[str], function: Callable[..., Any], calls: Iterable[Call]) -> None:
     import cloudpickle
 
+    class Pickler(cloudpickle.Pickler):
+        def reducer_override(self, value: Any) -> Any:
+            """Code keeps the name of its file, which tracebacks need and cloudpickle drops."""
+            if isinstance(value, types.CodeType):
+                return marshal.loads, (marshal.dumps(value),)
+            return super().reducer_override(value)
+
     pickle.dump({"python": sys.version_info[:2], "path": list(map(os.path.abspath, path))}, file, protocol=4)
     offsets, what = [], "the function, or something that it uses,"
     try:
-        cloudpickle.dump(function, file)
+        Pickler(file).dump(function)
         for number, call in enumerate(calls, 1):
             offsets.append(file.tell())
             what = f"an argument of call {number}"
-            cloudpickle.dump((call.args, call.kwargs), file)
+            Pickler(file).dump((call.args, call.kwargs))
     except (pickle.PicklingError, TypeError, AttributeError, ValueError, RuntimeError) as error:
         raise InputError(
             f"{what} cannot be sent to a job: {error}. Create it inside the function."

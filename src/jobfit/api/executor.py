@@ -44,7 +44,11 @@ class Executor(concurrent.futures.Executor):
     ) -> None:
         for name in (name for name in options if name.removesuffix("_") in _NOT_FOR_CALLS and options[name]):
             raise InputError(f"an Executor runs functions, so it takes no {name}. Use jobfit.Queue for that.")
+        if options.keys() & {"initializer", "initargs", "mp_context", "max_tasks_per_child"}:
+            raise InputError("each call has a process of its own, so set it up inside the function.")
         if max_workers is not None:
+            if max_workers < 1:
+                raise InputError(f"max_workers must be at least 1, not {max_workers}.")
             options["max_running"] = max_workers
         self._session = Session(state_dir, config)
         submission, mode = submission_of(self._session.caller(), options)
@@ -106,6 +110,16 @@ class Executor(concurrent.futures.Executor):
             self._watcher.cancel(self._watcher.pending(), only_queued=True)
         if wait:
             self._watcher.join()
+
+    def __exit__(self, kind: type[BaseException] | None, *_: Any) -> None:
+        """Ctrl-C kills the jobs, as it does those of `jobfit run-local`."""
+        try:
+            if kind is not KeyboardInterrupt:
+                self.shutdown()
+        finally:
+            if KeyboardInterrupt in (kind, sys.exc_info()[0]):
+                self.shutdown(wait=False)
+                self._watcher.cancel(self._watcher.pending())
 
     def _submit(self, function: Callable[..., T], name: str, calls: Sequence[Call]) -> list[Future[T]]:
         if not callable(function):

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from jobfit.command.values import POSITION
 from jobfit.model.errors import JobfitError
 from jobfit.model.states import State
 from jobfit.operations import facade
@@ -50,7 +49,7 @@ def jobs_of(queue: facade.Queue, target: Target) -> Iterator[Job]:
                 id=status["id"],
                 name=status["name"],
                 state=status["state"],
-                values={key: value for key, value in status["values"].items() if key != POSITION},
+                values=status["values"],
                 reason=status["reason"],
                 exit_code=status["exit_code"],
                 result=result.result,

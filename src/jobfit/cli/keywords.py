@@ -6,6 +6,7 @@ that a command has is a keyword too, with the same meaning and the same checks.
 
 import datetime
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -58,7 +59,12 @@ def _words(option: click.Option, name: str, value: Any) -> Iterator[str]:
 def _values(name: str, value: Any) -> str:
     if not _is_several(value):
         return _text(name, value)
-    return ",".join(_text(name, each).replace(",", "\\,") for each in value)
+    texts = [_text(name, each) for each in value]
+    for text in (
+        text for text in texts if text != text.strip() or re.fullmatch(r"[-+\d.]+\.\.[-+\d.]+", text)
+    ):
+        raise InputError(f"{name} would not keep the item {text!r} as it is. Give such values with lines=.")
+    return ",".join(text.replace(",", "\\,") for text in texts)
 
 
 def _is_several(value: Any) -> bool:

@@ -5,7 +5,7 @@ import os
 from functools import cache
 
 from jobfit.command.scope import Scope, look_up
-from jobfit.command.values import POSITION
+from jobfit.model.text import POSITION
 
 
 def call_command(scope: Scope) -> tuple[list[str], str]:

@@ -8,9 +8,7 @@ from functools import lru_cache
 from jobfit.command.programs import plain_words, program_index
 from jobfit.command.scope import Scope, look_up
 from jobfit.model.plan import EMPTY, JobSpec, Plan
-
-POSITION = "#"
-"""The key of the value that says which of a batch's pickled calls a job makes."""
+from jobfit.model.text import POSITION
 
 _MOST_VALUES = 32
 _LONGEST = 100

@@ -31,7 +31,7 @@ LOCAL_HOST = "local"
 QUEUE_HOST_VARIABLE = "JOBFIT_QUEUE_HOST"
 """Set for a step that runs on a node: the host whose queue holds its job."""
 
-_ALLOCATION, _WORKER_JOB = ".job-", ".worker-job"
+_ALLOCATION, WORKER_JOB = ".job-", ".worker-job"
 
 
 class Layout(NamedTuple):
@@ -128,9 +128,9 @@ def is_allocation(host: str) -> bool:
 
 
 def worker_job_host(cluster: str) -> str:
-    return re.sub(r"(?a)[^\w-]|^-", lambda found: f"_{ord(found[0]):x}_", cluster) + _WORKER_JOB
+    return re.sub(r"(?a)[^\w-]|^-", lambda found: f"_{ord(found[0]):x}_", cluster) + WORKER_JOB
 
 
 def is_guest(host: str) -> bool:
     """Nobody can log in to such a host."""
-    return is_allocation(host) or host.endswith(_WORKER_JOB)
+    return is_allocation(host) or host.endswith(WORKER_JOB)

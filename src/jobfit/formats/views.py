@@ -18,7 +18,7 @@ from jobfit.system.files import names_in, remove_file
 _DRAFT = "draft"
 
 
-Topic = Literal["job", "gone", "gate", "run", "forgotten", "leftover", "presence"]
+Topic = Literal["job", "gone", "gate", "run", "forgotten", "leftover", "presence", "call"]
 """A job and a gate are read from their tables when they are published. The others carry a value."""
 
 

@@ -28,7 +28,7 @@ from jobfit.queue.jobs import Job, add_counts, get_job
 from jobfit.queue.leftovers import set_leftover
 from jobfit.queue.migrations import first_release_backend
 from jobfit.queue.outcomes import change_owner
-from jobfit.queue.peers import Peer, Presence
+from jobfit.queue.peers import Peer, Presence, meet
 from jobfit.queue.plans import load_text, save_text
 from jobfit.queue.removal import note_cleaned_failures
 from jobfit.queue.store import Store
@@ -119,6 +119,8 @@ class Copier:
         plans = {plan: save_text(store, _as_text(page.plans[plan])) for plan in {job["plan"] for job in jobs}}
         for job in jobs:
             job.update(plan=plans[job["plan"]], owner=job["owner"] or self.peer.name)
+        for owner in {job["owner"] for job in jobs} - {store.layout.host, self.peer.name}:
+            meet(store, owner)
         columns = [name for name in _JOB_COLUMNS if name in jobs[0]]
         lifecycle.copy_jobs(store, columns, map(itemgetter(*columns), jobs))
         new = [job for job in jobs if job["id"] not in known]

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterable
 
 from jobfit.backends.lookup import runs_here
+from jobfit.formats.layout import is_allocation
 from jobfit.formats.records import (
     Record,
     Start,
@@ -25,12 +26,13 @@ from jobfit.model.states import SUCCEEDED
 from jobfit.queue import gates, lifecycle
 from jobfit.queue.attempts import Intent, find_attempt
 from jobfit.queue.batches import get_batch
-from jobfit.queue.jobs import Job, Selection, find_job, get_job, save_work
+from jobfit.queue.jobs import Job, Selection, find_job, get_job, save_work, select_jobs
 from jobfit.queue.lifecycle import begin_attempt, end_job, mark_started
 from jobfit.queue.outcomes import change_owner, close_attempt
 from jobfit.queue.peers import ALLOCATION_SILENCE_S, Peer, known_peers
 from jobfit.queue.store import Store
 
+ALLOCATION_HAS_ENDED = "the allocation that it was submitted in has ended"
 _MOST_PROBED = 100
 
 
@@ -105,6 +107,15 @@ def waiting_on(store: Store, peer: Peer, selection: Selection, most: int) -> lis
         )
         ids += [row[0] for row in store.execute(query, (*values, peer.name, most - len(ids)))]
     return ids
+
+
+def left_in_allocations(store: Store, selection: Selection) -> list[Job]:
+    """Returns the jobs that wait in an allocation whose worker is away."""
+    left = (peer.name for peer in known_peers(store).values() if peer.is_away and is_allocation(peer.name))
+    waiting = selection._replace(states=("waiting",))
+    return [
+        job for host in left for job in select_jobs(store, waiting._replace(owner=host)) if not job.in_flight
+    ]
 
 
 def never_started(store: Store, peer: Peer) -> list[int]:

@@ -17,7 +17,7 @@ from jobfit.queue.peers import Peer, known_peers
 from jobfit.queue.store import Store
 
 Verb = Literal["kill", "hold", "release", "priority"]
-_SUBJECT = "control"
+CONTROL = "control"
 
 
 def request(store: Store, verb: Verb, selection: Selection, priority: int = 0) -> int:
@@ -27,13 +27,13 @@ def request(store: Store, verb: Verb, selection: Selection, priority: int = 0) -
         # A note names its jobs one by one, or it would also catch those that are submitted later.
         if ids := select_ids(store, selection._replace(states=states, owner=host)):
             body = {"verb": verb, "ranges": ranges_of(ids), "priority": priority}
-            inbox.post(store.layout, host, _SUBJECT, body)
+            inbox.post(store.layout, host, CONTROL, body)
     return _change(store, verb, selection, priority)
 
 
 def obey_notes(store: Store) -> bool:
     """Whether there was a new one. They stay in the inbox until their effect has been published."""
-    obeyed, notes = obeyed_notes(store), inbox.notes(store.layout, _SUBJECT)
+    obeyed, notes = obeyed_notes(store), inbox.notes(store.layout, CONTROL)
     new = [note for note in notes if note.name not in obeyed]
     _apply(store, new, OWN)
     if (names := [note.name for note in notes]) != obeyed:
@@ -46,7 +46,7 @@ def obeyed_notes(store: Store) -> list[str]:
 
 
 def replay_notes(store: Store, peer: Peer, copies_are_new: bool) -> Peer:
-    waiting = inbox.notes(store.layout._replace(host=peer.name), _SUBJECT)
+    waiting = inbox.notes(store.layout._replace(host=peer.name), CONTROL)
     notes = [note for note in waiting if note.name not in peer.presence.notes]
     if copies_are_new or any(note.name not in peer.replayed for note in notes):
         _apply(store, notes, peer.name)

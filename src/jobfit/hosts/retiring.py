@@ -7,11 +7,13 @@ import contextlib
 import json
 import os
 import shutil
+from collections.abc import Sequence
 
 from jobfit.backends.lookup import runs_here
 from jobfit.formats import views
 from jobfit.formats.codec import TooNew
 from jobfit.formats.layout import is_allocation
+from jobfit.hosts.ownership import ALLOCATION_HAS_ENDED
 from jobfit.queue import gates
 from jobfit.queue.attempts import open_attempts_elsewhere
 from jobfit.queue.batches import get_batch
@@ -35,30 +37,35 @@ def retire_if_old(store: Store, peer: Peer) -> bool:
     layout, estates = store.layout, store.layout.own("inherited")
     try:
         segments = views.chain(views.segments_of(layout, peer.name), peer.birth, 0)
-        pages = (page for segment in segments for page in views.read_pages(layout, peer.name, segment, 0))
-        runs = [change.value for page in pages for change in page.others if change.topic == "run"]
+        pages = [page for segment in segments for page in views.read_pages(layout, peer.name, segment, 0)]
         for settled in set(names_in(estates)) - known_peers(store).keys():
             shutil.rmtree(f"{estates}/{settled}", ignore_errors=True)
         os.makedirs(estates, 0o700, exist_ok=True)
         os.rename(f"{layout.root}/hosts/{peer.name}", f"{estates}/{peer.name}")
     except (OSError, ValueError, TooNew):
         return False
-    for run in runs:
-        log_run(store, json.loads(run or "null"))
+    _publish_again(store, pages)
     with contextlib.suppress(OSError):  # The folder itself stays, in case this transaction fails.
         os.unlink(f"{estates}/{peer.name}/queue.db")
     return True
+
+
+def _publish_again(store: Store, pages: Sequence[views.Page]) -> None:
+    """A job that was given to a worker's job may be known from nowhere else."""
+    for change in (change for page in pages for change in page.others if change.topic == "run"):
+        log_run(store, json.loads(change.value or "null"))
+    for ids in {(batch["first_job"], batch["last_job"]) for page in pages for batch in page.batches}:
+        for job_id in select_ids(store, Selection([ids])):
+            log_change(store, "job", job_id)
+        for gate in gates.gates_over(store, ids):
+            log_change(store, "gate", gate.id)
 
 
 def inherit(store: Store, name: str) -> None:
     """Does nothing unless this host has retired that one."""
     if not os.path.isdir(store.layout.own(f"inherited/{name}")):
         return
-    batches = set()
     for job in (get_job(store, job_id) for job_id in select_ids(store, Selection(owner=name))):
-        batches.add(batch := get_batch(store, job.batch))
         change_owner(store, job, store.layout.host, job.tenure)
-        if job.state in ("waiting", "held") and runs_here(batch.cluster):
-            end_job(store, job, "killed", None, "the allocation that it was submitted in has ended")
-    for gate in {gate.id for batch in batches for gate in gates.gates_over(store, batch.ids)}:
-        log_change(store, "gate", gate)
+        if job.state in ("waiting", "held") and runs_here(get_batch(store, job.batch).cluster):
+            end_job(store, job, "killed", None, ALLOCATION_HAS_ENDED)

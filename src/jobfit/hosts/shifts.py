@@ -1,6 +1,7 @@
 """Sends the jobs that are a cluster's worker, and finds out whether they still exist. It may block."""
 
 import contextlib
+import math
 import os
 import shutil
 import sys
@@ -35,13 +36,13 @@ class Shifts:
         self._environment = environment
         self._scheduler = Scheduler(self._settings, environment)
 
-    def check(self) -> Roster:
-        """Strikes off the shifts that are gone. It asks the scheduler at most once in each `poll`."""
-        now, is_due = time.time(), False
+    def check(self, is_urgent: bool = False) -> Roster:
+        """Strikes off the shifts that are gone. It asks the scheduler once in each `poll`, or second."""
+        now, is_due, gap_s = time.time(), False, min(self._settings.poll_s, 1 if is_urgent else math.inf)
 
         def claim_the_question(roster: Roster) -> Roster:
             nonlocal is_due
-            is_due = bool(_shifts(roster)) and abs(now - roster.asked_at) >= self._settings.poll_s
+            is_due = bool(_shifts(roster)) and abs(now - roster.asked_at) >= gap_s
             return roster._replace(asked_at=now) if is_due else roster
 
         roster = change_roster(self.layout, claim_the_question)

@@ -14,7 +14,7 @@ from jobfit.queue import changes
 from jobfit.queue.batches import get_batch
 from jobfit.queue.jobs import OWN, Selection, get_job, select_ids
 from jobfit.queue.lanes import TIDYING
-from jobfit.queue.peers import known_peers
+from jobfit.queue.peers import HEARTBEAT_S, known_peers
 from jobfit.queue.store import Store, explained_errors
 from jobfit.settings.config import Config
 
@@ -39,8 +39,8 @@ def call_workers(store: Store, config: Config, has_news: bool = True) -> None:
         with explained_errors(store.layout):
             if has_news:
                 _call(store, shifts.layout)
-            if peer.is_away:
-                shifts.check()
+            if peer.is_away or (has_news and peer.age_s > 2 * HEARTBEAT_S):
+                shifts.check(is_urgent=has_news)
             shifts.send_successor()
 
 
@@ -56,6 +56,8 @@ def why_away(layout: Layout, cluster: str) -> str:
 
 
 def _call(store: Store, worker: Layout) -> None:
+    with store.transaction(durable=False):  # The news may be only a note, which is no change.
+        changes.log_change(store, "call", "")
     publish(store)
     call = Call(changes.birth(store) or "", changes.last_change(store), time.time())
     change_roster(worker, lambda roster: roster._replace(calls={**roster.calls, store.layout.host: call}))

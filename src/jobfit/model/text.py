@@ -3,6 +3,9 @@
 import os
 from collections.abc import Mapping, Sequence
 
+POSITION = "#"
+"""This is the key of the value that says which of a batch's pickled calls a job makes."""
+
 
 def as_unicode(text: str) -> str:
     r"""Bytes that were not UTF-8 become `\xNN`, so that the result is valid in JSON and SQLite."""
@@ -15,7 +18,8 @@ def as_unicode(text: str) -> str:
 
 
 def values_as_unicode(values: Mapping[str, str]) -> dict[str, str]:
-    return {key: as_unicode(value) for key, value in values.items()}
+    """Returns a job's values as users see them."""
+    return {key: as_unicode(value) for key, value in values.items() if key != POSITION}
 
 
 def printable(text: str) -> str:

@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from functools import cached_property
 from typing import IO, TYPE_CHECKING, Any
 
 from jobfit.formats.layout import Layout
 from jobfit.hosts.opening import open_store
+from jobfit.model.errors import UnavailableError
 from jobfit.model.states import UNFINISHED, State
 from jobfit.operations import targets, workers
 from jobfit.operations.catch_up import catch_up
@@ -139,7 +140,8 @@ class Queue:
         if not (start_worker and submitted.batch):
             wake_worker(store.layout)
         elif is_given_away:
-            call_workers(store, config)
+            if not host:
+                call_workers(store, config)
         elif ensure_worker(store) or has_started:
             notices = find_pool(config.pool, with_gpus=False).notices
             return submitted._replace(notices=[*submitted.notices, *notices])
@@ -198,7 +200,10 @@ class Queue:
     def kill(self, target: Target) -> int:
         from jobfit.operations.kill import kill
 
-        return kill(self.store, self.config, target)
+        count = kill(self.store, self.config, target)
+        with suppress(UnavailableError):  # The kill stands. What came after it waits for the next command.
+            call_workers(self.store, self.config, has_news=count > 0)
+        return count
 
     def set_held(self, target: Target, held: bool) -> int:
         from jobfit.hosts.requests import request

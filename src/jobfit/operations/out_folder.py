@@ -5,12 +5,14 @@ import os
 from collections.abc import Iterator
 
 from jobfit.formats.journals import FOLDER, journal_path, recall_journal
+from jobfit.hosts.ownership import ALLOCATION_HAS_ENDED, left_in_allocations, take
 from jobfit.model.errors import InputError
 from jobfit.model.states import UNFINISHED
 from jobfit.model.text import first_few
 from jobfit.protocol.parts import Expansion
 from jobfit.queue.batches import batches_in, child_batches, with_descendants
 from jobfit.queue.jobs import NewJob, Selection, select_ids, select_jobs
+from jobfit.queue.lifecycle import end_job
 from jobfit.queue.links import links_from
 from jobfit.queue.store import Store
 from jobfit.system.caller import Caller
@@ -142,6 +144,9 @@ class Occupants:
         self._store = store
         batches = [batch.ids for batch in batches_in(store, out)]
         selection = Selection(batches, without_replaced=True)
+        for job in left_in_allocations(store, selection):  # The same script may run in the next allocation.
+            if take(store, job):
+                end_job(store, job, "killed", None, ALLOCATION_HAS_ENDED)
         self._jobs = {job.spec.workspace: (job.id, job.state) for job in select_jobs(store, selection)}
         self._parents = {batch.parent for ids in batches for batch in child_batches(store, *ids)}
         self._has_unfinished = any(state in UNFINISHED for _, state in self._jobs.values())

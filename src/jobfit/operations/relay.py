@@ -21,6 +21,7 @@ from jobfit.model.errors import InputError, JobfitError, UnavailableError
 from jobfit.model.limits import MAX_LIST_BYTES
 from jobfit.operations.submission import Submission
 from jobfit.operations.submit import Submitted, Submitter, last_relayed, submit
+from jobfit.operations.worker_jobs import call_workers
 from jobfit.queue.batches import Batch
 from jobfit.queue.store import Store
 from jobfit.queue.worker_lock import wake_worker
@@ -133,7 +134,11 @@ def _submit(store: Store, name: str, note: _Note) -> _Reply:
             with open(path, "wb") as file:
                 file.write(os.fsencode(note.commands or ""))
         submitter = Submitter(sender, environment, note.origin.attempt, name)
-        batch, is_new, notices = submit(store, load_config(sender), submission, submitter)
+        batch, is_new, notices = submit(store, config := load_config(sender), submission, submitter)
+    try:
+        call_workers(store, config)
+    except UnavailableError as error:  # The jobs are stored, so this is no refusal.
+        notices = [*notices, str(error)]
     if not batch:
         return _Reply(None, is_new, notices)
     fields = {**encode(batch._replace(out=None)), "out": batch.out and os.fsdecode(batch.out)}

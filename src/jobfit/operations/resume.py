@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jobfit.hosts.ownership import take
+from jobfit.hosts.ownership import left_in_allocations, take
 from jobfit.model.errors import InputError
 from jobfit.model.ids import format_ids, ranges_of
 from jobfit.model.states import FAILED, SUCCEEDED, UNFINISHED, UNSUCCESSFUL
@@ -99,7 +99,8 @@ def _chosen(
     failed = target.selection._replace(states=FAILED, without_replaced=True)
     cut_off = time.time() - failed_within_s
     too_old = sum(count_selected(store, failed._replace(ended_before=cut_off)).values())
-    return list(select_jobs(store, failed._replace(ended_since=cut_off))), too_old
+    recent = select_jobs(store, failed._replace(ended_since=cut_off))
+    return [*recent, *left_in_allocations(store, target.selection)], too_old
 
 
 def _take_along(store: Store, freed: Sequence[int]) -> None:

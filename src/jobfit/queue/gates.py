@@ -124,14 +124,15 @@ def is_awaited(store: Store, first_job: int, last_job: int) -> bool:
     return bool(store.value("SELECT 1 FROM edges WHERE upstream BETWEEN ? AND ?", (first_job, last_job)))
 
 
-def awaits_another_host(store: Store) -> bool:
+def awaits_another_host(store: Store, even_if_held: bool = True) -> bool:
     """Whether a job of this host waits for one that another host runs."""
     foreign = "SELECT 1 FROM edges JOIN jobs ON id = upstream WHERE gate = gates.id AND standing = 'pending'"
     waiting = "SELECT 1 FROM jobs WHERE id BETWEEN first_job AND last_job AND +state = 'waiting'"
     return bool(
         store.value(
             f"SELECT 1 FROM gates WHERE pending AND EXISTS ({waiting} AND owner IS NULL)"
-            f" AND EXISTS ({foreign} AND +owner IS NOT NULL)"
+            f" AND EXISTS ({foreign} AND +owner IS NOT NULL AND (? OR +state != 'held'))",
+            (even_if_held,),
         )
     )
 

@@ -5,16 +5,17 @@ leaves when that has started, when its own time is nearly up, or when there is n
 """
 
 import contextlib
-import fcntl
 import logging
 import os
 import sys
 import threading
 import time
 
+from jobfit.formats import inbox
 from jobfit.formats.layout import find_layout, worker_job_host
 from jobfit.formats.rosters import Call, Roster, Shift, change_roster, read_roster
 from jobfit.hosts.opening import open_store
+from jobfit.hosts.requests import CONTROL
 from jobfit.hosts.shifts import Shifts
 from jobfit.model.errors import JobfitError, UnavailableError
 from jobfit.queue.peers import Peer, known_peers
@@ -77,7 +78,7 @@ class Duty:
 
     def _work(self) -> bool:
         """Returns whether it stopped for lack of work. Nothing has the database open afterwards."""
-        if self._is_over.is_set():
+        if self._is_over.is_set() or not self._is_mine(read_roster(self._layout).on_duty):
             return False
         if not (lock := take_worker_lock(self._layout)):
             raise UnavailableError(f"{self._layout.own('worker.lock')} is held by another worker.")
@@ -85,8 +86,6 @@ class Duty:
             self._worker = Worker(store, lock, "a-while", Instructions())
             is_idle = self._worker.run()
             self._peers, self._worker = known_peers(store), None
-        with open(self._layout.own("relay.lock"), "wb") as relay:
-            fcntl.flock(relay, fcntl.LOCK_EX)
         return is_idle
 
     def _is_called_again(self) -> bool:
@@ -98,7 +97,8 @@ class Duty:
         return True
 
     def _has_heard_all(self, roster: Roster) -> bool:
-        return all(_is_heard(call, self._peers.get(host)) for host, call in roster.calls.items())
+        has_notes = bool(inbox.notes(self._layout, CONTROL))
+        return not has_notes and all(_is_heard(c, self._peers.get(host)) for host, c in roster.calls.items())
 
     def _leave_idle(self) -> bool:
         """Fails if a call has come in, whose caller has counted on this shift."""

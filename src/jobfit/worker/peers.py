@@ -4,6 +4,7 @@ import contextlib
 import time
 
 from jobfit.backends.service import Context, Service
+from jobfit.formats.layout import WORKER_JOB
 from jobfit.model.errors import UnavailableError
 from jobfit.queue import gates
 from jobfit.queue.attempts import open_attempts_elsewhere
@@ -39,7 +40,11 @@ class PeerService(Service):
             context.changed_elsewhere = True
             context.heads.invalidate()
             context.models.refresh()
-        self._is_needed = gates.awaits_another_host(self.store) or self._may_wait_for_room()
+        # A worker's job is called back by a release, and costs too much to wait for one.
+        is_called_back = self.store.layout.host.endswith(WORKER_JOB)
+        self._is_needed = (
+            gates.awaits_another_host(self.store, not is_called_back) or self._may_wait_for_room()
+        )
         self._cost_s = time.monotonic() - began
 
     def act(self, now: float) -> None:

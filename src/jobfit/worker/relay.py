@@ -6,6 +6,7 @@ import sys
 
 from jobfit.backends.service import Context, Service
 from jobfit.formats import inbox
+from jobfit.formats.layout import is_guest
 
 _LOOK_S = 0.2
 _AFTER_FAILURE_S = 10.0
@@ -40,6 +41,11 @@ class RelayService(Service):
 
     def due_at(self, now: float) -> float | None:
         return now + _LOOK_S if self._process else None
+
+    def close(self) -> None:
+        """The next worker of such a host may open the database on another machine."""
+        if self._process and is_guest(self.store.layout.host):
+            self._process.wait()
 
     def is_running(self) -> bool:
         return self._process is not None

@@ -10,7 +10,7 @@ from jobfit.backends.pilots.publishing import Key, News, key_of
 from jobfit.backends.remote.records import tells_all
 from jobfit.backends.remote.tracker import Tracker
 from jobfit.command.values import values_of
-from jobfit.formats.fleets import Fleet, Pilot, fleet_folder
+from jobfit.formats.fleets import LOAN_PREFIX, Fleet, Pilot, fleet_folder
 from jobfit.formats.offers import Offer, Offers
 from jobfit.formats.records import Exit, Record, read_use
 from jobfit.model.pilots import Partition
@@ -147,7 +147,7 @@ class OfferTracker(Tracker[Key]):
 
     def _cut_off(self, key: Key, ran_s: float, pilot: Pilot | None) -> Verdict:
         offer = self._offers.get(key)
-        lifetimes_s = [p.lifetime_s for p in self.partitions if offer and p.bounds.admit(offer.need)]
+        lifetimes_s = [p.lifetime_s for p in self._own_partitions() if offer and p.bounds.admit(offer.need)]
         if lifetimes_s and ran_s >= _ALL_ITS_LIFE * max(lifetimes_s):
             longest = format_duration(max(lifetimes_s))
             return Verdict("failed", "timeout", f"it needs more time than a pilot has ({longest})")
@@ -172,8 +172,11 @@ class OfferTracker(Tracker[Key]):
                 self._void(key_of(offer.ticket))
 
     def _ceiling_bytes(self, key: Key) -> int | None:
-        """A machine that is lent sets none: the scheduler may have more."""
-        return ceiling_bytes(self._step(key).need, [each for each in self.partitions if each.per_round])
+        return ceiling_bytes(self._step(key).need, self._own_partitions())
+
+    def _own_partitions(self) -> list[Partition]:
+        """A machine that is lent says nothing about the most that a step could get."""
+        return [each for each in self.partitions if not each.name.startswith(LOAN_PREFIX)]
 
     def _drop(self, key: Key) -> Attempt:
         self._offers.pop(key, None)
