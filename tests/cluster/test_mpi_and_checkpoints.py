@@ -50,6 +50,7 @@ def test_open_mpi_gets_two_ranks_of_two_cpus(site):
     assert site.attempts(job)[0]["grant"]["cpus"] == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("site", "options"),
     [
@@ -67,6 +68,7 @@ def test_a_step_finishes_over_three_allocations_with_no_failure(site, options):
     assert len({attempt["cluster_id"] for attempt in attempts}) == 3
 
 
+@pytest.mark.slow
 @on("pbs")
 def test_a_step_that_never_catches_its_checkpoint_is_not_started_for_ever(site):
     (job,) = site.submit("--wait", "--time", "30s", "--checkpoint", "USR1@29s", "sleep", "600", code=None)

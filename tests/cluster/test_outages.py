@@ -21,6 +21,7 @@ def detail(site, job):
     return site.job(job)["detail"] or ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("site", "worker_dies"),
     [*((name, True) for name in (*REAL, *FAKE)), ("slurm", False), ("lsf", False)],
@@ -42,6 +43,7 @@ def test_a_submission_that_was_accepted_in_silence_is_found_by_its_token(site, w
     assert (runs(site), len(site.submit_files())) == (1, 1)
 
 
+@pytest.mark.slow
 @on("slurm", "pbs")
 def test_a_submission_that_lands_after_it_was_given_up_runs_nothing(site):
     wait, land = site.gate()
@@ -58,6 +60,7 @@ def test_a_submission_that_lands_after_it_was_given_up_runs_nothing(site):
     assert (runs(site), len(site.submit_files()), len(site.attempts(job))) == (1, 2, 1)
 
 
+@pytest.mark.slow
 @on("slurm", "torque")
 @pytest.mark.parametrize("fault", ["echo no route >&2; exit 1", "exec sleep 600", "exit 0"])
 def test_queries_that_fail_hang_or_come_back_empty_change_nothing(site, fault):
@@ -75,6 +78,7 @@ def test_queries_that_fail_hang_or_come_back_empty_change_nothing(site, fault):
     assert (runs(site), len(site.submit_files())) == (1, 1)
 
 
+@pytest.mark.slow
 @on("pbs")
 def test_failing_queries_are_spaced_further_and_further_apart(site):
     site.configure(poll="0.3s")
@@ -113,6 +117,7 @@ def test_jobs_outlast_a_stopped_slurm_controller():
         assert runs(site) == 2
 
 
+@pytest.mark.slow
 @on("lsf")
 def test_a_submission_is_tried_again_when_the_scheduler_is_back_and_can_be_killed_meanwhile(site):
     (site.queue / "down").touch()
@@ -212,6 +217,7 @@ def test_a_task_that_the_scheduler_requeues_runs_again_only_as_a_new_attempt(sit
     assert runs(site) == 2 and not (site.home / "two").exists()
 
 
+@pytest.mark.slow
 @on("pbs")
 def test_a_job_that_keeps_losing_its_node_is_given_up(site):
     (job,) = site.submit("--rerun", "-c", f"{COUNT}; touch {site.queue}/fail-node; sleep 600")
@@ -221,9 +227,8 @@ def test_a_job_that_keeps_losing_its_node_is_given_up(site):
 
 @on(*REAL)
 def test_a_job_that_someone_cancels_in_the_scheduler_is_not_sent_again(site):
-    ids = site.submit("--rerun", "--", "sleep", "600") + site.submit(
-        "--cpus", "64", "--sweep", "n=1,2", "echo", "{n}"
-    )
+    ids = site.submit("--rerun", "--", "sleep", "600")
+    site.submit(*site.obstacle, "--sweep", "n=1,2", "echo", "{n}")
     until(lambda: site.job(ids[0])["state"] == "running" and len(site.queued()) == 3)
     site.cancel_behind_jobfits_back()
     site.jobfit("wait", "--all", code=1)
@@ -232,6 +237,7 @@ def test_a_job_that_someone_cancels_in_the_scheduler_is_not_sent_again(site):
     assert len(site.submit_files()) == 2
 
 
+@pytest.mark.slow
 @on("slurm", "pbs")
 @pytest.mark.parametrize("appears", [True, False])
 def test_a_record_that_shared_storage_hides_is_waited_for_but_not_for_ever(site, appears):
@@ -272,6 +278,7 @@ def test_outputs_are_those_that_the_node_saw(site):
     assert site.jobfit("logs", job, "--step", "b").stdout == "x\n"
 
 
+@pytest.mark.slow
 @on("pbs")
 def test_a_job_can_be_killed_after_its_cluster_has_left_the_configuration(site):
     site.write("config.toml", "[clusters.old]\nscheduler = 'pbs'\n")
@@ -283,6 +290,7 @@ def test_a_job_can_be_killed_after_its_cluster_has_left_the_configuration(site):
     assert site.job(1)["state"] == "killed"
 
 
+@pytest.mark.slow
 @on("lsf")
 def test_kill_does_not_wait_for_a_scheduler_that_is_down(site):
     (running,) = site.submit("--", "sleep", "600")

@@ -30,6 +30,7 @@ def check_memory_retry(site):
     until(lambda: not site.queued())
 
 
+@pytest.mark.slow
 @on(*REAL, *FAKE)
 def test_a_job_that_is_really_stopped_for_memory_finishes_on_a_larger_attempt(site):
     check_memory_retry(site)
@@ -52,6 +53,7 @@ def test_accounting_explains_a_job_that_has_aged_out_of_slurms_queue():
         assert site.job(job)["state"] == "killed" and "slurm says: CANCELLED" in site.job(job)["detail"]
 
 
+@pytest.mark.slow
 @on("slurm", "htcondor", "torque")
 def test_a_plain_command_is_not_run_twice_and_gets_more_on_resume(site):
     (job,) = site.submit("--wait", "--mem", "256M", *hog(site), code=None)
@@ -61,6 +63,7 @@ def test_a_plain_command_is_not_run_twice_and_gets_more_on_resume(site):
     assert grants_mb(site, job)[0] == 256 and grants_mb(site, job)[1] >= 512
 
 
+@pytest.mark.slow
 @on("lsf")
 def test_memory_grows_to_the_ceiling_and_no_further(site):
     site.configure(mem="64M", max_mem="200M")
@@ -70,6 +73,7 @@ def test_memory_grows_to_the_ceiling_and_no_further(site):
     assert "(max_mem)" in site.jobfit("submit", "--cluster", "lsf", "--mem", "1G", "true", code=2).stderr
 
 
+@pytest.mark.slow
 @on("htcondor", "sge", "torque")
 def test_a_wall_time_that_jobfit_chose_is_raised_and_a_declared_one_is_kept(site):
     site.configure(time="4s")
@@ -82,6 +86,7 @@ def test_a_wall_time_that_jobfit_chose_is_raised_and_a_declared_one_is_kept(site
     assert [attempt["reason"] for attempt in site.attempts(declared)] == ["timeout"]
 
 
+@pytest.mark.slow
 @on("slurm", "pbs")
 def test_the_clusters_defaults_apply_until_there_is_history(site):
     site.configure(cpus=2, mem="3G", time="5h")
@@ -105,6 +110,7 @@ def test_where_address_space_is_limited_the_virtual_size_is_what_is_learned(site
     assert int(re.search(r"h_vmem=(\d+)M", site.submit_files()[1])[1]) > 1500 * 1.25
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_500_alike_jobs_take_a_few_calls_of_sbatch_and_run_once_each():
     with open_site("slurm", alone=True) as site:
@@ -151,6 +157,7 @@ def test_an_array_that_the_site_finds_too_large_is_halved(site):
     assert site.status()["counts"] == {"waiting": 30}
 
 
+@pytest.mark.slow
 @on("torque")
 def test_a_full_queue_is_waited_out_with_the_schedulers_words_shown(site):
     (site.queue / "limit").write_text("3")
@@ -166,6 +173,7 @@ def test_a_full_queue_is_waited_out_with_the_schedulers_words_shown(site):
     assert sorted(map(int, (site.home / "ran").read_text().split())) == list(range(1, 9))
 
 
+@pytest.mark.slow
 @on("pbs")
 def test_a_batchs_own_limit_and_a_named_resource_hold_on_a_cluster(site):
     site.configure(more="[pool]\nresources = { database = 2 }")
@@ -185,8 +193,7 @@ def test_the_schedulers_reason_for_a_wait_shows_in_status(site):
         (site.queue / "full").touch()
     reasons = {"slurm": "BeginTime", "htcondor": "no match", "sge": "only offers", "lsf": "slot limit"}
     reason = reasons.get(site.scheduler, "Insufficient amount of resource: ncpus")
-    obstacle = ("--directive=--begin=now+1hour",) if site.scheduler == "slurm" else ("--cpus", "64")
-    first, _ = site.submit(*obstacle, "--sweep", "n=1,2", "--", "echo", "{n}")
+    first, _ = site.submit(*site.obstacle, "--sweep", "n=1,2", "--", "echo", "{n}")
     until(lambda: reason in (site.job(first)["detail"] or ""))
     assert (site.job(first)["state"], site.job(first)["reason"]) == ("waiting", "cluster")
     assert reason in " ".join(site.jobfit("status", first).stdout.split())

@@ -108,6 +108,7 @@ def test_slurm_with_accounting_on():
         check_kill(site)
 
 
+@pytest.mark.slow
 @on("slurm", "lsf")
 def test_killing_one_task_of_an_array_with_no_worker_spares_the_other_and_it_resumes(site):
     wait, go = site.gate()
@@ -131,6 +132,7 @@ def test_a_local_step_stays_on_the_submitting_host(site):
     assert [(site.home / "out" / "p" / name).read_text() for name in "ab"] == ["node\n", "\n"]
 
 
+@pytest.mark.slow
 @on(*REAL, "torque")
 def test_a_child_is_submitted_from_a_node_through_the_inbox_and_its_parent_waits(site):
     site.environment["JOBFIT_HOST"] = "login1"
@@ -161,6 +163,7 @@ def test_a_node_waits_for_the_next_worker_and_is_told_of_its_mistakes(site):
     site.jobfit("wait", 2)
 
 
+@pytest.mark.slow
 @on(*REAL, "lsf")
 def test_the_environment_is_layered_and_holds_nothing_of_the_workers(site):
     site.configure(setup=["export PATH=/from/setup:$PATH BY_SETUP=setup BY_OPTION=setup"])

@@ -196,6 +196,7 @@ def test_slurms_own_records_name_the_step_and_its_failure():
         until(lambda: re.fullmatch(r"align.sh-jf-\w+\|FAILED\n", site.run(*ask).stdout))
 
 
+@pytest.mark.slow
 @on("pbs", "torque")
 def test_a_job_at_another_server_is_followed_and_cancelled_there(site):
     (site.queue / "server").write_text("far")
@@ -235,6 +236,7 @@ def test_torque_is_asked_for_the_virtual_size(site):
     assert int(re.search(r"mem=(\d+)mb", site.submit_files()[1])[1]) > 1500
 
 
+@pytest.mark.slow
 @on("pbs", "torque")
 def test_qdel_by_hand_is_a_kill(site):
     (job,) = site.submit("--", "sleep", "600")

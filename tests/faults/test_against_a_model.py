@@ -160,6 +160,7 @@ class Model:
                     assert all(os.path.exists(f"{self.workspaces[job]}/result.{step}") for step in steps)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_done_jobs_ran_and_waits_told_the_truth(jobfit, seed):
     model = Model(jobfit, seed)

@@ -52,6 +52,7 @@ def idle_process(jobfit, role):
     return worker.pid if role == "worker" else keepers[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("role", "call"), [(role, call) for role in ("keeper", "worker") for call in CALLS[role]]
 )
@@ -72,6 +73,7 @@ def test_killed_at_each_point_of_starting_and_finishing_a_job(jobfit, audit, rol
     print(f"{kills} kills: {counts}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first_ever", [False, True])
 @pytest.mark.parametrize("call", CALLS["submit"])
 def test_submit_killed_at_each_point_queues_all_or_none(jobfit, audit, call, first_ever):

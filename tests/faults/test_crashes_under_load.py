@@ -30,6 +30,7 @@ def by_role(jobfit):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(300 + 3 * KILLS)
 def test_every_job_ends_in_its_true_state_and_none_runs_twice(jobfit):
     jobfit.configure(slots=SLOTS)
@@ -66,6 +67,7 @@ def test_every_job_ends_in_its_true_state_and_none_runs_twice(jobfit):
     print(f"kills: {kills}; jobs: {counts}")
 
 
+@pytest.mark.slow
 def test_fifty_submitters_at_once_during_a_run(jobfit):
     jobfit.configure(slots=SLOTS)
     audit, gate = Audit(jobfit), jobfit.gate()

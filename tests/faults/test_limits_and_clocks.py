@@ -19,6 +19,7 @@ def test_with_few_descriptors_fewer_steps_run_at_once_and_all_finish(jobfit):
     assert audit.check(slots=40, batch_size=30) == {"done": 10, "failed": 20}
 
 
+@pytest.mark.slow
 def test_with_few_processes_fewer_steps_run_at_once_and_all_finish(jobfit):
     jobfit.configure(slots=40)
     with own_cgroup("pids", {"pids.max": 12}) as limited:

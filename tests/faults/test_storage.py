@@ -57,6 +57,7 @@ def test_work_goes_on_by_itself_when_there_is_room_again(jobfit, small_disk):
     audit.check(slots=2, batch_size=12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jobs_before_the_cut", [3, 150])
 def test_a_power_cut_never_causes_a_silent_second_run(jobfit, jobs_before_the_cut):
     require("mkfs.ext4", "unshare")

@@ -19,6 +19,7 @@ def old(jobfit):
     return installation
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheduler", ["slurm", "pbs"])
 def test_an_upgrade_in_mid_run_leaves_every_job_run_once(scheduler):
     with open_site(scheduler, release=FIRST_RELEASE) as site:
@@ -59,6 +60,7 @@ def test_an_upgrade_in_mid_run_leaves_every_job_run_once(scheduler):
         assert json.loads(site.jobfit("usage", "--json", "learned").stdout)["kinds"][0]["runs"] == 1
 
 
+@pytest.mark.slow
 def test_the_queue_goes_on_after_an_upgrade_with_no_command_at_all(jobfit, old):
     gate = jobfit.gate()
     jobfit.write("p.toml", '[[step]]\nrun = "echo protocol >> ../../ran"')
@@ -72,6 +74,7 @@ def test_the_queue_goes_on_after_an_upgrade_with_no_command_at_all(jobfit, old):
     assert jobfit.read("ran") == "protocol\nplain\n" and jobfit.counts() == {"done": 3}
 
 
+@pytest.mark.slow
 def test_the_first_command_after_an_upgrade_may_come_from_inside_a_job(jobfit, old):
     gate = jobfit.gate()
     jobfit.submit("-c", f"{gate.line}; jobfit submit --child -c 'echo child >> ran'")
@@ -83,6 +86,7 @@ def test_the_first_command_after_an_upgrade_may_come_from_inside_a_job(jobfit, o
     assert jobfit.read("ran") == "child\n" and jobfit.counts() == {"done": 2}
 
 
+@pytest.mark.slow
 def test_a_login_node_with_the_first_release_says_to_upgrade_and_loses_nothing(jobfit):
     first = Installation(FIRST_RELEASE)
     there, here = {"program": first.program, "env": {"JOBFIT_HOST": "old"}}, {"env": {"JOBFIT_HOST": "new"}}
@@ -99,6 +103,7 @@ def test_a_login_node_with_the_first_release_says_to_upgrade_and_loses_nothing(j
     assert jobfit.read("ran") == "new\nfirst\nsecond\n"
 
 
+@pytest.mark.slow
 def test_a_worker_replaces_itself_when_jobfit_is_reinstalled(jobfit):
     installation, gate = Installation(), jobfit.gate()
     jobfit.program = installation.program

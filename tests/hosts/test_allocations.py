@@ -122,6 +122,7 @@ def join(site, *options):
     )
 
 
+@pytest.mark.slow
 @on("pbs", "slurm")
 def test_a_machine_that_joins_takes_the_pending_steps_that_fit_it(site):
     if site.scheduler == "slurm":

@@ -125,6 +125,7 @@ def test_no_host_judges_or_signals_anothers_pid(a, b):
     assert not is_alive(pid)
 
 
+@pytest.mark.slow
 def test_a_kill_of_more_jobs_than_are_fenced_reaches_a_host_that_was_down(a, b, host):
     a.write("lines", "echo ran >> trace\n" * 3000)
     a.submit("--no-worker", "--commands", "lines")
@@ -140,6 +141,7 @@ def test_a_kill_of_more_jobs_than_are_fenced_reaches_a_host_that_was_down(a, b, 
     assert not list(a.state.glob("hosts/a/inbox/*"))
 
 
+@pytest.mark.slow
 @everywhere
 def test_resume_goes_on_at_the_failed_step_and_takes_blocked_jobs_along(a, b):
     job, _ = failed_pipeline(a)

@@ -17,6 +17,7 @@ def move_to_b(site):
     site.environment["JOBFIT_HOST"] = "b"
 
 
+@pytest.mark.slow
 def test_a_job_on_a_node_is_waited_for_killed_and_resumed(site):
     line, let_go = site.gate()
     ends, doomed = (site.submit("--mem", "100M", "-c", f"echo {name} >> trace; {line}")[0] for name in "xy")

@@ -12,6 +12,7 @@ def at_once(jobfit, *options):
     return [(*process.communicate(), process.returncode) for process in started]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("are_known", [True, False])
 def test_a_unique_key_and_an_out_have_one_winner(jobfit, are_known):
     jobfit.write("p.toml", '[[step]]\nrun = "true"')

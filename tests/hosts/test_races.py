@@ -69,6 +69,7 @@ def test_ids_never_collide(a, b):
         assert set(Counter(job["batch"] for job in jobs).values()) == {700}
 
 
+@pytest.mark.slow
 def test_jobs_that_both_hosts_resume_run_once_more(a, b):
     a.run("submit", "--wait", "--sweep", "n=1..40", "-c", "test -e mended; echo {n} >> trace", code=1)
     a.write("mended", "")
@@ -77,6 +78,7 @@ def test_jobs_that_both_hosts_resume_run_once_more(a, b):
     assert sorted(map(int, a.read("trace").split())) == list(range(1, 41))
 
 
+@pytest.mark.slow
 def test_a_worker_that_starts_while_its_jobs_are_taken_over_repeats_none(a, b):
     a.submit("--no-worker", "--sweep", "n=1..300", "-c", "echo {n} >> trace")
     waiter = b.start("wait", "--all")
@@ -87,6 +89,7 @@ def test_a_worker_that_starts_while_its_jobs_are_taken_over_repeats_none(a, b):
     assert sorted(map(int, a.read("trace").split())) == list(range(1, 301))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 2])
 def test_racing_kills_and_resumes_never_run_two_copies_or_repeat_a_finished_step(a, b, seed):
     a.configure(slots=4)

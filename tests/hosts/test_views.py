@@ -21,6 +21,7 @@ def test_a_local_disk_publishes_nothing(jobfit):
     assert not list(jobfit.state.glob("hosts/*/view"))
 
 
+@pytest.mark.slow
 def test_a_small_change_to_a_long_queue_publishes_little(a, b):
     a.submit("--no-worker", "--hold", "--sweep", "n=1..20000", "--", "true", "{n}")
     before = sizes(a)

@@ -64,6 +64,7 @@ def worker_pid(site):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(400)
 def test_a_pipeline_finishes_across_a_hand_over_with_no_process_on_the_login_node(site):
     site.configure(worker="job", **({"queue": "short"} if site.scheduler == "slurm" else {"time": "20s"}))
@@ -86,6 +87,7 @@ def test_a_pipeline_finishes_across_a_hand_over_with_no_process_on_the_login_nod
     assert site.status()["counts"] == {"done": 3}
 
 
+@pytest.mark.slow
 def test_status_kill_resume_after_and_clean_work_from_the_login_node(site):
     wait, go = site.gate()
     (job,) = site.submit("-c", f"echo x >> trace; {wait}")
@@ -106,6 +108,7 @@ def test_status_kill_resume_after_and_clean_work_from_the_login_node(site):
     assert site.status()["counts"] == {}
 
 
+@pytest.mark.slow
 @only("pbs")
 def test_a_worker_that_dies_is_replaced_by_the_next_wait(site):
     wait, go = site.gate()
@@ -118,6 +121,7 @@ def test_a_worker_that_dies_is_replaced_by_the_next_wait(site):
     assert (site.home / "trace").read_text() == "x\ny\n" and shifts(site) == 2
 
 
+@pytest.mark.slow
 @only("pbs")
 def test_many_submissions_share_one_worker_and_none_is_missed_as_it_leaves(site):
     site.configure('[worker]\nidle_exit = "0s"', worker="job", poll="0.3s")
@@ -165,6 +169,7 @@ def test_a_pending_worker_is_explained(site):
     assert re.search(r"about to start, as job 1\.head of pbs", site.job(job)["detail"])
 
 
+@pytest.mark.slow
 @only("pbs")
 def test_a_worker_that_cannot_start_is_explained_and_loses_nothing(site):
     site.configure(worker="job", python="/no/python")

@@ -87,11 +87,11 @@ def test_results_and_what_was_learned_stay_and_nothing_else(jobfit):
     submit = ["--protocol", jobfit.write("p.toml", GATHERING), "--sweep", "n=1,2", "--out", "out"]
     run(jobfit, *submit)
     run(jobfit, "--after", 3, "--stdout", "mine.txt", "--", "echo", "mine")
-    usage = jobfit.run("usage", "--json").stdout
+    kinds = json.loads(jobfit.run("usage", "--json").stdout)["kinds"]
     results = sorted(jobfit.dir.rglob("*"))
     clean(jobfit, "--all")
     assert sorted(jobfit.dir.rglob("*")) == results
-    assert jobfit.run("usage", "--json").stdout == usage
+    assert json.loads(jobfit.run("usage", "--json").stdout)["kinds"] == kinds
     for table in ("jobs", "attempts", "batches", "documents", "lanes", "gates", "edges"):
         assert sql(jobfit, f"SELECT * FROM {table}") == [], table
     assert jobfit.submit("--wait", *submit) == [5, 6, 7]

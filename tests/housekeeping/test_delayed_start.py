@@ -61,6 +61,7 @@ def test_start_times_that_are_refused(central_europe, text, problem):
         parse_start_time(text, NOW)
 
 
+@pytest.mark.slow
 def test_the_worker_stays_for_a_job_that_is_due_later_and_runs_others_meanwhile(jobfit):
     jobfit.configure('[worker]\nidle_exit = "0s"')
     before = time.time()

@@ -46,6 +46,7 @@ def test_a_paused_job_can_be_killed_and_resumes_unpaused(jobfit):
     jobfit.run("resume", "--wait", job)
 
 
+@pytest.mark.slow
 def test_the_time_limit_stands_still(jobfit):
     gate = jobfit.gate()
     job = jobfit.submit_one("--time", "8s", "-c", f"jobfit pause $JOBFIT_JOB_ID; {gate.line}")

@@ -2,6 +2,8 @@ import json
 import shlex
 import shutil
 
+import pytest
+
 from support.cli import until
 from support.memory import MIB, hold
 
@@ -26,6 +28,7 @@ def test_siblings_wait_for_a_trial_and_other_kinds_go_on(jobfit):
     jobfit.run("wait", "--all")
 
 
+@pytest.mark.slow
 def test_siblings_of_a_long_trial_start_one_round_after_another_without_waiting_for_its_end(jobfit):
     jobfit.configure(slots=4, mem="2G")
     ids = jobfit.submit("--rerun", "--sweep", "n=1..4", "--", *hold(jobfit, 100, "release"), "{n}")
@@ -37,6 +40,7 @@ def test_siblings_of_a_long_trial_start_one_round_after_another_without_waiting_
     assert 100 * MIB < attempts[3]["grant"]["memory_bytes"] < 200 * MIB
 
 
+@pytest.mark.slow
 def test_what_was_learned_outlives_the_worker_and_follows_input_size(jobfit):
     def run(*sizes_mib):
         for size in sizes_mib:
@@ -70,6 +74,7 @@ def test_steps_that_mostly_wait_learn_a_small_share_and_overlap(jobfit):
     assert most_at_once(rest) >= 4
 
 
+@pytest.mark.slow
 def test_a_step_that_sizes_itself_from_its_grant_does_not_shrink_over_20_runs(jobfit):
     jobfit.configure(mem="200M")
     line = f"echo {{ThreadN}} {{MemoryMB}} >> grants; : {{n}}; {shlex.join(hold(jobfit, 'SIZE', 0.06))}"

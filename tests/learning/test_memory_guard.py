@@ -15,6 +15,7 @@ def grants(attempts):
     return [attempt["grant"]["memory_bytes"] for attempt in attempts]
 
 
+@pytest.mark.slow
 def test_undeclared_jobs_overlap_without_ever_passing_the_pool(jobfit):
     jobfit.configure(slots=8, mem="1400M")
     with watching(jobfit) as samples:
@@ -24,6 +25,7 @@ def test_undeclared_jobs_overlap_without_ever_passing_the_pool(jobfit):
     assert [reasons(job["steps"][0]["attempts"]) for job in jobfit.jobs()] == [[None]] * 8
 
 
+@pytest.mark.slow
 def test_jobs_that_declared_far_too_little_all_finish_near_the_pool(jobfit):
     jobfit.configure(cpus=1, mem="1400M")
     understated = ("--mem", "50M", "--cpus", "0.1", "--rerun", "--sweep", "n=1..8")

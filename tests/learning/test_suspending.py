@@ -36,6 +36,7 @@ def suspended(jobfit, grow):
     return psutil.Process(int(jobfit.read("pid2")))
 
 
+@pytest.mark.slow
 def test_a_growing_step_waits_for_room_and_then_finishes_in_one_attempt(jobfit, suspended):
     assert suspended.status() == psutil.STATUS_STOPPED and "suspended" in jobfit.run("status").stdout
     assert "suspended" in jobfit.wait_for(jobfit.submit_one("--", "true"), "waiting", "memory")["detail"]
@@ -63,6 +64,7 @@ def test_steps_that_grow_together_take_turns(jobfit, grow):
     assert [len(job["steps"][0]["attempts"]) for job in jobfit.jobs()] == [1, 1, 1]
 
 
+@pytest.mark.slow
 def test_a_step_is_stopped_when_no_order_of_finishing_exists_and_resumes_with_more(jobfit, grow):
     jobfit.run("run-local", "--mem", "190M", "--sweep", "n=1..2", *grow(380), code=1)
     (failed,) = jobfit.jobs("--state", "failed")

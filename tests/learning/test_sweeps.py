@@ -42,6 +42,7 @@ def grant(jobfit, job_id):
     return jobfit.attempts(job_id)[0]["grant"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ["rising", "falling", "shuffled"])
 @pytest.mark.parametrize("shape", SWEEPS)
 def test_no_job_is_lost(jobfit, shape, order):
@@ -53,6 +54,7 @@ def test_no_job_is_lost(jobfit, shape, order):
     assert [len(job["steps"][0]["attempts"]) for job in jobfit.jobs()] == [1] * len(values)
 
 
+@pytest.mark.slow
 def test_usage_and_status_say_what_was_found_and_an_export_keeps_the_values_out(jobfit):
     sweeps = ("--sweep", "model=small,large", "--sweep", "seed=1..3")
     command = ("--", PYTHON, "-S", "sized.py", "word", "{model}", "{seed}")
@@ -70,6 +72,7 @@ def test_usage_and_status_say_what_was_found_and_an_export_keeps_the_values_out(
     assert "large" in jobfit.run("usage", "--export", "-", "--with-values").stdout
 
 
+@pytest.mark.slow
 def test_a_smoke_test_does_not_size_the_real_run(jobfit):
     jobfit.run("run-local", "--", *hold(jobfit, 1, 0.3))
     ids = jobfit.submit("--wait", "--sweep", "n=200..205", "--", *hold(jobfit, "{n}", 0.5))
@@ -162,6 +165,7 @@ def test_jobs_that_only_fail_or_skip_still_fill_the_cpus(jobfit, way):
     until(lambda: len(list(jobfit.dir.glob("at*"))) == 4, timeout_s=20)
 
 
+@pytest.mark.slow
 def test_kinds_that_wait_for_one_resource_hide_no_other(jobfit):
     jobfit.configure("pool.resources = {db = 1}", slots=2)
     gate = jobfit.gate()

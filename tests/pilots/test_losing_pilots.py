@@ -24,6 +24,7 @@ def start_steps(site, count, *options, prefix=""):
     return release
 
 
+@pytest.mark.slow
 @on(*REAL, "pbs", "lsf")
 def test_steps_of_a_cancelled_pilot_run_again_and_never_twice_at_once(site):
     configure_pilots(site)
@@ -39,6 +40,7 @@ def test_steps_of_a_cancelled_pilot_run_again_and_never_twice_at_once(site):
     until_no_pilot_is_left(site)
 
 
+@pytest.mark.slow
 @on("slurm", "pbs")
 def test_a_step_that_ignores_term_is_gone_before_it_runs_again(site):
     configure_pilots(site)
@@ -50,6 +52,7 @@ def test_a_step_that_ignores_term_is_gone_before_it_runs_again(site):
     assert (lines(site, "finished"), lines(site, "twice")) == (["1"], [])
 
 
+@pytest.mark.slow
 def test_a_plain_command_that_is_cut_off_is_lost_and_can_be_resumed(site):
     configure_pilots(site)
     release = start_steps(site, 1)
@@ -60,6 +63,7 @@ def test_a_plain_command_that_is_cut_off_is_lost_and_can_be_resumed(site):
     site.jobfit("resume", "--wait", 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victims", ["pilot", "keeper", "pilot and keeper", "step and pilot"])
 @on("slurm", "pbs")
 def test_no_copy_survives_the_sudden_death_of(site, victims):
@@ -78,6 +82,7 @@ def test_no_copy_survives_the_sudden_death_of(site, victims):
     assert (lines(site, "finished"), lines(site, "twice")) == (["1"], [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("node_dies", [False, True])
 def test_a_step_on_another_machine_is_stopped_through_shared_storage(site, node_dies):
     configure_pilots(site, record_wait="3s" if node_dies else "10m")
@@ -98,6 +103,7 @@ def test_a_step_on_another_machine_is_stopped_through_shared_storage(site, node_
     assert (lines(site, "finished"), lines(site, "twice")) == (["1"], [])
 
 
+@pytest.mark.slow
 @on(*REAL, "pbs")
 def test_pilots_work_on_while_the_worker_is_dead(site):
     configure_pilots(site)
@@ -125,6 +131,7 @@ def test_losing_the_worker_and_the_pilots_together_loses_no_step(site):
     assert (lines(site, "finished"), lines(site, "twice")) == (list("123456"), [])
 
 
+@pytest.mark.slow
 def test_a_worker_that_keeps_being_killed_runs_each_step_once(site):
     configure_pilots(site, {**SMALL, "idle_exit": "5s"})
     wait, release = site.gate()
@@ -139,6 +146,7 @@ def test_a_worker_that_keeps_being_killed_runs_each_step_once(site):
     assert sorted(map(int, lines(site, "ran"))) == list(range(1, 301))
 
 
+@pytest.mark.slow
 @on(*REAL, "pbs")
 def test_repeated_failures_pause_a_partition_and_the_next_one_serves(site):
     broken = {**SMALL, "name": "broken", "max_failures": 2, "setup": ["echo no such module >&2; false"]}
@@ -154,6 +162,7 @@ def test_repeated_failures_pause_a_partition_and_the_next_one_serves(site):
     assert [partition["launched"] for partition in pilots(site)["partitions"]] == [2, 1]
 
 
+@pytest.mark.slow
 def test_a_paused_partition_is_tried_again(site):
     configure_pilots(site, {**SMALL, "max_failures": 1, "setup": [f"test -e {site.home}/mended"]})
     site.submit("--", "true")
@@ -164,6 +173,7 @@ def test_a_paused_partition_is_tried_again(site):
     assert pilots(site)["partitions"][0]["failures"] == 0
 
 
+@pytest.mark.slow
 def test_an_outage_of_the_scheduler_is_no_failure_and_ends_no_step(site):
     configure_pilots(site, record_wait="0s")
     release = start_steps(site, 1)
@@ -178,6 +188,7 @@ def test_an_outage_of_the_scheduler_is_no_failure_and_ends_no_step(site):
     assert pilots(site)["partitions"][0]["failures"] == 0
 
 
+@pytest.mark.slow
 @on("slurm", "pbs")
 def test_a_submission_whose_reply_is_lost_is_not_made_twice(site):
     configure_pilots(site)

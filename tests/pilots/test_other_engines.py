@@ -138,6 +138,7 @@ def test_a_limit_of_the_scheduler_is_met_with_smaller_arrays(site):
     assert len(site.queued()) == 3
 
 
+@pytest.mark.slow
 def test_a_payload_is_ended_with_its_lifetime(site):
     payload = "trap 'echo warned > end; exit' TERM; sleep 100 & wait"
     configure_pilots(site, {**SMALL, "time": "5s"}, provision={**FROM_A_FILE, "payload": payload})

@@ -22,6 +22,7 @@ def all_attempts(site):
     return [attempt for job in site.status()["jobs"] for step in job["steps"] for attempt in step["attempts"]]
 
 
+@pytest.mark.slow
 @on("slurm", "pbs")
 def test_200_short_steps_run_once_each_in_two_pilots(site):
     configure_pilots(site, {**SMALL, "idle_exit": "3s"})
@@ -40,6 +41,7 @@ def test_200_short_steps_run_once_each_in_two_pilots(site):
     until_no_pilot_is_left(site)
 
 
+@pytest.mark.slow
 @on(*REAL)
 def test_the_variant_calling_example_gives_the_reference_vcf(site):
     expected = prepare_variants(site.home)
@@ -62,6 +64,7 @@ def test_each_step_gets_its_own_submitters_environment_and_the_setup(site):
     assert site.attempts(*first)[0]["cluster_id"] == site.attempts(*second)[0]["cluster_id"]
 
 
+@pytest.mark.slow
 def test_a_step_that_fails_is_judged_as_it_is_locally(site):
     configure_pilots(site)
     site.write("lines", "exit 7\nkill -KILL $$\n")
@@ -72,6 +75,7 @@ def test_a_step_that_fails_is_judged_as_it_is_locally(site):
     assert len(all_attempts(site)) == 2
 
 
+@pytest.mark.slow
 def test_a_pilot_packs_by_memory_and_by_gpu(site):
     big = {**SMALL, "cpus": 8, "gpus": 2, "max_total": 1, "setup": ["export CUDA_VISIBLE_DEVICES=4,6"]}
     configure_pilots(site, big)
@@ -83,6 +87,7 @@ def test_a_pilot_packs_by_memory_and_by_gpu(site):
     release()
 
 
+@pytest.mark.slow
 @on("slurm", "pbs")
 def test_the_guard_stops_a_step_and_it_moves_to_a_larger_partition(site):
     configure_pilots(site, {**SMALL, "name": "small", "cpus": 1, "mem": "400M"}, {**SMALL, "name": "large"})
@@ -118,6 +123,7 @@ def test_steps_are_packed_by_virtual_size_where_that_is_the_limit(site):
     assert [attempt["grant"]["memory_bytes"] > 1200 << 20 for attempt in all_attempts(site)[1:]] == [True] * 3
 
 
+@pytest.mark.slow
 def test_offers_are_sized_again_once_their_kind_has_been_measured(site):
     configure_pilots(site, {**SMALL, "cpus": 1, "max_total": 1})
     site.submit("--wait", "--cpus", "1", "--sweep", "n=1..4", "--", "sleep", "1")
@@ -131,6 +137,7 @@ def test_a_step_in_a_pilot_can_submit_children(site):
     assert (site.home / "child").exists()
 
 
+@pytest.mark.slow
 def test_a_step_is_not_started_by_a_pilot_that_has_too_little_time_left(site):
     configure_pilots(site, {**SMALL, "time": "30s", "idle_exit": "1m", "max_total": 1})
     (first,) = site.submit("--wait", "--", "sleep", "3")
@@ -138,6 +145,7 @@ def test_a_step_is_not_started_by_a_pilot_that_has_too_little_time_left(site):
     assert site.attempts(first)[0]["cluster_id"] != site.attempts(second)[0]["cluster_id"]
 
 
+@pytest.mark.slow
 def test_a_step_that_outlasts_every_pilot_fails_and_says_so(site):
     configure_pilots(site, {**SMALL, "time": "8s"})
     (job,) = site.submit("--rerun", "--", "sleep", "100")
@@ -163,6 +171,7 @@ def test_a_step_that_no_partition_can_hold_is_refused(site, options, words):
     assert site.status()["jobs"] == []
 
 
+@pytest.mark.slow
 def test_hold_priority_and_kill_reach_steps_that_are_on_offer(site):
     configure_pilots(site, {**SMALL, "cpus": 1, "max_total": 1})
     (site.queue / "full").touch()
@@ -210,6 +219,7 @@ def test_max_running_holds_in_pilots(site):
     assert most_at_once(all_attempts(site)) == 1
 
 
+@pytest.mark.slow
 @on("slurm", "pbs")
 def test_pending_pilots_are_cancelled_when_their_demand_goes(site):
     hold = {"slurm": ["--hold"], "pbs": []}[site.scheduler]
@@ -237,6 +247,7 @@ def test_a_draining_worker_takes_its_offers_back(site):
     assert site.queued() == []
 
 
+@pytest.mark.slow
 def test_rounds_from_cron_are_enough(site):
     configure_pilots(site, {**SMALL, "idle_exit": "5s"})
     site.write("two.toml", '[[step]]\nname = "a"\nrun = "echo 1 > a"\n[[step]]\nname = "b"\nrun = "cp a b"\n')

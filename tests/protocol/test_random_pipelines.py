@@ -160,6 +160,7 @@ class Project:
             self.made_from[name] = job.made_from
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_results_equal_a_run_from_scratch_and_nothing_runs_without_cause(jobfit, seed):
     project = Project(jobfit, seed)

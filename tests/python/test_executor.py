@@ -149,6 +149,7 @@ def test_threads_share_it_and_one_thread_waits(script):
     assert printed == "2 12\nTrue\n"
 
 
+@pytest.mark.slow
 def test_a_function_is_a_kind_that_learns_from_its_scalar_arguments(script, jobfit):
     script("""
         import time, jobfit
@@ -183,6 +184,7 @@ def test_importing_jobfit_loads_nothing_else(script):
     assert printed == "{'jobfit'}\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scheduler", "worker"), [("slurm", "host"), ("pbs", "job")])
 def test_it_runs_functions_on_a_cluster(scheduler, worker):
     with open_site(scheduler) as site:

@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from support.tools import ROOT, require_module
 
 
@@ -45,6 +47,7 @@ def test_a_protocol_goes_to_the_queue_that_was_named(script, jobfit):
     assert printed == "a,b\n []\n"
 
 
+@pytest.mark.slow
 def test_a_type_checker_knows_the_values(jobfit):
     require_module("mypy")
     jobfit.write("typed.py", "import jobfit\nname: str = jobfit.Executor().submit(len, 'a').result()\n")

@@ -206,6 +206,7 @@ def test_a_job_cannot_wait_for_itself(jobfit, line):
     assert "cannot wait for itself" in jobfit.run("submit", "--wait", "-c", line, code=2).stderr
 
 
+@pytest.mark.slow
 def test_a_wait_for_what_cannot_fit_beside_the_waiting_job_fails_with_the_cause(jobfit):
     jobfit.configure(mem="1G")
     failed = jobfit.run("run-local", "--mem", "600M", "-c", "jobfit run-local --mem 600M -- true", code=3)
@@ -213,6 +214,7 @@ def test_a_wait_for_what_cannot_fit_beside_the_waiting_job_fails_with_the_cause(
     assert "600M of memory" in failed.stderr
 
 
+@pytest.mark.slow
 def test_of_two_jobs_that_wait_for_each_other_the_younger_gives_up(jobfit):
     jobfit.submit(*SMALL, "--sweep", "other=2,1", "-c", "jobfit wait {other} || test $JOBFIT_JOB_ID = 1")
     jobfit.run("wait", 1)

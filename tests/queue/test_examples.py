@@ -28,12 +28,14 @@ DEMO_ARGUMENTS = (
 )
 
 
+@pytest.mark.slow
 def test_variant_calling_gives_the_records_of_plain_shell(jobfit):
     expected = prepare_variants(jobfit.dir)
     jobfit.run("run-local", *ARGUMENTS)
     assert vcf_records(jobfit.dir / "results/merged.vcf") == expected
 
 
+@pytest.mark.slow
 def test_a_sample_broken_at_its_third_step_is_resumed_without_aligning_again(jobfit):
     expected = prepare_variants(jobfit.dir)
     broken, alignments = jobfit.write("broken", ""), jobfit.dir / "alignments"
@@ -64,6 +66,7 @@ def test_a_sample_broken_at_its_third_step_is_resumed_without_aligning_again(job
     ]
 
 
+@pytest.mark.slow
 def test_the_germline_pipeline_equals_plain_shell_and_runs_only_what_is_out_of_date(jobfit):
     assert len((GERMLINE / "germline.toml").read_text().splitlines()) <= 50
     prepare_germline(jobfit.dir)
@@ -84,6 +87,7 @@ def test_the_demo(jobfit):
     check_demo(jobfit)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_installed_outside_the_checkout_it_runs_the_examples(jobfit, source):

@@ -40,6 +40,7 @@ def test_a_barrier_succeeds_with_no_process(jobfit):
     assert jobfit.job(barrier)["steps"] == [] and not jobfit.record(barrier).exists()
 
 
+@pytest.mark.slow
 def test_ten_thousand_waiting_jobs_hold_no_process_or_descriptor(jobfit):
     jobfit.configure(slots=1)
     gate = jobfit.gate()

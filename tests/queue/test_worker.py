@@ -2,6 +2,7 @@ import contextlib
 import signal
 
 import psutil
+import pytest
 
 from jobfit.formats.layout import find_layout
 from jobfit.queue.worker_lock import take_worker_lock
@@ -25,6 +26,7 @@ def test_a_worker_starts_by_itself_and_leaves_nothing_behind_when_idle(jobfit):
     assert jobfit.counts() == {"done": 1}
 
 
+@pytest.mark.slow
 def test_no_wake_up_is_lost_to_a_worker_that_is_leaving(jobfit):
     jobfit.configure('[worker]\nidle_exit = "0s"')
     for number in range(0, 30, 3):
@@ -50,6 +52,7 @@ def test_a_second_worker_hands_its_limits_to_the_first(jobfit):
     assert "the pool has 0.5" in jobfit.run("submit", "--cpus", "1", "--", "true", code=2).stderr
 
 
+@pytest.mark.slow
 def test_a_running_worker_picks_up_a_changed_pool_and_survives_a_mistake(jobfit):
     jobfit.configure(cpus=0.5)
     gate = jobfit.gate()

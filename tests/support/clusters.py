@@ -87,6 +87,11 @@ class Site:
         spy = f'printf "%s\\0" "$(cat job.s* 2>/dev/null)" >>{shlex.quote(str(self._submitted))}'
         self.write(f"spy/{program}", f'#!/bin/bash\n{spy}\nexec {real} "$@"\n', 0o755)
 
+    @property
+    def obstacle(self):
+        """Options that keep a job pending. jobfit would refuse what Slurm says that it can never give."""
+        return ("--directive=--begin=now+1hour",) if self.scheduler == "slurm" else ("--cpus", "64")
+
     def write(self, name, text, mode=0o644):
         path = self.home / name
         path.parent.mkdir(parents=True, exist_ok=True)

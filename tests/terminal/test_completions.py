@@ -39,6 +39,7 @@ def test_the_files_are_up_to_date(jobfit, shell):
     assert (ROOT / "completions" / FILES[shell]).read_text() == made, f"run: jobfit completions {shell}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SHELLS)
 def test_tab_completes(jobfit, terminal, name):
     jobfit.configure('[clusters.big-iron]\nscheduler = "slurm"')

@@ -22,7 +22,7 @@ _SPENDING = Format("pilot's spending", Spending)
 
 
 def write_spending(fleet: str, pilot: str, spending: Spending) -> None:
-    replace_file(f"{fleet}/spent/{pilot}", _SPENDING.dumps(spending).encode())
+    replace_file(f"{fleet}/spent/pilot-{pilot}", _SPENDING.dumps(spending).encode())
 
 
 def spending_on(layout: Layout, cluster: str) -> Iterator[Spending]:

@@ -94,8 +94,9 @@ def _reasons(report: str) -> dict[tuple[str, TaskState], str]:
             continue
         if error := re.search(r"^error reason +\d+: +(.*)", block, re.M):
             reasons[job[1], "stuck"] = one_line(error[1])
-        if wait := re.search(r"^scheduling info: +([^(\s].*)", block, re.M):
-            reasons[job[1], "pending"] = one_line(wait[1])
+        # There is a line for each queue that cannot take it.
+        if wait := re.search(r"^scheduling info: +([^(\s].*(?:\n +\S.*){0,3})", block, re.M):
+            reasons[job[1], "pending"] = "; ".join(map(one_line, wait[1].split("\n")))
     return reasons
 
 
