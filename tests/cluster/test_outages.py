@@ -208,6 +208,7 @@ def test_a_job_whose_slurm_node_fails_runs_again_only_if_it_may():
         assert runs(site) == 2 and not (site.home / "two").exists()
 
 
+@pytest.mark.slow
 @on("pbs")
 def test_a_task_that_the_scheduler_requeues_runs_again_only_as_a_new_attempt(site):
     (site.queue / "requeue").touch()
@@ -260,6 +261,7 @@ def test_a_record_that_shared_storage_hides_is_waited_for_but_not_for_ever(site,
     assert (site.job(job)["state"], runs(site)) == ("done" if appears else "lost", 1)
 
 
+@pytest.mark.slow
 @on("pbs")
 def test_outputs_are_those_that_the_node_saw(site):
     site.write(

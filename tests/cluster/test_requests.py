@@ -134,6 +134,7 @@ def test_a_round_takes_one_status_call_however_many_jobs_there_are(site):
     assert "JobHeldUser" in site.job(505)["detail"]
 
 
+@pytest.mark.slow
 @on(*REAL, "pbs")
 def test_arrays_are_split_at_the_sites_limit_and_throttled(site):
     site.configure(max_array=3, max_jobs=7)
@@ -187,6 +188,7 @@ def test_a_batchs_own_limit_and_a_named_resource_hold_on_a_cluster(site):
     site.jobfit("wait", here)
 
 
+@pytest.mark.slow
 @on(*REAL, *FAKE)
 def test_the_schedulers_reason_for_a_wait_shows_in_status(site):
     if site.scheduler in FAKE:
@@ -199,6 +201,7 @@ def test_the_schedulers_reason_for_a_wait_shows_in_status(site):
     assert reason in " ".join(site.jobfit("status", first).stdout.split())
 
 
+@pytest.mark.slow
 @on("slurm", "sge", *FAKE)
 def test_a_final_refusal_fails_the_job_in_the_schedulers_words(site):
     site.configure(queue="nosuch")
@@ -210,6 +213,7 @@ def test_a_final_refusal_fails_the_job_in_the_schedulers_words(site):
     site.jobfit("resume", job, "--wait")
 
 
+@pytest.mark.slow
 @on("slurm", "htcondor", "sge", "pbs")
 @pytest.mark.parametrize(
     ("keys", "words"),
@@ -285,6 +289,7 @@ def test_what_cannot_work_is_refused_at_submit_and_doubtful_storage_is_named(sit
     assert f"the state directory ({site.state})" in refusal("pbs", "--hold", code=0)
 
 
+@pytest.mark.slow
 @on("pbs")
 def test_a_child_that_the_jobs_cgroup_kills_is_out_of_memory_whatever_its_parent_exits_with(site):
     with memory_cgroup(200 * MIB) as cgroup:

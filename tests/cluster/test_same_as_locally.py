@@ -32,6 +32,7 @@ def check_exit_codes_and_odd_paths(site):
     until(lambda: not site.queued() and not list(odd.rglob("jf-*")))
 
 
+@pytest.mark.slow
 @on(*REAL, *FAKE)
 def test_exit_codes_come_back_as_they_were_from_paths_with_spaces_and_percent_signs(site):
     check_exit_codes_and_odd_paths(site)
@@ -71,6 +72,7 @@ def test_the_germline_pipeline_equals_plain_shell(site):
     check_germline(site.home, run)
 
 
+@pytest.mark.slow
 @on("slurm", "lsf")
 def test_status_shows_the_clusters_work_and_a_waiting_step_can_be_changed(site):
     wait, go = site.gate()
@@ -94,6 +96,7 @@ def check_kill(site):
     until(lambda: not [process for process in site.processes() if process.name() == "sleep"])
 
 
+@pytest.mark.slow
 @on(*REAL, *FAKE)
 def test_kill_empties_the_schedulers_queue_of_running_and_pending_jobs(site):
     check_kill(site)
@@ -150,6 +153,7 @@ def test_a_child_is_submitted_from_a_node_through_the_inbox_and_its_parent_waits
     assert os.listdir(site.state / "hosts") == ["login1"]
 
 
+@pytest.mark.slow
 @on("pbs")
 def test_a_node_waits_for_the_next_worker_and_is_told_of_its_mistakes(site):
     gate = "until [ -e worker-left ]; do sleep 0.1; done"

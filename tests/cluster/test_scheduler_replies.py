@@ -159,6 +159,7 @@ def test_variables_that_would_override_a_directive_do_not_reach_sbatch(tmp_path,
     assert sorted(seen) == kept.split()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheduler", ["pbs", "torque"])
 @pytest.mark.parametrize("forgetful", [False, True])
 def test_a_kill_for_time_is_learned_from_history_or_else_from_the_log(scheduler, forgetful):

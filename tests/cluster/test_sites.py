@@ -132,6 +132,7 @@ def test_pilots_are_no_larger_than_the_nodes_and_their_idle_time_is_counted(site
     )
 
 
+@pytest.mark.slow
 @on("pbs")
 def test_cost_is_what_was_asked_for_times_the_time(site):
     (job,) = site.submit("--wait", "--cpus", 4, "--mem", "2G", "--", "sleep", "0.5")
@@ -219,6 +220,7 @@ def test_every_call_goes_to_the_cluster_that_slurm_names(site):
     assert site.queued() == []
 
 
+@pytest.mark.slow
 @on("lsf", "pbs")
 def test_a_site_that_refuses_any_request_for_memory(site):
     (site.queue / "no-memory").touch()
@@ -227,6 +229,7 @@ def test_a_site_that_refuses_any_request_for_memory(site):
         site.submit("--wait", "--", "true")
 
 
+@pytest.mark.slow
 @on("torque")
 def test_torque_is_asked_for_the_virtual_size(site):
     (site.queue / "data-limit").touch()

@@ -24,7 +24,7 @@ def unknown_words(line):
     lexer.whitespace_split = True
     command, before, is_value = None, "", False
     for word in lexer:
-        if word.rpartition("/")[2] == "jobfit" and not command and before != "-v":
+        if word.rpartition("/")[2] == "jobfit" and not command and before not in ("-v", "--executor"):
             command = main_command
         elif word in ("--", "|", "||", "&&", "&", ";", ")", ">", ">>"):
             command = None

@@ -10,6 +10,7 @@ from support.machines import own_cgroup
 from support.tools import missing
 
 
+@pytest.mark.slow
 def test_with_few_descriptors_fewer_steps_run_at_once_and_all_finish(jobfit):
     jobfit.configure(slots=40)
     audit, gate = Audit(jobfit), jobfit.gate()

@@ -147,6 +147,7 @@ def test_state_from_a_newer_release_is_refused_untouched(jobfit, newer):
     assert contents() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["status 1", "logs 1 --stderr --tail 1", "report -o -"])
 def test_a_log_may_go_between_any_two_looks_at_it(jobfit, command):
     """As an empty one does when its keeper tidies up, and any when `clean` runs."""

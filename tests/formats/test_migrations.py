@@ -20,6 +20,7 @@ def sql(jobfit, statement):
         return database.execute(statement).fetchall()
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("call", ["flock", "pwrite64", "/^f(data)?sync$", "/^rename(at2?)?$"])
 def test_a_migration_that_is_killed_at_any_point_is_finished_by_the_next_command(jobfit, call):

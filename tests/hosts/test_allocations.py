@@ -140,6 +140,7 @@ def test_a_machine_that_joins_takes_the_pending_steps_that_fit_it(site):
     assert site.job(large)["state"] == "waiting"
 
 
+@pytest.mark.slow
 @on("pbs")
 def test_a_step_whose_lent_machine_ends_goes_on_elsewhere(site):
     configure_pilots(site, {"idle_exit": "5s"})

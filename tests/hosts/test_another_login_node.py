@@ -83,6 +83,7 @@ def test_a_worker_stays_for_a_job_that_comes_after_another_hosts(a, b):
     assert b.job(later)["state"] == "done"
 
 
+@pytest.mark.slow
 @everywhere
 @pytest.mark.parametrize("worker", ["up", "down"])
 def test_kill_ends_running_and_waiting_jobs(a, b, worker):
@@ -105,6 +106,7 @@ def test_kill_ends_running_and_waiting_jobs(a, b, worker):
     until(lambda: b.counts() == {"done": 2})
 
 
+@pytest.mark.slow
 def test_no_host_judges_or_signals_anothers_pid(a, b):
     gate = a.gate()
     job = a.submit_one("-c", gate.line)
@@ -217,6 +219,7 @@ def test_a_workspace_has_one_job_whichever_host_submits(a, b):
     assert a.read("trace").split() == ["first", "second", "second"]
 
 
+@pytest.mark.slow
 def test_what_one_host_learned_serves_another(a, b):
     line = ("--kind", "measured", "-c", "sleep 0.3")
     a.run("submit", "--wait", *line)
@@ -236,6 +239,7 @@ def test_a_file_left_by_a_failure_on_another_host_is_no_reason_to_skip(a, b):
     assert a.read("result") == "whole\n"
 
 
+@pytest.mark.slow
 def test_a_kill_that_nobody_confirms_is_not_called_a_success(a, b):
     gate = a.gate()
     job = a.submit_one("-c", gate.line)

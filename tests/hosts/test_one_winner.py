@@ -26,6 +26,7 @@ def test_a_unique_key_and_an_out_have_one_winner(jobfit, are_known):
         assert (jobfit.dir / f"out{round_number}/.jobfit/out").exists()
 
 
+@pytest.mark.slow
 def test_a_key_is_free_again_when_its_job_has_ended(jobfit):
     ids = [jobfit.submit_one("--wait", "--unique", "key", "--", "true", env=host) for host in HOSTS * 2]
     assert len(set(ids)) == 6

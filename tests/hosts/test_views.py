@@ -41,6 +41,7 @@ def test_no_host_needs_anothers_database(a, b):
     assert b.run("logs", job).stdout == "ran\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", [lambda data: data[:-20], lambda data: b"", lambda data: b"\0" * 99])
 def test_a_damaged_view_is_reported_and_can_be_rebuilt(a, b, damage):
     a.submit("--no-worker", "--hold", "--sweep", "n=1..2000", "--", "true", "{n}")
@@ -88,6 +89,7 @@ def test_a_job_that_ran_elsewhere_and_was_cleaned_away_never_comes_back(a, b, ho
     assert a.read("trace") == "ran\n"
 
 
+@pytest.mark.slow
 def test_an_owner_that_has_heard_nothing_still_runs_nothing_twice(a, b):
     job = a.submit_one("--no-worker", "-c", "echo ran >> trace")
     b.run("wait", job)

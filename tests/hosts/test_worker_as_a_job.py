@@ -135,6 +135,7 @@ def test_many_submissions_share_one_worker_and_none_is_missed_as_it_leaves(site)
     assert site.status()["counts"] == {"done": 8}
 
 
+@pytest.mark.slow
 @only("pbs")
 def test_jobs_that_came_before_are_seen_and_waited_for(site):
     wait, go = site.gate()
@@ -155,6 +156,7 @@ def test_a_held_job_needs_no_worker_until_it_is_released(site):
     until((site.home / "ran").exists)
 
 
+@pytest.mark.slow
 @only("pbs")
 def test_it_runs_pilots_and_takes_children(site):
     configure_pilots(site, SMALL, worker="job")

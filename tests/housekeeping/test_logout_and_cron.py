@@ -68,6 +68,7 @@ def test_jobs_killed_at_logout_are_lost_and_can_be_resumed(jobfit):
     assert len(gate.arrivals()) == 3
 
 
+@pytest.mark.slow
 def test_jobs_that_are_sent_term_at_logout_are_lost_too(jobfit):
     gate = jobfit.gate()
     jobfit.submit("-c", gate.line)

@@ -244,6 +244,7 @@ def test_a_bad_password_is_explained_and_not_shown(jobfit, smtp, password, cause
     assert "rse" not in said
 
 
+@pytest.mark.slow
 def test_mail_that_was_refused_is_sent_again(jobfit, smtp):
     smtp.refusals.append("451 try later")
     configure_mail(jobfit, server=smtp.start())

@@ -69,6 +69,7 @@ def test_a_paused_job_keeps_its_grant_and_waiting_ones_are_pointed_out(jobfit):
     assert jobfit.job(job)["state"] == "paused"
 
 
+@pytest.mark.slow
 def test_a_job_is_never_stopped_with_the_database_locked(jobfit):
     gate, lock = jobfit.gate(), jobfit.state / "hosts/local/write.lock"
     script = f"""if True:

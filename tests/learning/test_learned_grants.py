@@ -65,6 +65,7 @@ def test_a_declared_need_is_granted_whatever_was_learned(jobfit):
     assert (grant["cpus"], grant["memory_bytes"]) == (0.3, 1000 * input_bytes + 20 * MIB)
 
 
+@pytest.mark.slow
 def test_steps_that_mostly_wait_learn_a_small_share_and_overlap(jobfit):
     jobfit.configure(cpus=1)
     jobfit.run("run-local", "--sweep", "n=1..9", "-c", "sleep 1 # {n}")
@@ -84,6 +85,7 @@ def test_a_step_that_sizes_itself_from_its_grant_does_not_shrink_over_20_runs(jo
     assert seen == [seen[0]] * 20
 
 
+@pytest.mark.slow
 def test_a_step_whose_learned_output_will_not_fit_the_disk_waits_and_says_so(jobfit):
     jobfit.write("write.toml", '[[step]]\nname = "write"\nrun = "head -c 2000000 /dev/urandom > out"')
     jobfit.run("run-local", "--protocol", "write.toml")

@@ -24,6 +24,7 @@ def shm():
         yield folder
 
 
+@pytest.mark.slow
 def test_a_block_that_short_lived_children_share_counts_once(jobfit):
     script = """
         import os, time
@@ -39,6 +40,7 @@ def test_a_block_that_short_lived_children_share_counts_once(jobfit):
     assert 100 < peak_mib(jobfit, script) < 150
 
 
+@pytest.mark.slow
 def test_a_mapped_file_larger_than_the_pool_does_not_count(jobfit):
     jobfit.configure(mem="100M")
     (jobfit.dir / "big").write_bytes(bytes(200 * MIB))

@@ -74,6 +74,7 @@ def test_an_ending_that_only_looks_like_memory_is_not_run_again(jobfit, line, re
     assert reasons(jobfit.attempts(1)) == [reason]
 
 
+@pytest.mark.slow
 def test_a_kill_by_the_user_is_never_taken_for_memory(jobfit):
     line = f"echo MemoryError >&2; trap '' TERM; {shlex.join(hold(jobfit, 100, 'never'))}"
     job_id = jobfit.submit_one("--rerun", "--mem", "10M", "-c", line)

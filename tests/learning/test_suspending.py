@@ -48,17 +48,20 @@ def test_a_growing_step_waits_for_room_and_then_finishes_in_one_attempt(jobfit, 
     assert attempt["used"]["memory_bytes"] > 330 * MIB and attempt["duration_s"] < 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("leave", ["kill", "stop"])
 def test_no_step_stays_suspended_when_the_worker_is_gone(jobfit, suspended, leave):
     jobfit.kill_worker() if leave == "kill" else jobfit.run("worker", "--stop")
     jobfit.wait_for(2, "done")
 
 
+@pytest.mark.slow
 def test_a_suspended_step_can_be_killed(jobfit, suspended):
     jobfit.run("kill", 2)
     assert not suspended.is_running() and jobfit.job(2)["state"] == "killed"
 
 
+@pytest.mark.slow
 def test_steps_that_grow_together_take_turns(jobfit, grow):
     jobfit.run("run-local", "--mem", "20M", "--sweep", "n=1..3", *grow(190))
     assert [len(job["steps"][0]["attempts"]) for job in jobfit.jobs()] == [1, 1, 1]

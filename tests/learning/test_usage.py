@@ -75,6 +75,7 @@ def test_a_mistyped_kind_forgets_nothing(jobfit):
     assert list(kinds(jobfit)) == ["align", "sort"]
 
 
+@pytest.mark.slow
 def test_a_colleague_who_imports_an_export_needs_no_trial_and_a_second_import_changes_nothing(jobfit):
     jobfit.run("run-local", "--env", "TOKEN=secret", "--", *hold(jobfit, 60), "secret")
     jobfit.run("usage", "--export", "lab.json")

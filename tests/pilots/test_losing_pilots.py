@@ -119,6 +119,7 @@ def test_pilots_work_on_while_the_worker_is_dead(site):
     until_no_pilot_is_left(site)
 
 
+@pytest.mark.slow
 @on("slurm", "pbs")
 def test_losing_the_worker_and_the_pilots_together_loses_no_step(site):
     configure_pilots(site)

@@ -54,6 +54,7 @@ def test_the_variant_calling_example_gives_the_reference_vcf(site):
     until_no_pilot_is_left(site)
 
 
+@pytest.mark.slow
 @on(*REAL, *FAKE)
 def test_each_step_gets_its_own_submitters_environment_and_the_setup(site):
     configure_pilots(site, {**SMALL, "max_total": 1, "idle_exit": "1m"}, setup=['export TOOLS="$WHO/tools"'])
@@ -131,6 +132,7 @@ def test_offers_are_sized_again_once_their_kind_has_been_measured(site):
     assert last["grant"]["memory_bytes"] < first["grant"]["memory_bytes"] / 4
 
 
+@pytest.mark.slow
 def test_a_step_in_a_pilot_can_submit_children(site):
     configure_pilots(site)
     site.submit("--wait", "-c", "jobfit submit --child --cluster pbs -- touch child")
@@ -201,6 +203,7 @@ def test_a_hold_needs_no_worker(site):
     assert lines(site.home / "ran") == ["2"]
 
 
+@pytest.mark.slow
 def test_killing_a_step_leaves_its_pilot_and_its_neighbour_alone(site):
     configure_pilots(site, {**SMALL, "max_total": 1})
     wait, release = site.gate()
@@ -213,6 +216,7 @@ def test_killing_a_step_leaves_its_pilot_and_its_neighbour_alone(site):
     assert len(site.attempts(2)) == 1
 
 
+@pytest.mark.slow
 def test_max_running_holds_in_pilots(site):
     configure_pilots(site)
     site.submit("--wait", "-j", "1", "--sweep", "n=1..4", "-c", "sleep 0.1")
@@ -263,6 +267,7 @@ def test_rounds_from_cron_are_enough(site):
     until(round_from_cron)
 
 
+@pytest.mark.slow
 def test_a_step_that_finishes_with_no_worker_shows_as_done(site):
     configure_pilots(site)
     wait, release = site.gate()
@@ -275,6 +280,7 @@ def test_a_step_that_finishes_with_no_worker_shows_as_done(site):
     assert site.status()["worker"]["state"] == "stopped"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["true", "echo {ThreadN} {MemoryMB}"])
 def test_a_dry_run_shows_the_grant_that_a_step_then_gets(site, command):
     configure_pilots(site)

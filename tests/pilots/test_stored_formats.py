@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from jobfit.formats.fleets import read_spec, read_status
 from jobfit.formats.offers import Offers
 from jobfit.model.resources import Resources
@@ -20,6 +22,7 @@ def offered_behind_a_full_queue(site, count):
     return offers
 
 
+@pytest.mark.slow
 def test_a_pilot_runs_an_offer_of_the_first_release_and_skips_those_that_it_cannot_decode(site):
     damaged, too_new, old = offered_behind_a_full_queue(site, 3)
     assert not old.name[0].isdigit(), "a pilot of the first release would list it, and crash"

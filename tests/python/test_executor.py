@@ -96,6 +96,7 @@ def test_the_standard_librarys_waits_timeouts_and_cancelling(script, jobfit):
     assert jobfit.job(1)["state"] == "killed"
 
 
+@pytest.mark.slow
 def test_dask_computes_with_it(script, jobfit):
     require_module("dask")
     printed = script("""

@@ -37,6 +37,7 @@ def test_the_worker_and_a_wait_leave_when_their_queue_is_replaced(jobfit):
     assert sorted(jobfit.read("new").split()) == ["1", "2", "3"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["renamed", "copied"])
 def test_kill_works_after_the_state_directory_has_moved(jobfit, how):
     gate = jobfit.gate()

@@ -14,6 +14,7 @@ def starts(jobfit):
     return sorted(a["started_at"] for job in jobfit.jobs() for step in job["steps"] for a in step["attempts"])
 
 
+@pytest.mark.slow
 def test_last_and_names_choose_jobs(jobfit):
     assert "nothing has been submitted" in jobfit.run("wait", "last", code=2).stderr
     jobfit.submit("--hold", "--name", "fit", "-s", "n=1..3", "echo", "{n}")
@@ -30,6 +31,7 @@ def test_last_and_names_choose_jobs(jobfit):
     jobfit.run("wait", "last")
 
 
+@pytest.mark.slow
 def test_after_max_failures_the_rest_is_held_until_a_resume(jobfit):
     line = "test -e mended || test {n} != 2 -a {n} != 3"
     failed = jobfit.run("run", "-j", 1, "--max-failures", 2, "-s", "n=1..5", "-c", line, code=1)
@@ -114,6 +116,7 @@ def test_a_shell_has_the_jobs_folder_and_environment(jobfit):
     assert (again.stdout, again.returncode) == ("it's a b a b\n", 1)
 
 
+@pytest.mark.slow
 def test_nothing_runs_or_starts_while_everything_is_paused(jobfit):
     gate = jobfit.gate()
     jobfit.submit(*SMALL, "-s", "n=1,2", "-c", f": {{n}}; {gate.line}")
@@ -169,6 +172,7 @@ def cards(jobfit):
     return fill
 
 
+@pytest.mark.slow
 def test_steps_share_a_card_and_leave_the_other_whole(jobfit, cards):
     gate = jobfit.gate()
     jobfit.submit(*SMALL, "--gpus", 0.5, "-s", "n=1,2", "-c", f": {{n}}; {gate.line}")
@@ -186,6 +190,7 @@ def test_steps_share_a_card_and_leave_the_other_whole(jobfit, cards):
     assert "share of one" in jobfit.run("submit", "--gpus", 1.5, "true", code=2).stderr
 
 
+@pytest.mark.slow
 def test_a_card_that_another_user_is_filling_is_passed_over(jobfit, cards):
     cards(9000, "GPU-a, 999999999, 9000")
     assert jobfit.run("run", "--gpus", 1, "printenv", "CUDA_VISIBLE_DEVICES").stdout == "1\n"

@@ -39,6 +39,7 @@ def test_exactly_as_many_start_as_fit_and_the_next_says_why(jobfit, pool, need, 
     jobfit.run("wait", "--all")
 
 
+@pytest.mark.slow
 def test_gpus_are_found_with_nvidia_smi_and_each_goes_to_one_job(jobfit):
     jobfit.write(
         "bin/nvidia-smi", '#!/bin/sh\n[ "$1" = --query-gpu=index ] && printf "0\\n1\\n2\\n"\n', 0o755

@@ -52,6 +52,7 @@ def submit_witness(jobfit):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("worker", ["running", "killed"])
 def test_kill_returns_when_every_descendant_is_gone(jobfit, worker):
     jobfit.configure(slots=1)
@@ -65,6 +66,7 @@ def test_kill_returns_when_every_descendant_is_gone(jobfit, worker):
     jobfit.run("wait", witness)
 
 
+@pytest.mark.slow
 def test_what_a_finished_command_leaves_behind_is_ended_before_its_grant_is_freed(jobfit):
     jobfit.configure(slots=1)
     start_family(jobfit, "leave")
@@ -175,6 +177,7 @@ def test_a_recorded_pid_that_is_now_anothers_is_never_signalled(jobfit, rebooted
     jobfit.run("resume", "1", "--wait")
 
 
+@pytest.mark.slow
 def test_fifty_first_commands_at_once_all_work(jobfit):
     racers = [jobfit.start("submit", "-c", f"echo {n} >> ran") for n in range(50)]
     results = [racer.communicate() for racer in racers]

@@ -47,6 +47,7 @@ def test_one_that_turns_out_long_shows_its_output_while_it_runs(jobfit):
     assert [jobfit.run("logs", job_id).stdout for job_id in (SLOW - 1, SLOW + 1)] == ["", ""]
 
 
+@pytest.mark.slow
 def test_one_that_turns_out_long_holds_up_no_other(jobfit, stalled):
     submit(jobfit, slots=2)
     until(lambda: jobfit.counts() == {"running": 1, "done": JOBS - 1})
@@ -68,6 +69,7 @@ def test_those_next_in_line_can_be_killed_or_held(jobfit, stalled, command, stat
     assert jobfit.counts() == {"done": SLOW, state: JOBS - SLOW} and max(ran(jobfit)) == SLOW
 
 
+@pytest.mark.slow
 def test_a_killed_keeper_loses_only_the_job_that_it_was_running(jobfit, stalled):
     submit(jobfit, slots=1)
     stalled.wait()

@@ -10,6 +10,7 @@ from jobfit.system.caller import this_process
 from support.cli import is_alive, until
 
 
+@pytest.mark.slow
 def test_a_worker_starts_by_itself_and_leaves_nothing_behind_when_idle(jobfit):
     gate = jobfit.gate()
     jobfit.submit("-c", gate.line)
@@ -43,6 +44,7 @@ def test_a_worker_that_is_starting_is_not_taken_for_the_one_before(jobfit, monke
         assert jobfit.worker_pid() is None
 
 
+@pytest.mark.slow
 def test_a_second_worker_hands_its_limits_to_the_first(jobfit):
     jobfit.start("worker", "--mem", "300M")
     pid = until(jobfit.worker_pid)
@@ -71,6 +73,7 @@ def test_exit_when_idle_runs_the_queue_and_returns(jobfit):
     assert jobfit.counts() == {"done": 5}
 
 
+@pytest.mark.slow
 def test_once_starts_what_fits_and_the_next_round_goes_on(jobfit):
     jobfit.configure(slots=1)
     gate = jobfit.gate()

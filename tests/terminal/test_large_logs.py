@@ -4,6 +4,7 @@ import os
 import subprocess
 
 import psutil
+import pytest
 
 from support.cli import PROGRAM, PYTHON
 
@@ -21,6 +22,7 @@ def peak_bytes(jobfit, *args):
     )
 
 
+@pytest.mark.slow
 def test_memory_stays_flat_while_a_job_prints_and_while_it_is_read(jobfit):
     gate = jobfit.gate()
     jobfit.submit("-c", f"head -c {400 * MIB} /dev/zero; {gate.line}")

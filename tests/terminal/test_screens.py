@@ -78,6 +78,7 @@ def test_run_local_shows_progress_and_leaves_only_the_outcome(jobfit, terminal):
     assert "jobfit resume 30" in left
 
 
+@pytest.mark.slow
 def test_a_single_job_says_why_it_is_silent_and_then_has_the_terminal(jobfit, terminal):
     gate, window = jobfit.gate(), terminal()
     jobfit.submit("-c", gate.line)
@@ -87,6 +88,7 @@ def test_a_single_job_says_why_it_is_silent_and_then_has_the_terminal(jobfit, te
     assert window.finish().splitlines()[-1].strip() == "its own words"
 
 
+@pytest.mark.slow
 def test_a_wait_in_the_background_does_not_draw_over_the_prompt(jobfit, terminal):
     gate, window = jobfit.gate(), terminal()
     jobfit.submit("-c", gate.line)

@@ -126,6 +126,7 @@ def test_another_hosts_worker_and_jobs_are_shown(jobfit):
     assert "queued on login2" in text(jobfit, 1)
 
 
+@pytest.mark.slow
 def test_a_pipe_gets_the_same_plain_text_each_time(jobfit, pipeline):
     until(lambda: jobfit.worker_pid() is None)
     first = jobfit.run("status", env={"COLUMNS": "40", "FORCE_COLOR": "1"}).stdout
@@ -163,6 +164,7 @@ def test_scripts_do_not_pay_for_drawing(jobfit, args):
     assert not imported & {"rich", "jinja2"}
 
 
+@pytest.mark.slow
 def test_the_work_of_a_look_does_not_grow_with_the_queue(jobfit, monkeypatch):
     """Counted in instructions of SQLite's virtual machine, which a busy computer does not change."""
     monkeypatch.setenv("JOBFIT_STATE_DIR", str(jobfit.state))
