@@ -151,6 +151,8 @@ def test_a_result_that_a_redirection_is_writing_is_never_a_reason_to_skip(jobfit
         "seq 1000 | tee >( (sleep 1.5; cat) | gzip > copy.gz ) > /dev/null",
         "seq 1000 > >(perl -e 'sleep 2; exec q(gzip)' > copy.gz)",
         "bash script.sh",
+        # For its first moments this one reads no pipe, like a substitution that has only just been forked.
+        "seq 1000 > >(exec 3<&0 < /dev/null; sleep 0.3; exec <&3; sleep 1.5; gzip > copy.gz)",
         "exec > >(sleep 1.5; gzip > copy.gz); sleep 1000 & seq 1000",
         "(sleep 1.5; seq 1000 | gzip > copy.gz) &",
         "for n in 1.5 0; do (sleep $n; [ $n = 0 ] || seq 1000 | gzip > copy.gz) & done # both",

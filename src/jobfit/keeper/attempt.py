@@ -221,7 +221,7 @@ class _Attempt:
         self, argv: Sequence[str], streams: Sequence[int], fallback: Sequence[str] | None = None
     ) -> int:
         """The exit code, or minus the signal. No process of the command is left."""
-        self._status, self._command_ended_at = None, 0.0
+        self._status, self._command_ended_at, self._has_lingered = None, 0.0, False
         launcher = Launcher(self._order)
         self._pid = launcher.spawn(argv, streams, fallback)
         if launcher.refused:
@@ -300,14 +300,18 @@ class _Attempt:
             return self._has_children
         if self._status or not (self._has_children and self._keeper.tree.owns_orphans):
             return False
-        stragglers = find_stragglers(self._substitutions)
+        # Work that is only just being started looks like a helper, so one look is not enough.
+        while not (stragglers := find_stragglers(self._substitutions)).pipes:
+            self._has_lingered = time.monotonic() >= now + _LINGER_S
+            if self._has_lingered or self._all_gone_within(0.05):
+                return False
         self._substitutions = stragglers.pipes
         self._command_ended_at = self._command_ended_at or now
         if stragglers.in_the_way and (waited_s := now - self._command_ended_at - _LINGER_S) > 0:
             self._note_helpers(stragglers.in_the_way)
             for pid in stragglers.in_the_way:
                 send_signal(pid, signal.SIGKILL if waited_s > self._order.grace_s else signal.SIGTERM)
-        return bool(stragglers.pipes)
+        return True
 
     def _note_helpers(self, pids: list[int]) -> None:
         if pids and self._streams.descriptors and "helpers" not in self._notes:
@@ -359,7 +363,7 @@ class _Attempt:
 
     def _end_processes(self) -> None:
         has_ended = self._status is not None and not self._stop
-        if self._all_gone_within(_LINGER_S if has_ended else 0):
+        if self._all_gone_within(_LINGER_S if has_ended and not self._has_lingered else 0):
             return
         if has_ended:
             self._note_helpers([member.pid for member in self._keeper.tree.members(self._order.record)])
