@@ -123,8 +123,7 @@ def test_installed_outside_the_checkout_it_runs_the_examples(jobfit, source):
     assert jobfit.run("-c", line, program=venv / "bin/python").stdout.startswith(str(venv))
     assert list(venv.glob("lib/*/site-packages/jobfit/py.typed"))
     if sys.version_info >= (3, 11):
-        extra = f"{package}[snakemake]" if source == "wheel" else f"jobfit[snakemake] @ {package}"
-        subprocess.run([*pip, "install", extra], check=True)
+        subprocess.run([*pip, "install", "jobfit[snakemake]"], check=True)  # pip keeps the installed jobfit.
         jobfit.write("Snakefile", 'rule one:\n    output: "made"\n    shell: "touch {output}"\n')
         jobfit.run("--executor", "jobfit", "--jobs", 1, program=venv / "bin/snakemake")
         assert (jobfit.dir / "made").exists()
