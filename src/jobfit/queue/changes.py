@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from jobfit.formats.codec import encode, to_json
-from jobfit.queue.history import count_runs, load_dated_runs
 from jobfit.queue.store import Store
 
 if TYPE_CHECKING:
@@ -55,6 +54,8 @@ def begin_log(store: Store) -> None:
 
 def _log_the_past(store: Store) -> None:
     """A queue on a local disk may have been in use long before its first guest."""
+    from jobfit.queue.history import count_runs, load_dated_runs
+
     for topic, table in (("job", "jobs"), ("gate", "gates")):
         store.execute(f"REPLACE INTO changes (topic, key) SELECT ?, id FROM {table}", (topic,))
     for path, written_ns in store.execute("SELECT path, written_ns FROM leftovers").fetchall():

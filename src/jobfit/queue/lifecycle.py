@@ -48,7 +48,6 @@ from jobfit.queue.jobs import (
     update_jobs,
 )
 from jobfit.queue.lanes import CHECKING, NO_LANE, NOTHING_TO_RUN, TIDYING, lane_for
-from jobfit.queue.peers import meet
 from jobfit.queue.plans import save_plan
 from jobfit.queue.store import Store
 
@@ -106,6 +105,8 @@ def add_jobs(
 
 def give_new_jobs(store: Store, batch: Batch, host: str) -> None:
     """In the transaction that adds them, no other host knows of them, so this takes no record."""
+    from jobfit.queue.peers import meet
+
     meet(store, host)
     store.execute("UPDATE jobs SET owner = ?, lane = ? WHERE id BETWEEN ? AND ?", (host, NO_LANE, *batch.ids))
 

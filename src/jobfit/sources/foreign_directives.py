@@ -26,7 +26,8 @@ def notices_on_scripts(words: Sequence[str], folder: str) -> Iterator[str]:
                 head = os.fsdecode(file.read(_HEAD_BYTES))
         except OSError:
             return
-        if directive := next(filter(None, map(directive_in, head.split("\n"))), None):
+        lines = head.split("\n") if "\0" not in head else ()
+        if directive := next(filter(None, map(directive_in, lines)), None):
             yield (
                 f"{script} has {directive} lines, which are only comments here. Give what they ask for with"
                 " options such as --cpus, --mem, --time, --queue and --directive."
