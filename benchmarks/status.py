@@ -44,7 +44,6 @@ def fill(queue: Queue, batches: int) -> None:
             " WHERE id <= ?",
             (BATCH_JOBS, time.time(), batches // 2 * BATCH_JOBS),
         )
-        gates.settle(store)
 
 
 def many_batches() -> None:
