@@ -26,7 +26,7 @@ run = "cat {InputFile} | sed 's/^/{sample} /' > {JobName}.txt"
 run = "sort {LastOutput} > sorted.txt"
 
 [[gather]]
-run = "cat {Each:sorted.txt} > all.txt"
+run = "xargs cat < {List:Each:sorted.txt} > all.txt"
 """
 
 

@@ -17,26 +17,33 @@ rule big:
 """
 
 
-def jobs_bytes(queue: Queue, snakemake: int) -> int:
-    """Adds up what the jobs hold, with the Snakemake inside each. The one that steers them is left out."""
-    total = 0
+def jobs_bytes(queue: Queue, snakemake: int) -> tuple[int, int]:
+    """Adds up what the jobs hold, with the Snakemake inside each. The one that steers them is left out.
+
+    The first sum counts a page that processes share once. The second counts it for each of them.
+    """
+    proportional = resident = 0
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
             if process.pid != snakemake and process.cwd() == str(queue.folder):
-                total += process.memory_info().rss
-    return total
+                memory = process.memory_full_info()
+                proportional, resident = proportional + memory.pss, resident + memory.rss
+    return proportional, resident
 
 
 def measure(queue: Queue, label: str, *options: str) -> None:
     argv = [sys.executable, "-m", "snakemake", "--forceall", *options]
-    began, peak = time.perf_counter(), 0
+    began, samples = time.perf_counter(), []
     with subprocess.Popen(argv, env=queue.env, cwd=queue.folder, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None:
-            peak = max(peak, jobs_bytes(queue, process.pid))
+            samples.append(jobs_bytes(queue, process.pid))
             time.sleep(0.05)
     if process.returncode:
         sys.exit(f"{label}: Snakemake failed")
-    report(label, f"{time.perf_counter() - began:.1f} s, peak {peak >> 20:,}M")
+    peak, summed = (max(column) >> 20 for column in zip(*samples, strict=True))
+    report(
+        label, f"{time.perf_counter() - began:.1f} s, peak {peak:,}M (resident sizes add up to {summed:,}M)"
+    )
 
 
 if __name__ == "__main__":
