@@ -187,6 +187,7 @@ def test_a_step_that_ends_in_the_background_has_its_commands_code(jobfit, line, 
         "yes | sleep 1000 & true",
         "(sleep 1000 &)",
         "echo | setsid -f sleep 1000",
+        "echo > >(sleep 0.3; exec setsid sleep 1000)",  # It looks like work until it leaves the session.
         "python -c \"import subprocess as s; s.Popen(['sleep', '1000'], stdin=s.PIPE)\"",
     ],
 )

@@ -27,9 +27,13 @@ class Stragglers(NamedTuple):
 def find_stragglers(known: dict[int, str]) -> Stragglers:
     """Call it once the command has ended, when they have become this process's children.
 
-    `known` is the work that the last look found, which stays work when it turns into another program.
+    `known` is the work that the last look found, which stays work when it turns into another program. One
+    that has left the session since was a daemon that was only just starting.
     """
-    pipes = {pid: known.get(pid) or _substitutions_pipe(pid) for pid in children_of(os.getpid())}
+    pipes = {
+        pid: (known.get(pid) or _substitutions_pipe(pid)) if _is_in_session(pid) else None
+        for pid in children_of(os.getpid())
+    }
     working = {pid: pipe for pid, pipe in pipes.items() if pipe}
     awaited = set(working.values())
     helpers = [pid for pid, pipe in pipes.items() if awaited and not pipe]
@@ -43,11 +47,14 @@ def names_of(pids: list[int]) -> str:
     return first_few(names, _MOST_NAMES)
 
 
+def _is_in_session(pid: int) -> bool:
+    return stat_fields(pid)[3:4] == [b"%d" % os.getsid(0)]
+
+
 def _substitutions_pipe(pid: int) -> str | None:
     try:
         source, program = (os.readlink(f"/proc/{pid}/{name}") for name in ("fd/0", "exe"))
-        fields = stat_fields(pid)
-        is_attached = int(fields[3]) == os.getsid(0) and int(fields[30]) & _KEYBOARD != _KEYBOARD
+        is_attached = int(stat_fields(pid)[30]) & _KEYBOARD != _KEYBOARD
     except (OSError, IndexError):
         return None
     if not (source.startswith("pipe:") and is_attached):
