@@ -6,6 +6,7 @@ import resource
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+_NO_LIMIT = -1  # Versions of Python spell this differently, and what one stores another reads.
 _LIMITS = {
     name.removeprefix("RLIMIT_").lower(): number
     for name, number in vars(resource).items()
@@ -29,11 +30,15 @@ def own_context() -> ProcessContext:
     cpus = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
     return ProcessContext(
         os.getpriority(os.PRIO_PROCESS, 0),
-        {name: list(resource.getrlimit(number)) for name, number in _LIMITS.items()},
+        {name: _limit(number) for name, number in _LIMITS.items()},
         os.getegid(),
         sorted(os.getgroups()),
         cpus if 0 < len(cpus) < (os.cpu_count() or 0) else None,
     )
+
+
+def _limit(number: int) -> list[int]:
+    return [_NO_LIMIT if value == resource.RLIM_INFINITY else value for value in resource.getrlimit(number)]
 
 
 def take_on(wanted: ProcessContext) -> Iterator[str]:
@@ -55,6 +60,7 @@ def take_on(wanted: ProcessContext) -> Iterator[str]:
 
 def _set_limit(number: int, soft: int, hard: int) -> bool:
     """Only the soft value has an effect, so a lower hard one is no fault."""
+    soft, hard = (resource.RLIM_INFINITY if value == _NO_LIMIT else value for value in (soft, hard))
     set_to = functools.partial(_try, resource.setrlimit, number)
     most = resource.getrlimit(number)[1]
     if set_to((soft, hard)) or set_to((soft, most)):
