@@ -1,0 +1,133 @@
+"""Tells which values are secret, and hides them from what is shown or kept.
+
+A value is secret if its name says so, or if it is the password in a URL. What outlives a job keeps no word of
+its command at all, only a checksum, since not every secret has a telling name.
+"""
+
+import re
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+
+MASK = "***"
+
+_HINT = r"(?i)token|key|pass|pw|secret|auth|cred|cookie|webhook|(?<![a-z])pat(?![a-z])"
+# These are matched against a name's words, in lower case and joined by spaces.
+_ABOUT_A_SECRET = r"(^no |^(old)?pwd$| (file|path|dir|name|env|var|stdin|sock|type|length|len|size|count)$)"
+_SURELY = (
+    r"pass(word|wd|phrase)|secrets?\b|webhook|(token|credentials?|authorization|cookie)$"
+    r"|(api|access|private|licen[cs]e|auth|account|encryption|signing) ?keys?\b"
+)
+_OF_A_MODEL = r"\b(max|min|num|n|per|eos|bos|pad|unk|sep|cls|mask|stop|start|end|special) token$"
+_UNLESS_A_NUMBER = r"\b(pass|pwd?)$"
+_IF_RANDOM = r"(token|key|auth|pass|\bpat|\bcreds?)s?\b"
+_NO_VALUE = ("", "true", "false", "yes", "no", "none", "null", MASK)
+
+_QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*\""""
+_VALUE = rf"""(?:{_QUOTED})+|(?:(?:Bearer|Basic|[Tt]oken) )?(?:\\.|[^\s'"`;&|<>()])+"""
+_NAMED = r"""(?<![\w.-])([\w.-]+)(?:\\?["']?(?:=|: ?| = )|(?<=\w)[ \t]+(?!-))"""
+_IN_URL = r"""://(?:[^\s/:@]*:(?P<password>[^\s/]+)|(?P<user>[^\s/:@]+))@"""
+# These programs take a password under a flag whose name does not say so.
+_BY_PROGRAM = (
+    r"\b(?:(?:mysql\w*|mariadb[\w-]*|7z[ar]?)\s(?:[^\n;|&]{0,400}?\s)?'?-p"
+    r"|(?:sshpass|docker login|podman login|mongo\w*)\s(?:[^\n;|&]{0,400}?\s)??-p ?"
+    r"""|curl\s(?:[^\n;|&]{0,400}?\s)?(?:-u|--user)[ =]?["']?[^\s:]+:)"""
+    rf"({_VALUE})"
+)
+_STANDS_FOR_ONE = r"""["']?\{[\w.:-]+\}["']?|"?\$([A-Z0-9_]+|\{.*|\(.*)?"?"""
+_SHORTEST_WITHIN_A_WORD = 6
+
+
+def is_secret(name: str, value: str) -> bool:
+    """Tells `API_TOKEN` from `max_tokens`. Under a name like `key`, only a value that looks random counts."""
+    words = _telling_words(name)
+    if not words or value.lower() in _NO_VALUE:
+        return False
+    if re.search(_SURELY, words):
+        return True
+    if re.search(_UNLESS_A_NUMBER, words):
+        return not re.fullmatch(r"[0-9.]{1,3}|/.*", value)
+    if re.search(_IF_RANDOM, words):
+        return _looks_random(value) or (name.isupper() and words.endswith(" key") and len(value) >= 8)
+    return False
+
+
+def secrets_in(values: Mapping[str, str], texts: Iterable[str] = ()) -> frozenset[str]:
+    """Finds the secrets among named values and in commands, so that `mask` knows them without their names."""
+    found = {value for name, value in values.items() if is_secret(name, value)}
+    for text in (*values.values(), *texts):
+        found.update(text[start:end].strip("'\"") for start, end in _places(text))
+    return frozenset(each for each in found if each and not re.fullmatch(r"\{[\w.:-]+\}", each))
+
+
+def mask(text: str, known: Iterable[str] = ()) -> str:
+    """Hides the `known` secrets, and those that the text itself names, as in `--token X` or in a URL."""
+    places = [*_places(text), *(at.span() for each in known for at in _pattern_of(each).finditer(text))]
+    pieces, position = [], 0
+    for start, end in sorted(places):
+        if start >= position:
+            pieces += [text[position:start], MASK]
+        position = max(position, end)
+    return "".join(pieces) + text[position:]
+
+
+def mask_values(values: Mapping[str, str], known: Iterable[str] = ()) -> dict[str, str]:
+    return {name: MASK if is_secret(name, value) else mask(value, known) for name, value in values.items()}
+
+
+def checksum(text: str) -> str:
+    """Stands in for a text that only has to be recognised. It is too short to tell which text that was."""
+    return f"#{zlib.crc32(text.encode(errors='backslashreplace')):08x}"
+
+
+@lru_cache(maxsize=1024)
+def _telling_words(name: str) -> str:
+    """Returns the words of a name, or nothing if it cannot be that of a secret."""
+    if not re.search(_HINT, name):
+        return ""
+    words = " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)).lower()
+    return "" if re.search(f"{_ABOUT_A_SECRET}|{_OF_A_MODEL}", words) else words
+
+
+def _looks_random(value: str) -> bool:
+    if len(value) < 8 or not re.search("[0-9]", value) or re.search(r"\s|^[/.~]|\.[a-z]{1,5}$", value):
+        return False
+    return bool(re.search(r"[a-z].*[A-Z]|[0-9][A-Za-z]+[0-9]|[A-Za-z0-9]{20}", value))
+
+
+def _places(text: str) -> Iterator[tuple[int, int]]:
+    """Yields where each secret that the text itself points out begins and ends."""
+    for start, end in _candidates(text):
+        if not re.fullmatch(_STANDS_FOR_ONE, text[start:end]) and text[start:end].strip("'\"") != MASK:
+            yield start, end
+
+
+def _candidates(text: str) -> Iterator[tuple[int, int]]:
+    if "://" in text:
+        for url in re.finditer(_IN_URL, text):
+            if url["password"] or _looks_random(url["user"]):
+                yield url.span(url.lastgroup or 0)
+    if "-p" in text or "curl" in text:
+        yield from (found.span(1) for found in re.finditer(_BY_PROGRAM, text))
+    if not re.search(_HINT, text):
+        return
+    for named in re.finditer(_NAMED, text):
+        name, between, start = named[1], named[0][len(named[1]) :], named.end()
+        if not _telling_words(name) or (between.isspace() and not name.startswith("-")):
+            continue
+        quote = text[named.start() - 1 : named.start()]
+        # In '--password=two words', the quote opens before the name.
+        is_inside = quote in ("'", '"') and quote not in between and not between.isspace()
+        pattern = rf"""(?:'"'"'|[^{quote}\n])+(?={quote})|{_VALUE}""" if is_inside else _VALUE
+        if (value := re.compile(pattern).match(text, start)) and is_secret(name, value[0].strip("'\"")):
+            yield value.span()
+
+
+@lru_cache(maxsize=256)
+def _pattern_of(secret: str) -> re.Pattern[str]:
+    """Matches the secret however it was quoted. A short one counts only as a whole word."""
+    quoting = r"""[\\'"]{0,4}"""
+    marks = (char if char.isalnum() else f"{quoting}{re.escape(char)}" for char in secret)
+    pattern = "".join(mark + quoting * mark.endswith("'") for mark in marks).removeprefix(quoting)
+    is_short = len(secret) < _SHORTEST_WITHIN_A_WORD
+    return re.compile(rf"(?:(?<![^\W_])|(?<=\s-\w)){pattern}(?![^\W_])" if is_short else pattern)
