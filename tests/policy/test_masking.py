@@ -69,6 +69,7 @@ def test_quoting_hides_no_secret_from_the_mask(secret):
     [
         'tool --token "$TOKEN" --password {password} --secret $(cat file) https://me:$PW@host',
         "tool --password --verbose; mkdir -p out; echo the token is missing; ssh://git@host:22/a",
+        "cannot run get-token: No such file or directory",
     ],
 )
 def test_what_only_stands_for_a_secret_is_shown(text):

@@ -9,7 +9,11 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
+from jobfit.model.plan import JobSpec, Plan
+
 MASK = "***"
+UNMISTAKABLE_LENGTH = 6
+"""A secret of this length is hidden wherever it stands, even within a word."""
 
 _HINT = r"(?i)token|key|pass|pw|secret|auth|cred|cookie|webhook|(?<![a-z])pat(?![a-z])"
 # These are matched against a name's words, in lower case and joined by spaces.
@@ -34,13 +38,14 @@ _BY_PROGRAM = (
     r"""|curl\s(?:[^\n;|&]{0,400}?\s)?(?:-u|--user)[ =]?["']?[^\s:]+:)"""
     rf"({_VALUE})"
 )
-_STANDS_FOR_ONE = r"""["']?\{[\w.:-]+\}["']?|"?\$([A-Z0-9_]+|\{.*|\(.*)?"?"""
-_SHORTEST_WITHIN_A_WORD = 6
+_PLACEHOLDER = r"""["']?\{[\w.:-]+\}["']?"""
+_EXPANSION = r'"?\$([A-Z0-9_]+|\{.*|\(.*)?"?'
+_SHORTEST = 3
 
 
 def is_secret(name: str, value: str) -> bool:
     """Tells `API_TOKEN` from `max_tokens`. Under a name like `key`, only a value that looks random counts."""
-    words = _telling_words(name)
+    words = telling_words(name)
     if not words or value.lower() in _NO_VALUE:
         return False
     if re.search(_SURELY, words):
@@ -48,21 +53,40 @@ def is_secret(name: str, value: str) -> bool:
     if re.search(_UNLESS_A_NUMBER, words):
         return not re.fullmatch(r"[0-9.]{1,3}|/.*", value)
     if re.search(_IF_RANDOM, words):
-        return _looks_random(value) or (name.isupper() and words.endswith(" key") and len(value) >= 8)
+        return looks_random(value) or (name.isupper() and words.endswith(" key") and len(value) >= 8)
     return False
 
 
 def secrets_in(values: Mapping[str, str], texts: Iterable[str] = ()) -> frozenset[str]:
-    """Finds the secrets among named values and in commands, so that `mask` knows them without their names."""
-    found = {value for name, value in values.items() if is_secret(name, value)}
+    """Finds the secrets among named values and in commands, so that `mask` knows them without their names.
+
+    A placeholder in a secret's place, as in `--token {t}`, makes its value one.
+    """
+    found = [value for name, value in values.items() if is_secret(name, value)]
     for text in (*values.values(), *texts):
-        found.update(text[start:end].strip("'\"") for start, end in _places(text))
-    return frozenset(each for each in found if each and not re.fullmatch(r"\{[\w.:-]+\}", each))
+        found += (text[start:end].strip("'\"") for start, end in _places(text))
+    filled = (values.get(each[1:-1], "") if re.fullmatch(_PLACEHOLDER, each) else each for each in found)
+    return frozenset(each for each in filled if len(each) >= _SHORTEST)
+
+
+def secrets_of(plan: Plan, job: JobSpec) -> frozenset[str]:
+    """Finds the secrets that a job was given, other than by its submitter's environment."""
+    values, texts = {**plan.values, **plan.references, **job.values}, [*plan.inputs, *job.inputs]
+    for step in job.steps(plan):
+        texts.append(step.run or _as_line(tuple(step.argv)))
+    variables = (plan.env, *(step.env for step in job.steps(plan) if step.env))
+    return frozenset().union(*(secrets_in({**values, **each}, texts) for each in variables))
+
+
+def secrets_of_environment(environment: Mapping[str, str]) -> frozenset[str]:
+    """The short ones are left out, since they would hide ordinary words in every job's command."""
+    return frozenset(each for each in secrets_in(environment) if len(each) >= UNMISTAKABLE_LENGTH)
 
 
 def mask(text: str, known: Iterable[str] = ()) -> str:
     """Hides the `known` secrets, and those that the text itself names, as in `--token X` or in a URL."""
-    places = [*_places(text), *(at.span() for each in known for at in _pattern_of(each).finditer(text))]
+    places = [(start, end) for start, end in _places(text) if not re.fullmatch(_PLACEHOLDER, text[start:end])]
+    places += (found.span() for each in known for found in _pattern_of(each).finditer(text))
     pieces, position = [], 0
     for start, end in sorted(places):
         if start >= position:
@@ -75,13 +99,20 @@ def mask_values(values: Mapping[str, str], known: Iterable[str] = ()) -> dict[st
     return {name: MASK if is_secret(name, value) else mask(value, known) for name, value in values.items()}
 
 
+def as_name(name: str, secrets: Iterable[str]) -> str:
+    """Puts checksums in the place of secrets, so that the names of jobs and their folders stay distinct."""
+    for secret in sorted(secrets, key=lambda each: (-len(each), each)):
+        name = _pattern_of(secret).sub(checksum(secret)[1:], name)
+    return name
+
+
 def checksum(text: str) -> str:
     """Stands in for a text that only has to be recognised. It is too short to tell which text that was."""
     return f"#{zlib.crc32(text.encode(errors='backslashreplace')):08x}"
 
 
 @lru_cache(maxsize=1024)
-def _telling_words(name: str) -> str:
+def telling_words(name: str) -> str:
     """Returns the words of a name, or nothing if it cannot be that of a secret."""
     if not re.search(_HINT, name):
         return ""
@@ -89,23 +120,34 @@ def _telling_words(name: str) -> str:
     return "" if re.search(f"{_ABOUT_A_SECRET}|{_OF_A_MODEL}", words) else words
 
 
-def _looks_random(value: str) -> bool:
+def looks_random(value: str) -> bool:
+    """Tells a generated token from a word, a file's name or a sample's."""
     if len(value) < 8 or not re.search("[0-9]", value) or re.search(r"\s|^[/.~]|\.[a-z]{1,5}$", value):
         return False
     return bool(re.search(r"[a-z].*[A-Z]|[0-9][A-Za-z]+[0-9]|[A-Za-z0-9]{20}", value))
 
 
-def _places(text: str) -> Iterator[tuple[int, int]]:
-    """Yields where each secret that the text itself points out begins and ends."""
-    for start, end in _candidates(text):
-        if not re.fullmatch(_STANDS_FOR_ONE, text[start:end]) and text[start:end].strip("'\"") != MASK:
-            yield start, end
+@lru_cache(maxsize=64)
+def _as_line(argv: tuple[str, ...]) -> str:
+    from shlex import join
+
+    return join(argv)
+
+
+@lru_cache(maxsize=1024)
+def _places(text: str) -> list[tuple[int, int]]:
+    """Returns where each secret that the text itself points out begins and ends."""
+    return [
+        (start, end)
+        for start, end in _candidates(text)
+        if not re.fullmatch(_EXPANSION, text[start:end]) and text[start:end].strip("'\"") != MASK
+    ]
 
 
 def _candidates(text: str) -> Iterator[tuple[int, int]]:
     if "://" in text:
         for url in re.finditer(_IN_URL, text):
-            if url["password"] or _looks_random(url["user"]):
+            if url["password"] or looks_random(url["user"]):
                 yield url.span(url.lastgroup or 0)
     if "-p" in text or "curl" in text:
         yield from (found.span(1) for found in re.finditer(_BY_PROGRAM, text))
@@ -113,9 +155,11 @@ def _candidates(text: str) -> Iterator[tuple[int, int]]:
         return
     for named in re.finditer(_NAMED, text):
         name, between, start = named[1], named[0][len(named[1]) :], named.end()
-        if not _telling_words(name) or (between.isspace() and not name.startswith("-")):
-            continue
         quote = text[named.start() - 1 : named.start()]
+        # Neither "the token is missing" nor "token: not found" holds one, but a flag or a quoted header does.
+        is_prose = name[0] != "-" if between.isspace() else ":" in between and quote not in ("'", '"')
+        if is_prose or not telling_words(name):
+            continue
         # In '--password=two words', the quote opens before the name.
         is_inside = quote in ("'", '"') and quote not in between and not between.isspace()
         pattern = rf"""(?:'"'"'|[^{quote}\n])+(?={quote})|{_VALUE}""" if is_inside else _VALUE
@@ -129,5 +173,5 @@ def _pattern_of(secret: str) -> re.Pattern[str]:
     quoting = r"""[\\'"]{0,4}"""
     marks = (char if char.isalnum() else f"{quoting}{re.escape(char)}" for char in secret)
     pattern = "".join(mark + quoting * mark.endswith("'") for mark in marks).removeprefix(quoting)
-    is_short = len(secret) < _SHORTEST_WITHIN_A_WORD
+    is_short = len(secret) < UNMISTAKABLE_LENGTH
     return re.compile(rf"(?:(?<![^\W_])|(?<=\s-\w)){pattern}(?![^\W_])" if is_short else pattern)
