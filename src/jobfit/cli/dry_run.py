@@ -88,7 +88,7 @@ def _as_json(job: PlannedJob) -> dict[str, Any]:
         for step in job.steps
     ]
     workspace = job.spec.workspace and as_unicode(job.spec.workspace)
-    values = values_as_unicode(job.spec.values)
+    values = values_as_unicode(job.values)
     return {
         "name": as_unicode(job.spec.name),
         "stage": job.stage,

@@ -5,11 +5,12 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from jobfit.model.secrets import mask
 from jobfit.model.text import printable
 
 
 def say(message: str) -> None:
-    print(f"jobfit: {printable(message)}", file=sys.stderr, flush=True)
+    print(f"jobfit: {printable(mask(message))}", file=sys.stderr, flush=True)
 
 
 def print_json(document: Mapping[str, Any], jobs: Iterable[Mapping[str, Any]] | None = None) -> None:

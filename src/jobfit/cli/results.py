@@ -13,7 +13,7 @@ from jobfit.cli.opening import open_queue
 from jobfit.cli.options import json_option, target_options
 from jobfit.cli.output import print_json
 from jobfit.model.units import format_duration, format_size
-from jobfit.operations.results import JobResult
+from jobfit.operations.results import JobResult, with_secrets_hidden
 
 _MOST_COLUMNS = 200
 _NEGATIVE = re.compile(r"-inf|-[0-9]+(\.[0-9]+)?(e-?[0-9]+)?")
@@ -41,10 +41,14 @@ def command(
     with open_queue() as queue:
         queue.catch_up()
         target = queue.require(ids, batch, everything, name=name)
+
+        def rows() -> Iterable[JobResult]:
+            return with_secrets_hidden(queue.store, queue.results(target))
+
         if as_json:
-            print_json({}, (job._asdict() for job in queue.results(target)))
+            print_json({}, (job._asdict() for job in rows()))
         else:  # The jobs are read twice, so that a million take no memory.
-            (_print_csv if as_csv else _print_table)(_Columns(queue.results(target)), queue.results(target))
+            (_print_csv if as_csv else _print_table)(_Columns(rows()), rows())
 
 
 class _Columns:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from jobfit.model.errors import InputError
 from jobfit.model.placement import parse_typed_gpus
 from jobfit.model.plan import EMPTY, Amount, JobSpec, Plan, Step
+from jobfit.model.secrets import as_name, secrets_of
 from jobfit.model.units import parse_count, parse_cpus, parse_duration
 
 if TYPE_CHECKING:
@@ -59,7 +60,9 @@ def _filled_in(step: Step, scope: Scope) -> Step:
             declared[field] = value
         else:
             resources[field.removeprefix("use.")] = value
-    kind = _fill(scope, step.kind_template) if step.kind_template else step.kind
+    kind = step.kind
+    if step.kind_template:
+        kind = as_name(_fill(scope, step.kind_template), secrets_of(scope.plan, scope.job))
     return step._replace(need=step.need._replace(**declared, resources=resources, templates=EMPTY), kind=kind)
 
 

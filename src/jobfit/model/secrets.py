@@ -86,7 +86,19 @@ def secrets_of_environment(environment: Mapping[str, str]) -> frozenset[str]:
 def mask(text: str, known: Iterable[str] = ()) -> str:
     """Hides the `known` secrets, and those that the text itself names, as in `--token X` or in a URL."""
     places = [(start, end) for start, end in _places(text) if not re.fullmatch(_PLACEHOLDER, text[start:end])]
-    places += (found.span() for each in known for found in _pattern_of(each).finditer(text))
+    return _covered(text, [*places, *_occurrences(text, known)])
+
+
+def hide(text: str, known: Iterable[str]) -> str:
+    """Hides only the `known` secrets, for data in which a word like `token` may mean anything."""
+    return _covered(text, _occurrences(text, known))
+
+
+def _occurrences(text: str, known: Iterable[str]) -> list[tuple[int, int]]:
+    return [found.span() for each in known for found in _pattern_of(each).finditer(text)]
+
+
+def _covered(text: str, places: Iterable[tuple[int, int]]) -> str:
     pieces, position = [], 0
     for start, end in sorted(places):
         if start >= position:

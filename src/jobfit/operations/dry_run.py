@@ -15,6 +15,7 @@ from jobfit.command.values import values_of
 from jobfit.model.plan import JobSpec, Step
 from jobfit.model.resources import Resources
 from jobfit.model.runs import Features
+from jobfit.model.secrets import mask, mask_values, secrets_of, secrets_of_environment
 from jobfit.model.text import as_unicode
 from jobfit.operations.standing import Standing, standings, with_remade_temp
 from jobfit.operations.submission import Checked
@@ -49,6 +50,8 @@ class PlannedJob(NamedTuple):
     spec: JobSpec
     stage: str | None
     steps: Sequence[PlannedStep]
+    values: Mapping[str, str]
+    """Secrets are masked here, and in the `display` of each step's command."""
 
 
 def notices_of(store: Store, config: Config, checked: Checked) -> list[str]:
@@ -60,6 +63,7 @@ class DryRun:
         """A mistake in the last row shows here, before anything is printed."""
         self._store, self._checked = store, checked
         self._config, self._backend_at = config, cache(partial(backend_at, store, config))
+        self._inherited_secrets = secrets_of_environment(store.caller.environment)
         names = checked.kinds.names
         self._model_of = cache(
             lambda kind: load_model(store, kind, names[kind].family if kind in names else None)
@@ -96,6 +100,7 @@ class DryRun:
     def _planned(self, standing: Standing) -> PlannedJob:
         (job, progress), checked = standing, self._checked
         steps, first = [], len(progress.finished) if progress else 0
+        known = secrets_of(job.plan, job.job) | self._inherited_secrets
         for index, step in enumerate(steps_of(job.plan, job.job)):
             scope = job._replace(step_index=index, outputs=None)
             cluster = step.cluster_in(checked.cluster)
@@ -106,8 +111,9 @@ class DryRun:
             )
             grant = sizing.grant
             command = build_command(scope._replace(threads=sizing.threads, memory_bytes=grant.memory_bytes))
+            command = command._replace(display=mask(command.display, known))
             why = progress and (
                 "up to date" if index < first else progress.why if index == first else "an earlier step runs"
             )
             steps.append(PlannedStep(step, cluster, command, grant, sizing.why, size, index >= first, why))
-        return PlannedJob(job.job, job.plan.stage, steps)
+        return PlannedJob(job.job, job.plan.stage, steps, mask_values(job.job.values, known))

@@ -12,7 +12,7 @@ from jobfit.model.plan import EMPTY
 from jobfit.model.resources import Resources
 from jobfit.model.runs import Features
 from jobfit.model.states import FAILED, State
-from jobfit.model.text import as_unicode, values_as_unicode
+from jobfit.model.text import as_unicode
 from jobfit.model.units import from_millicpus
 from jobfit.operations.cost import Cost, cost_of
 from jobfit.operations.failures import Cause, failures_by_cause
@@ -25,6 +25,7 @@ from jobfit.queue.history import load_runs
 from jobfit.queue.jobs import Job, select_jobs
 from jobfit.queue.kind_names import labels
 from jobfit.queue.samples import latest_batches, stage_counts
+from jobfit.queue.secrets import shown_values
 from jobfit.queue.store import Store
 from jobfit.settings.config import Config
 
@@ -111,7 +112,7 @@ def attempt_rows(store: Store, target: Target) -> Iterator[Sequence[object]]:
             *(a.reason, a.detail, a.exit_code, a.signal, a.started_at, a.ended_at, a.duration_s, a.host),
             *(a.cluster, a.cluster_id, a.input_bytes, from_millicpus(a.millicpus), a.used_cpus),
             *(a.memory_bytes, a.used_memory_bytes, a.disk_bytes, a.used_disk_bytes, len(a.gpus), a.command),
-            json.dumps(values_as_unicode(job.spec.values), ensure_ascii=False),
+            json.dumps(shown_values(store, job), ensure_ascii=False),
         )
 
 

@@ -1,15 +1,16 @@
 """A row for each job: what it was given, and what came of it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from jobfit.formats.results import read_result, result_path
+from jobfit.model.secrets import UNMISTAKABLE_LENGTH, hide
 from jobfit.model.states import SUCCEEDED, State
-from jobfit.model.text import values_as_unicode
 from jobfit.operations.logs import latest_attempts
 from jobfit.operations.targets import Target
 from jobfit.queue.attempts import attempts_so_far
-from jobfit.queue.jobs import select_jobs
+from jobfit.queue.jobs import find_job, select_jobs
+from jobfit.queue.secrets import known_secrets, shown_values
 from jobfit.queue.store import Store
 
 
@@ -36,9 +37,27 @@ def results(store: Store, target: Target) -> Iterator[JobResult]:
         yield JobResult(
             job.id,
             job.name,
-            values_as_unicode(job.spec.values),
+            shown_values(store, job),
             job.state,
             sum(durations) if durations else None,
             max(filter(None, (each.used_memory_bytes for each in attempts)), default=None),
             *next(filter(None, written), (None, None)),
         )
+
+
+def with_secrets_hidden(store: Store, rows: Iterable[JobResult]) -> Iterator[JobResult]:
+    """For a table. A job may put a secret that it was given into its result, with the rest of its settings."""
+    for row in rows:
+        job = find_job(store, row.id) if isinstance(row.result, (str, list, dict)) else None
+        known = (
+            [each for each in known_secrets(store, job) if len(each) >= UNMISTAKABLE_LENGTH] if job else []
+        )
+        yield row._replace(result=_hidden(row.result, known)) if known else row
+
+
+def _hidden(value: Any, known: Iterable[str]) -> Any:
+    if isinstance(value, dict):
+        return {hide(key, known): _hidden(each, known) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_hidden(each, known) for each in value]
+    return hide(value, known) if isinstance(value, str) else value

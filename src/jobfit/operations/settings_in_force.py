@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from jobfit.formats.layout import find_layout
+from jobfit.model.secrets import mask
 from jobfit.model.table import Table
 from jobfit.model.text import as_unicode
 from jobfit.model.units import format_duration, format_size, from_millicpus
@@ -127,7 +128,9 @@ def _of_cluster(cluster: ClusterSettings) -> Iterator[Setting]:
 
 
 def _plain(key: str, value: Any) -> Setting:
-    value = json.loads(json.dumps(as_unicode(value) if isinstance(value, str) else value, default=_as_dict))
+    value = json.loads(
+        json.dumps(as_unicode(mask(value)) if isinstance(value, str) else value, default=_as_dict)
+    )
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return Setting(key, value, "none" if value in (None, [], {}) else text, "")
 

@@ -9,7 +9,8 @@ from jobfit.command.needs import steps_of
 from jobfit.formats.layout import worker_job_host
 from jobfit.model.errors import InputError
 from jobfit.model.ids import IdRange, format_ids, ranges_of
-from jobfit.model.plan import Plan, Step
+from jobfit.model.plan import JobSpec, Plan, Step
+from jobfit.model.secrets import MASK, mask, secrets_of, telling_words
 from jobfit.operations.kinds import Kinds
 from jobfit.operations.targets import known_ranges, ranges_named
 from jobfit.protocol.expand import expand
@@ -100,6 +101,7 @@ def check(
         out_was_used = check_out(request.out or "")
     kinds = Kinds(store)
     expansion = kinds.settle(expand(request, caller), is_chosen=bool(request.kind))
+    _refuse_masks(expansion.plan)
     after += known_ranges(store, ranges_of(expansion.after))
     if runs_here(submission.cluster or ""):
         expansion = expansion._replace(parts=list(map(_on_this_machine, expansion.parts)))
@@ -131,6 +133,13 @@ def check(
     return Checked(submission, expansion, cluster, after, after_any, out_was_used, notices, kinds, owner)
 
 
+def _refuse_masks(plan: Plan) -> None:
+    """A line that jobfit has shown may be pasted back, and would replace results with a wrong password's."""
+    for name, value in (*plan.values.items(), *plan.env.items()):
+        if (value == MASK and telling_words(name)) or f":{MASK}@" in value:
+            raise InputError(f"{name} holds {MASK}, which is how jobfit shows a secret. Give the real value.")
+
+
 def _on_this_machine(part: Part) -> Part:
     """A protocol that names clusters can still be tried on a laptop."""
     return part._replace(
@@ -157,7 +166,8 @@ def _with_way_back(expansion: Expansion, submission: Submission) -> Expansion:
         "--out",
         plan.out or "",
     ]
-    again = f"{join(['cd', plan.origin])} && {join(['jobfit', 'submit', *words])}"
+    line = mask(join(["jobfit", "submit", *words]), secrets_of(plan, JobSpec("")))
+    again = f"{join(['cd', plan.origin])} && {line}"
     return expansion._replace(
         parts=[part._replace(plan=part.plan._replace(again=again)) for part in expansion.parts]
     )

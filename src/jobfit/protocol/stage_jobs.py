@@ -14,6 +14,7 @@ from jobfit.model.plan import EMPTY, JobSpec, Plan
 from jobfit.model.text import first_few
 from jobfit.protocol.checks import JobChecker, placeholders_in
 from jobfit.protocol.definition import Stage
+from jobfit.protocol.secret_names import without_secrets
 from jobfit.protocol.stage_rows import Grouping, Partners, Point, Rows
 from jobfit.sources.listfile import check_job_count
 from jobfit.sources.values import InputReader
@@ -197,7 +198,8 @@ class Pipeline:
                 f" Fill it in, or drop the row with `when`."
             )
         # A file goes by its path in the project, so that moving the project renames no job.
-        name = folder_name("_".join(own[key].removeprefix(f"{rows.plan.origin}/") for key in grouping.per))
+        name = "_".join(own[key].removeprefix(f"{rows.plan.origin}/") for key in grouping.per)
+        name = folder_name(without_secrets(name, own, f"{rows.plan.out}/{stage.name}"))
         if (folded := same_file_key(name)) in names:
             both = rows.describe([grouping.groups[each][0] for each in (names[folded], group)])
             raise InputError(f"two jobs would both be called {name!r} ({both}). Change one of their values.")

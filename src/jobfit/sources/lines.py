@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from jobfit.command.placeholders import column_key
 from jobfit.model.errors import InputError
+from jobfit.model.secrets import as_name, secrets_in
 from jobfit.sources.listfile import ListFile, check_job_count
 from jobfit.sources.rows import Row, RowSource
 from jobfit.sources.values import check_key, split_key
@@ -40,7 +41,7 @@ def rows_with_lines(rows: RowSource | None, text: str, splits_at_null: bool, ori
     def read() -> Iterator[Row]:
         for row in rows.read() if rows else [Row(0, "", {})]:
             for number, line in enumerate(_lines(file, splits_at_null), 1):
-                words = filter(None, (row.name, line[-_LONGEST_NAME:]))
+                words = filter(None, (row.name, _name_of(key, line)))
                 yield Row(row.number or number, "_".join(words), {**row.values, key: line})
 
     if rows:
@@ -49,6 +50,11 @@ def rows_with_lines(rows: RowSource | None, text: str, splits_at_null: bool, ori
         )
     file.folder = origin
     return RowSource(file, count, read, (key,), notices=tuple(notices))
+
+
+def _name_of(key: str, line: str) -> str:
+    """A secret has to go before the line is cut, since a part of it would not be recognised."""
+    return as_name(line, secrets_in({key: line}))[-_LONGEST_NAME:] if len(line) > _LONGEST_NAME else line
 
 
 def _lines(file: ListFile, splits_at_null: bool) -> Iterator[str]:

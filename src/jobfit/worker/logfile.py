@@ -5,6 +5,7 @@ import os
 from logging.handlers import RotatingFileHandler
 
 from jobfit.formats.layout import Layout
+from jobfit.model.secrets import mask
 from jobfit.model.text import printable
 
 _FILE_BYTES = 1 << 20
@@ -15,6 +16,9 @@ class _Formatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         """A message may quote a job's name or a program's output, which must not drive a terminal."""
         return printable(super().formatMessage(record))
+
+    def format(self, record: logging.LogRecord) -> str:
+        return mask(super().format(record))
 
 
 class _Log(RotatingFileHandler):
