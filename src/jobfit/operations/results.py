@@ -46,7 +46,7 @@ def results(store: Store, target: Target) -> Iterator[JobResult]:
 
 
 def with_secrets_hidden(store: Store, rows: Iterable[JobResult]) -> Iterator[JobResult]:
-    """For a table. A job may put a secret that it was given into its result, with the rest of its settings."""
+    """For a table. A job may put a secret that it was given into its result, among its other settings."""
     for row in rows:
         job = find_job(store, row.id) if isinstance(row.result, (str, list, dict)) else None
         known = (
