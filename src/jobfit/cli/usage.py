@@ -45,7 +45,7 @@ Examples:
     metavar="FILE",
     help="Write the history to a new file (- is standard output).",
 )
-@click.option("--with-values", is_flag=True, help="With --export, include the values of the commands.")
+@click.option("--with-values", is_flag=True, help="With --export, include numbers, and checksums of words.")
 @click.option(
     "--import",
     "import_from",

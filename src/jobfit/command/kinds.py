@@ -2,11 +2,14 @@
 
 import os
 import re
-import zlib
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from shlex import join
 
+from jobfit.command.flags import flag_of, is_flag_name
 from jobfit.command.programs import SHELLS, base_name, invocations, is_wrapper, plain_words, program_index
 from jobfit.model.plan import Step
+from jobfit.model.secrets import MASK, checksum, looks_random, secrets_in
 
 _MAX_LENGTH = 80
 # Nothing in `tool align` says whether `align` is a subcommand or a value, so they are known by name.
@@ -20,12 +23,46 @@ _NOT_PROGRAMS = frozenset({"for", "select", "case", "esac", "function", "[[", "[
 
 def kind_of_arguments(argv: Sequence[str]) -> str:
     """Keeps the names of the programs, the script and the flags, and drops the values."""
-    return _shorten(" ".join(_outline(argv)))
+    return without_values(_shorten(" ".join(_outline(argv))))
 
 
 def kind_of_line(line: str) -> str:
+    return without_values(_outline_of_line(line))
+
+
+@lru_cache(maxsize=1024)
+def without_values(kind: str) -> str:
+    """Takes out what only looks like a flag or a program. It needs no command, so it serves old kinds too."""
+    kind = re.sub(r"(?<= )[^\s;()]*:[^\s;()]*@[^\s;()]*", lambda url: checksum(url[0]), kind)
+    kind = re.sub(r"([^\s;(]+)((?: [^\s;()-][^\s;()]*)+)", _without_operands, kind)
+    return re.sub(r"(?: -[\w@-]+)+", _without_joined_values, kind)
+
+
+def _without_operands(command: re.Match[str]) -> str:
+    """What was taken for a subcommand, or for the program behind a wrapper, may be a password."""
+    program, words = command[1], command[2].split()
+    if not (is_wrapper(program) or _has_subcommands(program)):
+        return command[0]
+    is_login = words[0] == "login"
+    hidden = (
+        checksum(word) if word[0] not in "#@" and (looks_random(word) or (is_login and n)) else word
+        for n, word in enumerate(words)
+    )
+    return " ".join([program, *hidden])
+
+
+def _without_joined_values(flags: re.Match[str]) -> str:
+    kept = {flag if flag[1] == "-" or is_flag_name(flag[1:]) else flag[:2] for flag in flags[0].split()}
+    return "".join(f" {flag}" for flag in sorted(kept))
+
+
+def _has_subcommands(program: str) -> bool:
+    return program in _WITH_SUBCOMMANDS or program.endswith(("tools", "kit"))
+
+
+def _outline_of_line(line: str) -> str:
     if words := plain_words(line):
-        return kind_of_arguments(words)
+        return _shorten(" ".join(_outline(words)))
     outlines = dict.fromkeys(" ".join(outline) for outline in _outlines(line))
     return _shorten("; ".join(outlines) or "shell")
 
@@ -34,7 +71,7 @@ def kind_of_protocol_step(run: str) -> str:
     """Joins the first program's name, for people to read, and a checksum of the unexpanded text."""
     outline = next(iter(_outlines(run)), ["shell"])
     label = " ".join(word for word in outline[:2] if not word.startswith(("-", "#")))
-    return f"{_shorten(label[:40])} {_checksum(run.strip())}"
+    return without_values(f"{_shorten(label[:40])} {checksum(run.strip())}")
 
 
 def _outlines(line: str) -> list[list[str]]:
@@ -56,7 +93,7 @@ def _outline(words: Sequence[str]) -> list[str]:
     if len(words) == 1:
         return [program]
     kept = {0: program}
-    if (program in _WITH_SUBCOMMANDS or program.endswith(("tools", "kit"))) and words[1][:1].isalpha():
+    if _has_subcommands(program) and words[1][:1].isalpha():
         kept[1] = words[1]
     if is_wrapper(program) and program not in ("find", "flock", "jobfit"):  # whose operand is a value
         wrapped = (
@@ -69,32 +106,25 @@ def _outline(words: Sequence[str]) -> list[str]:
             kept[script] = base_name(words[script])
         for index in code:
             kept[index] = _kind_of_code(name, words[index])
-    flags = {_flag_name(word) for n, word in enumerate(words) if word[:1] == "-" and n not in kept}
+    if len(kept) > 1 and (secrets := secrets_in({}, [join(words)])):
+        kept = {index: MASK if words[index] in secrets else word for index, word in kept.items()}
+    flags = {flag_of(word) for n, word in enumerate(words) if word[:1] == "-" and n not in kept}
     return [*(kept[index] for index in sorted(kept)), *sorted(flags - {""})]
-
-
-def _flag_name(word: str) -> str:
-    match = re.match(r"--[A-Za-z][\w-]*|-[A-Za-z@][A-Za-z_]*", word)
-    return match[0] if match else ""
 
 
 def _kind_of_code(interpreter: str, code: str) -> str:
     if interpreter in SHELLS:
-        return f"({kind_of_line(code)})"
+        return f"({_outline_of_line(code)})"
     if interpreter == "sed":
         return "#"
-    return _checksum(re.sub(r"""'[^']*'|"[^"]*"|[0-9][0-9._e-]*|\s""", "", code))
-
-
-def _checksum(text: str) -> str:
-    return f"#{zlib.crc32(text.encode(errors='backslashreplace')):08x}"
+    return checksum(re.sub(r"""'[^']*'|"[^"]*"|[0-9][0-9._e-]*|\s""", "", code))
 
 
 def _shorten(kind: str) -> str:
     if len(kind) <= _MAX_LENGTH and kind.isprintable():
         return kind.strip() or "command"
     readable = "".join(char if char.isprintable() else "?" for char in kind[: _MAX_LENGTH - 10])
-    return f"{readable} {_checksum(kind)}"
+    return f"{readable} {checksum(kind)}"
 
 
 def project_of(step: Step, cwd: str) -> str:

@@ -1,18 +1,24 @@
-"""The numbers and words of a step's command, which its needs may follow. It looks at no file."""
+"""The numbers and words of a step's command, which its needs may follow. It looks at no file.
+
+History outlives the jobs, so it has a word only as a checksum. That is enough to know the word again.
+"""
 
 import re
-import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 
+from jobfit.command.flags import flag_of, is_flag_name
 from jobfit.command.programs import plain_words, program_index
 from jobfit.command.scope import Scope, look_up
 from jobfit.model.plan import EMPTY, JobSpec, Plan
+from jobfit.model.runs import as_number
+from jobfit.model.secrets import MASK, checksum, is_secret, looks_random, secrets_of
 from jobfit.model.text import POSITION
 
 _MOST_VALUES = 32
-_LONGEST = 100
 _NUMBERS_IN_CODE = 4
+_CHECKSUM = r"#[0-9a-f]{8}"
+_NAME = r"[\w @:.-]*"
 
 
 def values_of(plan: Plan, job: JobSpec, step_index: int) -> Mapping[str, str]:
@@ -27,10 +33,56 @@ def values_of(plan: Plan, job: JobSpec, step_index: int) -> Mapping[str, str]:
         for key in (*plan.values, *plan.references, *job.values) if step.form == "call" else named:
             if (value := look_up(scope, key)) is not None and value not in inputs and key != POSITION:
                 values[key] = value
+    flags: list[str] = []
     if step.form in ("argv", "shell"):  # The text of a protocol's step is its kind, so it never varies.
         values = {**_plain_arguments(step.argv or step.run), **values}
+        flags = _flags_in(step.argv or step.run)
     values.update((name, text) for name, text in plan.env.items() if "{" not in text)
-    return {key: _short(values[key]) for key in list(values)[-_MOST_VALUES:]} or EMPTY
+    latest = {key: values[key] for key in list(values)[-_MOST_VALUES:]}
+    return as_learned(latest, flags, secrets_of(plan, job) if latest else ())
+
+
+def as_learned(
+    values: Mapping[str, str], flags: Collection[str], secrets: Collection[str]
+) -> Mapping[str, str]:
+    """Leaves no word in the values, nor in a key that was taken from one of the command's `flags`."""
+    learned: dict[str, str] = {}
+    for key, value in values.items():
+        name = _harmless_key(key, value, flags)
+        name += f" {len(learned)}" * (name in learned)
+        is_known = value in secrets or key[1:] + value in secrets  # The latter is of `-pab123`.
+        learned[name] = MASK if is_known else _kept(key, value)
+    # The kind has only the letter of `-mlarge` and `-msmall`, so a value has to tell them apart.
+    for flag in sorted({flag for flag in flags if flag[1] != "-" and not is_flag_name(flag[1:])}):
+        learned[flag[:2]] = checksum(learned.get(flag[:2], "") + flag)
+    return learned or EMPTY
+
+
+@lru_cache(maxsize=4096)
+def _kept(key: str, value: str) -> str:
+    if value == MASK or is_secret(key, value):  # A short password could be found again from its checksum.
+        return MASK
+    return (
+        value
+        if not value or as_number(value) is not None or re.fullmatch(_CHECKSUM, value)
+        else checksum(value)
+    )
+
+
+def _harmless_key(key: str, value: str, flags: Collection[str]) -> str:
+    before, name, after = _parts_of(key)
+    if flag_of(f"-{name}") in flags and f"--{name}" not in flags and not is_flag_name(name):
+        return f"{before}-{name[0]}...{after}"
+    # The padding of a base64 token makes it look like NAME=VALUE.
+    is_a_value = looks_random(name) and value in ("", "=")
+    return checksum(key) if (is_a_value or not re.fullmatch(_NAME, name)) and name[:1] != "#" else key
+
+
+@lru_cache(maxsize=1024)
+def _parts_of(key: str) -> tuple[str, ...]:
+    """Splits `number 2 in NAME 7` around the name."""
+    parts = re.fullmatch(r"(number [0-9] in |)(.*?)( [0-9]+|)", key, re.S)
+    return parts.groups() if parts else ("", key, "")
 
 
 @lru_cache(maxsize=1024)
@@ -42,20 +94,26 @@ def _keys_in(source: str | tuple[str, ...]) -> list[str]:
     return [key for slot in parse(source).syntax.slots if (key := slot.placeholder.key)]
 
 
+def _commands(source: str | tuple[str, ...]) -> Iterable[Sequence[str]]:
+    if not isinstance(source, str):
+        return [source]
+    if words := plain_words(source):
+        return [words]
+    from jobfit.command.template import parse
+
+    return [[word.text for word in command.words] for command in parse(source).syntax.commands]
+
+
+@lru_cache(maxsize=256)
+def _flags_in(source: str | tuple[str, ...]) -> list[str]:
+    return [flag for command in _commands(source) for word in command if (flag := flag_of(word))]
+
+
 @lru_cache(maxsize=256)
 def _plain_arguments(source: str | tuple[str, ...]) -> dict[str, str]:
-    commands: list[Sequence[str]]
-    if not isinstance(source, str):
-        commands = [source]
-    elif words := plain_words(source):
-        commands = [words]
-    else:
-        from jobfit.command.template import parse
-
-        commands = [[word.text for word in command.words] for command in parse(source).syntax.commands]
     values: dict[str, str] = {}
     position = 0
-    for command in commands:
+    for command in _commands(source):
         for key, value in _arguments(command):
             position += not key
             key = key or f"argument {position}"
@@ -88,7 +146,3 @@ def _arguments(words: Sequence[str]) -> Iterator[tuple[str, str]]:
         else:
             yield flag, word
             flag = ""
-
-
-def _short(value: str) -> str:
-    return value if len(value) <= _LONGEST else f"#{zlib.crc32(value.encode(errors='replace')):08x}"

@@ -26,7 +26,7 @@ from jobfit.system.caller import Caller, user_folder
 from jobfit.system.files import replace_file
 from jobfit.system.mounts import LOCAL_FILE_SYSTEMS, file_system_type
 
-FORMAT = 2
+FORMAT = 3
 LOCAL_HOST = "local"
 QUEUE_HOST_VARIABLE = "JOBFIT_QUEUE_HOST"
 """Set for a step that runs on a node: the host whose queue holds its job."""

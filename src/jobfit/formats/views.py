@@ -113,15 +113,22 @@ def last_published(layout: Layout, birth: str) -> int:
 
 
 def publish_view(
-    layout: Layout, birth: str, last: int, pages_after: Callable[[int], Iterable[tuple[int, Page]]]
+    layout: Layout,
+    birth: str,
+    last: int,
+    pages_after: Callable[[int], Iterable[tuple[int, Page]]],
+    is_whole: bool = False,
 ) -> None:
-    """Call it with the database locked. Each page comes with the number of its last change."""
+    """Call it with the database locked. Each page comes with the number of its last change.
+
+    With `is_whole`, the new file swallows all others.
+    """
     present = segments_of(layout, layout.host)
     kept = chain(present, birth, 0)
     new = Segment(birth, kept[-1].last if kept else 0, last)
     if new.span <= 0:
         return
-    while kept and kept[-1].span <= 2 * new.span:
+    while kept and (is_whole or kept[-1].span <= 2 * new.span):
         new = new._replace(after=kept.pop().after)
     folder = _folder(layout, layout.host)
     os.makedirs(folder, 0o700, exist_ok=True)

@@ -101,12 +101,13 @@ def publish(store: Store, patience_s: float = _PATIENCE_S) -> None:
         return
     with store.transaction(durable=False, patience_s=patience_s):
         presence = _log_presence(store)
-    if changes.last_change(store) > views.last_published(layout, birth):
+    if changes.last_change(store) > (published := views.last_published(layout, birth)):
         with store.transaction(durable=False, patience_s=patience_s):
             store.sync()
-            views.publish_view(
-                layout, birth, changes.last_change(store), functools.partial(pages_after, store)
-            )
+            # The earlier files hold the commands and environments of the jobs that were cleaned away.
+            is_whole = changes.has_removed_jobs(store, published)
+            pages = functools.partial(pages_after, store)
+            views.publish_view(layout, birth, changes.last_change(store), pages, is_whole)
     for name in presence.notes:
         inbox.discard(layout, name)
 

@@ -1,6 +1,8 @@
 """A finished run of a step, which is what jobfit learns from."""
 
+import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from jobfit.model.plan import EMPTY
@@ -14,7 +16,14 @@ class Features(NamedTuple):
 
     input_bytes: int | None = None
     values: Mapping[str, str] = EMPTY
-    """The numbers and words of its command, by the name of their placeholder or flag."""
+    """The numbers of its command and checksums of its words, by the name of their placeholder or flag."""
+
+
+@lru_cache(maxsize=4096)
+def as_number(text: str) -> float | None:
+    """Reads `32`, `1e-3` or `4G`."""
+    match = re.fullmatch(r"(-?[0-9]{0,18}\.?[0-9]{1,18}(?:e-?[0-9]{1,2})?)([kmgt]?)", text, re.I)
+    return float(match[1]) * float(1000 ** " kmgt".index(match[2].lower() or " ")) if match else None
 
 
 class Run(NamedTuple):

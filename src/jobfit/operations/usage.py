@@ -20,6 +20,7 @@ from jobfit.queue import history
 from jobfit.queue.changes import log_change, log_run
 from jobfit.queue.jobs import Selection
 from jobfit.queue.kind_names import labels
+from jobfit.queue.old_history import without_words
 from jobfit.queue.store import Store
 from jobfit.queue.totals import totals
 from jobfit.settings.config import Config
@@ -137,7 +138,7 @@ def import_history(store: Store, kinds: Mapping[str, Sequence[DatedRun]]) -> Imp
     changed = added = 0
     with store.transaction():
         counts = history.count_runs(store)
-        for kind, theirs in kinds.items():
+        for kind, theirs in _without_words(kinds).items():
             ours = history.load_dated_runs(store, kind)
             known = {_identity(dated) for dated in ours}
             new = {_identity(dated): dated for dated in theirs if _identity(dated) not in known}
@@ -148,6 +149,15 @@ def import_history(store: Store, kinds: Mapping[str, Sequence[DatedRun]]) -> Imp
                     log_run(store, (kind, *dated))
                 changed, added = changed + 1, added + kept
     return Imported(changed, added)
+
+
+def _without_words(kinds: Mapping[str, Sequence[DatedRun]]) -> dict[str, list[DatedRun]]:
+    merged: dict[str, list[DatedRun]] = {}
+    for written, runs in kinds.items():
+        for ended_at, given in runs:
+            kind, run = without_words(written, given)
+            merged.setdefault(kind, []).append(DatedRun(ended_at, run))
+    return merged
 
 
 def _identity(dated: DatedRun) -> tuple[object, ...]:

@@ -3,9 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from jobfit.model.runs import Features
+from jobfit.model.runs import Features, as_number
 from jobfit.policy.learning.estimator import KindModel
-from jobfit.policy.learning.explanation import as_number
 from jobfit.policy.sizing import Sibling
 
 _MUCH_LARGER = 2.0

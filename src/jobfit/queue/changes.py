@@ -87,6 +87,10 @@ def last_change(store: Store) -> int:
     return int(store.value("SELECT max(number) FROM changes") or 0)
 
 
+def has_removed_jobs(store: Store, after: int) -> bool:
+    return bool(store.value("SELECT 1 FROM changes WHERE number > ? AND +topic = 'gone' LIMIT 1", (after,)))
+
+
 def changes_after(store: Store, number: int, at_a_time: int) -> Iterator[list[Change]]:
     from jobfit.formats.views import Change
 

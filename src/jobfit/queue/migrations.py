@@ -1,7 +1,6 @@
 """Brings a database of an earlier release to today's tables, one version at a time.
 
-Each step is one transaction that also sets the version, so a process may be killed at any point. A step only
-adds, since a command of the earlier release, such as `wait`, may still have the database open.
+Each step is one transaction that also sets the version, so a process may be killed at any point.
 """
 
 import json
@@ -10,6 +9,7 @@ from collections.abc import Callable
 from jobfit.model.states import BackendName
 from jobfit.queue import schema
 from jobfit.queue.store import Store
+from jobfit.queue.upkeep import erase_traces
 
 
 def migrate(store: Store) -> None:
@@ -20,6 +20,7 @@ def migrate(store: Store) -> None:
             if (version := store.version + 1) <= schema.VERSION:
                 _STEPS[version](store)
                 store.execute(f"PRAGMA user_version = {version}")
+    erase_traces(store)
 
 
 def _to_version_2(store: Store) -> None:
@@ -46,9 +47,15 @@ def _to_version_2(store: Store) -> None:
         store.execute_many(in_array, json.loads(attempts))
 
 
+def _to_version_3(store: Store) -> None:
+    from jobfit.queue.format_3 import take_out_secrets
+
+    take_out_secrets(store)
+
+
 def first_release_backend(cluster: str) -> BackendName:
     """For an attempt that a host of the first release has published, which names only its cluster."""
     return "local" if cluster == "local" else "batch"
 
 
-_STEPS: dict[int, Callable[[Store], None]] = {2: _to_version_2}
+_STEPS: dict[int, Callable[[Store], None]] = {2: _to_version_2, 3: _to_version_3}

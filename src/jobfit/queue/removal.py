@@ -107,7 +107,7 @@ class Choice:
             yield _Tie((first, last), _MAY_STILL_RUN, _chosen_between(parent, parent))
 
 
-def drop_unused_rows(store: Store, documents_in_files: Iterable[int]) -> None:
+def drop_unused_rows(store: Store, documents_in_files: Iterable[int] = ()) -> None:
     no_job = "NOT EXISTS (SELECT 1 FROM jobs WHERE jobs.id BETWEEN first_job AND last_job)"
     for statement in (
         f"DELETE FROM edges WHERE gate IN (SELECT id FROM gates WHERE {no_job})",

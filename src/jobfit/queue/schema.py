@@ -1,6 +1,6 @@
 """The tables of a host's database. Changing them takes a new VERSION and a step in `migrations`."""
 
-VERSION = 2
+VERSION = 3
 
 
 READY = "state = 'waiting' AND closed_gates = 0 AND NOT in_flight AND owner IS NULL"

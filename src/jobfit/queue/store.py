@@ -125,6 +125,16 @@ class Store:
             with explained_errors(self.layout), contextlib.suppress(FileNotFoundError):
                 sync_path(self.layout.own("queue.db-wal"))
 
+    @contextlib.contextmanager
+    def maintenance(self, patience_s: float) -> Iterator[None]:
+        """For statements that no transaction may hold. Readers are waited for only so long."""
+        with self._writing(_PATIENCE_S):
+            self.execute(f"PRAGMA busy_timeout = {patience_s * 1000:.0f}")
+            try:
+                yield
+            finally:
+                self.execute(f"PRAGMA busy_timeout = {_PATIENCE_S * 1000:.0f}")
+
     def require_same_directory(self) -> None:
         """For a process that stays. A new queue at the same path has other jobs under the same ids."""
         if self._write_lock is not None and not (
@@ -186,6 +196,7 @@ class Store:
             "PRAGMA synchronous = NORMAL" if self.layout.on_local_disk else "PRAGMA synchronous = FULL"
         )
         self.execute("PRAGMA journal_size_limit = 16777216")
+        self.execute("PRAGMA secure_delete = ON")  # A deleted environment or command may hold a password.
         mode = "wal" if self.layout.on_local_disk else "delete"
         if self.version and self.value("PRAGMA journal_mode") == mode:
             return

@@ -6,6 +6,7 @@ import sqlite3
 from jobfit.queue.store import Store, damaged
 
 _QUICK_TO_COPY_BYTES = 64 << 20
+_READERS_PATIENCE_S = 10.0
 
 
 def check_integrity(store: Store) -> None:
@@ -13,11 +14,20 @@ def check_integrity(store: Store) -> None:
         raise damaged(store.layout, " ".join(problem.split()))
 
 
-def shrink(store: Store) -> None:
-    """Outside a transaction. The worker waits meanwhile, so a large database only reuses its free pages."""
+def erase_traces(store: Store) -> None:
+    """Leaves nothing of deleted rows in the file or its write-ahead log. Call it outside a transaction.
+
+    The worker waits meanwhile, so a large database is not copied, and relies on SQLite's `secure_delete`.
+    """
     page_bytes, pages, free = (
         store.value(f"PRAGMA {name}") for name in ("page_size", "page_count", "freelist_count")
     )
-    if free > pages // 2 and (pages - free) * page_bytes < _QUICK_TO_COPY_BYTES:
-        with contextlib.suppress(sqlite3.OperationalError):  # it needs room for a copy, and can wait
-            store.execute("VACUUM")
+    with store.maintenance(_READERS_PATIENCE_S):
+        if (pages - free) * page_bytes < _QUICK_TO_COPY_BYTES:
+            with contextlib.suppress(sqlite3.OperationalError):  # It needs room for a copy, and can wait.
+                store.execute("VACUUM")
+        with contextlib.suppress(sqlite3.OperationalError):  # So does this, and `clean` is how room is made.
+            store.value("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+shrink = erase_traces

@@ -1,5 +1,6 @@
 """Runs one cluster's own pilots inside the worker: when to offer, when to read, and when to make a round."""
 
+import contextlib
 import functools
 import logging
 from collections.abc import Mapping, Sequence
@@ -250,7 +251,8 @@ def _make_round(
     try:
         with fleet_lock(layout, name):
             environment_id = environment_id or load_fleet(layout, name).environment
-            environment = files.read_environment(environment_id) if environment_id else environment
+            with contextlib.suppress(FileNotFoundError):  # `clean` removes it with its last job.
+                environment = files.read_environment(environment_id) if environment_id else environment
             outcome = Round(layout, settings, environment).run(find_demand, environment_id)
         # A pilot that can never start shows that what is known of the limits is out of date.
         is_surprised = any(pilot.cause == "start" for pilot in outcome.fleet.pilots)

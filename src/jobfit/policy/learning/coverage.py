@@ -7,8 +7,8 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from jobfit.model.runs import Features, Run
-from jobfit.policy.learning.explanation import Explanation, as_number
+from jobfit.model.runs import Features, Run, as_number
+from jobfit.policy.learning.explanation import Explanation
 
 _FLAT, _SMOOTH = 0.02, 0.15  # These are roughnesses of an explanation.
 _FLAT_REACH = 6

@@ -7,15 +7,13 @@ two keys to group by are taken greedily, each only if it cuts the jumps by more 
 
 import math
 import random
-import re
 from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache
 from itertools import combinations
 from operator import mul, ne, sub
 from typing import NamedTuple
 
-from jobfit.model.runs import Features
+from jobfit.model.runs import Features, as_number
 from jobfit.policy.learning.trend import fit_line
 
 INPUT = ""
@@ -55,13 +53,6 @@ class Explanation(NamedTuple):
         parts = [f"follows {size}"] * (self.size_keys != (INPUT,))
         parts += ["by " + " and ".join(f"`{key}`" for key in self.group_keys)] * bool(self.group_keys)
         return ", ".join(parts)
-
-
-@lru_cache(maxsize=4096)
-def as_number(text: str) -> float | None:
-    """Reads `32`, `1e-3` or `4G`."""
-    match = re.fullmatch(r"(-?[0-9]{0,18}\.?[0-9]{1,18}(?:e-?[0-9]{1,2})?)([kmgt]?)", text, re.I)
-    return float(match[1]) * float(1000 ** " kmgt".index(match[2].lower() or " ")) if match else None
 
 
 def explain(runs: Sequence[Features], measured: Sequence[float]) -> Explanation:
