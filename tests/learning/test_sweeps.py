@@ -6,6 +6,7 @@ import shlex
 
 import pytest
 
+from jobfit.model.secrets import checksum
 from support.cli import PYTHON, until
 from support.memory import MIB, hold
 
@@ -69,7 +70,8 @@ def test_usage_and_status_say_what_was_found_and_an_export_keeps_the_values_out(
     (unseen,) = jobfit.submit("--wait", "--param", "model=base", "--param", "seed=2", *command)
     assert "trial" in grant(jobfit, unseen)["why"] and grant(jobfit, unseen)["memory_bytes"] >= 256 * MIB
     assert "large" not in jobfit.run("usage", "--export", "-").stdout
-    assert "large" in jobfit.run("usage", "--export", "-", "--with-values").stdout
+    exported = jobfit.run("usage", "--export", "-", "--with-values").stdout
+    assert checksum("large") in exported and "large" not in exported
 
 
 @pytest.mark.slow

@@ -8,6 +8,7 @@ from jobfit.command.values import values_of
 from jobfit.model.plan import JobSpec, Plan, Step
 from jobfit.model.resources import Resources, Usage
 from jobfit.model.runs import Features, Run
+from jobfit.model.secrets import checksum
 from jobfit.model.units import MIB
 from jobfit.policy.learning.estimator import KindModel
 
@@ -96,10 +97,10 @@ def test_successes_wear_off_an_old_miss():
     [
         (
             "fit --batch 32 --lr=0.1 -t8 depth=4 x",
-            {"batch": "32", "lr": "0.1", "t": "8", "depth": "4", "argument 1": "x"},
+            {"batch": "32", "lr": "0.1", "t": "8", "depth": "4", "argument 1": checksum("x")},
         ),
         ("N=5 fit {n} | xz -9", {"N": "5", "n": "7", "argument 2": "9"}),
-        ("py -c 'f(400)'", {"c": "f(0)", "number 1 in c": "400"}),
+        ("py -c 'f(400)'", {"c": checksum("f(0)"), "number 1 in c": "400"}),
     ],
 )
 def test_the_values_of_a_line_are_named_by_their_flags(line, expected):

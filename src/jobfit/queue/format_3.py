@@ -35,7 +35,7 @@ def _rewrite_history(store: Store) -> None:
     for kind in (counts := history.count_runs(store)):
         old_kinds[without_values(kind)].append(kind)
     for new, kinds in old_kinds.items():
-        runs = []
+        runs: list[DatedRun] = []
         for kind in kinds:
             dated = history.load_dated_runs(store, kind)
             runs += (DatedRun(ended_at, without_words(kind, run)[1]) for ended_at, run in dated)
