@@ -15,6 +15,7 @@ from jobfit.formats.results import result_path
 from jobfit.model.errors import InputError
 from jobfit.model.plan import EMPTY
 from jobfit.model.resources import Resources
+from jobfit.model.secrets import mask
 from jobfit.protocol.freshness import signature
 from jobfit.protocol.tracking import reads_of
 from jobfit.queue.attempts import attempts_so_far
@@ -23,6 +24,7 @@ from jobfit.queue.inheritance import declared_variables
 from jobfit.queue.jobs import Job, folder_of, workspaces_of
 from jobfit.queue.leftovers import is_leftover, last_written_ns
 from jobfit.queue.plans import load_environment
+from jobfit.queue.secrets import known_secrets
 from jobfit.queue.store import Store
 from jobfit.settings.config import Config
 from jobfit.system.writers import is_being_written
@@ -123,6 +125,8 @@ def finish_order(
     """`extra` variables go under the user's own. Raises InputError or Undecodable."""
     if isinstance(command := draft.command, InputError):
         raise command
+    secrets = known_secrets(store, job)
+    command = command._replace(display=mask(command.display, secrets))
     step, batch, earlier = job.next_step, get_batch(store, job.batch), attempts_so_far(store, job)
     may_skip = not (
         earlier or job.step or any(is_leftover(store, *file) for file in draft.written_ns.items())
@@ -158,6 +162,8 @@ def finish_order(
         submitted_at=batch.submitted_at,
         context=batch.context if local else None,
         checkpoint=step.need.checkpoint,
+        pipefail=step.pipefail,
+        leftovers=step.leftovers,
         goes_on=bool(step.need.checkpoint) and any(attempt.outcome == "paused" for attempt in earlier),
     )
     if not job.spec.workspace:
@@ -173,6 +179,7 @@ def finish_order(
         named_files=draft.named_files,
         keep_partial=step.keep_partial or has_children,
         temp=draft.temp,
+        secrets=sorted(secrets),
         # A stage's folder is handed to other jobs, which must not find old results in it.
         aside=f"{job.plan.out}/{FOLDER}/aside/{job.spec.name}" if job.plan.stage else None,
     )

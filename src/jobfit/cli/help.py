@@ -21,7 +21,7 @@ _OPTION_GROUPS = {
     "Places": "--to --cwd --stdin --stdout --stderr",
     "Order": "--group --priority --nice --delay --after-any --at --hold --child",
     "Whether": "--only --until --force --unique --skip-if-exists --skip-if",
-    "Failures": "--retries --retry-delay --max-failures --rerun --pipefail",
+    "Failures": "--retries --retry-delay --max-failures --rerun --pipefail --leftovers",
     "On a cluster": "--cluster --queue --account --directive --nodes --tasks --checkpoint",
     "Software": "--conda --venv --module --container --python",
     "Mode": "--tag --quiet --json --no-worker --help",

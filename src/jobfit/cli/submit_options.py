@@ -142,6 +142,11 @@ submit_options = stacked(
         "--pipefail/--no-pipefail", default=True, help="Whether a pipe fails if any part of it does."
     ),
     click.option(
+        "--leftovers",
+        type=click.Choice(["wait", "end"]),
+        help="Wait for what a command leaves running (the default), or end it.",
+    ),
+    click.option(
         "--cluster", metavar="NAME", help="Send the steps to this cluster; `local` is this machine."
     ),
     click.option("--conda", metavar="ENV", help="Run in this conda environment."),

@@ -54,6 +54,12 @@ class Order(NamedTuple):
     checkpoint: Checkpoint | None = None
     goes_on: bool = False
     """The attempt before it ended at a checkpoint, so the user's output files are added to."""
+    secrets: Sequence[str] = ()
+    """The values that are masked in the workspace's files for people."""
+    reports: bool = False
+    """The command tells of its parts on a pipe (see `shell_events`)."""
+    pipefail: bool = True
+    leftovers: str = "wait"
 
 
 RAN_BEFORE = "jobfit: the scheduler started this task a second time"

@@ -26,6 +26,7 @@ from jobfit.system.signals import NUDGE
 
 STDOUT, STDERR = ".out", ".err"
 BEAT_S = 60.0
+LEFTOVERS_REMEDY = 'To end what is left instead, give --leftovers end, or leftovers = "end" in the step'
 _USE, _STOP, _PAUSE, _SUSPEND = ".use", ".stop", ".pause", ".suspend"
 
 StopCause = Literal["killed", "timeout", "out-of-memory", "terminated"]
@@ -44,7 +45,7 @@ class Start(NamedTuple):
     at: float
     step_index: int
     grant: Sequence[int]
-    """Millicpus, memory bytes and disk bytes. Hosts of the first release read it only as a list."""
+    """Millicpus, memory bytes and disk bytes."""
     cluster_id: str | None = None
     local: bool = False
     """Its keeper belongs to the worker of the job's own host, not to a cluster job or a pilot."""
@@ -85,6 +86,8 @@ class Exit(NamedTuple):
     """What the user must hear of, even if it succeeded."""
     signalled: Literal["caught", "uncaught"] | None = None
     """It was sent its checkpoint's signal, or a scheduler's warning. This says whether it had a handler."""
+    cause: str | None = None
+    """Which of the step's commands gave the exit code, or why the step was ended."""
 
     @property
     def used(self) -> Usage:
@@ -118,6 +121,10 @@ class LiveUse(NamedTuple):
     """For other jobs (see `waits`)."""
     paused: bool = False
     suspended: bool = False
+    idle: bool = False
+    """Of late it has used next to no CPU, and has read and written next to nothing."""
+    leftovers: str | None = None
+    """Its command has ended, and it waits for these programs."""
 
 
 _EVENTS: dict[str, Format[Any]] = {

@@ -113,6 +113,8 @@ class Step(NamedTuple):
     retry_delay_s: float = 0
     cluster: str | None = None
     """It replaces the submission's."""
+    leftovers: Literal["wait", "end"] = "wait"
+    """What becomes of the processes that outlive its command."""
 
     @property
     def has_templates(self) -> bool:

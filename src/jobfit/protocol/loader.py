@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Collection
+from typing import Literal
 
 from jobfit.command.paths import absolute, locate_environments
 from jobfit.model.errors import InputError
@@ -21,7 +22,7 @@ _STAGE_KEYS = ("name", "per", "when", "after", "across")
 _STEP_KEYS = (
     *("name", "run", "kind", "cpus", "mem", "disk", "gpus", "time", "nodes", "use", "local"),
     *("conda", "venv", "modules", "container", "env", "retries", "rerun", "pipefail", "temp", "keep_partial"),
-    *("cluster", "queue", "account", "directives", "tasks", "checkpoint"),
+    *("cluster", "queue", "account", "directives", "tasks", "checkpoint", "leftovers"),
 )
 
 
@@ -200,7 +201,14 @@ def _step(table: Table, taken: set[str]) -> Step:
         pipefail=table.flag("pipefail") is not False,
         temp=table.texts("temp"),
         keep_partial=bool(table.flag("keep_partial")),
+        leftovers=table.parsed("leftovers", (str,), '"wait" or "end"', _parse_leftovers) or "wait",
     )
+
+
+def _parse_leftovers(text: str) -> Literal["wait", "end"]:
+    if text not in ("wait", "end"):
+        raise InputError(f'expected "wait" or "end", not {text!r}.')
+    return "end" if text == "end" else "wait"
 
 
 def _take_templates(table: Table, keys: Collection[str]) -> dict[str, str]:

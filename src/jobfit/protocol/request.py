@@ -1,7 +1,7 @@
 """A submission as it was typed."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from jobfit.model.plan import EMPTY, Need
 from jobfit.sources.rows import Row
@@ -37,6 +37,7 @@ class Request(NamedTuple):
     retries: int | None = None
     rerun: bool | None = None
     pipefail: bool = True
+    leftovers: Literal["wait", "end"] | None = None
     skip_if_exists: str | None = None
     skip_if: str | None = None
     conda: str | None = None
