@@ -8,7 +8,7 @@ nursery serves only a worker that gave it its own VERSION.
 """
 
 import contextlib
-import copyreg
+import io
 import os
 import pickle
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ VERSION = 3
 _GRANT, _ENVIRONMENT, _LISTS = map(Order._fields.index, ("grant", "environment", "lists"))
 
 # Pickle refuses a read-only mapping, which is the default of many fields.
-copyreg.pickle(MappingProxyType, lambda mapping: (dict, (dict(mapping),)))
+_REDUCERS: dict[type, Any] = {MappingProxyType: lambda mapping: (dict, (dict(mapping),))}
 
 
 class Wire:
@@ -35,7 +35,10 @@ class Wire:
 
     def send(self, messages: list[tuple[Any, ...]]) -> None:
         """They arrive together. If the other end is gone, `receive` says so."""
-        body = pickle.dumps(messages)
+        pickler = pickle.Pickler(buffer := io.BytesIO())
+        pickler.dispatch_table = _REDUCERS
+        pickler.dump(messages)
+        body = buffer.getvalue()
         with contextlib.suppress(ConnectionError):
             write_all(self.descriptor, len(body).to_bytes(4, "little") + body)
 
