@@ -1,4 +1,4 @@
-"""`jobfit run-local`"""
+"""`jobfit run-local` and `jobfit run`"""
 
 import signal
 from typing import Any
@@ -11,7 +11,7 @@ from jobfit.cli.submit import submit_and_tell, submitted_as_json
 from jobfit.cli.submit_options import CONTEXT, read_submission, submit_options, take_mode
 from jobfit.cli.waiting import Waiting
 from jobfit.model.plan import LOCAL
-from jobfit.operations.submit import staying_on_its_node
+from jobfit.operations.submit import queue_host, staying_on_its_node
 
 
 @click.command("run-local", context_settings=CONTEXT)
@@ -19,19 +19,26 @@ from jobfit.operations.submit import staying_on_its_node
 def command(**options: Any) -> int:
     """Run commands or a protocol here, in the foreground.
 
-    It takes the arguments of `submit`, ignores any cluster, and shares the pool with other jobs. Ctrl-C
-    kills its jobs and leaves them resumable. A single job's output is shown as it comes; for several, add
-    --print. `jobfit run` is short for this command.
+    It takes the arguments of `submit`, and shares the pool with other jobs. Ctrl-C kills its jobs and leaves
+    them resumable. A single job's output is shown as it comes; for several, add --print. `jobfit run` does
+    the same, but sends the steps to a cluster if it is given --cluster.
 
     \b
     Examples:
       jobfit run-local --protocol call.toml --samples samples.csv
       jobfit run --files '*.fq' gzip
+      jobfit run --cluster hpc --mem 64G -- ./assemble reads.fq
     """
     _, dry_run, as_json, no_worker, prints, tag, quiet = mode = take_mode(options)
-    acting = caller() if options["child"] else staying_on_its_node(caller())
-    with open_queue(create=not dry_run, acting=acting) as queue:
-        submission = read_submission(options)._replace(cluster=LOCAL)
+    cluster = options["cluster"] or LOCAL
+    if cluster != LOCAL and click.get_current_context().info_name != "run":
+        say(f"run-local runs this here, not on the cluster {cluster}. To send it there, use `jobfit run`")
+        cluster = LOCAL
+    acting = caller() if options["child"] or cluster != LOCAL else staying_on_its_node(caller())
+    # From a node, a submission for a cluster goes to the queue's host, as with `submit`.
+    create = not dry_run and (cluster == LOCAL or queue_host(acting) is None)
+    with open_queue(create=create, acting=acting) as queue:
+        submission = read_submission(options)._replace(cluster=cluster)
         if dry_run:
             from jobfit.cli.dry_run import print_dry_run
 
