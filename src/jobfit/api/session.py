@@ -46,7 +46,7 @@ class Session:
     @contextlib.contextmanager
     def open(self, create: bool = True) -> Iterator[facade.Queue]:
         caller = self.caller()
-        with facade.Queue(caller, create and queue_host(caller) is None) as queue:
+        with facade.Queue(caller, create and queue_host(caller) is None, tell) as queue:
             _ = queue.config  # A mistake in it is reported before anything is created.
             with _opening.lock:
                 _ = queue.store

@@ -3,6 +3,7 @@
 import os
 from functools import cache
 
+from jobfit.cli.output import say
 from jobfit.formats.layout import find_layout
 from jobfit.operations.facade import Queue
 from jobfit.system.caller import Caller, this_process
@@ -11,7 +12,7 @@ caller = cache(this_process)
 
 
 def open_queue(create: bool = True, needs_config: bool = True, acting: Caller | None = None) -> Queue:
-    queue = Queue(acting or caller(), create)
+    queue = Queue(acting or caller(), create, say)
     if needs_config:
         _ = queue.config  # A mistake in it is reported before anything is created.
     return queue

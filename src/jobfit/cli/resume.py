@@ -57,7 +57,7 @@ def command(
     changes, within_s = take_changes(options)
     failed, start_worker = options["failed"], not options["no_worker"]
     with open_queue() as queue:
-        named = queue.require(ids, batch, failed, "--failed", name=name)
+        named = queue.to_change(queue.require(ids, batch, failed, "--failed", name=name))
         resumed = queue.resume(named, changes, within_s, start_worker)
         if not quiet:
             _tell(resumed, within_s)

@@ -63,11 +63,13 @@ def _tell_nobody(notice: str) -> None:
 class Queue:
     """The configuration is read, and the database opened, on first use. Leaving the `with` closes it.
 
-    Without `create`, a state directory that is not there yet reads as empty, and stays absent.
+    Without `create`, a state directory that is not there yet reads as empty, and stays absent. `tell` hears
+    of jobs that a change leaves out.
     """
 
-    def __init__(self, caller: Caller, create: bool = True) -> None:
+    def __init__(self, caller: Caller, create: bool = True, tell: Tell = _tell_nobody) -> None:
         self.caller = caller
+        self._tell = tell
         self._create = create
         self._opened = ExitStack()
         self._opened_at = time.time()
@@ -107,6 +109,14 @@ class Queue:
     ) -> Target:
         """Like `find`, but every job has to be asked for."""
         return targets.require_target(self.store, ids, batch, everything, flag, name)
+
+    def to_change(self, target: Target) -> Target:
+        """Narrows a name to one project. Every method that changes jobs passes its target through this."""
+        if target.name is None:
+            return target
+        from jobfit.operations.projects import in_one_project
+
+        return in_one_project(self.store, target, self._tell)
 
     def job_ids(self, selection: Selection, most: int | None = None) -> list[int]:
         return select_ids(self.store, selection, most)
@@ -193,14 +203,14 @@ class Queue:
     ) -> Resumed:
         from jobfit.operations.resume import resume
 
-        resumed = resume(self.store, self.config, target, changes, failed_within_s)
+        resumed = resume(self.store, self.config, self.to_change(target), changes, failed_within_s)
         self._wake(start_worker and bool(resumed.ids))
         return resumed
 
     def kill(self, target: Target) -> int:
         from jobfit.operations.kill import kill
 
-        count = kill(self.store, self.config, target)
+        count = kill(self.store, self.config, self.to_change(target))
         with suppress(UnavailableError):  # The kill stands. What came after it waits for the next command.
             call_workers(self.store, self.config, has_news=count > 0)
         return count
@@ -209,6 +219,7 @@ class Queue:
         from jobfit.hosts.requests import request
 
         self.catch_up()
+        target = self.to_change(target)
         with self.store.transaction():
             count = request(self.store, "hold" if held else "release", target.selection)
         self._wake(count > 0 and not held)
@@ -217,6 +228,7 @@ class Queue:
     def set_priority(self, target: Target, priority: int) -> int:
         from jobfit.hosts.requests import request
 
+        target = self.to_change(target)
         with self.store.transaction():
             count = request(self.store, "priority", target.selection, priority)
         wake_worker(self.layout)
@@ -226,7 +238,7 @@ class Queue:
         """Call `pause_own_job` with the result once the queue is closed."""
         from jobfit.operations.pause import pause
 
-        return pause(self.store, self.config, target)
+        return pause(self.store, self.config, self.to_change(target))
 
     def pause_own_job(self, paused: list[Attempt]) -> None:
         """Stops this very process, if the caller is part of one of these attempts."""
@@ -237,7 +249,7 @@ class Queue:
     def unpause(self, target: Target) -> int:
         from jobfit.operations.pause import unpause
 
-        if count := unpause(self.store, self.config, target):
+        if count := unpause(self.store, self.config, self.to_change(target)):
             ensure_worker(self.store)
         return count
 
@@ -256,7 +268,7 @@ class Queue:
     def change(self, target: Target, need: Need, kind: str | None) -> int:
         from jobfit.operations.change import change
 
-        count = change(self.store, self.config, target, need, kind)
+        count = change(self.store, self.config, self.to_change(target), need, kind)
         self._wake(start_worker=False)
         call_workers(self.store, self.config)
         return count
@@ -266,7 +278,7 @@ class Queue:
     ) -> Cleaned:
         from jobfit.operations.clean import clean
 
-        return clean(self.store, self.config, target, states, age_s, logs_only, dry_run)
+        return clean(self.store, self.config, self.to_change(target), states, age_s, logs_only, dry_run)
 
     def _wake(self, start_worker: bool) -> None:
         if not start_worker:

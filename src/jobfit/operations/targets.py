@@ -22,6 +22,8 @@ class Target(NamedTuple):
     ranges: Sequence[IdRange] = ()
     """They are merged and in order."""
     batch: int | None = None
+    name: str | None = None
+    """The pattern by which they were chosen, which may have matched in several projects."""
 
     @property
     def selection(self) -> Selection:
@@ -51,7 +53,7 @@ def find_target(
                 f"no job is called {name!r}."
                 f" Quote a pattern like 'align*'; `jobfit status --all` lists the jobs."
             )
-        return Target(named)
+        return Target(named, name=name)
     if ids and batch_id is not None:
         raise InputError("give job ids or --batch, not both.")
     if list(ids) == [LAST]:
