@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from jobfit.cli.columns import align, percent
+from jobfit.cli.output import say
 from jobfit.model.text import count_of
 from jobfit.operations.backtest import UNSCORED_RUNS, Backtest, Score, as_requested, read_trace, replay, score
 
@@ -20,7 +21,7 @@ def command(trace: str, as_json: bool) -> None:
     and runtime_s. A values column holds each task's settings as JSON. With a requested_bytes column, those
     requests are scored too. No state is changed.
     """
-    backtest = replay(read_trace(trace))
+    backtest = replay(read_trace(trace, say))
     scores = {"learned": score(backtest.rows), "requested": score(as_requested(backtest.rows))}
     click.echo(json.dumps(_document(backtest, scores)) if as_json else _text(backtest, scores))
 

@@ -4,22 +4,19 @@ Rows are replayed in order, each (workflow, step) as one kind. A grant may use e
 input size and values only. A grant under the peak fails, and a larger one follows.
 """
 
-import csv
 import json
 import math
-import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from jobfit.model.errors import InputError
-from jobfit.model.limits import MAX_LIST_BYTES
 from jobfit.model.plan import EMPTY
 from jobfit.model.resources import Resources, Usage
 from jobfit.model.runs import Features, Run
-from jobfit.model.units import GIB, format_size
+from jobfit.model.units import GIB
 from jobfit.policy.learning.estimator import KindModel
+from jobfit.sources.sheets import read_sheet
 
 REQUIRED_COLUMNS = ("workflow", "step", "input_bytes", "peak_rss_bytes", "runtime_s")
 UNSCORED_RUNS = 5
@@ -65,32 +62,21 @@ class Backtest(NamedTuple):
     """This includes the time spent learning."""
 
 
-def read_trace(path: str) -> list[Task]:
-    try:
-        if os.path.getsize(path) > MAX_LIST_BYTES:
-            raise InputError(f"the trace {path} is too large. The most is {format_size(MAX_LIST_BYTES)}.")
-        with open(path, newline="", encoding="utf-8-sig", errors="replace") as file:
-            return list(_tasks(file, path))
-    except OSError as error:
-        raise InputError(f"cannot read the trace {path}: {error.strerror}.") from None
+def read_trace(path: str, tell: Callable[[str], None]) -> list[Task]:
+    """A trace is read as a sheet is. `tell` hears of the rows that are left out."""
+    sheet = read_sheet(path, ".", REQUIRED_COLUMNS, needs_names=False, needs_all=True)
+    for notice in sheet.notices:
+        tell(notice)
+    tasks = []
+    for row in sheet.read():
+        try:
+            tasks.append(_task(row.values))
+        except ValueError as error:
+            raise sheet.file.error(row.number, f"{error}.") from None
+    return tasks
 
 
-def _tasks(lines: Iterable[str], path: str) -> Iterator[Task]:
-    reader = csv.reader(lines)
-    try:
-        header = [name.strip().lower() for name in next(reader, [])]
-        if missing := [name for name in REQUIRED_COLUMNS if name not in header]:
-            raise InputError(
-                f"{path} line 1: no column named {', '.join(missing)}. "
-                f"A trace is a CSV file whose header has {','.join(REQUIRED_COLUMNS)}."
-            )
-        for cells in filter(None, reader):
-            yield _task(dict(zip(header, cells, strict=False)))
-    except (csv.Error, ValueError) as error:
-        raise InputError(f"{path} line {reader.line_num}: {error}.") from None
-
-
-def _task(row: dict[str, str]) -> Task:
+def _task(row: Mapping[str, str]) -> Task:
     def number(column: str) -> float | None:
         if not (text := row.get(column, "").strip()):
             return None

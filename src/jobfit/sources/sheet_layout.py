@@ -61,6 +61,8 @@ class Layout(NamedTuple):
     header: SheetRow
     has_row_names: bool
     """Whether each row starts with a name that has no cell in the header, as R writes it."""
+    rival: SheetRow | None = None
+    """An earlier row that is as likely to be the header, in which case `header` is data."""
 
 
 class SheetText:
@@ -123,9 +125,8 @@ class SheetText:
         width = header.extent
         regular = all(row.extent <= width <= len(row.cells) for row in body)
         known = len(header.column_keys.intersection((*wanted, *NAME_COLUMNS)))
-        return Layout(
-            (known, width > 1, width > 1 and regular, -index, width), delimiter, header, has_row_names
-        )
+        fit = (known, width > 1, width > 1 and regular, -index, width)
+        return Layout(fit, delimiter, header, has_row_names, _rival(sample, index, wanted))
 
 
 def _sample(rows: Iterable[SheetRow], wanted: Collection[str]) -> list[SheetRow]:
@@ -159,6 +160,21 @@ def _sample(rows: Iterable[SheetRow], wanted: Collection[str]) -> list[SheetRow]
 def _is_prose(row: SheetRow) -> bool:
     """Whether a comment is written as people write notes, unlike a header such as `#CHROM`."""
     return row.is_comment and row.cells[0].startswith(("# ", "##"))
+
+
+def _rival(rows: list[SheetRow], index: int, wanted: Collection[str]) -> SheetRow | None:
+    """A wanted word may be a cell's value, so it alone does not put the header below a likelier row."""
+    if (first := _header_index(rows, ())) >= index or _is_prose(rows[first]):
+        return None
+    rival, header, above, below = rows[first], rows[index], rows[index - 1], rows[index + 1 : index + 2]
+    signs = (
+        header.names_jobs,
+        not rival.names_jobs,
+        len(header.column_keys.intersection(wanted)) > 1,
+        header.number > above.number + 1,
+        not header.has_number and any(row.has_number for row in below),
+    )
+    return None if sum(signs) >= 2 else rival
 
 
 def _header_index(rows: list[SheetRow], wanted: Collection[str]) -> int:

@@ -42,8 +42,13 @@ _UNNAMED = "cells in columns with no name are left out."
 _DOUBTFUL = "this looks like {}, but is run as a job. To leave it out, start it with #."
 
 
-def read_sheet(path: str, directory: str, wanted: Collection[str], needs_names: bool = True) -> RowSource:
-    """`wanted` are the columns that the command needs, which tell the header from a title above it."""
+def read_sheet(
+    path: str, directory: str, wanted: Collection[str], needs_names: bool = True, needs_all: bool = False
+) -> RowSource:
+    """`wanted` are the columns that the command names, which tell the header from a title above it.
+
+    With `needs_all`, a sheet that lacks one of them is refused.
+    """
     file = ListFile.read(path, directory)
     notices: list[str] = []
     delimiters = _DELIMITERS
@@ -55,18 +60,31 @@ def read_sheet(path: str, directory: str, wanted: Collection[str], needs_names: 
         encoding = encoding_of(data)
     if encoding == WINDOWS_1252:
         notices.append(f"{file.name} is not UTF-8, so it was read as Windows-1252.")
-    return _Sheet(SheetText(file, encoding, delimiters), wanted, needs_names).check(notices)
+    return _Sheet(SheetText(file, encoding, delimiters), wanted, needs_names, needs_all).check(notices)
 
 
 class _Sheet:
-    def __init__(self, text: SheetText, wanted: Collection[str], needs_names: bool) -> None:
+    def __init__(self, text: SheetText, wanted: Collection[str], needs_names: bool, needs_all: bool) -> None:
         self.needs_names = needs_names
         self.text, self.file, self.error, self.wanted = text, text.file, text.error, wanted
-        _, self.delimiter, self.header, self.has_row_names = text.layout(wanted)
+        _, self.delimiter, self.header, self.has_row_names, rival = text.layout(wanted)
+        if rival:
+            word = min(self.header.column_keys.intersection(wanted))
+            raise InputError(
+                f"{self.file.name}: the command names {{{word}}}, which is in row {self.header.number}, but"
+                f" row {rival.number} looks like the header ({first_few(rival.cells, _ROWS_LISTED)})."
+                " Name one of those columns, or delete the rows above the header."
+                f" For braces that are only text, write \\{{{word}}}."
+            )
         self.written_header = self.header.cells[self.has_row_names :]
         self.keys = [column_key(cell) for cell in self.header.cells]
         self.drop_lookalikes()
         self.columns = tuple(filter(None, self.keys))
+        if needs_all and (missing := [key for key in wanted if key not in self.columns]):
+            raise InputError(
+                f"{self.file.name} has no column named {', '.join(missing)}."
+                f" Its header must have {','.join(wanted)}."
+            )
         if not self.columns:
             raise InputError(f"{self.file.name} has no header. Its first row must name the columns.")
         self.width = self.header._replace(cells=self.keys).extent
