@@ -10,7 +10,7 @@ from jobfit.command.paths import absolute, check_exists, is_own_stream, is_url, 
 from jobfit.command.placeholders import BUILT_IN, NAME, OF_STAGES, Placeholder, column_key, whole_key
 from jobfit.command.programs import SHELLS
 from jobfit.command.scope import Scope, look_up, takes_lists
-from jobfit.command.syntax import UNKNOWN, Slot, Word
+from jobfit.command.syntax import Slot, Word
 from jobfit.command.template import (
     Bound,
     CommandText,
@@ -24,6 +24,7 @@ from jobfit.command.template import (
 )
 from jobfit.model.errors import InputError, did_you_mean
 from jobfit.model.plan import JobSpec, Plan, Step
+from jobfit.protocol.redirections import emptied_files, is_ordinary
 
 _MAX_SHAPES = 10_000
 _BUILT_IN_BY_FOLDED = {name.casefold(): name for name in BUILT_IN if name not in OF_STAGES}
@@ -266,28 +267,25 @@ def _is_meant(slot: Slot, step: Step) -> bool:
 class StreamChecker:
     """Refuses a stream that a job could not use, and one that would empty a file which the job reads."""
 
-    def __init__(self, plan: Plan, check_files: bool, home: str | None, line: str = "") -> None:
-        """The redirections of a shell `line` count too, where they have a placeholder."""
-        self.plan, self.check_files, self.home, self.line = plan, check_files, home, line
+    def __init__(self, plan: Plan, check_files: bool, home: str | None, with_redirections: bool) -> None:
+        self.plan, self.check_files, self.home = plan, check_files, home
+        self.with_redirections = with_redirections
 
     def written(self, job: JobSpec, number: int) -> set[str]:
-        """Returns the files that the job's streams write. `number` stands in for its id, not yet known."""
+        """Returns the files that the job's streams and `>` write. `number` stands in for its id."""
         scope = Scope(self.plan, job, number, 0, outputs=None)
         paths = {self._path(scope, text) for text in (self.plan.stdout, self.plan.stderr) if text}
-        if self.line:
-            bound = bind(scope, self.line)
-            words = (
-                w for w in bound.template.syntax.emptied if any(isinstance(part, Slot) for part in w.parts)
-            )
-            texts = (text for word in words for text in bound.words(word) if UNKNOWN not in text)
-            paths.update(os.path.normpath(os.path.join(scope.cwd, text)) for text in texts)
-        paths = {path for path in paths if not path.startswith("/dev/") or path.startswith("/dev/shm/")}
+        paths = emptied = set(filter(is_ordinary, paths))
+        if self.with_redirections:
+            emptied = paths = paths | emptied_files(self.plan, job, number, self.home)
+            if any(">|" in step.run for step in job.steps(self.plan)):
+                emptied = paths | emptied_files(self.plan, job, number, self.home, meant_too=True)
         read = [*job.inputs, *self.plan.inputs, *self.plan.references.values()]
         if self.plan.stdin:
             read.append(stdin := self._path(scope, self.plan.stdin))
             if self.check_files and not re.search(r"\{(History:|Job\}|Workspace)", self.plan.stdin + stdin):
                 check_exists(stdin, "--stdin")
-        if both := paths.intersection(read):
+        if both := emptied.intersection(read):
             raise InputError(f"{min(both)} is both read and written, which would empty it.")
         return paths
 

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
 
@@ -11,6 +10,7 @@ from jobfit.command.paths import absolute, check_exists, expand_home, index_file
 from jobfit.command.placeholders import Placeholder, column_key, whole_key
 from jobfit.model.errors import InputError, did_you_mean
 from jobfit.model.plan import JobSpec, Plan
+from jobfit.model.secrets import secrets_of_environment
 from jobfit.protocol.definition import Protocol
 from jobfit.protocol.job_stream import INPUT_COLUMNS, JobStream
 from jobfit.protocol.parts import Expansion, Part, Wait
@@ -100,9 +100,10 @@ def expand(request: Request, caller: Caller) -> Expansion:
     name = (None if pattern else request.name) or (None if commands else protocol.name)
     uses_name = any(each.name == "JobName" for each in used) or bool(commands and commands.uses_name)
     stream = JobStream(plan, name, pattern, uses_name, commands, rows, sweeps, input_keys, reader, check)
-    # After a `cd`, nobody can say where a redirection leads.
-    if request.files and ">" in (line := request.shell or "") and not re.search(r"\b(cd|pushd)\b", line):
-        stream = stream._replace(redirecting=line)
+    if commands:
+        stream = stream._replace(secrets=secrets_of_environment(caller.environment))
+    if (rows or count > 1) and (commands or any(">" in step.run for step in plan.steps)):
+        stream = stream._replace(redirecting=True)
     next(stream.jobs(), None)
     parts = _with_gather(Part(plan, count, stream.jobs), protocol, request)
     if checked and rows and plan.columns:

@@ -7,6 +7,8 @@ from jobfit.command.paths import folder_name, same_file_key
 from jobfit.command.placeholders import column_key
 from jobfit.model.errors import InputError
 from jobfit.model.plan import EMPTY, JobSpec, Plan
+from jobfit.model.secrets import mask
+from jobfit.protocol.secret_names import without_secrets
 from jobfit.sources.rows import Row, RowSource
 from jobfit.sources.sweeps import Sweep, combinations
 from jobfit.sources.values import InputReader
@@ -37,8 +39,10 @@ class JobStream(NamedTuple):
     input_keys: Sequence[str]
     reader: InputReader
     check: Callable[[JobSpec], None] | None
-    redirecting: str = ""
-    """A shell line whose redirections must neither meet nor empty an input."""
+    redirecting: bool = False
+    """Whether its shell lines have redirections, which must neither meet nor empty an input."""
+    secrets: frozenset[str] = frozenset()
+    """Those of the submitter's environment, which a line of a command file may spell out."""
 
     def jobs(self) -> Iterator[JobSpec]:
         placed = self._placed()
@@ -50,24 +54,24 @@ class JobStream(NamedTuple):
             placed = self._distinctly_named()
         if self.plan.stdin or self.plan.stdout or self.plan.stderr or self.redirecting:
             from jobfit.protocol.checks import StreamChecker
+            from jobfit.protocol.redirections import why_refused
 
             written = StreamChecker(
                 self.plan, self.reader.check_files, self.reader.home, self.redirecting
             ).written
-            remedy = "Put a placeholder such as {Job} or {JobName} in the file's name."
-            placed = self._distinct(placed, written, "would both write", remedy)
+            placed = self._distinct(placed, written, "would both write", why_refused)
         return (job for job, _, _ in placed)
 
     def _distinctly_named(self) -> Iterator[_Placed]:
         remedy = "Give each its own name."
         if len(columns := self.plan.columns) > 1:
             remedy += f" Several columns can name a job, as in --name '{{{columns[0]}}}-{{{columns[1]}}}'."
-        return self._distinct(self._placed(), self._name_key, "would both be called", remedy)
+        return self._distinct(self._placed(), self._name_key, "would both be called", lambda _: remedy)
 
     def _placed(self) -> Iterator[_Placed]:
         out, rows, check, pattern = self.plan.out, self.rows, self.check, self.pattern
         for line, step in self.commands.steps() if self.commands else [(0, None)]:
-            stem = self.name or (step.run.strip()[:_MAX_NAME_LENGTH] if step else "")
+            stem = self.name or (mask(step.run.strip(), self.secrets)[:_MAX_NAME_LENGTH] if step else "")
             for row in rows.read() if rows else (_NO_ROW,):
                 for point, suffix in combinations(self.sweeps):
                     values = {**row.values, **point} if rows else point
@@ -77,6 +81,9 @@ class JobStream(NamedTuple):
                             pattern.name(self.plan, JobSpec(name, values), point)
                             if pattern
                             else name + suffix
+                        )
+                        name = without_secrets(
+                            name, {**self.plan.values, **values} if pattern else values, out
                         )
                         workspace = f"{out}/{folder_name(name)}" if out else None
                         inputs = self._inputs(row, values) if self.input_keys or row.inputs else ()
@@ -111,7 +118,7 @@ class JobStream(NamedTuple):
         placed: Iterator[_Placed],
         keys: Callable[[JobSpec, int], Iterable[str]],
         clash: str,
-        remedy: str,
+        remedy: Callable[[str], str],
     ) -> Iterator[_Placed]:
         """Refuses two jobs with one key. Only hashes are kept, so a match means a search for the first."""
         seen: set[int] = set()
@@ -122,7 +129,7 @@ class JobStream(NamedTuple):
                     for earlier, other in zip(range(1, number), self._placed(), strict=False):
                         if folded in map(same_file_key, keys(other[0], earlier)):
                             first, second = self._describe(other), self._describe(entry)
-                            raise InputError(f"{first} and {second} {clash} {key!r}. {remedy}")
+                            raise InputError(f"{first} and {second} {clash} {key!r}. {remedy(key)}")
                 seen.add(hash(folded))
             yield entry
 
