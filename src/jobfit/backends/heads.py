@@ -16,7 +16,6 @@ from typing import Any
 
 from jobfit.backends.orders import Draft, draft_order, names_files, scope_of
 from jobfit.command.build import input_bytes
-from jobfit.command.scope import Scope
 from jobfit.command.values import values_of
 from jobfit.model.runs import Features
 from jobfit.model.states import WaitReason
@@ -50,6 +49,14 @@ class Candidate:
     @property
     def is_ready(self) -> bool:
         return not self.look or self.look.is_done
+
+    def measure(self) -> None:
+        """Finds its features, which takes looking at its inputs."""
+        if not (job := self.job).plan.unreadable:
+            self.features = Features(input_bytes(self.scope), values_of(job.plan, job.spec, job.step))
+
+    def draft(self, threads: int, memory_bytes: int) -> Draft:
+        return draft_order(self.scope._replace(threads=threads, memory_bytes=memory_bytes))
 
     def place_in_line(self) -> tuple[int, int, int]:
         """For a cluster: by priority, then the job that is furthest along, then the oldest."""
@@ -131,12 +138,11 @@ class Heads:
 
     def draft_for(self, head: Candidate, threads: int, memory_bytes: int) -> Draft | None:
         """None if that takes too long. The draft is then kept for when the head is next chosen."""
-        scope = head.scope._replace(threads=threads, memory_bytes=memory_bytes)
         if not names_files(head.job):
-            return draft_order(scope)
-        if head.drafting and _is_within(draft := head.drafting.result(), scope):
+            return head.draft(threads, memory_bytes)
+        if head.drafting and _is_within(draft := head.drafting.result(), threads, memory_bytes):
             return draft
-        head.look = head.drafting = FileWork(functools.partial(draft_order, scope))
+        head.look = head.drafting = FileWork(functools.partial(head.draft, threads, memory_bytes))
         return head.drafting.result() if self._wait_for(head.drafting) else None
 
     def behind(self, head: Candidate) -> list[Candidate]:
@@ -227,13 +233,10 @@ class Heads:
 
 def _measure_inputs(candidates: Sequence[Candidate]) -> None:
     for candidate in candidates:
-        if not (job := candidate.job).plan.unreadable:
-            candidate.features = Features(
-                input_bytes(candidate.scope), values_of(job.plan, job.spec, job.step)
-            )
+        candidate.measure()
 
 
-def _is_within(draft: Draft, scope: Scope) -> bool:
+def _is_within(draft: Draft, threads: int, memory_bytes: int) -> bool:
     """Whether the grant that the command was told of is still there."""
-    fits_memory = not scope.step.self_sized_memory or draft.scope.memory_bytes <= scope.memory_bytes
-    return fits_memory and draft.scope.threads <= scope.threads
+    fits_memory = not draft.scope.step.self_sized_memory or draft.scope.memory_bytes <= memory_bytes
+    return fits_memory and draft.scope.threads <= threads

@@ -119,4 +119,6 @@ def main() -> None:
 
 
 def _fail(message: str) -> None:
-    click.echo("jobfit: error: " + "\n".join(map(printable, message.split("\n"))), err=True)
+    from jobfit.model.secrets import mask
+
+    click.echo("jobfit: error: " + "\n".join(map(printable, mask(message).split("\n"))), err=True)

@@ -102,6 +102,7 @@ class WorkerStatus(TypedDict):
 
 class OwnWorkerStatus(WorkerStatus):
     host: str
+    problem: str | None
 
 
 class HostStatus(TypedDict):

@@ -16,6 +16,7 @@ from jobfit.model.units import GIB, format_size, from_millicpus
 from jobfit.operations.sites import describe, usual_clusters
 from jobfit.operations.workers import current_pool
 from jobfit.queue.batches import count_states
+from jobfit.queue.crashes import read_crashes
 from jobfit.queue.notifications import latest_failure
 from jobfit.queue.store import Store
 from jobfit.queue.upkeep import check_integrity
@@ -125,7 +126,12 @@ def _pool(store: Store, config: Config) -> Iterator[Finding]:
 
 
 def _worker(store: Store) -> Finding:
-    if pid := worker_pid(store.layout):
+    pid, crashes = worker_pid(store.layout), read_crashes(store.layout)
+    if crashes.times:
+        remedy = "Mend the cause, then run `jobfit worker --exit-when-idle` to see whether it stays."
+        is_over = pid and crashes.times == 1
+        return Finding("warning" if is_over else "error", "worker", crashes.describe(store.layout), remedy)
+    if pid:
         return Finding("ok", "worker", f"running as pid {pid}; its log is {store.layout.own('worker.log')}")
     if waiting := count_states(store).get("waiting"):
         remedy = "Run `jobfit worker --exit-when-idle`. `jobfit config --cron` prints a line that sees to it."

@@ -4,10 +4,13 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from jobfit.model.states import State
+from jobfit.model.states import RESUMABLE, State
 from jobfit.operations.logs import last_lines, log_path, log_size
+from jobfit.operations.targets import Target
+from jobfit.queue import gates
 from jobfit.queue.attempts import attempts_of
-from jobfit.queue.jobs import Job
+from jobfit.queue.jobs import Job, Selection, find_job, select_ids
+from jobfit.queue.secrets import shown_text
 from jobfit.queue.store import Store
 
 _LOG_LINES = 10
@@ -36,13 +39,22 @@ def failures_by_cause(store: Store, jobs: Iterable[Job]) -> list[Cause]:
     return causes if len(causes) <= _MOST_CAUSES else _grouped(failures, _verdict)
 
 
+def blockers_outside(store: Store, target: Target) -> list[int]:
+    """Returns the jobs that have not succeeded, and that the target awaits but does not hold."""
+    if not target.ranges:
+        return []
+    awaited = Selection(gates.with_awaited(store, target.ranges), RESUMABLE)
+    return [job_id for job_id in select_ids(store, awaited) if not target.holds(job_id)]
+
+
 def log_tail(store: Store, job_id: int, state: State | None) -> LogTail:
     """Reads the last attempt's log, unless a state is given and that attempt ended in another."""
     attempts = attempts_of(store, job_id)
     if not attempts or (state and attempts[-1].outcome not in (state, None)):
         return LogTail()
     has_errors = log_size(log_path(store.layout, attempts[-1], "stderr")) > 0
-    return LogTail(last_lines(store.layout, attempts[-1], _LOG_LINES), has_errors)
+    job, lines = find_job(store, job_id), last_lines(store.layout, attempts[-1], _LOG_LINES)
+    return LogTail([shown_text(store, job, line) for line in lines] if job else (), has_errors)
 
 
 def _grouped(failures: Iterable[Failure], key: Callable[[Failure], Hashable]) -> list[Cause]:

@@ -11,6 +11,7 @@ from jobfit.operations.targets import Target
 from jobfit.queue.attempts import is_open
 from jobfit.queue.batches import with_descendants
 from jobfit.queue.control import stop_killed
+from jobfit.queue.crashes import CrashWatch
 from jobfit.queue.lifecycle import request_kill
 from jobfit.queue.store import Store
 from jobfit.queue.worker_lock import ensure_worker, wake_worker
@@ -29,6 +30,7 @@ def kill(store: Store, config: Config, target: Target) -> int:
     wake_worker(store.layout)
     attempts = [attempt for attempt in stop_killed(store) if target.holds(attempt.job)]
     pause_s, insist_at = 0.002, time.monotonic() + config.kill_grace_s + _PATIENCE_S
+    crashes = CrashWatch(store.layout)
     while attempts := [attempt for attempt in attempts if is_open(store, attempt)]:
         time.sleep(pause_s := min(pause_s * 1.3, 0.1))
         store.require_same_directory()
@@ -38,8 +40,10 @@ def kill(store: Store, config: Config, target: Target) -> int:
             for attempt in attempts:
                 nudge(store.layout.record(attempt.job, attempt.serial), signal.SIGTERM)
         catch_up(store, config)
-        if any(backend_of(store, config, attempt).needs_worker for attempt in attempts):
-            ensure_worker(store)
+        if any(backend_of(store, config, attempt).needs_worker for attempt in attempts) and ensure_worker(
+            store
+        ):
+            crashes.check()
     if elsewhere:
         elsewhere.finish()
     return count

@@ -9,7 +9,7 @@ from jobfit.backends.lookup import backend_for
 from jobfit.formats.status import JobStatus, Summary
 from jobfit.model.ids import IdRange, merge_ranges
 from jobfit.model.states import ACTIVE, FAILED, STATES, UNFINISHED, State
-from jobfit.operations.failures import Cause, failures_by_cause
+from jobfit.operations.failures import Cause, blockers_outside, failures_by_cause
 from jobfit.operations.finish import Finish
 from jobfit.operations.notes import notes_on
 from jobfit.operations.status import Status
@@ -88,6 +88,11 @@ class Observer:
         finish = self._status.finish
         running = [job for state in ACTIVE for job in self._foremost(state, most_running)]
         failed = self._latest(FAILED, MOST_FAILURES, since)
+        if "blocked" in self._counts:
+            ids = blockers_outside(self._store, self._target)[: MOST_FAILURES - len(failed)]
+            failed += [
+                job for job_id in ids if (job := find_job(self._store, job_id)) and job.state in FAILED
+            ]
         return Overview(
             summary,
             None if self._target.ranges else finish,

@@ -21,7 +21,7 @@ from jobfit.formats.status import (
 )
 from jobfit.model.ids import format_ids, ranges_of
 from jobfit.model.states import STATES, SUCCEEDED, UNFINISHED, State, WaitReason
-from jobfit.model.text import as_unicode, values_as_unicode
+from jobfit.model.text import as_unicode
 from jobfit.model.units import from_millicpus
 from jobfit.operations.finish import Finish, queue_finish
 from jobfit.operations.logs import log_path
@@ -31,10 +31,12 @@ from jobfit.operations.workers import current_pool
 from jobfit.queue import gates
 from jobfit.queue.attempts import Attempt, attempts_so_far, find_attempt, open_attempts
 from jobfit.queue.batches import get_batch
+from jobfit.queue.crashes import read_crashes
 from jobfit.queue.jobs import Job, Selection, get_job, select_ids, select_jobs
 from jobfit.queue.lanes import CHECKING, TIDYING, get_lane
 from jobfit.queue.pacing import paused_with_queue
 from jobfit.queue.peers import Peer, known_peers
+from jobfit.queue.secrets import shown_text, shown_values
 from jobfit.queue.store import Store
 from jobfit.queue.worker_lock import instructions_for, worker_pid
 from jobfit.settings.config import Config
@@ -50,6 +52,8 @@ class Status:
         self._config = config
         self._pid = worker_pid(store.layout)
         self._mode = instructions_for(store, self._pid).mode if self._pid else None
+        crashes = read_crashes(store.layout)
+        self._problem = crashes.describe(store.layout) if crashes.times else None
         self.is_paused = paused_with_queue(store) is not None
         self._peers = known_peers(store) if store.layout.is_shared else {}
         self._away: dict[str, str] = {}
@@ -104,6 +108,7 @@ class Status:
                 "state": "stopped" if not self._pid else "running" if self._mode == "run" else "draining",
                 "pid": self._pid,
                 "host": self._store.layout.host_name,
+                "problem": self._problem,
             },
             "forecast": {"finish_at": finish.at, "complete": finish.is_complete} if finish else None,
             "paused": self.is_paused,
@@ -135,10 +140,10 @@ class Status:
             "batch": job.batch,
             "name": job.name,
             "stage": job.plan.stage,
-            "values": values_as_unicode(job.spec.values),
+            "values": shown_values(self._store, job),
             "state": job.state,
             "reason": reason,
-            "detail": detail,
+            "detail": detail and shown_text(self._store, job, detail),
             "exit_code": last.exit_code if last else None,
             "signal": last.signal if last else None,
             "workspace": job.spec.workspace and as_unicode(job.spec.workspace),
@@ -189,10 +194,8 @@ class Status:
         if self.is_paused:
             return "paused", "until `jobfit unpause --everything`"
         if self._mode != "run":
-            return (
-                "no-worker",
-                "the worker is draining" if self._pid else "run `jobfit worker` or `jobfit wait`",
-            )
+            stopped = self._problem or "run `jobfit worker` or `jobfit wait`"
+            return "no-worker", "the worker is draining" if self._pid else stopped
         if job.lane == CHECKING:
             return "disk", "its files are being looked at"
         lane = get_lane(store, job.lane)
@@ -213,7 +216,7 @@ class Status:
         return backend_for(self._store, self._config, where)
 
     def _step(self, job: Job, index: int, attempts: Sequence[Attempt]) -> StepStatus:
-        step = job.steps[index]
+        step, command = job.steps[index], attempts[-1].command if attempts else None
         state: State = "skipped" if job.state in SUCCEEDED else "waiting"
         if index < job.step:
             state = "done" if attempts else "skipped"
@@ -223,7 +226,7 @@ class Status:
             "name": as_unicode(step.name),
             "state": state,
             "kind": as_unicode(step.kind),
-            "command": attempts[-1].command if attempts and attempts[-1].command else _unexpanded(job, index),
+            "command": command or shown_text(self._store, job, _unexpanded(job, index)),
             "outputs": [as_unicode(path) for path in job.outputs[index]] if index < len(job.outputs) else [],
             "attempts": [self._attempt(attempt, step.need.card_share) for attempt in attempts],
         }

@@ -8,11 +8,13 @@ from jobfit.model.errors import JobfitError, UnavailableError
 from jobfit.model.ids import format_ids, merge_ranges, ranges_of
 from jobfit.model.states import UNFINISHED, UNSUCCESSFUL, State
 from jobfit.operations.catch_up import catch_up
+from jobfit.operations.failures import blockers_outside
 from jobfit.operations.notes import notes_on
 from jobfit.operations.targets import Target
 from jobfit.queue import gates
 from jobfit.queue.attempts import attempts_of, open_attempts
 from jobfit.queue.batches import count_states, halted_batches
+from jobfit.queue.crashes import CrashWatch
 from jobfit.queue.jobs import Selection, count_selected, find_job, select_ids, select_jobs
 from jobfit.queue.lanes import CHECKING, TIDYING, ready_ids, ready_lanes
 from jobfit.queue.pacing import QUEUE_IS_PAUSED, paused_with_queue
@@ -37,6 +39,8 @@ class WaitResult(NamedTuple):
     """This many jobs ended too long ago to count."""
     exit_code: int
     notes: Sequence[str] = ()
+    blockers: Sequence[int] = ()
+    """These jobs are not covered, but have failed and so block some that are. Most are their children."""
 
 
 def follow(
@@ -49,7 +53,8 @@ def follow(
 ) -> Iterator[Mapping[State, int]]:
     """Yields the target's counts, again and again, until none of its jobs is unfinished."""
     began = time.monotonic()
-    restarts: list[float] = []
+    restarts: list[float] = []  # These count too, since a worker that is killed leaves no note of a crash.
+    crashes = CrashWatch(store.layout, tell)
     held_outside, takeover, is_paused = 0, None, False
     if start_worker and store.layout.is_shared:
         from jobfit.operations.takeover import Takeover
@@ -88,13 +93,10 @@ def follow(
         needs_worker = not is_paused and any(state in counts for state in UNFINISHED if state != "held")
         if takeover and needs_worker:
             takeover.top_up()
-        if (
-            start_worker
-            and needs_worker
-            and not worker_is_running(store.layout)
-            and _has_own_work(store)
-            and ensure_worker(store)
-        ):
+        lacks_worker = needs_worker and not worker_is_running(store.layout) and _has_own_work(store)
+        if lacks_worker:
+            crashes.check()
+        if lacks_worker and start_worker and ensure_worker(store):
             restarts = [*(at for at in restarts if looked_at - at < _QUICK_S), looked_at]
             if len(restarts) > _MOST_QUICK_RESTARTS:
                 raise UnavailableError(f"the worker keeps leaving. See {store.layout.own('worker.log')}.")
@@ -144,7 +146,8 @@ def outcome_of(store: Store, target: Target, ended_since: float | None, began_at
         code = _own_code(store, target.single_id) if target.single_id else 1
     if gone := cleaned_failures(store, covered, 0 if target.ranges else began_at):
         notes.append(f"job {format_ids(gone, most=5)} did not succeed, and has been cleaned away")
-    return WaitResult(covered, counts, left_out, code or int(bool(gone)), notes)
+    blockers = blockers_outside(store, target) if "blocked" in counts else []
+    return WaitResult(covered, counts, left_out, code or int(bool(gone)), notes, blockers)
 
 
 def _own_code(store: Store, job_id: int) -> int:

@@ -31,6 +31,7 @@ def current_pool(store: Store, config: Config, with_gpus: bool = True) -> Pool:
 
 
 def run_worker(store: Store, config: Config, stay: Stay, limits: Instructions) -> OtherWorker | None:
+    from jobfit.queue.crashes import noting_crashes
     from jobfit.worker.logfile import start_logging
     from jobfit.worker.loop import Worker
 
@@ -38,7 +39,8 @@ def run_worker(store: Store, config: Config, stay: Stay, limits: Instructions) -
     while not (pid := tell_worker(store, limits)):
         if lock := worker_lock.take_worker_lock(store.layout):
             start_logging(store.layout, to_terminal=stay != "one-round")
-            Worker(store, lock, stay, limits).run()
+            with noting_crashes(store.layout):
+                Worker(store, lock, stay, limits).run()
             return None
         time.sleep(0.02)
     if limits == Instructions():

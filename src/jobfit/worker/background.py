@@ -8,6 +8,7 @@ import sys
 from jobfit.formats.layout import find_layout
 from jobfit.hosts.opening import open_store
 from jobfit.model.errors import JobfitError
+from jobfit.queue.crashes import noting_crashes
 from jobfit.queue.worker_lock import Instructions, WorkerLock, take_worker_lock
 from jobfit.system.caller import this_process
 from jobfit.system.hardware import reach_whole_machine
@@ -26,7 +27,7 @@ def main(*descriptors: str) -> None:
             return
         for descriptor in lock:
             os.set_inheritable(descriptor, False)
-        with open_store(caller, is_worker=True) as store:
+        with noting_crashes(layout), open_store(caller, is_worker=True) as store:
             Worker(store, lock, "a-while", Instructions()).run()
     except JobfitError as error:
         logging.error("%s", error)

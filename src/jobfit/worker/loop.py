@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import os
 import signal
 import time
@@ -14,6 +15,8 @@ from jobfit.model.errors import UnavailableError
 from jobfit.model.units import format_size, from_millicpus
 from jobfit.queue import gates
 from jobfit.queue.control import stop_killed, withdraw_queued
+from jobfit.queue.crashes import forget_crashes
+from jobfit.queue.faults import fail_job_at_fault, jobs_in_traceback
 from jobfit.queue.pacing import paused_with_queue
 from jobfit.queue.store import Busy, Damaged, Store
 from jobfit.queue.worker_lock import (
@@ -40,6 +43,7 @@ _SETTINGS_INTERVAL_S = 2.0
 _LOCK_PATIENCE_S = 0.05
 _RETRY_S = 1.0
 _LOOKING_INTERVAL_S = 0.05
+_RECOVERED_AFTER_S = 60.0
 
 
 class Worker:
@@ -58,6 +62,8 @@ class Worker:
         self._pool_is_published = False
         self._next_opening: float | None = None
         self._trouble: str | None = None
+        self._failed_jobs: set[int] = set()
+        self._recovered_at = time.monotonic() + _RECOVERED_AFTER_S
 
     def leave(self) -> None:
         """Has `run` return after this turn. Another thread may call it."""
@@ -69,7 +75,7 @@ class Worker:
         self._listen()
         with self._store.transaction(durable=False):
             begin_as_worker(self._store, self._instructions)
-        context = self._context
+        context, starts_afresh = self._context, False
         try:
             self._services = [PeerService(context)]
             clusters = (cluster for _, cluster in places_in_use(self._store))
@@ -79,14 +85,21 @@ class Worker:
             self._loop()
         except Reinstalled:
             self._is_outdated = True
+        except Exception as error:
+            # No `undo` covers this, so the worker has to learn from the records where things stand.
+            starts_afresh = self._fail_job(error) or not self._failed_jobs.isdisjoint(
+                jobs_in_traceback(error)
+            )
+            if not starts_afresh:
+                raise
         finally:
             for service in self._services:
                 service.close()
         if self._lock:
             self._hand_over()
             self._lock.close()
-        if self._is_outdated and self._instructions.mode != "stop" and not self._signalled:
-            log.info("jobfit has been reinstalled, so the worker starts again")
+        if (self._is_outdated or starts_afresh) and self._instructions.mode != "stop" and not self._signalled:
+            log.info("%sthe worker starts again", "jobfit has been reinstalled, so " * self._is_outdated)
             start_again()
         return self._lock is None
 
@@ -115,6 +128,9 @@ class Worker:
         while True:
             self._store.require_same_directory()
             now = time.monotonic()
+            if now >= self._recovered_at:
+                self._recovered_at = math.inf
+                forget_crashes(self._store.layout)
             for service in self._services:
                 service.watch(now)
             retry_in_s = self._turn(now)
@@ -174,11 +190,10 @@ class Worker:
                 self._sync()
         except Busy:
             return 0.0
-        except (Damaged, TooNew):
+        except (Damaged, TooNew, Reinstalled):
             raise
-        except UnavailableError as error:
-            self._recover_from(error)
-            return _RETRY_S
+        except Exception as error:
+            return self._recover_from(error)
         context.changed_elsewhere = context.must_sync = False
         self._trouble = None
         for service in self._services:
@@ -192,15 +207,30 @@ class Worker:
             # The commit stands and cannot be undone here. The next worker starts from the records.
             raise Damaged(str(error)) from error
 
-    def _recover_from(self, error: UnavailableError) -> None:
-        if str(error) != self._trouble:
-            self._trouble = str(error)
-            log.warning("waiting: %s", error)
+    def _recover_from(self, error: Exception) -> float:
+        """Undoes a turn that failed, and returns how long to wait before the next."""
         for service in self._services:
             service.undo()
         self._context.heads.forget()
         self._context.models.forget()
         self._context.changed_elsewhere, self._pool_is_published = True, False
+        try:
+            if self._fail_job(error):
+                return 0.0
+        except UnavailableError as trouble:
+            error = trouble
+        if not isinstance(error, UnavailableError):
+            raise error
+        if str(error) != self._trouble:
+            self._trouble = str(error)
+            log.warning("waiting: %s", error)
+        return _RETRY_S
+
+    def _fail_job(self, error: Exception) -> bool:
+        """Returns whether the error was about one job, which has now failed."""
+        if job_id := fail_job_at_fault(self._store, error):
+            self._failed_jobs.add(job_id)
+        return bool(job_id)
 
     def _notice_changes(self, now: float) -> None:
         store, context = self._store, self._context

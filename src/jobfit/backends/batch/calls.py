@@ -1,6 +1,7 @@
 """The slow work: calling a scheduler, and reading records from shared storage. It never uses the database."""
 
 import contextlib
+import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -10,10 +11,13 @@ from jobfit.formats.layout import Layout
 from jobfit.formats.orders import RAN_BEFORE, Order
 from jobfit.formats.records import Record, request_stop, void_attempt
 from jobfit.model.errors import InputError
+from jobfit.queue.crashes import describe_error
 from jobfit.schedulers.arrays import JobArray, NoAnswer, Refusal, Task
 from jobfit.schedulers.listing import Key, Listing
 from jobfit.schedulers.scheduler import Scheduler
 from jobfit.schedulers.site import FRESH_S, read_site
+
+log = logging.getLogger(__name__)
 
 
 class Delivery(NamedTuple):
@@ -67,6 +71,10 @@ def deliver(deliveries: Iterable[Delivery]) -> list[SubmitResult]:
             result = result._replace(
                 failure=Refusal(f"cannot write in {array.folder}: {error.strerror}", "down")
             )
+        except Exception as error:  # These steps fail, and the other arrays still go.
+            log.exception("cannot submit the array %s", array.token)
+            refusal = Refusal(f"jobfit could not submit it ({describe_error(error)})", "final")
+            result = result._replace(failure=refusal)
         if result.failure and not result.is_final:
             obstacle = Refusal(str(result.failure), "down")
         results.append(result)

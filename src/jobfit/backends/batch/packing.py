@@ -18,7 +18,7 @@ from jobfit.queue.lifecycle import end_job
 from jobfit.queue.store import Store
 from jobfit.schedulers.arrays import Size, new_token
 from jobfit.schedulers.checks import cannot_hold
-from jobfit.schedulers.site import known_site
+from jobfit.schedulers.site import Site, known_site
 from jobfit.settings.clusters import ClusterSettings
 
 
@@ -43,17 +43,10 @@ def pack(context: Context, settings: ClusterSettings, most: int) -> list[Packed]
         if not heads:
             break
         head = min(heads, key=Candidate.place_in_line)
-        step = head.job.next_step
-        site = site_for(store, settings, known, head.batch.environment, step.need)
-        model, miss = context.models.of(head.lane.kind), _miss(store, head.job)
-        sizing, size = request_for(settings, site, step, head.features, model, miss)
-        # The limits may have changed since it was submitted.
-        if problem := cannot_hold(settings, site, step.need):
-            end_job(store, head.job, "failed", "cannot-start", f"it can never start: {problem}")
-        elif order := open_remote(context, head, "batch", sizing):
-            order = order._replace(time_limit_s=size.time_s) if order.checkpoint else order
+        if opened := _open(context, settings, known, head):
+            size, order = opened
             groups.setdefault((head.batch.environment, size), []).append((head.job, order))
-            in_use.update(step.need.resources)
+            in_use.update(head.job.next_step.need.resources)
         context.heads.advance(head.lane.id)
     arrays = []
     for (environment_id, size), tasks in groups.items():
@@ -66,6 +59,22 @@ def pack(context: Context, settings: ClusterSettings, most: int) -> list[Packed]
             )
             arrays.append(Packed(sent, [order for _, order in part]))
     return arrays
+
+
+def _open(
+    context: Context, settings: ClusterSettings, known: Site, head: Candidate
+) -> tuple[Size, Order] | None:
+    """Returns None if no attempt is opened after all."""
+    store, step = context.store, head.job.next_step
+    site = site_for(store, settings, known, head.batch.environment, step.need)
+    model, miss = context.models.of(head.lane.kind), _miss(store, head.job)
+    sizing, size = request_for(settings, site, step, head.features, model, miss)
+    # The limits may have changed since it was submitted.
+    if problem := cannot_hold(settings, site, step.need):
+        end_job(store, head.job, "failed", "cannot-start", f"it can never start: {problem}")
+    elif order := open_remote(context, head, "batch", sizing):
+        return size, order._replace(time_limit_s=size.time_s) if order.checkpoint else order
+    return None
 
 
 def _miss(store: Store, job: Job) -> Miss:

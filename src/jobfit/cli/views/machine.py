@@ -31,11 +31,13 @@ def worker(screen: Screen, summary: Summary) -> Iterator[Line]:
     is_missed = state != "running" and "waiting" in summary["counts"] and not has_others
     line = screen.text(state, "yellow" if is_missed else "") + screen.text(f" on {host}")
     line += screen.text("; the queue is paused" * summary["paused"], "yellow")
+    if problem := summary["worker"]["problem"]:
+        line += screen.text("; ") + screen.text(problem, "red")
     aside = (
         f" (pid {pid})"
         if pid
         else ""
-        if is_missed or summary["paused"]
+        if is_missed or problem or summary["paused"]
         else "; it starts by itself when there is work"
     )
     yield from hanging(screen, _label(screen, "Worker"), line + screen.text(aside, "dim"))

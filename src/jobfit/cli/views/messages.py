@@ -46,14 +46,15 @@ class Messages:
 
     def conclude(self, outcome: WaitResult) -> None:
         queue, target = self._queue, self._target
-        resumable = queue.job_ids(outcome.covered._replace(states=RESUMABLE), _MOST_IDS)
-        shown = resumable or queue.job_ids(outcome.covered._replace(states=UNSUCCESSFUL), _FAILURES_SHOWN)
-        for job_id in shown[:_FAILURES_SHOWN]:
+        own = queue.job_ids(outcome.covered._replace(states=RESUMABLE), _MOST_IDS)
+        resumable = sorted({*own, *outcome.blockers})[:_MOST_IDS]
+        blocked = () if own else queue.job_ids(outcome.covered._replace(states=UNSUCCESSFUL), _FAILURES_SHOWN)
+        for job_id in [*resumable, *blocked][:_FAILURES_SHOWN]:
             self._tell_of_failure(job_id)
         if not target.single_id:
             say(describe_counts(outcome.counts))
         if resumable:
-            which = f"--batch {target.batch}" if target.batch and len(resumable) > 1 else None
+            which = f"--batch {target.batch}" if target.batch and len(own) == len(resumable) > 1 else None
             which = which or ("--failed" if len(resumable) == _MOST_IDS else format_ids(ranges_of(resumable)))
             say(f"to go on, run `jobfit resume {which}`")
 
@@ -76,7 +77,8 @@ class Messages:
         job = self._queue.status().job_with_id(job_id)
         ahead = [step["name"] for step in job["steps"] if step["state"] not in SUCCEEDED]
         step = f" at step {ahead[0]}" if job["workspace"] and ahead else ""
-        say(f"job {job_id} ({job['name']}) {job['state']}{step}" + f": {job['detail']}" * bool(job["detail"]))
-        if job["state"] == "failed" and not self._is_echoed:
+        who = f"job {job_id} ({job['name']})" + f", a child of job {job['parent']}," * bool(job["parent"])
+        say(f"{who} {job['state']}{step}" + f": {job['detail']}" * bool(job["detail"]))
+        if job["state"] == "failed" and not (self._is_echoed and self._target.holds(job_id)):
             for line in self._queue.log_tail(job_id).lines[-_LINES_SHOWN:]:
                 print(f"    {printable(line)}", file=sys.stderr)
