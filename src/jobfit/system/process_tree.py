@@ -105,6 +105,11 @@ def children_of(pid: int, threads: int | None = None) -> list[int]:
     return [int(word) for task in tasks for word in read_small(f"/proc/{pid}/task/{task}/children").split()]
 
 
+def bytes_moved(pid: int) -> int:
+    """What it, and the children that it has waited for, have read and written. It is 0 where unknown."""
+    return sum(map(int, read_small(f"/proc/{pid}/io").split()[1:4:2]))
+
+
 class PortableTree:
     """For macOS, and kernels that list no children: goes by descent, session and the environment's marker."""
 
