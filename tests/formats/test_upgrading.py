@@ -47,7 +47,7 @@ def test_an_upgrade_in_mid_run_leaves_every_job_run_once(scheduler):
 
         states = [job["state"] for job in site.status()["jobs"]]
         assert states == ["done", "running", "running", "running", "held", "waiting"]
-        assert until(site.worker_pid) != old_worker and (site.state / "format").read_text() == "2\n"
+        assert until(site.worker_pid) != old_worker and (site.state / "format").read_text() == "3\n"
         site.run("scontrol", "release", cluster_id) if held_back else (site.queue / "full").unlink()
         open_gate()
         site.jobfit("release", 5)

@@ -5,7 +5,10 @@ import shlex
 
 import pytest
 
-from jobfit.model.secrets import is_secret, mask, mask_values, secrets_in
+from jobfit.command.kinds import kind_of_line, without_values
+from jobfit.command.values import values_of
+from jobfit.model.plan import JobSpec, Plan, Step
+from jobfit.model.secrets import checksum, is_secret, mask, mask_values, secrets_in
 
 
 @pytest.mark.parametrize(
@@ -80,3 +83,42 @@ def test_a_known_secret_is_hidden_without_its_name():
     known = secrets_in({"password": "abc", "url": "ftp://me:hunter2@host", "n": "3"}, ["x --token Zq81xw"])
     assert mask("abc abcd -pabc hunter2 3 xZq81xwx", known) == "*** abcd -p*** *** 3 x***x"
     assert mask_values({"token": "t", "url": "s3://a:b@c"}) == {"token": "***", "url": "s3://a:***@c"}
+
+
+@pytest.mark.parametrize(
+    ("line", "kind"),
+    [
+        ("mysql -uroot -pCorrectHorse db", "mysql -p -u"),
+        ("tool -phunter -Dpass=x -p_x-y", "tool -D -p -p_x"),
+        ("bash -c 'mysql -psecretword | gzip -9'", "bash (mysql -p; gzip) -c"),
+        ("srun --token abcdef tool", "srun *** --token"),
+        ("mytools https://me:pw@host", f"mytools {checksum('https://me:pw@host')}"),
+        ("find . -name x -maxdepth 2 | tar -xzf -", "find -maxdepth -name; tar -xzf"),
+        ("blastn -query a -num_threads 2", "blastn -num_threads -query"),
+        ("java -Xmx4g -jar picard.jar", "java picard.jar -Xmx -jar"),
+        ("gatk HaplotypeCaller --input a", "gatk HaplotypeCaller --input"),
+    ],
+)
+def test_a_kind_has_the_names_of_flags_and_no_value(line, kind):
+    assert kind_of_line(line) == kind == without_values(kind)
+
+
+def learned(line):
+    return values_of(Plan((Step("step", "kind", "shell", line),), "/"), JobSpec("job"), 0)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *(f"tool -p{word} after" for word in ("hunter", "hunter=x", "hunter2x", "a-hunter", "%hunter")),
+        "tool hunterA1b2C3==",
+        "mysql -p987654",
+        "tool --password 987654",
+    ],
+)
+def test_no_word_is_learned_as_a_value_or_as_its_name(line):
+    assert learned(line) and not re.search("hunter|987654", repr(learned(line)))
+
+
+def test_words_that_are_joined_to_a_flag_can_still_be_told_apart():
+    assert learned("fit -mlarge") == learned("fit -mlarge") != learned("fit -msmall")
