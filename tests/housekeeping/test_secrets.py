@@ -25,7 +25,7 @@ PLAIN_COMMANDS = (
     ("--", "./tool", "-kplainwordjoined", "after"),
     ("--", "./docker", "login", "-p", "HorseLogin"),
     ("--kind", "k-{token}", "--sweep", "token=Zq81one,Zq81two", "--", "./tool", "{token}"),
-    ("--sweep", "t=Zq81placed", "--name", "placed", "--", "./tool", "--token", "{t}"),
+    ("--samples", "placed.csv", "--", "./tool", "--token", "{t}"),
     ("--commands", "lines.sh"),
     ("--lines", "urls.txt", "--", "./tool", "{line}"),
 )
@@ -45,6 +45,7 @@ def prepare(jobfit):
     jobfit.write("p.toml", '[[step]]\nrun = "../../tool {password} {secret} {url}; touch made"')
     jobfit.write("sheet.csv", "url,secret\nftp://me:Zq81url@host/a,Zq81cell\n")
     jobfit.write("lines.sh", f"./tool --password Zq81line\n./tool {'x' * 45} Zq81exported\n")
+    jobfit.write("placed.csv", "sample,t\na,Zq81placed\n")
     jobfit.write("urls.txt", f"https://me:{'x' * 200}Zq81long@host/b\n")
 
 

@@ -8,7 +8,7 @@ import pytest
 from jobfit.command.kinds import kind_of_line, without_values
 from jobfit.command.values import values_of
 from jobfit.model.plan import JobSpec, Plan, Step
-from jobfit.model.secrets import checksum, is_secret, mask, mask_values, secrets_in
+from jobfit.model.secrets import is_secret, mask, mask_values, secrets_in
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_a_known_secret_is_hidden_without_its_name():
         ("tool -phunter -Dpass=x -p_x-y", "tool -D -p -p_x"),
         ("bash -c 'mysql -psecretword | gzip -9'", "bash (mysql -p; gzip) -c"),
         ("srun --token abcdef tool", "srun *** --token"),
-        ("mytools https://me:pw@host", f"mytools {checksum('https://me:pw@host')}"),
+        ("mytools https://me:pw@host", "mytools ***"),
         ("find . -name x -maxdepth 2 | tar -xzf -", "find -maxdepth -name; tar -xzf"),
         ("blastn -query a -num_threads 2", "blastn -num_threads -query"),
         ("java -Xmx4g -jar picard.jar", "java picard.jar -Xmx -jar"),

@@ -33,7 +33,7 @@ def kind_of_line(line: str) -> str:
 @lru_cache(maxsize=1024)
 def without_values(kind: str) -> str:
     """Takes out what only looks like a flag or a program. It needs no command, so it serves old kinds too."""
-    kind = re.sub(r"(?<= )[^\s;()]*:[^\s;()]*@[^\s;()]*", lambda url: checksum(url[0]), kind)
+    kind = re.sub(r"(?<= )[^\s;()]*:[^\s;()]*@[^\s;()]*", MASK, kind)
     kind = re.sub(r"([^\s;(]+)((?: [^\s;()-][^\s;()]*)+)", _without_operands, kind)
     return re.sub(r"(?: -[\w@-]+)+", _without_joined_values, kind)
 
@@ -43,11 +43,9 @@ def _without_operands(command: re.Match[str]) -> str:
     program, words = command[1], command[2].split()
     if not (is_wrapper(program) or _has_subcommands(program)):
         return command[0]
-    is_login = words[0] == "login"
-    hidden = (
-        checksum(word) if word[0] not in "#@" and (looks_random(word) or (is_login and n)) else word
-        for n, word in enumerate(words)
-    )
+    if words[0] == "login":
+        words[1:] = (word if word[0] in "#@" else MASK for word in words[1:])
+    hidden = (checksum(word) if word[0] not in "#@" and looks_random(word) else word for word in words)
     return " ".join([program, *hidden])
 
 
