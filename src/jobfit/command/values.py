@@ -51,7 +51,7 @@ def as_learned(
         name = _harmless_key(key, value, flags)
         name += f" {len(learned)}" * (name in learned)
         is_known = value in secrets or key[1:] + value in secrets  # The latter is of `-pab123`.
-        learned[name] = MASK if is_known else _kept(key, value)
+        learned[name] = MASK if is_known and as_number(value) is not None else _kept(key, value)
     # The kind has only the letter of `-mlarge` and `-msmall`, so a value has to tell them apart.
     for flag in sorted({flag for flag in flags if flag[1] != "-" and not is_flag_name(flag[1:])}):
         learned[flag[:2]] = checksum(learned.get(flag[:2], "") + flag)
