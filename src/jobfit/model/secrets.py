@@ -8,6 +8,7 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
+from shlex import join
 
 from jobfit.model.plan import JobSpec, Plan
 
@@ -15,7 +16,7 @@ MASK = "***"
 UNMISTAKABLE_LENGTH = 6
 """A secret of this length is hidden wherever it stands, even within a word."""
 
-_HINT = r"(?i)token|key|pass|pw|secret|auth|cred|cookie|webhook|(?<![a-z])pat(?![a-z])"
+_HINT = re.compile(r"token|key|pass|pw|secret|auth|cred|cookie|webhook|pat(?![a-z])")
 # These are matched against a name's words, in lower case and joined by spaces.
 _ABOUT_A_SECRET = r"(^no |^(old)?pwd$| (file|path|dir|name|env|var|stdin|sock|type|length|len|size|count)$)"
 _SURELY = (
@@ -41,6 +42,7 @@ _BY_PROGRAM = (
 _PLACEHOLDER = r"""["']?\{[\w.:-]+\}["']?"""
 _EXPANSION = r'"?\$([A-Z0-9_]+|\{.*|\(.*)?"?'
 _SHORTEST = 3
+_latest: tuple[Plan, list[str]] | None = None
 
 
 def is_secret(name: str, value: str) -> bool:
@@ -62,20 +64,15 @@ def secrets_in(values: Mapping[str, str], texts: Iterable[str] = ()) -> frozense
 
     A placeholder in a secret's place, as in `--token {t}`, makes its value one.
     """
-    found = [value for name, value in values.items() if is_secret(name, value)]
-    for text in (*values.values(), *texts):
-        found += (text[start:end].strip("'\"") for start, end in _places(text))
-    filled = (values.get(each[1:-1], "") if re.fullmatch(_PLACEHOLDER, each) else each for each in found)
-    return frozenset(each for each in filled if len(each) >= _SHORTEST)
+    return _filled_in(_found_in(values, texts), values)
 
 
 def secrets_of(plan: Plan, job: JobSpec) -> frozenset[str]:
     """Finds the secrets that a job was given, other than by its submitter's environment."""
-    values, texts = {**plan.values, **plan.references, **job.values}, [*plan.inputs, *job.inputs]
-    for step in job.steps(plan):
-        texts.append(step.run or _as_line(tuple(step.argv)))
-    variables = (plan.env, *(step.env for step in job.steps(plan) if step.env))
-    return frozenset().union(*(secrets_in({**values, **each}, texts) for each in variables))
+    found = _found_in_plan(plan) + _found_in(
+        job.values, [*job.inputs, job.step.run] if job.step else job.inputs
+    )
+    return _filled_in(found, {**plan.values, **job.values}) if found else frozenset()
 
 
 def secrets_of_environment(environment: Mapping[str, str]) -> frozenset[str]:
@@ -85,8 +82,11 @@ def secrets_of_environment(environment: Mapping[str, str]) -> frozenset[str]:
 
 def mask(text: str, known: Iterable[str] = ()) -> str:
     """Hides the `known` secrets, and those that the text itself names, as in `--token X` or in a URL."""
-    places = [(start, end) for start, end in _places(text) if not re.fullmatch(_PLACEHOLDER, text[start:end])]
-    return _covered(text, [*places, *_occurrences(text, known)])
+    places = _occurrences(text, known)
+    for start, end in () if text.isalnum() else _places(text):
+        if not re.fullmatch(_PLACEHOLDER, text[start:end]):
+            places.append((start, end))
+    return _covered(text, places) if places else text
 
 
 def hide(text: str, known: Iterable[str]) -> str:
@@ -95,7 +95,8 @@ def hide(text: str, known: Iterable[str]) -> str:
 
 
 def _occurrences(text: str, known: Iterable[str]) -> list[tuple[int, int]]:
-    return [found.span() for each in known for found in _pattern_of(each).finditer(text)]
+    likely = (each for each in known if len(each) <= len(text))
+    return [found.span() for each in likely for found in _pattern_of(each).finditer(text)]
 
 
 def _covered(text: str, places: Iterable[tuple[int, int]]) -> str:
@@ -126,7 +127,7 @@ def checksum(text: str) -> str:
 @lru_cache(maxsize=1024)
 def telling_words(name: str) -> str:
     """Returns the words of a name, or nothing if it cannot be that of a secret."""
-    if not re.search(_HINT, name):
+    if not _HINT.search(name.lower()):
         return ""
     words = " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)).lower()
     return "" if re.search(f"{_ABOUT_A_SECRET}|{_OF_A_MODEL}", words) else words
@@ -139,11 +140,29 @@ def looks_random(value: str) -> bool:
     return bool(re.search(r"[a-z].*[A-Z]|[0-9][A-Za-z]+[0-9]|[A-Za-z0-9]{20}", value))
 
 
-@lru_cache(maxsize=64)
-def _as_line(argv: tuple[str, ...]) -> str:
-    from shlex import join
+def _found_in(values: Mapping[str, str], texts: Iterable[str]) -> list[str]:
+    found = [value for name, value in values.items() if is_secret(name, value)]
+    for text in (*values.values(), *texts):
+        for start, end in () if text.isalnum() else _places(text):
+            found.append(text[start:end].strip("'\""))
+    return found
 
-    return join(argv)
+
+def _found_in_plan(plan: Plan) -> list[str]:
+    """Many jobs in a row share a plan, which cannot be hashed."""
+    global _latest
+    if (latest := _latest) and latest[0] is plan:
+        return latest[1]
+    found = _found_in(plan.values, [*plan.inputs, *(step.run or join(step.argv) for step in plan.steps)])
+    for values in (plan.references, plan.env, *(step.env for step in plan.steps)):
+        found += _found_in(values, ())
+    _latest = plan, found
+    return found
+
+
+def _filled_in(found: Iterable[str], values: Mapping[str, str]) -> frozenset[str]:
+    filled = (values.get(each[1:-1], "") if re.fullmatch(_PLACEHOLDER, each) else each for each in found)
+    return frozenset(each for each in filled if len(each) >= _SHORTEST)
 
 
 @lru_cache(maxsize=1024)
@@ -163,7 +182,7 @@ def _candidates(text: str) -> Iterator[tuple[int, int]]:
                 yield url.span(url.lastgroup or 0)
     if "-p" in text or "curl" in text:
         yield from (found.span(1) for found in re.finditer(_BY_PROGRAM, text))
-    if not re.search(_HINT, text):
+    if not _HINT.search(text.lower()):
         return
     for named in re.finditer(_NAMED, text):
         name, between, start = named[1], named[0][len(named[1]) :], named.end()
