@@ -38,6 +38,7 @@ def test_names_that_only_sound_so_are_left_alone(pair):
     [
         "tool --token *** in.txt",
         "tool --api-key=*** -n 3",
+        "tool --token \\\n  *** -n 3",
         "API_TOKEN=*** tool; ls",
         "docker run --env=DB_PASSWORD=*** image",
         "sh -c 'tool --token ***' --out 'x'",
@@ -72,6 +73,7 @@ def test_quoting_hides_no_secret_from_the_mask(secret):
     [
         'tool --token "$TOKEN" --password {password} --secret $(cat file) https://me:$PW@host',
         "tool --password --verbose; mkdir -p out; echo the token is missing; ssh://git@host:22/a",
+        "apptainer exec docker://ubuntu:22.04@sha256:0a1b https://host:8080/@me",
         "cannot run get-token: No such file or directory",
     ],
 )
@@ -82,7 +84,7 @@ def test_what_only_stands_for_a_secret_is_shown(text):
 def test_a_known_secret_is_hidden_without_its_name():
     known = secrets_in({"password": "abc", "url": "ftp://me:hunter2@host", "n": "3"}, ["x --token Zq81xw"])
     assert mask("abc abcd -pabc hunter2 3 xZq81xwx", known) == "*** abcd -p*** *** 3 x***x"
-    assert mask_values({"token": "t", "url": "s3://a:b@c"}) == {"token": "***", "url": "s3://a:***@c"}
+    assert mask_values({"token": "t", "url": "s3://a:b/b@c"}) == {"token": "***", "url": "s3://a:***@c"}
 
 
 @pytest.mark.parametrize(

@@ -29,9 +29,11 @@ _IF_RANDOM = r"(token|key|auth|pass|\bpat|\bcreds?)s?\b"
 _NO_VALUE = ("", "true", "false", "yes", "no", "none", "null", MASK)
 
 _QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*\""""
-_VALUE = rf"""(?:{_QUOTED})+|(?:(?:Bearer|Basic|[Tt]oken) )?(?:\\.|[^\s'"`;&|<>()])+"""
-_NAMED = r"""(?<![\w.-])([\w.-]+)(?:\\?["']?(?:=|: ?| = )|(?<=\w)[ \t]+(?!-))"""
-_IN_URL = r"""://(?:[^\s/:@]*:(?P<password>[^\s/]+)|(?P<user>[^\s/:@]+))@"""
+_VALUE = rf"""(?:{_QUOTED})+|(?:(?:Bearer|Basic|[Tt]oken) )?(?:[^\s'"`;&|<>()\\]+|\\.)+"""
+_NAMED = r"""(?<![\w.-])([\w.-]+)(?:\\?["']?(?:=|: ?| = )|(?<=\w)(?:[ \t]|\\\n)+(?![-\s]))"""
+_IN_URL = (
+    r"""://(?:[^\s/:@]*:(?![0-9]*/)(?P<password>[^\s/]+|[^\s@]{1,200})|(?P<user>[^\s/:@]+))@(?!sha256:)"""
+)
 # These programs take a password under a flag whose name does not say so.
 _BY_PROGRAM = (
     r"\b(?:(?:mysql\w*|mariadb[\w-]*|7z[ar]?)\s(?:[^\n;|&]{0,400}?\s)?'?-p"
@@ -41,7 +43,7 @@ _BY_PROGRAM = (
 )
 _PLACEHOLDER = r"""["']?\{[\w.:-]+\}["']?"""
 _EXPANSION = r'"?\$([A-Z0-9_]+|\{.*|\(.*)?"?'
-_SHORTEST = 3
+_SHORTEST, _LONGEST = 3, 16384
 _latest: tuple[Plan, list[str]] | None = None
 
 
@@ -135,6 +137,7 @@ def telling_words(name: str) -> str:
 
 def looks_random(value: str) -> bool:
     """Tells a generated token from a word, a file's name or a sample's."""
+    value = value if len(value) <= 100 else value[:50] + value[-50:]
     if len(value) < 8 or not re.search("[0-9]", value) or re.search(r"\s|^[/.~]|\.[a-z]{1,5}$", value):
         return False
     return bool(re.search(r"[a-z].*[A-Z]|[0-9][A-Za-z]+[0-9]|[A-Za-z0-9]{20}", value))
@@ -184,17 +187,21 @@ def _candidates(text: str) -> Iterator[tuple[int, int]]:
         yield from (found.span(1) for found in re.finditer(_BY_PROGRAM, text))
     if not _HINT.search(text.lower()):
         return
+    end = 0
     for named in re.finditer(_NAMED, text):
         name, between, start = named[1], named[0][len(named[1]) :], named.end()
+        is_apart = not between.strip(" \t\\\n")
         quote = text[named.start() - 1 : named.start()]
         # Neither "the token is missing" nor "token: not found" holds one, but a flag or a quoted header does.
-        is_prose = name[0] != "-" if between.isspace() else ":" in between and quote not in ("'", '"')
-        if is_prose or not telling_words(name):
+        is_prose = name[0] != "-" if is_apart else ":" in between and quote not in ("'", '"')
+        if is_prose or start < end or not telling_words(name):
             continue
         # In '--password=two words', the quote opens before the name.
-        is_inside = quote in ("'", '"') and quote not in between and not between.isspace()
+        is_inside = quote in ("'", '"') and quote not in between and not is_apart
         pattern = rf"""(?:'"'"'|[^{quote}\n])+(?={quote})|{_VALUE}""" if is_inside else _VALUE
-        if (value := re.compile(pattern).match(text, start)) and is_secret(name, value[0].strip("'\"")):
+        value = re.compile(pattern).match(text, start, start + _LONGEST)
+        if value and is_secret(name, value[0].strip("'\"")):
+            end = value.end()
             yield value.span()
 
 
