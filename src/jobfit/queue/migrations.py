@@ -50,6 +50,8 @@ def _to_version_2(store: Store) -> None:
 def _to_version_3(store: Store) -> None:
     from jobfit.queue.format_3 import take_out_secrets
 
+    for statement in schema.ADDED_IN_3.split(";"):
+        store.execute(statement)
     take_out_secrets(store)
 
 

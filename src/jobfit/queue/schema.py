@@ -44,6 +44,13 @@ CREATE INDEX attempts_noted ON attempts (job) WHERE outcome = 'done' AND detail 
 """
 """The details of runs lie apart, since a waiting command of the first release reads all of `runs`."""
 
+ADDED_IN_3 = """
+CREATE INDEX attempts_by_end ON attempts (outcome, ended_at) WHERE outcome IS NOT NULL;
+CREATE TABLE cleaned_attempts (work TEXT NOT NULL, started_at REAL NOT NULL, ended_at REAL NOT NULL);
+CREATE INDEX cleaned_attempts_by_work ON cleaned_attempts (work);
+"""
+"""By these, `unfinished_files` knows when attempts ran that did not succeed."""
+
 TABLES = f"""
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 
@@ -289,5 +296,6 @@ CREATE TABLE notifications (
 CREATE INDEX notifications_due ON notifications (channel, due_at);
 
 {ADDED_IN_2}
+{ADDED_IN_3}
 PRAGMA user_version = {VERSION};
 """
