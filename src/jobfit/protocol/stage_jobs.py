@@ -85,8 +85,14 @@ class Pipeline:
         except InputError as error:
             raise InputError(f"stage {stage.name}: {error}") from None
         checker = JobChecker(plan, self._reader.check_files, {})
-        for spec in made.specs:
+        writers: dict[str, str] = {}
+        for number, spec in enumerate(made.specs, 1):
             checker.check(spec)
+            for path in emptied_files(plan, spec, number, self._reader.home):
+                if (other := writers.setdefault(path, spec.name)) != spec.name:
+                    raise InputError(
+                        f"{other!r} and {spec.name!r} would both write {path!r}. {why_refused(path)}"
+                    )
         if not made.specs:
             self.notices.append(f"stage {stage.name} has no jobs, since no row passes its `when`.")
         self.stages[stage.name] = made
