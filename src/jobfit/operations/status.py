@@ -24,6 +24,7 @@ from jobfit.model.states import STATES, SUCCEEDED, UNFINISHED, State, WaitReason
 from jobfit.model.text import as_unicode
 from jobfit.model.units import from_millicpus
 from jobfit.operations.finish import Finish, queue_finish
+from jobfit.operations.leftovers import describe_leftovers
 from jobfit.operations.logs import log_path
 from jobfit.operations.pilots import pilot_summary
 from jobfit.operations.targets import Target
@@ -166,12 +167,11 @@ class Status:
         if job.state == "blocked":
             blockers = gates.awaited_jobs(store, job.id, "broken", _AWAITED_SHOWN)
             return "dependency", f"{_jobs_phrase(blockers)} did not succeed"
-        if (
-            job.state == "running"
-            and (use := read_use(store.layout.record(job.id, job.serial)))
-            and use.suspended
-        ):
-            return "memory", "it is suspended until other steps have finished and made room"
+        if job.state == "running" and (use := read_use(store.layout.record(job.id, job.serial))):
+            if use.suspended:
+                return "memory", "it is suspended until other steps have finished and made room"
+            if use.leftovers:
+                return None, describe_leftovers(use.leftovers)
         if job.state != "waiting":
             return job.reason, job.detail
         if job.in_flight and (attempt := find_attempt(store, job.id, job.serial)):

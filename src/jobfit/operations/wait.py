@@ -9,6 +9,7 @@ from jobfit.model.ids import format_ids, merge_ranges, ranges_of
 from jobfit.model.states import UNFINISHED, UNSUCCESSFUL, State
 from jobfit.operations.catch_up import catch_up
 from jobfit.operations.failures import blockers_outside
+from jobfit.operations.leftovers import LeftoversWatch
 from jobfit.operations.notes import notes_on
 from jobfit.operations.targets import Target
 from jobfit.queue import gates
@@ -54,7 +55,7 @@ def follow(
     """Yields the target's counts, again and again, until none of its jobs is unfinished."""
     began = time.monotonic()
     restarts: list[float] = []  # These count too, since a worker that is killed leaves no note of a crash.
-    crashes = CrashWatch(store.layout, tell)
+    crashes, leftovers = CrashWatch(store.layout, tell), LeftoversWatch(store, target, tell)
     held_outside, takeover, is_paused = 0, None, False
     if start_worker and store.layout.is_shared:
         from jobfit.operations.takeover import Takeover
@@ -82,6 +83,7 @@ def follow(
                 " goes on"
             )
             return
+        leftovers.check()
         was_paused, is_paused = is_paused, paused_with_queue(store) is not None
         if is_paused and not was_paused:
             tell(QUEUE_IS_PAUSED)
