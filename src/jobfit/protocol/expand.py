@@ -159,6 +159,8 @@ def _check_options(request: Request) -> None:
         request.samples or request.job_list or request.sweeps or request.files or request.lines
     ):
         raise InputError("a barrier is one job, so it takes no sheet or sweep.")
+    if request.barrier and (request.stdin or request.stdout or request.stderr):
+        raise InputError("a barrier has no process, so it takes no --stdin, --stdout or --stderr.")
     if (request.commands, *request.row_files).count("-") > 1:
         raise InputError("standard input can hold the commands or the sheet or the lines, but not both.")
 
