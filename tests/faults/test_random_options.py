@@ -228,3 +228,10 @@ def test_each_submission_is_refused_or_ends(where, seed):
         # Some can only be refused, such as --child outside a job.
         print("never accepted:", set(everything) - accepted)
         assert len(accepted) > 0.9 * len(everything)
+
+
+def test_a_share_of_a_gpu_is_refused_where_no_pilot_has_one():
+    with open_site("pbs") as site:
+        configure_pilots(site)
+        said = site.jobfit("submit", "--cluster", "pbs", "--gpus", 0.5, "--", "true", code=2).stderr
+        assert "can never start on pbs: it needs 1 GPU" in said

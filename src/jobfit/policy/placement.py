@@ -111,7 +111,7 @@ def _declared(need: Need) -> dict[str, Any]:
         "millicpus": millicpus,
         "memory_bytes": need.mem,
         "disk_bytes": need.disk,
-        "gpus": need.gpus or 0,
+        "gpus": need.cards,
     }
     return {name: amount for name, amount in amounts.items() if isinstance(amount, int)}
 
