@@ -238,7 +238,7 @@ def test_a_record_outlasts_the_pilots_that_may_have_seen_its_offer(jobfit, ran_o
     save_fleet(layout, Fleet("hpc", [Pilot(TOKEN, 0, "main", shape)], environment=environment))
     clean(jobfit, "--all")
     assert (ids(jobfit), files(jobfit)) == ([], ["1.1"])
-    assert sql(jobfit, "SELECT id FROM documents") == [(environment,)]
+    assert sql(jobfit, "SELECT id FROM documents") == []
     save_fleet(layout, Fleet("hpc", [Pilot(OTHER_TOKEN, 0, "main", shape)]))
     clean(jobfit)
     assert files(jobfit) == []

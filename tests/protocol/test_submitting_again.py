@@ -7,7 +7,6 @@ import subprocess
 
 import pytest
 
-from jobfit.protocol.freshness import changed_in_place
 from jobfit.workspace import fingerprints
 
 PROTOCOL = """
@@ -166,7 +165,6 @@ def test_an_output_that_a_failed_step_changed_in_place_is_rebuilt(jobfit):
     jobfit.write("p.toml", "".join(f"[[step]]\nname = '{k}'\nrun = '{run}'\n" for k, run in steps.items()))
     jobfit.write("sheet.csv", "sample\none\n")
     jobfit.run("submit", "--wait", *SUBMIT, code=1)
-    assert changed_in_place(str(jobfit.dir / "out/one"), 1) == ["file"]
     jobfit.write("go", "")
     assert [submit_again(jobfit), submit_again(jobfit)] == [{"one": ["make", "add"]}, {}]
     assert jobfit.read("out/one/file") == "a\nb\n"

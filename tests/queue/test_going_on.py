@@ -19,24 +19,6 @@ def test_new_values_for_a_batch_reach_its_blocked_gather(jobfit):
     assert jobfit.read("out/seen") == "2\n"
 
 
-def test_resume_warns_of_a_file_that_the_failed_step_changed_in_place(jobfit):
-    jobfit.write(
-        "p.toml",
-        """
-        [[step]]
-        run = "echo a > table"
-
-        [[step]]
-        run = "echo b >> table; test -e ../../mended"
-        """,
-    )
-    jobfit.run("submit", "--wait", "--protocol", "p.toml", "--out", "out", code=1)
-    jobfit.write("mended", "")
-    assert "goes on with table as its last run changed it" in jobfit.run("resume", 1, "--wait").stderr
-    assert "goes on with" not in jobfit.run("resume", 1, "--from", 1, "--wait").stderr
-    assert jobfit.read("out/p/table") == "a\nb\n"
-
-
 def test_wait_names_a_held_job_that_comes_first_and_outlasts_an_idle_worker(jobfit):
     jobfit.configure('[worker]\nidle_exit = "0s"')
     held = jobfit.submit_one("--no-worker", "--hold", "--", "true")

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from jobfit.backends.heads import Candidate
 from jobfit.backends.orders import Draft, finish_order, result_exists
 from jobfit.backends.service import Context
+from jobfit.command.scope import NotMade
 from jobfit.formats.codec import Undecodable
 from jobfit.formats.orders import Order
 from jobfit.formats.records import Exit, Record
@@ -13,11 +14,11 @@ from jobfit.model.errors import InputError
 from jobfit.queue import gates
 from jobfit.queue.attempts import Intent, job_that_writes, open_attempts
 from jobfit.queue.jobs import Job
-from jobfit.queue.leftovers import ANY_TIME, set_leftover
-from jobfit.queue.lifecycle import begin_attempt, end_job
+from jobfit.queue.lifecycle import begin_attempt, end_job, recheck
 from jobfit.queue.outcomes import close_attempt
 from jobfit.queue.pacing import note_start
 from jobfit.queue.store import Store
+from jobfit.queue.unfinished_files import ANY_TIME, set_unfinished
 
 _LOOK_AGAIN_S = 1.0
 
@@ -28,6 +29,9 @@ def open_attempt(
     """None if the job is skipped, if it cannot start, or if its files are still being looked at."""
     store, job = context.store, head.job
     if not (draft := context.heads.draft_for(head, threads, intent.grant.memory_bytes)):
+        return None
+    if isinstance(draft.command, NotMade):  # The check finds the jobs that should have made the file.
+        recheck(store, job, job.step)
         return None
     if (draft.skip_argv or "result" in draft.products) and (why := _unfinished_file(store, job, draft)):
         gates.delay(store, job.id, time.time() + _LOOK_AGAIN_S, why)
@@ -61,6 +65,6 @@ def _unfinished_file(store: Store, job: Job, draft: Draft) -> str | None:
         if writer := job_that_writes(store, path):
             return f"job {writer} is writing {path}"
     if result and draft.is_being_written and open_attempts(store):
-        set_leftover(store, result, ANY_TIME)
+        set_unfinished(store, result, ANY_TIME)
         return f"a process is writing {result}"
     return None

@@ -22,10 +22,10 @@ from jobfit.queue.attempts import attempts_so_far
 from jobfit.queue.batches import child_batches, get_batch
 from jobfit.queue.inheritance import declared_variables
 from jobfit.queue.jobs import Job, folder_of, workspaces_of
-from jobfit.queue.leftovers import is_leftover, last_written_ns
 from jobfit.queue.plans import load_environment
 from jobfit.queue.secrets import known_secrets
 from jobfit.queue.store import Store
+from jobfit.queue.unfinished_files import is_unfinished, last_written_ns
 from jobfit.settings.config import Config
 from jobfit.system.writers import is_being_written
 
@@ -110,7 +110,7 @@ def result_exists(store: Store, job: Job, draft: Draft) -> bool:
     """The part of skipping that needs no keeper, and so no wait in a scheduler's queue."""
     if not (path := draft.products.get("result")) or job.spec.workspace or attempts_so_far(store, job):
         return False
-    return draft.written_ns[path] is not None and not is_leftover(store, path, draft.written_ns[path])
+    return draft.written_ns[path] is not None and not is_unfinished(store, job, path, draft.written_ns[path])
 
 
 def finish_order(
@@ -128,8 +128,8 @@ def finish_order(
     secrets = known_secrets(store, job)
     command = command._replace(display=mask(command.display, secrets))
     step, batch, earlier = job.next_step, get_batch(store, job.batch), attempts_so_far(store, job)
-    may_skip = not (
-        earlier or job.step or any(is_leftover(store, *file) for file in draft.written_ns.items())
+    may_skip = (draft.skip_argv or "result" in draft.products) and not (
+        earlier or job.step or any(is_unfinished(store, job, *file) for file in draft.written_ns.items())
     )
     record, environment = (
         store.layout.record(job.id, job.serial + 1),

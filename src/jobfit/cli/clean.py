@@ -2,7 +2,7 @@
 
 import click
 
-from jobfit.cli.opening import open_to_remove
+from jobfit.cli.opening import caller, open_to_remove
 from jobfit.cli.options import TIME, json_option, target_options
 from jobfit.cli.output import describe_counts, print_json, say
 from jobfit.model.ids import format_ids
@@ -25,6 +25,7 @@ _WHY_KEPT = {
     "--state", "states", type=click.Choice(_REMOVABLE), multiple=True, help="Only these. Repeatable."
 )
 @click.option("--logs-only", is_flag=True, help="Remove the logs, and keep the jobs.")
+@click.option("--superseded", "out", metavar="OUT", help="Remove what jobfit moved aside in these results.")
 @click.option("--dry-run", is_flag=True, help="Say what would be removed; change nothing.")
 @json_option
 def command(
@@ -35,6 +36,7 @@ def command(
     age_s: float | None,
     states: tuple[State, ...],
     logs_only: bool,
+    out: str | None,
     dry_run: bool,
     as_json: bool,
 ) -> None:
@@ -47,9 +49,15 @@ def command(
     Examples:
       jobfit clean --dry-run
       jobfit clean --state done --older-than 7d
+      jobfit clean --superseded results
     """
     from jobfit.operations.clean import DEFAULT_AGE_S
 
+    if out is not None:
+        if ids or everything or states or logs_only or (batch, name, age_s) != (None, None, None):
+            raise click.UsageError("--superseded removes files and no jobs. Choose jobs in a second command.")
+        _remove_superseded(out, dry_run, as_json)
+        return
     if everything and ids:
         raise click.UsageError("give job ids or --all, not both.")
     if age_s is None and not (ids or everything or states or batch is not None or name is not None):
@@ -73,3 +81,16 @@ def command(
             say(f"{verb} {files} that nothing uses")
     for why, ranges in done.kept.items():
         say(f"kept {format_ids(ranges, _RANGES_SHOWN)}: {_WHY_KEPT[why]}")
+
+
+def _remove_superseded(out: str, dry_run: bool, as_json: bool) -> None:
+    from jobfit.operations.superseded import remove_superseded
+
+    done = remove_superseded(caller().path(out), dry_run)
+    if as_json:
+        print_json({**done._asdict(), "dry_run": dry_run})
+    elif done.files:
+        files = f"{count_of(done.files, 'superseded file')} ({format_size(done.freed_bytes)})"
+        say(f"{'would remove' if dry_run else 'removed'} {files} from {out}")
+    else:
+        say(f"nothing is kept aside in {out}")

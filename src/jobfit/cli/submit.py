@@ -59,6 +59,11 @@ def submit_and_tell(queue: Queue, submission: Submission, mode: Mode, is_awaited
         say(notice)
     if submitted.batch and submitted.batch.out and not submission.request.out:
         say(f"the results go to {os.fsdecode(submitted.batch.out)}")
+    elif submitted.batch and submitted.batch.out and not (is_awaited or mode.wait):  # A wait ends with this.
+        from jobfit.operations.superseded import notices_of_superseded
+
+        for notice in notices_of_superseded(os.fsdecode(submitted.batch.out)):
+            say(notice)
     return submitted
 
 

@@ -30,6 +30,15 @@ class NoMatch(InputError):
     """A placeholder that stands for files matches no file."""
 
 
+class NotMade(InputError):
+    """A placeholder names a file of other jobs, and some of them have not made it."""
+
+    def __init__(self, message: str, path: str, workspaces: Sequence[str]) -> None:
+        super().__init__(message)
+        self.path = path
+        self.workspaces = workspaces
+
+
 class Scope(NamedTuple):
     plan: Plan
     job: JobSpec
@@ -212,7 +221,7 @@ def _each(scope: Scope, placeholder: Placeholder, path: str) -> list[str] | None
     if not scope.plan.gather:
         remedy = " In a stage, use {From:STAGE/PATH}." * bool(scope.plan.stage)
         raise InputError(f"{placeholder.text} can only be used in a [[gather]] step.{remedy}")
-    paths = _in_each(scope, placeholder, scope.each(), path, NoMatch)
+    paths = _in_each(scope, placeholder, scope.each(), path)
     return paths or (None if scope.outputs is None else [])
 
 
@@ -225,25 +234,26 @@ def _from(scope: Scope, placeholder: Placeholder) -> list[str]:
             " If that may be, give it a default, as in {From:STAGE/PATH||}."
         )
     path = with_values(source.path, lambda key: re.sub(r"[*?[]", r"[\g<0>]", look_up(scope, key) or ""))
-    return _in_each(scope, placeholder, [f"{scope.plan.out}/{each}" for each in folders], path, InputError)
+    return _in_each(scope, placeholder, [f"{scope.plan.out}/{each}" for each in folders], path)
 
 
-def _in_each(
-    scope: Scope, placeholder: Placeholder, workspaces: Sequence[str], path: str, error: type[InputError]
-) -> list[str]:
+def _in_each(scope: Scope, placeholder: Placeholder, workspaces: Sequence[str], path: str) -> list[str]:
     tail = _tail(path, placeholder.text)
-    paths = []
+    paths, lacking = [], []
     for workspace in workspaces:
         if scope.outputs is None or os.path.exists(workspace + tail):
             paths.append(workspace + tail)
         elif matches := _matches(scope, workspace, tail[1:]):
             paths += matches
         else:
-            there = _listing([os.path.basename(each) for each in _matches(scope, workspace, "*")])
-            raise error(
-                f"{placeholder.text} matches nothing in {workspace}, which holds {there or 'no files'}."
-            )
-    return paths
+            lacking.append(workspace)
+    if not lacking:
+        return paths
+    there = _listing([os.path.basename(each) for each in _matches(scope, lacking[0], "*")])
+    message = f"{placeholder.text} matches nothing in {lacking[0]}, which holds {there or 'no files'}."
+    if placeholder.name == "Each" and placeholder.default is not None:
+        raise NoMatch(message)
+    raise NotMade(message, tail[1:], lacking)
 
 
 @lru_cache(maxsize=256)

@@ -1,21 +1,26 @@
 """A workspace's account of how it was made. It lives in the workspace, so it outlasts the state directory.
 
 `.jobfit/journal.json` has the finished steps, and what is known of an attempt that did not finish.
-`.jobfit/commands.sh` has the same commands for people to read.
+It holds no command, since any word of one may be a secret.
+`.jobfit/commands.sh` has their commands for people to read, with secrets masked.
+`.jobfit/aside/` has the files that later attempts have superseded.
 `.jobfit/children` tells the keeper that the running step has submitted children.
 `.jobfit/lists/` has the files that `{List:}` stands for.
 `.jobfit/referrers/` names each workspace with a symbolic link into this one.
 """
 
+import contextlib
 import fcntl
 import functools
 import os
+import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import IO, NamedTuple
 
 from jobfit.formats.codec import Format, TooNew, Undecodable
 from jobfit.model.plan import EMPTY
+from jobfit.model.secrets import mask
 from jobfit.system.files import replace_file
 
 FOLDER = ".jobfit"
@@ -27,6 +32,7 @@ class Entry(NamedTuple):
     name: str
     signature: str
     command: str
+    """Only journals of version 1 kept it. It is empty once it has been read."""
     finished_at: float
     inputs: Mapping[str, Sequence[int]]
     outputs: Sequence[str]
@@ -42,6 +48,8 @@ class Entry(NamedTuple):
     """Where the workspace was when it ran. The first release did not say."""
     links: Sequence[str] = ()
     """Those of its outputs that are symbolic links."""
+    has_glob: bool = False
+    """Its command may match files that were not there when it ran."""
 
 
 class Journal(NamedTuple):
@@ -54,22 +62,41 @@ class Journal(NamedTuple):
     before_children: Sequence[str] | None = None
     """All that was in the workspace when the last step ended, until its children are known to be done."""
     spoiled: Sequence[str] = ()
-    """The files that were there already, and that attempts which failed had changed."""
+    """The files that were there already, and that attempts which failed had changed or removed."""
     deleted_prints: Mapping[str, Sequence[int]] = EMPTY
     """The fingerprints of the deleted `temp` files, by which the jobs that read them stay up to date."""
     checkpoint_of: str = ""
     """The command and the inputs for which an unfinished step has saved its work."""
+    stamps: Mapping[str, Sequence[int]] = EMPTY
+    """The size and the time of writing of each file in `before`."""
+    temp: Sequence[str] = ()
+    """The `temp` patterns of the step that did not finish."""
+    unmade: Mapping[str, float] = EMPTY
+    """What later jobs named here and did not find, each with the time at which their batch was submitted."""
 
 
-_JOURNAL = Format("journal", Journal)
+_JOURNAL = Format("journal", Journal, version=2)
+_COMMANDS_HEAD = (
+    "# The commands that made this folder, in order. Each ran here, under bash -e -o pipefail.\n"
+    "# Secrets are shown as ***.\n"
+)
+_BEFORE_A_COMMAND = r"(?=\n# .*, finished [-0-9]+ [0-9:]+ UTC\n)"
+
+
+def has_glob(command: str) -> bool:
+    return any(char in command for char in "*?[")
 
 
 def read_journal(workspace: str) -> Journal:
     """A journal that is missing or damaged is empty, so that nothing counts as finished. Raises TooNew."""
     try:
-        return _JOURNAL.read(journal_path(workspace))
+        journal = _JOURNAL.read(journal_path(workspace))
     except (FileNotFoundError, NotADirectoryError, Undecodable):
         return Journal(())
+    if not any(entry.command for entry in journal.steps):
+        return journal
+    steps = [each._replace(command="", has_glob=has_glob(each.command)) for each in journal.steps]
+    return journal._replace(steps=steps)
 
 
 def recall_journal(workspace: str) -> Journal:
@@ -117,9 +144,20 @@ def children_mark(workspace: str) -> str:
     return os.path.join(workspace, FOLDER, "children")
 
 
-def write_commands(workspace: str, steps: Sequence[Entry]) -> None:
-    lines = ["# The commands that made this folder, in order. Each ran here, under bash -e -o pipefail."]
-    for entry in steps:
-        finished = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(entry.finished_at))
-        lines += ["", f"# {' '.join(entry.name.split())}, finished {finished}", entry.command]
-    replace_file(os.path.join(workspace, FOLDER, "commands.sh"), os.fsencode("\n".join(lines) + "\n"), 0o666)
+def write_commands(
+    workspace: str, kept: int, secrets: Collection[str], new: tuple[Entry, str] | None = None
+) -> None:
+    """Cuts `commands.sh` down to the first `kept` steps, and adds a step that has finished, with its command.
+
+    What stays is masked again, since earlier releases wrote it as it was.
+    """
+    path, parts = os.path.join(workspace, FOLDER, "commands.sh"), []
+    with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
+        parts = [mask(part, secrets) for part in re.split(_BEFORE_A_COMMAND, os.fsdecode(file.read()))]
+    if not (parts or new):
+        return
+    parts = [_COMMANDS_HEAD, *parts[1 : kept + 1]]
+    if new:
+        finished = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(new[0].finished_at))
+        parts.append(f"\n# {' '.join(new[0].name.split())}, finished {finished}\n{mask(new[1], secrets)}\n")
+    replace_file(path, os.fsencode("".join(parts)), 0o666)

@@ -25,13 +25,14 @@ from jobfit.queue.changes import changes_after, log_change, logged_value
 from jobfit.queue.gates import GateCopy
 from jobfit.queue.history import add_run, edition, forget_until, run_times
 from jobfit.queue.jobs import Job, add_counts, get_job
-from jobfit.queue.leftovers import set_leftover
 from jobfit.queue.migrations import first_release_backend
+from jobfit.queue.old_history import without_words
 from jobfit.queue.outcomes import change_owner
 from jobfit.queue.peers import Peer, Presence, meet
 from jobfit.queue.plans import load_text, save_text
-from jobfit.queue.removal import note_cleaned_failures
+from jobfit.queue.removal import drop_unused_rows, note_cleaned_failures
 from jobfit.queue.store import Store
+from jobfit.queue.unfinished_files import set_unfinished
 from jobfit.system.allocation import allocation_id
 
 _PAGE = 900  # an old SQLite takes 999 parameters
@@ -80,7 +81,7 @@ class Copier:
         """Jobs whose copied state may disagree with this host's gates."""
         self._gates: list[GateCopy] = []
         self._given: list[int] = []
-        self._has_learned = False
+        self._has_learned = self._has_removed = False
         self._known_runs: dict[str, set[tuple[float, float | None]]] = {}
 
     def copy(self, page: Page, seen: int) -> None:
@@ -100,6 +101,8 @@ class Copier:
             change_owner(store, job, store.layout.host, job.tenure)
         if self._has_learned:
             store.set_meta("history_edition", edition(store) + 1)
+        if self._has_removed:  # Their plans and environments may hold secrets.
+            drop_unused_rows(store)
 
     def _copy_jobs(self, page: Page, jobs: list[_Row]) -> None:
         store, ids = self._store, [job["id"] for job in jobs]
@@ -151,11 +154,13 @@ class Copier:
         elif change.topic == "gate" and value:
             self._gates.append(decode(GateCopy, value))
         elif change.topic == "leftover":
-            set_leftover(self._store, json.loads(change.key), value)
+            set_unfinished(self._store, json.loads(change.key), value)
         elif change.topic == "gone":
             self._remove(change.key, *value)
         elif change.topic == "run":
-            self._learn(*decode(tuple[str, float, Run], value))
+            written, ended_at, told = decode(tuple[str, float, Run], value)
+            kind, run = without_words(written, told)  # The view may be from before format 3.
+            self._learn(kind, ended_at, run)
         elif change.topic == "forgotten" and value > self._forgotten_at(kind := json.loads(change.key)):
             forget_until(self._store, kind, value)
             log_change(self._store, "forgotten", change.key, value)
@@ -181,6 +186,7 @@ class Copier:
             note_cleaned_failures(store, [(job_id, job_id)], store.value(query, (time.time(), job_id)) or 0)
         store.execute("DELETE FROM attempts WHERE job = ?", (job_id,))
         store.execute("DELETE FROM jobs WHERE id = ?", (job_id,))
+        self._has_removed = True
         self._given = [given for given in self._given if given != job_id]
         # An earlier owner may yet publish the job as waiting, and its records no longer keep it from running.
         if tenure > json.loads(logged_value(store, "gone", job_id) or "[0]")[0]:

@@ -6,11 +6,12 @@ from jobfit.formats.records import nudge, request_stop, void_attempt
 from jobfit.hosts.ownership import take
 from jobfit.model.states import SUCCEEDED
 from jobfit.queue import gates
-from jobfit.queue.attempts import jobs_in_flight
+from jobfit.queue.attempts import attempts_of, jobs_in_flight
 from jobfit.queue.batches import forget_children
 from jobfit.queue.jobs import Job, Selection, get_job, select_jobs
-from jobfit.queue.lifecycle import recheck
+from jobfit.queue.lifecycle import recheck, take_back
 from jobfit.queue.links import is_link, links_from
+from jobfit.queue.secrets import shown_text
 from jobfit.queue.store import Store
 
 
@@ -20,6 +21,29 @@ def run_again(store: Store, job: Job, step: int) -> bool:
         return False
     forget_children(store, job.id, step)
     recheck(store, get_job(store, job.id), step)
+    return True
+
+
+def fail_finished(store: Store, job: Job, step: int, why: str) -> bool:
+    """Fails a step of a job that has succeeded, or runs it again if it has a retry left.
+
+    Returns False if another host has the job.
+    """
+    if job.state not in SUCCEEDED or job.replaced_by or not _make_own(store, job):
+        return False
+    forget_children(store, job.id, step)
+    attempts = [attempt for attempt in attempts_of(store, job.id) if attempt.step == step]
+    if attempts:
+        store.execute(
+            "UPDATE attempts SET outcome = 'failed', reason = 'exit', detail = ?"
+            " WHERE job = ? AND serial = ?",
+            (shown_text(store, job, why), job.id, attempts[-1].serial),
+        )
+    if attempts and sum(attempt.outcome == "failed" for attempt in attempts) < job.steps[step].retries:
+        recheck(store, get_job(store, job.id), step)
+        recheck_followers(store, [job.id])
+    else:
+        take_back(store, get_job(store, job.id), step, why)
     return True
 
 

@@ -10,10 +10,13 @@ from jobfit.formats.journals import FOLDER, Entry, Journal
 from jobfit.formats.orders import Order
 from jobfit.formats.results import result_path
 from jobfit.keeper.launch import CannotStart
+from jobfit.model.secrets import mask
 from jobfit.system.files import is_still_at, remove_file, replace_file
+from jobfit.workspace.aside import aside_folder, move_aside, move_old_jobs_aside
 from jobfit.workspace.fingerprints import Print, fingerprints, is_untouched
-from jobfit.workspace.listing import Listing, list_files, with_childrens_files
+from jobfit.workspace.listing import Listing, list_files, spoiled_files, stamps_of, with_childrens_files
 from jobfit.workspace.referrers import announce_links
+from jobfit.workspace.temp import covered, temp_files
 
 _SCAN_INTERVAL_S = 1.0
 _SCANNING_SHARE = 0.01  # of the time, at most
@@ -51,7 +54,7 @@ class Workspace:
         if len(self._journal.steps) < order.step_index:
             raise CannotStart(f"{self._root} no longer holds what the earlier steps made. Resume it")
         if order.aside and self._journal == Journal(()):
-            self._move_old_jobs_aside(order.aside)
+            move_old_jobs_aside(self._root, order.aside)
         journal = with_childrens_files(self._journal, listing)
         remove_file(journals.children_mark(self._root))
         kept, undone = journal.steps[: order.step_index], journal.steps[order.step_index :]
@@ -65,8 +68,10 @@ class Workspace:
         resumable = (order.keep_partial or is_same) and len(journal.steps) == order.step_index
         carried = set(partial) if resumable else set()
         stale.update(set(partial) - carried)
-        if stale & listing.keys():
-            self._move_aside(stale & listing.keys(), listing)
+        spoiled = spoiled_files(self._root, journal)
+        if present := stale & listing.keys():
+            temp = temp_files(journal.steps) | covered(partial, journal.temp)
+            move_aside(self._root, order.aside or aside_folder(self._root), present, temp, listing)
             listing = list_files(self._root)
         self._before = {path: file for path, file in listing.items() if path not in carried}
         made = (path for entry in kept for path in (*entry.outputs, *entry.by_children))
@@ -74,7 +79,6 @@ class Workspace:
             os.path.join(self._root, path) for path in made
         }
         self._inputs = fingerprints(named, self._root)
-        spoiled = [path for path in journal.spoiled if path in self._before]
         deleted = [path for path in journal.deleted_temp if path not in stale]
         prints = {path: each for path, each in journal.deleted_prints.items() if path not in stale}
         self._save(
@@ -82,16 +86,19 @@ class Workspace:
                 kept,
                 sorted(self._before),
                 deleted_temp=deleted,
-                spoiled=spoiled,
+                spoiled=sorted(spoiled & self._before.keys()),
                 deleted_prints=prints,
                 checkpoint_of=checkpoint_of,
+                stamps=stamps_of(self._before),
+                temp=order.temp,
             )
         )
+        journals.write_commands(self._root, len(kept), order.secrets)
         for step in range(order.step_index, len(journal.steps) + 1):
             remove_file(result_path("", self._root, step))
         for path, text in order.lists.items():
             os.makedirs(os.path.dirname(path), exist_ok=True)
-            replace_file(path, os.fsencode(text), 0o666)
+            replace_file(path, os.fsencode(text), 0o666 if mask(text, order.secrets) == text else 0o600)
 
     def growth_if_due(self, now: float) -> int | None:
         """Files that a step removes again count too, so look while it runs."""
@@ -102,18 +109,22 @@ class Workspace:
         return growth_bytes
 
     def finish(self, succeeded: bool) -> tuple[list[str], int]:
-        """The outputs, and the bytes by which the workspace grew."""
+        """Returns the step's outputs, and the bytes by which the workspace grew.
+
+        For an attempt that failed, it returns the older files that it changed or removed in place of outputs.
+        """
         order, after = self._order, list_files(self._root)
         created = sorted(after.keys() - self._before.keys())
         outputs = sorted(path for path, file in after.items() if file and file != self._before.get(path))
-        journal = self._journal._replace(before=None)
+        removed = sorted(self._before.keys() - after.keys())
+        journal = self._journal._replace(before=None, stamps={})
         has_children = os.path.exists(journals.children_mark(self._root))
         if not succeeded:
+            gone = (path for path in removed if self._before[path])
+            spoiled = sorted({*journal.spoiled, *outputs, *gone} - set(created))
             if not has_children:  # which may still add to what it left
-                spoiled = sorted({*journal.spoiled, *outputs} - set(created))
                 self._save(journal._replace(leftovers=created, spoiled=spoiled))
-            return [], self._growth(after)
-        removed = sorted(self._before.keys() - after.keys())
+            return spoiled, self._growth(after)
         # What the step itself wrote to is no input, unless it is a file that was declared as one.
         declared = set(filter(os.path.isfile, order.required_files))
         inputs = {
@@ -124,7 +135,7 @@ class Workspace:
         entry = Entry(
             order.step_name,
             order.signature,
-            order.display,
+            "",
             time.time(),
             inputs,
             outputs,
@@ -133,13 +144,13 @@ class Workspace:
             order.temp,
             root=self._root,
             links=[path for path in outputs if (file := after[path]) and file.is_link],
+            has_glob=journals.has_glob(order.display),
         )
         announce_links(self._root, entry.links)
         before_children = sorted(after) if has_children else None
-        self._save(
-            journal._replace(steps=[*journal.steps, entry], before_children=before_children, spoiled=())
-        )
-        journals.write_commands(self._root, self._journal.steps)
+        journals.write_commands(self._root, len(journal.steps), order.secrets, (entry, order.display))
+        steps = [*journal.steps, entry]
+        self._save(journal._replace(steps=steps, before_children=before_children, spoiled=(), temp=()))
         return outputs, self._growth(after)
 
     def close(self) -> None:
@@ -162,23 +173,3 @@ class Workspace:
             sum(file.size for file in files.values() if file) for files in (self._before, listing)
         )
         return max(0, after - before)
-
-    def _move_old_jobs_aside(self, aside: str) -> None:
-        """A stage that had a job for each sample may now have one job, whose folder holds theirs."""
-        for name in os.listdir(self._root):
-            if os.path.isdir(os.path.join(self._root, name, FOLDER)):
-                os.makedirs(folder := os.path.join(aside, "jobs", str(time.time_ns())))
-                os.rename(os.path.join(self._root, name), os.path.join(folder, name))
-
-    def _move_aside(self, stale: set[str], listing: Listing) -> None:
-        folder = self._order.aside or os.path.join(self._root, FOLDER, "aside")
-        os.makedirs(folder, exist_ok=True)
-        number = max((int(name) for name in os.listdir(folder) if name.isdecimal()), default=0) + 1
-        for path in sorted(stale, reverse=True):  # a folder comes after what is in it
-            source = os.path.join(self._root, path)
-            if listing[path]:
-                target = os.path.join(folder, str(number), path)
-                os.makedirs(os.path.dirname(target), exist_ok=True)
-                os.rename(source, target)
-            elif not os.listdir(source):
-                os.rmdir(source)

@@ -23,6 +23,7 @@ from jobfit.model.ids import IdRange, merge_ranges, ranges_of
 from jobfit.model.states import STATES, State
 from jobfit.operations.calls import calls_folder
 from jobfit.operations.catch_up import catch_up
+from jobfit.operations.scrub import spent_copies
 from jobfit.operations.targets import Target
 from jobfit.queue.arrays import Sent, clusters_in_use, submissions_to
 from jobfit.queue.jobs import get_job
@@ -30,10 +31,12 @@ from jobfit.queue.peers import known_peers
 from jobfit.queue.plans import load_plan
 from jobfit.queue.removal import Choice, drop_unused_rows, is_stored
 from jobfit.queue.store import Store
-from jobfit.queue.upkeep import shrink
+from jobfit.queue.unfinished_files import remember_failures
+from jobfit.queue.upkeep import erase_traces
 from jobfit.queue.worker_lock import wake_worker
 from jobfit.schedulers.arrays import is_token
 from jobfit.settings.config import Config
+from jobfit.system.files import remove_file
 
 DEFAULT_AGE_S = 30 * 86400.0
 _SETTLED_S = 86400.0  # far beyond any cache of a network file system, or any write under way
@@ -90,8 +93,9 @@ def clean(
             unused_calls = _unused_calls(store, choice, now)
         ids, counts = ranges_of(job.id for job in choice.jobs()), choice.counts()
         if not (dry_run or logs_only):
+            remember_failures(store, [job.id for job in choice.jobs() if job.serial])
             choice.remove()
-            drop_unused_rows(store, [fleet.environment for fleet in fleets if fleet.environment])
+            drop_unused_rows(store)
             store.set_meta(_NOTE, removed)
 
     if logs_only:
@@ -110,7 +114,9 @@ def clean(
         ):
             remover.remove(entry)
         if not dry_run:
-            shrink(store)
+            for path in spent_copies(store):
+                remove_file(path)
+            erase_traces(store)
             wake_worker(layout)
     ordered = {state: counts[state] for state in STATES if state in counts}
     return Cleaned(ids, ordered, remover.files, remover.bytes, {why: kept[why] for why in kept if kept[why]})

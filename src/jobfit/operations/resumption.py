@@ -14,7 +14,7 @@ from jobfit.model.plan import Need
 from jobfit.model.states import RESUMABLE, SUCCEEDED
 from jobfit.operations.change import NewNeeds
 from jobfit.operations.targets import step_named
-from jobfit.protocol.freshness import Progress, changed_in_place, progress_on_resume
+from jobfit.protocol.freshness import Progress, progress_on_resume
 from jobfit.queue import gates
 from jobfit.queue.batches import forget_children, get_batch
 from jobfit.queue.jobs import (
@@ -106,12 +106,6 @@ class Resumption:
         step = _step_index(job, changes.from_step) if changes.from_step else job.step
         job = self._once(self._changed, job, changes)
         step = self._first_intact(job, step)
-        # Going back unasked would redo hours of work for the sake of a shared log.
-        if changed := self._once(_changed_in_place, job, step):
-            self.notices.append(
-                f"job {job.id} goes on with {changed[0]} as its last run changed it;"
-                " to make it anew, see --from"
-            )
         if job.state == "skipped" and changes.from_step:  # or it would be skipped again
             job = job._replace(plan=job.plan._replace(skip_if_exists=None, skip_if=None))
         if changes.from_step and job.check_to is not None:
@@ -176,10 +170,6 @@ class Resumption:
             if changes.need == Need() and not changes.kind
             else self._needs.give(job, changes.need, changes.kind)
         )
-
-
-def _changed_in_place(job: Job, step: int) -> list[str]:
-    return changed_in_place(job.spec.workspace, step) if job.spec.workspace else []
 
 
 def _step_index(job: Job, label: str) -> int:

@@ -7,6 +7,7 @@ from jobfit.command.scope import Scope
 from jobfit.formats.journals import recall_journal
 from jobfit.operations.submission import Checked
 from jobfit.protocol.freshness import Progress, deleted_needs, progress_on_submit
+from jobfit.protocol.unmade import unmade_files
 from jobfit.queue.jobs import folder_of
 from jobfit.queue.store import Store
 
@@ -48,12 +49,16 @@ def standings(store: Store, checked: Checked) -> Iterator[Standing]:
 
 
 def with_remade_temp(jobs: list[Standing]) -> list[Standing]:
-    """For a dry run, this adds the jobs that will run again to remake their deleted `temp` files."""
+    """For a dry run, this adds the jobs that will run again to make files that others lack."""
     needed: dict[str, int] = {}
+    unmade: dict[str, str] = {}
     asked: set[object] = set()
     for number, (scope, progress) in reversed(list(enumerate(jobs))):
         if progress and (step := needed.get(scope.cwd, len(progress.finished))) < len(progress.finished):
             progress = Progress(progress.finished[:step], "its deleted temp files are needed")
+            jobs[number] = scope, progress
+        if progress and scope.cwd in unmade and len(progress.finished) == len(scope.plan.steps):
+            progress = Progress((), f"it did not make {unmade[scope.cwd]}")
             jobs[number] = scope, progress
         lists = (
             scope.plan.stage,
@@ -61,6 +66,8 @@ def with_remade_temp(jobs: list[Standing]) -> list[Standing]:
         )
         if progress and len(progress.finished) < len(scope.plan.steps) and lists not in asked:
             asked.add(lists)
+            lacking = unmade_files(scope._replace(step_index=len(progress.finished)))
+            unmade.update((each.workspace, each.path) for each in lacking if each.noted_for)
             for workspace, step in deleted_needs(scope).items():
                 needed[workspace] = min(step, needed.get(workspace, step))
     return jobs

@@ -14,3 +14,8 @@ def second_chance(
     if another_run_may_help and step.rerun and restarts_used < MAX_RESTARTS:
         return "restart"
     return "retry" if retries_used < step.retries else None
+
+
+def continues_its_work(step: Step) -> bool:
+    """Tells whether the step is written to go on from whatever an earlier attempt left."""
+    return step.keep_partial or bool(step.need.checkpoint)

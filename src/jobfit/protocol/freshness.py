@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from typing import NamedTuple
 
 from jobfit.command.build import Command, build_command
@@ -14,8 +14,10 @@ from jobfit.command.scope import Scope
 from jobfit.formats.codec import TooNew
 from jobfit.formats.journals import Entry, Journal, read_journal, recall_journal
 from jobfit.model.errors import InputError
+from jobfit.policy.retries import continues_its_work
 from jobfit.protocol.tracking import reads_of
 from jobfit.workspace.fingerprints import is_unchanged
+from jobfit.workspace.listing import spoiled_files
 from jobfit.workspace.tidy import may_be_read
 
 
@@ -56,13 +58,16 @@ def progress_on_submit(scope: Scope, most: int | None = None) -> Progress:
 
 
 def progress_on_resume(scope: Scope, outputs: Sequence[Sequence[str]]) -> Progress:
-    """The finished steps stay, unless what they read has changed or a file of theirs is gone."""
+    """The finished steps stay, unless what they read has changed, or a file of theirs is gone or spoiled."""
     journal = _journal(scope.cwd)
     progress = Progress(outputs, "")
     if len(journal.steps) < len(outputs):
         progress = Progress(outputs[: len(journal.steps)], "the workspace no longer holds its results")
     progress = _up_to_first_change(scope, journal, progress, is_resuming=True)
-    return _with_what_is_missing(scope, journal, progress, undo_changes=False)
+    goes_on = len(progress.finished) == len(journal.steps) and any(
+        map(continues_its_work, scope.plan.steps[len(journal.steps) :][:1])
+    )
+    return _with_what_is_missing(scope, journal, progress, undo_changes=not goes_on)
 
 
 def deleted_needs(scope: Scope) -> dict[str, int]:
@@ -79,15 +84,9 @@ def deleted_needs(scope: Scope) -> dict[str, int]:
     return needs
 
 
-def changed_in_place(workspace: str, step_index: int) -> list[str]:
-    """Lists earlier steps' outputs that this step or a later one changed. Resuming does not undo that."""
-    journal = _journal(workspace)
-    made = {path for entry in journal.steps[:step_index] for path in entry.outputs}
-    return sorted(made & _written_from(journal, step_index))
-
-
-def _written_from(journal: Journal, first: int) -> set[str]:
-    return {*journal.spoiled, *(path for entry in journal.steps[first:] for path in entry.outputs)}
+def _written_from(workspace: str, journal: Journal, first: int) -> set[str]:
+    outputs = (path for entry in journal.steps[first:] for path in entry.outputs)
+    return spoiled_files(workspace, journal).union(outputs)
 
 
 def _digest(value: object) -> str:
@@ -169,7 +168,7 @@ def _change(
         not os.path.exists(p := f"{scope.cwd}/{link}") and os.path.islink(p) for link in entry.links
     ):
         return "it made a link to where the project was"
-    if move or not entry.root or re.search(r"[*?[]", entry.command):
+    if move or not entry.root or entry.has_glob:
         return _unrecorded(scope, journal, entry, inputs.keys(), is_moved=bool(move))
     return None
 
@@ -206,29 +205,29 @@ def _first_to_redo(scope: Scope, journal: Journal, kept: int, undo_changes: bool
         for path in entry.removed:
             maker.pop(path, None)
     temp = set(journal.deleted_temp)
-    changed = _written_from(journal, kept) if undo_changes else set()
+    changed = _written_from(scope.cwd, journal, kept) if undo_changes else set()
     for path, index in maker.items():
         if path in changed and kept < len(scope.plan.steps):
             return index, f"a step that runs again had changed its output {path}"
         if not os.path.lexists(os.path.join(scope.cwd, path)):
             if path not in temp:
                 return index, f"its output {path} is gone"
-            if _is_named_from(scope, journal, kept, path):
+            if next(steps_that_name(scope, journal, kept, path), None) is not None:
                 return index, f"a step that runs again needs its temporary output {path}"
     return None
 
 
-def _is_named_from(scope: Scope, journal: Journal, first: int, path: str) -> bool:
-    """Whether a command from step `first` on may mean this file: by name, prefix, folder or glob."""
+def steps_that_name(scope: Scope, journal: Journal, first: int, path: str) -> Iterator[int]:
+    """Yields the steps from `first` on whose command may mean this file: by name, prefix, folder or glob."""
     for index in range(first, len(scope.plan.steps)):
         try:
             text = _neutral_command(_at_step(scope, journal, index)).display
         except InputError:
-            return True
-        for word in re.split(r"""[\s'"=<>|;&(),]+""", text.replace(scope.cwd + "/", "")):
-            word = word.removeprefix("./").rstrip("/")
-            if word and (path.startswith((f"{word}.", f"{word}/")) or fnmatch.fnmatchcase(path, word)):
-                return True
-        if path in text:
-            return True
-    return False
+            yield index
+            continue
+        words = re.split(r"""[\s'"=<>|;&(),]+""", text.replace(scope.cwd + "/", ""))
+        if path in text or any(
+            path.startswith((f"{word}.", f"{word}/")) or fnmatch.fnmatchcase(path, word)
+            for word in filter(None, (word.removeprefix("./").rstrip("/") for word in words))
+        ):
+            yield index

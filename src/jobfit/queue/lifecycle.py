@@ -9,6 +9,7 @@
     pass_check      waiting to be checked        waiting at its first step that is out of date
     complete        no step or child left        done or skipped, by way of waiting if there is tidying to do
     end_job         any, its attempt closed      skipped, failed, killed or lost
+    take_back       done or skipped              failed, since it did not make what a later job names
     set_held        waiting or held              held or waiting
     set_paused      running or paused            paused or running
     request_kill    waiting, held or blocked     killed; with an open attempt, when that is closed
@@ -49,6 +50,7 @@ from jobfit.queue.jobs import (
 )
 from jobfit.queue.lanes import CHECKING, NO_LANE, NOTHING_TO_RUN, TIDYING, lane_for
 from jobfit.queue.plans import save_plan
+from jobfit.queue.secrets import shown_text
 from jobfit.queue.store import Store
 
 if TYPE_CHECKING:
@@ -116,7 +118,7 @@ def begin_attempt(store: Store, job: Job, intent: Intent) -> None:
     add_attempt(store, job, intent)
     store.execute(
         "UPDATE jobs SET state = ?, step = ?, serial = serial + 1, in_flight = 1, reason = NULL,"
-        " detail = NULL, ended_at = NULL WHERE id = ?",
+        " detail = NULL, ended_at = NULL, check_to = NULL WHERE id = ?",
         ("waiting" if intent.started_at is None else "running", job.step, job.id),
     )
 
@@ -154,10 +156,15 @@ def recheck(store: Store, job: Job, most: int) -> None:
 
 
 def pass_check(store: Store, job: Job, finished: Outputs) -> None:
-    """With every step finished, `settle` then completes it."""
+    """With every step finished, `settle` then completes it.
+
+    A job that goes back keeps its counts of attempts, or a step that always fails would be tried for ever.
+    """
     store.execute("UPDATE jobs SET outputs = ? WHERE id = ?", (json.dumps(finished), job.id))
+    if len(finished) > job.step:
+        job = job._replace(retries_used=0, restarts_used=0)
     if len(finished) != job.step:
-        job = job._replace(step=len(finished), retries_used=0, restarts_used=0, miss_bytes=None)
+        job = job._replace(step=len(finished), miss_bytes=None)
     requeue(store, job._replace(check_to=None))
 
 
@@ -193,10 +200,17 @@ def end_job(
     store.execute(
         "UPDATE jobs SET state = ?, reason = ?, detail = ?, ended_at = ?, miss_bytes = ?, in_flight = 0,"
         " kill_requested = 0 WHERE id = ?",
-        (state, reason, detail and as_unicode(detail), at or time.time(), job.miss_bytes, job.id),
+        (state, reason, detail and shown_text(store, job, detail), at or time.time(), job.miss_bytes, job.id),
     )
     if state in FAILED and is_halted(store, batch := get_batch(store, job.batch)):
         store.has_halted |= bool(set_held(store, Selection([batch.ids], owner=OWN), True, for_failures=True))
+
+
+def take_back(store: Store, job: Job, step: int, why: str) -> None:
+    """Fails a job that had succeeded. It is resumed from this step."""
+    outputs = json.dumps(job.outputs[:step])
+    store.execute("UPDATE jobs SET step = ?, outputs = ? WHERE id = ?", (step, outputs, job.id))
+    end_job(store, job, "failed", "exit", why)
 
 
 def set_held(store: Store, selection: Selection, held: bool, for_failures: bool = False) -> int:

@@ -6,19 +6,20 @@ import time
 from jobfit.command.values import values_of
 from jobfit.formats.records import Exit, Record, Void, read_record, void_attempt
 from jobfit.model.runs import Run
-from jobfit.model.text import as_unicode
-from jobfit.policy.retries import second_chance
+from jobfit.model.states import FAILED
+from jobfit.policy.retries import continues_its_work, second_chance
 from jobfit.queue import gates
-from jobfit.queue.attempts import Attempt, find_attempt
+from jobfit.queue.attempts import Attempt, attempts_of, find_attempt
 from jobfit.queue.batches import get_batch
 from jobfit.queue.changes import log_run
 from jobfit.queue.checkpoints import at_checkpoint, earlier_parts
 from jobfit.queue.history import add_run
 from jobfit.queue.jobs import Job, get_job
-from jobfit.queue.leftovers import note_leftovers
 from jobfit.queue.lifecycle import complete, end_job, requeue
 from jobfit.queue.peers import meet
+from jobfit.queue.secrets import shown_text
 from jobfit.queue.store import Store
+from jobfit.queue.unfinished_files import note_products
 from jobfit.queue.verdicts import Verdict, judge
 
 _MOST_DOUBLINGS = 16
@@ -59,14 +60,14 @@ def close_attempt(
         ending = ending._replace(cpus=None, memory_bytes=None, virtual_bytes=None, mean_bytes=None)
     if job.check_to is not None and job.check_to <= job.step and not job.kill_requested:
         _store_result(
-            store, attempt, record, ending, Verdict("killed", None, "a job that it needs ran again")
+            store, job, attempt, record, ending, Verdict("killed", None, "a job that it needs ran again")
         )
         gates.release_children(store, job.id, job.step)
         requeue(store, job)
         return None
-    _store_result(store, attempt, record, ending, verdict)
+    _store_result(store, job, attempt, record, ending, verdict)
     if attempt.products and verdict.outcome != "skipped":
-        note_leftovers(store, attempt.files.values(), failed=verdict.outcome != "done")
+        note_products(store, attempt.files.values(), failed=verdict.outcome != "done")
 
     if verdict.outcome == "done":
         _advance(store, job, ending)
@@ -75,7 +76,7 @@ def close_attempt(
     elif verdict.outcome == "paused":
         requeue(store, job)
     else:
-        _fail(store, job, verdict, max(attempt.memory_bytes, ending.memory_bytes or 0), ending.at)
+        _fail(store, job, verdict, max(attempt.memory_bytes, ending.memory_bytes or 0), ending)
 
     # A step that was admitted by its mean use, and stopped within its grant, says nothing of its need.
     made_room = ending.stop == "out-of-memory" and (ending.memory_bytes or 0) <= attempt.memory_bytes
@@ -123,7 +124,9 @@ def _leave_no_gap(store: Store, job: Job, record: Record) -> Record:
     return found if found and found.void and found.void.cause == "moved" else record
 
 
-def _store_result(store: Store, attempt: Attempt, record: Record, ending: Exit, verdict: Verdict) -> None:
+def _store_result(
+    store: Store, job: Job, attempt: Attempt, record: Record, ending: Exit, verdict: Verdict
+) -> None:
     if verdict.outcome == "skipped":
         _forget(store, attempt.job, attempt.serial)
         return
@@ -135,7 +138,7 @@ def _store_result(store: Store, attempt: Attempt, record: Record, ending: Exit, 
         (
             *((start.host, start.at) if start else (attempt.host, attempt.started_at)),
             (start and start.cluster_id) or attempt.cluster_id,
-            *(verdict.outcome, verdict.reason, as_unicode(detail) or None),
+            *(verdict.outcome, verdict.reason, shown_text(store, job, detail) if detail else None),
             *(record.exit and ending.at, ending.duration_s, ending.exit_code, ending.signal, *ending.used),
             *(attempt.job, attempt.serial),
         ),
@@ -157,24 +160,44 @@ def _close_void(store: Store, job: Job, void: Void, verdict: Verdict | None) -> 
 
 def _advance(store: Store, job: Job, ending: Exit) -> None:
     if job.spec.workspace:
-        outputs = json.dumps([*job.outputs, ending.outputs])
+        outputs = json.dumps([*job.outputs[: job.step], ending.outputs])
         store.execute("UPDATE jobs SET outputs = ? WHERE id = ?", (outputs, job.id))
     if job.step + 1 == len(job.steps) and not job.closed_gates and job.check_to is None:
         complete(store, job, ending.at)
         return
-    job = job._replace(step=job.step + 1, retries_used=0, restarts_used=0, miss_bytes=None)
+    job = _at_next_step(store, job)
     requeue(store, job)
     if job.kill_requested:
         end_job(store, job, "killed")
 
 
-def _fail(store: Store, job: Job, verdict: Verdict, reached_bytes: int, at: float) -> None:
+def _at_next_step(store: Store, job: Job) -> Job:
+    """A job that went back for a later step's sake keeps what that step has used up, and what it missed."""
+    attempts, step = attempts_of(store, job.id), job.step + 1
+    failures = [each for each in reversed(attempts) if each.outcome in FAILED]
+    if not any(each.step >= step for each in failures[: job.retries_used + job.restarts_used]):
+        job = job._replace(retries_used=0, restarts_used=0)
+    last = next((each for each in reversed(attempts) if each.step == step), None)
+    missed = last if last and last.reason == "out-of-memory" else None
+    miss_bytes = max(missed.memory_bytes, missed.used_memory_bytes or 0) if missed else None
+    return job._replace(step=step, miss_bytes=miss_bytes)
+
+
+def _may_have_spoiled(job: Job, ending: Exit) -> bool:
+    """Tells whether an attempt that failed may have changed what the job's earlier steps made."""
+    is_unseen = ending.exit_code is None and ending.signal is None
+    return bool(job.step and (ending.outputs or is_unseen)) and not continues_its_work(job.next_step)
+
+
+def _fail(store: Store, job: Job, verdict: Verdict, reached_bytes: int, ending: Exit) -> None:
     gates.release_children(store, job.id, job.step)
     if verdict.reason == "out-of-memory":
         job = job._replace(miss_bytes=reached_bytes)
     chance = second_chance(job.next_step, verdict.restartable, job.restarts_used, job.retries_used)
     if chance and verdict.outcome != "killed":
         restarts, retries = job.restarts_used + (chance == "restart"), job.retries_used + (chance == "retry")
+        if _may_have_spoiled(job, ending):
+            job = job._replace(check_to=job.step)
         requeue(store, job._replace(restarts_used=restarts, retries_used=retries))
         if chance == "retry" and job.next_step.retry_delay_s and not job.owner:
             until = time.time() + job.next_step.retry_delay_s * 2 ** min(job.retries_used, _MOST_DOUBLINGS)
@@ -182,7 +205,7 @@ def _fail(store: Store, job: Job, verdict: Verdict, reached_bytes: int, at: floa
                 store, job.id, until, time.strftime("it is tried again at %H:%M:%S", time.localtime(until))
             )
         return
-    end_job(store, job, verdict.outcome, verdict.reason, verdict.detail, at)
+    end_job(store, job, verdict.outcome, verdict.reason, verdict.detail, ending.at)
 
 
 def _forget(store: Store, job_id: int, serial: int) -> None:

@@ -1,24 +1,26 @@
 """The work on a job's files before its first step and after its last, which is done with no lock held.
 
-Before, its workspace is checked for results that are up to date. After, `temp` files that nothing needs any
-more are deleted, its own and those of the jobs that it has read. Only then is the job done.
+Before, its workspace is checked for results that are up to date, and those of the jobs that it reads for
+files that are lacking. After, `temp` files that nothing needs any more are deleted, its own and those of the
+jobs that it has read. Only then is the job done.
 """
 
 import functools
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from jobfit.backends.orders import scope_of
+from jobfit.backends.orders import draft_order, scope_of
 from jobfit.backends.service import Context, Service
-from jobfit.command.scope import Scope
-from jobfit.hosts.followers import recheck_followers, run_again, stop_readers
+from jobfit.command.scope import NotMade
+from jobfit.hosts.followers import fail_finished, recheck_followers, run_again, stop_readers
 from jobfit.model.errors import InputError
 from jobfit.model.states import SUCCEEDED
 from jobfit.protocol.freshness import deleted_needs, progress_on_submit
+from jobfit.protocol.unmade import note_unmade, step_at_fault, unmade_files
 from jobfit.queue import gates
-from jobfit.queue.batches import forget_children
-from jobfit.queue.jobs import Job, Outputs, find_job, first_in_lane
+from jobfit.queue.batches import forget_children, get_batch
+from jobfit.queue.jobs import Job, Outputs, find_job, first_in_lane, get_job
 from jobfit.queue.lanes import CHECKING, TIDYING
 from jobfit.queue.lifecycle import complete, end_job, pass_check
 from jobfit.queue.links import links_from, links_into, needed_jobs, still_read
@@ -29,12 +31,27 @@ from jobfit.workspace.tidy import Chore, tidy_workspace
 _MOST_AT_ONCE = 8
 _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.002, 0.25
 _PATIENCE_WITH_NO_WORKER_S = 1.0
+_NOT_MADE = (
+    "it exited with 0, but did not make {path}, which {reader} names."
+    " If that name is a mistake, mend it and submit again"
+)
+
+
+class _Fault(NamedTuple):
+    """A step of a finished job that has not made a file."""
+
+    job_id: int
+    step: int
+    path: str
 
 
 class _Checked(NamedTuple):
     finished: Outputs
-    deleted: Mapping[str, int]
-    """These workspaces have to remake `temp` files first, each from this step on."""
+    to_remake: Mapping[str, int]
+    """These workspaces have to make files again first, each from this step on."""
+    lacks: NotMade | None = None
+    """Why its next step cannot start, if that is for want of another job's file."""
+    faults: Sequence[_Fault] = ()
 
 
 class WorkspaceService(Service):
@@ -84,19 +101,42 @@ def tidy_with_no_worker(store: Store) -> None:
 
 def _work_for(store: Store, job: Job) -> Callable[[], object]:
     if job.lane == CHECKING:
-        return functools.partial(_check, scope_of(store, job), job.check_to)
+        return functools.partial(_check, store, job)
     chores = list(_chores(store, job))
     return lambda: list(map(tidy_workspace, chores))
 
 
-def _check(scope: Scope, most: int | None) -> _Checked | InputError:
+def _check(store: Store, job: Job) -> _Checked | InputError:
+    scope = scope_of(store, job)
     if scope.plan.unreadable:
         return InputError(scope.plan.unreadable)
     try:
-        finished = progress_on_submit(scope, most).finished
+        finished = progress_on_submit(scope, job.check_to).finished
     except InputError as error:
         return error
-    return _Checked(finished, deleted_needs(scope) if len(finished) < len(scope.plan.steps) else {})
+    if len(finished) == len(scope.plan.steps):
+        return _Checked(finished, {})
+    checked = _Checked(finished, deleted_needs(scope))
+    # A step that cannot start for want of another job's file is sent here with just these numbers.
+    was_due = job.plan.is_linked and len(finished) == job.step == job.check_to
+    if was_due and isinstance(command := draft_order(scope).command, NotMade):
+        return _with_faults(store, job, checked._replace(lacks=command))
+    return checked
+
+
+def _with_faults(store: Store, job: Job, checked: _Checked) -> _Checked:
+    """Adds the jobs that have not made their files. One that has failed for that before now runs again."""
+    with store.reader() as reader:
+        submitted_at = get_batch(reader, job.batch).submitted_at
+        makers = {each.spec.workspace: each for each in needed_jobs(reader, links_into(reader, job.id))}
+    to_remake, faults = dict(checked.to_remake), []
+    for unmade in unmade_files(scope_of(store, job)):
+        if unmade.noted_for not in (None, submitted_at):
+            to_remake[unmade.workspace] = 0
+        elif maker := makers.get(unmade.workspace):
+            note_unmade(unmade, submitted_at)
+            faults.append(_Fault(maker.id, step_at_fault(scope_of(store, maker), unmade.path), unmade.path))
+    return checked._replace(to_remake=to_remake, faults=faults)
 
 
 def _chores(store: Store, job: Job) -> Iterator[Chore]:
@@ -117,22 +157,36 @@ def _conclude(store: Store, job: Job, work: FileWork[Any]) -> None:
             complete(store, latest, time.time())
     elif isinstance(result, InputError):
         end_job(store, job, "failed", "cannot-start", str(result))
-    elif not (result.deleted and _remake(store, job, result.deleted)):
-        step = len(result.finished)
+    elif not ((result.to_remake or result.faults) and _turn_to_makers(store, job, result)):
+        _go_on(store, job, result)
+
+
+def _go_on(store: Store, job: Job, checked: _Checked) -> None:
+    step = len(checked.finished)
+    barred = [each.name for each in job.steps[step : job.step] if job.restarts_used and not each.rerun]
+    if checked.lacks:
+        end_job(store, job, "failed", "cannot-start", str(checked.lacks))
+    elif barred:
+        why = f"restarting it takes running step {barred[0]!r} again, which has rerun = false. Resume it"
+        end_job(store, job, "failed", "cannot-start", why)
+    else:
         if step < len(job.steps):
             gates.release_children(store, job.id, step)
             stop_readers(store, job.id)
         if step < job.step:
             forget_children(store, job.id, step)
-        pass_check(store, job, result.finished)
+        pass_check(store, job, checked.finished)
 
 
-def _remake(store: Store, job: Job, deleted: Mapping[str, int]) -> bool:
-    """Returns whether the job now has to wait, and be checked again."""
-    makers = (
-        each for each in needed_jobs(store, links_into(store, job.id)) if each.spec.workspace in deleted
-    )
-    queued = [each.id for each in makers if run_again(store, each, deleted[each.spec.workspace or ""])]
+def _turn_to_makers(store: Store, job: Job, checked: _Checked) -> bool:
+    """Queues or fails the jobs whose files it lacks. Returns whether it now waits to be checked again."""
+    steps = checked.to_remake
+    makers = (each for each in needed_jobs(store, links_into(store, job.id)) if each.spec.workspace in steps)
+    queued = [each.id for each in makers if run_again(store, each, steps[each.spec.workspace or ""])]
     recheck_followers(store, queued)
+    failed = [
+        fail_finished(store, get_job(store, job_id), step, _NOT_MADE.format(path=path, reader=job.name))
+        for job_id, step, path in checked.faults
+    ]
     store.settle()
-    return bool(queued)
+    return bool(queued) or any(failed)

@@ -57,3 +57,13 @@ def with_childrens_files(journal: Journal, listing: Listing) -> Journal:
         by_children=[path for path in created if listing[path]],
     )
     return journal._replace(steps=[*earlier, last], before_children=None)
+
+
+def stamps_of(listing: Listing) -> dict[str, list[int]]:
+    return {path: [file.size, file.written_ns] for path, file in listing.items() if file}
+
+
+def spoiled_files(workspace: str, journal: Journal) -> set[str]:
+    """Returns the older files that unfinished attempts changed or removed, even if their end was unseen."""
+    now = stamps_of(list_files(workspace)) if journal.stamps else {}
+    return {*journal.spoiled, *(path for path, stamp in journal.stamps.items() if now.get(path) != stamp)}

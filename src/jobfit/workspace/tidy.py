@@ -1,9 +1,8 @@
 """The work in a workspace that follows its job's last step."""
 
 import contextlib
-import fnmatch
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import NamedTuple
 
 from jobfit.formats import journals
@@ -12,6 +11,7 @@ from jobfit.system.files import remove_file
 from jobfit.workspace.fingerprints import fingerprints
 from jobfit.workspace.listing import list_files, with_childrens_files
 from jobfit.workspace.referrers import referred_to
+from jobfit.workspace.temp import covers, temp_files
 
 
 class Chore(NamedTuple):
@@ -47,7 +47,7 @@ def may_be_read(path: str, patterns: Collection[str]) -> bool:
     meanings = (
         each for pattern in patterns for each in (pattern, f"{pattern}.*", _with_index_suffix(pattern))
     )
-    return any(_matches(path.split("/"), each.split("/")) for each in meanings)
+    return any(covers(each, path) for each in meanings)
 
 
 def _with_index_suffix(pattern: str) -> str:
@@ -56,11 +56,7 @@ def _with_index_suffix(pattern: str) -> str:
 
 
 def _delete_temp(chore: Chore, journal: journals.Journal) -> None:
-    """Deletes the `temp` files that the job's steps created, and no others."""
-    workspace = chore.workspace
-    created = {path for entry in journal.steps for path in entry.created}
-    patterns = [pattern.split("/") for entry in journal.steps for pattern in entry.temp]
-    temp = {path for path in created if any(_matches(path.split("/"), pattern) for pattern in patterns)}
+    workspace, temp = chore.workspace, temp_files(journal.steps)
     temp = {path for path in temp if not (chore.keep and may_be_read(path, chore.keep))}
     if linked := referred_to(workspace, temp):
         temp = {
@@ -81,8 +77,3 @@ def _delete_temp(chore: Chore, journal: journals.Journal) -> None:
             remove_file(path)
         elif not os.listdir(path):
             os.rmdir(path)
-
-
-def _matches(path: Sequence[str], pattern: Sequence[str]) -> bool:
-    """By their parts. A pattern that names a folder covers what is in it."""
-    return len(path) >= len(pattern) and all(map(fnmatch.fnmatchcase, path, pattern))

@@ -1,0 +1,65 @@
+"""Measures and removes what jobfit has moved aside in an OUT."""
+
+import os
+import shlex
+import shutil
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from jobfit.formats.journals import FOLDER
+from jobfit.model.errors import InputError
+from jobfit.model.units import format_size
+from jobfit.workspace.aside import aside_folder
+
+_MUCH_BYTES = 32 << 20
+
+
+class Superseded(NamedTuple):
+    files: int
+    freed_bytes: int
+
+
+def remove_superseded(out: str, dry_run: bool) -> Superseded:
+    """Takes an OUT or a single workspace. Results and journals stay."""
+    if not os.path.isdir(os.path.join(out, FOLDER)):
+        raise InputError(
+            f"{out} is not a folder of jobfit's results. Give the one that was named with --out."
+        )
+    try:
+        folders = _folders(out)
+        sizes = [size for folder in folders for size in _sizes(folder)]
+        for folder in () if dry_run else folders:
+            shutil.rmtree(folder)
+    except OSError as error:
+        raise InputError(f"cannot remove {error.filename}: {error.strerror}.") from None
+    return Superseded(len(sizes), sum(sizes))
+
+
+def notices_of_superseded(out: str) -> list[str]:
+    """Says how to free the room, if much is kept aside."""
+    try:
+        size = remove_superseded(out, dry_run=True).freed_bytes
+    except InputError:
+        return []
+    remedy = f"`jobfit clean --superseded {shlex.quote(out)}`"
+    return [f"{format_size(size)} of superseded files are kept aside; {remedy} removes them"] * (
+        size >= _MUCH_BYTES
+    )
+
+
+def _folders(out: str) -> list[str]:
+    """Stages share the folder of OUT itself, and other jobs each have their own. No link is followed."""
+    roots = [out, *(entry.path for entry in os.scandir(out) if entry.is_dir(follow_symlinks=False))]
+    return [
+        folder for folder in map(aside_folder, roots) if os.path.isdir(folder) and not os.path.islink(folder)
+    ]
+
+
+def _sizes(folder: str) -> Iterator[int]:
+    folders = [folder]
+    while folders:
+        for entry in list(os.scandir(folders.pop())):
+            if entry.is_dir(follow_symlinks=False):
+                folders.append(entry.path)
+            else:
+                yield entry.stat(follow_symlinks=False).st_size

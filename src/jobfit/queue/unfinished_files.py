@@ -1,0 +1,119 @@
+"""Files that a failed job left behind, which are no reason to skip another job.
+
+Those that it declared, as its output or its result, are noted when it ends. Any other file is suspect if it
+was last written while an attempt ran that did not succeed, unless one that did succeed accounts for it.
+"""
+
+import json
+import os
+import time
+from collections.abc import Iterable
+
+from jobfit.model.secrets import checksum
+from jobfit.model.states import RESUMABLE
+from jobfit.model.text import as_unicode
+from jobfit.queue.changes import log_change
+from jobfit.queue.jobs import Job, get_job
+from jobfit.queue.store import Store
+
+ANY_TIME = -1
+"""This marks a file whose writer is unknown, so that nobody can say whether it was finished."""
+
+_CLOCK_LAG_S = 0.02  # The kernel stamps files by a coarse clock.
+_MOST_SUCCESSES, _MOST_CLEANED = 500, 10_000
+# An attempt whose end was never seen may have run until its job ended.
+_END = "coalesce(attempts.ended_at, jobs.ended_at, :now)"
+_UNSUCCESSFUL = f"outcome IN {(*RESUMABLE, 'paused')} AND started_at IS NOT NULL"
+
+
+def is_unfinished(store: Store, job: Job, path: str, written_ns: int | None) -> bool:
+    """Tells whether the file, last written at that time, may be as a failed job left it.
+
+    The `job` is the one that would be skipped for it.
+    """
+    query = f"SELECT 1 FROM leftovers WHERE path = ? AND written_ns IN (?, {ANY_TIME})"
+    if store.value(query, (os.fsencode(path), written_ns)):
+        return True
+    if written_ns is None or not _failure_ran(store, _work(job), written_ns / 1e9):
+        return False
+    return not _is_accounted_for(store, job, path, written_ns / 1e9)
+
+
+def set_unfinished(store: Store, path: str, written_ns: int | None) -> bool:
+    """Notes the file as unfinished, or with None as finished. Returns whether that changed anything."""
+    if written_ns is None:
+        return bool(store.execute("DELETE FROM leftovers WHERE path = ?", (os.fsencode(path),)).rowcount)
+    store.execute("REPLACE INTO leftovers VALUES (?, ?)", (os.fsencode(path), written_ns))
+    return True
+
+
+def last_written_ns(path: str) -> int | None:
+    try:
+        return os.stat(path).st_mtime_ns
+    except OSError:
+        return None
+
+
+def note_products(store: Store, paths: Iterable[str], failed: bool) -> None:
+    """Notes whether the files that an attempt declared are finished."""
+    for path in paths:
+        written_ns = last_written_ns(path) if failed else None
+        if set_unfinished(store, path, written_ns):
+            log_change(store, "leftover", json.dumps(path), written_ns)
+
+
+def remember_failures(store: Store, job_ids: Iterable[int]) -> None:
+    """Keeps when these jobs' failed attempts ran, before the jobs are cleaned away."""
+    query = (
+        f"SELECT started_at, {_END} FROM attempts JOIN jobs ON id = job WHERE job = :job AND {_UNSUCCESSFUL}"
+    )
+    for job_id in job_ids:
+        for span in store.execute(query, {"job": job_id, "now": time.time()}).fetchall():
+            store.execute(
+                "INSERT INTO cleaned_attempts VALUES (?, ?, ?)", (_work(get_job(store, job_id)), *span)
+            )
+    newest = "SELECT max(rowid) FROM cleaned_attempts"
+    store.execute(f"DELETE FROM cleaned_attempts WHERE rowid <= ({newest}) - {_MOST_CLEANED}")
+
+
+def _failure_ran(store: Store, work: str, at: float) -> bool:
+    """Tells whether an attempt failed that ran at that time, and so may have written the work's file."""
+    known = {"at": at, "latest": at + _CLOCK_LAG_S, "now": time.time(), "work": work}
+    cleaned = (
+        "SELECT 1 FROM cleaned_attempts WHERE work = :work AND :latest >= started_at AND ended_at >= :at"
+    )
+    failed = (
+        f"""SELECT job, instr(products, '"result":') FROM attempts JOIN jobs ON id = job"""
+        f" WHERE {_UNSUCCESSFUL} AND started_at <= :latest AND"
+    )
+    ends = ("attempts.ended_at >= :at", f"attempts.ended_at IS NULL AND {_END} >= :at")
+    # Other work that declared its result is taken to have written only that.
+    return bool(store.execute(cleaned, known).fetchall()) or any(
+        not has_result or _work(get_job(store, job_id)) == work
+        for end in ends
+        for job_id, has_result in store.execute(f"{failed} {end}", known).fetchall()
+    )
+
+
+def _is_accounted_for(store: Store, job: Job, path: str, written_at: float) -> bool:
+    """Tells whether the same work, or an attempt that declared the file, has succeeded since that time."""
+    work = _work(job)
+    successes = (
+        "SELECT job, instr(products, ?), kind = ? FROM attempts WHERE outcome = 'done' AND ended_at >= ?"
+        f" ORDER BY ended_at LIMIT {_MOST_SUCCESSES}"
+    )
+    found = store.execute(
+        successes, (json.dumps(path), as_unicode(job.next_step.kind), written_at)
+    ).fetchall()
+    return any(
+        declares_it or (is_alike and _work(get_job(store, job_id)) == work)
+        for job_id, declares_it, is_alike in found
+    )
+
+
+def _work(job: Job) -> str:
+    """Returns a checksum that is the same for jobs that run the same commands in the same place."""
+    plan, spec = job.plan, job.spec
+    commands = [(step.run, step.argv) for step in spec.steps(plan)]
+    values = [sorted(each.items()) for each in (plan.values, spec.values, plan.env)]
+    return checksum(ascii((spec.workspace or plan.cwd, commands, values, plan.inputs, spec.inputs)))

@@ -1,0 +1,40 @@
+"""The folders that keep what later attempts have superseded, until the user removes it."""
+
+import os
+import time
+from collections.abc import Collection, Iterable
+
+from jobfit.formats.journals import FOLDER
+from jobfit.workspace.listing import Listing
+
+
+def aside_folder(root: str) -> str:
+    """Returns that of a workspace or of an OUT."""
+    return os.path.join(root, FOLDER, "aside")
+
+
+def move_aside(
+    workspace: str, folder: str, stale: Iterable[str], temp: Collection[str], listing: Listing
+) -> None:
+    """Moves the stale files into a new numbered folder. Those that are `temp` files are deleted instead."""
+    os.makedirs(folder, exist_ok=True)
+    number = max((int(name) for name in os.listdir(folder) if name.isdecimal()), default=0) + 1
+    for path in sorted(stale, reverse=True):  # A folder comes after what is in it.
+        source = os.path.join(workspace, path)
+        if not listing[path]:
+            if not os.listdir(source):
+                os.rmdir(source)
+        elif path in temp and (os.path.islink(source) or not os.path.isdir(source)):
+            os.unlink(source)
+        else:
+            target = os.path.join(folder, str(number), path)
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            os.rename(source, target)
+
+
+def move_old_jobs_aside(workspace: str, folder: str) -> None:
+    """A stage that had a job for each sample may now have one job, whose folder holds theirs."""
+    for name in os.listdir(workspace):
+        if os.path.isdir(os.path.join(workspace, name, FOLDER)):
+            os.makedirs(target := os.path.join(folder, "jobs", str(time.time_ns())))
+            os.rename(os.path.join(workspace, name), os.path.join(target, name))

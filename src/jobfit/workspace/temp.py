@@ -1,0 +1,33 @@
+"""Which of a workspace's files are `temp` files."""
+
+import fnmatch
+import glob
+from collections.abc import Iterable, Sequence
+
+from jobfit.formats.journals import Entry
+
+
+def temp_files(steps: Sequence[Entry]) -> set[str]:
+    """Returns what the steps' `temp` patterns cover.
+
+    A step's patterns cover only what it wrote itself. Once a later step has changed a file, it is that step's
+    result, unless the pattern spells out its name. A file that no step created is never covered.
+    """
+    created, temp, spelt_out = set[str](), set[str](), set[str]()
+    for entry in steps:
+        created.update(entry.created)
+        own = created.intersection((*entry.created, *entry.outputs))
+        spelt_out.difference_update(entry.created)
+        spelt_out.update(path for path in own if path in entry.temp or glob.escape(path) in entry.temp)
+        temp = (temp - own) | covered(own, entry.temp)
+    return temp | spelt_out
+
+
+def covered(paths: Iterable[str], patterns: Sequence[str]) -> set[str]:
+    return {path for path in paths for pattern in patterns if covers(pattern, path)}
+
+
+def covers(pattern: str, path: str) -> bool:
+    """A wildcard stays within one part of the path. A pattern that names a folder covers what is in it."""
+    parts, wanted = path.split("/"), pattern.split("/")
+    return len(parts) >= len(wanted) and all(map(fnmatch.fnmatchcase, parts, wanted))
