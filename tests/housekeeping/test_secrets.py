@@ -213,3 +213,18 @@ def test_names_that_only_sound_secret_are_shown(jobfit):
 def test_a_masked_line_that_is_pasted_back_is_refused(jobfit):
     refusal = jobfit.run("submit", "--param", "password=***", "--", "true", "{password}", code=2)
     assert "real value" in refusal.stderr
+
+
+@pytest.mark.slow
+def test_a_child_whose_kind_is_renamed_by_the_upgrade_does_not_run_again(jobfit):
+    prepare(jobfit)
+    installation = Installation(SECOND_RELEASE)
+    jobfit.program = installation.program
+    line = f"{installation.program} submit --child --wait -- ./mysql -pHorseChild; test -e mended"
+    jobfit.configure(slots=2)
+    jobfit.run("submit", "--wait", "--mem", "200M", "-c", line, code=1)
+    until(lambda: not jobfit.processes())
+    installation.install()
+    jobfit.write("mended", "")
+    jobfit.run("resume", "--wait", 1)
+    assert jobfit.read("got") == "-pHorseChild\n"

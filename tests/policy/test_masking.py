@@ -91,7 +91,7 @@ def test_a_known_secret_is_hidden_without_its_name():
     ("line", "kind"),
     [
         ("mysql -uroot -pCorrectHorse db", "mysql -p -u"),
-        ("tool -phunter -Dpass=x -p_x-y", "tool -D -p -p_x"),
+        ("tool -phunter -Dpass=x -pZq81xw", "tool -D -p"),
         ("bash -c 'mysql -psecretword | gzip -9'", "bash (mysql -p; gzip) -c"),
         ("srun --token abcdef tool", "srun *** --token"),
         ("mytools https://me:pw@host", "mytools ***"),

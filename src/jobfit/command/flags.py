@@ -23,7 +23,8 @@ _COMMON_WORDS = frozenset(
 def is_flag_name(word: str) -> bool:
     """The word is what follows a single dash."""
     parts = re.split(r"[_:.-]", word.lower())
-    return len(word) <= _LONGEST_CLUSTER or all(part in _COMMON_WORDS or len(part) == 1 for part in parts)
+    is_cluster = len(word) <= _LONGEST_CLUSTER and word[:1] not in "pP"  # That is the letter of passwords.
+    return is_cluster or all(part in _COMMON_WORDS or len(part) == 1 for part in parts)
 
 
 def flag_of(word: str) -> str:

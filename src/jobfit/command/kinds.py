@@ -30,6 +30,15 @@ def kind_of_line(line: str) -> str:
     return without_values(_outline_of_line(line))
 
 
+def with_whole_kind(step: Step) -> Step:
+    """Undoes `without_values`, for the digests of submissions, which are stored and must not change."""
+    if step.form not in ("argv", "shell"):
+        return step
+    whole = _shorten(" ".join(_outline(step.argv))) if step.argv else _outline_of_line(step.run)
+    kind, at, project = step.kind.partition(" @")
+    return step._replace(kind=whole + at + project) if kind == without_values(whole) else step
+
+
 @lru_cache(maxsize=1024)
 def without_values(kind: str) -> str:
     """Takes out what only looks like a flag or a program. It needs no command, so it serves old kinds too."""
