@@ -107,7 +107,7 @@ class Choice:
             yield _Tie((first, last), _MAY_STILL_RUN, _chosen_between(parent, parent))
 
 
-def drop_unused_rows(store: Store, documents_in_files: Iterable[int] = ()) -> None:
+def drop_unused_rows(store: Store) -> None:
     no_job = "NOT EXISTS (SELECT 1 FROM jobs WHERE jobs.id BETWEEN first_job AND last_job)"
     for statement in (
         f"DELETE FROM edges WHERE gate IN (SELECT id FROM gates WHERE {no_job})",
@@ -118,7 +118,7 @@ def drop_unused_rows(store: Store, documents_in_files: Iterable[int] = ()) -> No
         "DELETE FROM lanes WHERE id NOT IN (SELECT lane FROM jobs WHERE +owner IS NULL)",
     ):
         store.execute(statement)
-    used = {*documents_in_files, *_documents_in_tables(store)}
+    used = set(_documents_in_tables(store))
     unused = [row for row in store.execute("SELECT id FROM documents") if row[0] not in used]
     store.execute_many("DELETE FROM documents WHERE id = ?", unused)
     gone = [row for row in store.execute("SELECT path FROM leftovers") if _is_gone(row[0])]

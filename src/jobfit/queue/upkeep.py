@@ -28,6 +28,3 @@ def erase_traces(store: Store) -> None:
                 store.execute("VACUUM")
         with contextlib.suppress(sqlite3.OperationalError):  # So does this, and `clean` is how room is made.
             store.value("PRAGMA wal_checkpoint(TRUNCATE)")
-
-
-shrink = erase_traces
