@@ -14,6 +14,7 @@ from jobfit.model.plan import EMPTY, JobSpec, Plan
 from jobfit.model.text import first_few
 from jobfit.protocol.checks import JobChecker, placeholders_in
 from jobfit.protocol.definition import Stage
+from jobfit.protocol.redirections import emptied_files, why_refused
 from jobfit.protocol.secret_names import without_secrets
 from jobfit.protocol.stage_rows import Grouping, Partners, Point, Rows
 from jobfit.sources.listfile import check_job_count
