@@ -1,5 +1,6 @@
 """Waits for jobs to end, and says how they did."""
 
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from jobfit.operations.notes import notes_on
 from jobfit.operations.targets import Target
 from jobfit.queue import gates
 from jobfit.queue.attempts import attempts_of, open_attempts
-from jobfit.queue.batches import count_states, halted_batches
+from jobfit.queue.batches import count_states, find_batch, halted_batches
 from jobfit.queue.crashes import CrashWatch
 from jobfit.queue.jobs import Selection, count_selected, find_job, select_ids, select_jobs
 from jobfit.queue.lanes import CHECKING, TIDYING, ready_ids, ready_lanes
@@ -143,6 +144,10 @@ def outcome_of(store: Store, target: Target, ended_since: float | None, began_at
         total, counts = sum(counts.values()), count_selected(store, covered)
         left_out = total - sum(counts.values())
     notes = notes_on(store, covered, ended_since)
+    if target.batch and (batch := find_batch(store, target.batch)) and batch.out:
+        from jobfit.operations.superseded import notices_of_superseded
+
+        notes += notices_of_superseded(os.fsdecode(batch.out))
     code = int("held" in found and _is_halted(store, target, found))
     if any(state in counts for state in UNSUCCESSFUL):
         code = _own_code(store, target.single_id) if target.single_id else 1
