@@ -24,7 +24,7 @@ from jobfit.command.template import (
 )
 from jobfit.model.errors import InputError, did_you_mean
 from jobfit.model.plan import JobSpec, Plan, Step
-from jobfit.protocol.redirections import emptied_files, is_ordinary
+from jobfit.protocol.redirections import Spared, emptied_files, is_ordinary, shell_text
 
 _MAX_SHAPES = 10_000
 _BUILT_IN_BY_FOLDED = {name.casefold(): name for name in BUILT_IN if name not in OF_STAGES}
@@ -267,19 +267,19 @@ def _is_meant(slot: Slot, step: Step) -> bool:
 class StreamChecker:
     """Refuses a stream that a job could not use, and one that would empty a file which the job reads."""
 
-    def __init__(self, plan: Plan, check_files: bool, home: str | None, with_redirections: bool) -> None:
-        self.plan, self.check_files, self.home = plan, check_files, home
-        self.with_redirections = with_redirections
+    def __init__(self, plan: Plan, check_files: bool, home: str | None, spared: Spared | None) -> None:
+        """With `spared`, the files that its shell lines empty count too, but for those."""
+        self.plan, self.check_files, self.home, self.spared = plan, check_files, home, spared
 
     def written(self, job: JobSpec, number: int) -> set[str]:
         """Returns the files that the job's streams and `>` write. `number` stands in for its id."""
         scope = Scope(self.plan, job, number, 0, outputs=None)
         paths = {self._path(scope, text) for text in (self.plan.stdout, self.plan.stderr) if text}
         paths = emptied = set(filter(is_ordinary, paths))
-        if self.with_redirections:
-            emptied = paths = paths | emptied_files(self.plan, job, number, self.home)
-            if any(">|" in step.run for step in job.steps(self.plan)):
-                emptied = paths | emptied_files(self.plan, job, number, self.home, meant_too=True)
+        if self.spared:
+            emptied = paths = paths | emptied_files(self.plan, job, number, self.home, self.spared)
+            if self.spared == "scratch" or any(">|" in shell_text(step) for step in job.steps(self.plan)):
+                emptied = paths | emptied_files(self.plan, job, number, self.home, "nothing")
         read = [*job.inputs, *self.plan.inputs, *self.plan.references.values()]
         if self.plan.stdin:
             read.append(stdin := self._path(scope, self.plan.stdin))

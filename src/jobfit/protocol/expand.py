@@ -24,7 +24,8 @@ from jobfit.sources.values import InputReader, check_text, history_ids, parse_pa
 from jobfit.system.caller import Caller
 
 
-def expand(request: Request, caller: Caller) -> Expansion:
+def expand(request: Request, caller: Caller, one_at_a_time: bool = False) -> Expansion:
+    """Jobs that run `one_at_a_time` may share a scratch file."""
     origin, home = caller.path("."), caller.environment.get("HOME")
     if request.files or request.lines or request.null:
         from jobfit.protocol.arguments import with_rows_as_arguments
@@ -102,8 +103,10 @@ def expand(request: Request, caller: Caller) -> Expansion:
     stream = JobStream(plan, name, pattern, uses_name, commands, rows, sweeps, input_keys, reader, check)
     if commands:
         stream = stream._replace(secrets=secrets_of_environment(caller.environment))
-    if (rows or count > 1) and (commands or any(">" in step.run for step in plan.steps)):
-        stream = stream._replace(redirecting=True)
+    if (rows or count > 1) and (
+        commands or any(">" in "".join((step.run, *step.argv)) for step in plan.steps)
+    ):
+        stream = stream._replace(redirecting="scratch" if one_at_a_time else "meant")
     next(stream.jobs(), None)
     parts = _with_gather(Part(plan, count, stream.jobs), protocol, request)
     if checked and rows and plan.columns:

@@ -15,6 +15,7 @@ from jobfit.sources.values import InputReader
 
 if TYPE_CHECKING:
     from jobfit.protocol.naming import NamePattern
+    from jobfit.protocol.redirections import Spared
     from jobfit.sources.command_file import CommandFile
 INPUT_COLUMNS = ("inputfile", "input_file", "input_files", "inputs", "input")
 """The columns that may feed {InputFile} when no protocol declares `inputs`."""
@@ -39,8 +40,8 @@ class JobStream(NamedTuple):
     input_keys: Sequence[str]
     reader: InputReader
     check: Callable[[JobSpec], None] | None
-    redirecting: bool = False
-    """Whether its shell lines have redirections, which must neither meet nor empty an input."""
+    redirecting: "Spared | None" = None
+    """If this is set, its shell lines' redirections must not empty an input, nor meet but in those files."""
     secrets: frozenset[str] = frozenset()
     """Those of the submitter's environment, which a line of a command file may spell out."""
 

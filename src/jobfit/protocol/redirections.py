@@ -4,30 +4,40 @@ import os
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import Literal
 
+from jobfit.command.programs import SHELLS
 from jobfit.command.scope import Scope
 from jobfit.command.syntax import UNKNOWN, Slot, Syntax, Word
 from jobfit.command.template import Bound, bind, parse
-from jobfit.model.plan import JobSpec, Plan
+from jobfit.model.plan import JobSpec, Plan, Step
 
 # `>|` is how a shell is told to overwrite, and a descriptor past 2 is how a lock is taken.
 _MEANT = re.compile(r">\||(?<![^\s;()])(?:[3-9]|\d\d+)>(?![>|&])")
 _NOT_FILES = re.compile(r"/(dev(?!/shm/)|proc|sys)/")
 
+Spared = Literal["nothing", "meant", "scratch"]
+"""Which files are left out: none, those that the line says are shared, or also those that it uses again."""
+
 
 def emptied_files(
-    plan: Plan, job: JobSpec, number: int, home: str | None, meant_too: bool = False
+    plan: Plan, job: JobSpec, number: int, home: str | None, spared: Spared = "meant"
 ) -> set[str]:
-    """Returns absolute paths. `number` stands in for the job's id.
-
-    It leaves out files in the job's own workspace and, without `meant_too`, those that jobs share on purpose.
-    """
+    """Returns absolute paths, but perhaps not those in its workspace. `number` stands in for the job's id."""
     paths: set[str] = set()
     for index, step in enumerate(job.steps(plan)):
-        if ">" in step.run and (line := _line_to_bind(step.run, bool(job.workspace), meant_too)):
+        if ">" in (text := shell_text(step)) and (line := _line_to_bind(text, bool(job.workspace), spared)):
             scope = Scope(plan, job, number, index, outputs=None)
-            paths.update(_paths(bind(scope, line), scope.cwd, home))
+            paths.update(_paths(bind(scope, line), scope.cwd, home, spared))
     return paths
+
+
+def shell_text(step: Step) -> str:
+    """Returns a step's shell line, or the one that its arguments hand to `sh -c`."""
+    match step.argv:
+        case (program, option, line, *_) if os.path.basename(program) in SHELLS and option.endswith("c"):
+            return line if option.startswith("-") else ""
+    return step.run
 
 
 def is_ordinary(path: str) -> bool:
@@ -45,9 +55,9 @@ def why_refused(path: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def _line_to_bind(line: str, has_workspace: bool, meant_too: bool) -> str | None:
+def _line_to_bind(line: str, has_workspace: bool, spared: Spared) -> str | None:
     """Returns None where no job's values could matter, which spares a long list the work."""
-    line = line if meant_too else _MEANT.sub(">>", line)
+    line = line if spared == "nothing" else _MEANT.sub(">>", line)
     syntax = parse(line).syntax
     words = [word for word in syntax.emptied if UNKNOWN not in word.text and is_ordinary(word.text)]
     stays_inside = has_workspace and not _folder_changes(syntax) and not any(map(_may_leave, words))
@@ -70,13 +80,17 @@ def _folder_changes(syntax: Syntax) -> dict[int, list[Word]]:
     }
 
 
-def _paths(bound: Bound, cwd: str, home: str | None) -> Iterator[str]:
+def _paths(bound: Bound, cwd: str, home: str | None, spared: Spared) -> Iterator[str]:
     syntax = bound.template.syntax
+    emptied = syntax.emptied
+    if spared == "scratch":
+        used = {word.text for command in syntax.commands for word in (*command.words, *command.reads)}
+        emptied = [word for word in emptied if word.text not in used]
     changes = _folder_changes(syntax) if re.search("cd|pushd|popd", str(bound.template.source)) else {}
     folder: str | None = cwd
     for number, command in enumerate(syntax.commands):
         for word in command.writes:
-            if word in syntax.emptied and (path := _path(bound, word, folder, home)) and is_ordinary(path):
+            if word in emptied and (path := _path(bound, word, folder, home)) and is_ordinary(path):
                 yield path
         if number in changes:
             # A subshell may undo a `cd`, so after a second one nobody can say where the line is.
