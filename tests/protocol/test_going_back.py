@@ -161,6 +161,17 @@ def test_the_step_that_names_a_gathered_file_is_the_one_that_fails(jobfit):
     assert (jobfit.read("out/all"), attempts(jobfit)) == ("x\n", [1, 2, 2])
 
 
+@pytest.mark.parametrize(("first", "blamed"), [("", "failed"), ("touch other", "done")])
+def test_a_job_starts_over_if_no_step_names_the_file_that_it_left_out(jobfit, first, blamed):
+    jobfit.write("make.sh", f"{first}\nif {MENDED}; then echo x > data; fi")
+    jobfit.write("p.toml", steps("sh ../../make.sh", "touch b") + '[[gather]]\nrun = "cat {Each:data} > all"')
+    jobfit.run("run", *RUN, code=1)
+    assert jobfit.job(1)["steps"][0]["state"] == blamed
+    jobfit.write("mended", "")
+    jobfit.run("resume", "--failed", "--wait")
+    assert (jobfit.read("out/all"), attempts(jobfit)) == ("x\n", [2, 2])
+
+
 SCRIPT = '[[step]]\nrun = """\ncat <<END\n  {n}\n# a\n\nEND\nfalse\n"""\n'
 
 

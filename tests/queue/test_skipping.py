@@ -34,6 +34,11 @@ def test_the_file_of_a_lost_job_is_made_again(jobfit):
     assert jobfit.read("out.txt") == "first\nsecond\n"
 
 
+def test_a_file_that_a_failed_job_gave_an_old_time_is_made_again(jobfit):
+    jobfit.run("run", "-c", "touch -t 200101010000 out.txt; false", code=1)
+    assert jobfit.run("run", *SKIP, "--", "echo", "ran").stdout == "ran\n"
+
+
 def test_a_file_that_was_put_right_afterwards_counts(jobfit):
     jobfit.run("run", "-c", HALF, code=1)
     jobfit.write("out.txt", "whole")

@@ -61,7 +61,7 @@ def _unfinished_file(store: Store, job: Job, draft: Draft) -> str | None:
     if job.step:
         return None
     result = draft.products.get("result")
-    for path in [result] if result else (path for path in draft.written_ns if not path.startswith("/dev/")):
+    for path in [result] if result else (path for path in draft.times if not path.startswith("/dev/")):
         if writer := job_that_writes(store, path):
             return f"job {writer} is writing {path}"
     if result and draft.is_being_written and open_attempts(store):

@@ -25,7 +25,7 @@ from jobfit.queue.jobs import Job, folder_of, workspaces_of
 from jobfit.queue.plans import load_environment
 from jobfit.queue.secrets import known_secrets
 from jobfit.queue.store import Store
-from jobfit.queue.unfinished_files import is_unfinished, last_written_ns
+from jobfit.queue.unfinished_files import Times, is_unfinished, times_of
 from jobfit.settings.config import Config
 from jobfit.system.writers import is_being_written
 
@@ -39,7 +39,7 @@ class Draft(NamedTuple):
     command: Command | InputError
     products: Mapping[str, str] = EMPTY
     """As in `Intent`."""
-    written_ns: Mapping[str, int | None] = EMPTY
+    times: Mapping[str, Times | None] = EMPTY
     """When each of the products was last written, or None if it is not there."""
     skip_argv: Sequence[str] | None = None
     is_being_written: bool = False
@@ -89,11 +89,9 @@ def draft_order(scope: Scope) -> Draft:
     products = {role: path for role, path in {**files, "result": result}.items() if path}
     if not (products or skip_argv):
         return draft
-    written_ns = {path: last_written_ns(path) for path in products.values()}
+    times = {path: times_of(path) for path in products.values()}
     is_open = bool(result and is_being_written(result))
-    return draft._replace(
-        products=products, written_ns=written_ns, skip_argv=skip_argv, is_being_written=is_open
-    )
+    return draft._replace(products=products, times=times, skip_argv=skip_argv, is_being_written=is_open)
 
 
 def _in_workspace(scope: Scope, command: Command) -> Draft:
@@ -110,7 +108,7 @@ def result_exists(store: Store, job: Job, draft: Draft) -> bool:
     """The part of skipping that needs no keeper, and so no wait in a scheduler's queue."""
     if not (path := draft.products.get("result")) or job.spec.workspace or attempts_so_far(store, job):
         return False
-    return draft.written_ns[path] is not None and not is_unfinished(store, job, path, draft.written_ns[path])
+    return draft.times[path] is not None and not is_unfinished(store, job, path, draft.times[path])
 
 
 def finish_order(
@@ -129,7 +127,7 @@ def finish_order(
     command = command._replace(display=mask(command.display, secrets))
     step, batch, earlier = job.next_step, get_batch(store, job.batch), attempts_so_far(store, job)
     may_skip = (draft.skip_argv or "result" in draft.products) and not (
-        earlier or job.step or any(is_unfinished(store, job, *file) for file in draft.written_ns.items())
+        earlier or job.step or any(is_unfinished(store, job, *file) for file in draft.times.items())
     )
     record, environment = (
         store.layout.record(job.id, job.serial + 1),

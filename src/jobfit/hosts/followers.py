@@ -24,14 +24,14 @@ def run_again(store: Store, job: Job, step: int) -> bool:
     return True
 
 
-def fail_finished(store: Store, job: Job, step: int, why: str) -> bool:
+def fail_finished(store: Store, job: Job, step: int, back_to: int, why: str) -> bool:
     """Fails a step of a job that has succeeded, or runs it again if it has a retry left.
 
-    Returns False if another host has the job.
+    It goes on from the step `back_to`, now or when it is resumed. Returns False if another host has the job.
     """
     if job.state not in SUCCEEDED or job.replaced_by or not _make_own(store, job):
         return False
-    forget_children(store, job.id, step)
+    forget_children(store, job.id, back_to)
     attempts = [attempt for attempt in attempts_of(store, job.id) if attempt.step == step]
     if attempts:
         store.execute(
@@ -40,10 +40,11 @@ def fail_finished(store: Store, job: Job, step: int, why: str) -> bool:
             (shown_text(store, job, why), job.id, attempts[-1].serial),
         )
     if attempts and sum(attempt.outcome == "failed" for attempt in attempts) < job.steps[step].retries:
-        recheck(store, get_job(store, job.id), step)
+        recheck(store, get_job(store, job.id), back_to)
         recheck_followers(store, [job.id])
     else:
         take_back(store, get_job(store, job.id), step, why)
+        recheck(store, get_job(store, job.id), back_to)
     return True
 
 

@@ -37,9 +37,16 @@ def unmade_files(scope: Scope) -> list[Unmade]:
     return list(found.values())
 
 
-def step_at_fault(maker: Scope, path: str) -> int:
-    """Returns the first step whose command names the file. If none does, any may be at fault, so it is 0."""
-    return next(steps_that_name(maker, journals.recall_journal(maker.cwd), 0, path), 0)
+def step_at_fault(maker: Scope, path: str) -> tuple[int, int]:
+    """Returns the step that fails for not making the file, and the one from which its job runs again.
+
+    Both are the first step whose command names the file. If none does, the likeliest one fails, which is the
+    first that made nothing, or else the last. Since that is only a guess, the job then starts over.
+    """
+    journal, last = journals.recall_journal(maker.cwd), len(maker.plan.steps) - 1
+    if (step := next(steps_that_name(maker, journal, 0, path), None)) is not None:
+        return step, step
+    return next((index for index, entry in enumerate(journal.steps[:last]) if not entry.outputs), last), 0
 
 
 def note_unmade(unmade: Unmade, submitted_at: float) -> None:

@@ -207,7 +207,7 @@ def end_job(
 
 
 def take_back(store: Store, job: Job, step: int, why: str) -> None:
-    """Fails a job that had succeeded. It is resumed from this step."""
+    """Fails a job that had succeeded, at this step."""
     outputs = json.dumps(job.outputs[:step])
     store.execute("UPDATE jobs SET step = ?, outputs = ? WHERE id = ?", (step, outputs, job.id))
     end_job(store, job, "failed", "exit", why)

@@ -8,6 +8,7 @@ import json
 import os
 import time
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from jobfit.model.secrets import checksum
 from jobfit.model.states import RESUMABLE
@@ -26,17 +27,21 @@ _END = "coalesce(attempts.ended_at, jobs.ended_at, :now)"
 _UNSUCCESSFUL = f"outcome IN {(*RESUMABLE, 'paused')} AND started_at IS NOT NULL"
 
 
-def is_unfinished(store: Store, job: Job, path: str, written_ns: int | None) -> bool:
-    """Tells whether the file, last written at that time, may be as a failed job left it.
+class Times(NamedTuple):
+    written_ns: int
+    changed_ns: int
+    """It tells when the file was made by a program that sets the time of writing, as `cp -p` does."""
 
-    The `job` is the one that would be skipped for it.
-    """
+
+def is_unfinished(store: Store, job: Job, path: str, times: Times | None) -> bool:
+    """Tells whether the file may be as a failed job left it. The `job` is the one that would be skipped."""
     query = f"SELECT 1 FROM leftovers WHERE path = ? AND written_ns IN (?, {ANY_TIME})"
-    if store.value(query, (os.fsencode(path), written_ns)):
+    if store.value(query, (os.fsencode(path), times and times.written_ns)):
         return True
-    if written_ns is None or not _failure_ran(store, _work(job), written_ns / 1e9):
-        return False
-    return not _is_accounted_for(store, job, path, written_ns / 1e9)
+    return any(
+        _failure_ran(store, _work(job), at) and not _is_accounted_for(store, job, path, at)
+        for at in {each / 1e9 for each in times or ()}
+    )
 
 
 def set_unfinished(store: Store, path: str, written_ns: int | None) -> bool:
@@ -47,17 +52,18 @@ def set_unfinished(store: Store, path: str, written_ns: int | None) -> bool:
     return True
 
 
-def last_written_ns(path: str) -> int | None:
+def times_of(path: str) -> Times | None:
     try:
-        return os.stat(path).st_mtime_ns
+        status = os.stat(path)
     except OSError:
         return None
+    return Times(status.st_mtime_ns, status.st_ctime_ns)
 
 
 def note_products(store: Store, paths: Iterable[str], failed: bool) -> None:
     """Notes whether the files that an attempt declared are finished."""
     for path in paths:
-        written_ns = last_written_ns(path) if failed else None
+        written_ns = times.written_ns if failed and (times := times_of(path)) else None
         if set_unfinished(store, path, written_ns):
             log_change(store, "leftover", json.dumps(path), written_ns)
 

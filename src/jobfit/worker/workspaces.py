@@ -42,6 +42,8 @@ class _Fault(NamedTuple):
 
     job_id: int
     step: int
+    back_to: int
+    """The job runs again from this step."""
     path: str
 
 
@@ -135,7 +137,7 @@ def _with_faults(store: Store, job: Job, checked: _Checked) -> _Checked:
             to_remake[unmade.workspace] = 0
         elif maker := makers.get(unmade.workspace):
             note_unmade(unmade, submitted_at)
-            faults.append(_Fault(maker.id, step_at_fault(scope_of(store, maker), unmade.path), unmade.path))
+            faults.append(_Fault(maker.id, *step_at_fault(scope_of(store, maker), unmade.path), unmade.path))
     return checked._replace(to_remake=to_remake, faults=faults)
 
 
@@ -185,8 +187,10 @@ def _turn_to_makers(store: Store, job: Job, checked: _Checked) -> bool:
     queued = [each.id for each in makers if run_again(store, each, steps[each.spec.workspace or ""])]
     recheck_followers(store, queued)
     failed = [
-        fail_finished(store, get_job(store, job_id), step, _NOT_MADE.format(path=path, reader=job.name))
-        for job_id, step, path in checked.faults
+        fail_finished(
+            store, get_job(store, job_id), step, back_to, _NOT_MADE.format(path=path, reader=job.name)
+        )
+        for job_id, step, back_to, path in checked.faults
     ]
     store.settle()
     return bool(queued) or any(failed)
