@@ -6,24 +6,15 @@ import time
 import psutil
 import pytest
 
-from support.cli import PYTHON, until
+from support import memory
+from support.cli import until
 from support.memory import MIB, hold
-
-_GROW = """
-import os, sys, time
-open(f"pid{os.environ['JOBFIT_JOB_ID']}", "w").write(str(os.getpid()))
-blocks = []
-for _ in range(int(sys.argv[1]) // 10):
-    blocks.append(b"x" * (10 << 20))
-    time.sleep(0.05)
-"""
 
 
 @pytest.fixture
 def grow(jobfit):
     jobfit.configure(slots=4, mem="400M")
-    jobfit.write("grow.py", _GROW)
-    return lambda mib: ("--", PYTHON, "-S", "grow.py", mib)
+    return lambda mib: ("-c", memory.grow(jobfit, mib))
 
 
 @pytest.fixture

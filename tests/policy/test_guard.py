@@ -43,10 +43,30 @@ def test_a_step_that_stands_still_is_not_waited_for():
     assert suspended(step(1, 50, 690, claim=1000, growth=100), step(2, 300, 300, stands_still=True)) == set()
 
 
+def test_the_memory_of_a_stalled_step_is_waited_for_only_when_the_pool_is_full():
+    def beside(stalled_mib, used, stalled_s):
+        steps = step(1, 50, used, claim=1000, growth=100), step(2, 1, stalled_mib, stalled_s=stalled_s)
+        return choose_suspended(steps, limits()._replace(tolerance=0.1))
+
+    assert beside(300, 550, stalled_s=0) == set()
+    assert beside(300, 690, stalled_s=0) == {1}
+    assert beside(300, 690, stalled_s=60) == set()
+    assert beside(300, 710, stalled_s=60) == {1}
+    assert beside(10, 995, stalled_s=0) == set()
+
+
+def test_the_step_that_loses_least_is_stopped_unless_it_frees_next_to_nothing():
+    old, young = step(1, 50, 700, worked_s=3600), step(2, 50, 350, worked_s=60)
+    assert victims(old, young) == [2]
+    assert victims(old._replace(worked_s=10), young) == [1]
+    assert victims(old._replace(used_bytes=645 * MIB), young, step(3, 1, 10, worked_s=1)) == [2]
+
+
 def test_a_step_that_cannot_run_again_is_stopped_only_when_the_last_one_running_grows_past_the_pool():
     leader, other = (step(key, 50, used, False, 1000, 100) for key, used in ((1, 700), (2, 400)))
     assert victims(leader, other) == []
     assert victims(leader._replace(grows_past_limit=True), other) == [2]
+    assert victims(leader._replace(grows_past_limit=True), other, step(3, 16, 1, stalled_s=9)) == [2]
 
 
 def test_the_step_furthest_over_its_grant_is_stopped_not_the_largest():

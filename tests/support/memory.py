@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import signal
 import threading
 from pathlib import Path
@@ -24,6 +25,23 @@ else:
     while not os.path.exists(until):
         time.sleep(0.05)
 """
+
+_GROW = """
+import os, sys, time
+open(f"pid{os.environ['JOBFIT_JOB_ID']}", "w").write(str(os.getpid()))
+blocks = []
+for _ in range(int(sys.argv[1]) // 10):
+    blocks.append(b"x" * (10 << 20))
+    time.sleep(0.05)
+"""
+
+
+def grow(jobfit, mib):
+    """A shell line that takes memory 10M at a time, and ends. It writes its pid to `pidID`."""
+    script = jobfit.dir / "grow.py"
+    if not script.exists():
+        script.write_text(_GROW)
+    return shlex.join([PYTHON, "-S", str(script), str(mib)])
 
 
 def hold(jobfit, mib, until=0.2):

@@ -33,6 +33,7 @@ class Live(TypedDict):
     waits: bool
     paused: bool
     suspended: bool
+    idle: bool
 
 
 class _Progress(TypedDict):

@@ -8,7 +8,7 @@ from jobfit.formats.orders import Order
 from jobfit.formats.records import LiveUse
 from jobfit.keeper.memory_files import MemoryFiles
 from jobfit.model.resources import Usage
-from jobfit.system.process_tree import Member, Tree
+from jobfit.system.process_tree import Member, Tree, bytes_moved
 from jobfit.system.processes import read_small
 
 FIRST_SAMPLE_S = 0.02
@@ -17,6 +17,8 @@ _SHORTEST_INTERVAL_S, _BUSY_INTERVAL_S, _QUIET_INTERVAL_S = 0.04, 0.2, 2.0
 _GROWING_INTERVAL_S, _GROWING_BYTES = 0.015, 4 << 20
 _MEASURING_SHARE = 0.05  # of one core, at most
 _CPU_WINDOW_S = 0.5  # the kernel counts CPU time in ticks of 10 ms
+_IDLE_WINDOW_S = 2.0
+_IDLE_CPUS, _IDLE_BYTES_PER_S = 0.1, 1 << 20  # A loop that sleeps and polls stays below these.
 _LAUNCHERS = {
     b"srun",
     b"aprun",
@@ -47,6 +49,8 @@ class Meter:
         self._changed_at_s = 0.0
         self._cpu_mark = (0.0, 0.0)
         self._cpus = 0.0
+        self._idle_mark = (0.0, 0.0, 0)
+        self._is_idle = False
         self._hands_work_over = False
         self.memory_bytes = 0
         self.disk_bytes: int | None = None
@@ -75,9 +79,10 @@ class Meter:
             self._mapped_bytes = max(self._mapped_bytes, mapped_bytes)
             self._peak_bytes = max(self._peak_bytes, self.memory_bytes)
             self._peak_virtual_bytes = max(self._peak_virtual_bytes, sum(m.virtual_bytes for m in members))
+        cpu_s = self._ended_cpu_s + sum(member.cpu_s for member in members)
+        self._judge_idleness(age_s, cpu_s)
         marked_at_s, marked_cpu_s = self._cpu_mark
         if age_s - marked_at_s >= min(_CPU_WINDOW_S, marked_at_s + 0.1):
-            cpu_s = self._ended_cpu_s + sum(member.cpu_s for member in members)
             self._cpus = max(0.0, cpu_s - marked_cpu_s) / (age_s - marked_at_s)
             self._cpu_mark = (age_s, cpu_s)
         quiet_s = age_s - self._changed_at_s
@@ -94,7 +99,8 @@ class Meter:
         return int(self._byte_seconds / self._sampled_at_s) if is_known else 0
 
     def live(self) -> LiveUse:
-        return LiveUse(round(self._cpus, 2), self.memory_bytes, self._peak_bytes, self.disk_bytes or 0)
+        sizes = self.memory_bytes, self._peak_bytes, self.disk_bytes or 0
+        return LiveUse(round(self._cpus, 2), *sizes, idle=self._is_idle and not self._hands_work_over)
 
     def total(self, duration_s: float) -> Usage:
         if self._hands_work_over:  # A figure for the launcher alone would be learned as the step's need.
@@ -108,6 +114,16 @@ class Meter:
         cpus = round(self._ended_cpu_s / duration_s, 3) if duration_s > 0 else None
         virtual_bytes = max(self._peak_virtual_bytes, peak_bytes) if self._peak_virtual_bytes else None
         return Usage(cpus, peak_bytes or None, self.disk_bytes, virtual_bytes)
+
+    def _judge_idleness(self, age_s: float, cpu_s: float) -> None:
+        marked_at_s, marked_cpu_s, marked_bytes = self._idle_mark
+        if (window_s := age_s - marked_at_s) >= _IDLE_WINDOW_S:
+            moved_bytes = sum(bytes_moved(member.pid) for member in self._members)
+            self._idle_mark = (age_s, cpu_s, moved_bytes)
+            self._is_idle = (
+                cpu_s - marked_cpu_s < _IDLE_CPUS * window_s
+                and abs(moved_bytes - marked_bytes) < _IDLE_BYTES_PER_S * window_s
+            )
 
     def _look(self) -> list[Member]:
         """Processes that have not run at all since before the last look have neither grown nor forked."""

@@ -3,21 +3,26 @@
 Each step has a claim: the peak that it is expected to reach. A step may grow for as long as there stays an
 order in which all can reach their claims, each with the memory that those before it gave back. This is the
 banker's algorithm. One whose growth would leave no such order is suspended, and goes on when there is one
-again.
+again. A step that gets nowhere has no part in that order: nothing is kept for it, and its end is not counted
+on (see `patience`).
 
 A suspended step keeps its memory. So a step is stopped if the pool is exceeded all the same, and it can
 simply run again, or if the last one running still grows. Only steps that are over what was reserved for them
-are stopped.
+are stopped, and of those the ones that lose least.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from jobfit.model.units import MIB
+from jobfit.policy.patience import STALLED_S
 
 _MOST_HEADROOM_BYTES = 512 * MIB
 _HEADROOM_SHARE = 0.03
 _EQUAL_WITHIN_SHARE = 0.02  # of the pool: a smaller difference is an accident of when they were sampled
+_EQUAL_WORK = 1.5
+_MOST_OVERSHOOT_SHARE = 0.1
 
 
 class Watched(NamedTuple):
@@ -34,7 +39,11 @@ class Watched(NamedTuple):
     stopping: bool = False
     """It was already told to stop, so its memory is about to come back."""
     stands_still: bool = False
-    """The user has paused it, or it waits for other jobs, so its end cannot be counted on."""
+    """It is not waited for: the user has paused it, it waits for other jobs, or it has been given up."""
+    stalled_s: float | None = None
+    """If it gets nowhere, this is for how long it has kept suspended steps waiting."""
+    worked_s: float = 0.0
+    """This is what stopping it would lose."""
 
 
 class Limits(NamedTuple):
@@ -52,7 +61,7 @@ def excess_bytes(watched: Sequence[Watched], limits: Limits) -> int:
 
 
 def choose_suspended(watched: Sequence[Watched], limits: Limits) -> set[int]:
-    """Returns the keys of the steps that must not run now. One that can finish is always left running."""
+    """Returns the keys of the steps that must not run now. One that may finish is always left running."""
     free_bytes = room_bytes = _free_bytes(watched, limits, 1)
     order = _order_of_finishing([s for s in watched if not (s.stopping or s.stands_still)], free_bytes)
     suspended = set()
@@ -63,10 +72,26 @@ def choose_suspended(watched: Sequence[Watched], limits: Limits) -> set[int]:
             room_bytes -= step.growth_bytes
         # Later steps may only take what this one will not need.
         room_bytes = min(room_bytes, free_bytes - _lacks(step))
-        free_bytes += step.used_bytes
-    if order and len(suspended) == len(order):
-        suspended.remove(order[0].key)
+        free_bytes += step.used_bytes * (step.stalled_s is None)
+    running = [step for step in order if step.key not in suspended]
+    if suspended and all(step.stalled_s is not None for step in running):
+        first = min((s for s in order if s.key in suspended), key=lambda step: step.stalled_s is not None)
+        if not _had_better_wait(first, running, watched, limits):
+            suspended.remove(first.key)
     return suspended
+
+
+def _had_better_wait(
+    step: Watched, stalled: Sequence[Watched], watched: Sequence[Watched], limits: Limits
+) -> bool:
+    """Tells whether a step that is short of room should wait for the memory of those that get nowhere."""
+    if sum(each.used_bytes for each in stalled) <= _EQUAL_WITHIN_SHARE * limits.pool_bytes:
+        return False
+    if any((each.stalled_s or 0) < STALLED_S for each in stalled):
+        return True
+    # Its growth is a guess, and what is left of the pool may be all that it needs.
+    overshoot_bytes = min(step.growth_bytes, _MOST_OVERSHOOT_SHARE * limits.pool_bytes)
+    return _free_bytes(watched, limits, 1) <= 0 or -excess_bytes(watched, limits) < overshoot_bytes
 
 
 def choose_victims(watched: Sequence[Watched], limits: Limits, suspended: set[int]) -> list[int]:
@@ -78,9 +103,9 @@ def choose_victims(watched: Sequence[Watched], limits: Limits, suspended: set[in
     if len(staying) < 2 or (excess := excess_bytes(watched, limits)) <= 0:
         return []
     running = [step for step in staying if not (step.key in suspended or step.stands_still)]
+    running = [step for step in running if step.stalled_s is None or step.grows_past_limit]
     if not all(step.grows_past_limit for step in running) or not running:
         suspects = [step for step in suspects if step.may_rerun]
-    # What runs is the nearest to finishing, so the others go first.
     victims = _fewest_that_free(excess, _in_order_of_blame(suspects, limits.pool_bytes, suspended))
     if len(victims) == len(staying):
         victims.pop()  # it will then run alone, and is judged as such
@@ -118,13 +143,25 @@ def _order_of_finishing(steps: list[Watched], free_bytes: int) -> list[Watched]:
 
 
 def _in_order_of_blame(suspects: list[Watched], pool_bytes: int, suspended: set[int]) -> list[Watched]:
-    """Puts first those that may run again, then the suspended, the furthest over, and the youngest."""
+    """Puts first those that may run again, then those that lose the least work and free enough to matter.
+
+    Among equals, the suspended go first, since what runs is nearer to finishing. Then come the furthest over,
+    and the youngest.
+    """
     grain_bytes = max(1, int(pool_bytes * _EQUAL_WITHIN_SHARE))
     furthest_bytes = max((step.used_bytes - step.reserved_bytes for step in suspects), default=0)
+    least_s = min((step.worked_s for step in suspects if step.used_bytes > grain_bytes), default=0)
 
-    def rank(step: Watched) -> tuple[bool, bool, int, float]:
+    def rank(step: Watched) -> tuple[float, ...]:
         behind_bytes = furthest_bytes - (step.used_bytes - step.reserved_bytes)
-        return not step.may_rerun, step.key not in suspended, behind_bytes // grain_bytes, -step.started_at
+        return (
+            not step.may_rerun,
+            step.used_bytes <= grain_bytes,
+            int(math.log((step.worked_s + 1) / (least_s + 1), _EQUAL_WORK)),
+            step.key not in suspended,
+            behind_bytes // grain_bytes,
+            -step.started_at,
+        )
 
     return sorted(suspects, key=rank)
 

@@ -38,6 +38,8 @@ class Head(NamedTuple):
     """This is what is free on its file system, less what running steps will still write."""
     passes: int = 0
     """This is how often `Decision.passed` has named it."""
+    kind: str = ""
+    is_trial: bool = False
 
 
 class Running(NamedTuple):

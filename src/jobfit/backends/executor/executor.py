@@ -28,7 +28,7 @@ from jobfit.formats.records import (
     void_attempt,
 )
 from jobfit.model.units import format_size
-from jobfit.policy.planner import Capacity, Decision, Head, plan
+from jobfit.policy.planner import Capacity, Decision, Head
 from jobfit.settings.pool import Pool
 from jobfit.system.events import Events
 from jobfit.system.machine import Machine
@@ -78,9 +78,7 @@ class Executor:
         self._read_at = 0.0
 
     def choose(self, heads: Sequence[Head], capacity: Capacity, now: float) -> Decision:
-        if self.ledger.has_suspended():
-            return Decision(None, dict.fromkeys((head.job_id for head in heads), "memory"))
-        decision = plan(heads, capacity, self.ledger.running(), now)
+        decision = self.ledger.plan(heads, capacity, now)
         if decision.passed is not None:
             self.passes[decision.passed] += 1
         return decision
@@ -106,6 +104,7 @@ class Executor:
             if now >= convoy.gives_up_at:
                 self._withdraw(list(convoy.members)[1:])
         self._convoys = [each for each in self._convoys if len(each.members) > 1 and now < each.gives_up_at]
+        self.ledger.take_back_guesses(now)
         self._guard_memory(now)
 
     def close(self) -> None:
@@ -117,7 +116,7 @@ class Executor:
 
     def due_at(self) -> float | None:
         due = [convoy.gives_up_at for convoy in self._convoys] + [self._read_at] * bool(self._by_record)
-        due += [time.monotonic() + _READING_INTERVAL_S] * self.ledger.has_suspended()
+        due += [time.monotonic() + _READING_INTERVAL_S] * bool(self.ledger.suspended_kinds())
         return min(due, default=None)
 
     def terminate(self) -> None:

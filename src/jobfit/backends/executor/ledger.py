@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from jobfit.backends.executor.slot import Slot
 from jobfit.formats.records import Exit, LiveUse
 from jobfit.model.resources import Usage
-from jobfit.policy.planner import Capacity, Running
+from jobfit.policy.learning.peaks import LEAST_MEMORY_BYTES
+from jobfit.policy.planner import Capacity, Decision, Head, Running, plan
 from jobfit.policy.sizing import Sibling
 from jobfit.settings.pool import Pool
 from jobfit.system.machine import Machine, file_system_of
@@ -16,6 +17,7 @@ _MEMORY_READING_LASTS_S = 0.1
 _OWN_MEMORY_BYTES = 128 << 20
 _SATURATED = 0.9
 _CLEARLY_MORE_CPU = 1.25
+_GUESS_LASTS_S, _OVER_ITS_PEAK = 15.0, 2
 _MOST_BATCHES, _MOST_ENDED_TRIALS = 256, 128
 
 
@@ -48,13 +50,10 @@ class Ledger:
     def note_use(self, slot: Slot, use: LiveUse, now: float) -> None:
         """From now on the attempt counts as the larger of what was reserved for it and its use.
 
-        One that waits for other jobs would hold their room for ever, so it lends them its CPUs, and gives up
-        memory that was only a guess.
+        One that waits for other jobs would hold their room for ever, so it lends them its CPUs.
         """
         slot.note_use(use, now)
         slot.crowding += 1 if self.machine.is_crowded() or self._is_packed_too_tightly() else -1
-        if use.waits and slot.is_trial:
-            slot.grant = slot.grant._replace(memory_bytes=min(slot.grant.memory_bytes, 2 * use.peak_bytes))
         grant = slot.grant
         millicpus = round(use.cpus * 1000 * self.pool.scale)
         if use.waits:
@@ -68,6 +67,17 @@ class Ledger:
         held = grant._replace(millicpus=millicpus, memory_bytes=memory_bytes, disk_bytes=disk_bytes)
         slot.running = slot.running._replace(held=held, waits=use.waits)
 
+    def take_back_guesses(self, now: float) -> None:
+        """A trial that has stayed level, or waits for other jobs, gives up memory that was only a guess."""
+        for slot in self.slots:
+            if not (slot.is_trial and slot.use):
+                continue
+            is_level = now - slot.grew_at >= _GUESS_LASTS_S and not slot.is_due_to_end(now)
+            kept_bytes = max(LEAST_MEMORY_BYTES, _OVER_ITS_PEAK * slot.peak_bytes)
+            if (is_level or slot.use.waits) and kept_bytes < slot.reserved_bytes:
+                slot.admitted_bytes = kept_bytes
+                slot.running = slot.running._replace(held=slot.running.held._replace(memory_bytes=kept_bytes))
+
     def _is_packed_too_tightly(self) -> bool:
         """Under a CPU quota or an affinity, the pool can be crowded on a machine that is not."""
         if self.pool.scale >= 1:
@@ -77,6 +87,23 @@ class Ledger:
 
     def running(self) -> list[Running]:
         return [slot.running for slot in self.slots]
+
+    def plan(self, heads: Sequence[Head], capacity: Capacity, now: float) -> Decision:
+        """More steps of a kind that is suspended would only take its room, and be suspended too.
+
+        A trial may need any amount, so it must at least leave the suspended steps room to go on.
+        """
+        if not (kinds := self.suspended_kinds()):
+            return plan(heads, capacity, self.running(), now)
+        growth_bytes = sum(slot.growth_bytes(now) for slot in self.slots if slot.is_suspended)
+        spare_bytes = self.free_memory_bytes(capacity) - growth_bytes
+        others = [
+            head
+            for head in heads
+            if head.kind not in kinds and not (head.is_trial and head.need.memory_bytes > spare_bytes)
+        ]
+        decision = plan(others, capacity, self.running(), now)
+        return decision._replace(reasons={h.job_id: decision.reasons.get(h.job_id, "memory") for h in heads})
 
     def lenders(self) -> list[Slot]:
         return [slot for slot in self.slots if slot.running.waits]
@@ -111,5 +138,5 @@ class Ledger:
     def overrunning_kinds(self) -> set[str]:
         return {slot.kind for slot in self.slots if slot.used_bytes > slot.grant.memory_bytes}
 
-    def has_suspended(self) -> bool:
-        return any(slot.is_suspended for slot in self.slots)
+    def suspended_kinds(self) -> set[str]:
+        return {slot.kind for slot in self.slots if slot.is_suspended}

@@ -1,10 +1,11 @@
-"""Gives the guard's policy what the ledger knows: what each step claims, and how it has been growing."""
+"""Gives the guard's policy what the ledger knows: what each step claims, and whether it gets anywhere."""
 
 import math
 
 from jobfit.backends.executor.ledger import Ledger
 from jobfit.backends.executor.slot import Slot
 from jobfit.policy.guard import Limits, Watched, choose_suspended, choose_victims, excess_bytes
+from jobfit.policy.patience import Outlook, Signs, outlook
 
 TOLERANCE = 0.1
 _SLIGHTLY_OVER = 1.25
@@ -21,6 +22,7 @@ class MemoryGuard:
         self._ledger = ledger
         self._tolerance = tolerance
         self._past_limit_at = math.inf
+        self._looked_at = 0.0
 
     def is_needed(self) -> bool:
         """Steps that are within what was reserved for them cannot exceed the pool."""
@@ -32,12 +34,13 @@ class MemoryGuard:
 
     def decide(self, now: float) -> tuple[list[Slot], list[Slot]]:
         """Returns the steps that must not run now, and those to stop."""
+        elapsed_s, self._looked_at = now - self._looked_at, now
         if not self.is_needed():
             return [], []
         pool, slots = self._ledger.pool, self._ledger.slots
         available_bytes = self._ledger.machine.available_memory_bytes()
         limits = Limits(pool.memory_bytes, pool.memory_is_user_set, available_bytes, self._tolerance)
-        claims = self._claims()
+        claims, outlooks = self._claims(), self._outlooks(now, elapsed_s)
         watched = [
             Watched(
                 key,
@@ -45,11 +48,13 @@ class MemoryGuard:
                 slot.used_bytes,
                 slot.may_rerun,
                 slot.running.started_at,
-                claims[key],
+                slot.peak_bytes if slot.is_stalled else claims[key],
                 slot.growth_bytes(now),
                 slot.rose_at > self._past_limit_at + _TAKES_EFFECT_S and not slot.is_suspended,
                 slot.stopping,
-                bool(slot.use and (slot.use.waits or slot.use.paused)),
+                bool(slot.use and (slot.use.waits or slot.use.paused)) or outlooks[key] == "lost",
+                slot.awaited_s if slot.is_stalled else None,
+                slot.worked_s(now),
             )
             for key, slot in enumerate(slots)
         ]
@@ -57,6 +62,27 @@ class MemoryGuard:
         suspended = choose_suspended(watched, limits)
         victims = choose_victims(watched, limits, suspended)
         return [slots[key] for key in suspended], [slots[key] for key in victims]
+
+    def _outlooks(self, now: float, elapsed_s: float) -> list[Outlook]:
+        """Nobody is kept waiting by a suspension that has not yet come about."""
+        slots = self._ledger.slots
+        waiting = [slot for slot in slots if slot.is_suspended and slot.is_standing]
+        for slot in waiting:
+            slot.stake_s = slot.worked_s(now)
+        stake_s = max(slot.stake_s for slot in slots)
+        largest_bytes = max((slot.used_bytes for slot in waiting), default=0)
+        outlooks = []
+        for slot in slots:
+            is_awaited = bool(waiting) and not (slot.is_suspended or slot.is_standing)
+            if is_awaited:
+                slot.awaited_s += elapsed_s
+                slot.is_ahead = slot.peak_bytes * _OVER_ITS_PEAK >= largest_bytes
+            idle_s, is_due = max(0, now - slot.idle_since), slot.is_due_to_end(now)
+            signs = Signs(idle_s, slot.awaited_s, slot.grew_for_s, slot.stalls, slot.is_ahead, is_due)
+            outlooks.append(outlook(signs, stake_s))
+            was_stalled, slot.is_stalled = slot.is_stalled, outlooks[-1] != "advancing"
+            slot.stalls += is_awaited and slot.is_stalled and not was_stalled and slot.idle_since <= now
+        return outlooks
 
     def _claims(self) -> list[int]:
         """Steps of one kind whose peak is unknown share a claim, so that the largest is the nearest to it."""

@@ -15,6 +15,7 @@ _MATERIAL_GROWTH = 1.05
 _GROWING_S = 0.5
 """A step counts as growing for this long after a sample that rose."""
 _SAMPLES_AHEAD = 2
+_LATE = 1.25
 
 
 @dataclass(eq=False)
@@ -35,12 +36,13 @@ class Slot:
     cpus_are_declared: bool = False
     is_trial: bool = False
     admitted_bytes: int | None = None
-    """If it was admitted by its mean use, this is what was counted."""
+    """This is what is reserved, if less than its grant: its mean use, or what a level trial has shown."""
     device: int | None = None
     """This is the file system that it is expected to fill."""
     is_known_to_run: bool = True
     is_withdrawn: bool = False
     is_suspended: bool = False
+    """The guard has asked for that. Its samples say whether it has come about."""
     stopping: bool = False
     keeper_problem: str | None = None
     use: LiveUse | None = None
@@ -52,6 +54,18 @@ class Slot:
     """This is when its memory last rose at all."""
     crowding: int = 0
     """This counts the samples that found the machine crowded, less those that did not."""
+    idle_since: float = math.inf
+    stood_s: float = 0.0
+    """This is for how long it was suspended or paused, up to its latest sample."""
+    sampled_at: float = 0.0
+    stake_s: float = 0.0
+    """This is for how long it had run when it was last suspended."""
+    grew_for_s: float = 0.0
+    awaited_s: float = 0.0
+    stalls: int = 0
+    is_ahead: bool = False
+    """These four are `Signs` of whether it gets anywhere."""
+    is_stalled: bool = False
 
     @property
     def used_bytes(self) -> int:
@@ -65,13 +79,27 @@ class Slot:
     def reserved_bytes(self) -> int:
         return self.admitted_bytes or self.grant.memory_bytes
 
+    @property
+    def is_standing(self) -> bool:
+        return bool(self.use and (self.use.suspended or self.use.paused))
+
     def note_use(self, use: LiveUse, now: float) -> None:
+        self.stood_s += (now - self.sampled_at) * self.is_standing
+        self.sampled_at = now
         if (rise_bytes := use.memory_bytes - self.used_bytes) > max(MIB, self.used_bytes // 100):
             self.rise_bytes = max(rise_bytes, self.rise_bytes // 2 if self.growth_bytes(now) else 0)
             self.rose_at = now
         if use.peak_bytes > self.grown_to_bytes * _MATERIAL_GROWTH or not self.use:
             self.grown_to_bytes, self.grew_at = use.peak_bytes, now
+            self.awaited_s, self.idle_since, self.grew_for_s = 0.0, math.inf, self.worked_s(now)
         self.use = use
+        self.idle_since = min(self.idle_since, now) if use.idle and not self.is_standing else math.inf
+
+    def worked_s(self, now: float) -> float:
+        return (self.sampled_at if self.is_standing else now) - self.running.started_at - self.stood_s
+
+    def is_due_to_end(self, now: float) -> bool:
+        return self.worked_s(now) < _LATE * (self.running.expected_s or 0)
 
     def growth_bytes(self, now: float) -> int:
         """Returns what it may add before the guard could next suspend it."""

@@ -15,7 +15,7 @@ from jobfit.model.resources import Resources
 from jobfit.model.runs import Run
 from jobfit.model.states import WaitReason
 from jobfit.model.units import format_size, from_millicpus
-from jobfit.policy.planner import Capacity, Decision, Head, plan
+from jobfit.policy.planner import Capacity, Decision, Head
 from jobfit.policy.sizing import Situation, Sizing, size_step
 from jobfit.policy.sweeps import sooner_than
 from jobfit.queue.attempts import named_in_use
@@ -26,6 +26,7 @@ from jobfit.settings.pool import Pool
 _MOST_LANES_SEARCHED = 8
 _WORTH_REORDERING_S = 1.0
 _LEAST_FREE_CPUS = 0.05
+_ALIKE_IS_SUSPENDED = "a step like it is suspended for memory"
 
 
 class Choice(NamedTuple):
@@ -122,6 +123,8 @@ class Admission:
                     limit_s=job.next_step.need.time_s,
                     disk_room_bytes=room,
                     passes=self._executor.passes[job.id],
+                    kind=candidate.lane.kind,
+                    is_trial=sizing.is_trial,
                 )
                 bids.append(_Bid(head, Choice(candidate, sizing, device)))
         return bids
@@ -163,7 +166,7 @@ class Admission:
         """
         ledger = self._ledger
         free_millicpus = capacity.pool.millicpus - sum(slot.running.held.millicpus for slot in ledger.slots)
-        if free_millicpus < 1000 * _LEAST_FREE_CPUS * ledger.pool.scale or ledger.has_suspended():
+        if free_millicpus < 1000 * _LEAST_FREE_CPUS * ledger.pool.scale or ledger.suspended_kinds():
             return None
 
         def may_be_passed(head: Candidate) -> bool:
@@ -196,19 +199,21 @@ class Admission:
             siblings,
         )
         for bid in self._bids([alike[index] for index in order], capacity, now):
-            if plan([bid.head], capacity, self._ledger.running(), now).start:
+            if self._ledger.plan([bid.head], capacity, now).start:
                 return bid.choice
         return None
 
     def _explain(self, bids: Sequence[_Bid], decision: Decision, capacity: Capacity) -> int:
         """Returns how many of them this pool can never hold."""
-        hopeless = 0
+        hopeless, suspended = 0, self._ledger.suspended_kinds()
         for head, (candidate, sizing, _) in bids:
             reason = decision.reasons[head.job_id]
             never = self._context.pool.cannot_hold(candidate.job.next_step.need)
             hopeless += bool(never)
-            suspended = self._ledger.has_suspended() and "nothing starts while a step is suspended for memory"
-            detail = never or suspended or _describe(reason, sizing.grant, head, capacity)
+            detail = never or _describe(reason, sizing.grant, head, capacity)
+            if suspended and reason == "memory" and not never:
+                is_alike = head.kind in suspended
+                detail = _ALIKE_IS_SUSPENDED if is_alike else f"{detail}, and a step is suspended for memory"
             self._context.heads.explain(candidate, reason, detail)
         return hopeless
 

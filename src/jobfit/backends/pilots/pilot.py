@@ -151,6 +151,8 @@ class OwnPilot:
                 expected_s=offer.expected_s,
                 limit_s=order.time_limit_s,
                 passes=self._executor.passes[job_id],
+                kind=str(offer.ticket.lane),
+                is_trial=offer.is_trial,
             )
             for job_id, (offer, order, since) in items.items()
         ]
