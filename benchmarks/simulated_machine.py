@@ -5,6 +5,9 @@ samples, as from a keeper: a rise goes unseen for one sampling interval, and a d
 sample later. When tasks want more CPUs than there are, all slow down alike. A task that is stopped loses its
 work.
 
+A task may also never end, or wait for another, as for a lock or through a pipe. Meanwhile it idles, polls or
+spins. The policy sees only the CPU that it uses, and is not told what it waits for.
+
 It imports nothing of jobfit's, so that it can drive an earlier release too.
 """
 
@@ -18,6 +21,8 @@ MIB, GIB = 1 << 20, 1 << 30
 ALLOCATION_RATE = 1.5 * GIB  # a second
 SAMPLE_S = 0.2
 _LOOKS_AT = (1.6, 3.2)  # After a change, a trial may have settled.
+IDLES, POLLS, SPINS = 0.0, 0.04, 1.0  # the CPUs that it uses
+_GIVEN_UP_S = 3 * 24 * 3600
 
 
 class Task(NamedTuple):
@@ -28,6 +33,13 @@ class Task(NamedTuple):
     series: Sequence[int]
     """Its memory, at evenly spaced points of its work."""
     requested_bytes: int = 0
+    never_ends: bool = False
+    """It waits for ever once it has come to its last memory size."""
+    after: int | None = None
+    """Once it has its first memory, it waits until the job of this id has ended."""
+    beside: int | None = None
+    """Once it has its first memory, it gets on only while the job of this id runs or has ended."""
+    waiting_cpus: float = IDLES
 
     @property
     def peak_bytes(self) -> int:
@@ -66,12 +78,19 @@ class Attempt:
     sample_at: float = math.inf
     changes: deque[tuple[float, int]] = field(default_factory=deque)
     wanted_bytes: int = 0
+    waits: bool = False
+
+    @property
+    def cpus(self) -> float:
+        return self.job.task.waiting_cpus if self.waits else self.job.task.cpus
 
 
 class Result(NamedTuple):
     makespan_s: float
     stopped: int
     most_bytes: int
+    stalled: bool = False
+    """Tasks that could have ended were still there after days in which none had got on."""
 
 
 def simulate(tasks: Sequence[Task], policy: Any, cpus: int, may_rerun: bool) -> Result:
@@ -81,28 +100,35 @@ def simulate(tasks: Sequence[Task], policy: Any, cpus: int, may_rerun: bool) -> 
         lanes.setdefault(task.kind, Lane(task.kind, deque())).jobs.append(Job(number, task))
     attempts: list[Attempt] = []
     now, stopped, most_bytes, looks, may_start = 0.0, 0, 0, [], True
+    unended, got_on_at = {job.id: job.task for lane in lanes.values() for job in lane.jobs}, 0.0
+    has_waits = any(t.never_ends or t.after is not None or t.beside is not None for t in tasks)
     while True:
         while may_start and (attempt := policy.start([each for each in lanes.values() if each.jobs], now)):
             attempt.changes = _changes(attempt.job.task)
             attempts.append(attempt)
-        if not attempts:
-            assert not any(lane.jobs for lane in lanes.values()), "tasks wait on an empty machine"
-            return Result(now, stopped, most_bytes)
+        if (is_stalled := now - got_on_at > _GIVEN_UP_S) or all(t.never_ends for t in unended.values()):
+            return Result(now, stopped, most_bytes, is_stalled)
+        assert attempts, "tasks wait on an empty machine"
+        for attempt in attempts if has_waits else ():
+            if attempt.waits != _must_wait(attempt, attempts, unended):
+                attempt.waits = not attempt.waits
+                policy.sample(attempt, now)
         running = [attempt for attempt in attempts if not attempt.is_suspended]
-        speed = min(1.0, cpus / max(1, sum(attempt.job.task.cpus for attempt in running)))
-        due = [min(a.sample_at - now, (a.changes[0][0] - a.done_s) / speed) for a in running]
-        wait_s = max(
-            0.0,
-            min(*due, *(at - now for at in looks[:1]), 10.0 if len(running) < len(attempts) else math.inf),
-        )
-        now += wait_s
+        speed = min(1.0, cpus / max(1, sum(attempt.cpus for attempt in running)))
+        due = [a.sample_at - now for a in running] + [at - now for at in looks[:1]]
+        due += [(a.changes[0][0] - a.done_s) / speed for a in running if not a.waits]
+        if is_unsettled := has_waits or len(running) < len(attempts):
+            due.append(max(1.0 if has_waits else 10.0, (now - got_on_at) / 10))
+        now += (wait_s := max(0.0, min(due)))
+        got_on_at = got_on_at if all(attempt.waits for attempt in running) else now
         looked, looks = any(at <= now + 1e-9 for at in looks), [at for at in looks if at > now + 1e-9]
-        may_start = looked or len(running) < len(attempts)
+        may_start = looked or is_unsettled
         for attempt in running:
             before_bytes = attempt.used_bytes
             _advance(attempt, wait_s, speed, now)
             if not attempt.changes:
                 attempts.remove(attempt)
+                del unended[attempt.job.id]
                 policy.end(attempt, out_of_memory=False)
                 may_start = True
             elif attempt.used_bytes != before_bytes:
@@ -118,11 +144,22 @@ def simulate(tasks: Sequence[Task], policy: Any, cpus: int, may_rerun: bool) -> 
             if may_rerun:
                 victim.job.miss_bytes = max(victim.peak_bytes, victim.sizing.grant.memory_bytes)
                 victim.lane.jobs.appendleft(victim.job)
+            else:
+                del unended[victim.job.id]
         for attempt in attempts:
             if attempt.is_suspended:
                 attempt.sample_at = math.inf
             elif attempt.used_bytes < attempt.wanted_bytes:
                 attempt.sample_at = min(attempt.sample_at, now + SAMPLE_S)
+
+
+def _must_wait(attempt: Attempt, attempts: Sequence[Attempt], unended: dict[int, Task]) -> bool:
+    task = attempt.job.task
+    if not attempt.wanted_bytes:
+        return False
+    if task.beside in unended:
+        return not any(other.job.id == task.beside and not other.is_suspended for other in attempts)
+    return task.after in unended or attempt.changes[0][0] == math.inf
 
 
 def _changes(task: Task) -> deque[tuple[float, int]]:
@@ -134,12 +171,12 @@ def _changes(task: Task) -> deque[tuple[float, int]]:
             or size == task.peak_bytes != changes[-1][1]
         ):
             changes.append((task.runtime_s * index / len(task.series), size))
-    changes.append((task.runtime_s, 0))
+    changes.append((math.inf if task.never_ends else task.runtime_s, 0))
     return changes
 
 
 def _advance(attempt: Attempt, wait_s: float, speed: float, now: float) -> None:
-    attempt.done_s += wait_s * speed
+    attempt.done_s += 0 if attempt.waits else wait_s * speed
     attempt.ran_s += wait_s
     attempt.byte_seconds += attempt.used_bytes * wait_s
     while attempt.changes and attempt.changes[0][0] <= attempt.done_s + 1e-6:

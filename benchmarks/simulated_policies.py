@@ -1,18 +1,18 @@
 """Puts the real planner, estimator, sizing and guard in charge of a simulated machine.
 
-`Today` needs the checkout's jobfit. `FirstRelease` needs that of 6c073f6, whose modules have other names.
+`Today` needs the checkout's jobfit, and each of the others that of its release.
 """
 
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from simulated_machine import Attempt, Lane, Task
+from simulated_machine import POLLS, Attempt, Lane, Task
 
 from jobfit.model.plan import Step
 from jobfit.model.resources import Resources, Usage
 from jobfit.policy import guard
-from jobfit.policy.planner import Capacity, Head, Running, plan
+from jobfit.policy.planner import Capacity, Decision, Head, Running, plan
 from jobfit.policy.sizing import Sibling, Situation, Sizing, size_step
 
 
@@ -37,7 +37,7 @@ class _Policy:
                     Head(job_id, need, 0, 0, lane.since, lane.sizing.expected_s, passes=lane.passes),
                 )
         capacity = Capacity(self.pool, self.pool.memory_bytes, self.pool.millicpus, 0, reserve_after_s=30)
-        decision = plan([head for _, head in heads.values()], capacity, running, now)
+        decision = self.plan(list(heads.values()), capacity, now)
         if decision.start is None:
             return None
         if decision.passed is not None:
@@ -47,6 +47,9 @@ class _Policy:
         lane.since, lane.passes, lane.sizing = now, 0, None
         self.begin(attempt, now)
         return attempt
+
+    def plan(self, heads: Sequence[tuple[Lane, Head]], capacity: Capacity, now: float) -> Decision:
+        return plan([head for _, head in heads], capacity, self.running(), now)
 
     def learn(self, attempt: Attempt, out_of_memory: bool, **more: Any) -> None:
         task, speed = attempt.job.task, attempt.done_s / (attempt.ran_s or 1)
@@ -90,8 +93,9 @@ class Today(_Policy):
     def counted(self, sizing: Sizing) -> Resources:
         return sizing.grant._replace(memory_bytes=sizing.reserved_bytes or sizing.grant.memory_bytes)
 
-    def start(self, lanes: Sequence[Lane], now: float) -> Attempt | None:
-        return None if self.ledger.has_suspended() else super().start(lanes, now)
+    def plan(self, heads: Sequence[tuple[Lane, Head]], capacity: Capacity, now: float) -> Decision:
+        named = [head._replace(kind=lane.kind, is_trial=lane.sizing.is_trial) for lane, head in heads]
+        return self.ledger.plan(named, capacity, now)
 
     def size(self, lane: Lane, free_bytes: int, now: float) -> Sizing:
         from jobfit.model.runs import Features
@@ -116,14 +120,22 @@ class Today(_Policy):
     def sample(self, attempt: Attempt, now: float) -> None:
         from jobfit.formats.records import LiveUse
 
-        self.ledger.note_use(
-            attempt.slot, LiveUse(attempt.job.task.cpus, attempt.used_bytes, attempt.peak_bytes, 0), now
-        )
+        use = LiveUse(attempt.cpus, attempt.used_bytes, attempt.peak_bytes, 0, suspended=attempt.is_suspended)
+        self.ledger.note_use(attempt.slot, self.judged(use), now)
+
+    def judged(self, use: Any) -> Any:
+        return use._replace(idle=use.cpus <= POLLS)
+
+    def decide(self, now: float) -> Any:
+        self.ledger.take_back_guesses(now)
+        return self._guard.decide(now)
 
     def guard(self, attempts: Sequence[Attempt], now: float) -> list[Attempt]:
-        suspended, victims = self._guard.decide(now)
+        suspended, victims = self.decide(now)
         for attempt in attempts:
-            attempt.is_suspended = attempt.slot.is_suspended = attempt.slot in suspended
+            if attempt.is_suspended != (attempt.slot in suspended):
+                attempt.is_suspended = attempt.slot.is_suspended = not attempt.is_suspended
+                self.sample(attempt, now)
         return [attempt for attempt in attempts if attempt.slot in victims]
 
     def end(self, attempt: Attempt, out_of_memory: bool) -> None:
@@ -134,6 +146,17 @@ class Today(_Policy):
         )
         mean_bytes = int(attempt.byte_seconds / (attempt.ran_s or 1))
         self.learn(attempt, out_of_memory, values={}, mean_bytes=mean_bytes)
+
+
+class SecondRelease(Today):
+    def plan(self, heads: Sequence[tuple[Lane, Head]], capacity: Capacity, now: float) -> Decision:
+        return Decision(None) if self.ledger.has_suspended() else _Policy.plan(self, heads, capacity, now)
+
+    def judged(self, use: Any) -> Any:
+        return use
+
+    def decide(self, now: float) -> Any:
+        return self._guard.decide(now)
 
 
 class FirstRelease(_Policy):
@@ -151,7 +174,7 @@ class FirstRelease(_Policy):
 
     def running(self) -> list[Running]:
         def held(attempt: Attempt) -> Resources:
-            grant, millicpus = attempt.sizing.grant, round(1000 * attempt.job.task.cpus)
+            grant, millicpus = attempt.sizing.grant, round(1000 * attempt.cpus)
             is_busier = attempt.used_bytes and millicpus >= 1.25 * grant.millicpus
             return Resources(
                 millicpus if is_busier else grant.millicpus, max(grant.memory_bytes, attempt.used_bytes)

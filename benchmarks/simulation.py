@@ -1,10 +1,12 @@
-"""Real memory series on a simulated machine: today's policy beside that of the first release.
+"""Real memory series on a simulated machine: today's policy beside that of a release.
 
-    python benchmarks/simulation.py eager.series.jsonl
+    python benchmarks/simulation.py eager.series.jsonl [--against 6c073f6]
 
 First batches are 20 tasks of one kind that cannot run again, with no history. The kinds are those of the
 file, and made-up ones that grow late. With history, all the tasks of the file wait at once and may run again;
 each kind has learned from every other one of its tasks, and the rest are run.
+
+In a tangle, some tasks never end and others wait for each other, but each fits beside those that it needs.
 """
 
 import argparse
@@ -17,14 +19,17 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from simulated_machine import GIB, MIB, Result, Task, simulate
+from simulated_machine import GIB, IDLES, MIB, POLLS, SPINS, Result, Task, simulate
 
 ROOT = Path(__file__).resolve().parents[1]
-FIRST_RELEASE = "6c073f6"
+RELEASES = {"73ce0dd": "SecondRelease", "6c073f6": "FirstRelease"}
 BATCH = 20
 FIRST_BATCH_MACHINES = ((8, 32), (32, 32), (32, 128))  # CPUs and G
 HISTORY_MACHINES = ((32, 32), (32, 64), (32, 128), (32, 512))
+TANGLES, TANGLE_CPUS, TANGLE_BYTES = 200, 8, 8 * GIB
+WAYS_TO_WAIT = {"idle": IDLES, "poll": POLLS, "spin": SPINS}
 LATE_SHAPES = {
     "step": lambda at: 1.0 if at > 0.7 else 0.05,
     "ramp": lambda at: 0.05 + 0.95 * at,
@@ -54,11 +59,47 @@ def late_growers(sizes_gib: Sequence[float] = (0.5, 2, 6)) -> Iterator[list[Task
             ]
 
 
+def tangle(seed: int, waiting_cpus: float) -> list[Task]:
+    """Returns tasks that never end, tasks that wait for a lock or on a pipe, and bystanders.
+
+    All of those that wait fit in the pool together, with any one bystander, so an order of finishing exists.
+    """
+    draw, tasks = random.Random(seed), []
+
+    def add(share: float, shape: str | None = None, **waits: Any) -> None:
+        sizes = [LATE_SHAPES[shape](n / 49) if shape else 1 for n in range(50)]
+        series = [int(share * TANGLE_BYTES * size) for size in sizes]
+        runtime_s = draw.choice((5, 60, 600)) * draw.uniform(0.8, 1.2)
+        tasks.append(Task(f"kind {len(tasks)}", 0, runtime_s, 1, series, waiting_cpus=waiting_cpus, **waits))
+
+    shapes, share = list(LATE_SHAPES), draw.uniform(0.5, 0.7)
+    if draw.random() < 0.5:
+        add(share, draw.choice(shapes))
+        for _ in range(draw.randint(0, 2)):
+            add(draw.uniform(0.001, 0.03), after=0)
+    else:
+        part = draw.choice((0.01, draw.uniform(0.2, 0.5)))
+        add(share * (1 - part), draw.choice(shapes), beside=1)
+        add(share * part, draw.choice(shapes), beside=0)
+    for _ in range(draw.randint(0, 2)):
+        add(draw.uniform(0.001, 0.04), never_ends=True)
+    for _ in range(draw.randint(0, 3)):
+        add(draw.uniform(0.02, 0.15), draw.choice(shapes))
+    return tasks
+
+
+def run_tangles(policy_of: Any, waiting_cpus: float, count: int) -> tuple[int, list[Result]]:
+    batches = [tangle(seed, waiting_cpus) for seed in range(count)]
+    results = [simulate(b, policy_of(TANGLE_CPUS, TANGLE_BYTES, False), TANGLE_CPUS, False) for b in batches]
+    return sum(map(len, batches)), results
+
+
 def total(results: Sequence[Result]) -> Result:
     return Result(
         sum(r.makespan_s for r in results),
         sum(r.stopped for r in results),
         max(r.most_bytes for r in results),
+        any(r.stalled for r in results),
     )
 
 
@@ -79,17 +120,19 @@ def run_all(path: str, policy_name: str) -> dict[str, tuple[int, list[Result]]]:
         policy = policy_of(cpus, gib * GIB, True)
         simulate(earlier, policy, cpus, True)
         found[f"with history, {cpus} CPUs, {gib}G"] = (len(later), [simulate(later, policy, cpus, True)])
+    for name, waiting_cpus in WAYS_TO_WAIT.items():
+        found[f"tangles that {name}"] = run_tangles(policy_of, waiting_cpus, TANGLES)
     return found
 
 
-def of_first_release(path: str) -> dict[str, tuple[int, list[Result]]]:
+def of_release(release: str, path: str) -> dict[str, tuple[int, list[Result]]]:
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.run(
-            ["git", "archive", FIRST_RELEASE, "src"], cwd=ROOT, capture_output=True, check=True
+            ["git", "archive", release, "src"], cwd=ROOT, capture_output=True, check=True
         )
         subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
         argv, env = (
-            [sys.executable, __file__, path, "--policy", "FirstRelease"],
+            [sys.executable, __file__, path, "--policy", RELEASES[release]],
             {**os.environ, "PYTHONPATH": f"{folder}/src"},
         )
         printed = subprocess.run(argv, env=env, stdout=subprocess.PIPE, check=True).stdout
@@ -103,30 +146,42 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("series")
     parser.add_argument("--policy", help="Print only this policy's results, as JSON.")
+    parser.add_argument("--against", choices=RELEASES, default=next(iter(RELEASES)))
     options = parser.parse_args()
     if options.policy:
         print(json.dumps(run_all(options.series, options.policy)))
         return
-    compare(run_all(options.series, "Today"), of_first_release(options.series))
+    compare(run_all(options.series, "Today"), of_release(options.against, options.series))
 
 
 def compare(today: dict[str, tuple[int, list[Result]]], before: dict[str, tuple[int, list[Result]]]) -> None:
-    print("A stopped task that cannot run again shortens a batch, so `whole` counts only batches with none.")
-    print(f"{'':42}{'tasks':>6}{'stopped':>9}{'before':>8}{'makespan':>10}{'whole':>7}{'most':>7}")
+    print("A stop shortens a batch and a stall lengthens it, so `whole` counts only batches with neither.")
+    columns = ("tasks", "stopped", "before", "stalls", "before", "makespan", "whole", "most")
+    print(f"{'':38}" + "".join(f"{column:>9}" for column in columns))
     for name, (tasks, results) in today.items():
         ours, theirs = total(results), total(before[name][1])
         pairs = [
-            (a, b) for a, b in zip(results, before[name][1], strict=True) if not (a.stopped or b.stopped)
+            (a, b)
+            for a, b in zip(results, before[name][1], strict=True)
+            if not (a.stopped or b.stopped or a.stalled or b.stalled)
         ]
         whole = (
             f"{sum(a.makespan_s for a, _ in pairs) / sum(b.makespan_s for _, b in pairs):.2f}"
             if pairs
             else "-"
         )
-        print(
-            f"{name:42}{tasks:6}{ours.stopped:9}{theirs.stopped:8}{ours.makespan_s / theirs.makespan_s:10.2f}"
-            f"{whole:>7}{ours.most_bytes / GIB:6.0f}G"
+        stalls = [sum(result.stalled for result in side) for side in (results, before[name][1])]
+        makespan = "-" if any(stalls) else f"{ours.makespan_s / theirs.makespan_s:.2f}"
+        cells = (
+            tasks,
+            ours.stopped,
+            theirs.stopped,
+            *stalls,
+            makespan,
+            whole,
+            f"{ours.most_bytes / GIB:.0f}G",
         )
+        print(f"{name:38}" + "".join(f"{cell:>9}" for cell in cells))
 
 
 if __name__ == "__main__":
