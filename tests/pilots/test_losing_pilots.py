@@ -197,3 +197,20 @@ def test_a_submission_whose_reply_is_lost_is_not_made_twice(site):
     site.submit("--wait", "--", "sleep", "2")
     assert len(site.submit_files()) == 1
     until_no_pilot_is_left(site)
+
+
+@pytest.mark.slow
+@on("pbs")
+def test_a_step_that_is_cut_off_does_not_add_to_an_earlier_steps_file_twice(site):
+    configure_pilots(site)
+    wait, release = site.gate()
+    runs = ("echo head > table", f"echo row >> table; echo 1 >> ../../began; {wait}")
+    site.write("p.toml", "".join(f"[[step]]\nrun = '''{run} '''\n" for run in runs))
+    site.submit("--cpus", "1", "--protocol", "p.toml", "--out", "out")
+    until(lambda: lines(site, "began"))
+    site.cancel_behind_jobfits_back()
+    until(lambda: len(lines(site, "began")) == 2)
+    release()
+    site.jobfit("wait", "--all")
+    assert lines(site, "out/p/table") == ["head", "row"]
+    until_no_pilot_is_left(site)
