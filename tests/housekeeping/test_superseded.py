@@ -59,8 +59,8 @@ def test_a_run_tells_of_superseded_files_and_clean_removes_only_those(jobfit, pr
 
     jobfit.write("p.toml", protocol)
     assert "superseded" not in jobfit.run(*RUN, "--param", "v=1").stderr
-    jobfit.run(*RUN, "--param", "v=2")
     advice = f"`jobfit clean --superseded {jobfit.dir}/out`"
+    assert jobfit.run(*RUN, "--param", "v=2").stderr.count(advice) == 1
     assert advice in jobfit.run("submit", *RUN[1:], "--param", "v=2").stderr
     results = files(jobfit.dir / "out")
     assert [clean("--dry-run"), clean(), clean()] == [(2, (40 << 20) + 2), (2, (40 << 20) + 2), (0, 0)]
