@@ -100,7 +100,8 @@ def check(
         )
         out_was_used = check_out(request.out or "")
     kinds = Kinds(store)
-    expansion = kinds.settle(expand(request, caller), is_chosen=bool(request.kind))
+    one_at_a_time = 1 in (submission.max_running, submission.group and submission.group[1])
+    expansion = kinds.settle(expand(request, caller, one_at_a_time), is_chosen=bool(request.kind))
     _refuse_masks(expansion.plan)
     after += known_ranges(store, ranges_of(expansion.after))
     if runs_here(submission.cluster or ""):
