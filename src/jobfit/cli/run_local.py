@@ -11,6 +11,7 @@ from jobfit.cli.submit import submit_and_tell, submitted_as_json
 from jobfit.cli.submit_options import CONTEXT, read_submission, submit_options, take_mode
 from jobfit.cli.waiting import Waiting
 from jobfit.model.plan import LOCAL
+from jobfit.operations.facade import is_elsewhere
 from jobfit.operations.submit import queue_host, staying_on_its_node
 
 
@@ -30,15 +31,15 @@ def command(**options: Any) -> int:
       jobfit run --cluster hpc --mem 64G -- ./assemble reads.fq
     """
     _, dry_run, as_json, no_worker, prints, tag, quiet = mode = take_mode(options)
-    cluster = options["cluster"] or LOCAL
-    if cluster != LOCAL and click.get_current_context().info_name != "run":
+    cluster = options["cluster"]
+    sends = is_elsewhere(cluster) and click.get_current_context().info_name == "run"
+    if is_elsewhere(cluster) and not sends:
         say(f"run-local runs this here, not on the cluster {cluster}. To send it there, use `jobfit run`")
-        cluster = LOCAL
-    acting = caller() if options["child"] or cluster != LOCAL else staying_on_its_node(caller())
+    acting = caller() if options["child"] or sends else staying_on_its_node(caller())
     # From a node, a submission for a cluster goes to the queue's host, as with `submit`.
-    create = not dry_run and (cluster == LOCAL or queue_host(acting) is None)
+    create = not dry_run and not (sends and queue_host(acting))
     with open_queue(create=create, acting=acting) as queue:
-        submission = read_submission(options)._replace(cluster=cluster)
+        submission = read_submission(options)._replace(cluster=cluster if sends else LOCAL)
         if dry_run:
             from jobfit.cli.dry_run import print_dry_run
 

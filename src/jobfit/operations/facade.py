@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from functools import cached_property
 from typing import IO, TYPE_CHECKING, Any
 
+from jobfit.backends.lookup import runs_here
 from jobfit.formats.layout import Layout
 from jobfit.hosts.opening import open_store
 from jobfit.model.errors import UnavailableError
@@ -58,6 +59,11 @@ Tell = Callable[[str], None]
 
 def _tell_nobody(notice: str) -> None:
     pass
+
+
+def is_elsewhere(cluster: str | None) -> bool:
+    """Whether a value of --cluster sends the steps away from this machine."""
+    return bool(cluster and not runs_here(cluster))
 
 
 class Queue:
