@@ -28,6 +28,10 @@ def _lists(jobfit):
         (("--files", "*.toml", "-c", "wc {file} > out"), "work/out'"),
         (("--commands", "commands"), "line 3"),
         ((*SWEEP, "--protocol", "steps.toml", "--out", "o"), "o/all'"),
+        ((*SWEEP, "--protocol", "stages.toml", "--param", "to=/data"), "'/data/all'"),
+        ((*SWEEP, "--", "bash", "-ec", "echo {n} > out"), "work/out'"),
+        ((*SWEEP, "-c", "echo {n} > scratch; sort scratch > out{n}"), "work/scratch'"),
+        ((*SWEEP, "-j", 1, "-c", "echo {n} > scratch; sort scratch > out"), "work/out'"),
     ],
 )
 def test_jobs_that_write_one_file_are_refused(jobfit, arguments, message):
@@ -54,3 +58,8 @@ def test_jobs_that_write_one_file_are_refused(jobfit, arguments, message):
 )
 def test_jobs_that_spoil_nothing_are_accepted(jobfit, line):
     assert jobfit.submit("--no-worker", *SWEEP, "-c", line) == [1, 2, 3]
+
+
+def test_jobs_that_run_one_at_a_time_may_share_a_scratch_file(jobfit):
+    jobfit.run("run-local", *SWEEP, "-j", 1, "-c", "echo {n} > scratch; sort scratch > out{n}")
+    assert [jobfit.read(f"out{n}") for n in (1, 2, 3)] == ["1\n", "2\n", "3\n"]
