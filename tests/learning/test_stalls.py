@@ -92,6 +92,7 @@ def test_a_step_starts_beside_a_suspended_one_unless_it_is_of_the_same_kind(jobf
 def test_when_no_order_of_finishing_exists_the_step_that_loses_least_is_stopped(jobfit):
     jobfit.submit("--mem", "20M", "--", *hold(jobfit, 280, "release"))
     until(lambda: jobfit.status("--summary")["pool"]["used"]["memory_bytes"] >= 280 * MIB)
+    until(lambda: jobfit.attempts(1)[0]["live"]["idle"])
     jobfit.submit("--mem", "20M", "-c", grow(jobfit, 270))
     jobfit.run("wait", 2, "--timeout", "120s", code=137)
     assert jobfit.job(2)["reason"] == "out-of-memory"

@@ -40,6 +40,11 @@ def test_a_deadlock_that_needs_more_than_the_pool_ends_with_one_stop(waiting_cpu
     assert result.stopped == 1 and result.makespan_s < within_s
 
 
+def test_the_time_that_a_step_idled_for_a_suspended_one_is_not_taken_for_work():
+    result = run(task("holder", 40, 0.1, 4), task("waiter", 1000, 6, after=0))
+    assert result.stopped == 1 and result.makespan_s < 1000
+
+
 def test_no_step_is_given_up_for_a_suspension_that_has_not_come_about():
     class Late(Today):
         def judged(self, use):

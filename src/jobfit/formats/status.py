@@ -34,6 +34,7 @@ class Live(TypedDict):
     paused: bool
     suspended: bool
     idle: bool
+    leftovers: str | None
 
 
 class _Progress(TypedDict):

@@ -54,7 +54,7 @@ class MemoryGuard:
                 slot.stopping,
                 bool(slot.use and (slot.use.waits or slot.use.paused)) or outlooks[key] == "lost",
                 slot.awaited_s if slot.is_stalled else None,
-                slot.worked_s(now),
+                slot.worked_s(now) - min(slot.awaited_s, slot.idle_s(now)),
             )
             for key, slot in enumerate(slots)
         ]
@@ -77,7 +77,7 @@ class MemoryGuard:
             if is_awaited:
                 slot.awaited_s += elapsed_s
                 slot.is_ahead = slot.peak_bytes * _OVER_ITS_PEAK >= largest_bytes
-            idle_s, is_due = max(0, now - slot.idle_since), slot.is_due_to_end(now)
+            idle_s, is_due = slot.idle_s(now), slot.is_due_to_end(now)
             signs = Signs(idle_s, slot.awaited_s, slot.grew_for_s, slot.stalls, slot.is_ahead, is_due)
             outlooks.append(outlook(signs, stake_s))
             was_stalled, slot.is_stalled = slot.is_stalled, outlooks[-1] != "advancing"

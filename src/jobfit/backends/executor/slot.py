@@ -98,6 +98,9 @@ class Slot:
     def worked_s(self, now: float) -> float:
         return (self.sampled_at if self.is_standing else now) - self.running.started_at - self.stood_s
 
+    def idle_s(self, now: float) -> float:
+        return max(0, now - self.idle_since)
+
     def is_due_to_end(self, now: float) -> bool:
         return self.worked_s(now) < _LATE * (self.running.expected_s or 0)
 
