@@ -3,6 +3,7 @@
 import hashlib
 import json
 
+from jobfit.command.kinds import with_whole_kind
 from jobfit.formats.journals import children_mark
 from jobfit.formats.plans import plan_to_json
 from jobfit.hosts.ownership import revive
@@ -19,13 +20,14 @@ def child_key(checked: Checked) -> str:
     """A later attempt gets the same key for the same submission, even with another default OUT."""
     expansion = checked.expansion
     digest = hashlib.sha256()
-    shared = [plan_to_json(expansion.plan._replace(out=None)), checked.submission.request.out, checked.after]
+    first = expansion.plan._replace(out=None, steps=tuple(map(with_whole_kind, expansion.plan.steps)))
+    shared = [plan_to_json(first), checked.submission.request.out, checked.after]
     digest.update(json.dumps(shared, default=dict).encode())
     for plan in (plan for plan in expansion.plans[1:] if plan.stage):
         digest.update(json.dumps(plan_to_json(plan._replace(out=None)), default=dict).encode())
     for spec in (spec for part in expansion.parts if not part.plan.gather for spec in part.jobs()):
         # A line's step has the fields of the first release here, so that an upgrade does not change the key.
-        step = spec.step and [*spec.step[:5], spec.step.need[:7], *spec.step[6:19]]
+        step = spec.step and [*with_whole_kind(spec.step)[:5], spec.step.need[:7], *spec.step[6:19]]
         digest.update(json.dumps([spec.name, spec.values, spec.inputs, step], default=dict).encode())
     return digest.hexdigest()
 
