@@ -219,9 +219,11 @@ def test_known_placeholders_in_arguments(desk):
 )
 def test_only_a_line_without_shell_syntax_skips_the_shell(desk, line, direct):
     command = build_command(desk.scopes(shell=line)[0])
-    assert command.argv == (
-        line.split() if direct else ["bash", "--norc", "-e", "-o", "pipefail", "-c", line]
-    )
+    if direct:
+        assert command.argv == line.split()
+    else:
+        assert command.argv[:-1] == ["bash", "--norc", "-e", "-o", "pipefail", "-c"]
+        assert command.argv[-1].endswith(line)
 
 
 def test_an_open_quote_is_refused_at_submit(desk):

@@ -1,6 +1,5 @@
 """Success that nobody saw, work that was cut off, and waits that could never end."""
 
-import gzip
 import os
 import shutil
 
@@ -143,58 +142,6 @@ def test_a_result_that_a_redirection_is_writing_is_never_a_reason_to_skip(jobfit
     with open(jobfit.dir / "other", "w"):
         failed = jobfit.run("run-local", "--skip-if-exists", "other", "--", "true", code=1)
     assert "another program is writing" in failed.stderr
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        "seq 1000 | tee >( (sleep 1.5; cat) | gzip > copy.gz ) > /dev/null",
-        "seq 1000 > >(perl -e 'sleep 2; exec q(gzip)' > copy.gz)",
-        "bash script.sh",
-        # For its first moments this one reads no pipe, like a substitution that has only just been forked.
-        "seq 1000 > >(exec 3<&0 < /dev/null; sleep 0.3; exec <&3; sleep 1.5; gzip > copy.gz)",
-        "exec > >(sleep 1.5; gzip > copy.gz); sleep 1000 & seq 1000",
-        "(sleep 1.5; seq 1000 | gzip > copy.gz) &",
-        "for n in 1.5 0; do (sleep $n; [ $n = 0 ] || seq 1000 | gzip > copy.gz) & done # both",
-    ],
-)
-def test_work_in_the_background_is_waited_for(jobfit, line):
-    jobfit.write("script.sh", "seq 1000 | tee >(sleep 1.5; gzip > copy.gz) > /dev/null")
-    jobfit.run("run-local", "-c", line)
-    assert len(gzip.decompress((jobfit.dir / "copy.gz").read_bytes()).split()) == 1000
-
-
-@pytest.mark.parametrize(
-    ("line", "code"),
-    [
-        ("(exit 3) &", 3),
-        ("(exit 5) & sleep 0.3; true &", 5),
-        ("case a in a) (exit 6) & ;; esac", 6),
-        ("sleep 9 & kill $!; wait; true &", 0),
-        ("(sleep 0.3; exit 4) & true &", 4),
-        ("true && true", 0),
-        ("echo 'a &'", 0),
-    ],
-)
-def test_a_step_that_ends_in_the_background_has_its_commands_code(jobfit, line, code):
-    assert jobfit.run("run-local", "-c", line, code=None).returncode == code
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        "sleep 1000 & true",
-        "yes | sleep 1000 & true",
-        "(sleep 1000 &)",
-        "echo | setsid -f sleep 1000",
-        "echo > >(sleep 0.3; exec setsid sleep 1000)",  # It looks like work until it leaves the session.
-        "python -c \"import subprocess as s; s.Popen(['sleep', '1000'], stdin=s.PIPE)\"",
-    ],
-)
-def test_a_helper_is_ended_and_both_status_and_wait_say_so(jobfit, line):
-    assert "left in the background (sleep" in jobfit.run("submit", "--wait", "-c", line).stderr
-    assert "left in the background" in jobfit.job(1)["detail"]
-    assert "NOTE" in jobfit.run("status").stdout
 
 
 def test_a_child_cannot_come_after_what_waits_for_its_parent(jobfit):

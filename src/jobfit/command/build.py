@@ -38,6 +38,8 @@ class Command(NamedTuple):
     an exported function or a script with no `#!` line."""
     lists: Mapping[str, str] = EMPTY
     """The text of each file that `{List:}` stands for, by path."""
+    reports: bool = False
+    """It is a shell line that tells its keeper of its commands (see `reporting`)."""
 
 
 def order_fields(command: Command) -> dict[str, Any]:
@@ -51,6 +53,7 @@ def build_command(scope: Scope, is_to_run: bool = True) -> Command:
     script = fallback = None
     required: tuple[str, ...] = ()
     lists: Mapping[str, str] = EMPTY
+    reports = False
     wrapped = step.conda or step.venv or step.modules or step.container
     if step.form == "call":
         from jobfit.command.call import call_command
@@ -70,7 +73,8 @@ def build_command(scope: Scope, is_to_run: bool = True) -> Command:
             argv = [text for word in bound.template.syntax.commands[0].words for text in bound.words(word)]
             display = join(argv)
         else:
-            display, script = to_display(bound), to_script(bound) if is_to_run else ""
+            display = to_display(bound)
+            script, reports = to_script(bound) if is_to_run else ("", False)
             argv = _bash(step)
             if len(script.encode(errors="replace")) <= _MAX_ARGUMENT_BYTES:
                 argv, script = [*argv, "-c", script], None
@@ -87,7 +91,19 @@ def build_command(scope: Scope, is_to_run: bool = True) -> Command:
         argv = environments.wrap(scope, argv, list(env), path_prefix, files, script is not None)
     stdin, stdout, stderr = (_option_path(scope, text) for text in (plan.stdin, plan.stdout, plan.stderr))
     return Command(
-        argv, script, scope.cwd, env, path_prefix, stdin, stdout, stderr, required, display, fallback, lists
+        argv,
+        script,
+        scope.cwd,
+        env,
+        path_prefix,
+        stdin,
+        stdout,
+        stderr,
+        required,
+        display,
+        fallback,
+        lists,
+        reports,
     )
 
 
@@ -107,7 +123,7 @@ def _lists(scope: Scope, bound: Bound) -> Mapping[str, str]:
 def skip_tests(scope: Scope) -> tuple[str | None, list[str] | None]:
     """Returns the path whose existence skips the job, and the command whose success skips it."""
     line = scope.plan.skip_if
-    argv = [*_bash(scope.step), "-c", to_script(bind(scope, line))] if line else None
+    argv = [*_bash(scope.step), "-c", to_script(bind(scope, line))[0]] if line else None
     return _option_path(scope, scope.plan.skip_if_exists), argv
 
 

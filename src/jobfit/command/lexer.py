@@ -5,11 +5,13 @@ It accepts any text: judging syntax is left to bash. Values reach the script onl
 """
 
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from jobfit.command.lists import ListStarts
 from jobfit.command.programs import KEYWORDS, is_assignment
 from jobfit.command.syntax import (
     UNKNOWN,
+    Background,
     Edit,
     Quoting,
     SimpleCommand,
@@ -24,7 +26,7 @@ from jobfit.model.errors import InputError
 _MAX_DEPTH = 50
 _ORDINARY = re.compile(r"""[^\s\\'"`$;&|()<>{}\[\]]+|.""", re.S)
 _REDIRECTION = re.compile(r"(?:[0-9]{0,4}|&)(<<<|<<-?|<>|[<>]&|>[>|]|[<>](?!\())[ \t]*")
-_OPERATOR = re.compile(r"\|[|&]?|.", re.S)
+_OPERATOR = re.compile(r"\|[|&]?|&&|;;?&?|.", re.S)
 _VARIABLE = re.compile(r"[A-Za-z_]\w*", re.A)
 _POSITIONAL = re.compile(r"[0-9@*]")
 _INDEX_AHEAD = r"\[(?=[\s\S]{0,1000}?\]\+?=)"
@@ -77,11 +79,11 @@ class _Lexer:
             raise InputError(f"the command nests more than {_MAX_DEPTH} levels deep. Move it into a script.")
 
     def commands(self, closer: str, in_array: bool = False) -> None:
-        command = SimpleCommand()
+        command, lists = SimpleCommand(), ListStarts()
         parentheses = cases = 0
         in_test, at_start = False, True
         while self.at < self.end:
-            char = self.text[self.at]
+            char, start = self.text[self.at], self.at
             if char == closer and (char == "`" or not (parentheses or cases or in_test)):
                 break
             if char in " \t":
@@ -91,18 +93,18 @@ class _Lexer:
             elif char == "#":
                 self.at = min(self.find("\n"), self.find("`") if closer == "`" else self.end)
             elif not in_test and self.double_parentheses():
-                pass
+                lists.word("((", start)
             elif not in_test and (found := _REDIRECTION.match(self.text, self.at, self.end)):
                 self.at = found.end()
+                lists.word(found[1], start)
                 self.redirection(command, found[1], closer)
             elif char in ";&|()\n" or (in_test and char in "<>"):
                 operator = self.match(_OPERATOR)
                 if operator == "\n":
                     self.heredoc_bodies()
-                if operator == "&" and not self.depth and self.text[self.at - 2] not in "&;":
-                    self.syntax.ends_in_background = not self.text.startswith("&", self.at)
-                    self.syntax.ampersands += [self.at] * self.syntax.ends_in_background
                 if not in_test:
+                    if (begins := lists.operator(operator, start)) is not None:
+                        self.syntax.background.append(Background("background", begins, self.at))
                     step = (operator == "(") - (operator == ")" and parentheses > 0)
                     parentheses += step
                     self.descend(step)
@@ -116,8 +118,7 @@ class _Lexer:
                 may_assign = at_start or (bool(command.words) and is_assignment(command.words[-1].text))
                 command.words.append(self.word(closer, "" if in_array else r"\w+" if may_assign else None))
                 text = command.words[-1].text
-                if not closer:
-                    self.syntax.ends_in_background &= text in ("done", "fi", "esac", "}")
+                lists.word(self.text[start : self.at], start)
                 in_test = (in_test and text != "]]") or (at_start and text == "[[")
                 if at_start:
                     cases = max(0, cases + (text == "case") - (text == "esac"))
@@ -136,7 +137,7 @@ class _Lexer:
         while self.at < self.end:
             char = self.text[self.at]
             if self.take("<(") or self.take(">("):
-                self.substitution(word, ")")
+                self.process_substitution(word, "input" if char == "<" else "output")
             elif char == "(" and self.at > start and self.text[self.at - 1] == "=":
                 self.at += 1
                 self.substitution(word, ")", in_array=True)
@@ -184,6 +185,7 @@ class _Lexer:
         if self.take("`"):
             self.substitution(word, "`")
             return
+        start = self.at
         self.at += 1
         if "'" in quotes and self.take("'"):
             body = re.compile(r"(?:[^'\\]|\\.)*", re.S).match(self.text, self.at, self.end)
@@ -193,7 +195,9 @@ class _Lexer:
         word.parts.append(UNKNOWN)
         if self.double_parentheses() or self.take("$"):
             return
-        if self.take("("):
+        if self.take("!") or self.take("{!}"):
+            self.syntax.last_pids.append((start, self.at))
+        elif self.take("("):
             self.substitution(word, ")")
         elif self.take("["):
             self.arithmetic("[", "]")
@@ -216,6 +220,12 @@ class _Lexer:
         # Bash removes a layer of backslashes between backticks, so it may read them otherwise than this does.
         if closer == "`" and re.search(r'\\[$`"\\]|<<', self.text[start : self.at]):
             self.syntax.expanded_twice.append(Word(*self.syntax.slots[slots:]))
+
+    def process_substitution(self, word: Word, kind: Literal["input", "output"]) -> None:
+        start, known = self.at, len(self.syntax.commands)
+        self.substitution(word, ")")
+        if self.text[self.at - 1] == ")" and any(command.words for command in self.syntax.commands[known:]):
+            self.syntax.background.append(Background(kind, start, self.at - 1))
 
     def index(self) -> None:
         """An array's index is arithmetic, unless the array is associative."""

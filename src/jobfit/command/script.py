@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from shlex import quote
 
 from jobfit.command.programs import program_index
+from jobfit.command.reporting import reporting
 from jobfit.command.syntax import Edit, Quoting, Slot
 from jobfit.command.template import Bound
 
@@ -19,30 +20,24 @@ _AROUND: dict[Quoting, tuple[str, str]] = {
     "single": ("'\"", "\"'"),
     "ansi": ("'\"", "\"$'"),
 }
-# A bare `wait` succeeds whatever became of the commands, and `jobs` forgets those that have ended.
-_REMEMBER = " _jobfit_pids+=($!);"
-_WAIT = """
-_jobfit_code=$?; set +u
-for _jobfit_pid in ${_jobfit_pids[@]:-$!}; do wait $_jobfit_pid || _jobfit_code=$?; done
-for _jobfit_pid in $(jobs -p); do wait $_jobfit_pid || _jobfit_code=$?; done; exit $_jobfit_code"""
 _ONE_WORD = ("operand", "heredoc", "quoted-heredoc")
 
 
-def to_script(bound: Bound) -> str:
-    source = str(bound.template.source)
+def to_script(bound: Bound) -> tuple[str, bool]:
+    """Returns the script, and whether it reports to its keeper."""
+    source, syntax = str(bound.template.source), bound.template.syntax
     # An exported function runs in another shell, which sees only exported variables.
     export = "export " if "export -f" in source else ""
-    names: dict[tuple[str, ...], str] = {}
-    syntax = bound.template.syntax
-    edits = list(syntax.edits)
-    # A script that waits for its commands, or ends them, has judged those itself.
-    if syntax.ends_in_background and not re.search(r"\b(wait|kill|disown)\b", source):
-        edits += (Edit(place, place, _REMEMBER) for place in syntax.ampersands)
+    names: dict[tuple[str, tuple[str, ...]], str] = {}
+    prelude, edits = reporting(source, syntax, bool(export))
+    edits += syntax.edits
     for slot, items in _slots(bound):
         if items is None:
             text = bound.text_of(slot)
         elif items:
-            name = names.setdefault(tuple(items), f"_jobfit_{len(names) + 1}")
+            # The variable is named after its placeholder, since a message may quote the command.
+            written = re.sub(r"(?a)\W+", "_", slot.placeholder.text[1:-1])
+            name = names.setdefault((written, tuple(items)), f"_jobfit_{len(names) + 1}_{written}")
             before, after = _AROUND.get(slot.quoting, ("", ""))
             text = f"{before}${{{name}{'[@]' if len(items) > 1 else ''}}}{after}"
         else:
@@ -52,9 +47,9 @@ def to_script(bound: Bound) -> str:
         f"{name}=({' '.join(map(quote, items))}); "
         if len(items) > 1
         else f"{export}{name}={quote(items[0])}; "
-        for items, name in names.items()
+        for (_, items), name in names.items()
     )
-    return "".join(assignments) + _apply(source, edits) + _WAIT * syntax.ends_in_background
+    return prelude + "".join(assignments) + _apply(source, edits), bool(prelude)
 
 
 def to_display(bound: Bound) -> str:
@@ -93,7 +88,7 @@ def _in_place(items: Sequence[str], quoting: Quoting) -> str:
 
 def _apply(text: str, edits: Iterable[Edit]) -> str:
     pieces, position = [], 0
-    for start, end, replacement in sorted(edits):
+    for start, end, replacement in sorted(edits, key=lambda edit: edit[:2]):
         pieces += [text[position:start], replacement]
         position = end
     return "".join(pieces) + text[position:]

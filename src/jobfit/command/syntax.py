@@ -59,6 +59,14 @@ class Edit(NamedTuple):
     text: str
 
 
+class Background(NamedTuple):
+    """A command that bash does not wait for: a list with its `&`, or the inside of `<(...)` or `>(...)`."""
+
+    kind: Literal["background", "input", "output"]
+    start: int
+    end: int
+
+
 class Syntax:
     def __init__(self) -> None:
         self.slots: list[Slot] = []
@@ -72,9 +80,9 @@ class Syntax:
         self.unclosed = False
         self.emptied: list[Word] = []
         """The targets of `>`, but not those of `>>`."""
-        self.ends_in_background = False
-        self.ampersands: list[int] = []
-        """These are the places just after each `&` that starts a command in the background."""
+        self.background: list[Background] = []
+        self.last_pids: list[tuple[int, int]] = []
+        """Where each `$!` begins and ends."""
 
 
 def slot_at(text: str, start: int, quoting: Quoting) -> Slot | None:

@@ -19,11 +19,9 @@ def main(orders_file: str, index: str) -> int:
         order = ORDER.loads(next(itertools.islice(file, int(index), None)), orders_file)
     # The submit script has laid the submitter's variables over the node's, and has run the site's set-up.
     order = _less_setting_up(order)._replace(environment=starting_environment(), host=os.uname().nodename)
-    keeper = Keeper()
-    record = keeper.run(order)
+    record = Keeper().run(order)
     if record is None and (earlier := read_record(order.record)) and earlier.start:
         print(RAN_BEFORE)
-    keeper.tidy()
     if not (ending := record and record.exit):
         return 0
     return 0 if ending.succeeded or ending.skipped or (order.checkpoint and ending.signalled) else 1

@@ -7,29 +7,32 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Literal
 
-from jobfit.formats import records
+from jobfit.formats import records, shell_events
 from jobfit.formats.orders import Order
 from jobfit.formats.records import Exit, LiveUse, Record, Start, StopCause, Void
 from jobfit.formats.waits import WAITS, is_waiting
 from jobfit.keeper.bookkeeping import Workspace
 from jobfit.keeper.evidence import KernelKills, memory_evidence
-from jobfit.keeper.launch import CannotStart, Launcher, OutOfProcesses, enter_directory
+from jobfit.keeper.launch import CannotStart, Launcher, OutOfProcesses, enter_directory, environment_of
+from jobfit.keeper.leftovers import LINGER_S, Leftovers, has_left_session, names_of
 from jobfit.keeper.meter import FIRST_SAMPLE_S, Meter
-from jobfit.keeper.stragglers import find_stragglers, names_of
-from jobfit.keeper.streams import Log, Streams, discard_spares
+from jobfit.keeper.pipes import Pipes
+from jobfit.keeper.queue_locks import holds_queue_lock
+from jobfit.keeper.shell_report import ShellReport
+from jobfit.keeper.streams import Streams
 from jobfit.model.resources import Usage
 from jobfit.system.files import create_exclusively, remove_file, replace_file, write_all
 from jobfit.system.process_tree import own_tree
 from jobfit.system.processes import HAS_PROC, identify, send_signal
 from jobfit.system.signals import ENDINGS, NUDGE, WARNINGS, SignalPipe, has_handler
 
-_LINGER_S = 1.0  # A helper that has been told to leave may need a moment.
 _PUBLISH_INTERVAL_S = 0.5
+_LEFTOVERS_INTERVAL_S = 0.25
 _FULL_DISK_RETRY_S = 1.0
-_LEFT_RUNNING = "ended what the command left in the background ({}). To let it finish, add `wait`"
-_TAKEN_AS_FINISHED = (
-    "it exited with 0 after its checkpoint signal, so it counts as finished."
-    " A step that has only saved its work must exit with another code"
+_SIGNAL_DELAY_S, _SIGNAL_DELAY_SHARE = 0.1, 0.02
+_DAEMON_ENDED = "jobfit ended an idle daemon that it left ({})"
+_AFTER_A_WARNING = (
+    "it exited with 0 after a signal that warns of its allocation's end, so it may be unfinished"
 )
 _REFUSED = (
     "the system did not let it have its submitter's {}."
@@ -42,13 +45,13 @@ class Keeper:
 
     def __init__(self, report_use: Callable[[LiveUse], None] = lambda use: None) -> None:
         self.signals = SignalPipe((signal.SIGCHLD, NUDGE, *ENDINGS))
+        self.pipes = Pipes(self.signals)
         self.tree = own_tree()
         self.kernel_kills = KernelKills()
         self.report_use = report_use
         self.terminated = False
         self.pass_on: Callable[[int], bool] | None = None
         """While a command runs, this hands it a signal, and says whether it had a handler."""
-        self.spare_logs: dict[str, Log] = {}
         self._identity = identify(os.getpid())
 
     def run(self, order: Order, cluster_id: str | None = None) -> Record | None:
@@ -67,12 +70,8 @@ class Keeper:
         self._append(descriptor, records.encode(ending))
         return Record(start, ending) if isinstance(ending, Exit) else Record(start, void=ending)
 
-    def tidy(self) -> None:
-        """Removes the spare logs, once no further attempt is in hand."""
-        discard_spares(self.spare_logs)
-
     def wait(self, timeout_s: float) -> bytes:
-        arrived = self.signals.wait(timeout_s)
+        arrived = self.pipes.wait(timeout_s)
         for number in ENDINGS:
             if number in arrived and not (number in WARNINGS and self.pass_on and self.pass_on(number)):
                 self.terminated = True
@@ -100,7 +99,7 @@ class _Attempt:
         self._started_at = started_at
         self._began = time.monotonic()
         self._meter = Meter(keeper.tree, order)
-        self._streams = Streams(order, keeper.spare_logs)
+        self._streams = Streams(order, keeper.pipes)
         self._workspace: Workspace | None = None
         self._record = order.record
         """The files beside the record are reached by this path, which holds if their folder is moved."""
@@ -108,28 +107,32 @@ class _Attempt:
         self._notes: dict[str, str] = {}
         self._pid = 0
         self._status: int | None = None
-        self._command_ended_at = 0.0
-        self._substitutions: dict[int, str] = {}
+        self._cause: str | None = None
+        self._leftovers = Leftovers(ShellReport(), waits=True)
+        self._terminated_at: dict[int, float] = {}
+        """When each leftover that is not waited for was told to leave."""
         self._has_children = False
         self._stop: StopCause | None = None
         self._signalled: Literal["caught", "uncaught"] | None = None
         self._paused_at: float | None = None
         self._paused_s = 0.0
-        self._waits = self._was_nudged = self._is_paused = self._is_suspended = False
+        self._waits = self._was_nudged = self._is_paused = self._is_suspended = self._is_stopped = False
         self._reported: LiveUse | None = None
         self._published: LiveUse | None = None
         self._published_at = self._began
 
     def run(self) -> Exit:
         os.umask(self._order.umask)
-        self._keeper.kernel_kills.begin_attempt()
         try:
+            self._keeper.kernel_kills.begin_attempt()
             return self._run_step()
         except CannotStart as error:
             return self._ending(error=str(error))
         except OSError as error:
             return self._ending(error=f"cannot use {error.filename or 'a file'}: {error.strerror}")
-        except (RecursionError, MemoryError) as error:
+        except OutOfProcesses:
+            raise
+        except Exception as error:
             return self._ending(error=f"its keeper could not look after it: {error!r}")
         finally:
             self._streams.close()
@@ -153,6 +156,7 @@ class _Attempt:
         enter_directory(order.cwd)
         if self._should_skip() or self._stop:
             return self._ending(skipped=not self._stop)
+        self._cause = None
         for path in order.required_files:
             if not os.path.exists(path):
                 raise CannotStart(f"the input {path} does not exist")
@@ -163,16 +167,15 @@ class _Attempt:
         if order.script:
             replace_file(order.record + ".sh", os.fsencode(order.script))
             argv = [*argv, order.record + ".sh"]
-        code = self._run_command(argv, self._streams.descriptors, order.fallback)
+        code = self._run_command(argv, self._streams.descriptors, order.reports, order.fallback)
         for path in self._streams.removed_files():
             self._notes[path] = f"{path} was removed or replaced while it was being written"
         self._streams.close()
-        ending = self._ending()._replace(
+        lost = [file for file in self._streams.files if file.loss]
+        self._notes |= {file.loss: file.loss for file in lost if file.loss and not file.is_result}
+        ending = self._ending(error=next((file.loss for file in lost if file.is_result), None))._replace(
             exit_code=code if code >= 0 else None, signal=-code if code < 0 else None
         )
-        if not code and order.checkpoint and self._signalled:
-            self._notes["checkpoint"] = _TAKEN_AS_FINISHED
-            ending = ending._replace(note="; ".join(self._notes.values()))
         if code and not self._stop:
             log = order.stderr or order.record + records.STDERR
             ending = ending._replace(memory_evidence=memory_evidence(self._keeper.kernel_kills, log))
@@ -194,7 +197,7 @@ class _Attempt:
         if not order.skip_argv:
             return False
         with open(os.devnull, "r+b") as nothing:
-            return self._run_command(order.skip_argv, [nothing.fileno()] * 3) == 0
+            return self._run_command(order.skip_argv, [nothing.fileno()] * 3, reports=True) == 0
 
     def _ending(self, error: str | None = None, skipped: bool = False) -> Exit:
         elapsed_s = time.monotonic() - self._began
@@ -210,6 +213,7 @@ class _Attempt:
             error=error,
             skipped=skipped,
             signalled=self._signalled,
+            cause=self._cause,
             **used._asdict(),
         )
         if self._meter.mean_bytes or self._notes:
@@ -218,28 +222,52 @@ class _Attempt:
         return ending
 
     def _run_command(
-        self, argv: Sequence[str], streams: Sequence[int], fallback: Sequence[str] | None = None
+        self,
+        argv: Sequence[str],
+        streams: Sequence[int],
+        reports: bool,
+        fallback: Sequence[str] | None = None,
     ) -> int:
-        """The exit code, or minus the signal. No process of the command is left."""
-        self._status, self._command_ended_at, self._has_lingered = None, 0.0, False
-        launcher = Launcher(self._order)
-        self._pid = launcher.spawn(argv, streams, fallback)
+        """Returns the exit code, or minus the signal, once no process of the command is left."""
+        order, keeper, report = self._order, self._keeper, ShellReport()
+        self._status, self._leftovers = None, Leftovers(report, waits=order.leftovers == "wait")
+        descriptors = dict(enumerate(streams))
+        if reports:
+            descriptors[shell_events.DESCRIPTOR] = keeper.pipes.open(report)
+        launcher = Launcher(order)
+        self._pid = launcher.spawn(argv, descriptors, fallback)
         if launcher.refused:
             self._notes["context"] = _REFUSED.format(launcher.refused)
-        self._keeper.pass_on = self._pass_on
+        keeper.pass_on = self._pass_on
         try:
             self._watch()
         finally:
-            self._keeper.pass_on = None
+            keeper.pass_on = None
             self._end_processes()
         assert self._status is not None
+        if reports:
+            keeper.pipes.drain()
         code = os.waitstatus_to_exitcode(self._status)
-        if not self._stop and (-code in ENDINGS or code - 128 in ENDINGS):
-            # A shutdown or a scheduler signals every process, and the command may have been first.
-            self._keeper.wait(0.1)
-        if code and not self._stop and self._keeper.terminated:
-            self._stop = "terminated"
+        if code and not self._stop:
+            self._cause = report.where_it_stopped(environment_of(order))
+        if not self._stop and (failure := self._leftovers.failure(order.pipefail, code)):
+            code, self._cause = failure
+        if not self._stop:
+            self._notice_termination(code)
         return code
+
+    def _notice_termination(self, code: int) -> None:
+        """A shutdown or a scheduler signals every process, and a command may leave politely, even with 0."""
+        is_by_signal = -code in ENDINGS or code - 128 in ENDINGS
+        delay_s = _SIGNAL_DELAY_S if is_by_signal else self._age_s(time.monotonic()) * _SIGNAL_DELAY_SHARE
+        # The command may have had its signal first. Waiting for ours must not slow very short steps.
+        deadline = time.monotonic() + min(delay_s, _SIGNAL_DELAY_S)
+        while (left_s := deadline - time.monotonic()) > 0.001 and not self._keeper.terminated:
+            self._keeper.wait(left_s)
+        if self._keeper.terminated:
+            self._stop = "terminated"
+        elif not code and self._signalled == "caught":
+            self._stop, self._cause = "terminated", _AFTER_A_WARNING
 
     def _watch(self) -> None:
         limit_s, checkpoint = self._order.time_limit_s, self._order.checkpoint
@@ -252,9 +280,11 @@ class _Attempt:
             self._was_nudged |= NUDGE in arrived
             if signal.SIGCHLD in arrived:
                 self._reap()
-            now = time.monotonic()
-            if self._status is not None and not self._is_still_working(now):
+            if self._status is not None and not self._is_still_working():
                 return
+            now = time.monotonic()
+            if self._status == 0 and self._leftovers.note_command_ended(self._age_s(now)):
+                sample_at = min(sample_at, now + _LEFTOVERS_INTERVAL_S)
             if self._keeper.terminated:
                 self._stop = "terminated"
             elif now >= deadline:
@@ -293,40 +323,42 @@ class _Attempt:
             with contextlib.suppress(OSError):
                 self._folder = os.open(folder, os.O_RDONLY)
                 self._record = f"/proc/self/fd/{self._folder}/{name}"
+                self._streams.follow_record(self._record)
 
-    def _is_still_working(self, now: float) -> bool:
-        """A command that has succeeded is not done before its process substitutions are."""
-        if self._status and self._signalled == "caught":  # Its shell has gone, but it may still be saving.
-            return self._has_children
-        if self._status or not (self._has_children and self._keeper.tree.owns_orphans):
-            return False
-        # Work that is only just being started looks like a helper, so one look is not enough.
-        while not (stragglers := find_stragglers(self._substitutions)).pipes:
-            self._has_lingered = time.monotonic() >= now + _LINGER_S
-            if self._has_lingered or self._all_gone_within(0.05):
-                return False
-        self._substitutions = stragglers.pipes
-        self._command_ended_at = self._command_ended_at or now
-        if stragglers.in_the_way and (waited_s := now - self._command_ended_at - _LINGER_S) > 0:
-            self._note_helpers(stragglers.in_the_way)
-            for pid in stragglers.in_the_way:
-                send_signal(pid, signal.SIGKILL if waited_s > self._order.grace_s else signal.SIGTERM)
-        return True
+    def _is_still_working(self) -> bool:
+        """Tells whether the step goes on although its command has ended."""
+        # After a warning the shell may have gone while its program is still saving.
+        return (not self._status or self._signalled == "caught") and self._has_processes()
 
-    def _note_helpers(self, pids: list[int]) -> None:
-        if pids and self._streams.descriptors and "helpers" not in self._notes:
-            self._notes["helpers"] = "jobfit " + (note := _LEFT_RUNNING.format(names_of(pids)))
-            with contextlib.suppress(OSError):
-                write_all(self._streams.descriptors[2], os.fsencode(f"jobfit: {note}.\n"))
+    def _has_processes(self) -> bool:
+        tree = self._keeper.tree
+        return self._has_children or (not tree.owns_orphans and bool(tree.members(self._order.record)))
+
+    def _end_unwanted(self, now: float) -> None:
+        members = self._keeper.tree.members(self._order.record)
+        for pid in self._leftovers.to_end(members, self._age_s(now)):
+            if pid not in self._terminated_at:
+                self._terminated_at[pid] = now
+                send_signal(pid, signal.SIGTERM)
+        for member in members:
+            if now > self._terminated_at.get(member.pid, now) + self._order.grace_s:
+                send_signal(member.pid, signal.SIGKILL)
+        if self._leftovers.ended_daemons:
+            self._notes["daemons"] = _DAEMON_ENDED.format(self._leftovers.ended_daemons)
 
     def _sample(self, now: float) -> float:
-        self._streams.name_logs()
-        interval_s = self._meter.sample((self._paused_at or now) - self._began - self._paused_s)
+        interval_s = self._meter.sample(self._age_s(now))
+        if self._status == 0:
+            self._end_unwanted(now)
+            interval_s = min(interval_s, _LEFTOVERS_INTERVAL_S)
         self._keeper.kernel_kills.forget_old()
         if self._workspace and (growth_bytes := self._workspace.growth_if_due(now)) is not None:
             self._meter.count_disk(growth_bytes)
         use = self._meter.live()._replace(
-            waits=self._waits, paused=self._is_paused, suspended=self._is_suspended
+            waits=self._waits,
+            paused=self._is_paused,
+            suspended=self._is_suspended and self._is_stopped,
+            leftovers=self._leftovers.awaited,
         )
         if _differs(use, self._reported):
             self._reported = use
@@ -336,37 +368,54 @@ class _Attempt:
             self._published, self._published_at = use, now
             with contextlib.suppress(OSError):
                 records.write_use(self._record, use)
-        return interval_s if self._paused_at is None else _PUBLISH_INTERVAL_S
+        if self._paused_at is None:
+            return interval_s
+        return _PUBLISH_INTERVAL_S if self._is_stopped else FIRST_SAMPLE_S
+
+    def _age_s(self, now: float) -> float:
+        return (self._paused_at or now) - self._began - self._paused_s
 
     def _set_paused(self, paused: bool, now: float) -> None:
         if paused:
             self._paused_at = self._paused_at or now
-            self._signal_all(signal.SIGSTOP)  # again at each sample, for a child forked meanwhile
+            # Each sample does this again, since a child may be forked or a lock be taken meanwhile.
+            holders = list(filter(holds_queue_lock, self._signal_all(signal.SIGSTOP)))
+            for pid in holders:
+                send_signal(pid, signal.SIGCONT)
+            self._is_stopped = not holders
         elif self._paused_at is not None:
             self._paused_s += now - self._paused_at
             self._paused_at = None
             self._signal_all(signal.SIGCONT)
 
     def _reap(self) -> None:
-        while True:
-            try:
-                pid, status, usage = os.wait4(-1, os.WNOHANG)
-            except ChildProcessError:
-                self._has_children = False
-                return
-            if not pid:
-                self._has_children = True
-                return
-            self._meter.count_ended(usage)
-            if pid == self._pid:
-                self._status = status
+        self._has_children = True
+        try:
+            while pid := self._next_ended():
+                # Its name and session can be read only until it is reaped.
+                orphan = None if pid == self._pid else (names_of([pid]), has_left_session(pid))
+                pid, status, usage = os.wait4(pid, os.WNOHANG)
+                if not pid:
+                    return
+                self._meter.count_ended(usage)
+                if orphan:
+                    code, age_s = os.waitstatus_to_exitcode(status), self._age_s(time.monotonic())
+                    self._leftovers.note_orphan(pid, code, *orphan, age_s)
+                else:
+                    self._status = status
+        except ChildProcessError:
+            self._has_children = False
+
+    def _next_ended(self) -> int | None:
+        """Returns a child that may have ended, and raises ChildProcessError if there is no child at all."""
+        if not self._keeper.tree.owns_orphans:
+            return self._pid
+        ended = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        return ended.si_pid if ended else None
 
     def _end_processes(self) -> None:
-        has_ended = self._status is not None and not self._stop
-        if self._all_gone_within(_LINGER_S if has_ended and not self._has_lingered else 0):
+        if self._all_gone_within(LINGER_S if self._status is not None and not self._stop else 0):
             return
-        if has_ended:
-            self._note_helpers([member.pid for member in self._keeper.tree.members(self._order.record)])
         # A step that is eating the machine's memory gets no time to eat more.
         if self._stop != "out-of-memory":
             self._signal_all(signal.SIGTERM)
@@ -379,20 +428,20 @@ class _Attempt:
 
     def _all_gone_within(self, seconds: float) -> bool:
         deadline = time.monotonic() + seconds
-        tree = self._keeper.tree
         while True:
             self._reap()
-            if not self._has_children and (tree.owns_orphans or not tree.members(self._order.record)):
+            if not self._has_processes():
                 return True
             if (left_s := deadline - time.monotonic()) <= 0:
                 return False
             self._keeper.wait(min(left_s, 0.05))
 
-    def _signal_all(self, number: int) -> None:
-        members = self._keeper.tree.members(self._order.record)
+    def _signal_all(self, number: int) -> list[int]:
+        pids = [member.pid for member in self._keeper.tree.members(self._order.record)]
         # A shell with job control that wakes before its child takes that child for stopped, and fails.
-        for member in reversed(members) if number == signal.SIGCONT else members:
-            send_signal(member.pid, number)
+        for pid in reversed(pids) if number == signal.SIGCONT else pids:
+            send_signal(pid, number)
+        return pids
 
 
 def _differs(use: LiveUse, known: LiveUse | None) -> bool:

@@ -4,7 +4,7 @@ import errno
 import functools
 import os
 import signal
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from jobfit.formats.codec import TooNew, Undecodable
 from jobfit.formats.contexts import CONTEXT, read_context
@@ -50,8 +50,9 @@ class Launcher:
         """This names what the system did not allow of that context."""
 
     def spawn(
-        self, argv: Sequence[str], streams: Sequence[int], fallback: Sequence[str] | None = None
+        self, argv: Sequence[str], streams: Mapping[int, int], fallback: Sequence[str] | None = None
     ) -> int:
+        """Starts it with the descriptors in `streams`, each under the number that is its key."""
         search_path = self._environment.get("PATH", _DEFAULT_PATH)
         program = _find_program(argv[0], search_path + f":{_DEFAULT_PATH}" * (argv[0] == "bash"))
         try:
@@ -63,7 +64,7 @@ class Launcher:
                 program,
                 list(argv),
                 self._environment,
-                file_actions=[(os.POSIX_SPAWN_DUP2, source, target) for target, source in enumerate(streams)],
+                file_actions=[(os.POSIX_SPAWN_DUP2, source, target) for target, source in streams.items()],
                 setpgroup=0,  # so that a script's `kill 0` spares the keeper
                 setsigdef=_IGNORED_BY_PYTHON,
             )
@@ -77,7 +78,7 @@ class Launcher:
             raise CannotStart(f"cannot run {argv[0]}: {error.strerror}") from None
 
     def _fork(
-        self, program: str, argv: Sequence[str], streams: Sequence[int], context: ProcessContext
+        self, program: str, argv: Sequence[str], streams: Mapping[int, int], context: ProcessContext
     ) -> int:
         """This is slower than posix_spawn, which cannot set a priority, limits, CPUs or groups."""
         reader, writer = os.pipe()
@@ -94,12 +95,18 @@ class Launcher:
         return pid
 
     def _become(
-        self, program: str, argv: Sequence[str], streams: Sequence[int], context: ProcessContext, report: int
+        self,
+        program: str,
+        argv: Sequence[str],
+        streams: Mapping[int, int],
+        context: ProcessContext,
+        report: int,
     ) -> None:
         try:
             os.setpgid(0, 0)
-            for target, source in enumerate(streams):
+            for target, source in streams.items():
                 os.dup2(source, target)
+                os.set_inheritable(target, True)
             for number in _IGNORED_BY_PYTHON:
                 signal.signal(number, signal.SIG_DFL)
             os.write(report, ", ".join(take_on(context)).encode())

@@ -88,7 +88,6 @@ class _WorkerLink:
             if not (can_go_on := answer != ("out-of-processes",)):
                 break
         self._send_answers()
-        self._keeper.tidy()
         return can_go_on
 
     def _run(self, order: Order) -> tuple[Any, ...]:

@@ -1,45 +1,76 @@
 """The standard input, output and error of an attempt.
 
-Making and removing two logs would be a tenth of a very short step's cost. So a log that stayed empty is kept
-open as a spare for the keeper's next attempt. It gets that attempt's name at the first sample, or at the end
-if something is in it.
+A step writes to pipes, and its keeper writes the files. So a program that opens /dev/stdout by name cannot
+empty its log, a log can be capped without losing a line, and a step that prints nothing costs no file.
 """
 
-import contextlib
 import os
 import stat
-from typing import NamedTuple
 
 from jobfit.formats import records
 from jobfit.formats.orders import Order
-from jobfit.keeper.capped_log import CappedLog
 from jobfit.keeper.launch import CannotStart
+from jobfit.keeper.pipes import Pipes
+from jobfit.system.files import write_all
 
-_WRITE = os.O_CREAT | os.O_APPEND | os.O_WRONLY
-_UNNAMED = ".draft"
-
-
-class Log(NamedTuple):
-    descriptor: int
-    path: str
+_CUT_NOTICE = b"[jobfit: earlier output was dropped to keep this log under its cap]\n"
+_BLOCK_BYTES = 1 << 16
 
 
-def discard_spares(spares: dict[str, Log]) -> None:
-    """A million quiet jobs must not use up a quota of files."""
-    while spares:
-        _, log = spares.popitem()
-        os.close(log.descriptor)
-        with contextlib.suppress(OSError):
-            os.unlink(log.path)
+class OutputFile:
+    """Stores one stream. A log is made when its first byte comes, and keeps its end if it has a cap."""
+
+    def __init__(
+        self, path: str, is_result: bool, descriptor: int | None = None, cap_bytes: int | None = None
+    ) -> None:
+        self.path = path
+        self.is_result = is_result
+        """The step fails if a part of it is lost."""
+        self.descriptor = descriptor
+        self.loss: str | None = None
+        self._cap_bytes = cap_bytes
+        self._size = 0
+
+    def write(self, block: bytes) -> bool:
+        try:
+            if self.descriptor is None:
+                self.descriptor = os.open(self.path, os.O_CREAT | os.O_RDWR, 0o600)
+            most_bytes = self._cap_bytes // 4 if self._cap_bytes else _BLOCK_BYTES
+            for start in range(0, len(block), most_bytes):
+                self._append(self.descriptor, block[start : start + most_bytes])
+        except OSError as error:
+            self.loss = f"a part of its output could not be stored: {error.strerror}"
+        return not (self.loss and self.is_result)
+
+    def _append(self, descriptor: int, block: bytes) -> None:
+        if self._cap_bytes and self._size + len(block) > self._cap_bytes:
+            source = self._size - self._cap_bytes // 2
+            source += os.pread(descriptor, min(_BLOCK_BYTES, self._cap_bytes // 4), source).find(b"\n") + 1
+            self._size = os.pwrite(descriptor, _CUT_NOTICE, 0)
+            while kept := os.pread(descriptor, _BLOCK_BYTES, source):
+                source += len(kept)
+                self._size += os.pwrite(descriptor, kept, self._size)
+            os.ftruncate(descriptor, self._size)
+            os.lseek(descriptor, self._size, os.SEEK_SET)
+        write_all(descriptor, block)
+        self._size += len(block)
+
+    def close(self) -> None:
+        descriptor, self.descriptor = self.descriptor, None
+        try:
+            if descriptor is not None:
+                os.close(descriptor)
+        except OSError as error:  # NFS tells of a full quota only now.
+            self.loss = f"a part of its output could not be stored: {error.strerror}"
 
 
 class Streams:
-    def __init__(self, order: Order, spares: dict[str, Log]) -> None:
-        """`spares` are by suffix. They are taken from and added to, and the caller discards what is left."""
-        self._spares = spares
+    def __init__(self, order: Order, pipes: Pipes) -> None:
         self._order = order
-        self._logs: dict[str, Log] = {}
-        self._capped: list[CappedLog] = []
+        self._pipes = pipes
+        self._direct: list[int] = []
+        self._logs: dict[str, OutputFile] = {}
+        self.files: list[OutputFile] = []
         self.descriptors: list[int] = []
 
     def open(self) -> None:
@@ -47,76 +78,49 @@ class Streams:
         for path in filter(None, (order.stdin, order.stdout, order.stderr)):
             if _is_pipe(path):  # opening it could block for ever
                 raise CannotStart(f"{path} is a named pipe. Redirect to it in a shell line instead")
-        if order.log_cap_bytes:
-            discard_spares(self._spares)
-        self.descriptors.append(os.open(order.stdin or os.devnull, os.O_RDONLY))
-        self.descriptors.append(self._open_output(order.stdout, records.STDOUT))
-        if order.stderr and order.stderr == order.stdout:
-            self.descriptors.append(os.dup(self.descriptors[1]))
-        else:
-            self.descriptors.append(self._open_output(order.stderr, records.STDERR))
+        self._direct.append(os.open(order.stdin or os.devnull, os.O_RDONLY))
+        self.descriptors = [self._direct[0], self._open_output(order.stdout, records.STDOUT)]
+        is_joined = order.stderr and order.stderr == order.stdout
+        self.descriptors.append(
+            self.descriptors[1] if is_joined else self._open_output(order.stderr, records.STDERR)
+        )
 
-    def name_logs(self) -> None:
+    def follow_record(self, record: str) -> None:
+        """Has the logs that are still to be made lie beside the record, under its new path."""
         for suffix, log in self._logs.items():
-            if log.path.endswith(_UNNAMED):
-                with contextlib.suppress(OSError):  # a full disk: the next sample tries again
-                    self._logs[suffix] = _renamed(log, self._order.record + suffix)
+            log.path = record + suffix
 
     def removed_files(self) -> set[str]:
         """Returns the user's own output files that no longer have a name."""
-        paths = (self._order.stdout, self._order.stderr)
-        outputs = zip(paths, self.descriptors[1:], strict=True)
-        return {path for path, descriptor in outputs if path and not os.fstat(descriptor).st_nlink}
+        own = (file for file in self.files if file not in self._logs.values())
+        return {file.path for file in own if file.descriptor and not os.fstat(file.descriptor).st_nlink}
 
     def close(self) -> None:
-        """Only then are the logs complete. Calling it again is harmless."""
-        for capped in self._capped:
-            capped.close()
-        descriptors = set(self.descriptors)
-        for suffix, log in list(self._logs.items()):
-            if os.lseek(log.descriptor, 0, os.SEEK_END):
-                descriptors.add(log.descriptor)
-            else:
-                descriptors.discard(log.descriptor)
-                self._spares[suffix] = self._logs.pop(suffix)
-        self.name_logs()
-        for descriptor in descriptors:
-            os.close(descriptor)
-        if self._order.log_cap_bytes:
-            discard_spares(self._spares)  # they are not open for appending
-        self._logs, self._capped, self.descriptors = {}, [], []
+        """Completes the files. Calling it again is harmless."""
+        self._pipes.close()
+        for file in self.files:
+            file.close()
+        while self._direct:
+            os.close(self._direct.pop())
 
     def _open_output(self, path: str | None, log_suffix: str) -> int:
-        """The user's own files have no cap."""
+        order = self._order
         if path is None:
-            return self._open_log(log_suffix)
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        return os.open(
-            path, _WRITE | (0 if self._order.step_index or self._order.goes_on else os.O_TRUNC), 0o666
-        )
-
-    def _open_log(self, suffix: str) -> int:
-        if spare := self._spares.pop(suffix, None):
-            try:
-                log = spare if spare.path.endswith(_UNNAMED) else _renamed(spare, spare.path + _UNNAMED)
-            except OSError:
-                os.close(spare.descriptor)
-            else:
-                self._logs[suffix] = log
-                return log.descriptor
-        path, cap_bytes = self._order.record + suffix, self._order.log_cap_bytes
-        descriptor = os.open(path, os.O_CREAT | os.O_RDWR if cap_bytes else _WRITE, 0o600)
-        self._logs[suffix] = Log(descriptor, path)
-        if not cap_bytes:
-            return descriptor
-
-        self._capped.append(CappedLog(descriptor, cap_bytes))
-        return self._capped[-1].writer
-
-
-def _renamed(log: Log, path: str) -> Log:
-    os.rename(log.path, path)
-    return Log(log.descriptor, path)
+            is_result = log_suffix == records.STDOUT and not order.log_cap_bytes
+            file = OutputFile(order.record + log_suffix, is_result, cap_bytes=order.log_cap_bytes)
+            self._logs[log_suffix] = file
+        else:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            flags = os.O_CREAT | os.O_APPEND | os.O_WRONLY
+            descriptor = os.open(
+                path, flags | (0 if order.step_index or order.goes_on else os.O_TRUNC), 0o666
+            )
+            if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+                self._direct.append(descriptor)
+                return descriptor
+            file = OutputFile(path, True, descriptor)
+        self.files.append(file)
+        return self._pipes.open(file)
 
 
 def _is_pipe(path: str) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from jobfit.formats.records import Exit
 from jobfit.model.plan import Step
 from jobfit.model.states import FailureReason, State
+from jobfit.model.text import as_unicode
 from jobfit.model.units import format_duration, format_size
 
 _NEAR_A_LIMIT = 0.5  # The allocation that failed is not part of what was measured.
@@ -33,7 +34,8 @@ def judge(
     if ending.stop == "killed":
         return Verdict("killed")
     if ending.stop == "terminated":
-        return Verdict("lost", None, "it was ended from outside, as by a shutdown, a logout or a scheduler")
+        usual = "it was ended from outside, as by a shutdown, a logout or a scheduler"
+        return Verdict("lost", None, ending.cause or usual)
     if ending.stop == "timeout":
         limit_s = step.need.time_s or ending.duration_s or 0
         return Verdict("failed", "timeout", f"it passed its time limit of {format_duration(limit_s)}")
@@ -43,11 +45,12 @@ def judge(
         ending, step, granted_bytes if is_limit else ceiling_bytes
     ):
         return out_of_memory(ending.memory_bytes or 0, granted_bytes, ceiling_bytes, _witness(ending))
+    reason: FailureReason
     if ending.signal:
-        return Verdict("failed", "signal", f"ended by {_signal_name(ending.signal)}")
-    return Verdict(
-        "failed", "exit", f"exit code {ending.exit_code}{_explain_code(ending.exit_code or 0, step)}"
-    )
+        reason, how = "signal", f"ended by {_signal_name(ending.signal)}"
+    else:
+        reason, how = "exit", f"exit code {ending.exit_code}{_explain_code(ending.exit_code or 0, step)}"
+    return Verdict("failed", reason, as_unicode(f"{how}; {ending.cause}") if ending.cause else how)
 
 
 def out_of_memory(used_bytes: int, granted_bytes: int, ceiling_bytes: int | None, witness: str) -> Verdict:

@@ -144,6 +144,7 @@ def _running(
             "suspended for memory" * (job["reason"] == "memory"),
             f"GPU {','.join(attempt['grant']['gpu_ids'])}" * bool(attempt["grant"]["gpu_ids"]),
             "awaits jobs" * bool(attempt["live"] and attempt["live"]["waits"]),
+            f"waits for {left}" if (left := attempt["live"] and attempt["live"]["leftovers"]) else "",
             where or (attempt["host"] if attempt["host"] != here else ""),
         ]
         return [
