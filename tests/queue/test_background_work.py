@@ -257,7 +257,8 @@ def test_opening_dev_stdout_by_name_keeps_what_was_printed(jobfit):
 
 def test_a_step_is_not_suspended_while_it_holds_the_queues_lock(jobfit):
     holder = (
-        "import fcntl, glob, os, sys; lock = open(*glob.glob(os.environ['JOBFIT_STATE_DIR'] + '/hosts/*/write.lock'));"
+        "import fcntl, glob, os; state = os.environ['JOBFIT_STATE_DIR'];"
+        " lock = open(*glob.glob(state + '/hosts/*/write.lock'));"
         " open('fifo').read(); fcntl.flock(lock, fcntl.LOCK_EX); print(os.getpid(), flush=True);"
         " open('fifo').read(); lock.close(); open('fifo').read()"
     )

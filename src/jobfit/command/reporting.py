@@ -94,7 +94,7 @@ def reporting(source: str, syntax: Syntax, export: bool) -> tuple[str, list[Edit
         pieces = [_MIND, _WAIT, *([_BEFORE, _KILL] if uses_pids else [])]
         settings = ["_jobfit_minder=_jobfit_mind", "_jobfit_next=_jobfit_after"]
         settings += ["_jobfit_first=_jobfit_before"] * uses_pids + ["_jobfit_kills=yes"] * kills
-        for number, part in enumerate(syntax.background):
+        for number, part in enumerate(reversed(syntax.background)):  # The outer of two goes first.
             settings.append(f"_jobfit_label_{number}={quote(_label(source, part))}")
             edits += _minded(part, number, uses_pids)
         edits += (Edit(*place, LAST_PID) for place in syntax.last_pids)
