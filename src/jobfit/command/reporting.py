@@ -111,7 +111,7 @@ def _minded(part: Background, number: int, uses_pids: bool) -> list[Edit]:
     """The functions are reached by variables, so that text which is handed to another shell still runs."""
     mind = f'"${{_jobfit_minder-:}}" {part.kind} {number}'
     if part.kind != "background":
-        return [Edit(part.start, part.start, "( "), Edit(part.end, part.end, f") <&0 & {mind}")]
+        return [Edit(part.start, part.start, " ( "), Edit(part.end, part.end, f") <&0 & {mind}")]
     before = '"${_jobfit_first-:}" && :; ' * uses_pids
     return [
         Edit(part.start, part.start, before + "{ "),
