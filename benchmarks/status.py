@@ -13,10 +13,10 @@ from functools import partial
 from harness import PROGRAM, Queue, medians, own_queue, report, seconds
 
 from jobfit.hosts.opening import open_store
-from jobfit.queue import gates
 from jobfit.queue.batches import add_batch, get_batch
 from jobfit.queue.jobs import NewJob, Selection, get_job
 from jobfit.queue.lifecycle import add_jobs
+from jobfit.queue.order import gates
 from jobfit.system.caller import this_process
 
 BATCH_JOBS = 5

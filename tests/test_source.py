@@ -34,5 +34,5 @@ def test_only_back_ends_ask_whether_a_step_is_local():
     # The others read a setting, and a stored format.
     assert {name for name in asking if not name.startswith("backends/")} == {
         "settings/config.py",
-        "queue/migrations.py",
+        "queue/opening/migrations.py",
     }

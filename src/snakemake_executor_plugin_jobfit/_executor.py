@@ -19,7 +19,7 @@ from jobfit.model.ids import ranges_of
 from jobfit.model.states import UNFINISHED
 from jobfit.model.text import count_of
 from jobfit.operations import facade
-from jobfit.operations.calls import Ending
+from jobfit.operations.submit.calls import Ending
 from jobfit.operations.targets import Target
 from snakemake_executor_plugin_jobfit._rules import call_for, kind_of, name_of, needs_of, target_words
 

@@ -13,7 +13,7 @@ import sys
 import click
 import pytest
 
-from jobfit.cli.submit import command
+from jobfit.cli.commands.submit import command
 from jobfit.protocol.loader import _STEP_KEYS
 from support.clusters import open_site, until
 from support.pilots import configure_pilots

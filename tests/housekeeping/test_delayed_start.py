@@ -3,7 +3,7 @@ from datetime import datetime
 
 import pytest
 
-from jobfit.cli.start_time import parse_start_time
+from jobfit.cli.parsing.start_time import parse_start_time
 from jobfit.model.errors import InputError
 
 NOW = datetime.fromisoformat("2030-03-30T14:00:20+01:00").timestamp()  # the clocks go forward that night

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from jobfit.hosts.opening import open_store
-from jobfit.operations.forecast import forecast
+from jobfit.operations.inspect.forecast import forecast
 from jobfit.settings.config import load_config
 from jobfit.settings.pool import PoolSettings, find_pool
 from jobfit.system.caller import this_process

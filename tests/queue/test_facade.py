@@ -11,9 +11,9 @@ import pytest
 from jobfit.formats import inbox
 from jobfit.model.errors import InputError
 from jobfit.model.plan import Need
-from jobfit.operations import resumption
+from jobfit.operations.control import requeue as resumption
 from jobfit.operations.facade import Queue
-from jobfit.operations.submission import Submission
+from jobfit.operations.submit.checking import Submission
 from jobfit.protocol.request import Request
 from jobfit.sources import values
 from jobfit.system.caller import Caller

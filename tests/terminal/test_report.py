@@ -7,8 +7,8 @@ from html.parser import HTMLParser
 
 import pytest
 
-from jobfit.cli.reports import charts
-from jobfit.operations.report import Span
+from jobfit.cli.report import charts
+from jobfit.operations.inspect.report import Span
 
 
 class Page(HTMLParser):

@@ -7,7 +7,7 @@ import pytest
 
 from jobfit.hosts.opening import open_store
 from jobfit.model.resources import Resources
-from jobfit.operations.overview import Observer
+from jobfit.operations.inspect.overview import Observer
 from jobfit.operations.targets import Target, find_target
 from jobfit.queue.attempts import Intent, explain_queued
 from jobfit.queue.jobs import get_job

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from jobfit.cli.views.screen import Screen, plain, width_of
-from jobfit.cli.views.table import Column, table
+from jobfit.cli.display.screen import Screen, plain, width_of
+from jobfit.cli.display.table import Column, table
 
 
 @pytest.fixture

@@ -24,8 +24,8 @@ from jobfit.model.errors import InputError
 from jobfit.model.states import SUCCEEDED
 from jobfit.model.text import POSITION
 from jobfit.operations import facade
-from jobfit.operations.calls import Ending
-from jobfit.operations.submit import Submitted
+from jobfit.operations.submit.calls import Ending
+from jobfit.operations.submit.storing import Submitted
 from jobfit.operations.targets import Target
 from jobfit.sources.rows import Row
 from jobfit.system.files import remove_file

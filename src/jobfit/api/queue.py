@@ -11,13 +11,13 @@ from jobfit.api.calls import outcome_of
 from jobfit.api.jobs import Job, failure_of, jobs_of
 from jobfit.api.session import Path, Session, id_words, refuse_printing, submission_of, tell
 from jobfit.api.watcher import Future
-from jobfit.cli.keywords import parse_keywords
+from jobfit.cli.parsing.keywords import parse_keywords
 from jobfit.model.errors import InputError, did_you_mean
 from jobfit.model.ids import merge_ranges, ranges_of
 from jobfit.model.states import STATES, State
 from jobfit.operations import facade
 from jobfit.operations.targets import Target
-from jobfit.operations.wait import TimedOut
+from jobfit.operations.wait.following import TimedOut
 
 Ids = Union[int, str, Job, "Batch", Future[Any], Iterable["Ids"]]
 
@@ -65,7 +65,7 @@ class Queue:
         submission, mode = submission_of(self._session.caller(), options, list(argv))
         with self._session.open(create=not mode.dry_run) as queue:
             if mode.dry_run:
-                from jobfit.cli.dry_run import print_dry_run
+                from jobfit.cli.display.dry_run import print_dry_run
 
                 print_dry_run(queue, submission, as_json=False)
                 return Batch(None, range(0), None, True, self)
@@ -142,7 +142,7 @@ class Queue:
 
     def resume(self, ids: Ids | None = None, **options: Any) -> list[int]:
         """Continues failed, killed and lost jobs, and returns their ids. Write `--from` as `from_`."""
-        from jobfit.cli import resume
+        from jobfit.cli.commands import resume
 
         refuse_printing(options)
         words = id_words(ids)

@@ -7,13 +7,13 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from jobfit.cli import submit
-from jobfit.cli.keywords import parse_keywords
-from jobfit.cli.submit_options import Mode, read_submission, take_mode
+from jobfit.cli.commands import submit
+from jobfit.cli.parsing.keywords import parse_keywords
+from jobfit.cli.parsing.submit_options import Mode, read_submission, take_mode
 from jobfit.model.errors import InputError
 from jobfit.operations import facade
-from jobfit.operations.submission import Submission
-from jobfit.operations.submit import queue_host
+from jobfit.operations.submit.checking import Submission
+from jobfit.operations.submit.storing import queue_host
 from jobfit.system.caller import Caller, this_process
 
 Path = str | os.PathLike[str]

@@ -14,8 +14,8 @@ from jobfit.api.session import Session, tell
 from jobfit.model.ids import ranges_of
 from jobfit.model.states import ACTIVE, UNFINISHED, State
 from jobfit.operations import facade
-from jobfit.operations.calls import Ending
-from jobfit.operations.submit import queue_host
+from jobfit.operations.submit.calls import Ending
+from jobfit.operations.submit.storing import queue_host
 from jobfit.operations.targets import Target
 
 T = TypeVar("T")

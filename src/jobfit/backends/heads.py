@@ -20,10 +20,10 @@ from jobfit.command.values import values_of
 from jobfit.model.runs import Features
 from jobfit.model.states import WaitReason
 from jobfit.queue.batches import get_batch
+from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import Job, first_in_lane
 from jobfit.queue.lanes import Lane, explain_lane, get_lane, lanes_in_order
-from jobfit.queue.pacing import held_back
-from jobfit.queue.store import Store
+from jobfit.queue.order.pacing import held_back
 from jobfit.system.file_work import FileWork
 
 _FRONT_LANES, _VISITED_AT_ONCE = 32, 64

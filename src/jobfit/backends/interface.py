@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, ClassVar
 from jobfit.model.plan import Plan, Step
 from jobfit.model.states import WaitReason
 from jobfit.queue.attempts import Attempt
-from jobfit.queue.store import Store
+from jobfit.queue.db.store import Store
 from jobfit.settings.config import Config
 
 if TYPE_CHECKING:

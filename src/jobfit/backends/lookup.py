@@ -9,7 +9,7 @@ from jobfit.model.errors import UnavailableError
 from jobfit.model.plan import LOCAL, Plan, Step
 from jobfit.model.states import BackendName
 from jobfit.queue.attempts import Attempt, open_attempts
-from jobfit.queue.store import Store
+from jobfit.queue.db.store import Store
 from jobfit.settings.config import Config
 
 Place = tuple[BackendName, str]

@@ -2,9 +2,9 @@
 
 from jobfit.model.runs import Run
 from jobfit.policy.learning.estimator import KindModel
-from jobfit.queue.history import edition, load_runs
-from jobfit.queue.kind_names import family_of, latest_with_runs
-from jobfit.queue.store import Store
+from jobfit.queue.db.store import Store
+from jobfit.queue.history.kind_names import family_of, latest_with_runs
+from jobfit.queue.history.runs import edition, load_runs
 
 _MOST_KINDS = 1200
 

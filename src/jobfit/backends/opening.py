@@ -11,13 +11,13 @@ from jobfit.formats.codec import Undecodable
 from jobfit.formats.orders import Order
 from jobfit.formats.records import Exit, Record
 from jobfit.model.errors import InputError
-from jobfit.queue import gates
 from jobfit.queue.attempts import Intent, job_that_writes, open_attempts
+from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import Job
 from jobfit.queue.lifecycle import begin_attempt, end_job, recheck
+from jobfit.queue.order import gates
+from jobfit.queue.order.pacing import note_start
 from jobfit.queue.outcomes import close_attempt
-from jobfit.queue.pacing import note_start
-from jobfit.queue.store import Store
 from jobfit.queue.unfinished_files import ANY_TIME, set_unfinished
 
 _LOOK_AGAIN_S = 1.0

@@ -20,11 +20,11 @@ from jobfit.protocol.freshness import signature
 from jobfit.protocol.tracking import reads_of
 from jobfit.queue.attempts import attempts_so_far
 from jobfit.queue.batches import child_batches, get_batch
+from jobfit.queue.db.store import Store
 from jobfit.queue.inheritance import declared_variables
 from jobfit.queue.jobs import Job, folder_of, workspaces_of
 from jobfit.queue.plans import load_environment
 from jobfit.queue.secrets import known_secrets
-from jobfit.queue.store import Store
 from jobfit.queue.unfinished_files import Times, is_unfinished, times_of
 from jobfit.settings.config import Config
 from jobfit.system.writers import is_being_written

@@ -2,7 +2,7 @@
 
 from jobfit.backends.heads import Heads
 from jobfit.backends.models import Models
-from jobfit.queue.store import Store
+from jobfit.queue.db.store import Store
 from jobfit.settings.config import Config
 from jobfit.settings.pool import Pool
 from jobfit.system.events import Events

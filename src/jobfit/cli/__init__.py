@@ -1,1 +1,1 @@
-"""A file per subcommand, loaded lazily. The only place with click and rich."""
+"""The command line. It alone prints, and uses rich."""

@@ -34,7 +34,7 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 class _Context(click.Context):
     def get_help(self) -> str:
-        from jobfit.cli.help import help_text
+        from jobfit.cli.parsing.help import help_text
 
         return help_text(self)
 
@@ -49,7 +49,8 @@ class _LazyGroup(click.Group):
         cmd_name = "run-local" if cmd_name == "run" else cmd_name
         if cmd_name in _COMMANDS:
             module, name = ("steering", cmd_name) if cmd_name in _STEERING else (cmd_name, "command")
-            command: click.Command = getattr(import_module(f"jobfit.cli.{module.replace('-', '_')}"), name)
+            module = module.removesuffix("-local")
+            command: click.Command = getattr(import_module(f"jobfit.cli.commands.{module}"), name)
             for each in (command, *getattr(command, "commands", {}).values()):
                 each.context_class = _Context
             return command

@@ -16,9 +16,9 @@ from jobfit.formats import views
 from jobfit.formats.codec import Format, Undecodable
 from jobfit.hosts.sync import exchange, publish
 from jobfit.model.errors import UnavailableError
-from jobfit.queue import changes
-from jobfit.queue.peers import known_peers
-from jobfit.queue.store import Store, explained_errors
+from jobfit.queue.db.store import Store, explained_errors
+from jobfit.queue.sharing import changes
+from jobfit.queue.sharing.peers import known_peers
 from jobfit.system.files import create_exclusively, names_in, remove_file, replace_file
 
 _PATIENCE_S = 90.0  # NFS may hide a new file for a minute.

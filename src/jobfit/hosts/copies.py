@@ -18,20 +18,21 @@ from jobfit.formats.layout import is_allocation
 from jobfit.formats.views import Change, Page
 from jobfit.model.runs import Run
 from jobfit.model.states import SUCCEEDED
-from jobfit.queue import gates, lifecycle
+from jobfit.queue import lifecycle
 from jobfit.queue.attempts import Attempt
 from jobfit.queue.batches import Batch, add_batch, get_batch
-from jobfit.queue.changes import changes_after, log_change, logged_value
-from jobfit.queue.gates import GateCopy
-from jobfit.queue.history import add_run, edition, forget_until, run_times
+from jobfit.queue.db.store import Store
+from jobfit.queue.history.old_history import without_words
+from jobfit.queue.history.runs import add_run, edition, forget_until, run_times
 from jobfit.queue.jobs import Job, add_counts, get_job
-from jobfit.queue.migrations import first_release_backend
-from jobfit.queue.old_history import without_words
+from jobfit.queue.opening.migrations import first_release_backend
+from jobfit.queue.order import gates
+from jobfit.queue.order.gates import GateCopy
 from jobfit.queue.outcomes import change_owner
-from jobfit.queue.peers import Peer, Presence, meet
 from jobfit.queue.plans import load_text, save_text
 from jobfit.queue.removal import drop_unused_rows, note_cleaned_failures
-from jobfit.queue.store import Store
+from jobfit.queue.sharing.changes import changes_after, log_change, logged_value
+from jobfit.queue.sharing.peers import Peer, Presence, meet
 from jobfit.queue.unfinished_files import set_unfinished
 from jobfit.system.allocation import allocation_id
 

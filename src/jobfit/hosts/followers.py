@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from jobfit.formats.records import nudge, request_stop, void_attempt
 from jobfit.hosts.ownership import take
 from jobfit.model.states import SUCCEEDED
-from jobfit.queue import gates
 from jobfit.queue.attempts import attempts_of, jobs_in_flight
 from jobfit.queue.batches import forget_children
+from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import Job, Selection, get_job, select_jobs
 from jobfit.queue.lifecycle import recheck, take_back
-from jobfit.queue.links import is_link, links_from
+from jobfit.queue.order import gates
+from jobfit.queue.order.links import is_link, links_from
 from jobfit.queue.secrets import shown_text
-from jobfit.queue.store import Store
 
 
 def run_again(store: Store, job: Job, step: int) -> bool:

@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterator
 
 from jobfit.formats.layout import LOCAL_HOST, admit_guests, is_guest
-from jobfit.queue.connection import connect
-from jobfit.queue.store import Store, explained_errors
+from jobfit.queue.db.store import Store, explained_errors
+from jobfit.queue.opening.connection import connect
 from jobfit.system.caller import Caller
 
 

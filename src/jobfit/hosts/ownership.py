@@ -23,14 +23,15 @@ from jobfit.formats.records import (
 )
 from jobfit.model.errors import InputError
 from jobfit.model.states import SUCCEEDED
-from jobfit.queue import gates, lifecycle
+from jobfit.queue import lifecycle
 from jobfit.queue.attempts import Intent, find_attempt
 from jobfit.queue.batches import get_batch
+from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import Job, Selection, find_job, get_job, save_work, select_jobs
 from jobfit.queue.lifecycle import begin_attempt, end_job, mark_started
+from jobfit.queue.order import gates
 from jobfit.queue.outcomes import change_owner, close_attempt
-from jobfit.queue.peers import ALLOCATION_SILENCE_S, Peer, known_peers
-from jobfit.queue.store import Store
+from jobfit.queue.sharing.peers import ALLOCATION_SILENCE_S, Peer, known_peers
 
 ALLOCATION_HAS_ENDED = "the allocation that it was submitted in has ended"
 _MOST_PROBED = 100

@@ -11,10 +11,10 @@ from jobfit.formats import inbox
 from jobfit.model.ids import ranges_of
 from jobfit.model.states import UNFINISHED, UNSUCCESSFUL, State
 from jobfit.queue import control
+from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import OWN, Selection, select_ids
 from jobfit.queue.lifecycle import request_kill
-from jobfit.queue.peers import Peer, known_peers
-from jobfit.queue.store import Store
+from jobfit.queue.sharing.peers import Peer, known_peers
 
 Verb = Literal["kill", "hold", "release", "priority"]
 CONTROL = "control"

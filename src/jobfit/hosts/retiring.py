@@ -14,15 +14,15 @@ from jobfit.formats import views
 from jobfit.formats.codec import TooNew
 from jobfit.formats.layout import is_allocation
 from jobfit.hosts.ownership import ALLOCATION_HAS_ENDED
-from jobfit.queue import gates
 from jobfit.queue.attempts import open_attempts_elsewhere
 from jobfit.queue.batches import get_batch
-from jobfit.queue.changes import log_change, log_run
+from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import Selection, get_job, select_ids
 from jobfit.queue.lifecycle import end_job
+from jobfit.queue.order import gates
 from jobfit.queue.outcomes import change_owner
-from jobfit.queue.peers import Peer, known_peers
-from jobfit.queue.store import Store
+from jobfit.queue.sharing.changes import log_change, log_run
+from jobfit.queue.sharing.peers import Peer, known_peers
 from jobfit.system.files import names_in
 
 _SILENT_S = 86400.0

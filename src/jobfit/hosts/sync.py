@@ -21,9 +21,12 @@ from jobfit.hosts.requests import obey_notes, obeyed_notes, replay_notes
 from jobfit.hosts.retiring import inherit, retire_if_old
 from jobfit.model.errors import UnavailableError
 from jobfit.model.units import from_millicpus
-from jobfit.queue import changes, gates, lifecycle
+from jobfit.queue import lifecycle
 from jobfit.queue.control import stop_killed
-from jobfit.queue.peers import (
+from jobfit.queue.db.store import Damaged, Store
+from jobfit.queue.order import gates
+from jobfit.queue.sharing import changes
+from jobfit.queue.sharing.peers import (
     HEARTBEAT_S,
     Peer,
     Presence,
@@ -33,7 +36,6 @@ from jobfit.queue.peers import (
     presence_to_json,
     save_peer,
 )
-from jobfit.queue.store import Damaged, Store
 from jobfit.queue.worker_lock import instructions_for, pool_of_worker, worker_pid
 
 _PATIENCE_S = 2.0

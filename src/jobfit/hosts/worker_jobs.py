@@ -10,12 +10,12 @@ from jobfit.formats.rosters import Call, change_roster, read_roster
 from jobfit.hosts.ownership import take
 from jobfit.hosts.shifts import Shifts
 from jobfit.hosts.sync import publish
-from jobfit.queue import changes
 from jobfit.queue.batches import get_batch
+from jobfit.queue.db.store import Store, explained_errors
 from jobfit.queue.jobs import OWN, Selection, get_job, select_ids
 from jobfit.queue.lanes import TIDYING
-from jobfit.queue.peers import HEARTBEAT_S, known_peers
-from jobfit.queue.store import Store, explained_errors
+from jobfit.queue.sharing import changes
+from jobfit.queue.sharing.peers import HEARTBEAT_S, known_peers
 from jobfit.settings.config import Config
 
 

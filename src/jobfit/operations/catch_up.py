@@ -1,8 +1,8 @@
 """Stands in for the worker while none runs, so that what commands show is true."""
 
 from jobfit.backends.lookup import backend_at, open_attempts_by_place
+from jobfit.queue.db.store import Store
 from jobfit.queue.lanes import TIDYING, ready_ids
-from jobfit.queue.store import Store
 from jobfit.queue.worker_lock import worker_is_running
 from jobfit.settings.config import Config
 

@@ -20,9 +20,9 @@ from jobfit.operations import targets, workers
 from jobfit.operations.catch_up import catch_up
 from jobfit.operations.targets import Target
 from jobfit.operations.worker_jobs import call_workers
+from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import OWN, Selection, select_ids
-from jobfit.queue.pacing import QUEUE_IS_PAUSED, paused_with_queue
-from jobfit.queue.store import Store
+from jobfit.queue.order.pacing import QUEUE_IS_PAUSED, paused_with_queue
 from jobfit.queue.worker_lock import Instructions, Mode, ensure_worker, wake_worker
 from jobfit.settings.config import Config, load_config
 from jobfit.settings.pool import find_pool
@@ -31,26 +31,26 @@ from jobfit.system.caller import Caller
 if TYPE_CHECKING:
     from jobfit.model.plan import Need
     from jobfit.model.runs import DatedRun
-    from jobfit.operations.calls import Ending
-    from jobfit.operations.clean import Cleaned
-    from jobfit.operations.cost import Cost
-    from jobfit.operations.dry_run import DryRun
-    from jobfit.operations.failures import LogTail
-    from jobfit.operations.logs import Stream
-    from jobfit.operations.outputs import Outputs
-    from jobfit.operations.overview import Observer
-    from jobfit.operations.report import Report
-    from jobfit.operations.results import JobResult
-    from jobfit.operations.resume import Resumed
-    from jobfit.operations.resumption import Changes
-    from jobfit.operations.settings_in_force import Setting
-    from jobfit.operations.status import Status
-    from jobfit.operations.submission import Checked, Submission
-    from jobfit.operations.submit import Submitted
-    from jobfit.operations.submit_files import SubmitFile, Written
-    from jobfit.operations.surroundings import Surroundings
-    from jobfit.operations.usage import Imported, KindUsage
-    from jobfit.operations.wait import WaitResult
+    from jobfit.operations.admin.clean import Cleaned
+    from jobfit.operations.admin.settings_in_force import Setting
+    from jobfit.operations.control.requeue import Changes
+    from jobfit.operations.control.resume import Resumed
+    from jobfit.operations.inspect.cost import Cost
+    from jobfit.operations.inspect.failures import LogTail
+    from jobfit.operations.inspect.logs import Stream
+    from jobfit.operations.inspect.outputs import Outputs
+    from jobfit.operations.inspect.overview import Observer
+    from jobfit.operations.inspect.report import Report
+    from jobfit.operations.inspect.results import JobResult
+    from jobfit.operations.inspect.status import Status
+    from jobfit.operations.inspect.surroundings import Surroundings
+    from jobfit.operations.inspect.usage import Imported, KindUsage
+    from jobfit.operations.submit.calls import Ending
+    from jobfit.operations.submit.checking import Checked, Submission
+    from jobfit.operations.submit.dry_run import DryRun
+    from jobfit.operations.submit.storing import Submitted
+    from jobfit.operations.submit.submit_files import SubmitFile, Written
+    from jobfit.operations.wait.following import WaitResult
     from jobfit.queue.attempts import Attempt
     from jobfit.worker.loop import Stay
 
@@ -120,7 +120,7 @@ class Queue:
         """Narrows a name to one project. Every method that changes jobs passes its target through this."""
         if target.name is None:
             return target
-        from jobfit.operations.projects import in_one_project
+        from jobfit.operations.control.projects import in_one_project
 
         return in_one_project(self.store, target, self._tell)
 
@@ -137,7 +137,7 @@ class Queue:
         tell: Tell = _tell_nobody,
     ) -> Submitted:
         """Queues all of the jobs or none. `tell` hears of a long wait for another host."""
-        from jobfit.operations.submit import queue_host, submit, submitter_of
+        from jobfit.operations.submit.storing import queue_host, submit, submitter_of
 
         config, store, request = self.config, self.store, submission.request
         # A worker can be getting ready while a long list is read.
@@ -165,7 +165,7 @@ class Queue:
 
     def new_calls_file(self) -> AbstractContextManager[IO[bytes]]:
         """For a request's `calls`."""
-        from jobfit.operations.calls import new_calls_file
+        from jobfit.operations.submit.calls import new_calls_file
 
         return new_calls_file(self.layout)
 
@@ -179,22 +179,22 @@ class Queue:
 
     def check(self, submission: Submission) -> Checked:
         """Finds the mistakes that `submit` would, and changes nothing."""
-        from jobfit.operations.submission import check
+        from jobfit.operations.submit.checking import check
 
         return check(self.store, self.config, submission)
 
     def dry_run(self, checked: Checked) -> DryRun:
-        from jobfit.operations.dry_run import DryRun
+        from jobfit.operations.submit.dry_run import DryRun
 
         return DryRun(self.store, self.config, checked)
 
     def submit_files(self, checked: Checked) -> list[SubmitFile]:
-        from jobfit.operations.submit_files import submit_files
+        from jobfit.operations.submit.submit_files import submit_files
 
         return list(submit_files(self.store, self.config, checked))
 
     def render(self, checked: Checked, folder: str) -> Written:
-        from jobfit.operations.submit_files import write_files
+        from jobfit.operations.submit.submit_files import write_files
 
         return write_files(self.store, self.config, checked, self.caller.path(folder))
 
@@ -207,14 +207,14 @@ class Queue:
         failed_within_s: float | None = None,
         start_worker: bool = True,
     ) -> Resumed:
-        from jobfit.operations.resume import resume
+        from jobfit.operations.control.resume import resume
 
         resumed = resume(self.store, self.config, self.to_change(target), changes, failed_within_s)
         self._wake(start_worker and bool(resumed.ids))
         return resumed
 
     def kill(self, target: Target) -> int:
-        from jobfit.operations.kill import kill
+        from jobfit.operations.control.kill import kill
 
         count = kill(self.store, self.config, self.to_change(target))
         with suppress(UnavailableError):  # The kill stands. What came after it waits for the next command.
@@ -242,37 +242,37 @@ class Queue:
 
     def pause(self, target: Target) -> list[Attempt]:
         """Call `pause_own_job` with the result once the queue is closed."""
-        from jobfit.operations.pause import pause
+        from jobfit.operations.control.pause import pause
 
         return pause(self.store, self.config, self.to_change(target))
 
     def pause_own_job(self, paused: list[Attempt]) -> None:
         """Stops this very process, if the caller is part of one of these attempts."""
-        from jobfit.operations.pause import pause_this_job
+        from jobfit.operations.control.pause import pause_this_job
 
         pause_this_job(self.store, paused)
 
     def unpause(self, target: Target) -> int:
-        from jobfit.operations.pause import unpause
+        from jobfit.operations.control.pause import unpause
 
         if count := unpause(self.store, self.config, self.to_change(target)):
             ensure_worker(self.store)
         return count
 
     def pause_everything(self) -> list[Attempt]:
-        from jobfit.operations.pause import pause_everything
+        from jobfit.operations.control.pause import pause_everything
 
         return pause_everything(self.store, self.config)
 
     def unpause_everything(self) -> int | None:
-        from jobfit.operations.pause import unpause_everything
+        from jobfit.operations.control.pause import unpause_everything
 
         count = unpause_everything(self.store, self.config)
         self._wake(count is not None)
         return count
 
     def change(self, target: Target, need: Need, kind: str | None) -> int:
-        from jobfit.operations.change import change
+        from jobfit.operations.control.change import change
 
         count = change(self.store, self.config, self.to_change(target), need, kind)
         self._wake(start_worker=False)
@@ -282,7 +282,7 @@ class Queue:
     def clean(
         self, target: Target, states: Sequence[State], age_s: float | None, logs_only: bool, dry_run: bool
     ) -> Cleaned:
-        from jobfit.operations.clean import clean
+        from jobfit.operations.admin.clean import clean
 
         return clean(self.store, self.config, self.to_change(target), states, age_s, logs_only, dry_run)
 
@@ -303,55 +303,55 @@ class Queue:
         return target.counts(self.store)
 
     def status(self) -> Status:
-        from jobfit.operations.status import Status
+        from jobfit.operations.inspect.status import Status
 
         return Status(self.store, self.config)
 
     def observer(self, target: Target, ended_since: float | None = None) -> Observer:
-        from jobfit.operations.overview import Observer
+        from jobfit.operations.inspect.overview import Observer
 
         return Observer(self.store, self.config, target, ended_since)
 
     def outputs(
         self, target: Target, streams: Sequence[Stream], step: str | None = None, tail: int | None = None
     ) -> Outputs:
-        from jobfit.operations.outputs import Outputs
+        from jobfit.operations.inspect.outputs import Outputs
 
         return Outputs(self.store, target, streams, step, tail)
 
     def results(self, target: Target) -> Iterator[JobResult]:
-        from jobfit.operations.results import results
+        from jobfit.operations.inspect.results import results
 
         return results(self.store, target)
 
     def endings(self, target: Target) -> Iterator[Ending]:
-        from jobfit.operations.calls import endings
+        from jobfit.operations.submit.calls import endings
 
         return endings(self.store, target)
 
     def surroundings(self, job_id: int, shell: str) -> Surroundings:
-        from jobfit.operations.surroundings import surroundings
+        from jobfit.operations.inspect.surroundings import surroundings
 
         return surroundings(self.store, job_id, shell)
 
     def log_tail(self, job_id: int, state: State | None = None) -> LogTail:
-        from jobfit.operations.failures import log_tail
+        from jobfit.operations.inspect.failures import log_tail
 
         return log_tail(self.store, job_id, state)
 
     def latest_batch(self) -> Target:
-        from jobfit.operations.report import latest_batch
+        from jobfit.operations.inspect.report import latest_batch
 
         return latest_batch(self.store)
 
     def report(self, target: Target) -> Report:
-        from jobfit.operations.report import build_report
+        from jobfit.operations.inspect.report import build_report
 
         return build_report(self.store, self.config, target)
 
     def attempt_rows(self, target: Target) -> Iterator[Sequence[object]]:
         """The first row holds the names of the columns."""
-        from jobfit.operations.report import attempt_rows
+        from jobfit.operations.inspect.report import attempt_rows
 
         return attempt_rows(self.store, target)
 
@@ -365,7 +365,7 @@ class Queue:
         tell: Tell = _tell_nobody,
     ) -> Iterator[Mapping[State, int]]:
         """Yields the target's counts again and again, until all of its jobs have ended."""
-        from jobfit.operations.wait import follow
+        from jobfit.operations.wait.following import follow
 
         return follow(self.store, self.config, target, timeout_s, start_worker, tell)
 
@@ -377,37 +377,37 @@ class Queue:
         return waiting_in(self.layout.record(*attempt)) if attempt else nullcontext()
 
     def outcome(self, target: Target, ended_since: float | None = None) -> WaitResult:
-        from jobfit.operations.wait import outcome_of
+        from jobfit.operations.wait.following import outcome_of
 
         return outcome_of(self.store, target, ended_since, self._opened_at)
 
     # What was learned
 
     def usage(self, texts: Sequence[str] = (), input_bytes: int | None = None) -> list[KindUsage]:
-        from jobfit.operations.usage import usage_of_kinds
+        from jobfit.operations.inspect.usage import usage_of_kinds
 
         return usage_of_kinds(self.store, self.config, texts, input_bytes)
 
     def cost(self, kinds: Sequence[str] | None = None) -> list[Cost]:
         """Covers the jobs that are stored: all of them, or their steps of these kinds."""
-        from jobfit.operations.cost import cost_of
+        from jobfit.operations.inspect.cost import cost_of
 
         return cost_of(self.store, Selection(), kinds)
 
     def forget(self, kinds: Sequence[str]) -> int:
-        from jobfit.operations.usage import forget
+        from jobfit.operations.inspect.usage import forget
 
         runs = forget(self.store, kinds)
         wake_worker(self.layout)
         return runs
 
     def export_history(self, texts: Sequence[str] = ()) -> dict[str, list[DatedRun]]:
-        from jobfit.operations.usage import export_history
+        from jobfit.operations.inspect.usage import export_history
 
         return export_history(self.store, texts)
 
     def import_history(self, kinds: Mapping[str, Sequence[DatedRun]]) -> Imported:
-        from jobfit.operations.usage import import_history
+        from jobfit.operations.inspect.usage import import_history
 
         imported = import_history(self.store, kinds)
         wake_worker(self.layout)
@@ -425,7 +425,7 @@ class Queue:
 
     def join(self, cluster: str, cpus: float | None, memory_bytes: int | None, tell: Tell) -> int:
         """Lends this machine to the cluster's steps until it is idle. Returns how many it ran."""
-        from jobfit.operations.joining import join
+        from jobfit.operations.admin.joining import join
 
         return join(self.store, self.config, cluster, Instructions("run", cpus, memory_bytes), tell)
 
@@ -439,6 +439,6 @@ class Queue:
         return pid
 
     def settings(self) -> list[Setting]:
-        from jobfit.operations.settings_in_force import settings_in_force
+        from jobfit.operations.admin.settings_in_force import settings_in_force
 
         return settings_in_force(self.store, self.config)

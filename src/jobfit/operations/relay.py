@@ -19,11 +19,11 @@ from jobfit.formats.layout import Layout
 from jobfit.hosts.opening import open_store
 from jobfit.model.errors import InputError, JobfitError, UnavailableError
 from jobfit.model.limits import MAX_LIST_BYTES
-from jobfit.operations.submission import Submission
-from jobfit.operations.submit import Submitted, Submitter, last_relayed, submit
+from jobfit.operations.submit.checking import Submission
+from jobfit.operations.submit.storing import Submitted, Submitter, last_relayed, submit
 from jobfit.operations.worker_jobs import call_workers
 from jobfit.queue.batches import Batch
-from jobfit.queue.store import Store
+from jobfit.queue.db.store import Store
 from jobfit.queue.worker_lock import wake_worker
 from jobfit.schedulers.environment import portable
 from jobfit.settings.config import load_config

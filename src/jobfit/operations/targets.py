@@ -10,8 +10,8 @@ from jobfit.model.ids import IdRange, merge_ranges, parse_ids, ranges_of
 from jobfit.model.states import State
 from jobfit.model.text import as_unicode
 from jobfit.queue.batches import Batch, count_states, find_batch, last_batch
+from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import Job, Selection, count_selected, ids_named, select_ids
-from jobfit.queue.store import Store
 
 LAST = "last"
 

@@ -1,6 +1,6 @@
 """What commands do for clusters with `worker = "job"`. With no such cluster they load nothing for it."""
 
-from jobfit.queue.store import Store
+from jobfit.queue.db.store import Store
 from jobfit.settings.config import Config
 
 

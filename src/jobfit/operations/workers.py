@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from jobfit.formats.layout import Layout
 from jobfit.model.errors import UnavailableError
 from jobfit.queue import worker_lock
-from jobfit.queue.store import Store
+from jobfit.queue.db.store import Store
 from jobfit.queue.worker_lock import Instructions, wake_worker
 from jobfit.settings.config import Config
 from jobfit.settings.pool import Pool, find_pool

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from jobfit.formats.codec import decode, encode, from_json, to_json
 from jobfit.formats.layout import Layout
-from jobfit.queue.store import Store
+from jobfit.queue.db.store import Store
 
 Delivery = Literal["unsent", "unsure", "accepted"]
 """`unsure` is stored before each call of the submit program. `unsent`: it was refused for the time being."""

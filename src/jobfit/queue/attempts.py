@@ -9,8 +9,8 @@ from jobfit.model.plan import EMPTY
 from jobfit.model.resources import Resources, Usage
 from jobfit.model.states import BackendName, State
 from jobfit.model.text import as_unicode
+from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import Job, Selection, get_job
-from jobfit.queue.store import Store
 
 if TYPE_CHECKING:
     from jobfit.formats.records import Start

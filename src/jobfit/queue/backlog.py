@@ -1,8 +1,8 @@
 """An even sample of the waiting jobs, at a cost that does not grow with their number."""
 
 from jobfit.queue.batches import count_states
+from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import Job, find_job
-from jobfit.queue.store import Store
 
 _SAMPLE = 64
 _NEXT_WAITING = (

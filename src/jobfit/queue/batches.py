@@ -8,7 +8,7 @@ from jobfit.formats.codec import TooNew, Undecodable, decode, from_json
 from jobfit.formats.contexts import read_context
 from jobfit.model.ids import IdRange, merge_ranges
 from jobfit.model.states import UNFINISHED, State
-from jobfit.queue.store import Store
+from jobfit.queue.db.store import Store
 
 
 class Reach(NamedTuple):

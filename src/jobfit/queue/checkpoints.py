@@ -5,8 +5,8 @@ from itertools import takewhile
 
 from jobfit.formats.records import Exit
 from jobfit.queue.attempts import Attempt, attempts_so_far
+from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import Job
-from jobfit.queue.store import Store
 from jobfit.queue.verdicts import Verdict
 
 # A step that starts over each time would never end. With no handler, that is the likelier.

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from jobfit.formats.records import nudge, read_record, request_stop, void_attempt
 from jobfit.queue import lifecycle
 from jobfit.queue.attempts import Attempt, open_attempts
+from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import Selection, get_job, update_jobs
 from jobfit.queue.outcomes import close_attempt
-from jobfit.queue.store import Store
 
 
 def set_held(store: Store, selection: Selection, held: bool) -> int:

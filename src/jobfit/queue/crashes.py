@@ -12,7 +12,7 @@ from jobfit.formats.layout import Layout
 from jobfit.model.errors import JobfitError, UnavailableError
 from jobfit.model.secrets import mask
 from jobfit.model.text import as_unicode
-from jobfit.queue.store import Damaged
+from jobfit.queue.db.store import Damaged
 from jobfit.system.files import remove_file, replace_file
 
 _FILE = "worker.crash"

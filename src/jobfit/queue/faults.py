@@ -15,12 +15,12 @@ from jobfit.command.paths import is_within
 from jobfit.formats.records import nudge, request_stop, void_attempt
 from jobfit.model.errors import InputError, UnavailableError
 from jobfit.model.states import UNFINISHED
-from jobfit.queue import gates
 from jobfit.queue.crashes import describe_error
+from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import Job, find_job
 from jobfit.queue.lifecycle import end_job
+from jobfit.queue.order import gates
 from jobfit.queue.secrets import known_secrets, shown_text
-from jobfit.queue.store import Store
 
 
 def fail_job_at_fault(store: Store, error: BaseException) -> int | None:

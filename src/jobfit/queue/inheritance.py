@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from jobfit.model.plan import Need
 from jobfit.queue.batches import get_batch
+from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import find_job
 from jobfit.queue.plans import load_environment
-from jobfit.queue.store import Store
 
 _OWN_VARIABLES = ("JOB_ID", "ATTEMPT", "CPUS", "MEMORY_BYTES", "RECORD", "RESULT", "QUEUE_HOST")
 _GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")

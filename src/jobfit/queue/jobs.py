@@ -11,10 +11,10 @@ from jobfit.model.ids import IdRange, merge_ranges
 from jobfit.model.plan import JobSpec, Plan, Step
 from jobfit.model.states import State
 from jobfit.queue.batches import get_batch
+from jobfit.queue.db.schema import IN_LINE, READY
+from jobfit.queue.db.store import Store
 from jobfit.queue.lanes import NOTHING_TO_RUN, TIDYING
 from jobfit.queue.plans import load_plan, save_plan
-from jobfit.queue.schema import IN_LINE, READY
-from jobfit.queue.store import Store
 
 Outputs = Sequence[Sequence[str]]
 """For each finished step, its outputs relative to the workspace."""

@@ -8,8 +8,8 @@ from jobfit.model.plan import Step
 from jobfit.model.states import WaitReason
 from jobfit.model.text import as_unicode
 from jobfit.queue.batches import Batch, Reach
-from jobfit.queue.schema import IN_LINE, READY
-from jobfit.queue.store import Store
+from jobfit.queue.db.schema import IN_LINE, READY
+from jobfit.queue.db.store import Store
 
 NOTHING_TO_RUN = 0
 NO_LANE = -1

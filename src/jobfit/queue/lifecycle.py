@@ -34,9 +34,9 @@ from jobfit.formats.plans import encode_spec
 from jobfit.model.plan import Plan
 from jobfit.model.states import FAILED, RESUMABLE, State
 from jobfit.model.text import as_unicode
-from jobfit.queue import gates
 from jobfit.queue.attempts import Intent, add_attempt, attempts_so_far, note_start
 from jobfit.queue.batches import Batch, child_batches, get_batch, is_halted
+from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import (
     OWN,
     Job,
@@ -49,9 +49,9 @@ from jobfit.queue.jobs import (
     update_jobs,
 )
 from jobfit.queue.lanes import CHECKING, NO_LANE, NOTHING_TO_RUN, TIDYING, lane_for
+from jobfit.queue.order import gates
 from jobfit.queue.plans import save_plan
 from jobfit.queue.secrets import shown_text
-from jobfit.queue.store import Store
 
 if TYPE_CHECKING:
     from jobfit.formats.records import Start
@@ -107,7 +107,7 @@ def add_jobs(
 
 def give_new_jobs(store: Store, batch: Batch, host: str) -> None:
     """In the transaction that adds them, no other host knows of them, so this takes no record."""
-    from jobfit.queue.peers import meet
+    from jobfit.queue.sharing.peers import meet
 
     meet(store, host)
     store.execute("UPDATE jobs SET owner = ?, lane = ? WHERE id BETWEEN ? AND ?", (host, NO_LANE, *batch.ids))

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from jobfit.formats.codec import decode, encode, from_json, to_json
-from jobfit.queue.store import Store
+from jobfit.queue.db.store import Store
 
 
 class Message(NamedTuple):

@@ -8,17 +8,17 @@ from jobfit.formats.records import Exit, Record, Void, read_record, void_attempt
 from jobfit.model.runs import Run
 from jobfit.model.states import FAILED
 from jobfit.policy.retries import continues_its_work, second_chance
-from jobfit.queue import gates
 from jobfit.queue.attempts import Attempt, attempts_of, find_attempt
 from jobfit.queue.batches import get_batch
-from jobfit.queue.changes import log_run
 from jobfit.queue.checkpoints import at_checkpoint, earlier_parts
-from jobfit.queue.history import add_run
+from jobfit.queue.db.store import Store
+from jobfit.queue.history.runs import add_run
 from jobfit.queue.jobs import Job, get_job
 from jobfit.queue.lifecycle import complete, end_job, requeue
-from jobfit.queue.peers import meet
+from jobfit.queue.order import gates
 from jobfit.queue.secrets import shown_text
-from jobfit.queue.store import Store
+from jobfit.queue.sharing.changes import log_run
+from jobfit.queue.sharing.peers import meet
 from jobfit.queue.unfinished_files import note_products
 from jobfit.queue.verdicts import Verdict, judge
 

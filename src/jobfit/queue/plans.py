@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from jobfit.formats.codec import decode, from_json, to_json
 from jobfit.formats.plans import PLAN
 from jobfit.model.plan import Plan
-from jobfit.queue.store import Store
+from jobfit.queue.db.store import Store
 
 
 def save_plan(store: Store, plan: Plan) -> int:

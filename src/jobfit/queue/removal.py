@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from jobfit.model.ids import IdRange, merge_ranges, ranges_of
 from jobfit.model.states import SUCCEEDED, State
+from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import Selection, count_selected
-from jobfit.queue.store import Store
 
 _STAYS = "id NOT IN (SELECT id FROM chosen)"
 _MAY_STILL_RUN = f"+state NOT IN {SUCCEEDED} AND replaced_by IS NULL AND {_STAYS}"

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from jobfit.model.ids import IdRange
 from jobfit.model.states import UNFINISHED, State
 from jobfit.queue.batches import Batch, StageRange, get_batch
+from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import Selection, count_selected
-from jobfit.queue.store import Store
 
 _BY_STATE = "jobs INDEXED BY jobs_by_state"
 _UNFINISHED_IN_RANGE = f"FROM {_BY_STATE} WHERE state = ? AND ended_at IS NULL AND id BETWEEN ? AND ?"

@@ -6,9 +6,9 @@ from jobfit.formats.codec import Undecodable
 from jobfit.model.secrets import mask, mask_values, secrets_of, secrets_of_environment
 from jobfit.model.text import as_unicode, values_as_unicode
 from jobfit.queue.batches import get_batch
+from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import Job
 from jobfit.queue.plans import load_environment
-from jobfit.queue.store import Store
 
 
 def known_secrets(store: Store, job: Job) -> frozenset[str]:

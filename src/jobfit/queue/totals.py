@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from jobfit.model.ids import merge_ranges
+from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import Selection
-from jobfit.queue.store import Store
 
 
 class Totals(NamedTuple):

@@ -13,9 +13,9 @@ from typing import NamedTuple
 from jobfit.model.secrets import checksum
 from jobfit.model.states import RESUMABLE
 from jobfit.model.text import as_unicode
-from jobfit.queue.changes import log_change
+from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import Job, get_job
-from jobfit.queue.store import Store
+from jobfit.queue.sharing.changes import log_change
 
 ANY_TIME = -1
 """This marks a file whose writer is unknown, so that nobody can say whether it was finished."""

@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 from jobfit.formats.codec import decode, encode
 from jobfit.formats.layout import Layout
 from jobfit.model.errors import UnavailableError
-from jobfit.queue.store import Store, explained_errors
+from jobfit.queue.db.store import Store, explained_errors
 from jobfit.settings.config import config_path
 from jobfit.settings.pool import Pool, PoolSettings
 

@@ -18,7 +18,7 @@ from jobfit.hosts.opening import open_store
 from jobfit.hosts.requests import CONTROL
 from jobfit.hosts.shifts import Shifts
 from jobfit.model.errors import JobfitError, UnavailableError
-from jobfit.queue.peers import Peer, known_peers
+from jobfit.queue.sharing.peers import Peer, known_peers
 from jobfit.queue.worker_lock import Instructions, take_worker_lock
 from jobfit.settings.config import load_config
 from jobfit.system.caller import this_process

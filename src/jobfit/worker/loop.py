@@ -13,12 +13,13 @@ from jobfit.backends.service import Context, Service
 from jobfit.formats.codec import TooNew
 from jobfit.model.errors import UnavailableError
 from jobfit.model.units import format_size, from_millicpus
-from jobfit.queue import gates
+from jobfit.notify.service import NotificationService
 from jobfit.queue.control import stop_killed, withdraw_queued
 from jobfit.queue.crashes import forget_crashes
+from jobfit.queue.db.store import Busy, Damaged, Store
 from jobfit.queue.faults import fail_job_at_fault, jobs_in_traceback
-from jobfit.queue.pacing import paused_with_queue
-from jobfit.queue.store import Busy, Damaged, Store
+from jobfit.queue.order import gates
+from jobfit.queue.order.pacing import paused_with_queue
 from jobfit.queue.worker_lock import (
     Instructions,
     WorkerLock,
@@ -28,7 +29,6 @@ from jobfit.queue.worker_lock import (
     take_worker_lock,
 )
 from jobfit.worker.installation import Installation, Reinstalled, start_again
-from jobfit.worker.notifications import NotificationService
 from jobfit.worker.peers import PeerService
 from jobfit.worker.relay import RelayService
 from jobfit.worker.settings_watch import SettingsWatch

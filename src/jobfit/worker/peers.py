@@ -6,10 +6,10 @@ import time
 from jobfit.backends.service import Context, Service
 from jobfit.formats.layout import WORKER_JOB
 from jobfit.model.errors import UnavailableError
-from jobfit.queue import gates
 from jobfit.queue.attempts import open_attempts_elsewhere
 from jobfit.queue.lanes import ready_lanes
-from jobfit.queue.peers import HEARTBEAT_S
+from jobfit.queue.order import gates
+from jobfit.queue.sharing.peers import HEARTBEAT_S
 
 _SHORTEST_INTERVAL_S = 0.5
 _IDLE_SHARE = 20  # on a slow file system, look less often rather than hold up the steps

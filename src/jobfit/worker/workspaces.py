@@ -18,13 +18,13 @@ from jobfit.model.errors import InputError
 from jobfit.model.states import SUCCEEDED
 from jobfit.protocol.freshness import deleted_needs, progress_on_submit
 from jobfit.protocol.unmade import note_unmade, step_at_fault, unmade_files
-from jobfit.queue import gates
 from jobfit.queue.batches import forget_children, get_batch
+from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import Job, Outputs, find_job, first_in_lane, get_job
 from jobfit.queue.lanes import CHECKING, TIDYING
 from jobfit.queue.lifecycle import complete, end_job, pass_check
-from jobfit.queue.links import links_from, links_into, needed_jobs, still_read
-from jobfit.queue.store import Store
+from jobfit.queue.order import gates
+from jobfit.queue.order.links import links_from, links_into, needed_jobs, still_read
 from jobfit.system.file_work import FileWork
 from jobfit.workspace.tidy import Chore, tidy_workspace
 

@@ -13,9 +13,9 @@ from jobfit.model.text import as_unicode
 from jobfit.policy.cluster_sizing import USUAL_DEFAULT_BYTES
 from jobfit.queue.arrays import Sent
 from jobfit.queue.attempts import attempts_so_far
+from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import Job
 from jobfit.queue.lifecycle import end_job
-from jobfit.queue.store import Store
 from jobfit.schedulers.arrays import Size, new_token
 from jobfit.schedulers.checks import cannot_hold
 from jobfit.schedulers.site import Site, known_site

@@ -11,8 +11,8 @@ from jobfit.model.units import GIB, MIB, format_size
 from jobfit.policy.cluster_sizing import Defaults, size_for_cluster
 from jobfit.policy.learning.estimator import KindModel
 from jobfit.policy.sizing import LEAST_THREADS, Sizing
+from jobfit.queue.db.store import Store
 from jobfit.queue.plans import load_environment
-from jobfit.queue.store import Store
 from jobfit.schedulers.arrays import Size
 from jobfit.schedulers.routing import first_that_fits, holders, queues_for
 from jobfit.schedulers.site import Site, as_it_applies

@@ -25,7 +25,7 @@ from jobfit.queue.arrays import (
     submissions_to,
 )
 from jobfit.queue.attempts import Attempt, open_attempts
-from jobfit.queue.store import Store
+from jobfit.queue.db.store import Store
 from jobfit.queue.verdicts import Verdict
 from jobfit.schedulers.arrays import Refusal, Size, Task
 from jobfit.schedulers.listing import EMPTY_LISTING_PATIENCE, Key

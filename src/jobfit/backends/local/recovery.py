@@ -13,10 +13,10 @@ from jobfit.formats.records import Record, read_record
 from jobfit.model.plan import LOCAL
 from jobfit.model.resources import Resources
 from jobfit.queue.attempts import Attempt, Intent, open_attempts
+from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import find_job
 from jobfit.queue.lifecycle import begin_attempt, end_job, mark_started
 from jobfit.queue.outcomes import close_attempt
-from jobfit.queue.store import Store
 from jobfit.system.processes import boot_id
 
 

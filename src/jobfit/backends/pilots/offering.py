@@ -16,9 +16,9 @@ from jobfit.model.runs import Features
 from jobfit.policy.placement import Placement, place, why_no_partition
 from jobfit.policy.provisioning import how_many_fit, shape_for
 from jobfit.queue.attempts import attempts_so_far, jobs_in_flight
+from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import Job
 from jobfit.queue.lanes import ready_ids
-from jobfit.queue.store import Store
 from jobfit.settings.pilots import PilotSettings
 
 MOST_PER_TURN = 200  # others wait for the database meanwhile

@@ -13,7 +13,7 @@ from jobfit.model.pilots import Demand, Partition
 from jobfit.model.resources import Resources
 from jobfit.model.units import MAX_BYTES, from_millicpus
 from jobfit.policy.provisioning import grouped
-from jobfit.queue.store import Store
+from jobfit.queue.db.store import Store
 from jobfit.settings.pilots import PilotSettings
 
 Document = dict[str, Any]

@@ -18,8 +18,8 @@ from jobfit.model.runs import Features, Run
 from jobfit.model.units import format_duration
 from jobfit.policy.placement import ceiling_bytes, why_no_partition
 from jobfit.queue.attempts import Attempt, find_attempt, open_attempts
+from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import get_job
-from jobfit.queue.store import Store
 from jobfit.queue.verdicts import Verdict, out_of_memory
 from jobfit.system.processes import boot_id
 

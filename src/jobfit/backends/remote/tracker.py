@@ -10,10 +10,10 @@ from jobfit.formats.records import Record, Void, read_record, void_attempt
 from jobfit.model.plan import Step
 from jobfit.model.runs import Run
 from jobfit.queue.attempts import Attempt, explain_queued
+from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import get_job
 from jobfit.queue.lifecycle import mark_started
 from jobfit.queue.outcomes import close_attempt
-from jobfit.queue.store import Store
 from jobfit.queue.verdicts import Verdict
 
 K = TypeVar("K")

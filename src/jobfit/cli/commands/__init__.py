@@ -1,0 +1,1 @@
+"""A file for each verb. Each is loaded only when it is asked for."""

@@ -1,0 +1,54 @@
+"""`jobfit render`"""
+
+from typing import Any
+
+import click
+
+from jobfit.cli.opening import open_queue
+from jobfit.cli.output import print_json, say
+from jobfit.cli.parsing.submit_options import CONTEXT, read_submission, submit_options
+from jobfit.model.text import as_unicode, printable
+from jobfit.operations.submit.checking import Submission
+
+_NEED_A_QUEUE = (
+    "prints",
+    "tag",
+    "quiet",
+    "group",
+    "delay_s",
+    "max_failures",
+    "retry_delay_s",
+    "nice",
+    *(name for name in Submission._fields if name not in ("cluster", "force")),
+    *("wait", "dry_run", "no_worker", "retries", "rerun", "skip_if", "skip_if_exists"),
+)
+
+
+@click.command("render", context_settings=CONTEXT)
+@click.option(
+    "--to", "folder", required=True, type=click.Path(), metavar="DIR", help="A new or empty folder."
+)
+@submit_options
+def command(folder: str, as_json: bool, **options: Any) -> int:
+    """Write a cluster's submit files to a folder, and print their paths. Nothing is queued.
+
+    \b
+    Example:
+      jobfit render --cluster slurm --to files --mem 4G --sweep seed=1..50 -- ./simulate {seed}
+    """
+    with open_queue(create=False) as queue:
+        checked = queue.check(read_submission(options))
+        written = queue.render(checked, folder)
+    for notice in checked.notices:
+        say(notice)
+    if not written.can_run:
+        say("these files are for reading: a protocol's steps are put together only as its jobs run")
+    if as_json:
+        print_json({"files": list(map(as_unicode, written.submit_files)), "can_run": written.can_run})
+    else:
+        for path in written.submit_files:
+            print(printable(path))
+    return 0
+
+
+command.params = [param for param in command.params if param.name not in _NEED_A_QUEUE]

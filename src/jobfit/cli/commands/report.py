@@ -1,0 +1,81 @@
+"""`jobfit report`"""
+
+import contextlib
+import io
+import sys
+from collections.abc import Iterator
+from typing import TextIO
+
+import click
+
+from jobfit.cli.opening import open_queue
+from jobfit.cli.parsing.options import target_options
+from jobfit.model.errors import InputError
+from jobfit.model.ids import format_ids
+from jobfit.model.text import printable
+
+
+@click.command("report")
+@target_options
+@click.option("--csv", "as_csv", is_flag=True, help="A row for every attempt instead, on standard output.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(readable=False),
+    metavar="FILE",
+    help="Default: jobfit-report-BATCH.html. - is standard output, and NAME.csv implies --csv.",
+)
+def command(
+    ids: tuple[str, ...],
+    batch: int | None,
+    name: str | None,
+    everything: bool,
+    as_csv: bool,
+    output: str | None,
+) -> None:
+    """Write a page of charts about a batch, or a CSV of its attempts.
+
+    The page has a timeline, the pool's use, granted against used, and the failures, in one HTML file that
+    needs no network. Unless you name jobs, it is about the latest batch.
+
+    \b
+    Examples:
+      jobfit report
+      jobfit report --batch 3 -o variants.html
+      jobfit report --all --csv > attempts.csv
+    """
+    with open_queue() as queue:
+        queue.catch_up()
+        is_named = ids or everything or batch is not None or name is not None
+        target = queue.require(ids, batch, everything, name=name) if is_named else queue.latest_batch()
+        if as_csv or (output or "").lower().endswith(".csv"):
+            from jobfit.cli.report.sheet import write_csv
+
+            with _opened("-" if output is None else output) as stream:
+                write_csv(stream, queue.attempt_rows(target))
+            return
+        from jobfit.cli.report.page import render_page
+
+        report = queue.report(target)
+    jobs = f"Jobs {format_ids(target.ranges, most=5)}" if target.ranges else "All jobs"
+    page = render_page(report, report.batch.name if report.batch else jobs)
+    if output is None:
+        output = f"jobfit-report-{target.batch}.html" if target.batch else "jobfit-report.html"
+    with _opened(output) as stream:
+        stream.write(page)
+    if output != "-":
+        print(printable(output))
+
+
+@contextlib.contextmanager
+def _opened(path: str) -> Iterator[TextIO]:
+    if path == "-":
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")
+        yield sys.stdout
+        return
+    try:
+        with open(path, "w", encoding="utf-8") as file:
+            yield file
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}. Name another file with -o.") from None

@@ -1,0 +1,125 @@
+"""`jobfit results`"""
+
+import json
+import re
+import sys
+from collections.abc import Iterable
+from itertools import chain
+from typing import Any
+
+import click
+
+from jobfit.cli.opening import open_queue
+from jobfit.cli.output import print_json
+from jobfit.cli.parsing.options import json_option, target_options
+from jobfit.model.units import format_duration, format_size
+from jobfit.operations.inspect.results import JobResult, with_secrets_hidden
+
+_MOST_COLUMNS = 200
+_NEGATIVE = re.compile(r"-inf|-[0-9]+(\.[0-9]+)?(e-?[0-9]+)?")
+_OWN = ("id", "name", "state", "duration_s", "peak_memory_bytes", "problem")
+
+
+@click.command("results")
+@target_options
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+@json_option
+def command(
+    ids: tuple[str, ...], batch: int | None, name: str | None, everything: bool, as_csv: bool, as_json: bool
+) -> None:
+    """Print a row for each job: its values, state, time, peak memory and result.
+
+    The result is what --call returned, or the JSON that the job wrote to $JOBFIT_RESULT. The keys of an
+    object become columns.
+
+    \b
+    Example:
+      jobfit results last --csv > sweep.csv
+    """
+    if as_csv and as_json:
+        raise click.UsageError("give --csv or --json, not both.")
+    with open_queue() as queue:
+        queue.catch_up()
+        target = queue.require(ids, batch, everything, name=name)
+
+        def rows() -> Iterable[JobResult]:
+            return with_secrets_hidden(queue.store, queue.results(target))
+
+        if as_json:
+            print_json({}, (job._asdict() for job in rows()))
+        else:  # The jobs are read twice, so that a million take no memory.
+            (_print_csv if as_csv else _print_table)(_Columns(rows()), rows())
+
+
+class _Columns:
+    def __init__(self, jobs: Iterable[JobResult]) -> None:
+        self.values: dict[str, None] = {}
+        self.results: dict[str, None] = {}
+        for job in jobs:
+            self.values.update(dict.fromkeys(job.values))
+            self.results.update(dict.fromkeys(_fields(job)))
+            if len(self.results) > _MOST_COLUMNS:
+                raise click.UsageError(f"the results have over {_MOST_COLUMNS} keys, so use --json.")
+
+    def titles(self) -> tuple[list[str], list[str]]:
+        """A key that another column has too says where it comes from."""
+        values = [f"value.{key}" if key in _OWN else key for key in self.values]
+        return values, [f"result.{key}" if key in (*_OWN, *values) else key for key in self.results]
+
+    def cells(self, job: JobResult) -> tuple[list[str], list[Any]]:
+        found = map(_fields(job).get, self.results)
+        results = [
+            json.dumps(each, ensure_ascii=False) if isinstance(each, (dict, list, bool)) else each
+            for each in found
+        ]
+        return [job.values.get(key, "") for key in self.values], results
+
+
+def _fields(job: JobResult) -> dict[str, Any]:
+    return (
+        job.result if isinstance(job.result, dict) else {} if job.result is None else {"result": job.result}
+    )
+
+
+def _print_csv(columns: _Columns, jobs: Iterable[JobResult]) -> None:
+    from jobfit.cli.report.sheet import Number, write_csv
+
+    def exact(cell: object) -> object:
+        is_number = isinstance(cell, float) or (isinstance(cell, str) and _NEGATIVE.fullmatch(cell))
+        return Number(cell) if is_number else cell
+
+    def row(job: JobResult) -> list[object]:
+        values, results = (map(exact, cells) for cells in columns.cells(job))
+        own = (job.state, job.duration_s, job.peak_memory_bytes)
+        return [job.id, job.name, *values, *own, *results, job.problem]
+
+    values, results = columns.titles()
+    write_csv(sys.stdout, chain([[*_OWN[:2], *values, *_OWN[2:5], *results, _OWN[5]]], map(row, jobs)))
+
+
+def _print_table(columns: _Columns, jobs: Iterable[JobResult]) -> None:
+    from jobfit.cli.display import phrases
+    from jobfit.cli.display.screen import Screen
+    from jobfit.cli.display.table import Cell, Column, table
+
+    def row(job: JobResult) -> list[Cell]:
+        values, results = columns.cells(job)
+        texts = (
+            "" if each is None else f"{each:.6g}" if isinstance(each, float) else str(each)
+            for each in results
+        )
+        return [
+            str(job.id),
+            "" if job.values else job.name,
+            *values,
+            phrases.state(screen, job.state),
+            "" if job.duration_s is None else format_duration(job.duration_s),
+            format_size(job.peak_memory_bytes) if job.peak_memory_bytes else "",
+            *(*texts, job.problem or ""),
+        ]
+
+    screen, (values, results) = Screen(sys.stdout), columns.titles()
+    heads = [Column("ID"), *(Column(title, narrowest=12) for title in ("NAME", *values)), Column("STATE")]
+    heads += [Column("TIME", right=True), Column("MEMORY", right=True)]
+    heads += [*(Column(title, right=True, narrowest=12) for title in results), Column("", narrowest=12)]
+    screen.write(table(screen, heads, map(row, jobs)))

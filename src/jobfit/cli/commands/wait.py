@@ -1,0 +1,57 @@
+"""`jobfit wait`"""
+
+import time
+
+import click
+
+from jobfit.cli.display.waiting import Waiting
+from jobfit.cli.opening import open_queue
+from jobfit.cli.output import say
+from jobfit.cli.parsing.options import TIME, json_option, quiet_option, target_options
+from jobfit.model.text import count_of
+from jobfit.model.units import format_duration
+
+_DAY_S = 86400.0
+
+
+@click.command("wait")
+@target_options
+@click.option(
+    "--since", "since_s", type=TIME, help="With --all, count jobs that ended this recently. Default: 24h."
+)
+@click.option("--timeout", "timeout_s", type=TIME, help="Give up after this long, with exit code 124.")
+@json_option
+@quiet_option
+def command(
+    ids: tuple[str, ...],
+    batch: int | None,
+    name: str | None,
+    everything: bool,
+    since_s: float | None,
+    timeout_s: float | None,
+    as_json: bool,
+    quiet: bool,
+) -> int:
+    """Wait until jobs have ended, starting a worker if none runs.
+
+    The exit code is 0 if every job is done or skipped. For one job, it is that of its command.
+
+    \b
+    Example:
+      jobfit wait --all --timeout 2h && echo finished
+    """
+    if since_s is not None and not everything:
+        raise click.UsageError("--since goes with --all.")
+    within_s = _DAY_S if since_s is None else since_s
+    with open_queue() as queue:
+        target = queue.require(ids, batch, everything, name=name)
+        ended_since = time.time() - within_s if everything else None
+        outcome = Waiting(
+            queue, target, True, timeout_s, ended_since, {} if as_json else None, quiet=quiet
+        ).finish()
+    if everything and (outcome.exit_code or not quiet):
+        left_out = f"; left out {count_of(outcome.left_out, 'older or replaced job')} (see --since)" * bool(
+            outcome.left_out
+        )
+        say(f"covered unfinished jobs and those that ended in the last {format_duration(within_s)}{left_out}")
+    return outcome.exit_code

@@ -1,0 +1,66 @@
+"""`jobfit worker`"""
+
+from typing import Final
+
+import click
+
+from jobfit.cli.opening import open_queue
+from jobfit.cli.output import say
+from jobfit.cli.parsing.options import CPUS, SIZE
+from jobfit.model.text import count_of
+
+
+@click.command("worker")
+@click.option("--cpus", type=CPUS, help="The pool's CPUs.")
+@click.option("--mem", type=SIZE, help="The pool's memory.")
+@click.option("--disk", type=SIZE, help="The pool's disk.")
+@click.option("--exit-when-idle", is_flag=True, help="Leave when there is nothing more to run.")
+@click.option("--once", is_flag=True, help="One round, for cron: read results, start what fits, leave.")
+@click.option(
+    "--drain", is_flag=True, help="Tell the worker to start no more steps, and leave when its own end."
+)
+@click.option(
+    "--stop", is_flag=True, help="Tell the worker to leave now. Running steps go on, and are picked up later."
+)
+@click.option("--join", metavar="CLUSTER", help="Lend this allocation or machine to that cluster's steps.")
+def command(
+    cpus: float | None,
+    mem: int | None,
+    disk: int | None,
+    exit_when_idle: bool,
+    once: bool,
+    drain: bool,
+    stop: bool,
+    join: str | None,
+) -> None:
+    """Run the executor in the foreground.
+
+    `submit` starts one by itself, so this is for setting limits, for a service, or for cron. If a worker
+    runs already, it is handed the limits.
+
+    \b
+    Examples:
+      jobfit worker --cpus 8 --mem 28G
+      jobfit worker --stop
+      jobfit worker --join hpc
+    """
+    if exit_when_idle + once + drain + stop + (join is not None) > 1:
+        raise click.UsageError("give only one of --exit-when-idle, --once, --drain, --stop and --join.")
+    if join is not None and disk:
+        raise click.UsageError("--disk does not go with --join, since workspaces are on shared storage.")
+    with open_queue() as queue:
+        if join is not None:
+            say(f"ran {count_of(queue.join(join, cpus, mem, say), 'step')} for {join}")
+        elif not (stop or drain):
+            stay: Final = "one-round" if once else "while-busy" if exit_when_idle else "always"
+            if other := queue.run_worker(stay, cpus, mem, disk):
+                for notice in other.notices:
+                    say(notice)
+                handed = "; it was handed the limits" * bool(cpus or mem or disk)
+                say(f"a worker is already running (pid {other.pid}){handed}")
+        elif not (pid := queue.end_worker("stop" if stop else "drain", cpus, mem, disk)):
+            say("no worker is running")
+        elif stop:
+            say("the worker has left; running steps go on, and the next worker picks them up")
+        else:
+            say(f"the worker (pid {pid}) starts no more steps, and leaves when the running ones have ended")

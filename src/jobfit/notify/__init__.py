@@ -1,0 +1,1 @@
+"""Tells the user of a batch's first failure and of its end."""

@@ -1,0 +1,1 @@
+"""Looks after the state directory, the settings and the pilots."""

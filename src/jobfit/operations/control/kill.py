@@ -1,0 +1,49 @@
+"""Ends jobs, with every process and child job of theirs."""
+
+import signal
+import time
+
+from jobfit.backends.lookup import backend_of
+from jobfit.formats.records import nudge
+from jobfit.operations.catch_up import catch_up
+from jobfit.operations.control.kill_elsewhere import KillElsewhere
+from jobfit.operations.targets import Target
+from jobfit.queue.attempts import is_open
+from jobfit.queue.batches import with_descendants
+from jobfit.queue.control import stop_killed
+from jobfit.queue.crashes import CrashWatch
+from jobfit.queue.db.store import Store
+from jobfit.queue.lifecycle import request_kill
+from jobfit.queue.worker_lock import ensure_worker, wake_worker
+from jobfit.settings.config import Config
+
+_PATIENCE_S = 3.0
+
+
+def kill(store: Store, config: Config, target: Target) -> int:
+    """Returns when they are gone, with how many had not ended already."""
+    catch_up(store, config)
+    elsewhere = KillElsewhere(store, config) if store.layout.is_shared else None
+    with store.transaction():
+        target = Target(with_descendants(store, target.ranges))
+        count = elsewhere.request(target) if elsewhere else request_kill(store, target.selection)
+    wake_worker(store.layout)
+    attempts = [attempt for attempt in stop_killed(store) if target.holds(attempt.job)]
+    pause_s, insist_at = 0.002, time.monotonic() + config.kill_grace_s + _PATIENCE_S
+    crashes = CrashWatch(store.layout)
+    while attempts := [attempt for attempt in attempts if is_open(store, attempt)]:
+        time.sleep(pause_s := min(pause_s * 1.3, 0.1))
+        store.require_same_directory()
+        if time.monotonic() > insist_at:
+            # A keeper cannot see the request if the state directory is a copy of the one that it knows.
+            insist_at = float("inf")
+            for attempt in attempts:
+                nudge(store.layout.record(attempt.job, attempt.serial), signal.SIGTERM)
+        catch_up(store, config)
+        if any(backend_of(store, config, attempt).needs_worker for attempt in attempts) and ensure_worker(
+            store
+        ):
+            crashes.check()
+    if elsewhere:
+        elsewhere.finish()
+    return count

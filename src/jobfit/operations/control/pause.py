@@ -1,0 +1,102 @@
+"""Suspends running jobs and lets them go on. Their keepers do the signalling."""
+
+import time
+
+from jobfit.backends.lookup import backend_of
+from jobfit.formats.layout import Layout
+from jobfit.formats.records import nudge, pause_is_requested, request_pause
+from jobfit.model.ids import ranges_of
+from jobfit.operations.catch_up import catch_up
+from jobfit.operations.targets import Target
+from jobfit.queue.attempts import Attempt, open_attempts
+from jobfit.queue.batches import with_descendants
+from jobfit.queue.control import withdraw_queued
+from jobfit.queue.db.store import Store
+from jobfit.queue.jobs import get_job
+from jobfit.queue.lifecycle import set_paused
+from jobfit.queue.order.pacing import paused_with_queue, set_queue_paused
+from jobfit.queue.worker_lock import wake_worker
+from jobfit.settings.config import Config
+
+_PATIENCE_S = 5.0  # a process that is waiting for a disk stops only when the disk has answered
+
+
+def pause(store: Store, config: Config, target: Target) -> list[Attempt]:
+    """Returns when their processes on this machine have stopped. Follow it with `pause_this_job`."""
+    catch_up(store, config)
+    this_attempt = store.enclosing_attempt
+    # A job may be running jobfit itself. Stopped with the database locked, it would hold up the whole queue.
+    with store.transaction(alone=True):
+        attempts = _not_yet(store, target, paused=True)
+        others = [attempt for attempt in attempts if attempt[:2] != this_attempt]
+        for attempt in attempts:
+            set_paused(store, attempt.job, True)
+        _tell_keepers(store.layout, others, True)
+        deadline = time.monotonic() + _PATIENCE_S
+        for attempt in others:
+            while (
+                backend_of(store, config, attempt).is_still_pausing(attempt) and time.monotonic() < deadline
+            ):
+                time.sleep(0.005)
+    return attempts
+
+
+def pause_this_job(store: Store, paused: list[Attempt]) -> None:
+    """Pauses the caller's own job if it is among them. That stops this process: close the database first."""
+    _tell_keepers(
+        store.layout, [attempt for attempt in paused if attempt[:2] == store.enclosing_attempt], True
+    )
+
+
+def unpause(store: Store, config: Config, target: Target) -> int:
+    """The keepers hear first, in case a stopped process does have the database locked."""
+    attempts = _not_yet(store, target, paused=False)
+    _tell_keepers(store.layout, attempts, False)
+    with store.transaction():
+        for attempt in attempts:
+            set_paused(store, attempt.job, False)
+    catch_up(store, config)
+    return len(attempts)
+
+
+def _not_yet(store: Store, target: Target, paused: bool) -> list[Attempt]:
+    """The pause file and the job's state both count: they differ after an interrupted command."""
+    family = Target(with_descendants(store, target.ranges))
+    return [
+        attempt
+        for attempt in open_attempts(store)
+        if attempt.started_at
+        and family.holds(attempt.job)
+        and (
+            pause_is_requested(store.layout.record(attempt.job, attempt.serial)) != paused
+            or (get_job(store, attempt.job).state == "paused") != paused
+        )
+    ]
+
+
+def _tell_keepers(layout: Layout, attempts: list[Attempt], paused: bool) -> None:
+    for attempt in attempts:
+        request_pause(record := layout.record(attempt.job, attempt.serial), paused)
+        nudge(record)
+
+
+def pause_everything(store: Store, config: Config) -> list[Attempt]:
+    """Nothing starts any more, and what waits in a scheduler or for a pilot is taken back."""
+    with store.transaction():
+        set_queue_paused(store, paused_with_queue(store) or [])
+        withdraw_queued(store)
+    wake_worker(store.layout)
+    attempts = pause(store, config, Target())
+    with store.transaction():
+        set_queue_paused(store, [*(paused_with_queue(store) or ()), *(attempt.job for attempt in attempts)])
+    return attempts
+
+
+def unpause_everything(store: Store, config: Config) -> int | None:
+    """Jobs that had been paused one by one stay so. Returns None if the queue was not paused."""
+    if (job_ids := paused_with_queue(store)) is None:
+        return None
+    count = unpause(store, config, Target(ranges_of(sorted(job_ids)))) if job_ids else 0
+    with store.transaction():
+        set_queue_paused(store, None)
+    return count

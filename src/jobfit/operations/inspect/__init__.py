@@ -1,0 +1,1 @@
+"""Reads the queue, its logs and its history, and changes nothing."""

@@ -1,0 +1,233 @@
+"""What each kind of step was granted, what it used, and what its next run would get."""
+
+import contextlib
+import json
+import statistics
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from jobfit.backends.lookup import backend_for, runs_here
+from jobfit.model.errors import InputError, did_you_mean
+from jobfit.model.plan import Step
+from jobfit.model.resources import Usage
+from jobfit.model.runs import HISTORY_RUNS, DatedRun, Features, Run
+from jobfit.model.text import as_unicode, printable
+from jobfit.operations.workers import current_pool
+from jobfit.policy.learning.estimator import KindModel
+from jobfit.policy.sizing import Situation, Sizing, size_step
+from jobfit.queue.db.store import Store
+from jobfit.queue.history import runs as history
+from jobfit.queue.history.kind_names import labels
+from jobfit.queue.history.old_history import without_words
+from jobfit.queue.jobs import Selection
+from jobfit.queue.sharing.changes import log_change, log_run
+from jobfit.queue.totals import totals
+from jobfit.settings.config import Config
+
+
+class KindUsage(NamedTuple):
+    """Every field but `runs` describes only the runs that the history still holds."""
+
+    kind: str
+    label: str
+    runs: int
+    out_of_memory: int
+    trials: int
+    granted: Usage
+    """These are medians, as are `used` and `duration_s`.
+
+    Trials are left out, unless there is nothing else.
+    """
+    used: Usage
+    duration_s: float | None
+    peak_memory_bytes: int | None
+    mean_memory: tuple[float, float] | None
+    """These are the peak and the grant, averaged over the time of the runs that were sized by what was known.
+    """
+    findings: Mapping[str, str]
+    """For each measure that follows a value, this says how."""
+    input_bytes: int | None
+    """`next_run` is sized for this input."""
+    next_run: Sizing
+    """This is what a run with the latest one's values gets, if nothing is declared."""
+    cluster: str | None
+    """`next_run` is for where the kind last ran, or else for the default cluster. None is this machine."""
+    time_limit_s: float | None
+
+    @property
+    def memory_efficiency(self) -> float | None:
+        return self.mean_memory[0] / self.mean_memory[1] if self.mean_memory else None
+
+
+class Imported(NamedTuple):
+    kinds: int
+    runs: int
+    """This many of the file's runs were new and are now kept."""
+
+
+def usage_of_kinds(
+    store: Store, config: Config, texts: Sequence[str], input_bytes: int | None
+) -> list[KindUsage]:
+    """Covers the kinds whose name holds one of the texts, or all if there are none."""
+    names = _labels(store, counts := history.count_runs(store))
+    sizer = _Sizer(store, config)
+    return [
+        _summarise(kind, names[kind], counts[kind], runs, sizer, input_bytes)
+        for kind in _matching_kinds(names, texts)
+        if (runs := history.load_runs(store, kind))
+    ]
+
+
+class _Sizer:
+    def __init__(self, store: Store, config: Config) -> None:
+        self._store, self._config = store, config
+        pool = current_pool(store, config, with_gpus=False)
+        self._idle = Situation(pool.resources, pool.scale, pool.memory_bytes)
+        latest_last = sorted(totals(store, Selection()), key=lambda row: row.last_end)
+        self._clusters = {row.kind: row.cluster for row in latest_last}
+
+    def next_run(
+        self, step: Step, features: Features, model: KindModel
+    ) -> tuple[Sizing, str | None, float | None]:
+        cluster = self._clusters.get(step.kind, self._config.default_cluster)
+        with contextlib.suppress(InputError):  # The cluster may have gone from the configuration.
+            if not runs_here(cluster) and self._config.cluster(cluster):
+                sizing, size = backend_for(self._store, self._config, cluster).size(step, features, model, 1)
+                return sizing, cluster, size.time_s if size else None
+        return size_step(step, features, model, self._idle), None, None
+
+
+def _labels(store: Store, kinds: Iterable[str]) -> dict[str, str]:
+    """Returns what people call each kind."""
+    known = labels(store)
+    return {kind: known.get(kind, kind) for kind in kinds}
+
+
+def _matching_kinds(names: Mapping[str, str], texts: Sequence[str]) -> list[str]:
+    found = set() if texts else set(names)
+    for text in map(as_unicode, texts):
+        if not (matching := {kind for kind, label in names.items() if text in kind or text in label}):
+            raise _unknown(text, names.values())
+        found |= matching
+    return sorted(found, key=lambda kind: (names[kind], kind))
+
+
+def forget(store: Store, kinds: Sequence[str]) -> int:
+    """Each must be a whole name, since this can't be undone. Returns the runs that they had."""
+    with store.transaction():
+        counts = history.count_runs(store)
+        names, forgotten = _labels(store, counts), set[str]()
+        for name in map(as_unicode, kinds):
+            if not (meant := {kind for kind, label in names.items() if name in (kind, label)}):
+                raise _unknown(name, names.values())
+            forgotten |= meant
+        for kind in forgotten:
+            history.replace_runs(store, kind, [], 0)
+            log_change(store, "forgotten", json.dumps(kind), time.time())
+    return sum(counts[kind] for kind in forgotten)
+
+
+def export_history(store: Store, texts: Sequence[str]) -> dict[str, list[DatedRun]]:
+    kinds = _matching_kinds(_labels(store, history.count_runs(store)), texts)
+    return {kind: history.load_dated_runs(store, kind) for kind in kinds}
+
+
+def import_history(store: Store, kinds: Mapping[str, Sequence[DatedRun]]) -> Imported:
+    """Merge by the time at which runs ended. Importing a file twice changes nothing."""
+    changed = added = 0
+    with store.transaction():
+        counts = history.count_runs(store)
+        for kind, theirs in _without_words(kinds).items():
+            ours = history.load_dated_runs(store, kind)
+            known = {_identity(dated) for dated in ours}
+            new = {_identity(dated): dated for dated in theirs if _identity(dated) not in known}
+            merged = sorted([*ours, *new.values()], key=lambda dated: dated.ended_at)[-HISTORY_RUNS:]
+            if kept := sum(_identity(dated) in new for dated in merged):
+                history.replace_runs(store, kind, merged, counts.get(kind, 0) + kept)
+                for dated in new.values() if store.layout.is_shared else ():
+                    log_run(store, (kind, *dated))
+                changed, added = changed + 1, added + kept
+    return Imported(changed, added)
+
+
+def _without_words(kinds: Mapping[str, Sequence[DatedRun]]) -> dict[str, list[DatedRun]]:
+    merged: dict[str, list[DatedRun]] = {}
+    for written, runs in kinds.items():
+        for ended_at, given in runs:
+            kind, run = without_words(written, given)
+            merged.setdefault(kind, []).append(DatedRun(ended_at, run))
+    return merged
+
+
+def _identity(dated: DatedRun) -> tuple[object, ...]:
+    return dated.ended_at, dated.run.input_bytes, dated.run.duration_s, dated.run.used
+
+
+def _unknown(text: str, kinds: Iterable[str]) -> InputError:
+    kinds = list(kinds)
+    holding = next((kind for kind in kinds if text and text in kind), None)
+    hint = f" Did you mean '{holding}'?" if holding else did_you_mean(text, kinds)
+    return InputError(
+        printable(f"nothing is known of a kind '{text}'.{hint or ' `jobfit usage` lists them.'}")
+    )
+
+
+def _summarise(
+    kind: str, label: str, count: int, runs: Sequence[Run], sizer: _Sizer, input_bytes: int | None
+) -> KindUsage:
+    finished = [run for run in runs if not run.out_of_memory]
+    if input_bytes is None:
+        input_bytes = _middle_size(run.input_bytes for run in runs)
+    latest = runs[-1]
+    step = Step(
+        kind,
+        kind,
+        "argv",
+        rerun=True,
+        self_sized_cpus=latest.self_sized_cpus,
+        self_sized_memory=latest.self_sized_memory,
+    )
+    model, sized = KindModel(runs), [run for run in runs if not run.trial]
+    # A grant of nothing was a cluster's default, whose size is not known.
+    measured = [
+        (run.used.memory_bytes, run.granted.memory_bytes, max(run.duration_s or 0, 0.01))
+        for run in sized
+        if run.granted.memory_bytes and run.used.memory_bytes is not None and not run.out_of_memory
+    ]
+    seconds = sum(duration_s for _, _, duration_s in measured)
+    used_byte_s = sum(used * duration_s for used, _, duration_s in measured)
+    # A step that outgrew its grant held what it used.
+    held_byte_s = sum(max(used, granted) * duration_s for used, granted, duration_s in measured)
+    return KindUsage(
+        kind,
+        label,
+        count,
+        len(runs) - len(finished),
+        len(runs) - len(sized),
+        Usage(
+            _middle(run.granted.millicpus / 1000 or None for run in sized or runs),
+            _middle_size(run.granted.memory_bytes or None for run in sized or runs),
+            _middle_size(run.granted.disk_bytes for run in sized or runs),
+        ),
+        Usage(
+            _middle(run.used.cpus for run in finished),
+            _middle_size(run.used.memory_bytes for run in finished),
+            _middle_size(run.used.disk_bytes for run in finished),
+        ),
+        _middle(run.duration_s for run in finished),
+        max((run.used.memory_bytes for run in runs if run.used.memory_bytes is not None), default=None),
+        (used_byte_s / seconds, held_byte_s / seconds) if measured else None,
+        {measure: explanation.describe() for measure, explanation in model.findings().items()},
+        input_bytes,
+        *sizer.next_run(step, latest.features._replace(input_bytes=input_bytes), model),
+    )
+
+
+def _middle(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return statistics.median_high(known) if known else None
+
+
+def _middle_size(sizes: Iterable[int | None]) -> int | None:
+    return None if (middle := _middle(sizes)) is None else int(middle)

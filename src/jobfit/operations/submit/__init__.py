@@ -1,0 +1,1 @@
+"""Checks a submission and stores it, or shows what it would do."""

@@ -1,0 +1,56 @@
+"""The files of functions that came from Python. Nothing here unpickles them."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import IO, NamedTuple
+
+from jobfit.formats.layout import Layout
+from jobfit.formats.results import result_path
+from jobfit.model.states import STATES, UNFINISHED, State
+from jobfit.operations.targets import Target
+from jobfit.queue.attempts import attempts_so_far
+from jobfit.queue.db.store import Store, explained_errors
+from jobfit.queue.jobs import select_jobs
+from jobfit.system.files import remove_file, sync_path
+
+_ENDED = tuple(state for state in STATES if state not in UNFINISHED)
+
+
+class Ending(NamedTuple):
+    id: int
+    state: State
+    reason: str | None
+    outcome_file: str | None
+    """Where its function's value or exception is, if it is such a job and has run."""
+
+
+def calls_folder(layout: Layout) -> str:
+    return f"{layout.root}/calls"
+
+
+@contextlib.contextmanager
+def new_calls_file(layout: Layout) -> Iterator[IO[bytes]]:
+    """The file is durable once the block has ended, and is removed if that fails."""
+    folder = calls_folder(layout)
+    path = f"{folder}/{os.urandom(12).hex()}"
+    with explained_errors(layout):
+        os.makedirs(folder, 0o700, exist_ok=True)
+        try:
+            with open(path, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+                yield file
+            sync_path(path)
+            sync_path(folder)
+        except BaseException:
+            remove_file(path)
+            raise
+
+
+def endings(store: Store, target: Target) -> Iterator[Ending]:
+    """Yields those of the target's jobs that have ended."""
+    for job in select_jobs(store, target.selection._replace(states=_ENDED)):
+        if job.state in _ENDED:  # It may have been resumed just now.
+            attempts = attempts_so_far(store, job) if job.plan.calls else ()
+            record = attempts and store.layout.record(job.id, attempts[-1].serial)
+            outcome_file = f"{result_path(record, None, 0)}.pickle" if record else None
+            yield Ending(job.id, job.state, job.reason, outcome_file)

@@ -1,0 +1,57 @@
+"""Jobs that another job submitted with --child."""
+
+import hashlib
+import json
+
+from jobfit.command.kinds import with_whole_kind
+from jobfit.formats.journals import children_mark
+from jobfit.formats.plans import plan_to_json
+from jobfit.hosts.ownership import revive
+from jobfit.model.states import RESUMABLE
+from jobfit.operations.submit.checking import Checked
+from jobfit.queue.batches import Batch, earlier_children
+from jobfit.queue.db.store import Store
+from jobfit.queue.jobs import Job, Selection, select_jobs
+from jobfit.queue.order import gates
+from jobfit.system.files import replace_file
+
+
+def child_key(checked: Checked) -> str:
+    """A later attempt gets the same key for the same submission, even with another default OUT."""
+    expansion = checked.expansion
+    digest = hashlib.sha256()
+    first = expansion.plan._replace(out=None, steps=tuple(map(with_whole_kind, expansion.plan.steps)))
+    shared = [plan_to_json(first), checked.submission.request.out, checked.after]
+    digest.update(json.dumps(shared, default=dict).encode())
+    for plan in (plan for plan in expansion.plans[1:] if plan.stage):
+        digest.update(json.dumps(plan_to_json(plan._replace(out=None)), default=dict).encode())
+    for spec in (spec for part in expansion.parts if not part.plan.gather for spec in part.jobs()):
+        # A line's step has the fields of the first release here, so that an upgrade does not change the key.
+        step = spec.step and [*with_whole_kind(spec.step)[:5], spec.step.need[:7], *spec.step[6:19]]
+        digest.update(json.dumps([spec.name, spec.values, spec.inputs, step], default=dict).encode())
+    return digest.hexdigest()
+
+
+def take_back_children(store: Store, parent: Job, key: str) -> Batch | None:
+    """If an earlier attempt of the parent made this submission, go on with those jobs and add none.
+
+    Either way the parent's workspace is marked, so that it does not count as finished before they are.
+    """
+    _mark_workspace(parent)
+    batch = earlier_children(store, parent.id, parent.serial, key)
+    if batch:
+        for job in select_jobs(store, Selection([batch.ids], RESUMABLE, without_replaced=True)):
+            revive(store, job)
+        gates.wait_for_children(store, parent.id, Selection([batch.ids]))
+    return batch
+
+
+def wait_for_children(store: Store, parent: Job, batch: Batch) -> None:
+    """For children that were in the queue already."""
+    _mark_workspace(parent)
+    gates.wait_for_children(store, parent.id, Selection([batch.ids]))
+
+
+def _mark_workspace(parent: Job) -> None:
+    if parent.spec.workspace:
+        replace_file(children_mark(parent.spec.workspace), b"", 0o666)

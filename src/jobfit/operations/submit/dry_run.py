@@ -1,0 +1,119 @@
+"""What a submission would run, and with what. It changes nothing."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, partial
+from itertools import groupby, islice
+from typing import NamedTuple
+
+from jobfit.backends.lookup import backend_at, backend_for, place_of_step
+from jobfit.backends.models import load_model
+from jobfit.command.build import Command, build_command, input_bytes
+from jobfit.command.needs import steps_of
+from jobfit.command.values import values_of
+from jobfit.model.plan import JobSpec, Step
+from jobfit.model.resources import Resources
+from jobfit.model.runs import Features
+from jobfit.model.secrets import mask, mask_values, secrets_of, secrets_of_environment
+from jobfit.model.text import as_unicode
+from jobfit.operations.submit.checking import Checked
+from jobfit.operations.submit.standing import Standing, standings, with_remade_temp
+from jobfit.queue.db.store import Store
+from jobfit.schedulers.arrays import Size
+from jobfit.settings.config import Config
+
+_FILE_IN_A_REASON = r"(?<=put) \S.*?(?= changed$| is gone$| is new$|$)"
+
+
+class StageSummary(NamedTuple):
+    name: str
+    jobs: int
+    to_run: Mapping[str, int]
+    """This counts the jobs that will run by their reason, which is empty in a new OUT."""
+
+
+class PlannedStep(NamedTuple):
+    step: Step
+    cluster: str
+    command: Command
+    grant: Resources
+    why_granted: str
+    size: Size | None
+    """This is what a scheduler is asked for, if the step goes to one."""
+    will_run: bool
+    why: str | None
+    """In an OUT that was used before, this says why it runs again, or need not."""
+
+
+class PlannedJob(NamedTuple):
+    spec: JobSpec
+    stage: str | None
+    steps: Sequence[PlannedStep]
+    values: Mapping[str, str]
+    """Secrets are masked here, and in the `display` of each step's command."""
+
+
+def notices_of(store: Store, config: Config, checked: Checked) -> list[str]:
+    return [*checked.notices, *backend_for(store, config, checked.cluster).dry_run_notices()]
+
+
+class DryRun:
+    def __init__(self, store: Store, config: Config, checked: Checked) -> None:
+        """A mistake in the last row shows here, before anything is printed."""
+        self._store, self._checked = store, checked
+        self._config, self._backend_at = config, cache(partial(backend_at, store, config))
+        self._inherited_secrets = secrets_of_environment(store.caller.environment)
+        names = checked.kinds.names
+        self._model_of = cache(
+            lambda kind: load_model(store, kind, names[kind].family if kind in names else None)
+        )
+        self._standings = (
+            with_remade_temp(list(standings(store, checked))) if checked.expansion.plan.out else []
+        )
+        for _ in () if self._standings else checked.expansion.jobs():
+            pass
+
+    def summary(self) -> list[StageSummary]:
+        """It is empty for a plain command."""
+        jobs, summaries = iter(self._standings), []
+        for plan, size, _, _ in self._checked.expansion.parts if self._standings else ():
+            reasons: Counter[str] = Counter()
+            for _, progress in islice(jobs, size):
+                if not progress or len(progress.finished) < len(plan.steps):
+                    reasons[re.sub(_FILE_IN_A_REASON, "", progress.why) if progress else ""] += 1
+            name = plan.stage or (plan.steps[0].name if plan.gather else self._checked.expansion.name)
+            summaries.append(StageSummary(as_unicode(name), size, dict(reasons.most_common())))
+        return summaries
+
+    def jobs(self) -> Iterator[PlannedJob]:
+        return map(self._planned, self._standings or standings(self._store, self._checked))
+
+    def examples(self, most: int) -> Iterator[PlannedJob]:
+        """Yields the first jobs of each stage that will run."""
+        to_run = (
+            each for each in self._standings if not each[1] or len(each[1].finished) < len(each[0].plan.steps)
+        )
+        for _, of_stage in groupby(to_run, lambda each: id(each[0].plan)):
+            yield from map(self._planned, islice(of_stage, most))
+
+    def _planned(self, standing: Standing) -> PlannedJob:
+        (job, progress), checked = standing, self._checked
+        steps, first = [], len(progress.finished) if progress else 0
+        known = secrets_of(job.plan, job.job) | self._inherited_secrets
+        for index, step in enumerate(steps_of(job.plan, job.job)):
+            scope = job._replace(step_index=index, outputs=None)
+            cluster = step.cluster_in(checked.cluster)
+            backend = self._backend_at(place_of_step(self._config, cluster, step))
+            features = Features(input_bytes(scope), values_of(job.plan, job.job, index))
+            sizing, size = backend.size(
+                step, features, self._model_of(as_unicode(step.kind)), checked.expansion.size
+            )
+            grant = sizing.grant
+            command = build_command(scope._replace(threads=sizing.threads, memory_bytes=grant.memory_bytes))
+            command = command._replace(display=mask(command.display, known))
+            why = progress and (
+                "up to date" if index < first else progress.why if index == first else "an earlier step runs"
+            )
+            steps.append(PlannedStep(step, cluster, command, grant, sizing.why, size, index >= first, why))
+        return PlannedJob(job.job, job.plan.stage, steps, mask_values(job.job.values, known))

@@ -1,0 +1,1 @@
+"""Waits for jobs to end, and says what holds them up."""

@@ -1,0 +1,1 @@
+"""The database file: its tables, its transactions and its upkeep."""

@@ -1,0 +1,1 @@
+"""Opens the database, having made it or migrated it from an earlier format."""

@@ -1,0 +1,56 @@
+"""What keeps a ready job from starting though there is room: `-j`, `--delay`, `--group` or a pause."""
+
+import time
+
+from jobfit.formats.codec import to_json
+from jobfit.model.states import WaitReason
+from jobfit.model.units import format_duration
+from jobfit.queue.attempts import jobs_in_flight
+from jobfit.queue.batches import Batch
+from jobfit.queue.db.schema import IN_LINE, READY
+from jobfit.queue.db.store import Store
+from jobfit.queue.jobs import Job
+
+QUEUE_IS_PAUSED = "the queue is paused, until you run `jobfit unpause --everything`"
+
+
+def held_back(store: Store, batch: Batch, job: Job) -> tuple[WaitReason, str] | None:
+    if batch.max_running and len(jobs_in_flight(store, *batch.ids)) >= batch.max_running:
+        return "max-running", f"its batch runs {batch.max_running} at a time"
+    if batch.delay_s:
+        last_at = store.value("SELECT last_start_at FROM batches WHERE id = ?", (batch.id,)) or 0
+        if 0 <= time.time() - last_at < batch.delay_s:
+            return "scheduled", f"its batch's jobs start {format_duration(batch.delay_s)} apart"
+    if batch.group_name and not _is_next_in_group(store, batch, job):
+        return "max-running", f"the group {batch.group_name} runs {batch.group_size} at a time, in order"
+    return None
+
+
+def note_start(store: Store, batch: Batch) -> None:
+    if batch.delay_s:
+        store.execute("UPDATE batches SET last_start_at = ? WHERE id = ?", (time.time(), batch.id))
+
+
+def paused_with_queue(store: Store) -> list[int] | None:
+    """Returns the jobs that `pause --everything` suspended, or None if the queue is not paused."""
+    job_ids: list[int] | None = store.get_meta("paused")
+    return job_ids
+
+
+def set_queue_paused(store: Store, job_ids: list[int] | None) -> None:
+    store.set_meta("paused", job_ids)
+
+
+def _is_next_in_group(store: Store, batch: Batch, job: Job) -> bool:
+    running = store.value(
+        "SELECT count(*) FROM attempts INDEXED BY attempts_open CROSS JOIN jobs ON jobs.id = job"
+        " CROSS JOIN batches ON batches.id = batch WHERE outcome IS NULL AND group_name = ?",
+        (batch.group_name,),
+    )
+    if running >= (batch.group_size or 1):
+        return False
+    lanes = store.execute("SELECT id FROM lanes WHERE instr(key, ?)", (to_json(["group", batch.group_name]),))
+    in_lane = f"FROM jobs INDEXED BY jobs_ready WHERE {READY} AND lane = ?"
+    head = f"SELECT -priority, id {in_lane} ORDER BY {IN_LINE} LIMIT 1"
+    heads = [row for lane in lanes.fetchall() for row in store.execute(head, lane)]
+    return not heads or min(heads)[1] == job.id

@@ -1,0 +1,1 @@
+"""The tables by which several hosts share one queue."""
