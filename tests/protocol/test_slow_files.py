@@ -2,7 +2,7 @@
 
 import contextlib
 
-from jobfit.formats import journals
+from jobfit.freshness import journal as journals
 from support.cli import PYTHON, until
 
 

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from jobfit.workspace import fingerprints
+from jobfit.freshness import fingerprints
 
 PROTOCOL = """
     inputs = ["text"]

@@ -9,15 +9,14 @@ from typing import NamedTuple, TypeVar
 from jobfit.command.build import Command, build_command, order_fields, skip_tests
 from jobfit.command.scope import Scope
 from jobfit.command.template import temp_patterns
-from jobfit.formats.journals import FOLDER
 from jobfit.formats.orders import Order
 from jobfit.formats.results import result_path
+from jobfit.freshness.check import signature
+from jobfit.freshness.reads import reads_of
 from jobfit.model.errors import InputError
-from jobfit.model.plan import EMPTY
+from jobfit.model.plan import EMPTY, FOLDER
 from jobfit.model.resources import Resources
 from jobfit.model.secrets import mask
-from jobfit.protocol.freshness import signature
-from jobfit.protocol.tracking import reads_of
 from jobfit.queue.attempts import attempts_so_far
 from jobfit.queue.batches import child_batches, get_batch
 from jobfit.queue.db.store import Store

@@ -19,9 +19,8 @@ from jobfit.command.placeholders import (
     whole_key,
     with_values,
 )
-from jobfit.formats.journals import FOLDER, recall_journal
 from jobfit.model.errors import InputError
-from jobfit.model.plan import JobSpec, Plan, Step
+from jobfit.model.plan import FOLDER, JobSpec, Plan, Step
 
 _MAX_LISTED = 20
 
@@ -51,8 +50,8 @@ class Scope(NamedTuple):
     each: Callable[[], Sequence[str]] = tuple
     """For a gather: the workspaces of the batch, in the sheet's order."""
     workspace_of: Callable[[int], str | None] = lambda _: None
-    sees_deleted: bool = False
-    """Deleted `temp` files count as there, as they were when the step ran."""
+    deleted_in: Callable[[str], Sequence[str]] = lambda _: ()
+    """Gives the deleted `temp` files of a workspace that count as there, as they were when the step ran."""
     as_before: Callable[[str], str] | None = None
     """For a project that was moved, this gives a path as it was."""
 
@@ -266,7 +265,7 @@ def _matches(scope: Scope, workspace: str, pattern: str) -> list[str]:
     import glob
     from fnmatch import fnmatchcase
 
-    deleted = recall_journal(workspace).deleted_temp if scope.sees_deleted else ()
+    deleted = scope.deleted_in(workspace)
     if pattern in deleted:
         return [f"{workspace}/{pattern}"]
     found = (

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from jobfit.formats.journals import FOLDER
+from jobfit.model.plan import FOLDER
 
 _MOST_BYTES = 1 << 20
 

@@ -4,19 +4,20 @@ import os
 import time
 import zlib
 
-from jobfit.formats import journals
 from jobfit.formats.codec import TooNew
-from jobfit.formats.journals import FOLDER, Entry, Journal
 from jobfit.formats.orders import Order
 from jobfit.formats.results import result_path
+from jobfit.freshness import journal as journals
+from jobfit.freshness.aside import aside_folder, move_aside, move_old_jobs_aside
+from jobfit.freshness.fingerprints import Print, fingerprints, is_untouched
+from jobfit.freshness.journal import Entry, Journal
+from jobfit.freshness.listing import Listing, list_files, spoiled_files, stamps_of, with_childrens_files
+from jobfit.freshness.referrers import announce_links
+from jobfit.freshness.temp import covered, temp_files
 from jobfit.keeper.launch import CannotStart
+from jobfit.model.plan import FOLDER
 from jobfit.model.secrets import mask
 from jobfit.system.files import is_still_at, remove_file, replace_file
-from jobfit.workspace.aside import aside_folder, move_aside, move_old_jobs_aside
-from jobfit.workspace.fingerprints import Print, fingerprints, is_untouched
-from jobfit.workspace.listing import Listing, list_files, spoiled_files, stamps_of, with_childrens_files
-from jobfit.workspace.referrers import announce_links
-from jobfit.workspace.temp import covered, temp_files
 
 _SCAN_INTERVAL_S = 1.0
 _SCANNING_SHARE = 0.01  # of the time, at most

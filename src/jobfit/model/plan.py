@@ -13,6 +13,9 @@ EMPTY: Mapping[str, Any] = MappingProxyType({})
 LOCAL = "local"
 """In place of a cluster's name: this machine."""
 
+FOLDER = ".jobfit"
+"""The hidden folder in which jobfit keeps its own files, in a workspace and in OUT."""
+
 Amount = int | str
 """Bytes, or a formula over the step's input size (see `formula`)."""
 

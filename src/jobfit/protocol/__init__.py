@@ -1,1 +1,1 @@
-"""Turns a request into jobs, reads protocols, and decides which of their steps are out of date."""
+"""Reads protocols, and turns a request into a plan and its jobs."""

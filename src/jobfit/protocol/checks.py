@@ -4,20 +4,18 @@ import os
 import re
 import stat
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from jobfit.command.paths import absolute, check_exists, is_own_stream, is_url, is_within
 from jobfit.command.placeholders import BUILT_IN, NAME, OF_STAGES, Placeholder, column_key, whole_key
+from jobfit.command.plan_texts import PlanText, texts_of
 from jobfit.command.programs import SHELLS
 from jobfit.command.scope import Scope, look_up, takes_lists
 from jobfit.command.syntax import Slot, Word
 from jobfit.command.template import (
     Bound,
-    CommandText,
     bind,
     fill,
     is_known,
-    placeholders_of,
     slots_of,
     temp_patterns,
     template_for,
@@ -30,44 +28,10 @@ _MAX_SHAPES = 10_000
 _BUILT_IN_BY_FOLDED = {name.casefold(): name for name in BUILT_IN if name not in OF_STAGES}
 
 
-class _Text(NamedTuple):
-    step_index: int
-    where: str
-    source: CommandText
-    strict: bool
-    """Whether an unknown name is a mistake here, and not something to pass on."""
-
-
-def _texts(plan: Plan, steps: Iterable[Step]) -> Iterator[_Text]:
-    for index, step in enumerate(steps):
-        if step.literal:
-            return
-        strict = step.form in ("protocol", "bioqueue")
-        where = f"{'gather' if plan.gather else 'step'} {index + 1} ({step.name})" if strict else ""
-        if plan.stage:
-            where = f"stage {plan.stage}" + f", {where}" * (len(plan.steps) > 1)
-        if step.form != "call":
-            yield _Text(index, where, step.argv or step.run, strict)
-        for text in (*step.env.values(), *step.temp, *step.modules, step.conda, step.venv, step.container):
-            if text and "{" in text:
-                yield _Text(index, where, (text,), True)
-    yield from (_Text(0, f"--env {name}", (text,), False) for name, text in plan.env.items())
-    for option in ("stdin", "stdout", "stderr", "skip_if_exists"):
-        if path := getattr(plan, option):
-            yield _Text(0, "--" + option.replace("_", "-"), (path,), True)
-    if plan.skip_if:
-        yield _Text(0, "--skip-if", plan.skip_if, False)
-
-
-def placeholders_in(plan: Plan) -> list[Placeholder]:
-    """Lists every placeholder that a job could meet, those inside defaults included."""
-    return [placeholder for text in _texts(plan, plan.steps) for placeholder in placeholders_of(text.source)]
-
-
 def missing_names(plan: Plan) -> set[str]:
     """Returns the keys that a job with no values would lack."""
     job = JobSpec("", workspace=plan.out)
-    slots = ((text, slot) for text in _texts(plan, plan.steps) for slot, _ in slots_of(text.source))
+    slots = ((text, slot) for text in texts_of(plan, plan.steps) for slot, _ in slots_of(text.source))
     return {
         whole_key(key)
         for text, slot in slots
@@ -87,7 +51,7 @@ def unknown_beside_sheet(
     known = {*other_keys, *plan.values, *plan.references}
     unknown: dict[str, str] = {}
     is_bare = uses_name = False
-    for text in _texts(plan, steps):
+    for text in texts_of(plan, steps):
         for slot, template in slots_of(text.source):
             key, default = slot.placeholder.key, slot.placeholder.default
             uses_name = uses_name or slot.placeholder.name == "JobName"
@@ -125,7 +89,7 @@ class JobChecker:
 
     def __init__(self, plan: Plan, check_files: bool, descriptions: Mapping[str, str]) -> None:
         self.plan, self.check_files, self.descriptions = plan, check_files, descriptions
-        self._hazardous: dict[tuple[object, ...], list[_Text]] = {}
+        self._hazardous: dict[tuple[object, ...], list[PlanText]] = {}
 
     def check(self, job: JobSpec) -> None:
         values = job.values
@@ -148,15 +112,15 @@ class JobChecker:
             self._check_targets(job)
             self._check_temp(job)
 
-    def _bind(self, job: JobSpec, text: _Text) -> tuple[Scope, Bound]:
+    def _bind(self, job: JobSpec, text: PlanText) -> tuple[Scope, Bound]:
         scope = Scope(self.plan, job, 1, text.step_index, outputs=None)
         try:
             return scope, bind(scope, text.source)
         except InputError as error:
             raise InputError(f"{text.where}: {error}") if text.where else error from None
 
-    def _check_whole(self, job: JobSpec) -> list[_Text]:
-        texts = list(_texts(self.plan, job.steps(self.plan)))
+    def _check_whole(self, job: JobSpec) -> list[PlanText]:
+        texts = list(texts_of(self.plan, job.steps(self.plan)))
         unknown: dict[str, tuple[Placeholder, str]] = {}
         for text in texts:
             scope = Scope(self.plan, job, 1, text.step_index, outputs=None)
@@ -203,7 +167,7 @@ class JobChecker:
 
     def _check_targets(self, job: JobSpec) -> None:
         """A sample called `../../x` must not make `> {sample}.txt` write outside the results."""
-        for text in _texts(self.plan, self.plan.steps):
+        for text in texts_of(self.plan, self.plan.steps):
             scope, bound = self._bind(job, text)
             for word, values in _file_names(job, bound):
                 path = os.path.normpath(os.path.join(scope.cwd, " ".join(bound.words(word))))

@@ -51,7 +51,8 @@ def expand(request: Request, caller: Caller, one_at_a_time: bool = False) -> Exp
         request.protocol or has_braces or (commands and commands.has_placeholders)
     )
     if checked:  # A command with no braces is spared the loading of the lexer.
-        from jobfit.protocol.checks import JobChecker, placeholders_in, unknown_beside_sheet
+        from jobfit.command.plan_texts import placeholders_in
+        from jobfit.protocol.checks import JobChecker, unknown_beside_sheet
 
         used = placeholders_in(plan._replace(steps=protocol.all_steps))
     pattern = None
@@ -207,8 +208,8 @@ def _plan(request: Request, caller: Caller, protocol: Protocol, reader: InputRea
     )
     if request.protocol is None:
         return plan
-    from jobfit.protocol.editions import editions
-    from jobfit.protocol.tracking import script_folders
+    from jobfit.freshness.reads import script_folders
+    from jobfit.freshness.source_edits import editions
 
     sources = filter(None, (request.protocol, request.samples, request.job_list, *protocol.files))
     return plan._replace(sources=editions(map(caller.path, sources)), script_folders=script_folders(caller))

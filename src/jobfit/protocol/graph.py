@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator, Sequence
 
 from jobfit.command.placeholders import Placeholder, source_of, with_values
+from jobfit.command.plan_texts import placeholders_in
 from jobfit.command.template import parse
 from jobfit.model.errors import InputError, did_you_mean
 from jobfit.model.plan import Link, Plan, Step
-from jobfit.protocol.checks import placeholders_in
 from jobfit.protocol.definition import Protocol, Stage
 
 EVERYTHING = "*"

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jobfit.command.needs import keys_in_needs
+from jobfit.command.plan_texts import placeholders_in
 from jobfit.model.plan import JobSpec, Plan
-from jobfit.protocol.checks import JobChecker, missing_names, placeholders_in
+from jobfit.protocol.checks import JobChecker, missing_names
 from jobfit.protocol.graph import gather_plan, stage_plans
 from jobfit.protocol.request import Request
 from jobfit.protocol.stage_jobs import keys_of

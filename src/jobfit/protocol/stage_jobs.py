@@ -9,10 +9,11 @@ from typing import NamedTuple
 from jobfit.command.needs import keys_in_needs
 from jobfit.command.paths import folder_name, same_file_key
 from jobfit.command.placeholders import Placeholder, Source, keys_in, source_of, whole_key, with_values
+from jobfit.command.plan_texts import placeholders_in
 from jobfit.model.errors import InputError
 from jobfit.model.plan import EMPTY, JobSpec, Plan
 from jobfit.model.text import first_few
-from jobfit.protocol.checks import JobChecker, placeholders_in
+from jobfit.protocol.checks import JobChecker
 from jobfit.protocol.definition import Stage
 from jobfit.protocol.redirections import emptied_files, why_refused
 from jobfit.protocol.secret_names import without_secrets

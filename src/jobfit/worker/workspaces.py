@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 from jobfit.backends.orders import draft_order, scope_of
 from jobfit.backends.service import Context, Service
 from jobfit.command.scope import NotMade
-from jobfit.hosts.followers import fail_finished, recheck_followers, run_again, stop_readers
+from jobfit.freshness.check import deleted_needs, progress_on_submit
+from jobfit.freshness.tidy import Chore, tidy_workspace
+from jobfit.freshness.unmade import note_unmade, step_at_fault, unmade_files
 from jobfit.model.errors import InputError
 from jobfit.model.states import SUCCEEDED
-from jobfit.protocol.freshness import deleted_needs, progress_on_submit
-from jobfit.protocol.unmade import note_unmade, step_at_fault, unmade_files
 from jobfit.queue.batches import forget_children, get_batch
 from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import Job, Outputs, find_job, first_in_lane, get_job
@@ -26,7 +26,7 @@ from jobfit.queue.lifecycle import complete, end_job, pass_check
 from jobfit.queue.order import gates
 from jobfit.queue.order.links import links_from, links_into, needed_jobs, still_read
 from jobfit.system.file_work import FileWork
-from jobfit.workspace.tidy import Chore, tidy_workspace
+from jobfit.worker.dependents import fail_finished, recheck_followers, run_again, stop_readers
 
 _MOST_AT_ONCE = 8
 _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.002, 0.25

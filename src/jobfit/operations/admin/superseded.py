@@ -6,10 +6,10 @@ import shutil
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from jobfit.formats.journals import FOLDER
+from jobfit.freshness.aside import aside_folder
 from jobfit.model.errors import InputError
+from jobfit.model.plan import FOLDER
 from jobfit.model.units import format_size
-from jobfit.workspace.aside import aside_folder
 
 _MUCH_BYTES = 32 << 20
 

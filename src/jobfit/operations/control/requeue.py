@@ -7,14 +7,13 @@ from typing import Any, NamedTuple, TypeVar
 
 from jobfit.command.placeholders import column_key
 from jobfit.command.scope import Scope
-from jobfit.hosts.followers import recheck_followers, stop_readers
+from jobfit.freshness.check import Progress, progress_on_resume
 from jobfit.hosts.ownership import revive
 from jobfit.model.errors import InputError, did_you_mean
 from jobfit.model.plan import Need
 from jobfit.model.states import RESUMABLE, SUCCEEDED
 from jobfit.operations.control.change import NewNeeds
 from jobfit.operations.targets import step_named
-from jobfit.protocol.freshness import Progress, progress_on_resume
 from jobfit.queue.batches import forget_children, get_batch
 from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import (
@@ -30,6 +29,7 @@ from jobfit.queue.lifecycle import recheck
 from jobfit.queue.order import gates
 from jobfit.settings.config import Config
 from jobfit.sources.values import parse_pairs, with_params
+from jobfit.worker.dependents import recheck_followers, stop_readers
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -183,7 +183,7 @@ def _step_index(job: Job, label: str) -> int:
 
 def _check_params_are_used(jobs: Sequence[Job], params: Sequence[str]) -> None:
     """A misspelt name would have the jobs fail as before, perhaps hours later."""
-    from jobfit.protocol.checks import placeholders_in
+    from jobfit.command.plan_texts import placeholders_in
 
     for job in (job for job in jobs if job.plan.calls):
         raise InputError(f"job {job.id} came from Python with its arguments. To change one, submit it again.")
@@ -202,7 +202,7 @@ def _check_params_are_used(jobs: Sequence[Job], params: Sequence[str]) -> None:
 
 def _values_that_stay(store: Store, batch: int, changed: set[int], params: Sequence[str]) -> Iterator[str]:
     """A new value for some of a pipeline's jobs is not meant to mix with the old one unnoticed."""
-    from jobfit.protocol.checks import placeholders_in
+    from jobfit.command.plan_texts import placeholders_in
 
     for key in parse_pairs("--param", params):
         others = (

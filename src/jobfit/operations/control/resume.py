@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from jobfit.freshness.source_edits import edited_source
 from jobfit.hosts.ownership import left_in_allocations, take
 from jobfit.model.errors import InputError
 from jobfit.model.ids import format_ids, ranges_of
@@ -13,7 +14,6 @@ from jobfit.operations.catch_up import catch_up
 from jobfit.operations.control.requeue import Changes, Resumption, broken_children
 from jobfit.operations.targets import Target
 from jobfit.operations.worker_jobs import give_away
-from jobfit.protocol.editions import edited_source
 from jobfit.queue.batches import count_states, halted_batches, is_halted
 from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import (

@@ -4,8 +4,8 @@ import hashlib
 import json
 
 from jobfit.command.kinds import with_whole_kind
-from jobfit.formats.journals import children_mark
 from jobfit.formats.plans import plan_to_json
+from jobfit.freshness.journal import children_mark
 from jobfit.hosts.ownership import revive
 from jobfit.model.states import RESUMABLE
 from jobfit.operations.submit.checking import Checked

@@ -4,9 +4,11 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from jobfit.formats.journals import FOLDER, journal_path, recall_journal
+from jobfit.freshness.fingerprints import DEFAULT_PARENT
+from jobfit.freshness.journal import journal_path, recall_journal
 from jobfit.hosts.ownership import ALLOCATION_HAS_ENDED, left_in_allocations, take
 from jobfit.model.errors import InputError
+from jobfit.model.plan import FOLDER
 from jobfit.model.states import UNFINISHED
 from jobfit.model.text import first_few
 from jobfit.protocol.parts import Expansion
@@ -17,7 +19,6 @@ from jobfit.queue.lifecycle import end_job
 from jobfit.queue.order.links import links_from
 from jobfit.system.caller import Caller
 from jobfit.system.files import names_in, replace_file
-from jobfit.workspace.fingerprints import DEFAULT_PARENT
 
 _EXPLANATION = "jobfit keeps a protocol's results in the folder above.\n"
 _MOST_SHOWN = 5

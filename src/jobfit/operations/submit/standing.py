@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from functools import cache, partial
 
 from jobfit.command.scope import Scope
-from jobfit.formats.journals import recall_journal
+from jobfit.freshness.check import Progress, deleted_needs, progress_on_submit
+from jobfit.freshness.journal import recall_journal
+from jobfit.freshness.unmade import unmade_files
 from jobfit.operations.submit.checking import Checked
-from jobfit.protocol.freshness import Progress, deleted_needs, progress_on_submit
-from jobfit.protocol.unmade import unmade_files
 from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import folder_of
 

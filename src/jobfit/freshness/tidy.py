@@ -5,13 +5,13 @@ import os
 from collections.abc import Collection
 from typing import NamedTuple
 
-from jobfit.formats import journals
 from jobfit.formats.codec import TooNew
+from jobfit.freshness import journal as journals
+from jobfit.freshness.fingerprints import fingerprints
+from jobfit.freshness.listing import list_files, with_childrens_files
+from jobfit.freshness.referrers import referred_to
+from jobfit.freshness.temp import covers, temp_files
 from jobfit.system.files import remove_file
-from jobfit.workspace.fingerprints import fingerprints
-from jobfit.workspace.listing import list_files, with_childrens_files
-from jobfit.workspace.referrers import referred_to
-from jobfit.workspace.temp import covers, temp_files
 
 
 class Chore(NamedTuple):

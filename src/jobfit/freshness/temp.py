@@ -4,7 +4,7 @@ import fnmatch
 import glob
 from collections.abc import Iterable, Sequence
 
-from jobfit.formats.journals import Entry
+from jobfit.freshness.journal import Entry
 
 
 def temp_files(steps: Sequence[Entry]) -> set[str]:

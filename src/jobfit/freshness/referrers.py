@@ -5,7 +5,8 @@ import os
 import zlib
 from collections.abc import Collection, Iterable, Iterator
 
-from jobfit.formats.journals import FOLDER, enclosing_workspace, recall_journal
+from jobfit.freshness.journal import enclosing_workspace, recall_journal
+from jobfit.model.plan import FOLDER
 from jobfit.system.files import names_in
 
 _MOST_HOPS = 40

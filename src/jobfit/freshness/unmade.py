@@ -9,12 +9,12 @@ import contextlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from jobfit.command.plan_texts import placeholders_in
 from jobfit.command.scope import NotMade, Scope, resolve
-from jobfit.formats import journals
 from jobfit.formats.codec import TooNew
+from jobfit.freshness import journal as journals
+from jobfit.freshness.check import steps_that_name
 from jobfit.model.errors import InputError
-from jobfit.protocol.checks import placeholders_in
-from jobfit.protocol.freshness import steps_that_name
 
 
 class Unmade(NamedTuple):
@@ -30,7 +30,7 @@ def unmade_files(scope: Scope) -> list[Unmade]:
     A deleted `temp` file was made, and a job that was skipped without ever running has promised nothing.
     """
     found: dict[str, Unmade] = {}
-    for error in _errors(scope._replace(sees_deleted=True)):
+    for error in _errors(scope._replace(deleted_in=journals.deleted_temp)):
         for workspace in error.workspaces:
             if (journal := journals.recall_journal(workspace)).steps:
                 found.setdefault(workspace, Unmade(workspace, error.path, journal.unmade.get(error.path)))

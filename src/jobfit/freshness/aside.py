@@ -4,8 +4,8 @@ import os
 import time
 from collections.abc import Collection, Iterable
 
-from jobfit.formats.journals import FOLDER
-from jobfit.workspace.listing import Listing
+from jobfit.freshness.listing import Listing
+from jobfit.model.plan import FOLDER
 
 
 def aside_folder(root: str) -> str:

@@ -19,11 +19,9 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import IO, NamedTuple
 
 from jobfit.formats.codec import Format, TooNew, Undecodable
-from jobfit.model.plan import EMPTY
+from jobfit.model.plan import EMPTY, FOLDER
 from jobfit.model.secrets import mask
 from jobfit.system.files import replace_file
-
-FOLDER = ".jobfit"
 
 
 class Entry(NamedTuple):
@@ -111,6 +109,10 @@ def recall_journal(workspace: str) -> Journal:
 @functools.lru_cache(maxsize=256)
 def _recall(workspace: str, *edition: int) -> Journal:
     return read_journal(workspace)
+
+
+def deleted_temp(workspace: str) -> Sequence[str]:
+    return recall_journal(workspace).deleted_temp
 
 
 def enclosing_workspace(folder: str) -> str | None:

@@ -12,13 +12,13 @@ from jobfit.command.build import Command, build_command
 from jobfit.command.paths import is_within
 from jobfit.command.scope import Scope
 from jobfit.formats.codec import TooNew
-from jobfit.formats.journals import Entry, Journal, read_journal, recall_journal
+from jobfit.freshness.fingerprints import is_unchanged
+from jobfit.freshness.journal import Entry, Journal, deleted_temp, read_journal, recall_journal
+from jobfit.freshness.listing import spoiled_files
+from jobfit.freshness.reads import reads_of
+from jobfit.freshness.tidy import may_be_read
 from jobfit.model.errors import InputError
 from jobfit.policy.retries import continues_its_work
-from jobfit.protocol.tracking import reads_of
-from jobfit.workspace.fingerprints import is_unchanged
-from jobfit.workspace.listing import spoiled_files
-from jobfit.workspace.tidy import may_be_read
 
 
 class Progress(NamedTuple):
@@ -104,13 +104,13 @@ def _journal(workspace: str) -> Journal:
 
 def _neutral_command(scope: Scope) -> Command:
     return build_command(
-        scope._replace(job_id=0, threads=1, memory_bytes=0, sees_deleted=True), is_to_run=False
+        scope._replace(job_id=0, threads=1, memory_bytes=0, deleted_in=deleted_temp), is_to_run=False
     )
 
 
 def _at_step(scope: Scope, journal: Journal, index: int) -> Scope:
     outputs = [[os.path.join(scope.cwd, path) for path in entry.outputs] for entry in journal.steps[:index]]
-    return scope._replace(step_index=index, outputs=outputs, sees_deleted=True)
+    return scope._replace(step_index=index, outputs=outputs, deleted_in=deleted_temp)
 
 
 def _up_to_first_change(scope: Scope, journal: Journal, progress: Progress, is_resuming: bool) -> Progress:

@@ -12,8 +12,9 @@ import stat
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from jobfit.formats.journals import FOLDER, enclosing_workspace, recall_journal
-from jobfit.workspace.listing import MOST_LEVELS
+from jobfit.freshness.journal import enclosing_workspace, recall_journal
+from jobfit.freshness.listing import MOST_LEVELS
+from jobfit.model.plan import FOLDER
 
 DEFAULT_PARENT = "jobfit-runs"
 

@@ -3,7 +3,8 @@
 import os
 from typing import NamedTuple
 
-from jobfit.formats.journals import FOLDER, Journal
+from jobfit.freshness.journal import Journal
+from jobfit.model.plan import FOLDER
 
 MOST_LEVELS = 100
 """A folder that lies deeper counts as one file, since paths and recursion have their limits."""

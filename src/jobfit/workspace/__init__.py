@@ -1,1 +1,0 @@
-"""The folder in which a protocol's job runs."""
