@@ -48,7 +48,7 @@ def order_fields(command: Command) -> dict[str, Any]:
 
 
 def build_command(scope: Scope, is_to_run: bool = True) -> Command:
-    """A command that is only to be compared is spared its script and its required files."""
+    """Builds a step's command. One that is only to be compared gets no script and no required files."""
     plan, step = scope.plan, scope.step
     script = fallback = None
     required: tuple[str, ...] = ()

@@ -49,7 +49,7 @@ def typed(parameter: inspect.Parameter, value: Any) -> Any:
 
 
 def keywords(function: Any, values: dict[str, Any], columns: list[str]) -> dict[str, Any]:
-    """Columns match parameters in any letter case, and those that the function does not take are left out."""
+    """Picks the values that the function takes, matching columns to parameters in any letter case."""
     parameters = inspect.signature(function).parameters
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     by_column = {name.casefold(): name for name in parameters}
@@ -107,7 +107,7 @@ def load_call(path: str, position: int) -> Any:
 
 
 def pickled_error(error: BaseException) -> bytes:
-    """Pickle calls the class with the exception's `args`, which many a class of one's own does not take."""
+    """Pickles an exception, also one whose class does not take its own `args`, as pickle assumes."""
     import cloudpickle
 
     class Rebuilt:
@@ -133,7 +133,7 @@ def rebuild(kind: Any, args: Any, state: dict[str, Any]) -> Any:
 
 
 def run_pickled(path: str, position: int) -> None:
-    """Writes None and then the value, or else the traceback with the exception."""
+    """Makes a pickled call, and writes None and then the value, or else the traceback and the exception."""
     import cloudpickle
 
     outcome, own_pid = os.environ["JOBFIT_RESULT"] + ".pickle", os.getpid()

@@ -21,7 +21,7 @@ _COMMON_WORDS = frozenset(
 
 
 def is_flag_name(word: str) -> bool:
-    """The word is what follows a single dash."""
+    """Tells whether the word after a single dash is a flag's name, with no value joined to it."""
     parts = re.split(r"[_:.-]", word.lower())
     is_cluster = len(word) <= _LONGEST_CLUSTER and word[:1] not in "pP"  # That is the letter of passwords.
     return is_cluster or all(part in _COMMON_WORDS or len(part) == 1 for part in parts)

@@ -22,7 +22,7 @@ _NOT_PROGRAMS = frozenset({"for", "select", "case", "esac", "function", "[[", "[
 
 
 def kind_of_arguments(argv: Sequence[str]) -> str:
-    """Keeps the names of the programs, the script and the flags, and drops the values."""
+    """Makes a command's kind from the names of its programs, script and flags, without the values."""
     return without_values(_shorten(" ".join(_outline(argv))))
 
 
@@ -48,7 +48,7 @@ def without_values(kind: str) -> str:
 
 
 def _without_operands(command: re.Match[str]) -> str:
-    """What was taken for a subcommand, or for the program behind a wrapper, may be a password."""
+    """Drops a subcommand or a wrapped program from a kind, if that word may be a password."""
     program, words = command[1], command[2].split()
     if not (is_wrapper(program) or _has_subcommands(program)):
         return command[0]

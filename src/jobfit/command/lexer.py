@@ -128,7 +128,8 @@ class _Lexer:
         self.close(closer)
 
     def word(self, closer: str, before_index: str | None = None) -> Word:
-        """Where `a[index]=` can be an assignment, `before_index` is the pattern of what precedes the `[`."""
+        """Reads one word. Where `a[index]=` can be an assignment, `before_index` matches what precedes `[`.
+        """
         word = Word()
         start = self.at
         if before_index is not None and (name := self.match(re.compile(before_index + _INDEX_AHEAD))):
@@ -228,7 +229,7 @@ class _Lexer:
             self.syntax.background.append(Background(kind, start, self.at - 1))
 
     def index(self) -> None:
-        """An array's index is arithmetic, unless the array is associative."""
+        """Reads an array's index, which is arithmetic unless the array is associative."""
         self.arithmetic("[", "]")
         if self.has_associative_arrays:
             self.syntax.expanded_twice.append(self.syntax.arithmetic.pop())

@@ -6,7 +6,7 @@ _CLOSERS = frozenset({"}", "fi", "done", "esac"})
 
 
 class ListStarts:
-    """The lexer gives it each token of one script, or of one substitution, in order."""
+    """Tracks where each list of commands begins, from the tokens of one script or substitution."""
 
     def __init__(self) -> None:
         self._starts: list[int | None] = [None]

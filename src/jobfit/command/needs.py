@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def read_amount(text: str) -> Amount:
-    """Only a submission that declares a size pays for loading the formulas."""
+    """Reads a size or a formula. The formulas' module is loaded only when one is declared."""
     from jobfit.model.formula import parse_amount
 
     return parse_amount(text)

@@ -108,7 +108,7 @@ def reporting(source: str, syntax: Syntax, export: bool) -> tuple[str, list[Edit
 
 
 def _minded(part: Background, number: int, uses_pids: bool) -> list[Edit]:
-    """The functions are reached by variables, so that text which is handed to another shell still runs."""
+    """Returns the edits that put a minder beside a command. They do no harm in a shell that has none."""
     mind = f'"${{_jobfit_minder-:}}" {part.kind} {number}'
     if part.kind != "background":
         return [Edit(part.start, part.start, " ( "), Edit(part.end, part.end, f") <&0 & {mind}")]

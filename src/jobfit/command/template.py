@@ -89,7 +89,7 @@ class Bound(NamedTuple):
         return "\\" * (slot.escaped and slot.start not in self.unescaped) + slot.placeholder.text
 
     def words(self, word: Word) -> list[str]:
-        """A list gives a word per item. Text around it joins the first and the last, as in the shell."""
+        """Fills in a word. A list gives a word per item, and text around it joins the first and the last."""
         words, vanishes = [""], False
         for part in word.parts:
             if isinstance(part, str):
@@ -111,7 +111,7 @@ def template_for(scope: Scope, source: CommandText) -> Template:
 
 
 def bind(scope: Scope, source: CommandText) -> Bound:
-    """Raises InputError for a placeholder that matches nothing, and for a value that could be run."""
+    """Gives each placeholder its values. It refuses one that matches nothing, or whose value could be run."""
     if scope.step.literal:
         return Bound(parse(source), {}, set())
     template = template_for(scope, source)

@@ -22,7 +22,7 @@ _NAME = r"[\w @:.-]*"
 
 
 def values_of(plan: Plan, job: JobSpec, step_index: int) -> Mapping[str, str]:
-    """A value that an earlier step named counts too, since it shaped this step's input."""
+    """Returns the values that a step's needs may follow, with those of the steps that made its input."""
     steps = job.steps(plan)[: step_index + 1]
     step, values = steps[-1], dict[str, str]()
     if plan.values or job.values or plan.references:
@@ -45,7 +45,7 @@ def values_of(plan: Plan, job: JobSpec, step_index: int) -> Mapping[str, str]:
 def as_learned(
     values: Mapping[str, str], flags: Collection[str], secrets: Collection[str]
 ) -> Mapping[str, str]:
-    """Leaves no word in the values, nor in a key that was taken from one of the command's `flags`."""
+    """Returns the values as history keeps them: numbers, and checksums in the place of words."""
     learned: dict[str, str] = {}
     for key, value in values.items():
         name = _harmless_key(key, value, flags)

@@ -28,7 +28,7 @@ def main(orders_file: str, index: str) -> int:
 
 
 def _less_setting_up(order: Order) -> Order:
-    """The allocation began with the submit script, which has become this process."""
+    """Shortens the time limit by what the submit script took, since the allocation began with that."""
     if not (order.checkpoint and order.time_limit_s and (fields := stat_fields(os.getpid()))):
         return order
     age_s = time.clock_gettime(time.CLOCK_BOOTTIME) - int(fields[19]) / os.sysconf("SC_CLK_TCK")

@@ -55,7 +55,7 @@ class Keeper:
         self._identity = identify(os.getpid())
 
     def run(self, order: Order, cluster_id: str | None = None) -> Record | None:
-        """None if someone else won it. Raises OSError, having run nothing, if it can't be recorded."""
+        """Runs the attempt, or returns None if another won its record. OSError means that nothing ran."""
         grant = (order.grant.millicpus, order.grant.memory_bytes, order.grant.disk_bytes)
         where = (cluster_id, order.local, order.submitted_at)
         start = Start(order.host, *self._identity, time.time(), order.step_index, grant, *where)
@@ -78,7 +78,7 @@ class Keeper:
         return arrived
 
     def _append(self, descriptor: int, line: bytes) -> None:
-        """The result exists nowhere else, so wait for room on the disk."""
+        """Adds the line to the record. On a full disk it waits, since the result exists nowhere else."""
         while True:
             try:
                 write_all(descriptor, line)
@@ -257,7 +257,7 @@ class _Attempt:
         return code
 
     def _notice_termination(self, code: int) -> None:
-        """A shutdown or a scheduler signals every process, and a command may leave politely, even with 0."""
+        """Marks the step as terminated if a shutdown or a scheduler signalled it, whatever its code."""
         is_by_signal = -code in ENDINGS or code - 128 in ENDINGS
         delay_s = _SIGNAL_DELAY_S if is_by_signal else self._age_s(time.monotonic()) * _SIGNAL_DELAY_SHARE
         # The command may have had its signal first. Waiting for ours must not slow very short steps.
@@ -304,7 +304,7 @@ class _Attempt:
                 sample_at = now + self._sample(now)
 
     def _pass_on(self, number: int) -> bool:
-        """Only processes with a handler get it, so that a shell or a pipe around them lives on."""
+        """Signals only the processes with a handler, so that a shell or a pipe around them lives on."""
         members = self._keeper.tree.members(self._order.record)
         handlers = [member.pid for member in members if has_handler(member.pid, number)]
         for pid in handlers:

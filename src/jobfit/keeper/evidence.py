@@ -37,7 +37,7 @@ class KernelKills:
         self._at_start = self._earlier = self._later
 
     def forget_old(self) -> None:
-        """A kill long before an attempt's end was someone else's."""
+        """Moves the starting count up, since a kill long before an attempt's end was someone else's."""
         if (now := time.monotonic()) - self._counted_at > _REMEMBER_S:
             self._earlier, self._later, self._counted_at = self._later, self._count(), now
 
@@ -46,7 +46,7 @@ class KernelKills:
         return self._later > self._earlier
 
     def happened_in_own_cgroup(self) -> bool:
-        """A cgroup is the attempt's own if it now holds only the keeper and its ancestors."""
+        """Tells whether there was a kill in a cgroup that holds only the keeper and its ancestors."""
         if self._count() <= self._at_start:
             return False
         members = set(map(int, read_small(f"{os.path.dirname(self._path)}/cgroup.procs").split()))

@@ -17,7 +17,7 @@ _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
 class CannotStart(Exception):
-    """The message is shown to the user as it is."""
+    """The step's command could not be started. The message is shown to the user as it is."""
 
 
 class OutOfProcesses(Exception):
@@ -52,7 +52,7 @@ class Launcher:
     def spawn(
         self, argv: Sequence[str], streams: Mapping[int, int], fallback: Sequence[str] | None = None
     ) -> int:
-        """Starts it with the descriptors in `streams`, each under the number that is its key."""
+        """Starts a command with the descriptors in `streams`, each under the number that is its key."""
         search_path = self._environment.get("PATH", _DEFAULT_PATH)
         program = _find_program(argv[0], search_path + f":{_DEFAULT_PATH}" * (argv[0] == "bash"))
         try:
@@ -80,7 +80,7 @@ class Launcher:
     def _fork(
         self, program: str, argv: Sequence[str], streams: Mapping[int, int], context: ProcessContext
     ) -> int:
-        """This is slower than posix_spawn, which cannot set a priority, limits, CPUs or groups."""
+        """Starts a command with its submitter's priority, limits, CPUs and groups, as posix_spawn cannot."""
         reader, writer = os.pipe()
         with open(reader, "rb") as report:
             try:
@@ -119,7 +119,7 @@ class Launcher:
 
 @functools.lru_cache(maxsize=16)
 def _foreign_context(text: str) -> ProcessContext | None:
-    """Returns None if a child of this process has that context anyway."""
+    """Reads the submitter's context, or returns None if a child of this process has it anyway."""
     try:
         context = read_context(text)
     except (Undecodable, TooNew) as error:

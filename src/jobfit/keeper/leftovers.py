@@ -36,7 +36,7 @@ class _Look(NamedTuple):
 
 
 class Leftovers:
-    """Its times are the step's age, which stands still while the step is paused."""
+    """Follows what one command leaves running. Times are the step's age, which stands still in a pause."""
 
     def __init__(self, report: ShellReport, waits: bool) -> None:
         self._report = report
@@ -52,7 +52,7 @@ class Leftovers:
         self.ended_daemons: str | None = None
 
     def note_command_ended(self, age_s: float) -> bool:
-        """Returns whether that is news."""
+        """Starts the clock for the leftovers, and returns whether it had not been started before."""
         if is_news := self._ended_at_s is None:
             self._ended_at_s = self._busy_at_s = age_s
         return is_news
@@ -149,5 +149,5 @@ def has_left_session(pid: int) -> bool:
 
 
 def _is_resting_daemon(pid: int) -> bool:
-    """A script that waits for one of its commands has more to do, however idle that command is."""
+    """Tells whether a process has left the session, and is no script that waits for a command."""
     return has_left_session(pid) and read_small(f"/proc/{pid}/wchan") != b"do_wait"

@@ -63,7 +63,7 @@ class Meter:
         self.disk_bytes = max(self.disk_bytes or 0, growth_bytes)
 
     def sample(self, age_s: float) -> float:
-        """Measure the living processes, and return the seconds until that is worth doing again."""
+        """Measures the living processes, and returns the seconds until that is worth doing again."""
         began = time.thread_time()
         self._byte_seconds += self.memory_bytes * (age_s - self._sampled_at_s)
         members, before_bytes, self._sampled_at_s = self._look(), self.memory_bytes, age_s
@@ -126,6 +126,6 @@ class Meter:
             )
 
     def _look(self) -> list[Member]:
-        """Processes that have not run at all since before the last look have neither grown nor forked."""
+        """Lists the step's processes, or reuses the last list if none of them has run since."""
         before, self._clocks = self._clocks, self._tree.clocks(self._members)
         return self._members if before and before == self._clocks else self._tree.members(self._record)

@@ -77,7 +77,7 @@ class _WorkerLink:
                 return
 
     def _run_all(self, orders: list[tuple[Any, ...]]) -> bool:
-        """Whether it can take more."""
+        """Runs the orders one after another, and returns whether this keeper can take more."""
         can_go_on = True
         for index, fields in enumerate(orders):
             if index and (self._keeper.terminated or self._wire_state() & select.POLLHUP):

@@ -10,7 +10,7 @@ IdRange = tuple[int, int]
 
 
 def parse_ids(texts: Iterable[str]) -> list[IdRange]:
-    """White space separates too, so that what `submit` printed can be passed on as it is."""
+    """Reads ids and ranges. White space separates too, so that what `submit` printed can be passed on."""
     ranges = []
     for text in texts:
         for part in re.split(r"\s*,\s*|\s+", text.strip()):

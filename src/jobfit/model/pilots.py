@@ -36,7 +36,7 @@ class Demand(NamedTuple):
 
 
 class Bounds(NamedTuple):
-    """The jobs that a partition takes. Both ends count."""
+    """The sizes of the jobs that a partition takes. Both ends count."""
 
     least: Resources
     most: Resources
@@ -74,7 +74,7 @@ class Partition(NamedTuple):
 
     @property
     def lifetime_s(self) -> float:
-        """A pilot ends by itself, in good order, before the scheduler ends it."""
+        """Returns how long a pilot works, so that it ends in good order before the scheduler ends it."""
         return self.time_s - min(_WIND_DOWN_S, self.time_s / 10)
 
     def admits(self, demand: Demand) -> bool:

@@ -9,7 +9,7 @@ from jobfit.model.units import format_duration, parse_duration, parse_gpus
 
 
 def check_word(text: str) -> str:
-    """A name goes into a directive bare, so that no scheduler's quoting rules matter."""
+    """Refuses a name that would need quotes in a directive, whose rules differ between schedulers."""
     if not re.fullmatch(r"[\w@*][\w.,@*+/-]*", text, re.ASCII):
         raise InputError(f"expected one name of letters, digits and _.,@*+/-, not {text!r}.")
     return text
@@ -30,7 +30,7 @@ def parse_gpu_type(text: str) -> tuple[str | None, str]:
 
 
 def check_own_directive(text: str) -> str:
-    """For a directive of a submission or a step, in which someone might expect placeholders to work."""
+    """Checks a directive of a submission or a step, and refuses placeholders in it."""
     if placeholder := re.search(r"\{\w[\w.:|]*\}", text):
         raise InputError(f"a directive takes no values, so it cannot hold {placeholder[0]}. Write it out.")
     if not text.strip():

@@ -9,7 +9,7 @@ from jobfit.model.units import MAX_BYTES, format_size, from_millicpus
 
 
 class Resources(NamedTuple):
-    """The amounts are integers, so that what is handed out and given back always adds up."""
+    """Amounts of CPU, memory, disk and more. They are integers, so that sums are always exact."""
 
     millicpus: int = 0
     memory_bytes: int = 0
@@ -35,7 +35,8 @@ class Resources(NamedTuple):
         return None
 
     def plus(self, amount: "Resources", times: int = 1) -> "Resources":
-        """The result may be negative, as where steps use more than they were granted."""
+        """Adds or takes off another's amounts. The result is negative where steps use more than their grants.
+        """
         return Resources(
             millicpus=self.millicpus + times * amount.millicpus,
             memory_bytes=self.memory_bytes + times * amount.memory_bytes,
@@ -50,7 +51,7 @@ class Resources(NamedTuple):
         return {field: amount for field, amount in self._asdict().items() if field != "named"}
 
     def combine(self, other: "Resources", choose: Callable[[int, int], int]) -> "Resources":
-        """Takes, for example, the `min` or the `max` of each of the `amounts`."""
+        """Applies a function, such as `min` or `max`, to each pair of the two's `amounts`."""
         chosen: dict[str, Any] = {name: choose(n, getattr(other, name)) for name, n in self.amounts().items()}
         return self._replace(**chosen)
 
@@ -63,7 +64,7 @@ class Resources(NamedTuple):
 
 
 class Usage(NamedTuple):
-    """What a whole process tree used. None was not measured."""
+    """What a whole process tree used. A field is None if it was not measured."""
 
     cpus: float | None = None
     memory_bytes: int | None = None

@@ -78,7 +78,7 @@ def secrets_of(plan: Plan, job: JobSpec) -> frozenset[str]:
 
 
 def secrets_of_environment(environment: Mapping[str, str]) -> frozenset[str]:
-    """The short ones are left out, since they would hide ordinary words in every job's command."""
+    """Finds the secrets in an environment, but for short ones, which would hide ordinary words."""
     return frozenset(each for each in secrets_in(environment) if len(each) >= UNMISTAKABLE_LENGTH)
 
 
@@ -152,7 +152,7 @@ def _found_in(values: Mapping[str, str], texts: Iterable[str]) -> list[str]:
 
 
 def _found_in_plan(plan: Plan) -> list[str]:
-    """Many jobs in a row share a plan, which cannot be hashed."""
+    """Finds a plan's secrets, and remembers them for the next job, which most often shares the plan."""
     global _latest
     if (latest := _latest) and latest[0] is plan:
         return latest[1]

@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 class Table:
-    """Every getter returns None, or an empty collection, for a key that is absent."""
+    """A TOML table whose errors name the file and the key. An absent key gives None, or nothing."""
 
     def __init__(self, values: Mapping[str, Any], source: str, prefix: str = "") -> None:
         self.values = values
@@ -76,7 +76,7 @@ class Table:
         return [Table(item, self.source, f"{self.prefix}{key}[{n}].") for n, item in enumerate(items, 1)]
 
     def checked(self, key: str, check: Callable[[Any], T], value: object) -> T:
-        """Names the key in the error, if `check` finds one in the value."""
+        """Checks a key's value, and names the key in any error."""
         try:
             return check(value)
         except InputError as error:

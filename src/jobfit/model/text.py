@@ -8,7 +8,7 @@ POSITION = "#"
 
 
 def as_unicode(text: str) -> str:
-    r"""Bytes that were not UTF-8 become `\xNN`, so that the result is valid in JSON and SQLite."""
+    r"""Spells bytes that were not UTF-8 as `\xNN`, so that the text is valid in JSON and SQLite."""
     if text.isascii():
         return text
     try:

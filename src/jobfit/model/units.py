@@ -69,12 +69,12 @@ def parse_count(text: str, least: int = 0) -> int:
 
 
 def to_millicpus(cpus: float) -> int:
-    """The ledger counts thousandths of a CPU, because sums of floats lose a unit."""
+    """Converts CPUs to thousandths, in which the pool is counted, since sums of floats lose a unit."""
     return max(1, round(cpus * 1000))
 
 
 def from_millicpus(millicpus: int) -> float:
-    """Returns an int where the number is whole, so that it prints as `2`."""
+    """Converts thousandths to CPUs. A whole number is an int, so that it prints as `2`."""
     return millicpus / 1000 if millicpus % 1000 else millicpus // 1000
 
 

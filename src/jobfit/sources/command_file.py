@@ -12,7 +12,7 @@ from jobfit.sources.values import check_text, history_ids
 
 
 class CommandFile:
-    """Reads the file once, to count its lines and to note what the whole batch must know."""
+    """A file of shell lines. It is read once, to count them and to note what the batch must know."""
 
     def __init__(self, file: ListFile, step: Step, kind: str | None) -> None:
         self.file, self.kind = file, kind

@@ -49,7 +49,7 @@ def parse_patterns(texts: Sequence[str]) -> list[FilePattern]:
 def rows_with_files(
     sheet: RowSource | None, patterns: Sequence[FilePattern], origin: str, home: str | None
 ) -> RowSource:
-    """Sources that share a key are joined on it, and the others give the product."""
+    """Adds a row for each matching file. Sources that share a key are joined; others multiply."""
     rows = list(sheet.read()) if sheet else [Row(0, "", {})]
     columns, known = sheet.columns if sheet else (), sheet.file.name if sheet else ""
     for pattern in patterns:

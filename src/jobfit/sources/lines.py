@@ -16,7 +16,7 @@ _LONGEST_NAME = 200
 
 
 def rows_with_lines(rows: RowSource | None, text: str, splits_at_null: bool, origin: str) -> RowSource:
-    """Rows that have the key already are joined on it. Others give the product."""
+    """Adds a row for each line. Rows that have the key already are joined on it; others multiply."""
     name, path = split_key(text, "line")
     check_key(name, "--lines")
     key, file = column_key(name), ListFile.read(path, origin)
@@ -53,12 +53,12 @@ def rows_with_lines(rows: RowSource | None, text: str, splits_at_null: bool, ori
 
 
 def _name_of(key: str, line: str) -> str:
-    """A secret has to go before the line is cut, since a part of it would not be recognised."""
+    """Makes a job's name from a line. Secrets go before it is cut, since a part would not be recognised."""
     return as_name(line, secrets_in({key: line}))[-_LONGEST_NAME:] if len(line) > _LONGEST_NAME else line
 
 
 def _lines(file: ListFile, splits_at_null: bool) -> Iterator[str]:
-    """A file name may be any bytes, so nothing is decoded but as the system does."""
+    """Yields the file's lines, decoded as the system decodes file names, which may be any bytes."""
     end, rest = b"\0" if splits_at_null else b"\n", b""
     with file.open() as data:
         data.seek(len(codecs.BOM_UTF8) * (not splits_at_null and file.head.startswith(codecs.BOM_UTF8)))

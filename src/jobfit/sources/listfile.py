@@ -31,7 +31,7 @@ def check_list_size(size: int, name: str) -> None:
 
 
 class ListFile:
-    """Keeps a private copy, so that a pipe can be read twice and a file can't change between two readings."""
+    """A private copy of a list, so that a pipe can be read twice and a file cannot change meanwhile."""
 
     def __init__(self, name: str, chunks: Iterable[bytes], folder: str) -> None:
         self.name = name

@@ -30,6 +30,6 @@ class RowSource(NamedTuple):
 
 
 def given_rows(rows: Sequence[Row], origin: str) -> RowSource:
-    """For rows that were read from no file."""
+    """Wraps rows that a program gave, which were read from no file."""
     columns = tuple({key: None for row in rows for key in row.values})
     return RowSource(ListFile("the calls", (), origin), len(rows), lambda: rows, columns)

@@ -108,7 +108,7 @@ class SheetText:
                 yield SheetRow(number, cells, opening)
 
     def layout(self, wanted: Collection[str]) -> Layout:
-        """`wanted` are the columns that the command needs, which tell the header from a title above it."""
+        """Finds the delimiter and the header, which the `wanted` columns tell from a title above it."""
         return max((self._layout(each, wanted) for each in self.delimiters), key=lambda layout: layout.fit)
 
     def _layout(self, delimiter: str, wanted: Collection[str]) -> Layout:
@@ -163,7 +163,7 @@ def _is_prose(row: SheetRow) -> bool:
 
 
 def _rival(rows: list[SheetRow], index: int, wanted: Collection[str]) -> SheetRow | None:
-    """A wanted word may be a cell's value, so it alone does not put the header below a likelier row."""
+    """Finds a likelier header above the row that holds a wanted word, which may be only a cell's value."""
     if (first := _header_index(rows, ())) >= index or _is_prose(rows[first]):
         return None
     rival, header, above, below = rows[first], rows[index], rows[index - 1], rows[index + 1 : index + 2]

@@ -45,7 +45,7 @@ _DOUBTFUL = "this looks like {}, but is run as a job. To leave it out, start it 
 def read_sheet(
     path: str, directory: str, wanted: Collection[str], needs_names: bool = True, needs_all: bool = False
 ) -> RowSource:
-    """`wanted` are the columns that the command names, which tell the header from a title above it.
+    """Reads a sheet. The columns that the command names, `wanted`, tell the header from a title.
 
     With `needs_all`, a sheet that lacks one of them is refused.
     """
@@ -92,7 +92,7 @@ class _Sheet:
         self.noted: dict[str, list[int]] = {}
 
     def drop_lookalikes(self) -> None:
-        """`CD4+` and `CD4-` have one key, which is no harm while nothing asks for it."""
+        """Leaves out columns with one key, like `CD4+` and `CD4-`, unless the command asks for it."""
         for key, count in Counter(filter(None, self.keys)).items():
             if count == 1:
                 continue
@@ -136,7 +136,7 @@ class _Sheet:
         return is_placed and all(re.fullmatch(r"(:?-+:?)?", cell) for cell in row.cells)
 
     def refuse_too_many(self) -> None:
-        """Only counts, which is several times quicker than looking at the cells."""
+        """Refuses a sheet with too many rows. It only counts, which is quicker than reading the cells."""
         reader = csv.reader(self.file.lines(self.text.encoding), delimiter=self.delimiter)
         filled = filter(str.strip, map("".join, islice(reader, self.header.number, None)))
         with contextlib.suppress(csv.Error):  # `check` will name the row
@@ -182,7 +182,7 @@ class _Sheet:
         return RowSource(self.file, size, self.rows, self.columns, bool(self.naming), after, tuple(notices))
 
     def check_delimiter(self) -> None:
-        """Spaces separate cells only between quotes, since a column's name may hold one."""
+        """Refuses a sheet that seems to be split wrongly. Spaces separate cells only between quotes."""
         words = [column_key(word) for word in self.header.cells[0].split()]
         if self.width == 1 and self.keys[0] not in self.wanted and any(word in self.wanted for word in words):
             raise self.error(

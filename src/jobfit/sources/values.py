@@ -37,7 +37,7 @@ def check_text(texts: Iterable[str], where: str) -> None:
 
 
 def parse_pairs(option: str, texts: Iterable[str]) -> dict[str, str]:
-    """The last of two with one key wins, so that a wrapper script's options can be overridden."""
+    """Reads `KEY=VALUE` pairs. The last for a key wins, so that a wrapper's options can be overridden."""
     pairs = {}
     for text in texts:
         key, equals, value = text.partition("=")

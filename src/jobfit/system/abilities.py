@@ -11,7 +11,7 @@ _NOT_OFFERED = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM)
 
 
 def missing_ability(folder: str) -> str | None:
-    """Tries each in the folder, and names the first that its file system lacks."""
+    """Tries what jobfit needs of a file system in the folder, and names the first thing that fails."""
     path = f"{folder}/probe-{os.urandom(6).hex()}"
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     trials: dict[str, Callable[[], None]] = {

@@ -23,7 +23,7 @@ class Caller(NamedTuple):
 
     @property
     def shell_directory(self) -> str:
-        """The directory as the shell names it: through its links, which on a cluster are what nodes share."""
+        """Returns the directory as the shell names it, through the links that a cluster's nodes share."""
         named, real = self.environment.get("PWD", ""), self.path(".")
         return named if os.path.isabs(named) and os.path.realpath(os.path.normpath(named)) == real else real
 
@@ -64,7 +64,7 @@ NOBODY = Caller("/", {}, 0o077)
 
 
 def _own_umask() -> int:
-    """Setting the mask is the only portable way to read it, but other threads would notice."""
+    """Reads this process's umask, if it can without setting it, which other threads would notice."""
     if found := read_small("/proc/self/status").partition(b"\nUmask:")[2]:
         return int(found.split(None, 1)[0], 8)
     with _setting_umask:

@@ -32,7 +32,7 @@ def granted_gpus(environment: Mapping[str, str], resource: str = "gpu") -> list[
 
 
 def find_gpus(caller: Caller) -> tuple[tuple[str, ...], str | None]:
-    """Returns their ids, and what went wrong in looking for them. Each part of a split card is one."""
+    """Returns the GPUs' ids, and what went wrong in looking. Each part of a split card counts as one."""
     if (granted := granted_gpus(caller.environment)) is not None:
         return tuple(granted), None
     if not caller.which("nvidia-smi"):
@@ -48,7 +48,7 @@ def find_gpus(caller: Caller) -> tuple[tuple[str, ...], str | None]:
 
 
 def busy_cards() -> set[str]:
-    """Returns their indexes and UUIDs. A card counts as free if nvidia-smi does not say otherwise."""
+    """Returns the indexes and UUIDs of the cards that nvidia-smi shows other people to be filling."""
     own_mib: Counter[str] = Counter()
     for uuid, pid, used in _query("--query-compute-apps=gpu_uuid,pid,used_memory", 3):
         own_mib[uuid] += int(used) if used.isdecimal() and _is_own(pid) else 0

@@ -59,7 +59,7 @@ def take_on(wanted: ProcessContext) -> Iterator[str]:
 
 
 def _set_limit(number: int, soft: int, hard: int) -> bool:
-    """Only the soft value has an effect, so a lower hard one is no fault."""
+    """Sets one resource limit. Only the soft value has an effect, so a lower hard one is no fault."""
     soft, hard = (resource.RLIM_INFINITY if value == _NO_LIMIT else value for value in (soft, hard))
     set_to = functools.partial(_try, resource.setrlimit, number)
     most = resource.getrlimit(number)[1]

@@ -20,7 +20,7 @@ class Events:
         self._selector.unregister(descriptor)
 
     def wake(self) -> None:
-        """Safe from any thread."""
+        """Ends the worker's wait. Any thread may call it."""
         with contextlib.suppress(BlockingIOError):
             os.write(self.wake_descriptor, b"!")
 

@@ -15,7 +15,7 @@ def replace_file(path: str, data: bytes, mode: int = 0o600, durable: bool = Fals
 
 
 def create_exclusively(path: str, data: bytes, durable: bool = False) -> int | None:
-    """A descriptor that appends to the new file, or None if it exists. It has one winner, on NFS too."""
+    """Creates a file with one winner, on NFS too. Returns a descriptor, or None if it exists."""
     draft, descriptor = _write_draft(path, data, 0o600)
     try:
         if durable:
@@ -36,7 +36,7 @@ def create_exclusively(path: str, data: bytes, durable: bool = False) -> int | N
 
 
 def names_in(folder: str) -> list[str]:
-    """Of a folder that another machine may be about to make.
+    """Lists a folder, which counts as empty while another machine has yet to make it.
 
     NFS remembers the absence of what is asked for by name, so this asks only for what the parent lists.
     """
@@ -48,7 +48,7 @@ def names_in(folder: str) -> list[str]:
 
 
 def is_still_at(descriptor: int, path: str) -> bool:
-    """An open file keeps its number, so no other file at that path can be taken for it."""
+    """Tells whether the path still names the file that the descriptor has open."""
     try:
         return os.stat(path).st_ino == os.fstat(descriptor).st_ino
     except (FileNotFoundError, NotADirectoryError):

@@ -17,7 +17,7 @@ class Machine:
         self._idle_millicpus = 0
 
     def available_memory_bytes(self) -> int:
-        """Counts the page cache as free, since the kernel gives it up."""
+        """Returns the memory that is free, with the page cache, which the kernel gives up."""
         import psutil
 
         available: int = psutil.virtual_memory().available

@@ -19,7 +19,7 @@ def file_system_type(path: str, mount_table: str = MOUNT_TABLE) -> str:
 
 
 def _types_by_mount_point(mount_table: str) -> dict[str, str]:
-    """Every command needs this, and importing psutil is slow, so it serves only systems with no /proc."""
+    """Lists the mounts' types. psutil serves only where there is no /proc, since it loads slowly."""
     try:
         with open(mount_table, "rb") as file:
             rows = [os.fsdecode(line).split(" ") for line in file]

@@ -40,13 +40,13 @@ class Tree(Protocol):
     def members(self, record: str) -> list[Member]: ...
 
     def clocks(self, members: Sequence[Member]) -> list[int] | None:
-        """The exact CPU time of each, where that is cheap to know. While it stands still, nothing happens."""
+        """Returns the exact CPU time of each member, or None where that is not cheap to know."""
 
     def memory(self, members: Sequence[Member]) -> Memory: ...
 
 
 def own_tree() -> Tree:
-    """The best view of this process's descendants that the system gives."""
+    """Returns the best view of this process's descendants that the system gives."""
     pid = os.getpid()
     if os.path.exists(f"/proc/{pid}/task/{pid}/children") and _become_subreaper():
         return KernelTree()
@@ -106,12 +106,12 @@ def children_of(pid: int, threads: int | None = None) -> list[int]:
 
 
 def bytes_moved(pid: int) -> int:
-    """What it, and the children that it has waited for, have read and written. It is 0 where unknown."""
+    """Returns what a process and its ended children have read and written, or 0 if unknown."""
     return sum(map(int, read_small(f"/proc/{pid}/io").split()[1:4:2]))
 
 
 class PortableTree:
-    """For macOS, and kernels that list no children: goes by descent, session and the environment's marker."""
+    """Finds a step's processes by descent, session and marker, where the kernel lists no children."""
 
     owns_orphans = False
 
@@ -139,7 +139,7 @@ class PortableTree:
 
 
 def marked_pids(record: str, session: int | None = None) -> Iterator[int]:
-    """Live processes that carry this attempt's marker or, if one is given, are in the keeper's session."""
+    """Yields the live processes that carry this attempt's marker, or are in the given session."""
     import psutil
 
     for process in psutil.process_iter():
@@ -153,7 +153,7 @@ def marked_pids(record: str, session: int | None = None) -> Iterator[int]:
 
 
 def kill_orphans(record: str, session: int | None = None) -> bool:
-    """Kill what a dead keeper left running. True if there was anything, so look again."""
+    """Kills what a dead keeper left running, and returns whether there was anything."""
     orphans = list(marked_pids(record, session))
     for pid in orphans:
         send_signal(pid, signal.SIGKILL)

@@ -17,7 +17,7 @@ class Identity(NamedTuple):
     """In the system's own units, which the wall clock does not move."""
 
     def is_alive(self) -> bool:
-        """Only meaningful on the host where the process ran."""
+        """Tells whether this very process still runs. Ask only on the host where it ran."""
         return self.boot == boot_id() and _start_time(self.pid) == self.started
 
     def send(self, signal_number: int) -> None:
@@ -47,7 +47,7 @@ def boot_id() -> str:
 
 
 def read_small(path: str) -> bytes:
-    """A kernel file, or nothing if it is gone. Several times cheaper than `open`."""
+    """Reads a file of /proc or /sys, or nothing if it is gone. It is several times cheaper than `open`."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
     except (FileNotFoundError, ProcessLookupError, PermissionError):
@@ -64,7 +64,7 @@ def read_small(path: str) -> bytes:
 
 
 def stat_fields(pid: int) -> list[bytes]:
-    """The fields of /proc/PID/stat from the third on: the second, the name, may hold anything."""
+    """Returns the fields of /proc/PID/stat after the process's name, which may hold anything."""
     return read_small(f"/proc/{pid}/stat").rpartition(b") ")[2].split()
 
 
@@ -82,7 +82,7 @@ def _start_time(pid: int) -> int | None:
 
 
 def starting_environment() -> dict[str, str]:
-    """As this process was given it, without the LC_CTYPE that Python sets for itself in the C locale."""
+    """Returns the variables that this process was given, without the LC_CTYPE that Python adds."""
     try:
         with open("/proc/self/environ", "rb") as file:
             items = [os.fsdecode(item).partition("=") for item in file.read().split(b"\0")]

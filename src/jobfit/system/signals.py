@@ -16,7 +16,7 @@ WARNINGS = (signal.SIGUSR1, signal.SIGUSR2)
 
 
 def has_handler(pid: int, number: int) -> bool:
-    """A process that blocks the signal waits for it in its own way. Without /proc, nothing is known."""
+    """Tells whether a process catches or blocks the signal. Without /proc, the answer is no."""
     masks = [
         line.split()[1]
         for line in read_small(f"/proc/{pid}/status").splitlines()
@@ -36,5 +36,5 @@ class SignalPipe:
         self._poll.register(self.descriptor, select.POLLIN)
 
     def wait(self, timeout_s: float) -> bytes:
-        """The numbers of the signals that have arrived, or nothing after the timeout."""
+        """Returns the numbers of the signals that have arrived, or nothing after the timeout."""
         return os.read(self.descriptor, 256) if self._poll.poll(max(0.0, timeout_s) * 1000) else b""

@@ -10,7 +10,7 @@ _CHUNK = 5000
 
 
 def read_ahead(items: Iterable[T], folder: str) -> Iterator[T]:
-    """All but the first few thousand wait in a nameless file in `folder`."""
+    """Takes all the items now, and yields them later. Most wait in a nameless file in `folder`."""
     rest = iter(items)
     first = list(islice(rest, _CHUNK))
     if len(first) < _CHUNK:

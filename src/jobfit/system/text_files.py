@@ -32,7 +32,7 @@ def encoding_of(file: IO[bytes]) -> str:
 
 
 def unicode_encoding(file: IO[bytes]) -> str:
-    """For files that hold commands, whose bytes must never be changed on a guess."""
+    """Names the encoding that a file of commands surely has, since its bytes must not be guessed at."""
     return UTF_16 if encoding_of(file) == UTF_16 else UTF_8
 
 

@@ -9,7 +9,7 @@ from jobfit.system.mounts import LOCAL_FILE_SYSTEMS, file_system_type
 
 
 def is_being_written(path: str) -> bool:
-    """Linux refuses a lease on such a file. That says something only of one's own files on a local disk."""
+    """Tells whether a process has the file open for writing. It knows only of one's own local files."""
     if sys.platform != "linux" or not os.path.isfile(path):
         return False
     try:
