@@ -67,6 +67,9 @@ FAILING = {
     "(exit 3) & a=$!; true & b=$!; wait $a $b": 3,
     "(exit 3) & a=$!; while kill -0 $a; do sleep 0.05; done": 3,
     "sleep 100 & server=$!; (exit 3) & sleep 0.2; kill $server": 3,
+    "sleep 100 & kill $!; sh -c 'kill $$' & wait": 143,
+    "sh -c 'kill -9 $$' & wait; touch went-on": 137,
+    "(exit 3) & while kill -0 $!; do sleep 0.05; done; kill $! || true": 3,
     "( (exit 3) & )": 3,
     "seq 2 | while read n; do (exit 3) & done; wait": 3,
     "f() { (exit 3) & }; f; f": 3,
@@ -99,6 +102,10 @@ SUCCEEDING = [
     "sleep 100 & trap 'jobs -p | xargs kill' EXIT; true",
     "sleep 100 & sleep 100 & kill $(jobs -p)",
     "sleep 100 & /bin/kill $!",
+    "sleep 100 & jobs -p | xargs kill; wait",
+    "sleep 100 & echo $! > to-kill; pkill -F to-kill; wait",
+    "(exit 3) & builtin wait $! || true",
+    "(sleep 0.2; exit 3) & pid=$!; wait -n -p code || test $code = $pid",
     "x=$(sleep 100 > /dev/null & echo $!); kill $x",
     "exec 3< <(sleep 100); sleep 0.2; kill $!",
     "sh -c 'sleep 100 & kill $!'",
@@ -161,13 +168,17 @@ def random_list(rng, depth, counter):
 def test_any_line_prints_what_it_prints_in_plain_bash(jobfit):
     rng = random.Random(20)
     lines = [random_list(rng, 2, []) for _ in range(40)]
+    in_bash = {
+        line: subprocess.run(["bash", "-e", "-c", line], capture_output=True, text=True) for line in lines
+    }
+    lines = [line for line in lines if not in_bash[line].stderr]  # Bash misreads some here-documents.
+    assert len(lines) > 30
     jobfit.write(
         "p.toml", "".join(f"[[step]]\nrun = '''{{ {line} }} | cat > {n}'''\n" for n, line in enumerate(lines))
     )
     jobfit.run("run-local", "--protocol", "p.toml", "--out", "o")
     for number, line in enumerate(lines):
-        plain = subprocess.run(["bash", "-e", "-c", line], stdout=subprocess.PIPE, text=True, check=True)
-        assert sorted(jobfit.read(f"o/p/{number}").split()) == sorted(plain.stdout.split()), line
+        assert sorted(jobfit.read(f"o/p/{number}").split()) == sorted(in_bash[line].stdout.split()), line
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,7 @@ _MAX_DEPTH = 50
 _ORDINARY = re.compile(r"""[^\s\\'"`$;&|()<>{}\[\]]+|.""", re.S)
 _REDIRECTION = re.compile(r"(?:[0-9]{0,4}|&)(<<<|<<-?|<>|[<>]&|>[>|]|[<>](?!\())[ \t]*")
 _OPERATOR = re.compile(r"\|[|&]?|&&|;;?&?|.", re.S)
+_BYPASS = re.compile(r"((builtin|command)[ \t]+|(/usr)?/bin/)(?=(wait|kill)(?![^\s;&|)]))")
 _VARIABLE = re.compile(r"[A-Za-z_]\w*", re.A)
 _POSITIONAL = re.compile(r"[0-9@*]")
 _INDEX_AHEAD = r"\[(?=[\s\S]{0,1000}?\]\+?=)"
@@ -119,6 +120,8 @@ class _Lexer:
                 command.words.append(self.word(closer, "" if in_array else r"\w+" if may_assign else None))
                 text = command.words[-1].text
                 lists.word(self.text[start : self.at], start)
+                if at_start and (found := _BYPASS.match(self.text, start, self.end)):
+                    self.syntax.bypasses.append(found.span())
                 in_test = (in_test and text != "]]") or (at_start and text == "[[")
                 if at_start:
                     cases = max(0, cases + (text == "case") - (text == "esac"))
@@ -128,8 +131,7 @@ class _Lexer:
         self.close(closer)
 
     def word(self, closer: str, before_index: str | None = None) -> Word:
-        """Reads one word. Where `a[index]=` can be an assignment, `before_index` matches what precedes `[`.
-        """
+        """Reads one word. Where `a[index]=` can be an assignment, `before_index` matches what precedes `[`."""
         word = Word()
         start = self.at
         if before_index is not None and (name := self.match(re.compile(before_index + _INDEX_AHEAD))):

@@ -24,9 +24,9 @@ _jobfit_stopped() { [[ $- != *e* || $BASH_SUBSHELL != 0 ]] || _jobfit_tell stopp
 # It must not use `eval` or run a program: bash would forget all but the last part of a pipe that has ended.
 _MIND = f"""
 _jobfit_mind() {{ exec 2>/dev/null; set +efux; trap - ERR
-  local kind=$1 label=_jobfit_label_$2 me=${{BASHPID:-$(exec sh -c 'echo $PPID')}} code file
-  _jobfit_tell started "$me" "$kind" "${{!label}}"
-  [[ -z $_jobfit_kills ]] || trap 'builtin kill %% || builtin kill "$!"' TERM
+  local kind=$1 label=_jobfit_label_$2 me=${{BASHPID:-$(exec sh -c 'echo $PPID')}} code file is_told=
+  _jobfit_tell started "$me" "$!" "$kind" "${{!label}}"
+  [[ -z $_jobfit_kills ]] || trap 'is_told=yes; builtin kill %% || builtin kill "$!"' TERM
   [[ $kind != background || -z $_jobfit_fifo ]] || echo "$!" > "$_jobfit_fifo"
   exec 0<&- 3>&- 4>&- 5>&- 6>&- 7>&- 8>&- 9>&-; [[ $kind = input ]] || exec 1>&-
   for file in /dev/fd/[1-9][0-9]*; do
@@ -34,7 +34,7 @@ _jobfit_mind() {{ exec 2>/dev/null; set +efux; trap - ERR
   done
   while builtin wait "$!"; code=$?; builtin kill -0 "$!"; do :; done
   if [[ $kind = input ]] && read -t 0 <&1; then _jobfit_tell taken "$me"; fi
-  case $_jobfit_kills$code in yes129|yes130|yes143) _jobfit_tell taken "$me" ;; esac
+  [[ -z $is_told ]] || code=0
   _jobfit_tell ended "$me" "$code"; builtin exit "$code"
 }}
 _jobfit_after() {{ local pid; _jobfit_counted[$!]=$!
@@ -49,39 +49,47 @@ _jobfit_before() { local code=$?; _jobfit_fifo=/tmp/jobfit.$$.${BASHPID-}.$RANDO
 """
 # The status of a command that `wait` is given is the line's to judge. A bare `wait` fails as a pipe would.
 _WAIT = """
-wait() { local each code failed=0 given=()
+wait() { local _each _code _failed=0 _given=() _into= _last=
   if [[ $# = 0 ]]; then
-    for each in ${_jobfit_counted[@]+"${_jobfit_counted[@]}"}; do
-      builtin wait "$each" && code=0 || code=$?
-      if ((code > 128)) && builtin kill -0 "$each"; then return "$code"; fi
-      unset "_jobfit_counted[$each]"
-      if [[ -o pipefail ]] && ((!failed && code < 127)); then failed=$code; fi
+    for _each in ${_jobfit_counted[@]+"${_jobfit_counted[@]}"}; do
+      builtin wait "$_each" && _code=0 || _code=$?
+      if ((_code > 128)) && builtin kill -0 "$_each"; then return "$_code"; fi
+      unset "_jobfit_counted[$_each]"
+      if [[ -o pipefail ]] && ((!_failed && _code != 127)); then _failed=$_code; fi
     done 2>/dev/null
-    builtin wait && return "$failed"; return
+    builtin wait && return "$_failed"; return
   fi
-  for each; do [[ $each = *[!0-9]* || -z $each ]] || each=${_jobfit_minders[10#$each]:-$each}; given+=("$each"); done
-  builtin wait "${given[@]}" && code=0 || code=$?
-  if [[ $1 = -*n* || $each = *[!0-9]* ]]; then _jobfit_tell took "$code"; _jobfit_counted=()
-  elif ! builtin kill -0 "$each" 2>/dev/null; then _jobfit_tell taken "$each"; unset "_jobfit_counted[${each:-0}]"; fi
-  return "$code"
+  for _each; do
+    [[ $_last != -*p ]] || _into=$_each; _last=$_each
+    [[ $_each = *[!0-9]* || -z $_each ]] || _each=${_jobfit_minders[10#$_each]:-$_each}; _given+=("$_each")
+  done
+  builtin wait "${_given[@]}" && _code=0 || _code=$?
+  if [[ -n $_into && -n ${!_into-} ]]; then printf -v "$_into" %s "${_jobfit_pids[${!_into}]:-${!_into}}"; fi
+  if [[ $1 = -*n* || $_each = *[!0-9]* ]]; then _jobfit_tell took "$_code"; _jobfit_counted=()
+  elif ! builtin kill -0 "$_each" 2>/dev/null; then _jobfit_tell taken "$_each"; unset "_jobfit_counted[${_each:-0}]"; fi
+  return "$_code"
 }
 """  # noqa: E501
+# A command that has already failed is not one that the line ends.
 _KILL = """
-kill() { local each minder given=() IFS=' ' harmless='^ (-[sn] )?-?(SIG)?(0|STOP|CONT|USR[12]) '
+kill() { local each minder pid given=() IFS=' ' harmless='^ (-[sn] )?-?(SIG)?(0|STOP|CONT|USR[12]) '
   for each; do
     case $each in
       %*) minder=$(builtin jobs -p "$each" 2>/dev/null) || minder= ;;
       ''|*[!0-9]*) minder= ;;
       *) minder=${_jobfit_minders[10#$each]:-$each} ;;
     esac
-    if [[ -n $minder && ! " $* " =~ $harmless ]]; then
+    pid=${_jobfit_pids[${minder:-0}]:-$minder}
+    if [[ -n $minder && ! " $* " =~ $harmless ]] && builtin kill -0 "$pid" 2>/dev/null; then
       _jobfit_tell taken "$minder"; unset "_jobfit_counted[$minder]"
     fi
-    [[ -z $minder || $1 != -* ]] || each=${_jobfit_pids[minder]:-$each}
+    [[ -z $minder || $1 != -* ]] || each=$pid
     given+=("$each")
   done
   builtin kill ${given[@]+"${given[@]}"}
 }
+pkill() { _jobfit_tell killing 0; _jobfit_counted=(); command pkill "$@"; }
+killall() { _jobfit_tell killing 0; _jobfit_counted=(); command killall "$@"; }
 """
 
 
@@ -98,6 +106,8 @@ def reporting(source: str, syntax: Syntax, export: bool) -> tuple[str, list[Edit
             settings.append(f"_jobfit_label_{number}={quote(_label(source, part))}")
             edits += _minded(part, number, uses_pids)
         edits += (Edit(*place, LAST_PID) for place in syntax.last_pids)
+        if not syntax.functions & {"wait", "kill"}:
+            edits += (Edit(*place, "") for place in syntax.bypasses)
         pieces.append("export " * export + " ".join(settings))
         if export:
             pieces.append("export -f _jobfit_tell " + " ".join(re.findall(r"\n(\w+)\(\)", "".join(pieces))))

@@ -83,6 +83,8 @@ class Syntax:
         self.background: list[Background] = []
         self.last_pids: list[tuple[int, int]] = []
         """Where each `$!` begins and ends."""
+        self.bypasses: list[tuple[int, int]] = []
+        """Where each `builtin`, `command` or folder before `wait` or `kill` begins and ends."""
 
 
 def slot_at(text: str, start: int, quoting: Quoting) -> Slot | None:

@@ -98,7 +98,7 @@ class Leftovers:
         report = self._report
         for part in report.failures():
             if part.pid not in self._given_up and code in (0, part.code):
-                return Failure(part.code or 1, f"`{part.label}` failed{_OPT_OUT}")
+                return Failure(part.code or 1, f"`{part.label}` failed. If that is fine, end it in `|| true`")
         if code:
             return None
         for pid, part in report.unfinished().items():

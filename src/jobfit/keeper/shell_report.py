@@ -3,12 +3,14 @@
 import contextlib
 import os
 import re
+import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from jobfit.formats import shell_events
 
 _SIGPIPE_CODE = 141
+_KILLED_CODES, _DYING_S = (129, 130, 137, 143), 5.0
 _LONGEST_COMMAND = 120
 
 
@@ -24,6 +26,8 @@ class ShellReport:
         self.minded: dict[int, Minded] = {}
         """The commands in the background and in process substitutions, by their minder's pid."""
         self.taken: set[int] = set()
+        self._minders: dict[int, int] = {}
+        self._killable_until: dict[int, float] = {}
         self._took: list[int] = []
         self._failed: list[Minded] = []
         self._stopped_at: tuple[list[str], str] | None = None
@@ -38,14 +42,19 @@ class ShellReport:
 
     def _take(self, event: str = "", number: str = "", rest: str = "") -> None:
         if event == "started":
-            kind, label = rest.split(" ", 1)
+            of, kind, label = rest.split(" ", 2)
+            self._minders[int(of)] = int(number)
             self.minded[int(number)] = Minded(int(number), kind, label)
         elif event == "ended":
             part = self.minded[int(number)] = self.minded[int(number)]._replace(code=int(rest))
-            if part.code and not (part.kind == "input" and part.code == _SIGPIPE_CODE):
+            if part.code in _KILLED_CODES and time.monotonic() < self._killable_until.get(part.pid, 0):
+                self.taken.add(part.pid)
+            elif part.code and not (part.kind == "input" and part.code == _SIGPIPE_CODE):
                 self._failed.append(part)
         elif event == "taken":
-            self.taken.add(int(number))
+            self.taken.add(self._minders.get(int(number), int(number)))
+        elif event == "killing":
+            self._killable_until |= dict.fromkeys(self.unfinished(), time.monotonic() + _DYING_S)
         elif event == "took":
             self._took.append(int(number))
         elif event == "stopped":

@@ -18,7 +18,7 @@ UNMISTAKABLE_LENGTH = 6
 
 _HINT = re.compile(r"token|key|pass|pw|secret|auth|cred|cookie|webhook|pat(?![a-z])")
 # These are matched against a name's words, in lower case and joined by spaces.
-_ABOUT_A_SECRET = r"(^no |^(old)?pwd$| (file|path|dir|name|env|var|stdin|sock|type|length|len|size|count)$)"
+_ABOUT_A_SECRET = r"(^no | (file|path|dir|name|env|var|stdin|sock|type|length|len|size|count)$)"
 _SURELY = (
     r"pass(word|wd|phrase)|secrets?\b|webhook|(token|credentials?|authorization|cookie)$"
     r"|(api|access|private|licen[cs]e|auth|account|encryption|signing) ?keys?\b"
