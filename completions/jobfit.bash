@@ -1,17 +1,28 @@
-# bash completion for jobfit. Made by `jobfit completions bash`.
-_jobfit() {
-    local line candidate
-    COMPREPLY=()
-    while IFS= read -r line; do
-        case $line in
-        :files) compopt -o default 2>/dev/null ;;
-        :folders) compopt -o dirnames 2>/dev/null ;;
-        :programs) mapfile -t COMPREPLY < <(compgen -c -- "$2") ;;
-        *)
-            printf -v candidate %q "${line%%$'\t'*}"
-            COMPREPLY+=("${candidate//\\,/,}")
-            ;;
-        esac
-    done < <(command jobfit completions bash -- "${COMP_WORDS[@]:1:COMP_CWORD}" 2>/dev/null)
+_jobfit_completion() {
+    local IFS=$'\n'
+    local response
+
+    response=$(env COMP_WORDS="${COMP_WORDS[*]}" COMP_CWORD=$COMP_CWORD _JOBFIT_COMPLETE=bash_complete $1)
+
+    for completion in $response; do
+        IFS=',' read type value <<< "$completion"
+
+        if [[ $type == 'dir' ]]; then
+            COMPREPLY=()
+            compopt -o dirnames
+        elif [[ $type == 'file' ]]; then
+            COMPREPLY=()
+            compopt -o default
+        elif [[ $type == 'plain' ]]; then
+            COMPREPLY+=($value)
+        fi
+    done
+
+    return 0
 }
-complete -F _jobfit jobfit
+
+_jobfit_completion_setup() {
+    complete -o nosort -F _jobfit_completion jobfit
+}
+
+_jobfit_completion_setup;

@@ -1,16 +1,17 @@
-# fish completion for jobfit. Made by `jobfit completions fish`.
-function __jobfit_complete
-    set -l words (commandline -opc)
-    set -l current (commandline -ct)
-    for line in (command jobfit completions fish -- $words[2..-1] "$current" 2>/dev/null)
-        switch $line
-            case :files :folders
-                complete -C "__jobfit_takes_files $current"
-            case :programs
-                complete -C "$current"
-            case '*'
-                printf '%s\n' $line
-        end
-    end
-end
-complete -c jobfit -f -k -a '(__jobfit_complete)'
+function _jobfit_completion;
+    set -l response (env _JOBFIT_COMPLETE=fish_complete COMP_WORDS=(commandline -cp) COMP_CWORD=(commandline -t) jobfit);
+
+    for completion in $response;
+        set -l metadata (string split "," $completion);
+
+        if test $metadata[1] = "dir";
+            __fish_complete_directories $metadata[2];
+        else if test $metadata[1] = "file";
+            __fish_complete_path $metadata[2];
+        else if test $metadata[1] = "plain";
+            echo $metadata[2];
+        end;
+    end;
+end;
+
+complete --no-files --command jobfit --arguments "(_jobfit_completion)";

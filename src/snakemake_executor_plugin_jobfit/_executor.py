@@ -18,9 +18,13 @@ from jobfit.model.errors import InputError, JobfitError
 from jobfit.model.ids import ranges_of
 from jobfit.model.states import UNFINISHED
 from jobfit.model.text import count_of
-from jobfit.operations import facade
+from jobfit.operations.catch_up import catch_up
+from jobfit.operations.control.kill import kill_jobs
+from jobfit.operations.inspect.status import Status
+from jobfit.operations.open_queue import OpenQueue
+from jobfit.operations.pool import most_cpus
 from jobfit.operations.submit.calls import Ending
-from jobfit.operations.targets import Target
+from jobfit.operations.targets import Target, find_target
 from snakemake_executor_plugin_jobfit._rules import call_for, kind_of, name_of, needs_of, target_words
 
 _BATCH_NAME = "snakemake"
@@ -36,7 +40,7 @@ class Executor(RemoteExecutor):
         self._told: set[str] = set()
         try:
             with self._session.open() as queue:
-                self._most_cpus = queue.most_cpus(self._cluster)
+                self._most_cpus = most_cpus(queue.store, queue.config, self._cluster)
                 self._left_behind = _unfinished_here(queue)
         except JobfitError as error:
             raise WorkflowError(f"jobfit: {error}") from None
@@ -112,19 +116,21 @@ class Executor(RemoteExecutor):
         """A Snakemake that was killed leaves its jobs, which would write the same files as the new ones."""
         if ids := sorted(job_id for label in labels for job_id in self._left_behind.pop(label, ())):
             with self._session.open() as queue:
-                if count := queue.kill(Target(ranges_of(ids))):
+                if count := kill_jobs(queue, Target(ranges_of(ids))):
                     self.logger.info(f"jobfit: killed {count_of(count, 'job')} left by an earlier run")
 
 
-def _unfinished_here(queue: facade.Queue) -> dict[str, list[int]]:
+def _unfinished_here(queue: OpenQueue) -> dict[str, list[int]]:
     found: dict[str, list[int]] = {}
-    queue.catch_up()
+    catch_up(queue.store, queue.config)
     with contextlib.suppress(InputError):  # No batch has that name.
-        for job in queue.status().jobs(queue.find(name=_BATCH_NAME), UNFINISHED):
+        for job in Status(queue.store, queue.config).jobs(
+            find_target(queue.store, (), name=_BATCH_NAME), UNFINISHED
+        ):
             if os.path.realpath(job["cwd"]) == os.getcwd():
                 found.setdefault(job["name"], []).append(job["id"])
     return found
 
 
-def _outcome(queue: facade.Queue, ending: Ending) -> Outcome:
+def _outcome(queue: OpenQueue, ending: Ending) -> Outcome:
     return Outcome() if ending.state == "done" else Outcome(error=failure_of(queue, ending.id))

@@ -3,8 +3,8 @@ from datetime import datetime
 
 import pytest
 
-from jobfit.cli.parsing.start_time import parse_start_time
 from jobfit.model.errors import InputError
+from jobfit.options.start_time import parse_start_time
 
 NOW = datetime.fromisoformat("2030-03-30T14:00:20+01:00").timestamp()  # the clocks go forward that night
 

@@ -19,14 +19,11 @@ COMPLETED = {
     "unpause --ev": "unpause --everything",
     "submit --max-r": "submit --max-running",
     "status --state fa": "status --state failed",
-    "status --state=bl": "status --state=blocked",
     "resume ": "resume 1",
     "release ": "release 2",
-    "release 7,": "release 7,2",
     "submit --cluster bi": "submit --cluster big-iron",
     "submit --samples she": "submit --samples sheet.csv",
-    "submit --samples=she": "submit --samples=sheet.csv",
-    "submit -- sha256s": "submit -- sha256sum",
+    "resume 1 --from ": "resume 1 --from false",
     "submit -- wc -l she": "submit -- wc -l sheet.csv",
     "logs 1 --step ": "logs 1 --step false",
     "protocol co": "protocol convert",
@@ -58,6 +55,20 @@ def test_tab_completes(jobfit, terminal, name):
     assert not (jobfit.dir / "owned").exists()
 
 
+def offered(jobfit, line):
+    asked = {"COMP_WORDS": f"jobfit {line}", "COMP_CWORD": str(line.count(" ") + 1)}
+    lines = jobfit.run(env={"_JOBFIT_COMPLETE": "bash_complete", **asked}).stdout.split()
+    return [each.removeprefix("plain,") for each in lines]
+
+
 def test_completing_creates_no_state(jobfit):
-    assert jobfit.run("completions", "bash", "--", "kill", "").stdout.strip() == ""
+    assert offered(jobfit, "kill ") == []
     assert not jobfit.state.exists()
+
+
+def test_a_name_that_the_shell_would_expand_is_not_offered(jobfit):
+    for name in ("align", "$(id)", "*"):
+        jobfit.submit("--no-worker", "--name", name, "--", "true")
+    assert offered(jobfit, "kill --name ") == ["align"]
+    assert offered(jobfit, "kill --batch ") == ["3", "2", "1"]
+    assert offered(jobfit, "kill 1,2") == ["1,2"]

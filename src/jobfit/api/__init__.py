@@ -1,4 +1,4 @@
-"""jobfit from Python: a thin layer on the commands' options and on the facade."""
+"""jobfit from Python: it reads keywords as the commands' options, and calls the same operations."""
 
 from jobfit.api.executor import Executor
 from jobfit.api.jobs import Job, JobError

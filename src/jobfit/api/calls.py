@@ -23,9 +23,11 @@ from jobfit.api.session import Session, submission_of
 from jobfit.model.errors import InputError
 from jobfit.model.states import SUCCEEDED
 from jobfit.model.text import POSITION
-from jobfit.operations import facade
-from jobfit.operations.submit.calls import Ending
+from jobfit.operations.inspect.results import results
+from jobfit.operations.open_queue import OpenQueue
+from jobfit.operations.submit.calls import Ending, new_calls_file
 from jobfit.operations.submit.storing import Submitted
+from jobfit.operations.submit.submitting import submit_jobs
 from jobfit.operations.targets import Target
 from jobfit.sources.rows import Row
 from jobfit.system.files import remove_file
@@ -64,12 +66,12 @@ def submit_calls(
     keywords = {**options, "call": name, "python": options.get("python") if is_elsewhere else sys.executable}
     with session.open() as queue:
         submission, mode = submission_of(queue.caller, keywords)
-        with queue.new_calls_file() as file:
+        with new_calls_file(queue.store.layout) as file:
             # Another interpreter has its own packages, and needs only the script's folder.
             _write(file, sys.path[: 1 if is_elsewhere else None], function, calls)
         request = submission.request._replace(calls=file.name, rows=tuple(_rows(name, calls)))
         try:
-            return queue.submit(submission._replace(request=request), not mode.no_worker, is_awaited=False)
+            return submit_jobs(queue, submission._replace(request=request), not mode.no_worker)
         except InputError:  # After any other error, the jobs may be in the queue.
             remove_file(file.name)
             raise
@@ -166,7 +168,7 @@ def _as_value(value: Any) -> str | None:
     return None
 
 
-def outcome_of(queue: facade.Queue, ending: Ending) -> Outcome:
+def outcome_of(queue: OpenQueue, ending: Ending) -> Outcome:
     """A job that ran no function has the result that `jobfit results` shows."""
     if ending.outcome_file and (ending.state == "done" or ending.reason == "exit"):
         try:
@@ -178,7 +180,7 @@ def outcome_of(queue: facade.Queue, ending: Ending) -> Outcome:
             if outcome.error is not None or ending.state == "done":
                 return outcome
     if ending.state in SUCCEEDED:
-        for result in queue.results(Target([(ending.id, ending.id)])):
+        for result in results(queue.store, Target([(ending.id, ending.id)])):
             if result.problem:
                 return Outcome(error=JobError(f"job {ending.id}: {result.problem}.", ending.id, ending.state))
             return Outcome(result.result)

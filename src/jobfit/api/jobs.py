@@ -6,7 +6,10 @@ from typing import Any
 
 from jobfit.model.errors import JobfitError
 from jobfit.model.states import State
-from jobfit.operations import facade
+from jobfit.operations.inspect.failures import log_tail
+from jobfit.operations.inspect.results import results
+from jobfit.operations.inspect.status import Status
+from jobfit.operations.open_queue import OpenQueue
 from jobfit.operations.targets import Target
 
 
@@ -42,9 +45,9 @@ class JobError(JobfitError):
         return type(self), (str(self), self.job_id, self.state, self.reason)
 
 
-def jobs_of(queue: facade.Queue, target: Target) -> Iterator[Job]:
-    for status in queue.status().jobs(target):
-        for result in queue.results(Target([(status["id"], status["id"])])):
+def jobs_of(queue: OpenQueue, target: Target) -> Iterator[Job]:
+    for status in Status(queue.store, queue.config).jobs(target):
+        for result in results(queue.store, Target([(status["id"], status["id"])])):
             yield Job(
                 id=status["id"],
                 name=status["name"],
@@ -62,9 +65,9 @@ def jobs_of(queue: facade.Queue, target: Target) -> Iterator[Job]:
             )
 
 
-def failure_of(queue: facade.Queue, job_id: int) -> JobError:
+def failure_of(queue: OpenQueue, job_id: int) -> JobError:
     """Says why a job has not succeeded, with the end of its log."""
-    job = next(queue.status().jobs(Target([(job_id, job_id)])), None)
+    job = next(Status(queue.store, queue.config).jobs(Target([(job_id, job_id)])), None)
     if job is None:
         return JobError(f"job {job_id} has been cleaned away, and its result with it.", job_id, None)
     state, reason = job["state"], job["reason"]
@@ -72,5 +75,5 @@ def failure_of(queue: facade.Queue, job_id: int) -> JobError:
         state, f"is {state}"
     )
     headline = ": ".join(filter(None, (f"job {job_id} ({job['name']}) {what}", job["detail"])))
-    log = queue.log_tail(job_id, state).lines
+    log = log_tail(queue.store, job_id, state).lines
     return JobError("\n  ".join((f"{headline}. See `jobfit status {job_id}`.", *log)), job_id, state, reason)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Union
@@ -11,13 +12,20 @@ from jobfit.api.calls import outcome_of
 from jobfit.api.jobs import Job, failure_of, jobs_of
 from jobfit.api.session import Path, Session, id_words, refuse_printing, submission_of, tell
 from jobfit.api.watcher import Future
-from jobfit.cli.parsing.keywords import parse_keywords
 from jobfit.model.errors import InputError, did_you_mean
 from jobfit.model.ids import merge_ranges, ranges_of
 from jobfit.model.states import STATES, State
-from jobfit.operations import facade
-from jobfit.operations.targets import Target
-from jobfit.operations.wait.following import TimedOut
+from jobfit.operations.catch_up import catch_up
+from jobfit.operations.control.kill import kill_jobs
+from jobfit.operations.control.projects import in_one_project
+from jobfit.operations.inspect.transcript import Transcript
+from jobfit.operations.open_queue import OpenQueue
+from jobfit.operations.submit.calls import endings
+from jobfit.operations.submit.submitting import submit_jobs
+from jobfit.operations.targets import JobChoice, Target
+from jobfit.operations.wait.following import TimedOut, follow, making_room
+from jobfit.operations.worker_jobs import wake_workers
+from jobfit.options.keywords import parse_keywords, parser_of
 
 Ids = Union[int, str, Job, "Batch", Future[Any], Iterable["Ids"]]
 
@@ -65,11 +73,11 @@ class Queue:
         submission, mode = submission_of(self._session.caller(), options, list(argv))
         with self._session.open(create=not mode.dry_run) as queue:
             if mode.dry_run:
-                from jobfit.cli.display.dry_run import print_dry_run
+                from jobfit.operations.submit.dry_run_text import Preview
 
-                print_dry_run(queue, submission, as_json=False)
+                sys.stdout.writelines(Preview(queue, submission).lines())
                 return Batch(None, range(0), None, True, self)
-            submitted = queue.submit(submission, not mode.no_worker, tell=tell)
+            submitted = submit_jobs(queue, submission, not mode.no_worker)
             for notice in () if mode.quiet else submitted.notices:
                 tell(notice)
             if mode.wait and submitted.batch:
@@ -91,10 +99,10 @@ class Queue:
         for word in (word for word in states if word not in STATES):
             raise InputError(f"there is no state {word!r}.{did_you_mean(word, STATES)}")
         with self._session.open() as queue:
-            queue.catch_up()
+            catch_up(queue.store, queue.config)
             target = _choose(queue, ids, batch, name, everything=ids is None)
             if target and states:
-                ranges = ranges_of(queue.job_ids(target.selection._replace(states=states)))
+                ranges = ranges_of(target.ids(queue.store, states))
                 target = Target(ranges) if ranges else None
             return list(jobs_of(queue, target)) if target else []
 
@@ -124,7 +132,7 @@ class Queue:
             if not (target and target.single_id):
                 raise InputError(f"{job!r} is not one job. Ask for each job's result by its id.")
             _wait(queue, target, timeout)
-            ending = next(queue.endings(target), None)
+            ending = next(endings(queue.store, target), None)
             if ending is None:
                 raise failure_of(queue, target.single_id)
             value, error = outcome_of(queue, ending)
@@ -138,21 +146,23 @@ class Queue:
         """Returns when they are gone, with how many had not ended already."""
         with self._session.open() as queue:
             target = _choose(queue, ids, batch, name, all)
-            return queue.kill(target) if target else 0
+            return kill_jobs(queue, target) if target else 0
 
     def resume(self, ids: Ids | None = None, **options: Any) -> list[int]:
         """Continues failed, killed and lost jobs, and returns their ids. Write `--from` as `from_`."""
-        from jobfit.cli.commands import resume
+        from jobfit.operations.control.resume import resume
+        from jobfit.options.resume import read_resume, resume_options
 
         refuse_printing(options)
         words = id_words(ids)
-        parsed = parse_keywords(resume.command, options, words).options
+        parsed, _ = parse_keywords(parser_of("resume", resume_options), options, words)
         if ids is not None and not words:
             return []
-        changes, within_s = resume.take_changes(parsed)
+        choice, changes, within_s = read_resume(parsed)
         with self._session.open() as queue:
-            named = queue.require(words, parsed["batch"], parsed["failed"], "--failed", parsed["name"])
-            resumed = queue.resume(named, changes, within_s, not parsed["no_worker"])
+            named = in_one_project(queue, choice.require(queue.store, "--failed"))
+            resumed = resume(queue.store, queue.config, named, changes, within_s)
+            wake_workers(queue.store, queue.config, may_start=bool(resumed.ids) and not parsed["no_worker"])
             for notice in () if parsed["quiet"] else resumed.notices:
                 tell(notice)
             if parsed["wait"] and (awaited := merge_ranges(ranges_of([*resumed.ids, *resumed.freed]))):
@@ -175,22 +185,22 @@ class Queue:
             if not (target := _choose(queue, ids, batch, name, all)):
                 return ""
             label = None if step is None else str(step)
-            outputs = queue.outputs(target, ["stderr" if stderr else "stdout"], label, tail)
-            return b"".join(block.data for block in outputs.read(is_last=True)).decode(errors="replace")
+            logs = Transcript(queue.store, target, ["stderr" if stderr else "stdout"], label, tail)
+            return b"".join(block.data for block in logs.read(is_last=True)).decode(errors="replace")
 
 
 def _choose(
-    queue: facade.Queue, ids: Ids | None, batch: int | None, name: str | None, everything: bool
+    queue: OpenQueue, ids: Ids | None, batch: int | None, name: str | None, everything: bool
 ) -> Target | None:
     """Returns None for an empty list, since an empty target would mean every job."""
     words = id_words(ids)
-    return queue.require(words, batch, everything, name=name) if words or ids is None else None
+    return JobChoice(words, batch, name, everything).require(queue.store) if words or ids is None else None
 
 
-def _wait(queue: facade.Queue, target: Target, timeout_s: float | None, start_worker: bool = True) -> None:
+def _wait(queue: OpenQueue, target: Target, timeout_s: float | None, start_worker: bool = True) -> None:
     try:
-        with queue.making_room():
-            for _ in queue.follow(target, timeout_s, start_worker, tell):
+        with making_room(queue.store):
+            for _ in follow(queue, target, tell, timeout_s, start_worker):
                 pass
     except TimedOut as error:
         raise TimeoutError(str(error)) from None

@@ -1,4 +1,4 @@
-"""Opens the facade for each thing that a program asks, and submits with keywords."""
+"""Opens the queue for each thing that a program asks, and submits with keywords."""
 
 import contextlib
 import logging
@@ -7,18 +7,18 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from jobfit.cli.commands import submit
-from jobfit.cli.parsing.keywords import parse_keywords
-from jobfit.cli.parsing.submit_options import Mode, read_submission, take_mode
 from jobfit.model.errors import InputError
-from jobfit.operations import facade
+from jobfit.operations.open_queue import OpenQueue
 from jobfit.operations.submit.checking import Submission
 from jobfit.operations.submit.storing import queue_host
+from jobfit.options.keywords import parse_keywords, parser_of
+from jobfit.options.submit import Mode, read_submission, submit_options, take_mode
 from jobfit.system.caller import Caller, this_process
 
 Path = str | os.PathLike[str]
 tell = logging.getLogger("jobfit").warning
 
+_SUBMIT = parser_of("submit", submit_options)
 _PRINTING = {"json": "Use what is returned", "print": "Use logs()", "tag": "Use logs()"}
 
 
@@ -44,9 +44,9 @@ class Session:
         )
 
     @contextlib.contextmanager
-    def open(self, create: bool = True) -> Iterator[facade.Queue]:
+    def open(self, create: bool = True) -> Iterator[OpenQueue]:
         caller = self.caller()
-        with facade.Queue(caller, create and queue_host(caller) is None, tell) as queue:
+        with OpenQueue(caller, tell, create and queue_host(caller) is None) as queue:
             _ = queue.config  # A mistake in it is reported before anything is created.
             with _opening.lock:
                 _ = queue.store
@@ -78,7 +78,7 @@ def submission_of(
 ) -> tuple[Submission, Mode]:
     refuse_printing(keywords)
     awaited = {name: id_words(keywords[name]) for name in ("after", "after_any") if name in keywords}
-    options, words = parse_keywords(submit.command, {**keywords, **awaited}, argv)
+    options, words = parse_keywords(_SUBMIT, {**keywords, **awaited}, argv)
     mode = take_mode(options)
     return read_submission(options, caller, words), mode
 

@@ -13,10 +13,12 @@ from jobfit.api.jobs import JobError, failure_of
 from jobfit.api.session import Session, tell
 from jobfit.model.ids import ranges_of
 from jobfit.model.states import ACTIVE, UNFINISHED, State
-from jobfit.operations import facade
-from jobfit.operations.submit.calls import Ending
+from jobfit.operations.control.kill import kill_jobs
+from jobfit.operations.open_queue import OpenQueue
+from jobfit.operations.submit.calls import Ending, endings
 from jobfit.operations.submit.storing import queue_host
 from jobfit.operations.targets import Target
+from jobfit.operations.wait.following import follow, making_room
 
 T = TypeVar("T")
 _UNPUBLISHED_PAUSE_S = 0.2
@@ -47,7 +49,7 @@ class Watcher:
     """Its thread lives only while there is something to wait for, and never keeps the program from ending."""
 
     def __init__(
-        self, session: Session, read: Callable[[facade.Queue, Ending], Outcome], start_worker: bool = True
+        self, session: Session, read: Callable[[OpenQueue, Ending], Outcome], start_worker: bool = True
     ) -> None:
         self._session, self._read, self._start_worker = session, read, start_worker
         self._lock = threading.RLock()
@@ -77,18 +79,18 @@ class Watcher:
 
     def is_running(self, job_id: int) -> bool:
         with self._session.open() as queue:
-            return not queue.counts(_target([job_id])).keys().isdisjoint(ACTIVE)
+            return not _target([job_id]).counts(queue.store).keys().isdisjoint(ACTIVE)
 
     def cancel(self, futures: Iterable[Future[Any]], only_queued: bool = False) -> None:
         if not (by_id := {future.job_id: future for future in futures if not future.done()}):
             return
         with self._session.open() as queue:
             states: tuple[State, ...] = ("waiting", "held") if only_queued else UNFINISHED
-            if not (ids := queue.job_ids(_target(by_id).selection._replace(states=states))):
+            if not (ids := _target(by_id).ids(queue.store, states)):
                 return
             self._cancelling.update(ids)
-            queue.kill(_target(ids))
-            killed = queue.job_ids(_target(ids).selection._replace(states=("killed",)))
+            kill_jobs(queue, _target(ids))
+            killed = _target(ids).ids(queue.store, ("killed",))
         for job_id in killed:
             # The thread may be ending this future too, and this call must not return before that is done.
             concurrent.futures.Future.cancel(by_id[job_id])
@@ -97,7 +99,7 @@ class Watcher:
     def _run(self) -> None:
         while True:
             try:
-                with self._session.open() as queue, queue.making_room():
+                with self._session.open() as queue, making_room(queue.store):
                     while ids := self._take_ids():
                         self._follow(queue, ids)
             except BaseException as error:  # The jobs go on, but nobody may be left waiting for them.
@@ -113,11 +115,11 @@ class Watcher:
             self._has_more = False
             return set(self._pending)
 
-    def _follow(self, queue: facade.Queue, ids: set[int]) -> None:
+    def _follow(self, queue: OpenQueue, ids: set[int]) -> None:
         """Returns when these have ended, or when there are more."""
         before: Mapping[State, int] | None = None
         on_node = queue_host(queue.caller) is not None  # A node sees a job only once it is published.
-        for counts in queue.follow(_target(ids), None, self._start_worker, tell):
+        for counts in follow(queue, _target(ids), tell, None, self._start_worker):
             if counts != before:
                 before = counts
                 self._collect(queue, ids, some_are_gone=sum(counts.values()) < len(ids) and not on_node)
@@ -130,14 +132,14 @@ class Watcher:
         elif self._still_pending(ids):
             time.sleep(_UNPUBLISHED_PAUSE_S)
 
-    def _collect(self, queue: facade.Queue, ids: set[int], some_are_gone: bool) -> None:
+    def _collect(self, queue: OpenQueue, ids: set[int], some_are_gone: bool) -> None:
         if not (left := self._still_pending(ids)):
             return
-        for ending in queue.endings(_target(left)):
+        for ending in endings(queue.store, _target(left)):
             is_cancelled = ending.state == "killed" and ending.id in self._cancelling
             self._end(ending.id, Outcome() if is_cancelled else self._read(queue, ending), is_cancelled)
         if some_are_gone:
-            for job_id in left.difference(queue.job_ids(_target(left).selection)):
+            for job_id in left.difference(_target(left).ids(queue.store)):
                 self._end(job_id, Outcome(error=failure_of(queue, job_id)))
 
     def _still_pending(self, ids: set[int]) -> set[int]:

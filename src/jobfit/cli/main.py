@@ -34,7 +34,7 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 class _Context(click.Context):
     def get_help(self) -> str:
-        from jobfit.cli.parsing.help import help_text
+        from jobfit.cli.help import help_text
 
         return help_text(self)
 

@@ -5,19 +5,19 @@ from functools import cache
 
 from jobfit.cli.output import say
 from jobfit.formats.layout import find_layout
-from jobfit.operations.facade import Queue
+from jobfit.operations.open_queue import OpenQueue
 from jobfit.system.caller import Caller, this_process
 
 caller = cache(this_process)
 
 
-def open_queue(create: bool = True, needs_config: bool = True, acting: Caller | None = None) -> Queue:
-    queue = Queue(acting or caller(), create, say)
+def open_queue(create: bool = True, needs_config: bool = True, acting: Caller | None = None) -> OpenQueue:
+    queue = OpenQueue(acting or caller(), say, create)
     if needs_config:
         _ = queue.config  # A mistake in it is reported before anything is created.
     return queue
 
 
-def open_to_remove(needs_config: bool = True) -> Queue:
+def open_to_remove(needs_config: bool = True) -> OpenQueue:
     """It makes no state directory. In one that other hosts have made, this host needs a database."""
     return open_queue(os.path.exists(f"{find_layout(caller()).root}/format"), needs_config)

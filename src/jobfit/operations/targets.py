@@ -42,6 +42,33 @@ class Target(NamedTuple):
             return count_selected(store, self.selection)
         return count_states(store, self.batch or 0)
 
+    def ids(self, store: Store, states: Sequence[State] = (), most: int | None = None) -> list[int]:
+        """Returns the ids of its jobs, or of those in these states."""
+        return select_ids(store, self.selection._replace(states=states), most)
+
+
+class JobChoice(NamedTuple):
+    """The jobs that a user has named, as typed."""
+
+    ids: Sequence[str] = ()
+    batch: int | None = None
+    name: str | None = None
+    everything: bool = False
+
+    @property
+    def names_jobs(self) -> bool:
+        return bool(self.ids) or self.batch is not None or self.name is not None
+
+    def require(self, store: Store, flag: str = "--all") -> Target:
+        """Finds the jobs, and refuses an empty choice. `flag` is the option that sets `everything`."""
+        if self.everything and self.ids:
+            raise InputError(f"give job ids or {flag}, not both.")
+        if not (self.names_jobs or self.everything):
+            raise InputError(
+                f"say which jobs: their ids (like 7, 7,9 or 7-12), last, --batch N, --name GLOB or {flag}."
+            )
+        return find_target(store, self.ids, self.batch, self.name)
+
 
 def find_target(
     store: Store, ids: Sequence[str], batch_id: int | None = None, name: str | None = None
@@ -64,24 +91,6 @@ def find_target(
     if batch is None:
         raise InputError(f"there is no batch {batch_id}. `jobfit status` lists the batches.")
     return Target([batch.ids], batch.id)
-
-
-def require_target(
-    store: Store,
-    ids: Sequence[str],
-    batch_id: int | None,
-    everything: bool,
-    flag: str = "--all",
-    name: str | None = None,
-) -> Target:
-    """This is for a command that must not take silence to mean every job."""
-    if everything and ids:
-        raise InputError(f"give job ids or {flag}, not both.")
-    if not (ids or everything or batch_id is not None or name is not None):
-        raise InputError(
-            f"say which jobs: their ids (like 7, 7,9 or 7-12), last, --batch N, --name GLOB or {flag}."
-        )
-    return find_target(store, ids, batch_id, name)
 
 
 def ranges_named(store: Store, ids: Sequence[str]) -> list[IdRange]:

@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from jobfit.cli.display.columns import align, percent
+from jobfit.cli.display.amounts import percent
+from jobfit.cli.display.table import align
 from jobfit.cli.output import say
 from jobfit.model.text import count_of
 from jobfit.operations.inspect.backtest import (

@@ -4,11 +4,12 @@ import click
 
 from jobfit.cli.opening import caller, open_to_remove
 from jobfit.cli.output import describe_counts, print_json, say
-from jobfit.cli.parsing.options import TIME, json_option, target_options
 from jobfit.model.ids import format_ids
 from jobfit.model.states import RESUMABLE, SUCCEEDED, State
 from jobfit.model.text import count_of
 from jobfit.model.units import format_duration, format_size
+from jobfit.operations.targets import JobChoice, Target
+from jobfit.options.shared import TIME, json_option, target_options
 
 _REMOVABLE = (*SUCCEEDED, *RESUMABLE)
 _RANGES_SHOWN = 20
@@ -29,10 +30,7 @@ _WHY_KEPT = {
 @click.option("--dry-run", is_flag=True, help="Say what would be removed; change nothing.")
 @json_option
 def command(
-    ids: tuple[str, ...],
-    batch: int | None,
-    name: str | None,
-    everything: bool,
+    choice: JobChoice,
     age_s: float | None,
     states: tuple[State, ...],
     logs_only: bool,
@@ -51,20 +49,18 @@ def command(
       jobfit clean --state done --older-than 7d
       jobfit clean --superseded results
     """
-    from jobfit.operations.admin.clean import DEFAULT_AGE_S
+    from jobfit.operations.admin.clean import DEFAULT_AGE_S, clean
 
     if out is not None:
-        if ids or everything or states or logs_only or (batch, name, age_s) != (None, None, None):
+        if choice.names_jobs or choice.everything or states or logs_only or age_s is not None:
             raise click.UsageError("--superseded removes files and no jobs. Choose jobs in a second command.")
         _remove_superseded(out, dry_run, as_json)
         return
-    if everything and ids:
-        raise click.UsageError("give job ids or --all, not both.")
-    if age_s is None and not (ids or everything or states or batch is not None or name is not None):
+    if age_s is None and not (choice.names_jobs or choice.everything or states):
         age_s = DEFAULT_AGE_S
     with open_to_remove() as queue:
-        target = queue.find(ids, batch, name=name)
-        done = queue.clean(target, states or _REMOVABLE, age_s, logs_only, dry_run)
+        target = choice.require(queue.store) if choice.names_jobs else Target()
+        done = clean(queue, target, states or _REMOVABLE, age_s, logs_only, dry_run)
     if as_json:
         print_json({**done._asdict(), "dry_run": dry_run, "logs_only": logs_only})
         return

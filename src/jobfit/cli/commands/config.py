@@ -2,11 +2,11 @@
 
 import click
 
-from jobfit.cli.display.columns import align
+from jobfit.cli.display.table import align
 from jobfit.cli.opening import caller, open_queue
 from jobfit.cli.output import print_json, say
-from jobfit.cli.parsing.options import json_option
 from jobfit.model.text import as_unicode, printable
+from jobfit.options.shared import json_option
 
 
 @click.command("config")
@@ -36,10 +36,10 @@ def command(init: bool, systemd: bool, cron: bool, as_json: bool) -> None:
 
 
 def _show(as_json: bool) -> None:
-    from jobfit.operations.admin.settings_in_force import places
+    from jobfit.operations.admin.settings_in_force import places, settings_in_force
 
     with open_queue(create=False) as queue:
-        where, settings = places(caller()), queue.settings()
+        where, settings = places(caller()), settings_in_force(queue.store, queue.config)
     if as_json:
         print_json(
             {

@@ -8,9 +8,9 @@ import click
 
 from jobfit.cli.opening import caller
 from jobfit.cli.output import print_json
-from jobfit.cli.parsing.options import json_option
 from jobfit.model.errors import InputError, UnavailableError
 from jobfit.model.text import printable
+from jobfit.options.shared import json_option
 
 _INDENT = " " * 24
 

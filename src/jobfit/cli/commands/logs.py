@@ -5,34 +5,30 @@ import sys
 import click
 
 from jobfit.cli.display.job_output import Printer
-from jobfit.cli.display.messages import Messages
 from jobfit.cli.opening import open_queue
 from jobfit.cli.output import say
-from jobfit.cli.parsing.options import count, tag_option, target_options
+from jobfit.cli.wait.messages import Messages
 from jobfit.model.ids import format_ids, ranges_of
 from jobfit.model.states import FAILED
+from jobfit.operations.inspect.failures import log_tail
 from jobfit.operations.inspect.logs import Stream
+from jobfit.operations.inspect.transcript import Transcript
+from jobfit.operations.targets import JobChoice
+from jobfit.operations.wait.following import follow
+from jobfit.options.shared import complete, count, tag_option, target_options
 
 _MOST_LOOKED_AT = 20
 
 
 @click.command("logs")
 @target_options
-@click.option("--step", metavar="STEP", help="Only this step, by name or number.")
+@click.option("--step", metavar="STEP", shell_complete=complete, help="Only this step, by name or number.")
 @click.option("--stderr", is_flag=True, help="Standard error instead of standard output.")
 @click.option("-f", "--follow", "following", is_flag=True, help="Go on printing until the jobs have ended.")
 @click.option("-n", "--tail", type=count(0), metavar="N", help="Only the last N lines of each.")
 @tag_option
 def command(
-    ids: tuple[str, ...],
-    batch: int | None,
-    name: str | None,
-    everything: bool,
-    step: str | None,
-    stderr: bool,
-    following: bool,
-    tail: int | None,
-    tag: bool,
+    choice: JobChoice, step: str | None, stderr: bool, following: bool, tail: int | None, tag: bool
 ) -> None:
     """Print jobs' output, in order: that of the latest attempt of each step.
 
@@ -43,14 +39,17 @@ def command(
     """
     stream: Stream = "stderr" if stderr else "stdout"
     with open_queue(needs_config=following) as queue:
-        target = queue.require(ids, batch, everything, name=name)
-        printer = Printer(queue.outputs(target, [stream], step, tail), tag, {stream: sys.stdout.buffer})
+        target = choice.require(queue.store)
+        printer = Printer(
+            Transcript(queue.store, target, [stream], step, tail), tag, {stream: sys.stdout.buffer}
+        )
         messages = Messages(queue, target)
-        for counts in queue.follow(target, start_worker=False, tell=say) if following else ():
+        for counts in follow(queue, target, say, start_worker=False) if following else ():
             messages.update(counts)
             printer.print()
         printer.print(is_last=True)
         if not (printer.has_printed or stderr):
-            failed = queue.job_ids(target.selection._replace(states=FAILED), _MOST_LOOKED_AT)
-            if which := format_ids(ranges_of(each for each in failed if queue.log_tail(each).is_stderr)):
+            failed = target.ids(queue.store, FAILED, _MOST_LOOKED_AT)
+            with_errors = (each for each in failed if log_tail(queue.store, each, None).is_stderr)
+            if which := format_ids(ranges_of(with_errors)):
                 say(f"there is no output, but there are errors: jobfit logs {which} --stderr")

@@ -7,15 +7,16 @@ from typing import Any
 
 import click
 
-from jobfit.cli.display.columns import WIDTH, align, folded
+from jobfit.cli.display.table import WIDTH, align, folded
 from jobfit.cli.opening import open_queue
 from jobfit.cli.output import print_json, say
 from jobfit.model.errors import InputError, JobfitError, UnavailableError
 from jobfit.model.resources import Resources
-from jobfit.model.text import printable
+from jobfit.model.text import count_of, printable
 from jobfit.model.units import format_duration, to_millicpus
 from jobfit.operations.admin.pilots import clusters_with_pilots, look, serve_engine, serve_own, unpause
-from jobfit.operations.facade import Queue
+from jobfit.operations.open_queue import OpenQueue
+from jobfit.options.shared import complete
 from jobfit.settings.pilots import PilotSettings
 
 Document = Mapping[str, Any]
@@ -23,7 +24,7 @@ _MOST_ROWS = 20
 
 
 @click.command("pilots")
-@click.argument("clusters", nargs=-1)
+@click.argument("clusters", nargs=-1, shell_complete=complete)
 @click.option("--once", is_flag=True, help="Make one round, for cron: cancel and submit pilots.")
 @click.option("--loop", is_flag=True, help="Make a round for another engine at each poll, until interrupted.")
 @click.option("--dry-run", is_flag=True, help="Show what a round would submit and cancel. Change nothing.")
@@ -48,7 +49,7 @@ def command(
         chosen = clusters_with_pilots(queue.store, queue.config, clusters)
         if lift:
             for settings in chosen:
-                names = ", ".join(unpause(queue.layout, settings.cluster.name))
+                names = ", ".join(unpause(queue.store.layout, settings.cluster.name))
                 say(
                     f"{settings.cluster.name}: "
                     + (f"{names} will be tried again" if names else "no failures")
@@ -61,7 +62,7 @@ def command(
             _show(queue, chosen, dry_run, as_json)
 
 
-def _show(queue: Queue, chosen: Sequence[PilotSettings], dry_run: bool, as_json: bool) -> None:
+def _show(queue: OpenQueue, chosen: Sequence[PilotSettings], dry_run: bool, as_json: bool) -> None:
     documents = [look(queue.store, settings, with_submit_files=dry_run) for settings in chosen]
     if as_json:
         print_json({"clusters": documents})
@@ -71,7 +72,7 @@ def _show(queue: Queue, chosen: Sequence[PilotSettings], dry_run: bool, as_json:
         raise UnavailableError("\n".join([*problems, "What is shown is from the last round."]))
 
 
-def _once(queue: Queue, chosen: Sequence[PilotSettings], as_json: bool) -> None:
+def _once(queue: OpenQueue, chosen: Sequence[PilotSettings], as_json: bool) -> None:
     """Quiet unless something is wrong, since cron mails what is printed."""
     documents, errors = _serve([settings for settings in chosen if settings.serves_another_engine], queue)
     if own := [settings for settings in chosen if not settings.serves_another_engine]:
@@ -83,7 +84,7 @@ def _once(queue: Queue, chosen: Sequence[PilotSettings], as_json: bool) -> None:
         raise type(errors[0])("\n".join(map(str, errors)))
 
 
-def _loop(queue: Queue, chosen: Sequence[PilotSettings], as_json: bool) -> None:
+def _loop(queue: OpenQueue, chosen: Sequence[PilotSettings], as_json: bool) -> None:
     chosen = [settings for settings in chosen if settings.serves_another_engine]
     if not chosen:
         raise InputError("--loop is for pilots with a payload. For jobfit's own, run `jobfit worker`.")
@@ -100,7 +101,7 @@ def _loop(queue: Queue, chosen: Sequence[PilotSettings], as_json: bool) -> None:
         time.sleep(min(settings.cluster.poll_s for settings in chosen))
 
 
-def _serve(chosen: Sequence[PilotSettings], queue: Queue) -> tuple[list[Document], list[JobfitError]]:
+def _serve(chosen: Sequence[PilotSettings], queue: OpenQueue) -> tuple[list[Document], list[JobfitError]]:
     """One cluster's trouble does not keep the others from their round."""
     documents: list[Document] = []
     errors: list[JobfitError] = []
@@ -169,7 +170,7 @@ def _notes(partition: Document) -> Iterator[str]:
 
 def _changes(cluster: Document, submit: str, cancel: str) -> Iterator[str]:
     for entry in cluster["submit"]:
-        pilots = f"{entry['count']} pilot{'s' * (entry['count'] != 1)}"
+        pilots = count_of(entry["count"], "pilot")
         yield f"{submit} {pilots} of {_size(entry)} to {entry['partition']}"
     if cluster["cancel"]:
         yield f"{cancel} {', '.join(cluster['cancel'])}"

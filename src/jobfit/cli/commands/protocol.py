@@ -42,7 +42,7 @@ def graph(file: str, form: str) -> None:
     Example:
       jobfit protocol graph germline.toml --format dot | dot -Tsvg > germline.svg
     """
-    from jobfit.cli.display.graphs import FORMS
+    from jobfit.cli.display.protocol_graph import FORMS
     from jobfit.protocol.outline import outline
 
     for line in FORMS[form](outline(file, caller())):

@@ -1,14 +1,15 @@
 """`jobfit render`"""
 
+import sys
 from typing import Any
 
 import click
 
 from jobfit.cli.opening import open_queue
 from jobfit.cli.output import print_json, say
-from jobfit.cli.parsing.submit_options import CONTEXT, read_submission, submit_options
 from jobfit.model.text import as_unicode, printable
-from jobfit.operations.submit.checking import Submission
+from jobfit.operations.submit.checking import Submission, check
+from jobfit.options.submit import CONTEXT, read_submission, submit_options
 
 _NEED_A_QUEUE = (
     "prints",
@@ -36,9 +37,11 @@ def command(folder: str, as_json: bool, **options: Any) -> int:
     Example:
       jobfit render --cluster slurm --to files --mem 4G --sweep seed=1..50 -- ./simulate {seed}
     """
+    from jobfit.operations.submit.submit_files import write_files
+
     with open_queue(create=False) as queue:
-        checked = queue.check(read_submission(options))
-        written = queue.render(checked, folder)
+        checked = check(queue.store, queue.config, read_submission(options, queue.caller, sys.argv[2:]))
+        written = write_files(queue.store, queue.config, checked, queue.caller.path(folder))
     for notice in checked.notices:
         say(notice)
     if not written.can_run:

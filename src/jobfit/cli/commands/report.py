@@ -9,10 +9,12 @@ from typing import TextIO
 import click
 
 from jobfit.cli.opening import open_queue
-from jobfit.cli.parsing.options import target_options
 from jobfit.model.errors import InputError
 from jobfit.model.ids import format_ids
 from jobfit.model.text import printable
+from jobfit.operations.catch_up import catch_up
+from jobfit.operations.targets import JobChoice
+from jobfit.options.shared import target_options
 
 
 @click.command("report")
@@ -25,14 +27,7 @@ from jobfit.model.text import printable
     metavar="FILE",
     help="Default: jobfit-report-BATCH.html. - is standard output, and NAME.csv implies --csv.",
 )
-def command(
-    ids: tuple[str, ...],
-    batch: int | None,
-    name: str | None,
-    everything: bool,
-    as_csv: bool,
-    output: str | None,
-) -> None:
+def command(choice: JobChoice, as_csv: bool, output: str | None) -> None:
     """Write a page of charts about a batch, or a CSV of its attempts.
 
     The page has a timeline, the pool's use, granted against used, and the failures, in one HTML file that
@@ -44,19 +39,21 @@ def command(
       jobfit report --batch 3 -o variants.html
       jobfit report --all --csv > attempts.csv
     """
+    from jobfit.operations.inspect.report import attempt_rows, build_report, latest_batch
+
     with open_queue() as queue:
-        queue.catch_up()
-        is_named = ids or everything or batch is not None or name is not None
-        target = queue.require(ids, batch, everything, name=name) if is_named else queue.latest_batch()
+        catch_up(queue.store, queue.config)
+        is_named = choice.names_jobs or choice.everything
+        target = choice.require(queue.store) if is_named else latest_batch(queue.store)
         if as_csv or (output or "").lower().endswith(".csv"):
             from jobfit.cli.report.sheet import write_csv
 
             with _opened("-" if output is None else output) as stream:
-                write_csv(stream, queue.attempt_rows(target))
+                write_csv(stream, attempt_rows(queue.store, target))
             return
         from jobfit.cli.report.page import render_page
 
-        report = queue.report(target)
+        report = build_report(queue.store, queue.config, target)
     jobs = f"Jobs {format_ids(target.ranges, most=5)}" if target.ranges else "All jobs"
     page = render_page(report, report.batch.name if report.batch else jobs)
     if output is None:

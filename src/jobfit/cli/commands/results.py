@@ -11,9 +11,11 @@ import click
 
 from jobfit.cli.opening import open_queue
 from jobfit.cli.output import print_json
-from jobfit.cli.parsing.options import json_option, target_options
 from jobfit.model.units import format_duration, format_size
-from jobfit.operations.inspect.results import JobResult, with_secrets_hidden
+from jobfit.operations.catch_up import catch_up
+from jobfit.operations.inspect.results import JobResult, results, with_secrets_hidden
+from jobfit.operations.targets import JobChoice
+from jobfit.options.shared import json_option, target_options
 
 _MOST_COLUMNS = 200
 _NEGATIVE = re.compile(r"-inf|-[0-9]+(\.[0-9]+)?(e-?[0-9]+)?")
@@ -24,9 +26,7 @@ _OWN = ("id", "name", "state", "duration_s", "peak_memory_bytes", "problem")
 @target_options
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @json_option
-def command(
-    ids: tuple[str, ...], batch: int | None, name: str | None, everything: bool, as_csv: bool, as_json: bool
-) -> None:
+def command(choice: JobChoice, as_csv: bool, as_json: bool) -> None:
     """Print a row for each job: its values, state, time, peak memory and result.
 
     The result is what --call returned, or the JSON that the job wrote to $JOBFIT_RESULT. The keys of an
@@ -39,11 +39,11 @@ def command(
     if as_csv and as_json:
         raise click.UsageError("give --csv or --json, not both.")
     with open_queue() as queue:
-        queue.catch_up()
-        target = queue.require(ids, batch, everything, name=name)
+        catch_up(queue.store, queue.config)
+        target = choice.require(queue.store)
 
         def rows() -> Iterable[JobResult]:
-            return with_secrets_hidden(queue.store, queue.results(target))
+            return with_secrets_hidden(queue.store, results(queue.store, target))
 
         if as_json:
             print_json({}, (job._asdict() for job in rows()))

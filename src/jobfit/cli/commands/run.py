@@ -1,18 +1,17 @@
 """`jobfit run-local` and `jobfit run`"""
 
 import signal
+import sys
 from typing import Any
 
 import click
 
-from jobfit.cli.commands.submit import submit_and_tell, submitted_as_json
-from jobfit.cli.display.waiting import Waiting
+from jobfit.cli.commands.submit import conclude, print_dry_run, submit_and_tell
 from jobfit.cli.opening import caller, open_queue
-from jobfit.cli.output import print_json, say
-from jobfit.cli.parsing.submit_options import CONTEXT, read_submission, submit_options, take_mode
+from jobfit.cli.output import say
 from jobfit.model.plan import LOCAL
-from jobfit.operations.facade import is_elsewhere
 from jobfit.operations.submit.storing import queue_host, staying_on_its_node
+from jobfit.options.submit import CONTEXT, read_submission, submit_options, take_mode
 
 
 @click.command("run-local", context_settings=CONTEXT)
@@ -30,40 +29,27 @@ def command(**options: Any) -> int:
       jobfit run --files '*.fq' gzip
       jobfit run --cluster hpc --mem 64G -- ./assemble reads.fq
     """
-    _, dry_run, as_json, no_worker, prints, tag, quiet = mode = take_mode(options)
-    cluster = options["cluster"]
-    sends = is_elsewhere(cluster) and click.get_current_context().info_name == "run"
-    if is_elsewhere(cluster) and not sends:
+    mode, cluster = take_mode(options)._replace(wait=True), options["cluster"]
+    is_elsewhere = bool(cluster) and cluster != LOCAL
+    sends = is_elsewhere and click.get_current_context().info_name == "run"
+    if is_elsewhere and not sends:
         say(f"run-local runs this here, not on the cluster {cluster}. To send it there, use `jobfit run`")
     acting = caller() if options["child"] or sends else staying_on_its_node(caller())
     # From a node, a submission for a cluster goes to the queue's host, as with `submit`.
-    create = not dry_run and not (sends and queue_host(acting))
+    create = not mode.dry_run and not (sends and queue_host(acting))
     with open_queue(create=create, acting=acting) as queue:
-        submission = read_submission(options)._replace(cluster=cluster if sends else LOCAL)
-        if dry_run:
-            from jobfit.cli.display.dry_run import print_dry_run
-
-            return print_dry_run(queue, submission, as_json)
+        submission = read_submission(options, caller(), sys.argv[2:])
+        submission = submission._replace(cluster=cluster if sends else LOCAL)
+        if mode.dry_run:
+            return print_dry_run(queue, submission, mode.as_json)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         submitted = submit_and_tell(queue, submission, mode, is_awaited=True)
-        extra = submitted_as_json(submitted) if as_json else None
-        if not submitted.batch:
-            if extra:
-                print_json(extra)
-            return 0
         try:
-            return Waiting(
-                queue,
-                submitted.target,
-                not no_worker,
-                json_with=extra,
-                echo=not as_json,
-                prints=prints,
-                tag=tag,
-                quiet=quiet,
-            ).run()
+            return conclude(queue, submitted, mode, echo=not mode.as_json)
         except (KeyboardInterrupt, BrokenPipeError):
-            if submitted.is_new:
-                queue.kill(submitted.target)
+            if submitted.batch and submitted.is_new:
+                from jobfit.operations.control.kill import kill_jobs
+
+                kill_jobs(queue, submitted.target)
                 say(f"interrupted; to go on, run `jobfit resume --batch {submitted.batch.id} --wait`")
             raise

@@ -11,13 +11,15 @@ from jobfit.cli.opening import caller, open_queue
 from jobfit.cli.output import say
 from jobfit.model.errors import InputError
 from jobfit.model.text import printable
-from jobfit.operations.inspect.surroundings import Surroundings
+from jobfit.operations.inspect.surroundings import Surroundings, surroundings
+from jobfit.operations.targets import find_target
+from jobfit.options.shared import complete
 
 _OF_THE_SESSION = ("TERM", "COLUMNS", "LINES", "DISPLAY", "SSH_AUTH_SOCK", "TMUX", "SHLVL", "_", "OLDPWD")
 
 
 @click.command("shell")
-@click.argument("job", metavar="ID")
+@click.argument("job", metavar="ID", shell_complete=complete)
 @click.option("--script", is_flag=True, help="Print a script that runs the command there instead.")
 def command(job: str, script: bool) -> None:
     """Start a shell in a job's folder and environment, and show its last command.
@@ -29,9 +31,9 @@ def command(job: str, script: bool) -> None:
     """
     own = caller().environment
     with open_queue(needs_config=False) as queue:
-        if not (job_id := queue.find([job]).single_id):
+        if not (job_id := find_target(queue.store, [job]).single_id):
             raise InputError(f"`shell` takes one job, and {job} means several. Give its id.")
-        found = queue.surroundings(job_id, own.get("SHELL") or "bash")
+        found = surroundings(queue.store, job_id, own.get("SHELL") or "bash")
     if script:
         sys.stdout.buffer.write(os.fsencode("".join(f"{line}\n" for line in _script(found))))
         return

@@ -4,13 +4,15 @@ import click
 
 from jobfit.cli.opening import open_queue
 from jobfit.cli.output import print_json
-from jobfit.cli.parsing.options import batch_option, ids_argument, json_option
 from jobfit.model.states import STATES, State
+from jobfit.operations.catch_up import catch_up
+from jobfit.operations.inspect.status import Status
+from jobfit.operations.targets import find_target
+from jobfit.options.shared import job_options, json_option
 
 
 @click.command("status")
-@ids_argument
-@batch_option
+@job_options
 @click.option(
     "--state",
     "states",
@@ -46,13 +48,13 @@ def command(
     if watch and (as_json or everything):
         raise click.UsageError("--watch shows a screenful of text, so it goes with neither --json nor --all.")
     with open_queue() as queue:
-        queue.catch_up()
-        target = queue.find(ids, batch, name=name)
+        catch_up(queue.store, queue.config)
+        target = find_target(queue.store, ids, batch, name)
         if as_json:
-            status = queue.status()
+            status = Status(queue.store, queue.config)
             print_json(status.summary(target), None if summary else status.jobs(target, states))
             return
-        from jobfit.cli.display.status import StatusView
+        from jobfit.cli.status.view import StatusView
 
         view = StatusView(queue, target, states, everything, summary)
         view.watch() if watch else view.show()

@@ -6,14 +6,26 @@ import click
 
 from jobfit.cli.opening import open_queue
 from jobfit.cli.output import say
-from jobfit.cli.parsing.options import PRIORITY, need_options, take_need, target_options
 from jobfit.model.plan import Need
 from jobfit.model.text import count_of
+from jobfit.operations.control.change import change_needs
+from jobfit.operations.control.kill import kill_jobs
+from jobfit.operations.control.order import set_held, set_priority
+from jobfit.operations.control.pause import (
+    is_queue_paused,
+    pause_everything,
+    pause_jobs,
+    pause_this_job,
+    unpause_everything,
+    unpause_jobs,
+)
+from jobfit.operations.targets import JobChoice
+from jobfit.options.shared import PRIORITY, need_options, take_need, target_options
 
 
 @click.command("kill")
 @target_options
-def kill(ids: tuple[str, ...], batch: int | None, name: str | None, everything: bool) -> None:
+def kill(choice: JobChoice) -> None:
     """End waiting or running jobs, with all their processes.
 
     They get TERM, a grace time, then KILL. It returns when they are gone, and they can be resumed.
@@ -23,13 +35,13 @@ def kill(ids: tuple[str, ...], batch: int | None, name: str | None, everything: 
       jobfit kill 7,9-12
     """
     with open_queue() as queue:
-        count = queue.kill(queue.require(ids, batch, everything, name=name))
+        count = kill_jobs(queue, choice.require(queue.store))
     say(f"killed {count_of(count, 'job')}" if count else "nothing to kill: no such job is unfinished")
 
 
 @click.command("hold")
 @target_options
-def hold(ids: tuple[str, ...], batch: int | None, name: str | None, everything: bool) -> None:
+def hold(choice: JobChoice) -> None:
     """Keep jobs from starting until they are released.
 
     A running job finishes its step, and is held before the next.
@@ -39,13 +51,13 @@ def hold(ids: tuple[str, ...], batch: int | None, name: str | None, everything: 
       jobfit hold --batch 3
     """
     with open_queue() as queue:
-        count = queue.set_held(queue.require(ids, batch, everything, name=name), held=True)
+        count = set_held(queue, choice.require(queue.store), held=True)
     say(f"held {count_of(count, 'job')}" if count else "nothing to hold: they have ended or are held already")
 
 
 @click.command("release")
 @target_options
-def release(ids: tuple[str, ...], batch: int | None, name: str | None, everything: bool) -> None:
+def release(choice: JobChoice) -> None:
     """Let held jobs start.
 
     \b
@@ -53,16 +65,14 @@ def release(ids: tuple[str, ...], batch: int | None, name: str | None, everythin
       jobfit release 7-12
     """
     with open_queue() as queue:
-        count = queue.set_held(queue.require(ids, batch, everything, name=name), held=False)
+        count = set_held(queue, choice.require(queue.store), held=False)
     say(f"released {count_of(count, 'job')}" if count else "nothing to release: none of them is held")
 
 
 @click.command("priority", context_settings={"ignore_unknown_options": True})  # so that -5 is a number
 @target_options
 @click.argument("priority", type=PRIORITY)
-def priority(
-    ids: tuple[str, ...], batch: int | None, name: str | None, everything: bool, priority: int
-) -> None:
+def priority(choice: JobChoice, priority: int) -> None:
     """Change the priority of jobs. Higher goes first; the default is 0.
 
     \b
@@ -71,7 +81,7 @@ def priority(
       jobfit priority --batch 3 -5
     """
     with open_queue(needs_config=False) as queue:
-        count = queue.set_priority(queue.require(ids, batch, everything, name=name), priority)
+        count = set_priority(queue, choice.require(queue.store), priority)
     say(f"gave {count_of(count, 'job')} the priority {priority}")
 
 
@@ -83,9 +93,7 @@ def priority(
     is_flag=True,
     help="Also keep anything from starting, later submissions too.",
 )
-def pause(
-    ids: tuple[str, ...], batch: int | None, name: str | None, everything: bool, whole_queue: bool
-) -> None:
+def pause(choice: JobChoice, whole_queue: bool) -> None:
     """Suspend running jobs until they are unpaused.
 
     They keep their memory and their grant. Their --time limit stands still, but a cluster's does not.
@@ -94,49 +102,47 @@ def pause(
     Example:
       jobfit pause --everything
     """
-    if _means_whole_queue(whole_queue, ids, batch, name):
+    if _means_whole_queue(whole_queue, choice):
         with open_queue() as queue:
-            paused = queue.pause_everything()
-        here = " on this host" * queue.layout.is_shared
+            paused = pause_everything(queue)
+        here = " on this host" * queue.store.layout.is_shared
         say(
             f"paused {count_of(len(paused), 'job')}; nothing starts{here} until `jobfit unpause --everything`"
         )
-        queue.pause_own_job(paused)
+        pause_this_job(queue.store, paused)
         return
     with open_queue() as queue:
-        target = queue.require(ids, batch, everything, name=name)
-        paused = queue.pause(target)
-        counts = queue.counts(target)
+        target = choice.require(queue.store)
+        paused = pause_jobs(queue, target)
+        counts = target.counts(queue.store)
     say(
         f"paused {count_of(len(paused), 'job')}"
         if paused
         else "nothing to pause: no such job is running here"
     )
-    if queue.layout.is_shared and counts.get("running"):
+    if queue.store.layout.is_shared and counts.get("running"):
         say(f"left {count_of(counts['running'], 'job')} running; pause a job on the host that started it")
     if counts.get("waiting"):
         say(
             f"{count_of(counts['waiting'], 'waiting job')} may still start; `jobfit hold` or --everything"
             f" prevents that"
         )
-    queue.pause_own_job(paused)
+    pause_this_job(queue.store, paused)
 
 
 @click.command("unpause")
 @target_options
 @click.option("--everything", "whole_queue", is_flag=True, help="Undo `pause --everything`.")
-def unpause(
-    ids: tuple[str, ...], batch: int | None, name: str | None, everything: bool, whole_queue: bool
-) -> None:
+def unpause(choice: JobChoice, whole_queue: bool) -> None:
     """Let paused jobs go on.
 
     \b
     Example:
       jobfit unpause 7
     """
-    if _means_whole_queue(whole_queue, ids, batch, name):
+    if _means_whole_queue(whole_queue, choice):
         with open_queue() as queue:
-            woken = queue.unpause_everything()
+            woken = unpause_everything(queue)
         say(
             "the queue was not paused"
             if woken is None
@@ -144,8 +150,8 @@ def unpause(
         )
         return
     with open_queue() as queue:
-        count = queue.unpause(queue.require(ids, batch, everything, name=name))
-        if queue.status().is_paused:
+        count = unpause_jobs(queue, choice.require(queue.store))
+        if is_queue_paused(queue.store):
             say("the queue stays paused, until you run `jobfit unpause --everything`")
     say(f"unpaused {count_of(count, 'job')}" if count else "nothing to unpause: no such job is paused here")
 
@@ -153,9 +159,7 @@ def unpause(
 @click.command("change")
 @target_options
 @need_options
-def change(
-    ids: tuple[str, ...], batch: int | None, name: str | None, everything: bool, **options: Any
-) -> None:
+def change(choice: JobChoice, **options: Any) -> None:
     """Give new needs to jobs that have not started.
 
     \b
@@ -165,11 +169,11 @@ def change(
     if (need := take_need(options)) == Need() and not options["kind"]:
         raise click.UsageError("say what to change, like --mem 8G.")
     with open_queue() as queue:
-        count = queue.change(queue.require(ids, batch, everything, name=name), need, options["kind"])
+        count = change_needs(queue, choice.require(queue.store), need, options["kind"])
     say(f"changed {count_of(count, 'job')}")
 
 
-def _means_whole_queue(whole_queue: bool, ids: tuple[str, ...], batch: int | None, name: str | None) -> bool:
-    if whole_queue and (ids or batch is not None or name is not None):
+def _means_whole_queue(whole_queue: bool, choice: JobChoice) -> bool:
+    if whole_queue and choice.names_jobs:
         raise click.UsageError("--everything is about the whole queue, so it takes no jobs.")
     return whole_queue

@@ -8,11 +8,12 @@ import click
 
 from jobfit.cli.opening import caller, open_queue
 from jobfit.cli.output import print_json, say
-from jobfit.cli.parsing.submit_options import CONTEXT, Mode, read_submission, submit_options, take_mode
 from jobfit.model.text import as_unicode
-from jobfit.operations.facade import Queue
+from jobfit.operations.open_queue import OpenQueue
 from jobfit.operations.submit.checking import Submission
 from jobfit.operations.submit.storing import Submitted, queue_host
+from jobfit.operations.submit.submitting import submit_jobs
+from jobfit.options.submit import CONTEXT, Mode, read_submission, submit_options, take_mode
 
 
 @click.command("submit", context_settings=CONTEXT)
@@ -28,31 +29,30 @@ def command(**options: Any) -> int:
       jobfit submit --after 1 --protocol call.toml --samples samples.csv --out results
       jobfit submit --sweep lr=0.1,0.01 --sweep seed=1..5 -- python train.py {lr} {seed}
     """
-    wait, dry_run, as_json, no_worker, prints, tag, quiet = mode = take_mode(options)
-    with open_queue(create=not dry_run and queue_host(caller()) is None) as queue:
-        submission = read_submission(options)
-        if dry_run:
-            from jobfit.cli.display.dry_run import print_dry_run
-
-            return print_dry_run(queue, submission, as_json)
+    mode = take_mode(options)
+    with open_queue(create=not mode.dry_run and queue_host(caller()) is None) as queue:
+        submission = read_submission(options, caller(), sys.argv[2:])
+        if mode.dry_run:
+            return print_dry_run(queue, submission, mode.as_json)
         submitted = submit_and_tell(queue, submission, mode)
-        if not (as_json or quiet or prints or tag):
+        if not (mode.as_json or mode.quiet or mode.prints or mode.tag):
             sys.stdout.writelines(f"{job_id}\n" for job_id in submitted.ids)
             sys.stdout.flush()
-        if wait and submitted.batch:
-            from jobfit.cli.display.waiting import Waiting
+        return conclude(queue, submitted, mode)
 
-            extra = submitted_as_json(submitted) if as_json else None
-            return Waiting(
-                queue, submitted.target, not no_worker, json_with=extra, prints=prints, tag=tag, quiet=quiet
-            ).run()
-    if as_json:
-        print_json(submitted_as_json(submitted))
+
+def print_dry_run(queue: OpenQueue, submission: Submission, as_json: bool) -> int:
+    from jobfit.operations.submit.dry_run_text import Preview
+
+    preview = Preview(queue, submission)
+    print_json(*preview.as_json()) if as_json else sys.stdout.writelines(preview.lines())
     return 0
 
 
-def submit_and_tell(queue: Queue, submission: Submission, mode: Mode, is_awaited: bool = False) -> Submitted:
-    submitted = queue.submit(submission, not mode.no_worker, is_awaited, say)
+def submit_and_tell(
+    queue: OpenQueue, submission: Submission, mode: Mode, is_awaited: bool = False
+) -> Submitted:
+    submitted = submit_jobs(queue, submission, not mode.no_worker, is_awaited)
     if mode.quiet:
         return submitted
     for notice in submitted.notices:
@@ -67,7 +67,29 @@ def submit_and_tell(queue: Queue, submission: Submission, mode: Mode, is_awaited
     return submitted
 
 
-def submitted_as_json(submitted: Submitted) -> dict[str, Any]:
+def conclude(queue: OpenQueue, submitted: Submitted, mode: Mode, echo: bool = False) -> int:
+    """Waits for the jobs and prints the JSON, if the mode asks for those. Returns the exit code."""
+    fields = _as_json(submitted) if mode.as_json else None
+    if mode.wait and submitted.batch:
+        from jobfit.cli.wait.waiting import Waiting
+
+        waiting = Waiting(
+            queue,
+            submitted.target,
+            not mode.no_worker,
+            json_with=fields,
+            echo=echo,
+            prints=mode.prints,
+            tag=mode.tag,
+            quiet=mode.quiet,
+        )
+        return waiting.finish().exit_code
+    if fields:
+        print_json(fields)
+    return 0
+
+
+def _as_json(submitted: Submitted) -> dict[str, Any]:
     batch = submitted.batch
     out = as_unicode(os.fsdecode(batch.out)) if batch and batch.out else None
     return {"batch": batch and batch.id, "ids": list(submitted.ids), "new": submitted.is_new, "out": out}

@@ -6,19 +6,21 @@ from typing import Any
 
 import click
 
-from jobfit.cli.display.columns import WIDTH, align, folded, percent
-from jobfit.cli.display.cost import in_words
+from jobfit.cli.display.amounts import in_words, percent
+from jobfit.cli.display.table import WIDTH, align, folded
 from jobfit.cli.opening import open_queue, open_to_remove
 from jobfit.cli.output import print_json, say
-from jobfit.cli.parsing.options import Parsed, json_option
 from jobfit.formats import exports
 from jobfit.model.errors import InputError
 from jobfit.model.plan import LOCAL
 from jobfit.model.resources import Usage
 from jobfit.model.text import count_of, printable
 from jobfit.model.units import format_duration, format_size, from_millicpus, parse_size
-from jobfit.operations.inspect.cost import Cost
+from jobfit.operations.inspect import usage
+from jobfit.operations.inspect.cost import Cost, cost_of
 from jobfit.operations.inspect.usage import KindUsage
+from jobfit.operations.targets import Target
+from jobfit.options.shared import Parsed, json_option
 
 _EXAMPLE = """\b
 Examples:
@@ -85,14 +87,14 @@ def command(
 
 def _forget(kinds: Sequence[str], as_json: bool) -> None:
     with open_to_remove(needs_config=False) as queue:
-        runs = queue.forget(kinds)
+        runs = usage.forget(queue.store, kinds)
     _tell("forgot", len(set(kinds)), runs, as_json)
 
 
 def _import(path: str, as_json: bool) -> None:
     kinds = exports.read_export(path)
     with open_queue(needs_config=False) as queue:
-        imported = queue.import_history(kinds)
+        imported = usage.import_history(queue.store, kinds)
     _tell("imported", imported.kinds, imported.runs, as_json)
 
 
@@ -105,7 +107,7 @@ def _tell(verb: str, kinds: int, runs: int, as_json: bool) -> None:
 
 def _export(path: str, texts: Sequence[str], with_values: bool) -> None:
     with open_queue(create=False, needs_config=False) as queue:
-        text = exports.export_text(queue.export_history(texts), with_values)
+        text = exports.export_text(usage.export_history(queue.store, texts), with_values)
     if path == "-":
         click.echo(text, nl=False)
         return
@@ -120,8 +122,8 @@ def _export(path: str, texts: Sequence[str], with_values: bool) -> None:
 
 def _show(texts: Sequence[str], input_bytes: int | None, as_json: bool) -> None:
     with open_queue(create=False) as queue:
-        kinds = queue.usage(texts, input_bytes)
-        costs = queue.cost([kind.kind for kind in kinds] if texts else None)
+        kinds = usage.usage_of_kinds(queue.store, queue.config, texts, input_bytes)
+        costs = cost_of(queue.store, Target(), [kind.kind for kind in kinds] if texts else None)
     if as_json:
         print_json({"kinds": [_document(kind) for kind in kinds], "cost": list(map(_cost_document, costs))})
     elif kinds:

@@ -4,12 +4,13 @@ import time
 
 import click
 
-from jobfit.cli.display.waiting import Waiting
 from jobfit.cli.opening import open_queue
 from jobfit.cli.output import say
-from jobfit.cli.parsing.options import TIME, json_option, quiet_option, target_options
+from jobfit.cli.wait.waiting import Waiting
 from jobfit.model.text import count_of
 from jobfit.model.units import format_duration
+from jobfit.operations.targets import JobChoice
+from jobfit.options.shared import TIME, json_option, quiet_option, target_options
 
 _DAY_S = 86400.0
 
@@ -23,14 +24,7 @@ _DAY_S = 86400.0
 @json_option
 @quiet_option
 def command(
-    ids: tuple[str, ...],
-    batch: int | None,
-    name: str | None,
-    everything: bool,
-    since_s: float | None,
-    timeout_s: float | None,
-    as_json: bool,
-    quiet: bool,
+    choice: JobChoice, since_s: float | None, timeout_s: float | None, as_json: bool, quiet: bool
 ) -> int:
     """Wait until jobs have ended, starting a worker if none runs.
 
@@ -40,16 +34,16 @@ def command(
     Example:
       jobfit wait --all --timeout 2h && echo finished
     """
-    if since_s is not None and not everything:
+    if since_s is not None and not choice.everything:
         raise click.UsageError("--since goes with --all.")
     within_s = _DAY_S if since_s is None else since_s
     with open_queue() as queue:
-        target = queue.require(ids, batch, everything, name=name)
-        ended_since = time.time() - within_s if everything else None
+        target = choice.require(queue.store)
+        ended_since = time.time() - within_s if choice.everything else None
         outcome = Waiting(
             queue, target, True, timeout_s, ended_since, {} if as_json else None, quiet=quiet
         ).finish()
-    if everything and (outcome.exit_code or not quiet):
+    if choice.everything and (outcome.exit_code or not quiet):
         left_out = f"; left out {count_of(outcome.left_out, 'older or replaced job')} (see --since)" * bool(
             outcome.left_out
         )

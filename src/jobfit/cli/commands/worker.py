@@ -6,8 +6,9 @@ import click
 
 from jobfit.cli.opening import open_queue
 from jobfit.cli.output import say
-from jobfit.cli.parsing.options import CPUS, SIZE
 from jobfit.model.text import count_of
+from jobfit.operations.admin.worker import end_worker, join_cluster, run_worker
+from jobfit.options.shared import CPUS, SIZE
 
 
 @click.command("worker")
@@ -50,15 +51,15 @@ def command(
         raise click.UsageError("--disk does not go with --join, since workspaces are on shared storage.")
     with open_queue() as queue:
         if join is not None:
-            say(f"ran {count_of(queue.join(join, cpus, mem, say), 'step')} for {join}")
+            say(f"ran {count_of(join_cluster(queue, join, cpus, mem), 'step')} for {join}")
         elif not (stop or drain):
             stay: Final = "one-round" if once else "while-busy" if exit_when_idle else "always"
-            if other := queue.run_worker(stay, cpus, mem, disk):
+            if other := run_worker(queue, stay, cpus, mem, disk):
                 for notice in other.notices:
                     say(notice)
                 handed = "; it was handed the limits" * bool(cpus or mem or disk)
                 say(f"a worker is already running (pid {other.pid}){handed}")
-        elif not (pid := queue.end_worker("stop" if stop else "drain", cpus, mem, disk)):
+        elif not (pid := end_worker(queue.store, "stop" if stop else "drain", cpus, mem, disk)):
             say("no worker is running")
         elif stop:
             say("the worker has left; running steps go on, and the next worker picks them up")

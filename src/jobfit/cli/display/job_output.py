@@ -6,18 +6,20 @@ from typing import BinaryIO
 
 from jobfit.model.text import printable
 from jobfit.operations.inspect.logs import Stream
-from jobfit.operations.inspect.outputs import Outputs
+from jobfit.operations.inspect.transcript import Transcript
 
 
 class Printer:
-    def __init__(self, outputs: Outputs, tag: bool, files: Mapping[Stream, BinaryIO] | None = None) -> None:
-        self._outputs, self._tag = outputs, tag
+    def __init__(
+        self, transcript: Transcript, tag: bool, files: Mapping[Stream, BinaryIO] | None = None
+    ) -> None:
+        self._transcript, self._tag = transcript, tag
         self._files = files or {"stdout": sys.stdout.buffer, "stderr": sys.stderr.buffer}
         self._in_a_line: set[Stream] = set()
         self.has_printed = False
 
     def print(self, is_last: bool = False) -> None:
-        for job, stream, data in self._outputs.read(is_last):
+        for job, stream, data in self._transcript.read(is_last):
             for unended in (
                 self._in_a_line - ({stream} if data else set()) if job.has_ended or not data else ()
             ):

@@ -1,12 +1,16 @@
 """Aligns rows in columns. On a terminal, the widest ones give way until the table fits."""
 
+import sys
+import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
-from jobfit.cli.display.screen import Line, Piece, Screen, width_of
+from jobfit.cli.display.screen import Line, Piece, Screen, plain, width_of
 from jobfit.cli.display.shortening import shortener
+from jobfit.model.text import printable
 
+WIDTH = 80
 _GAP = 2
 _NARROWEST_WRAP = 12
 
@@ -59,6 +63,19 @@ def table(
             yield from hanging(screen, line, row[wrapped])
         else:
             yield _trimmed(screen, line)
+
+
+def align(rows: Sequence[Sequence[str]], sides: str) -> str:
+    """Returns a table as plain text, with no cell cut. `sides` has `<` or `>` for each column."""
+    columns = [Column("", right=side == ">") for side in sides]
+    return "\n".join(map(plain, table(Screen(sys.stdout, is_plain=True), columns, rows, len(rows))))
+
+
+def folded(text: str) -> str:
+    """Breaks a line between its words, to go below a table from `align`."""
+    return textwrap.fill(
+        printable(text), WIDTH, subsequent_indent=" " * 8, break_long_words=False, break_on_hyphens=False
+    )
 
 
 def hanging(screen: Screen, lead: Line, text: Line) -> Iterator[Line]:

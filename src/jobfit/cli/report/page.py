@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jinja2
 
 from jobfit import __version__
-from jobfit.cli.display.cost import in_words
+from jobfit.cli.display.amounts import in_words
 from jobfit.cli.display.phrases import cpus
 from jobfit.cli.report import charts
 from jobfit.cli.report.graph import lay_out

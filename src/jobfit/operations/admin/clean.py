@@ -23,6 +23,8 @@ from jobfit.model.ids import IdRange, merge_ranges, ranges_of
 from jobfit.model.states import STATES, State
 from jobfit.operations.admin.scrub import spent_copies
 from jobfit.operations.catch_up import catch_up
+from jobfit.operations.control.projects import in_one_project
+from jobfit.operations.open_queue import OpenQueue
 from jobfit.operations.submit.calls import calls_folder
 from jobfit.operations.targets import Target
 from jobfit.queue.arrays import Sent, clusters_in_use, submissions_to
@@ -35,7 +37,6 @@ from jobfit.queue.sharing.peers import known_peers
 from jobfit.queue.unfinished_files import remember_failures
 from jobfit.queue.worker_lock import wake_worker
 from jobfit.schedulers.arrays import is_token
-from jobfit.settings.config import Config
 from jobfit.system.files import remove_file
 
 DEFAULT_AGE_S = 30 * 86400.0
@@ -66,15 +67,15 @@ class _RemovedJobs(NamedTuple):
 
 
 def clean(
-    store: Store,
-    config: Config,
+    queue: OpenQueue,
     target: Target,
     states: Sequence[State],
     age_s: float | None,
     logs_only: bool,
     dry_run: bool,
 ) -> Cleaned:
-    catch_up(store, config)
+    store, target = queue.store, in_one_project(queue, target)
+    catch_up(store, queue.config)
     now, layout, remover = time.time(), store.layout, _Remover(dry_run)
     selection = target.selection._replace(states=states, ended_before=now - age_s if age_s else None)
     kept: dict[str, Sequence[IdRange]] = {}

@@ -14,7 +14,7 @@ from jobfit.model.plan import LOCAL
 from jobfit.model.text import count_of
 from jobfit.model.units import GIB, format_size, from_millicpus
 from jobfit.operations.admin.sites import describe, usual_clusters
-from jobfit.operations.workers import current_pool
+from jobfit.operations.pool import current_pool
 from jobfit.queue.batches import count_states
 from jobfit.queue.crashes import read_crashes
 from jobfit.queue.db.store import Store

@@ -10,7 +10,7 @@ from jobfit.model.secrets import mask
 from jobfit.model.table import Table
 from jobfit.model.text import as_unicode
 from jobfit.model.units import format_duration, format_size, from_millicpus
-from jobfit.operations.workers import current_pool
+from jobfit.operations.pool import current_pool
 from jobfit.queue.db.store import Store
 from jobfit.queue.worker_lock import instructions_for, pool_of_worker, worker_pid
 from jobfit.settings.clusters import ClusterSettings

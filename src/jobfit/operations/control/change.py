@@ -6,13 +6,16 @@ from jobfit.hosts.ownership import take
 from jobfit.model.errors import InputError
 from jobfit.model.plan import Need
 from jobfit.operations.catch_up import catch_up
+from jobfit.operations.control.projects import in_one_project
+from jobfit.operations.open_queue import OpenQueue
 from jobfit.operations.targets import Target
-from jobfit.operations.worker_jobs import give_away
+from jobfit.operations.worker_jobs import call_workers, give_away
 from jobfit.queue.batches import get_batch
 from jobfit.queue.control import withdraw_queued
 from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import Job, get_job, save_work, select_jobs
 from jobfit.queue.lifecycle import requeue
+from jobfit.queue.worker_lock import wake_worker
 from jobfit.settings.config import Config
 
 
@@ -43,8 +46,9 @@ class NewNeeds:
         return job._replace(plan=plan, spec=spec, miss_bytes=None if has_new_memory else job.miss_bytes)
 
 
-def change(store: Store, config: Config, target: Target, need: Need, kind: str | None) -> int:
-    """A job between two steps counts as not started, and one that waits in a scheduler is taken back."""
+def change_needs(queue: OpenQueue, target: Target, need: Need, kind: str | None) -> int:
+    """Gives new needs to jobs that are not running, also in a scheduler's queue. Returns how many."""
+    store, config, target = queue.store, queue.config, in_one_project(queue, target)
     catch_up(store, config)
     needs, count = NewNeeds(store, config), 0
     with store.transaction():
@@ -62,4 +66,6 @@ def change(store: Store, config: Config, target: Target, need: Need, kind: str |
         raise InputError(
             "none of these jobs is waiting to start. For one that has ended, `jobfit resume` takes new needs."
         )
+    wake_worker(store.layout)
+    call_workers(store, config)
     return count

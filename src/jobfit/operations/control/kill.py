@@ -1,27 +1,31 @@
 """Ends jobs, with every process and child job of theirs."""
 
+import contextlib
 import signal
 import time
 
 from jobfit.backends.lookup import backend_of
 from jobfit.formats.records import nudge
+from jobfit.model.errors import UnavailableError
 from jobfit.operations.catch_up import catch_up
 from jobfit.operations.control.kill_elsewhere import KillElsewhere
+from jobfit.operations.control.projects import in_one_project
+from jobfit.operations.open_queue import OpenQueue
 from jobfit.operations.targets import Target
+from jobfit.operations.worker_jobs import call_workers
 from jobfit.queue.attempts import is_open
 from jobfit.queue.batches import with_descendants
 from jobfit.queue.control import stop_killed
 from jobfit.queue.crashes import CrashWatch
-from jobfit.queue.db.store import Store
 from jobfit.queue.lifecycle import request_kill
 from jobfit.queue.worker_lock import ensure_worker, wake_worker
-from jobfit.settings.config import Config
 
 _PATIENCE_S = 3.0
 
 
-def kill(store: Store, config: Config, target: Target) -> int:
-    """Returns when they are gone, with how many had not ended already."""
+def kill_jobs(queue: OpenQueue, target: Target) -> int:
+    """Kills the jobs and waits until they are gone. Returns how many had not ended already."""
+    store, config, target = queue.store, queue.config, in_one_project(queue, target)
     catch_up(store, config)
     elsewhere = KillElsewhere(store, config) if store.layout.is_shared else None
     with store.transaction():
@@ -46,4 +50,6 @@ def kill(store: Store, config: Config, target: Target) -> int:
             crashes.check()
     if elsewhere:
         elsewhere.finish()
+    with contextlib.suppress(UnavailableError):  # The kill stands, and the next command tries this again.
+        call_workers(store, config, has_news=count > 0)
     return count

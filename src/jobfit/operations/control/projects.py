@@ -4,13 +4,13 @@ A job's project is the folder from which it was submitted. A child is in its par
 """
 
 import os
-from collections.abc import Callable
 from typing import NamedTuple
 
 from jobfit.command.paths import is_within
 from jobfit.model.errors import InputError
 from jobfit.model.ids import IdRange, format_ids, merge_ranges
 from jobfit.model.text import as_unicode
+from jobfit.operations.open_queue import OpenQueue
 from jobfit.operations.targets import Target
 from jobfit.queue.batches import get_batch
 from jobfit.queue.db.store import Store
@@ -29,9 +29,11 @@ class _Place(NamedTuple):
         return is_within(self.work, folder) or (self.has_results and is_within(folder, self.work))
 
 
-def in_one_project(store: Store, target: Target, tell: Callable[[str], None]) -> Target:
-    """Of jobs that were chosen by name, returns those of the current folder. Raises InputError if unsure."""
-    places, here = _places(store, target), os.path.realpath(store.caller.path("."))
+def in_one_project(queue: OpenQueue, target: Target) -> Target:
+    """Narrows jobs that were chosen by name to those of the current folder. Raises InputError if unsure."""
+    if target.name is None:
+        return target
+    places, here = _places(queue.store, target), os.path.realpath(queue.caller.path("."))
     chosen = (
         [place for place in places if place.project == here]
         or [place for place in places if place.is_near(here)]
@@ -47,7 +49,7 @@ def in_one_project(store: Store, target: Target, tell: Callable[[str], None]) ->
             " changed. Run this in one of them, or give ids.\n" + as_unicode("\n".join(lines))
         )
     if others := [ids for place in places if place not in chosen for ids in places[place]]:
-        tell(f"left out {_listed(others)}, submitted for another folder")
+        queue.tell(f"left out {_listed(others)}, submitted for another folder")
     return Target(merge_ranges(ids for place in chosen for ids in places[place]))
 
 

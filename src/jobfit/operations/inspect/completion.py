@@ -30,10 +30,6 @@ def batches(caller: Caller) -> dict[str, str]:
         return {str(batch.id): batch.name for batch in samples.latest_batches(store, _MOST)}
 
 
-def job_names(caller: Caller) -> dict[str, str]:
-    return {name: f"batch {batch}" for batch, name in batches(caller).items()}
-
-
 def steps(caller: Caller, job_id: str) -> dict[str, str]:
     if not (job_id.isdecimal() and len(job_id) <= _LONGEST_ID):
         return {}

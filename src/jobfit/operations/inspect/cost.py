@@ -6,8 +6,8 @@ from typing import NamedTuple
 from jobfit.backends.lookup import runs_here
 from jobfit.formats.spending import spending_on
 from jobfit.model.units import GIB
+from jobfit.operations.targets import Target
 from jobfit.queue.db.store import Store
-from jobfit.queue.jobs import Selection
 from jobfit.queue.totals import Totals, totals
 
 _HOUR_S = 3600
@@ -33,10 +33,10 @@ class Cost(NamedTuple):
         return not runs_here(self.cluster)
 
 
-def cost_of(store: Store, selection: Selection, kinds: Collection[str] | None = None) -> list[Cost]:
+def cost_of(store: Store, target: Target, kinds: Collection[str] | None = None) -> list[Cost]:
     """Returns a row for each cluster. Unless kinds are chosen, the pilots of those hours count too."""
     by_cluster: dict[str, list[Totals]] = {}
-    for row in totals(store, selection):
+    for row in totals(store, target.selection):
         if kinds is None or row.kind in kinds:
             by_cluster.setdefault(row.cluster, []).append(row)
     return [_cost(store, name, rows, kinds is None) for name, rows in sorted(by_cluster.items())]

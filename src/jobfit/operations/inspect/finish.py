@@ -3,7 +3,7 @@
 import time
 from typing import NamedTuple
 
-from jobfit.operations.workers import current_pool
+from jobfit.operations.pool import current_pool
 from jobfit.queue.batches import count_states
 from jobfit.queue.db.store import Store
 from jobfit.queue.worker_lock import worker_is_running

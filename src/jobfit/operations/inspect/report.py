@@ -16,8 +16,8 @@ from jobfit.model.text import as_unicode
 from jobfit.model.units import from_millicpus
 from jobfit.operations.inspect.cost import Cost, cost_of
 from jobfit.operations.inspect.failures import Cause, failures_by_cause
+from jobfit.operations.pool import current_pool
 from jobfit.operations.targets import Target
-from jobfit.operations.workers import current_pool
 from jobfit.policy.learning.estimator import KindModel
 from jobfit.queue.attempts import Attempt, attempts_so_far
 from jobfit.queue.batches import Batch, StageRange, find_batch
@@ -140,7 +140,7 @@ def build_report(store: Store, config: Config, target: Target) -> Report:
         failures_by_cause(store, failed.values()),
         current_pool(store, config, with_gpus=False).resources if uses_pool else Resources(),
         stage_counts(store, batch) if batch else (),
-        cost_of(store, target.selection),
+        cost_of(store, target),
     )
 
 

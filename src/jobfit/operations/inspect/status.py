@@ -27,8 +27,8 @@ from jobfit.operations.admin.pilots import pilot_summary
 from jobfit.operations.inspect.finish import Finish, queue_finish
 from jobfit.operations.inspect.leftovers import describe_leftovers
 from jobfit.operations.inspect.logs import log_path
+from jobfit.operations.pool import current_pool
 from jobfit.operations.targets import Target
-from jobfit.operations.workers import current_pool
 from jobfit.queue.attempts import Attempt, attempts_so_far, find_attempt, open_attempts
 from jobfit.queue.batches import get_batch
 from jobfit.queue.crashes import read_crashes

@@ -13,7 +13,7 @@ from jobfit.model.plan import Step
 from jobfit.model.resources import Usage
 from jobfit.model.runs import HISTORY_RUNS, DatedRun, Features, Run
 from jobfit.model.text import as_unicode, printable
-from jobfit.operations.workers import current_pool
+from jobfit.operations.pool import current_pool
 from jobfit.policy.learning.estimator import KindModel
 from jobfit.policy.sizing import Situation, Sizing, size_step
 from jobfit.queue.db.store import Store
@@ -23,6 +23,7 @@ from jobfit.queue.history.old_history import without_words
 from jobfit.queue.jobs import Selection
 from jobfit.queue.sharing.changes import log_change, log_run
 from jobfit.queue.totals import totals
+from jobfit.queue.worker_lock import wake_worker
 from jobfit.settings.config import Config
 
 
@@ -125,6 +126,7 @@ def forget(store: Store, kinds: Sequence[str]) -> int:
         for kind in forgotten:
             history.replace_runs(store, kind, [], 0)
             log_change(store, "forgotten", json.dumps(kind), time.time())
+    wake_worker(store.layout)
     return sum(counts[kind] for kind in forgotten)
 
 
@@ -148,6 +150,7 @@ def import_history(store: Store, kinds: Mapping[str, Sequence[DatedRun]]) -> Imp
                 for dated in new.values() if store.layout.is_shared else ():
                     log_run(store, (kind, *dated))
                 changed, added = changed + 1, added + kept
+    wake_worker(store.layout)
     return Imported(changed, added)
 
 

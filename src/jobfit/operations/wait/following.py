@@ -1,10 +1,12 @@
 """Waits for jobs to end, and says how they did."""
 
+import contextlib
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from jobfit.formats.waits import waiting_in
 from jobfit.model.errors import JobfitError, UnavailableError
 from jobfit.model.ids import format_ids, merge_ranges, ranges_of
 from jobfit.model.states import UNFINISHED, UNSUCCESSFUL, State
@@ -12,6 +14,7 @@ from jobfit.operations.catch_up import catch_up
 from jobfit.operations.inspect.failures import blockers_outside
 from jobfit.operations.inspect.leftovers import LeftoversWatch
 from jobfit.operations.inspect.notes import notes_on
+from jobfit.operations.open_queue import OpenQueue
 from jobfit.operations.targets import Target
 from jobfit.queue.attempts import attempts_of, open_attempts
 from jobfit.queue.batches import count_states, find_batch, halted_batches
@@ -23,7 +26,6 @@ from jobfit.queue.order import gates
 from jobfit.queue.order.pacing import QUEUE_IS_PAUSED, paused_with_queue
 from jobfit.queue.removal import cleaned_failures
 from jobfit.queue.worker_lock import ensure_worker, worker_is_running
-from jobfit.settings.config import Config
 
 _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.002, 0.25
 _LONGEST_REST_S = 2.0
@@ -44,16 +46,28 @@ class WaitResult(NamedTuple):
     blockers: Sequence[int] = ()
     """These jobs are not covered, but have failed and so block some that are. Most are their children."""
 
+    def ids(self, store: Store, states: Sequence[State], most: int) -> list[int]:
+        """Returns the first of the covered jobs that are in these states."""
+        return select_ids(store, self.covered._replace(states=states), most)
+
+
+@contextlib.contextmanager
+def making_room(store: Store) -> Iterator[None]:
+    """Marks the calling job, if any, as waiting, so that the jobs it awaits may use its share of the pool."""
+    attempt = store.enclosing_attempt
+    with waiting_in(store.layout.record(*attempt)) if attempt else contextlib.nullcontext():
+        yield
+
 
 def follow(
-    store: Store,
-    config: Config,
+    queue: OpenQueue,
     target: Target,
-    timeout_s: float | None,
-    start_worker: bool,
     tell: Callable[[str], None],
+    timeout_s: float | None = None,
+    start_worker: bool = True,
 ) -> Iterator[Mapping[State, int]]:
     """Yields the target's counts, again and again, until none of its jobs is unfinished."""
+    store, config = queue.store, queue.config
     began = time.monotonic()
     restarts: list[float] = []  # These count too, since a worker that is killed leaves no note of a crash.
     crashes, leftovers = CrashWatch(store.layout, tell), LeftoversWatch(store, target, tell)

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from jobfit.cli.display import machine, phrases
+from jobfit.cli.display import phrases
 from jobfit.cli.display.screen import Line, Screen
 from jobfit.cli.display.shortening import shortener
 from jobfit.cli.display.table import Cell, Column, hanging, paragraphs, table
+from jobfit.cli.status import header
 from jobfit.formats.status import AttemptStatus, JobStatus
 from jobfit.model.ids import format_ids, ranges_of
 from jobfit.model.states import FAILED, SUCCEEDED, UNSUCCESSFUL, State
@@ -14,7 +15,7 @@ from jobfit.model.text import count_of
 from jobfit.operations.inspect.failures import Cause
 from jobfit.operations.inspect.overview import MOST_FAILURES, BatchProgress, Overview, WaitingGroup
 
-_INDENT = machine.LABEL_CELLS + 2
+_INDENT = header.LABEL_CELLS + 2
 _NAME = Column("NAME", narrowest=12)
 _STEP = Column("STEP", narrowest=12)
 _LONGEST_IDS = 40
@@ -72,14 +73,14 @@ def overview(screen: Screen, seen: Overview, most_lines: int | None, for_waiting
 
 
 def summary(screen: Screen, seen: Overview, with_worker: bool = True) -> Iterator[Line]:
-    yield from machine.headline(
+    yield from header.headline(
         screen, seen.summary, seen.finish, f"; {seen.replaced:,} replaced" * bool(seen.replaced)
     )
     if with_worker:
-        yield from machine.worker(screen, seen.summary)
-        yield from machine.other_hosts(screen, seen.summary)
-    yield from machine.pool(screen, seen.summary)
-    yield from machine.pilots(screen, seen.summary)
+        yield from header.worker(screen, seen.summary)
+        yield from header.other_hosts(screen, seen.summary)
+    yield from header.pool(screen, seen.summary)
+    yield from header.pilots(screen, seen.summary)
 
 
 def progress(screen: Screen, batches: Sequence[BatchProgress]) -> Iterator[Line]:
@@ -125,7 +126,7 @@ def _progress_row(screen: Screen, row: BatchProgress) -> list[Cell]:
     words = phrases.counts(screen, notable)
     words += screen.text("; " * bool(words and left) + left)
     words = words or (screen.text("waiting", "yellow") if row.is_unfinished else screen.text("done", "green"))
-    bar = screen.bar(machine.bar_cells(screen) * 2 // 3, total, parts)
+    bar = screen.bar(header.bar_cells(screen) * 2 // 3, total, parts)
     return [str(row.batch.id), row.batch.name, bar, f"{done:,}/{total:,}", words]
 
 
@@ -151,7 +152,7 @@ def _running(
             *(str(job["id"]), phrases.label(job), phrases.step(job), phrases.run_time([attempt])),
             phrases.used_of_grant(screen, attempt, "cpus"),
             phrases.used_of_grant(screen, attempt, "memory_bytes"),
-            screen.bar(machine.bar_cells(screen) // 3, granted, bar) if granted and not where else [],
+            screen.bar(header.bar_cells(screen) // 3, granted, bar) if granted and not where else [],
             ", ".join(filter(None, notes)),
         ]
 
@@ -230,7 +231,7 @@ def _command(screen: Screen, arguments: str) -> Line:
 
 
 def _first(title: str) -> Column:
-    return Column(title, least=machine.LABEL_CELLS, style="bold")
+    return Column(title, least=header.LABEL_CELLS, style="bold")
 
 
 def _sum(counts: Mapping[State, int], states: Sequence[State]) -> int:

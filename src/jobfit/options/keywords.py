@@ -1,27 +1,29 @@
 """Python's keywords as a command's options.
 
-They are spelt out as the words that a user would type, and parsed by the command itself. So every option
+They are spelt out as the words that a user would type, and parsed as the command's are. So every option
 that a command has is a keyword too, with the same meaning and the same checks.
 """
 
 import datetime
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import click
 
 from jobfit.model.errors import InputError, did_you_mean
 
 
-class Parsed(NamedTuple):
-    options: dict[str, Any]
-    words: list[str]
+def parser_of(name: str, declare_options: Callable[[Any], Any]) -> click.Command:
+    """Makes a command that only parses, from the decorator that declares a real command's options."""
+    return click.command(name)(declare_options(lambda: None))
 
 
-def parse_keywords(command: click.Command, keywords: Mapping[str, Any], arguments: Sequence[Any]) -> Parsed:
-    """A trailing `_` is dropped, for names like `from`. None stands for an option that is left out."""
+def parse_keywords(
+    command: click.Command, keywords: Mapping[str, Any], arguments: Sequence[Any]
+) -> tuple[dict[str, Any], list[str]]:
+    """Returns the parsed options, and their words. `from_` stands for `from`, and None for no option."""
     options = {
         flag[2:].replace("-", "_"): option
         for option in command.params
@@ -37,7 +39,7 @@ def parse_keywords(command: click.Command, keywords: Mapping[str, Any], argument
     if arguments:
         words += ["--", *(_text("the command", argument) for argument in arguments)]
     try:
-        return Parsed(command.make_context(command.name, list(words)).params, words)
+        return command.make_context(command.name, list(words)).params, words
     except click.UsageError as error:
         raise InputError(error.format_message()) from None
 

@@ -6,15 +6,17 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from jobfit.cli.display.job_output import Printer
-from jobfit.cli.display.messages import Messages
 from jobfit.cli.output import print_json, say
-from jobfit.operations.facade import Queue
+from jobfit.cli.wait.messages import Messages
+from jobfit.operations.inspect.status import Status
+from jobfit.operations.inspect.transcript import Transcript
+from jobfit.operations.open_queue import OpenQueue
 from jobfit.operations.targets import Target
-from jobfit.operations.wait.following import WaitResult
+from jobfit.operations.wait.following import WaitResult, follow, making_room, outcome_of
 
 
 class Waiting(NamedTuple):
-    queue: Queue
+    queue: OpenQueue
     target: Target
     start_worker: bool = True
     timeout_s: float | None = None
@@ -28,26 +30,22 @@ class Waiting(NamedTuple):
     tag: bool = False
     quiet: bool = False
 
-    def run(self) -> int:
-        """Returns the exit code."""
-        return self.finish().exit_code
-
     def finish(self) -> WaitResult:
-        prints = self.prints or self.tag or bool(self.echo and self.target.single_id and not self.quiet)
-        printer = Printer(self.queue.outputs(self.target, ("stdout", "stderr")), self.tag) if prints else None
-        with contextlib.closing(self._display(prints)) as display, self.queue.making_room():
-            for counts in self.queue.follow(
-                self.target, self.timeout_s, self.start_worker, tell=display.tell
-            ):
+        """Waits until the jobs have ended, and tells how they did."""
+        queue, target = self.queue, self.target
+        prints = self.prints or self.tag or bool(self.echo and target.single_id and not self.quiet)
+        printer = Printer(Transcript(queue.store, target, ("stdout", "stderr")), self.tag) if prints else None
+        with contextlib.closing(self._display(prints)) as display, making_room(queue.store):
+            for counts in follow(queue, target, display.tell, self.timeout_s, self.start_worker):
                 if printer:
                     printer.print()
                 display.update(counts)
             if printer:
                 printer.print(is_last=True)
-        outcome = self.queue.outcome(self.target, self.ended_since)
+        outcome = outcome_of(queue.store, target, self.ended_since, queue.opened_at)
         if self.json_with is not None:
-            status = self.queue.status()
-            print_json({**self.json_with, **status.summary(self.target)}, status.jobs(self.target))
+            status = Status(queue.store, queue.config)
+            print_json({**self.json_with, **status.summary(target)}, status.jobs(target))
         if outcome.exit_code or not self.quiet:
             for note in outcome.notes:
                 say(note)
@@ -56,9 +54,9 @@ class Waiting(NamedTuple):
 
     def _display(self, prints: bool) -> Messages:
         if sys.stderr.isatty() and not (prints or self.quiet):
-            from jobfit.cli.display.progress import Progress
+            from jobfit.cli.wait.dashboard import Dashboard
 
-            progress = Progress(self.queue, self.target, self.ended_since)
-            if progress.screen.can_redraw:
-                return progress
+            dashboard = Dashboard(self.queue, self.target, self.ended_since)
+            if dashboard.screen.can_redraw:
+                return dashboard
         return Messages(self.queue, self.target, is_echoed=prints)

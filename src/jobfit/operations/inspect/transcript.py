@@ -19,9 +19,16 @@ class Block(NamedTuple):
     """It is empty once, after the last of a job's blocks."""
 
 
-class Outputs:
+class Transcript:
+    """Reads the logs of the target's jobs. Each `read` goes on where the last one stopped."""
+
     def __init__(
-        self, store: Store, target: Target, streams: Sequence[Stream], step: str | None, tail: int | None
+        self,
+        store: Store,
+        target: Target,
+        streams: Sequence[Stream],
+        step: str | None = None,
+        tail: int | None = None,
     ) -> None:
         self._store, self._target, self._streams, self._step, self._tail = store, target, streams, step, tail
         self._next_id = 0

@@ -6,12 +6,16 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 
-from jobfit.cli.display import jobs, overview
-from jobfit.cli.display.live import LiveView
+from jobfit.cli.display.redraw import LiveView
 from jobfit.cli.display.screen import Line, Screen
+from jobfit.cli.status import jobs, overview
 from jobfit.formats.status import JobStatus
 from jobfit.model.states import State
-from jobfit.operations.facade import Queue
+from jobfit.operations.catch_up import catch_up
+from jobfit.operations.inspect.failures import log_tail
+from jobfit.operations.inspect.overview import Observer
+from jobfit.operations.inspect.status import Status
+from jobfit.operations.open_queue import OpenQueue
 from jobfit.operations.targets import Target
 
 _MOST_DETAILED, _MOST_LISTED = 10, 40
@@ -22,7 +26,7 @@ _PAUSE_IN_A_PIPE_MS = 1000
 class StatusView:
     def __init__(
         self,
-        queue: Queue,
+        queue: OpenQueue,
         target: Target,
         states: Sequence[State],
         everything: bool,
@@ -34,7 +38,7 @@ class StatusView:
         self._everything = everything
         self._only_summary = only_summary
         self._screen = Screen(sys.stdout)
-        self._observer = queue.observer(target)
+        self._observer = Observer(queue.store, queue.config, target)
 
     def show(self) -> None:
         height = self._screen.height
@@ -64,7 +68,7 @@ class StatusView:
                 raise BrokenPipeError
 
     def _fresh_lines(self, most_lines: int | None) -> list[Line]:
-        self._queue.catch_up()
+        catch_up(self._queue.store, self._queue.config)
         return list(self._lines(most_lines))
 
     def _lines(self, most_lines: int | None) -> Iterable[Line]:
@@ -74,7 +78,9 @@ class StatusView:
         if not (named or self._states or self._everything):
             return overview.overview(screen, self._observer.overview(overview.MOST_RUNNING), most_lines)
         if self._everything:
-            return jobs.listing(screen, self._queue.status().jobs(self._target, self._states))
+            return jobs.listing(
+                screen, Status(self._queue.store, self._queue.config).jobs(self._target, self._states)
+            )
         found, more = self._observer.listing(self._states, most_lines - 2 if most_lines else _MOST_LISTED)
         if named and not more and 0 < len(found) <= _MOST_DETAILED:
             return self._details(found)
@@ -89,5 +95,5 @@ class StatusView:
         rule = self._screen.text(self._screen.glyphs.rule * min(self._screen.width or 80, 80), "dim")
         for number, job in enumerate(found):
             yield from ([], rule) if number else ()
-            log = self._queue.log_tail(job["id"], job["state"])
-            yield from jobs.details(self._screen, job, log, self._queue.layout.host_name)
+            log = log_tail(self._queue.store, job["id"], job["state"])
+            yield from jobs.details(self._screen, job, log, self._queue.store.layout.host_name)

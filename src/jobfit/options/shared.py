@@ -1,5 +1,6 @@
 """Options and value types that several commands share."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -10,6 +11,7 @@ from jobfit.model.errors import InputError
 from jobfit.model.placement import check_own_directive, check_word, parse_checkpoint, parse_typed_gpus
 from jobfit.model.plan import Need
 from jobfit.model.units import MAX_COUNT, parse_count, parse_cpus, parse_duration, parse_size
+from jobfit.operations.targets import JobChoice
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -75,17 +77,24 @@ def stacked(*decorators: Callable[[Any], Any]) -> Callable[[Function], Function]
     return apply
 
 
-ids_argument = click.argument("ids", nargs=-1)
-batch_option = stacked(
-    click.option("--batch", type=int, metavar="N", help="The jobs of this batch."),
-    click.option("--name", metavar="GLOB", help="The jobs with this name, like 'align*'."),
+def complete(ctx: click.Context, param: click.Parameter, typed: str) -> list[Any]:
+    """The `shell_complete` of every parameter whose values click cannot know."""
+    from jobfit.options.completion import candidates
+
+    return candidates(ctx, param, typed)
+
+
+job_options = stacked(
+    click.argument("ids", nargs=-1, shell_complete=complete),
+    click.option("--batch", type=int, metavar="N", shell_complete=complete, help="The jobs of this batch."),
+    click.option(
+        "--name", metavar="GLOB", shell_complete=complete, help="The jobs with this name, like 'align*'."
+    ),
 )
 quiet_option = click.option("-q", "--quiet", is_flag=True, help="Print nothing on success.")
 tag_option = click.option("--tag", is_flag=True, help="Put the job's name before each line of its output.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-target_options = stacked(
-    ids_argument, batch_option, click.option("--all", "everything", is_flag=True, help="Every job.")
-)
+no_worker_option = click.option("--no-worker", is_flag=True, help="Do not start a worker.")
 param_option = click.option(
     "--param", "params", multiple=True, metavar="K=V", help="A value for {K}. Repeatable."
 )
@@ -147,6 +156,19 @@ need_options = stacked(
     ),
     click.option("--kind", metavar="NAME", help="Learn the needs under this name."),
 )
+
+
+def target_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds the options that choose jobs, and gives the command their values as its first argument."""
+
+    @job_options
+    @click.option("--all", "everything", is_flag=True, help="Every job.")
+    @functools.wraps(command)
+    def with_choice(**options: Any) -> Any:
+        choice = JobChoice(*(options.pop(name) for name in JobChoice._fields))
+        return command(choice, **options)
+
+    return with_choice
 
 
 def take_need(options: dict[str, Any]) -> Need:

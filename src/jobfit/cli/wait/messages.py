@@ -8,7 +8,9 @@ from jobfit.cli.output import describe_counts, say
 from jobfit.model.ids import format_ids, ranges_of
 from jobfit.model.states import RESUMABLE, SUCCEEDED, UNSUCCESSFUL, State
 from jobfit.model.text import printable
-from jobfit.operations.facade import Queue
+from jobfit.operations.inspect.failures import log_tail
+from jobfit.operations.inspect.status import Status
+from jobfit.operations.open_queue import OpenQueue
 from jobfit.operations.targets import Target
 from jobfit.operations.wait.following import WaitResult
 
@@ -19,7 +21,7 @@ _EXPLAIN_AFTER_S = 2.0
 
 
 class Messages:
-    def __init__(self, queue: Queue, target: Target, is_echoed: bool = False) -> None:
+    def __init__(self, queue: OpenQueue, target: Target, is_echoed: bool = False) -> None:
         self._queue = queue
         self._target = target
         self._is_echoed = is_echoed
@@ -45,10 +47,10 @@ class Messages:
         """Take away what is being redrawn, if anything."""
 
     def conclude(self, outcome: WaitResult) -> None:
-        queue, target = self._queue, self._target
-        own = queue.job_ids(outcome.covered._replace(states=RESUMABLE), _MOST_IDS)
+        store, target = self._queue.store, self._target
+        own = outcome.ids(store, RESUMABLE, _MOST_IDS)
         resumable = sorted({*own, *outcome.blockers})[:_MOST_IDS]
-        blocked = () if own else queue.job_ids(outcome.covered._replace(states=UNSUCCESSFUL), _FAILURES_SHOWN)
+        blocked = () if own else outcome.ids(store, UNSUCCESSFUL, _FAILURES_SHOWN)
         for job_id in [*resumable, *blocked][:_FAILURES_SHOWN]:
             self._tell_of_failure(job_id)
         if not target.single_id:
@@ -61,24 +63,24 @@ class Messages:
     def _held_jobs(self, count: int) -> str:
         target = self._target
         if count <= _MOST_IDS:
-            return format_ids(ranges_of(self._queue.job_ids(target.selection._replace(states=("held",)))))
+            return format_ids(ranges_of(target.ids(self._queue.store, ("held",))))
         return f"--batch {target.batch}" if target.batch else format_ids(target.ranges) or "--all"
 
     def _explain_silence(self) -> None:
         if time.monotonic() < self._explain_at or not sys.stderr.isatty():
             return
         self._explain_at = time.monotonic() + _EXPLAIN_AFTER_S
-        for job in self._queue.status().jobs(self._target, ("waiting",)):
+        for job in Status(self._queue.store, self._queue.config).jobs(self._target, ("waiting",)):
             if (reason := job["reason"] or "") not in self._told_of:
                 self._told_of.add(reason)
                 say(f"job {job['id']} is waiting: {job['detail'] or reason}")
 
     def _tell_of_failure(self, job_id: int) -> None:
-        job = self._queue.status().job_with_id(job_id)
+        job = Status(self._queue.store, self._queue.config).job_with_id(job_id)
         ahead = [step["name"] for step in job["steps"] if step["state"] not in SUCCEEDED]
         step = f" at step {ahead[0]}" if job["workspace"] and ahead else ""
         who = f"job {job_id} ({job['name']})" + f", a child of job {job['parent']}," * bool(job["parent"])
         say(f"{who} {job['state']}{step}" + f": {job['detail']}" * bool(job["detail"]))
         if job["state"] == "failed" and not (self._is_echoed and self._target.holds(job_id)):
-            for line in self._queue.log_tail(job_id).lines[-_LINES_SHOWN:]:
+            for line in log_tail(self._queue.store, job_id, None).lines[-_LINES_SHOWN:]:
                 print(f"    {printable(line)}", file=sys.stderr)

@@ -6,13 +6,13 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from jobfit.formats.layout import Layout
 from jobfit.model.errors import UnavailableError
+from jobfit.operations.open_queue import OpenQueue
+from jobfit.operations.worker_jobs import call_workers
 from jobfit.queue import worker_lock
 from jobfit.queue.db.store import Store
-from jobfit.queue.worker_lock import Instructions, wake_worker
-from jobfit.settings.config import Config
-from jobfit.settings.pool import Pool, find_pool
+from jobfit.queue.worker_lock import Instructions, Mode, wake_worker
+from jobfit.settings.pool import find_pool
 
 if TYPE_CHECKING:
     from jobfit.worker.loop import Stay
@@ -25,18 +25,18 @@ class OtherWorker(NamedTuple):
     notices: Sequence[str]
 
 
-def current_pool(store: Store, config: Config, with_gpus: bool = True) -> Pool:
-    """Returns the running worker's pool, or else the one that a worker started now would have."""
-    return worker_lock.pool_of_worker(store) or find_pool(config.pool, with_gpus)
-
-
-def run_worker(store: Store, config: Config, stay: Stay, limits: Instructions) -> OtherWorker | None:
+def run_worker(
+    queue: OpenQueue, stay: Stay, cpus: float | None, memory_bytes: int | None, disk_bytes: int | None
+) -> OtherWorker | None:
+    """Becomes the worker until it leaves. If one runs already, hands it the limits and returns it."""
     from jobfit.queue.crashes import noting_crashes
     from jobfit.worker.logfile import start_logging
     from jobfit.worker.loop import Worker
 
+    store, config, limits = queue.store, queue.config, Instructions("run", cpus, memory_bytes, disk_bytes)
+    call_workers(store, config, has_news=False)
     # A worker that is just coming or going holds the lock without answering.
-    while not (pid := tell_worker(store, limits)):
+    while not (pid := _tell_worker(store, limits)):
         if lock := worker_lock.take_worker_lock(store.layout):
             start_logging(store.layout, to_terminal=stay != "one-round")
             with noting_crashes(store.layout):
@@ -48,8 +48,15 @@ def run_worker(store: Store, config: Config, stay: Stay, limits: Instructions) -
     return OtherWorker(pid, find_pool(limits.over(config.pool), with_gpus=False).notices)
 
 
-def tell_worker(store: Store, instructions: Instructions) -> int | None:
-    """Add to the running worker's instructions. Returns its pid, or None if none runs."""
+def join_cluster(queue: OpenQueue, cluster: str, cpus: float | None, memory_bytes: int | None) -> int:
+    """Runs a cluster's steps on this machine until it is idle. Returns how many it ran."""
+    from jobfit.operations.admin.joining import join
+
+    return join(queue.store, queue.config, cluster, Instructions("run", cpus, memory_bytes), queue.tell)
+
+
+def _tell_worker(store: Store, instructions: Instructions) -> int | None:
+    """Adds to the running worker's instructions. Returns its pid, or None if none runs."""
     with store.transaction():
         if pid := worker_lock.worker_pid(store.layout):
             given = {name: value for name, value in instructions._asdict().items() if value is not None}
@@ -58,9 +65,14 @@ def tell_worker(store: Store, instructions: Instructions) -> int | None:
     return pid
 
 
-def wait_for_worker_to_leave(layout: Layout, pid: int) -> None:
+def end_worker(
+    store: Store, mode: Mode, cpus: float | None, memory_bytes: int | None, disk_bytes: int | None
+) -> int | None:
+    """Tells the worker to drain or stop, and waits for a stop. Returns its pid, or None if none runs."""
+    layout, pid = store.layout, _tell_worker(store, Instructions(mode, cpus, memory_bytes, disk_bytes))
     deadline = time.monotonic() + _STOP_PATIENCE_S
-    while worker_lock.worker_pid(layout) == pid:
+    while pid and mode == "stop" and worker_lock.worker_pid(layout) == pid:
         if time.monotonic() > deadline:
             raise UnavailableError(f"the worker (pid {pid}) does not answer. See {layout.own('worker.log')}.")
         time.sleep(0.01)
+    return pid

@@ -4,25 +4,26 @@ import sys
 import time
 from collections.abc import Mapping
 
-from jobfit.cli.display import machine, overview
-from jobfit.cli.display.live import LiveView
-from jobfit.cli.display.messages import Messages
+from jobfit.cli.display.redraw import LiveView
 from jobfit.cli.display.screen import Line, Screen
 from jobfit.cli.display.table import paragraphs
+from jobfit.cli.status import header, overview
+from jobfit.cli.wait.messages import Messages
 from jobfit.model.states import State
 from jobfit.model.units import format_duration
-from jobfit.operations.facade import Queue
+from jobfit.operations.inspect.overview import Observer
+from jobfit.operations.open_queue import OpenQueue
 from jobfit.operations.targets import Target
 from jobfit.operations.wait.following import WaitResult
 
 _QUIET_S = 0.4  # what ends sooner would only flicker
 
 
-class Progress(Messages):
-    def __init__(self, queue: Queue, target: Target, ended_since: float | None) -> None:
+class Dashboard(Messages):
+    def __init__(self, queue: OpenQueue, target: Target, ended_since: float | None) -> None:
         super().__init__(queue, target)
         self.screen = Screen(sys.stderr)
-        self._observer = queue.observer(target, ended_since)
+        self._observer = Observer(queue.store, queue.config, target, ended_since)
         self._began_at = time.monotonic()
         self._view = LiveView(self.screen, self._draw)
         self._view.due_at = self._began_at + _QUIET_S
@@ -41,7 +42,7 @@ class Progress(Messages):
             return
         seen = seen._replace(summary={**seen.summary, "counts": outcome.counts})
         waited = format_duration(time.monotonic() - self._began_at)
-        headline = machine.headline(self.screen, seen.summary, None, f"; waited {waited}")
+        headline = header.headline(self.screen, seen.summary, None, f"; waited {waited}")
         self.screen.write(paragraphs(headline, overview.failures(self.screen, seen)))
 
     def _draw(self) -> list[Line]:

@@ -1,6 +1,10 @@
-"""The cost of a cluster's steps in words, for `usage` and the report."""
+"""Writes shares and hours in words, for `usage`, `backtest` and the report."""
 
 from jobfit.operations.inspect.cost import Hours
+
+
+def percent(share: float | None, digits: int = 0) -> str:
+    return "-" if share is None else f"{share:.{digits}%}"
 
 
 def in_words(hours: Hours, unit: str) -> str:

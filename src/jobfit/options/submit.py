@@ -1,30 +1,30 @@
 """The options of `submit` and `run-local`."""
 
-import sys
 import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import click
 
-from jobfit.cli.opening import caller
-from jobfit.cli.parsing.options import (
+from jobfit.model.errors import InputError
+from jobfit.model.units import parse_count
+from jobfit.operations.submit.checking import Submission
+from jobfit.options.shared import (
     PRIORITY,
     TIME,
     Parsed,
+    complete,
     count,
     json_option,
     need_options,
+    no_worker_option,
     param_option,
     quiet_option,
     stacked,
     tag_option,
     take_need,
 )
-from jobfit.cli.parsing.stray_words import refuse_stray_words
-from jobfit.model.errors import InputError
-from jobfit.model.units import parse_count
-from jobfit.operations.submit.checking import Submission
+from jobfit.options.stray_words import refuse_stray_words
 from jobfit.protocol.request import Request
 from jobfit.system.caller import Caller
 
@@ -35,7 +35,14 @@ _FILE = click.Path(readable=False)
 
 
 def _repeatable(flags: str, name: str, metavar: str, text: str) -> Any:
-    return click.option(*flags.split(), name, multiple=True, metavar=metavar, help=f"{text} Repeatable.")
+    return click.option(
+        *flags.split(),
+        name,
+        multiple=True,
+        metavar=metavar,
+        shell_complete=complete,
+        help=f"{text} Repeatable.",
+    )
 
 
 def _file(flag: str, text: str, metavar: str = "FILE") -> Any:
@@ -43,7 +50,7 @@ def _file(flag: str, text: str, metavar: str = "FILE") -> Any:
 
 
 def _parse_start_time(text: str) -> float:
-    from jobfit.cli.parsing.start_time import parse_start_time
+    from jobfit.options.start_time import parse_start_time
 
     return parse_start_time(text, time.time())
 
@@ -76,7 +83,9 @@ def take_mode(options: dict[str, Any]) -> Mode:
 
 
 submit_options = stacked(
-    click.argument("argv", nargs=-1, type=click.UNPROCESSED, metavar="[-- PROGRAM ARG...]"),
+    click.argument(
+        "argv", nargs=-1, type=click.UNPROCESSED, metavar="[-- PROGRAM ARG...]", shell_complete=complete
+    ),
     click.option("-c", "--shell", metavar="LINE", help="A shell line, run under bash -e -o pipefail."),
     _file("--commands", "A shell line per job; - is standard input."),
     _file("--protocol", "Steps in TOML, or a BioQueue export."),
@@ -147,7 +156,10 @@ submit_options = stacked(
         help="Wait for what a command leaves running (the default), or end it.",
     ),
     click.option(
-        "--cluster", metavar="NAME", help="Send the steps to this cluster; `local` is this machine."
+        "--cluster",
+        metavar="NAME",
+        shell_complete=complete,
+        help="Send the steps to this cluster; `local` is this machine.",
     ),
     click.option("--conda", metavar="ENV", help="Run in this conda environment."),
     _file("--venv", "Run in this virtual environment.", "DIR"),
@@ -160,18 +172,12 @@ submit_options = stacked(
     tag_option,
     quiet_option,
     json_option,
-    click.option("--no-worker", is_flag=True, help="Do not start a worker."),
+    no_worker_option,
 )
 
 
-def read_submission(
-    options: dict[str, Any], by: Caller | None = None, typed: Sequence[str] | None = None
-) -> Submission:
-    """Takes what `submit_options` parsed, less the options that only choose a mode.
-
-    The caller, and the words that were parsed, are this command's own unless others are given.
-    """
-    by, typed = by or caller(), sys.argv[2:] if typed is None else typed
+def read_submission(options: dict[str, Any], by: Caller, typed: Sequence[str]) -> Submission:
+    """Makes a submission of what `submit_options` parsed from the words `typed`. Call `take_mode` first."""
     cwd = by.path(options.pop("cwd") or by.shell_directory)
     need = take_need(options)
     queueing = {name: options.pop(name) for name in Submission._fields if name in options}

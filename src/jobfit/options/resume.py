@@ -1,0 +1,41 @@
+"""The options of `resume`."""
+
+from typing import Any
+
+import click
+
+from jobfit.model.errors import InputError
+from jobfit.operations.control.requeue import Changes
+from jobfit.operations.targets import JobChoice
+from jobfit.options import shared
+
+_WEEK_S = 7 * 86400.0
+
+resume_options = shared.stacked(
+    shared.job_options,
+    click.option("--failed", is_flag=True, help="Every job that failed or was lost recently."),
+    click.option("--since", "since_s", type=shared.TIME, help="With --failed, how recently. Default: 7d."),
+    click.option(
+        "--from",
+        "from_step",
+        metavar="STEP",
+        shell_complete=shared.complete,
+        help="Go back to this step, by name or number.",
+    ),
+    shared.need_options,
+    shared.param_option,
+    click.option("--wait", is_flag=True, help="Return when they, and the jobs that they free, have ended."),
+    shared.json_option,
+    shared.quiet_option,
+    shared.no_worker_option,
+)
+
+
+def read_resume(options: dict[str, Any]) -> tuple[JobChoice, Changes, float | None]:
+    """Returns the jobs, what to change in them and, with --failed, how recent a failure has to be."""
+    failed, since_s = options["failed"], options["since_s"]
+    if since_s is not None and not failed:
+        raise InputError("--since goes with --failed.")
+    choice = JobChoice(options["ids"], options["batch"], options["name"], everything=failed)
+    changes = Changes(options["from_step"], shared.take_need(options), options["params"], options["kind"])
+    return choice, changes, (_WEEK_S if since_s is None else since_s) if failed else None
