@@ -4,7 +4,7 @@ import pytest
 
 from support.tools import ROOT
 
-FILES = {"bash": "jobfit.bash", "zsh": "_jobfit", "fish": "jobfit.fish"}
+FILES = {"bash": "jobfit.bash", "zsh": "_jobfit_completion", "fish": "jobfit.fish"}
 ZSH = "autoload compinit; compinit -u -D"
 SHELLS = {
     "bash": (("bash", "--norc"), "source <(jobfit completions bash)"),
