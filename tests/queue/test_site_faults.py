@@ -6,7 +6,7 @@ import subprocess
 import psutil
 import pytest
 
-from jobfit.backends.pilots.pilot import _gpus_of
+from jobfit.backends.pilots.agent.pilot import _gpus_of
 from jobfit.formats.fleets import PilotSpec
 from jobfit.model.resources import Resources
 from jobfit.system.process_tree import children_of

@@ -32,7 +32,7 @@ class Shift(NamedTuple):
     missing_since: float | None = None
 
 
-class Call(NamedTuple):
+class WorkerCall(NamedTuple):
     """A host has published work for the worker, up to this change."""
 
     birth: str
@@ -43,7 +43,7 @@ class Call(NamedTuple):
 class Roster(NamedTuple):
     on_duty: Shift | None = None
     successor: Shift | None = None
-    calls: Mapping[str, Call] = EMPTY
+    calls: Mapping[str, WorkerCall] = EMPTY
     """They are cleared when a worker that has heard them all leaves with nothing to do."""
     asked_at: float = 0.0
     failures: int = 0

@@ -14,7 +14,7 @@ from jobfit.model.errors import InputError, UnavailableError
 from jobfit.model.pilots import USUAL_TIME_S
 from jobfit.model.plan import Need
 from jobfit.model.units import GIB
-from jobfit.schedulers.arrays import JobArray, NoAnswer, Refusal, Size, Task, new_token
+from jobfit.schedulers.arrays import ArrayTask, JobArray, NoAnswer, Refusal, Size, new_token
 from jobfit.schedulers.listing import Listing
 from jobfit.schedulers.routing import first_that_fits, queues_for
 from jobfit.schedulers.runner import one_line
@@ -40,12 +40,12 @@ class Shifts:
         """Strikes off the shifts that are gone. It asks the scheduler once in each `poll`, or second."""
         now, is_due, gap_s = time.time(), False, min(self._settings.poll_s, 1 if is_urgent else math.inf)
 
-        def claim_the_question(roster: Roster) -> Roster:
+        def take_turn_to_ask(roster: Roster) -> Roster:
             nonlocal is_due
             is_due = bool(_shifts(roster)) and abs(now - roster.asked_at) >= gap_s
             return roster._replace(asked_at=now) if is_due else roster
 
-        roster = change_roster(self.layout, claim_the_question)
+        roster = change_roster(self.layout, take_turn_to_ask)
         if not is_due:
             return roster
         try:
@@ -105,7 +105,7 @@ class Shifts:
         change_roster(self.layout, note)
         return trouble
 
-    def _after(self, roster: Roster, found: Mapping[str, Task | None], now: float) -> Roster:
+    def _after(self, roster: Roster, found: Mapping[str, ArrayTask | None], now: float) -> Roster:
         kept: list[Shift | None] = []
         for shift in (roster.on_duty, roster.successor):
             if not shift or shift.token not in found:

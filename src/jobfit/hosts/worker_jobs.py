@@ -6,7 +6,7 @@ The host that submits them gives them away, and calls for the worker.
 import time
 
 from jobfit.formats.layout import Layout, worker_job_host
-from jobfit.formats.rosters import Call, change_roster, read_roster
+from jobfit.formats.rosters import WorkerCall, change_roster, read_roster
 from jobfit.hosts.ownership import take
 from jobfit.hosts.shifts import Shifts
 from jobfit.hosts.sync import publish
@@ -59,5 +59,5 @@ def _call(store: Store, worker: Layout) -> None:
     with store.transaction(durable=False):  # The news may be only a note, which is no change.
         changes.log_change(store, "call", "")
     publish(store)
-    call = Call(changes.birth(store) or "", changes.last_change(store), time.time())
+    call = WorkerCall(changes.birth(store) or "", changes.last_change(store), time.time())
     change_roster(worker, lambda roster: roster._replace(calls={**roster.calls, store.layout.host: call}))

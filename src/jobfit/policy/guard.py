@@ -31,7 +31,7 @@ class Watched(NamedTuple):
     used_bytes: int
     may_rerun: bool
     started_at: float
-    claim_bytes: int = 0
+    expected_peak_bytes: int = 0
     growth_bytes: int = 0
     """This is what it may add before the next look. It is 0 for a step that is level."""
     grows_past_limit: bool = False
@@ -125,7 +125,7 @@ def _free_bytes(watched: Sequence[Watched], limits: Limits, share_of_pool: float
 
 
 def _lacks(step: Watched) -> int:
-    return max(0, step.claim_bytes - step.used_bytes)
+    return max(0, step.expected_peak_bytes - step.used_bytes)
 
 
 def _order_of_finishing(steps: list[Watched], free_bytes: int) -> list[Watched]:

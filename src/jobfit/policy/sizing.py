@@ -184,7 +184,7 @@ def _memory(
             return _Memory(min(size, pool.memory_bytes), "as before, since it sizes itself from its grant")
         size = _within_reach(max(share_bytes, LEAST_MEMORY_BYTES), share_bytes // 4, situation)
         return _Memory(size, _SHARE, True, not _may_join(situation.siblings), is_trial=True)
-    if not (estimate and estimate.memory_bytes) or estimate.is_borrowed or _is_unlike(step, estimate):
+    if not (estimate and estimate.memory_bytes) or estimate.is_from_relative or _is_unlike(step, estimate):
         return _trial(step, features, estimate, share_bytes, situation)
     # Long steps show that a kind has changed hours before the first of them has finished.
     alike = [s for s in running if model.are_alike(s.features, features)]
@@ -228,7 +228,7 @@ def _trial(
     waits = not (_may_join(trials) and _may_join(alike))
     peak_bytes = _peak_of([each for each in alike if not each.has_ended] or running, features.input_bytes)
     steady_s = max((each.steady_s for each in running), default=0.0)
-    if estimate and estimate.is_borrowed and not _is_unlike(step, estimate):
+    if estimate and estimate.is_from_relative and not _is_unlike(step, estimate):
         least_bytes, why = 0, estimate.why
     elif not running:
         least_bytes = max(min(share_bytes, situation.free_memory_bytes), share_bytes // 8)

@@ -8,7 +8,7 @@ from jobfit.formats.codec import decode, encode, from_json, to_json
 from jobfit.formats.layout import Layout
 from jobfit.queue.db.store import Store
 
-Delivery = Literal["unsent", "unsure", "accepted"]
+SendState = Literal["unsent", "unsure", "accepted"]
 """`unsure` is stored before each call of the submit program. `unsent`: it was refused for the time being."""
 
 
@@ -32,7 +32,7 @@ class Sent(NamedTuple):
     size: Mapping[str, Any]
     attempts: Sequence[Sequence[int]]
     """The job and serial of each task."""
-    delivery: Delivery = "unsure"
+    delivery: SendState = "unsure"
     departures: Mapping[int, Departure] = MappingProxyType({})
     """By position."""
 

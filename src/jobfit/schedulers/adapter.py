@@ -7,9 +7,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
-from jobfit.schedulers.arrays import Cause, JobArray, Task
+from jobfit.schedulers.arrays import ArrayTask, Cause, JobArray
 from jobfit.schedulers.runner import Reply, Runner
-from jobfit.settings.queues import Queue
+from jobfit.settings.queues import SchedulerQueue
 
 
 class Option(NamedTuple):
@@ -95,17 +95,19 @@ class Adapter(ABC):
         return []
 
     @abstractmethod
-    def queue(self, run: Runner, server: str) -> Iterable[Task]:
+    def queue(self, run: Runner, server: str) -> Iterable[ArrayTask]:
         """Returns this user's tasks, in a number of calls that doesn't depend on how many there are."""
 
-    def history(self, run: Runner, server: str, names: Mapping[str, JobArray], age_s: int) -> Iterable[Task]:
+    def history(
+        self, run: Runner, server: str, names: Mapping[str, JobArray], age_s: int
+    ) -> Iterable[ArrayTask]:
         """Returns tasks that have left the queue in the last `age_s` seconds, if the site records them."""
         return ()
 
     def cancel(self, run: Runner, task_ids: Sequence[str]) -> None:
         run(self.cancel_program, *task_ids)
 
-    def queues(self, run: Runner) -> Iterable[Queue]:
+    def queues(self, run: Runner) -> Iterable[SchedulerQueue]:
         """Returns the site's queues with their limits, if the scheduler tells them."""
         return ()
 

@@ -74,7 +74,7 @@ class JobArray(NamedTuple):
         return "-".join(filter(None, ("step" * label[:1].isdigit(), label, self.token)))
 
 
-class Task(NamedTuple):
+class ArrayTask(NamedTuple):
     """One task of an array, as the scheduler reports it."""
 
     token: str

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from xml.etree import ElementTree
 
 from jobfit.schedulers.adapter import Adapter, expand_indexes, user_name
-from jobfit.schedulers.arrays import TOKEN_PREFIX, Cause, JobArray, NoAnswer, Task, TaskState, token_in
+from jobfit.schedulers.arrays import TOKEN_PREFIX, ArrayTask, Cause, JobArray, NoAnswer, TaskState, token_in
 from jobfit.schedulers.runner import Runner, one_line
 
 _MAX_EXPLAINED = 100
@@ -43,7 +43,7 @@ class GridEngine(Adapter):
     def array_task_id(self, job_id: str, index: int) -> str:
         return f"{job_id}.{index}"
 
-    def queue(self, run: Runner, server: str) -> Iterable[Task]:
+    def queue(self, run: Runner, server: str) -> Iterable[ArrayTask]:
         listing = ElementTree.fromstring(run("qstat", "-xml", "-g", "d", "-u", user_name()).checked())
         if listing.tag != "job_info":
             raise NoAnswer(f"qstat: {one_line(' '.join(listing.itertext()))}")
@@ -55,7 +55,9 @@ class GridEngine(Adapter):
         reasons = _reasons(run("qstat", "-j", ",".join(job_ids)).stdout) if job_ids else {}
         return [task._replace(reason=reasons.get((_job_id(task), task.state), task.reason)) for task in tasks]
 
-    def history(self, run: Runner, server: str, names: Mapping[str, JobArray], age_s: int) -> Iterable[Task]:
+    def history(
+        self, run: Runner, server: str, names: Mapping[str, JobArray], age_s: int
+    ) -> Iterable[ArrayTask]:
         days = str(age_s // 86400 + 1)
         # It fails alike for no match and for no accounting file, and either way there is nothing to learn.
         report = run("qacct", "-o", user_name(), "-d", days, "-j", f"*{TOKEN_PREFIX}*").stdout
@@ -65,11 +67,11 @@ class GridEngine(Adapter):
                 yield _accounted(record, names[record["jobname"]].size.time_s)
 
 
-def _job_id(task: Task) -> str:
+def _job_id(task: ArrayTask) -> str:
     return task.id.partition(".")[0]
 
 
-def _queued(job: ElementTree.Element) -> Iterator[Task]:
+def _queued(job: ElementTree.Element) -> Iterator[ArrayTask]:
     job_id, letters = job.findtext("JB_job_number", ""), job.findtext("state", "")
     state: TaskState = "running"
     cause: Cause | None = None
@@ -83,7 +85,7 @@ def _queued(job: ElementTree.Element) -> Iterator[Task]:
     indexes = job.findtext("tasks")
     for index in expand_indexes(indexes or "1"):
         task_id = f"{job_id}.{index}" if indexes else job_id
-        yield Task(job.findtext("JB_name", ""), index - 1, task_id, state, reason, cause)
+        yield ArrayTask(job.findtext("JB_name", ""), index - 1, task_id, state, reason, cause)
 
 
 def _reasons(report: str) -> dict[tuple[str, TaskState], str]:
@@ -100,7 +102,7 @@ def _reasons(report: str) -> dict[tuple[str, TaskState], str]:
     return reasons
 
 
-def _accounted(record: Mapping[str, str], time_s: float | None) -> Task:
+def _accounted(record: Mapping[str, str], time_s: float | None) -> ArrayTask:
     failed = int(record["failed"].split()[0])
     cause = _FAILURES.get(failed, "start")
     if failed == _OVER_A_LIMIT:
@@ -110,4 +112,6 @@ def _accounted(record: Mapping[str, str], time_s: float | None) -> Task:
     index = record["taskid"]
     task_id = f"{record['jobnumber']}.{index}" if index.isdigit() else record["jobnumber"]
     reason = f"failed {one_line(record['failed'])}" if failed else ""
-    return Task(record["jobname"], int(index) - 1 if index.isdigit() else 0, task_id, "ended", reason, cause)
+    return ArrayTask(
+        record["jobname"], int(index) - 1 if index.isdigit() else 0, task_id, "ended", reason, cause
+    )

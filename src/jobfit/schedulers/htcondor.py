@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from jobfit.schedulers.adapter import Adapter, Option
-from jobfit.schedulers.arrays import TOKEN_PREFIX, Cause, JobArray, Task, TaskState
+from jobfit.schedulers.arrays import TOKEN_PREFIX, ArrayTask, Cause, JobArray, TaskState
 from jobfit.schedulers.runner import Runner
 
 _IDLE, _REMOVED, _COMPLETED, _HELD = 1, 3, 4, 5
@@ -54,12 +54,14 @@ class HTCondor(Adapter):
     def task_id(self, job_id: str, position: int, count: int) -> str:
         return self.array_task_id(job_id, position)
 
-    def queue(self, run: Runner, server: str) -> Iterable[Task]:
+    def queue(self, run: Runner, server: str) -> Iterable[ArrayTask]:
         ours = f'regexp("{TOKEN_PREFIX}", JobBatchName)'
         reply = run("condor_q", "-constraint", ours, "-json", "-attributes", _ATTRIBUTES)
         return self._tasks(reply.checked())
 
-    def history(self, run: Runner, server: str, names: Mapping[str, JobArray], age_s: int) -> Iterable[Task]:
+    def history(
+        self, run: Runner, server: str, names: Mapping[str, JobArray], age_s: int
+    ) -> Iterable[ArrayTask]:
         listed = ",".join(names)
         ours = ("-constraint", f'stringListMember(JobBatchName, "{listed}")')
         recent = ("-since", f"EnteredCurrentStatus < time() - {age_s}")
@@ -67,10 +69,10 @@ class HTCondor(Adapter):
             run("condor_history", *ours, *recent, "-json", "-attributes", _ATTRIBUTES).checked()
         )
 
-    def _tasks(self, text: str) -> Iterator[Task]:
+    def _tasks(self, text: str) -> Iterator[ArrayTask]:
         for ad in json.loads(text.strip() or "[]"):
             task_id = self.array_task_id(ad["ClusterId"], ad["ProcId"])
-            yield Task(ad.get("JobBatchName", ""), ad["ProcId"], task_id, *self._status(ad))
+            yield ArrayTask(ad.get("JobBatchName", ""), ad["ProcId"], task_id, *self._status(ad))
 
     def _status(self, ad: Mapping[str, Any]) -> tuple[TaskState, str, Cause | None]:
         status = ad["JobStatus"]

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterable, Mapping
 
-from jobfit.schedulers.arrays import JobArray, NoAnswer, Task
+from jobfit.schedulers.arrays import ArrayTask, JobArray, NoAnswer
 from jobfit.schedulers.scheduler import Scheduler
 
 Key = tuple[str, int]
@@ -28,9 +28,9 @@ class Listing:
             history = self._scheduler.history([self._arrays[token] for token in tokens])
             self.tasks = {**self._by_key(history), **self.tasks}
 
-    def _by_key(self, listed: Iterable[Task]) -> dict[Key, Task]:
+    def _by_key(self, listed: Iterable[ArrayTask]) -> dict[Key, ArrayTask]:
         """Slurm also lists a job that it refused, and a pending array that was cancelled whole as one job."""
-        tasks: dict[Key, Task] = {}
+        tasks: dict[Key, ArrayTask] = {}
         for task in sorted(listed, key=lambda t: (t.state != "ended", not _is_job(t), len(t.id), t.id)):
             if array := self._arrays.get(task.token):
                 whole = _is_job(task) and task.cause == "cancelled"
@@ -39,5 +39,5 @@ class Listing:
         return tasks
 
 
-def _is_job(task: Task) -> bool:
+def _is_job(task: ArrayTask) -> bool:
     return task.id.partition(";")[0].isdigit()

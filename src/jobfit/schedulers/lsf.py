@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import ClassVar
 
 from jobfit.schedulers.adapter import Adapter
-from jobfit.schedulers.arrays import TOKEN_PREFIX, Cause, JobArray, NoAnswer, Task, TaskState
+from jobfit.schedulers.arrays import TOKEN_PREFIX, ArrayTask, Cause, JobArray, NoAnswer, TaskState
 from jobfit.schedulers.runner import Reply, Runner, one_line
 
 # UNKWN and ZOMBI count as running: the host can't be reached, and the job may well go on there.
@@ -57,7 +57,7 @@ class Lsf(Adapter):
     def array_task_id(self, job_id: str, index: int) -> str:
         return f"{job_id}[{index}]"
 
-    def queue(self, run: Runner, server: str) -> Iterable[Task]:
+    def queue(self, run: Runner, server: str) -> Iterable[ArrayTask]:
         fields = "jobid jobindex stat job_name pend_reason exit_reason"
         reply = run("bjobs", "-a", "-J", f"*{TOKEN_PREFIX}*", "-o", fields, "-json")
         if "{" not in reply.stdout:
@@ -77,4 +77,4 @@ class Lsf(Adapter):
                 reason = one_line(job["EXIT_REASON" if state == "ended" else "PEND_REASON"]).rstrip(";")
             task_id = self.array_task_id(job["JOBID"], index) if index else job["JOBID"]
             name = job["JOB_NAME"].partition("[")[0]
-            yield Task(name, max(index - 1, 0), task_id, state, reason, self.cause_in(reason))
+            yield ArrayTask(name, max(index - 1, 0), task_id, state, reason, self.cause_in(reason))

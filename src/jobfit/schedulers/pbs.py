@@ -6,7 +6,7 @@ from typing import ClassVar
 from xml.etree import ElementTree
 
 from jobfit.schedulers.adapter import Adapter, user_name
-from jobfit.schedulers.arrays import Cause, JobArray, NoAnswer, Task, TaskState
+from jobfit.schedulers.arrays import ArrayTask, Cause, JobArray, NoAnswer, TaskState
 from jobfit.schedulers.runner import Reply, Runner, one_line
 
 _STATES: Mapping[str, TaskState] = {
@@ -18,7 +18,7 @@ _TERMINATED = "91"  # This is the substate in which qdel leaves a job on PBS.
 _ENDED_BY_SIGTERM = "271"
 
 
-class _Dialect(Adapter):
+class _PbsFamily(Adapter):
     directive_prefix = "#PBS"
     submit_program = "qsub"
     cancel_program = "qdel"
@@ -47,7 +47,7 @@ class _Dialect(Adapter):
 
     def task(
         self, task_id: str, name: str, letter: str, comment: str, status: str | None, was_deleted: bool
-    ) -> Iterator[Task]:
+    ) -> Iterator[ArrayTask]:
         """Returns nothing for an array's own entry: its tasks are listed too."""
         if "[]" in task_id:
             return
@@ -63,10 +63,10 @@ class _Dialect(Adapter):
         if state == "ended" and status:
             comment = f"{'deleted, with ' * (cause == 'cancelled')}exit status {status}"
         reason = "" if state == "running" else one_line(comment)
-        yield Task(name, int(index[1]) if index else 0, task_id, state, reason, cause)
+        yield ArrayTask(name, int(index[1]) if index else 0, task_id, state, reason, cause)
 
 
-class Pbs(_Dialect):
+class Pbs(_PbsFamily):
     template = "pbs.j2"
     index_variable = "PBS_ARRAY_INDEX"
     exit_causes: ClassVar[Mapping[int, Cause]] = {
@@ -75,10 +75,12 @@ class Pbs(_Dialect):
         -29: "time",
     }
 
-    def queue(self, run: Runner, server: str) -> Iterable[Task]:
+    def queue(self, run: Runner, server: str) -> Iterable[ArrayTask]:
         return self._describe(run, server, _select(run, server, "-u", user_name()).checked().split())
 
-    def history(self, run: Runner, server: str, names: Mapping[str, JobArray], age_s: int) -> Iterable[Task]:
+    def history(
+        self, run: Runner, server: str, names: Mapping[str, JobArray], age_s: int
+    ) -> Iterable[ArrayTask]:
         job_ids = []
         for name in names:
             reply = _select(run, server, "-x", "-N", name)
@@ -87,7 +89,9 @@ class Pbs(_Dialect):
             job_ids += reply.checked().split()
         return self._describe(run, server, job_ids, "-x")
 
-    def _describe(self, run: Runner, server: str, job_ids: Sequence[str], *options: str) -> Iterator[Task]:
+    def _describe(
+        self, run: Runner, server: str, job_ids: Sequence[str], *options: str
+    ) -> Iterator[ArrayTask]:
         if not job_ids:
             return
         # Not -F json: one odd variable in any of the user's jobs makes that invalid in many versions.
@@ -118,12 +122,12 @@ def _says_gone(line: str) -> bool:
     return "Unknown Job Id" in line or "Job has finished" in line
 
 
-class Torque(_Dialect):
+class Torque(_PbsFamily):
     template = "torque.j2"
     index_variable = "PBS_ARRAYID"
     exit_causes: ClassVar[Mapping[int, Cause]] = {-3: "node", -4: "node", -10: "memory", -11: "time"}
 
-    def queue(self, run: Runner, server: str) -> Iterable[Task]:
+    def queue(self, run: Runner, server: str) -> Iterable[ArrayTask]:
         listing = run("qstat", "-f", "-x", "-t", *([f"@{server}"] if server else [])).checked()
         # Job by job, because one user's unescaped variable would spoil the whole document.
         for text in re.findall(r"<Job>.*?</Job>", listing, re.S):

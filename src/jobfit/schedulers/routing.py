@@ -8,10 +8,10 @@ from jobfit.model.text import count_of
 from jobfit.model.units import format_duration, format_size
 from jobfit.schedulers.site import Site, limits_of
 from jobfit.settings.clusters import ClusterSettings
-from jobfit.settings.queues import ANY_TYPE, Queue
+from jobfit.settings.queues import ANY_TYPE, SchedulerQueue
 
 
-def queues_for(settings: ClusterSettings, site: Site, need: Need) -> list[Queue]:
+def queues_for(settings: ClusterSettings, site: Site, need: Need) -> list[SchedulerQueue]:
     """Returns the queues that a step may go to, in order. One with no name is the scheduler's own choice."""
     if not any(queue.gpus for queue in site.queues):  # The site may count its cards under another name.
         site = site._replace(queues=tuple(queue._replace(gpus=None) for queue in site.queues))
@@ -26,11 +26,11 @@ def queues_for(settings: ClusterSettings, site: Site, need: Need) -> list[Queue]
     return [default, *(limits_of(site, settings, queue.name) for queue in others)]
 
 
-def holders(queues: Sequence[Queue], need: Need) -> list[Queue]:
+def holders(queues: Sequence[SchedulerQueue], need: Need) -> list[SchedulerQueue]:
     return [queue for queue in queues if not _lack(queue, need)]
 
 
-def why_none_holds(settings: ClusterSettings, queues: Sequence[Queue], need: Need) -> str | None:
+def why_none_holds(settings: ClusterSettings, queues: Sequence[SchedulerQueue], need: Need) -> str | None:
     if holders(queues, need):
         return None
     places: dict[tuple[str, str], list[str]] = {}
@@ -43,10 +43,12 @@ def why_none_holds(settings: ClusterSettings, queues: Sequence[Queue], need: Nee
     )
 
 
-def first_that_fits(queues: Sequence[Queue], cpus: int, memory_bytes: int, time_s: float) -> Queue:
+def first_that_fits(
+    queues: Sequence[SchedulerQueue], cpus: int, memory_bytes: int, time_s: float
+) -> SchedulerQueue:
     """Where none fits, returns the one that comes nearest: in memory first, which is the hardest to spare."""
 
-    def nearness(queue: Queue) -> tuple[float, ...]:
+    def nearness(queue: SchedulerQueue) -> tuple[float, ...]:
         limits = (queue.max_memory_bytes, queue.max_time_s, queue.max_cpus)
         return tuple(
             min(want, most or want) for want, most in zip((memory_bytes, time_s, cpus), limits, strict=True)
@@ -55,7 +57,7 @@ def first_that_fits(queues: Sequence[Queue], cpus: int, memory_bytes: int, time_
     return max(queues, key=nearness)
 
 
-def ceilings(settings: ClusterSettings, queues: Sequence[Queue]) -> ClusterSettings:
+def ceilings(settings: ClusterSettings, queues: Sequence[SchedulerQueue]) -> ClusterSettings:
     """Returns the settings with the most memory and time that any of the queues gives."""
     memory, time = [q.max_memory_bytes or 0 for q in queues], [q.max_time_s or 0 for q in queues]
     return settings._replace(
@@ -64,7 +66,7 @@ def ceilings(settings: ClusterSettings, queues: Sequence[Queue]) -> ClusterSetti
     )
 
 
-def _lack(queue: Queue, need: Need) -> tuple[str, str] | None:
+def _lack(queue: SchedulerQueue, need: Need) -> tuple[str, str] | None:
     """Returns what was declared and is not there, and what is."""
     cpus = math.ceil(need.cpus or 1) * (need.tasks or 1)
     for key, asked, most, show in (

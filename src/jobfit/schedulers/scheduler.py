@@ -11,12 +11,12 @@ from xml.etree.ElementTree import ParseError
 from jobfit.formats.codec import Format, TooNew, Undecodable
 from jobfit.schedulers import directives
 from jobfit.schedulers.adapters import ADAPTERS
-from jobfit.schedulers.arrays import Cause, JobArray, NoAnswer, Refusal, Size, Task, token_in
+from jobfit.schedulers.arrays import ArrayTask, Cause, JobArray, NoAnswer, Refusal, Size, token_in
 from jobfit.schedulers.environment import as_script, for_programs, for_submitting
 from jobfit.schedulers.runner import CannotRun, Runner, one_line
 from jobfit.schedulers.submit_file import ENVIRONMENT_FILE, SCRIPT_FILE, log_name, render_submit_files
 from jobfit.settings.clusters import ClusterSettings
-from jobfit.settings.queues import Queue
+from jobfit.settings.queues import SchedulerQueue
 from jobfit.system.files import replace_file
 
 _IDS_PER_CALL = 500
@@ -86,7 +86,7 @@ class Scheduler:
             raise Refusal(reply.words, "limit")
         raise Refusal(reply.words, "down" if re.search(adapter.down, reply.words, re.I) else "final")
 
-    def queue(self, arrays: Iterable[JobArray] = ()) -> list[Task]:
+    def queue(self, arrays: Iterable[JobArray] = ()) -> list[ArrayTask]:
         """Returns this user's tasks that bear a token, from the servers that those arrays went to.
 
         One that is absent has not thereby succeeded.
@@ -94,7 +94,7 @@ class Scheduler:
         servers = {server for array in arrays for server in self._address_of(array).servers}
         return self._read(servers or self._likely_servers(), lambda at: self._adapter.queue(self._run, at))
 
-    def history(self, arrays: Sequence[JobArray]) -> list[Task]:
+    def history(self, arrays: Sequence[JobArray]) -> list[ArrayTask]:
         """Returns what accounting remembers of them, which may be late, or nothing. Asking is costly."""
         if not arrays:
             return []
@@ -108,7 +108,7 @@ class Scheduler:
         tasks = self._read(names, lambda at: self._adapter.history(self._run, at, names[at], age_s))
         return [task for task in tasks if task.token in tokens]
 
-    def queues(self) -> list[Queue]:
+    def queues(self) -> list[SchedulerQueue]:
         """Returns the site's queues with their limits. There are none where the scheduler does not tell."""
         try:
             return list(self._adapter.queues(self._run))
@@ -132,7 +132,7 @@ class Scheduler:
         except OSError:
             return ""
 
-    def cancel(self, tasks: Iterable[Task]) -> None:
+    def cancel(self, tasks: Iterable[ArrayTask]) -> None:
         """Takes tasks fresh from `queue`, since ids are reused. Only a later `queue` shows that it worked."""
         ids = [task.id for task in tasks if task.state != "ended"]
         for start in range(0, len(ids), _IDS_PER_CALL):
@@ -191,7 +191,7 @@ class Scheduler:
     def _full_id(self, task_id: str, server: str) -> str:
         return f"{task_id}{self._adapter.server_mark}{server}" if server else task_id
 
-    def _read(self, servers: Iterable[str], ask: Callable[[str], Iterable[Task]]) -> list[Task]:
+    def _read(self, servers: Iterable[str], ask: Callable[[str], Iterable[ArrayTask]]) -> list[ArrayTask]:
         try:
             return [
                 task._replace(token=token, id=self._full_id(task.id, server), reason=one_line(task.reason))

@@ -13,7 +13,7 @@ from jobfit.formats.layout import Layout
 from jobfit.schedulers.arrays import NoAnswer
 from jobfit.schedulers.scheduler import Scheduler
 from jobfit.settings.clusters import ClusterSettings
-from jobfit.settings.queues import Queue
+from jobfit.settings.queues import SchedulerQueue
 from jobfit.system.files import replace_file
 
 N = TypeVar("N", int, float)
@@ -28,7 +28,7 @@ _OVERRIDING_VARIABLES = ("SBATCH_QOS", "SBATCH_RESERVATION", "SBATCH_CLUSTERS", 
 class Site(NamedTuple):
     asked_at: float = 0
     scheduler: str = ""
-    queues: tuple[Queue, ...] = ()
+    queues: tuple[SchedulerQueue, ...] = ()
 
 
 _SITE = Format("site", Site)
@@ -58,7 +58,7 @@ def read_site(
     return site
 
 
-def ask_site(settings: ClusterSettings, environment: Mapping[str, str]) -> tuple[Queue, ...] | None:
+def ask_site(settings: ClusterSettings, environment: Mapping[str, str]) -> tuple[SchedulerQueue, ...] | None:
     """Returns None if the scheduler gives no answer."""
     hurried = settings._replace(command_timeout_s=min(settings.command_timeout_s, _PATIENCE_S))
     try:
@@ -81,14 +81,14 @@ def as_it_applies(
     return site
 
 
-def limits_of(site: Site, settings: ClusterSettings, name: str | None) -> Queue:
+def limits_of(site: Site, settings: ClusterSettings, name: str | None) -> SchedulerQueue:
     """Returns the tightest of what the scheduler, the queue's table and the cluster's table allow.
 
     With no name, it is the cluster's queue, or else the one that the scheduler would choose.
     """
     name = name or settings.queue
-    told = next((q for q in site.queues if (q.name == name if name else q.is_default)), Queue(name))
-    listed = next((queue for queue in settings.queues if queue.name == told.name), Queue(name))
+    told = next((q for q in site.queues if (q.name == name if name else q.is_default)), SchedulerQueue(name))
+    listed = next((queue for queue in settings.queues if queue.name == told.name), SchedulerQueue(name))
     return told._replace(
         max_time_s=_least(told.max_time_s, listed.max_time_s, settings.max_time_s),
         max_memory_bytes=_least(told.max_memory_bytes, listed.max_memory_bytes, settings.max_memory_bytes),

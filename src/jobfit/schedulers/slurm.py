@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import ClassVar
 
 from jobfit.schedulers.adapter import Adapter, expand_indexes
-from jobfit.schedulers.arrays import Cause, JobArray, Task, TaskState
+from jobfit.schedulers.arrays import ArrayTask, Cause, JobArray, TaskState
 from jobfit.schedulers.runner import Runner
 from jobfit.schedulers.slurm_partitions import read_partitions
-from jobfit.settings.queues import Queue
+from jobfit.settings.queues import SchedulerQueue
 
 _ENDINGS: Mapping[str, Cause | None] = {
     "COMPLETED": None,
@@ -93,17 +93,19 @@ class Slurm(Adapter):
         for server, ids in by_server.items():
             run(self.cancel_program, *_at(server), *ids)
 
-    def queue(self, run: Runner, server: str) -> Iterable[Task]:
+    def queue(self, run: Runner, server: str) -> Iterable[ArrayTask]:
         # The name is last because other jobs' names may hold anything.
         fields = "JobArrayID:|,State:|,Reason:|,Partition:|,Name:"
         return _tasks(
             run("squeue", *_at(server), "--me", "--all", "-h", "-r", "-t", "all", "-O", fields).checked()
         )
 
-    def queues(self, run: Runner) -> Iterable[Queue]:
+    def queues(self, run: Runner) -> Iterable[SchedulerQueue]:
         return read_partitions(run)
 
-    def history(self, run: Runner, server: str, names: Mapping[str, JobArray], age_s: int) -> Iterable[Task]:
+    def history(
+        self, run: Runner, server: str, names: Mapping[str, JobArray], age_s: int
+    ) -> Iterable[ArrayTask]:
         fields = "JobID,State,ExitCode,JobName"
         which = (f"--name={','.join(names)}", f"--starttime=now-{age_s}")
         reply = run("sacct", *_at(server), "-nPX", *which, "-o", fields)
@@ -114,7 +116,7 @@ def _at(server: str) -> list[str]:
     return [f"--clusters={server}"] if server else []
 
 
-def _tasks(table: str) -> Iterator[Task]:
+def _tasks(table: str) -> Iterator[ArrayTask]:
     for row in re.finditer(r"^(\d+)(?:_(\d+|\[[^|\n]*))?\|([A-Z_]+)[^|\n]*\|(.*)\|(\S+) *$", table, re.M):
         job_id, indexes, word, detail, name = row.groups()
         detail, _, partitions = detail.partition("|")
@@ -137,4 +139,4 @@ def _tasks(table: str) -> Iterator[Task]:
         else:
             state, reason = "running", "" if word == "RUNNING" else word
         for index in expand_indexes(indexes or "0"):
-            yield Task(name, index, f"{job_id}_{index}" if indexes else job_id, state, reason, cause)
+            yield ArrayTask(name, index, f"{job_id}_{index}" if indexes else job_id, state, reason, cause)

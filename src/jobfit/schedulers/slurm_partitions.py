@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from jobfit.model.units import MIB
 from jobfit.schedulers.runner import Runner
-from jobfit.settings.queues import Queue
+from jobfit.settings.queues import SchedulerQueue
 
 
 class _Nodes(NamedTuple):
@@ -16,7 +16,7 @@ class _Nodes(NamedTuple):
     gres: str
 
 
-def read_partitions(run: Runner) -> Iterator[Queue]:
+def read_partitions(run: Runner) -> Iterator[SchedulerQueue]:
     nodes: dict[str, list[_Nodes]] = {}
     for line in run("sinfo", "--all", "-h", "-e", "-o", "%R|%D|%c|%m|%G").checked().splitlines():
         if row := re.fullmatch(r"(\S+)\|(\d+)\|(\d+)\+?\|(\d+)\+?\|(.*)", line):
@@ -27,7 +27,7 @@ def read_partitions(run: Runner) -> Iterator[Queue]:
             yield _queue(fields, nodes[fields["PartitionName"]])
 
 
-def _queue(fields: Mapping[str, str], nodes: list[_Nodes]) -> Queue:
+def _queue(fields: Mapping[str, str], nodes: list[_Nodes]) -> SchedulerQueue:
     def within(key: str, amount: int) -> int:
         return min(amount, int(fields[key])) if fields.get(key, "").isdecimal() else amount
 
@@ -42,7 +42,7 @@ def _queue(fields: Mapping[str, str], nodes: list[_Nodes]) -> Queue:
     commonest = max(nodes)
     is_for_all = all(fields.get(key, "ALL") == "ALL" for key in ("AllowGroups", "AllowAccounts"))
     is_apart = "YES" in (fields.get(key) for key in ("Hidden", "RootOnly", "ReqResv"))
-    return Queue(
+    return SchedulerQueue(
         name=fields["PartitionName"],
         max_time_s=_seconds(fields["MaxTime"]),
         max_memory_bytes=memory_bytes(max(each.memory_mb for each in nodes)),

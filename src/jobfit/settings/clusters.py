@@ -8,7 +8,7 @@ from jobfit.model.errors import did_you_mean
 from jobfit.model.placement import check_directive, check_word
 from jobfit.model.plan import EMPTY
 from jobfit.model.table import Table
-from jobfit.settings.queues import Queue, read_queues
+from jobfit.settings.queues import SchedulerQueue, read_queues
 from jobfit.system.caller import NOBODY, Caller
 
 
@@ -77,7 +77,7 @@ class ClusterSettings(NamedTuple):
     """How long a record may stay unseen after its job has left the scheduler: NFS caches absence."""
     pilots: tuple[Table, ...] = ()
     provision: Table | None = None
-    queues: tuple[Queue, ...] = ()
+    queues: tuple[SchedulerQueue, ...] = ()
     """A step that names no queue goes to the first of these that holds it."""
     worker: str = "host"
     """With "job", the worker runs as a job of this cluster and not on the host that submits."""

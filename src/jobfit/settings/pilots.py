@@ -12,7 +12,7 @@ from jobfit.model.resources import Resources
 from jobfit.model.table import Table
 from jobfit.model.units import MAX_BYTES, MIB, to_millicpus
 from jobfit.settings.clusters import ClusterSettings, read_cluster
-from jobfit.settings.queues import Queue
+from jobfit.settings.queues import SchedulerQueue
 
 _SCHEDULER_KEYS = ("queue", "account", "directives", "setup", "template")
 _AMOUNTS = {"cpus": "millicpus", "mem": "memory_bytes", "disk": "disk_bytes", "gpus": "gpus"}
@@ -53,7 +53,8 @@ class PilotSettings(NamedTuple):
 
 
 def read_pilots(
-    cluster: ClusterSettings, limits: Callable[[ClusterSettings], Queue] = lambda _: Queue(None)
+    cluster: ClusterSettings,
+    limits: Callable[[ClusterSettings], SchedulerQueue] = lambda _: SchedulerQueue(None),
 ) -> PilotSettings:
     """`limits` tells what the site gives a job that is submitted with a partition's settings."""
     shared = cluster.provision or Table({}, "")
@@ -136,7 +137,7 @@ def _sort_keys(table: Table) -> tuple[str, ...]:
     return table.texts("prioritize")
 
 
-def _read_partition(name: str, table: Table, cluster: ClusterSettings, site: Queue) -> Partition:
+def _read_partition(name: str, table: Table, cluster: ClusterSettings, site: SchedulerQueue) -> Partition:
     for key in ("mem", "mem_per_core", "max_mem"):
         if table.size(key) == 0:
             raise table.error(key, "expected a size above 0.")

@@ -12,7 +12,7 @@ ANY_TYPE = ""
 _MANY = 1 << 20
 
 
-class Queue(NamedTuple):
+class SchedulerQueue(NamedTuple):
     """Each limit is for one node of one job. None is no limit, or none that is known."""
 
     name: str | None
@@ -32,18 +32,18 @@ class Queue(NamedTuple):
     node_memory_bytes: int | None = None
 
 
-def read_queues(tables: list[Table]) -> tuple[Queue, ...]:
+def read_queues(tables: list[Table]) -> tuple[SchedulerQueue, ...]:
     queues = [_read(table) for table in tables]
     if any(queue.gpus for queue in queues):
         return tuple(queue._replace(gpus=queue.gpus or {}) for queue in queues)
     return tuple(queues)
 
 
-def _read(table: Table) -> Queue:
+def _read(table: Table) -> SchedulerQueue:
     table.allow(("name", "max_time", "max_mem", "max_cpus", "gpus", "directives"))
     if (name := table.text("name")) is None:
         raise table.error("name", 'this key is missing. Give the queue\'s name, as in name = "short".')
-    return Queue(
+    return SchedulerQueue(
         name=table.checked("name", check_word, name),
         max_time_s=table.duration("max_time") or None,
         max_memory_bytes=table.size("max_mem") or None,

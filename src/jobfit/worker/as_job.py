@@ -13,7 +13,7 @@ import time
 
 from jobfit.formats import inbox
 from jobfit.formats.layout import find_layout, worker_job_host
-from jobfit.formats.rosters import Call, Roster, Shift, change_roster, read_roster
+from jobfit.formats.rosters import Roster, Shift, WorkerCall, change_roster, read_roster
 from jobfit.hosts.opening import open_store
 from jobfit.hosts.requests import CONTROL
 from jobfit.hosts.shifts import Shifts
@@ -143,7 +143,7 @@ class Duty:
             log.warning("%s", error)
 
 
-def _is_heard(call: Call, peer: Peer | None) -> bool:
+def _is_heard(call: WorkerCall, peer: Peer | None) -> bool:
     is_copied = peer and peer.birth == call.birth and peer.seen >= call.change
     return bool(is_copied) or time.time() - call.at > _CALL_LASTS_S
 

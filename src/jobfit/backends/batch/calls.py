@@ -12,7 +12,7 @@ from jobfit.formats.orders import RAN_BEFORE, Order
 from jobfit.formats.records import Record, request_stop, void_attempt
 from jobfit.model.errors import InputError
 from jobfit.queue.crashes import describe_error
-from jobfit.schedulers.arrays import JobArray, NoAnswer, Refusal, Task
+from jobfit.schedulers.arrays import ArrayTask, JobArray, NoAnswer, Refusal
 from jobfit.schedulers.listing import Key, Listing
 from jobfit.schedulers.scheduler import Scheduler
 from jobfit.schedulers.site import FRESH_S, read_site
@@ -20,7 +20,7 @@ from jobfit.schedulers.site import FRESH_S, read_site
 log = logging.getLogger(__name__)
 
 
-class Delivery(NamedTuple):
+class Outgoing(NamedTuple):
     scheduler: Scheduler
     array: JobArray
     orders: Sequence[Order]
@@ -44,7 +44,7 @@ class SubmitResult(NamedTuple):
 class Survey(NamedTuple):
     tokens: Collection[str]
     """These are the arrays that it covers."""
-    tasks: Mapping[Key, Task]
+    tasks: Mapping[Key, ArrayTask]
     records: Mapping[Key, Record]
     """These are of stopped tasks, read after the scheduler said so, or of killed ones if it said nothing."""
     logs: Mapping[Key, str]
@@ -53,7 +53,7 @@ class Survey(NamedTuple):
     failure: str | None = None
 
 
-def deliver(deliveries: Iterable[Delivery]) -> list[SubmitResult]:
+def deliver(deliveries: Iterable[Outgoing]) -> list[SubmitResult]:
     """Once the scheduler has shown that it is down or full, the rest is only made ready."""
     results: list[SubmitResult] = []
     obstacle: Refusal | None = None
@@ -118,7 +118,7 @@ def survey(
     for key in unexplained:
         token, position = key
         logs[key] = scheduler.log_tail(arrays[token], position)
-        task = tasks.get(key) or Task(token, position, "", "ended")
+        task = tasks.get(key) or ArrayTask(token, position, "", "ended")
         found = scheduler.cause_in_log(arrays[token], position)
         if RAN_BEFORE in logs[key]:
             found = found or ("node", "")

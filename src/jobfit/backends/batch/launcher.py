@@ -5,7 +5,7 @@ import shutil
 import time
 
 from jobfit.backends.batch import calls
-from jobfit.backends.batch.calls import Delivery, SubmitResult, Survey
+from jobfit.backends.batch.calls import Outgoing, SubmitResult, Survey
 from jobfit.backends.batch.orders import array_of
 from jobfit.backends.batch.packing import Packed, own_heads, pack
 from jobfit.backends.batch.tracker import ArrayTracker
@@ -97,7 +97,7 @@ class BatchLauncher(RemoteLauncher):
             shutil.rmtree(tracker.finished_folders.pop(), ignore_errors=True)
         if self._outgoing:
             deliveries = [
-                Delivery(self._scheduler(p.sent), self._array(p.sent), p.orders) for p in self._outgoing
+                Outgoing(self._scheduler(p.sent), self._array(p.sent), p.orders) for p in self._outgoing
             ]
             self._outgoing, self._has_surveyed = [], True
             self._sending.start(functools.partial(calls.deliver, deliveries))

@@ -27,7 +27,7 @@ from jobfit.queue.arrays import (
 from jobfit.queue.attempts import Attempt, open_attempts
 from jobfit.queue.db.store import Store
 from jobfit.queue.verdicts import Verdict
-from jobfit.schedulers.arrays import Refusal, Size, Task
+from jobfit.schedulers.arrays import ArrayTask, Refusal, Size
 from jobfit.schedulers.listing import EMPTY_LISTING_PATIENCE, Key
 from jobfit.schedulers.routing import ceilings, holders, queues_for
 from jobfit.schedulers.site import Site, known_site, limits_of
@@ -102,7 +102,7 @@ class ArrayTracker(Tracker[Key]):
         else:
             self.save(sent._replace(delivery="accepted"))
             for key in self._keys_of(sent):
-                task = Task(sent.token, key[1], result.ids[key[1]], "pending")
+                task = ArrayTask(sent.token, key[1], result.ids[key[1]], "pending")
                 self._explain_task(key, task)
 
     def note_records(self, found: Mapping[Key, Record]) -> None:
@@ -223,7 +223,7 @@ class ArrayTracker(Tracker[Key]):
         if not keep_folder:
             self.finished_folders.append(submission_folder(self._store.layout, sent.token))
 
-    def _explain_task(self, key: Key, task: Task) -> None:
+    def _explain_task(self, key: Key, task: ArrayTask) -> None:
         state = "starting" if task.state == "running" else task.state
         detail = f"{state} on {self.settings.name} as {task.id}" + (task.reason and f": {task.reason}")
         self._explain(key, self.open[key].cluster_id or task.id, detail)

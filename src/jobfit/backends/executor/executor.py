@@ -15,7 +15,7 @@ from jobfit.backends.executor.keepers import KeeperLink, Keepers
 from jobfit.backends.executor.ledger import Ledger
 from jobfit.backends.executor.memory_guard import TOLERANCE, MemoryGuard
 from jobfit.backends.executor.orphans import final_record
-from jobfit.backends.executor.slot import Slot
+from jobfit.backends.executor.slot import PoolSlot
 from jobfit.formats.orders import Order
 from jobfit.formats.records import (
     LiveUse,
@@ -43,7 +43,7 @@ _CONVOY_PATIENCE_S = 0.5
 class _Convoy:
     """The attempts that one keeper was given, in order. Only the first of them holds the grant."""
 
-    def __init__(self, executor: Executor, members: Sequence[Slot]) -> None:
+    def __init__(self, executor: AttemptExecutor, members: Sequence[PoolSlot]) -> None:
         self._executor = executor
         self.members = deque(members)
         self.gives_up_at = time.monotonic() + _CONVOY_PATIENCE_S
@@ -58,7 +58,7 @@ class _Convoy:
             self._executor.ledger.add(self.members[0])
 
 
-class Executor:
+class AttemptExecutor:
     """Its owner calls `look` at every turn, and clears `begun` and `ended` once it has dealt with them."""
 
     def __init__(self, events: Events, pool: Pool, host: str, is_allocation: bool = False) -> None:
@@ -66,15 +66,15 @@ class Executor:
         # A scheduler allows no excess.
         self.guard = MemoryGuard(self.ledger, 0 if is_allocation else TOLERANCE)
         self.keepers = Keepers(events)
-        self.begun: list[Slot] = []
-        self.ended: list[tuple[Slot, Record]] = []
+        self.begun: list[PoolSlot] = []
+        self.ended: list[tuple[PoolSlot, Record]] = []
         self.passes: Counter[int] = Counter()
         """This counts, by job, how often its reservation has been passed."""
         self.keeper_failed_at = float("-inf")
         self._host = host
         self.cards = Cards(self.ledger, is_allocation)
         self._convoys: list[_Convoy] = []
-        self._by_record: list[Slot] = []
+        self._by_record: list[PoolSlot] = []
         self._read_at = 0.0
 
     def choose(self, heads: Sequence[Head], capacity: Capacity, now: float) -> Decision:
@@ -83,14 +83,14 @@ class Executor:
             self.passes[decision.passed] += 1
         return decision
 
-    def run(self, keeper: KeeperLink, slots: Sequence[Slot], orders: Sequence[Order]) -> None:
+    def run(self, keeper: KeeperLink, slots: Sequence[PoolSlot], orders: Sequence[Order]) -> None:
         """Has the keeper run the orders one after another. The first slot is in the ledger already."""
         convoy = _Convoy(self, slots)
         if len(slots) > 1:
             self._convoys.append(convoy)
         self.keepers.run(keeper, orders, convoy)
 
-    def adopt(self, slot: Slot) -> None:
+    def adopt(self, slot: PoolSlot) -> None:
         """Holds the grant of an attempt that another process started, until its record says it is over."""
         self.ledger.add(slot)
         self._by_record.append(slot)
@@ -126,14 +126,14 @@ class Executor:
             if record and record.start and not record.exit:
                 record.start.keeper.send(signal.SIGTERM)
 
-    def note_running(self, slot: Slot, use: LiveUse | None) -> None:
+    def note_running(self, slot: PoolSlot, use: LiveUse | None) -> None:
         if use and use != slot.use:
             self.ledger.note_use(slot, use, time.monotonic())
         if not slot.is_known_to_run:
             slot.is_known_to_run = True
             self.begun.append(slot)
 
-    def note_end(self, slot: Slot, record: Record | None, problem: str | None) -> None:
+    def note_end(self, slot: PoolSlot, record: Record | None, problem: str | None) -> None:
         if record:
             self.ledger.remove(slot, record.exit)
             self.ended.append((slot, record))
@@ -160,13 +160,13 @@ class Executor:
             elif slot.is_suspended != (slot in suspended) and not slot.stopping:
                 self._suspend(slot, not slot.is_suspended)
 
-    def _suspend(self, slot: Slot, suspended: bool) -> None:
+    def _suspend(self, slot: PoolSlot, suspended: bool) -> None:
         with contextlib.suppress(OSError):
             request_suspension(slot.record, identify(os.getpid()) if suspended else None)
             slot.is_suspended = suspended
             nudge(slot.record)
 
-    def _is_over(self, slot: Slot) -> bool:
+    def _is_over(self, slot: PoolSlot) -> bool:
         try:
             record = final_record(slot.record, self._host, keeper_just_died=slot.keeper_problem is not None)
         except OSError:
@@ -177,7 +177,7 @@ class Executor:
             self.note_running(slot, read_use(slot.record))
         return record is not None
 
-    def _withdraw(self, followers: Sequence[Slot]) -> None:
+    def _withdraw(self, followers: Sequence[PoolSlot]) -> None:
         """A step that was thought short is not, and those behind it may find room elsewhere."""
         for slot in reversed(followers):
             with contextlib.suppress(OSError):  # Then it waits for its turn after all.

@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Sequence
 
-from jobfit.backends.executor.slot import Slot
+from jobfit.backends.executor.slot import PoolSlot
 from jobfit.formats.records import Exit, LiveUse
 from jobfit.model.resources import Usage
 from jobfit.policy.learning.peaks import LEAST_MEMORY_BYTES
@@ -24,17 +24,17 @@ _MOST_BATCHES, _MOST_ENDED_TRIALS = 256, 128
 class Ledger:
     def __init__(self, pool: Pool, machine: Machine) -> None:
         self.pool = pool
-        self.slots: list[Slot] = []
+        self.slots: list[PoolSlot] = []
         self.machine = machine
         self._ended_trials: dict[tuple[str, int], deque[Sibling]] = {}
         self._reachable_bytes = 0
         self._memory_read_at = float("-inf")
 
-    def add(self, slot: Slot) -> None:
+    def add(self, slot: PoolSlot) -> None:
         self.slots.append(slot)
         self.machine.count_start(slot.grant.millicpus)
 
-    def remove(self, slot: Slot, ending: Exit | None = None) -> None:
+    def remove(self, slot: PoolSlot, ending: Exit | None = None) -> None:
         """A trial that ended in any way but for memory vouches for its batch, even if it taught nothing."""
         self.slots.remove(slot)
         if slot.is_trial and ending and not slot.stopping:
@@ -47,7 +47,7 @@ class Ledger:
     def ended_trials(self, kind: str, batch: int) -> Sequence[Sibling]:
         return self._ended_trials.get((kind, batch), ())
 
-    def note_use(self, slot: Slot, use: LiveUse, now: float) -> None:
+    def note_use(self, slot: PoolSlot, use: LiveUse, now: float) -> None:
         """From now on the attempt counts as the larger of what was reserved for it and its use.
 
         One that waits for other jobs would hold their room for ever, so it lends them its CPUs.
@@ -105,7 +105,7 @@ class Ledger:
         decision = plan(others, capacity, self.running(), now)
         return decision._replace(reasons={h.job_id: decision.reasons.get(h.job_id, "memory") for h in heads})
 
-    def lenders(self) -> list[Slot]:
+    def waiters(self) -> list[PoolSlot]:
         return [slot for slot in self.slots if slot.running.waits]
 
     def capacity(self, now: float) -> Capacity:

@@ -3,7 +3,7 @@
 import math
 
 from jobfit.backends.executor.ledger import Ledger
-from jobfit.backends.executor.slot import Slot
+from jobfit.backends.executor.slot import PoolSlot
 from jobfit.policy.guard import Limits, Watched, choose_suspended, choose_victims, excess_bytes
 from jobfit.policy.patience import Outlook, Signs, outlook
 
@@ -32,7 +32,7 @@ class MemoryGuard:
             if s.use
         )
 
-    def decide(self, now: float) -> tuple[list[Slot], list[Slot]]:
+    def decide(self, now: float) -> tuple[list[PoolSlot], list[PoolSlot]]:
         """Returns the steps that must not run now, and those to stop."""
         elapsed_s, self._looked_at = now - self._looked_at, now
         if not self.is_needed():
@@ -40,7 +40,7 @@ class MemoryGuard:
         pool, slots = self._ledger.pool, self._ledger.slots
         available_bytes = self._ledger.machine.available_memory_bytes()
         limits = Limits(pool.memory_bytes, pool.memory_is_user_set, available_bytes, self._tolerance)
-        claims, outlooks = self._claims(), self._outlooks(now, elapsed_s)
+        peaks, outlooks = self._expected_peaks(), self._outlooks(now, elapsed_s)
         watched = [
             Watched(
                 key,
@@ -48,7 +48,7 @@ class MemoryGuard:
                 slot.used_bytes,
                 slot.may_rerun,
                 slot.running.started_at,
-                slot.peak_bytes if slot.is_stalled else claims[key],
+                slot.peak_bytes if slot.is_stalled else peaks[key],
                 slot.growth_bytes(now),
                 slot.rose_at > self._past_limit_at + _TAKES_EFFECT_S and not slot.is_suspended,
                 slot.stopping,
@@ -84,7 +84,7 @@ class MemoryGuard:
             slot.stalls += is_awaited and slot.is_stalled and not was_stalled and slot.idle_since <= now
         return outlooks
 
-    def _claims(self) -> list[int]:
+    def _expected_peaks(self) -> list[int]:
         """Steps of one kind whose peak is unknown share a claim, so that the largest is the nearest to it."""
         pool_bytes, slots = self._ledger.pool.memory_bytes, self._ledger.slots
         unknown = [s for s in slots if s.is_trial or s.peak_bytes > _SLIGHTLY_OVER * s.grant.memory_bytes]
@@ -101,10 +101,10 @@ class MemoryGuard:
             else:
                 guesses[key] = max(_UNKNOWN_GROWTH * peak_bytes, _UNKNOWN_SHARE * pool_bytes)
 
-        def claim(slot: Slot) -> float:
+        def expected_peak(slot: PoolSlot) -> float:
             if slot in unknown:
                 return guesses[slot.kind, slot.batch]
             is_over = slot.peak_bytes > slot.grant.memory_bytes
             return _OVER_ITS_PEAK * slot.peak_bytes if is_over else slot.grant.memory_bytes
 
-        return [int(min(claim(slot), pool_bytes)) for slot in slots]
+        return [int(min(expected_peak(slot), pool_bytes)) for slot in slots]

@@ -19,7 +19,7 @@ _LATE = 1.25
 
 
 @dataclass(eq=False)
-class Slot:
+class PoolSlot:
     """An attempt that a keeper has been given, or is about to be."""
 
     job_id: int

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from jobfit.backends.executor.executor import Executor
-from jobfit.backends.executor.slot import Slot
+from jobfit.backends.executor.executor import AttemptExecutor
+from jobfit.backends.executor.slot import PoolSlot
 from jobfit.backends.heads import Candidate
 from jobfit.backends.service import Context
 from jobfit.model.plan import LOCAL
@@ -29,7 +29,7 @@ _LEAST_FREE_CPUS = 0.05
 _ALIKE_IS_SUSPENDED = "a step like it is suspended for memory"
 
 
-class Choice(NamedTuple):
+class Admitted(NamedTuple):
     candidate: Candidate
     sizing: Sizing
     device: int | None
@@ -38,7 +38,7 @@ class Choice(NamedTuple):
 
 class _Bid(NamedTuple):
     head: Head
-    choice: Choice
+    choice: Admitted
 
 
 class _Sized(NamedTuple):
@@ -49,7 +49,7 @@ class _Sized(NamedTuple):
 
 
 class Admission:
-    def __init__(self, context: Context, executor: Executor) -> None:
+    def __init__(self, context: Context, executor: AttemptExecutor) -> None:
         self._context = context
         self._executor = executor
         self._ledger = executor.ledger
@@ -57,7 +57,7 @@ class Admission:
         self.has_hope = False
         """This says whether a step waits that this pool can hold at all."""
 
-    def choose(self, now: float) -> Choice | None:
+    def choose(self, now: float) -> Admitted | None:
         """If nothing can start, each lane is told why."""
         candidates = self._context.heads.on(LOCAL)
         if len(self._sized) > 2 * len(candidates) + 32 * _MOST_LANES_SEARCHED:
@@ -91,7 +91,7 @@ class Admission:
         """Returns a bid for each candidate that lacks nothing but room."""
         heads, ledger, bids = self._context.heads, self._ledger, []
         free_memory_bytes = ledger.free_memory_bytes(capacity)
-        overrunning, lenders = ledger.overrunning_kinds(), ledger.lenders()
+        overrunning, waiters = ledger.overrunning_kinds(), ledger.waiters()
         # A batch's later steps have waited as long as its new jobs, or those would always be overdue first.
         since: dict[int, float] = {}
         for candidate in sorted(candidates, key=lambda each: each.job.stages_and_steps_done):
@@ -107,7 +107,9 @@ class Admission:
             elif lack := self._beyond_reach(candidate, sizing.grant):
                 heads.explain(candidate, *lack)
             else:
-                need = _without_borrowing(candidate, sizing.grant, lenders, now) if lenders else sizing.grant
+                need = (
+                    _without_waiters_cpus(candidate, sizing.grant, waiters, now) if waiters else sizing.grant
+                )
                 if need.gpus and job.next_step.need.card_share:  # The planner counts only whole cards.
                     need = need._replace(gpus=0)
                 if sizing.reserved_bytes:
@@ -126,7 +128,7 @@ class Admission:
                     kind=candidate.lane.kind,
                     is_trial=sizing.is_trial,
                 )
-                bids.append(_Bid(head, Choice(candidate, sizing, device)))
+                bids.append(_Bid(head, Admitted(candidate, sizing, device)))
         return bids
 
     def _beyond_reach(self, candidate: Candidate, grant: Resources) -> tuple[WaitReason, str] | None:
@@ -160,7 +162,7 @@ class Admission:
 
     def _passing(
         self, heads: Sequence[Candidate], bids: list[_Bid], refusal: Decision, capacity: Capacity, now: float
-    ) -> Choice | None:
+    ) -> Admitted | None:
         """Within a lane needs still differ by input and values, so another step may fit where the head does
         not.
         """
@@ -182,7 +184,7 @@ class Admission:
         )
         return _chosen(behind, self._plan(bids + behind, capacity, now)) if behind else None
 
-    def _sooner(self, choice: Choice, capacity: Capacity, now: float) -> Choice | None:
+    def _sooner(self, choice: Admitted, capacity: Capacity, now: float) -> Admitted | None:
         """Returns a step behind the only head that had better go first, and that fits too."""
         head, sizing = choice.candidate, choice.sizing
         is_long = sizing.expected_s is None or sizing.expected_s >= _WORTH_REORDERING_S
@@ -245,16 +247,18 @@ class Admission:
         return sizing
 
 
-def _chosen(bids: Sequence[_Bid], decision: Decision) -> Choice | None:
+def _chosen(bids: Sequence[_Bid], decision: Decision) -> Admitted | None:
     return next((bid.choice for bid in bids if bid.head is decision.start), None)
 
 
-def _without_borrowing(head: Candidate, grant: Resources, lenders: Sequence[Slot], now: float) -> Resources:
+def _without_waiters_cpus(
+    head: Candidate, grant: Resources, waiters: Sequence[PoolSlot], now: float
+) -> Resources:
     """A lender's older siblings would only wait too, and fill the pool, so for them nothing is lent."""
     age_s = time.time() - head.batch.submitted_at
-    if not any(slot.kind == head.lane.kind and now - slot.running.started_at < age_s for slot in lenders):
+    if not any(slot.kind == head.lane.kind and now - slot.running.started_at < age_s for slot in waiters):
         return grant
-    return grant._replace(millicpus=grant.millicpus + sum(slot.grant.millicpus for slot in lenders))
+    return grant._replace(millicpus=grant.millicpus + sum(slot.grant.millicpus for slot in waiters))
 
 
 def _describe(reason: WaitReason, need: Resources, head: Head, capacity: Capacity) -> str:

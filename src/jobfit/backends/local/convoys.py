@@ -7,7 +7,7 @@ follower is an attempt of its own and waits until its record is won, so it can s
 from itertools import takewhile
 
 from jobfit.backends.heads import Candidate
-from jobfit.backends.local.admission import Admission, Choice
+from jobfit.backends.local.admission import Admission, Admitted
 from jobfit.backends.service import Context
 from jobfit.model.plan import LOCAL
 from jobfit.queue.batches import get_batch
@@ -19,7 +19,7 @@ _LONGEST = 32
 _LEAST_BACKLOG = 2 * _LONGEST  # the end of a queue is spread over all slots
 
 
-def followers_of(context: Context, admission: Admission, choice: Choice, now: float) -> list[Candidate]:
+def followers_of(context: Context, admission: Admission, choice: Admitted, now: float) -> list[Candidate]:
     """Returns the next jobs of the chosen head's lane, as far as the planner would have started them too."""
     store, head, sizing = context.store, choice.candidate, choice.sizing
     length = min(_LONGEST, int(_LASTS_S / max(sizing.expected_s or _LASTS_S, 1e-6)))

@@ -4,11 +4,11 @@ import os
 import time
 from typing import NamedTuple
 
-from jobfit.backends.executor.executor import Executor
+from jobfit.backends.executor.executor import AttemptExecutor
 from jobfit.backends.executor.keepers import KeeperLink
-from jobfit.backends.executor.slot import Slot
+from jobfit.backends.executor.slot import PoolSlot
 from jobfit.backends.heads import Candidate
-from jobfit.backends.local.admission import Admission, Choice
+from jobfit.backends.local.admission import Admission, Admitted
 from jobfit.backends.local.convoys import followers_of
 from jobfit.backends.local.recovery import note_window, open_local_attempts, recover
 from jobfit.backends.local.window import Window
@@ -33,14 +33,14 @@ _HANDOVER_S = 5.0
 
 class _Start(NamedTuple):
     job: Job
-    slot: Slot
+    slot: PoolSlot
     order: Order
 
 
 class LocalLauncher(Service):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._executor = Executor(context.events, context.pool, self.store.layout.host_name)
+        self._executor = AttemptExecutor(context.events, context.pool, self.store.layout.host_name)
         self._ledger, self._keepers = self._executor.ledger, self._executor.keepers
         self._admission = Admission(context, self._executor)
         self._window = Window(context)
@@ -126,7 +126,7 @@ class LocalLauncher(Service):
     def _is_paused(self, now: float) -> bool:
         return now < self._executor.keeper_failed_at + _PAUSE_AFTER_TROUBLE_S
 
-    def _start(self, choice: Choice, now: float) -> None:
+    def _start(self, choice: Admitted, now: float) -> None:
         try:
             link = self._keepers.take()
         except OSError as error:
@@ -145,7 +145,7 @@ class LocalLauncher(Service):
             else:
                 self._keepers.give_back(link)
 
-    def _open(self, candidate: Candidate, choice: Choice, is_first: bool) -> _Start | None:
+    def _open(self, candidate: Candidate, choice: Admitted, is_first: bool) -> _Start | None:
         """Returns None if no attempt is opened after all."""
         job, sizing = candidate.job, choice.sizing
         gpu_ids = self._executor.cards.pick(
@@ -191,10 +191,10 @@ class LocalLauncher(Service):
         self._executor.adopt(_slot(job, attempt.serial, record, attempt.kind, intent, features))
 
 
-def _slot(job: Job, serial: int, record: str, kind: str, intent: Intent, features: Features) -> Slot:
+def _slot(job: Job, serial: int, record: str, kind: str, intent: Intent, features: Features) -> PoolSlot:
     step, age_s = job.next_step, max(0.0, time.time() - intent.started_at) if intent.started_at else 0.0
     grant = intent.grant._replace(gpus=0) if step.need.card_share else intent.grant
-    return Slot(
+    return PoolSlot(
         job.id,
         serial,
         record,

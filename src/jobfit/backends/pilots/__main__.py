@@ -7,8 +7,8 @@ import contextlib
 import sys
 import traceback
 
-from jobfit.backends.pilots.payload import run_payload
-from jobfit.backends.pilots.pilot import OwnPilot
+from jobfit.backends.pilots.agent.payload import run_payload
+from jobfit.backends.pilots.agent.pilot import OwnPilot
 from jobfit.formats.fleets import PilotStatus, read_spec, win_status, write_status
 from jobfit.model.pilots import room_of
 

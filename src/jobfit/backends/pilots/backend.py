@@ -15,7 +15,7 @@ from jobfit.queue.attempts import Attempt
 
 if TYPE_CHECKING:
     from jobfit.backends.interface import Sized
-    from jobfit.backends.pilots.tracker import OfferTracker
+    from jobfit.backends.pilots.controller.tracker import OfferTracker
     from jobfit.backends.service import Context, Service
     from jobfit.policy.learning.estimator import KindModel
 
@@ -33,7 +33,7 @@ class PilotBackend(RemoteBackend):
         return place(step, features, model, self._partitions, siblings).sizing, None
 
     def launcher(self, context: Context) -> Service:
-        from jobfit.backends.pilots.launcher import PilotLauncher
+        from jobfit.backends.pilots.controller.launcher import PilotLauncher
 
         return PilotLauncher(context, self.cluster)
 
@@ -45,7 +45,7 @@ class PilotBackend(RemoteBackend):
 
     @functools.cached_property
     def _partitions(self) -> Sequence[Partition]:
-        from jobfit.backends.pilots.site import pilots_at_site
+        from jobfit.backends.pilots.controller.site import pilots_at_site
 
         return pilots_at_site(self.store.layout, self.settings, self.store.caller.environment).partitions
 
@@ -60,7 +60,7 @@ class PilotBackend(RemoteBackend):
 
     def _tracker(self, attempts: Sequence[Attempt]) -> OfferTracker:
         from jobfit.backends.models import Models
-        from jobfit.backends.pilots.tracker import OfferTracker
+        from jobfit.backends.pilots.controller.tracker import OfferTracker
 
         tracker = OfferTracker(self.store, Models(self.store), self.cluster)
         tracker.partitions = self._partitions

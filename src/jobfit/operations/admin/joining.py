@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from jobfit.backends.lookup import runs_here
-from jobfit.backends.pilots.pilot import OwnPilot
+from jobfit.backends.pilots.agent.pilot import OwnPilot
 from jobfit.formats.fleets import LOAN_PREFIX, PilotSpec, PilotStatus, fleet_folder, write_spec, write_status
 from jobfit.model.errors import InputError, UnavailableError
 from jobfit.model.pilots import room_of

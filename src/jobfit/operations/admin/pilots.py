@@ -30,7 +30,7 @@ _NEWS_LASTS_S = 86400.0
 
 def clusters_with_pilots(store: Store, config: Config, names: Sequence[str]) -> list[PilotSettings]:
     """Returns the settings of the named clusters or, with no names, of all that have pilots."""
-    from jobfit.backends.pilots.site import pilots_at_site
+    from jobfit.backends.pilots.controller.site import pilots_at_site
 
     clusters = [config.cluster(name) for name in names] or [c for c in config.clusters.values() if c.pilots]
     without = [cluster.name for cluster in clusters if not cluster.pilots] if clusters else ["NAME"]
@@ -42,13 +42,13 @@ def clusters_with_pilots(store: Store, config: Config, names: Sequence[str]) -> 
 
 
 def look(store: Store, settings: PilotSettings, with_submit_files: bool) -> dict[str, Any]:
-    from jobfit.backends.pilots import standalone
+    from jobfit.backends.pilots.controller import standalone
 
     return standalone.look(store, settings, with_submit_files)
 
 
 def serve_engine(store: Store, settings: PilotSettings) -> dict[str, Any] | None:
-    from jobfit.backends.pilots import standalone
+    from jobfit.backends.pilots.controller import standalone
 
     return standalone.serve_engine(store, settings)
 

@@ -7,7 +7,7 @@ from jobfit.model.text import count_of
 from jobfit.model.units import MIB, format_duration, format_size
 from jobfit.schedulers.site import ask_site
 from jobfit.settings.clusters import ClusterSettings
-from jobfit.settings.queues import Queue
+from jobfit.settings.queues import SchedulerQueue
 from jobfit.system.caller import Caller
 
 
@@ -17,7 +17,7 @@ def usual_clusters(caller: Caller) -> list[ClusterSettings]:
     return [ClusterSettings(name, name) for name, program in programs.items() if caller.which(program)]
 
 
-def describe(queue: Queue) -> str:
+def describe(queue: SchedulerQueue) -> str:
     limits = [
         queue.max_time_s and format_duration(queue.max_time_s),
         queue.max_cpus and count_of(queue.max_cpus, "CPU"),

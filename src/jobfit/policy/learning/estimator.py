@@ -52,7 +52,7 @@ class Estimate(NamedTuple):
     mean_memory_bytes: int | None = None
     """This is the memory averaged over a run, once enough runs agree to go by."""
     evidence: Evidence = Evidence()
-    is_borrowed: bool = False
+    is_from_relative: bool = False
     """It comes from the runs of a relative."""
 
 
@@ -101,7 +101,7 @@ class KindModel:
     def estimate(self, features: Features) -> Estimate | None:
         """Returns None until there is a run to learn from."""
         if not self.runs:
-            return self._relative._lend(features) if self._relative else None
+            return self._relative._estimate_for_relative(features) if self._relative else None
         if (key := _key(features)) not in self._estimates:
             if len(self._estimates) > _MOST_REMEMBERED:
                 self._estimates.clear()
@@ -126,7 +126,7 @@ class KindModel:
         found = {"memory": learned.memory, "cpus": learned.cpus, "duration": learned.duration}
         return {name: each.explanation for name, each in found.items() if each.explanation.keys}  # type: ignore[attr-defined]
 
-    def _lend(self, features: Features) -> Estimate | None:
+    def _estimate_for_relative(self, features: Features) -> Estimate | None:
         """A flag more is the very change, so a new key is no reason to doubt more than the margin does."""
         if not (own := self.estimate(features)) or not own.memory_bytes:
             return None
@@ -137,7 +137,7 @@ class KindModel:
             mean_memory_bytes=None,
             why="twice what a similar command needed, for a trial",
             evidence=self._fitted().coverage.of(features, with_new_keys=False)._replace(is_sure=False),
-            is_borrowed=True,
+            is_from_relative=True,
         )
 
     def _fitted(self) -> _Learned:

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from jobfit.backends.executor.orphans import final_record
 from jobfit.backends.models import Models
-from jobfit.backends.pilots.offering import place_job
-from jobfit.backends.pilots.publishing import Key, News, key_of
+from jobfit.backends.pilots.controller.offering import place_job
+from jobfit.backends.pilots.controller.publishing import Key, News, key_of
 from jobfit.backends.remote.records import tells_all
 from jobfit.backends.remote.tracker import Tracker
 from jobfit.command.values import values_of

@@ -11,7 +11,7 @@ from jobfit.formats.fleets import Fleet, Health, Pilot, PilotStatus, read_status
 from jobfit.model.pilots import room_of
 from jobfit.model.resources import Resources
 from jobfit.policy.provisioning import Supply
-from jobfit.schedulers.arrays import JobArray, Size, Task
+from jobfit.schedulers.arrays import ArrayTask, JobArray, Size
 from jobfit.schedulers.listing import EMPTY_LISTING_PATIENCE, Key, Listing
 from jobfit.schedulers.runner import one_line
 from jobfit.schedulers.scheduler import Scheduler
@@ -32,7 +32,7 @@ class Census:
         self._statuses: dict[str, PilotStatus | None] = {}
         self.now = time.time()
         self.pilots = {pilot.name: pilot for pilot in fleet.pilots}
-        self.tasks: Mapping[Key, Task] = {}
+        self.tasks: Mapping[Key, ArrayTask] = {}
         self.health: dict[str, Health] = {}
         for name, partition in self._partitions.items():
             text = ascii((partition, settings.submit_with[name]._replace(pilots=(), provision=None)))
@@ -108,7 +108,7 @@ class Census:
             return True
         return pilot.state == "leaving" or bool(status and (status.ending or status.dismissed))
 
-    def _follow(self, pilot: Pilot, task: Task) -> Pilot:
+    def _follow(self, pilot: Pilot, task: ArrayTask) -> Pilot:
         status = self._statuses[pilot.name]
         if pilot.state == "leaving" or (status and status.dismissed):
             return pilot._replace(state="leaving")
@@ -128,7 +128,7 @@ class Census:
             else pilot
         )
 
-    def _conclude(self, pilot: Pilot, task: Task | None, scheduler: Scheduler, array: JobArray) -> Pilot:
+    def _conclude(self, pilot: Pilot, task: ArrayTask | None, scheduler: Scheduler, array: JobArray) -> Pilot:
         status = self._statuses[pilot.name]
         cause, reason = (task.cause, task.reason) if task and not pilot.cause else (pilot.cause, pilot.reason)
         if cause in (None, "cancelled") and (found := scheduler.cause_in_log(array, pilot.position)):

@@ -11,10 +11,10 @@ import signal
 import time
 from collections.abc import Sequence
 
-from jobfit.backends.executor.executor import Executor
-from jobfit.backends.executor.slot import Slot
-from jobfit.backends.pilots.environments import Environments
-from jobfit.backends.pilots.offer_queue import OfferQueue, QueuedOffer
+from jobfit.backends.executor.executor import AttemptExecutor
+from jobfit.backends.executor.slot import PoolSlot
+from jobfit.backends.pilots.agent.environments import Environments
+from jobfit.backends.pilots.agent.offer_queue import OfferQueue, QueuedOffer
 from jobfit.backends.remote.records import tells_all
 from jobfit.formats.fleets import LOAN_BEAT_S, SPEC_FILE, PilotSpec, PilotStatus, write_status
 from jobfit.formats.offers import Offers, Ticket
@@ -67,9 +67,9 @@ class OwnPilot:
             memory_is_user_set=True,
             notices=(),
         )
-        self._executor = Executor(self._events, guarded, os.uname().nodename, is_allocation=True)
+        self._executor = AttemptExecutor(self._events, guarded, os.uname().nodename, is_allocation=True)
         self._ledger = self._executor.ledger
-        self._tickets: dict[Slot, Ticket] = {}
+        self._tickets: dict[PoolSlot, Ticket] = {}
         self._doubted: dict[Ticket, float] = {}
         self._start_at = self._status_at = 0.0
         self._status = self._written = PilotStatus(room_of(shape))
@@ -99,7 +99,7 @@ class OwnPilot:
             self._count_idle_time(time.monotonic(), is_last=True)
         return self._status._replace(free=Resources())
 
-    def _note_end(self, slot: Slot, record: Record, now: float) -> None:
+    def _note_end(self, slot: PoolSlot, record: Record, now: float) -> None:
         ticket, self._busy_at, self._changed_at = self._tickets.pop(slot), now, now
         if slot.keeper_problem and not record.start:
             self._leave(f"it cannot run a step: {slot.keeper_problem}", failed=True)
@@ -183,7 +183,7 @@ class OwnPilot:
         gpu_ids = self._executor.cards.pick(offer.need.gpus)
         variables = self._executor.cards.variables(gpu_ids)
         variables |= self._environments.thread_counts(environment, order.variables["JOBFIT_CPUS"])
-        slot = Slot(
+        slot = PoolSlot(
             ticket.job,
             ticket.serial,
             order.record,

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from jobfit.backends.heads import Candidate
-from jobfit.backends.pilots.loans import Loans
-from jobfit.backends.pilots.offering import heads_for_pilots, open_offer, place_job
+from jobfit.backends.pilots.controller.loans import Loans
+from jobfit.backends.pilots.controller.offering import heads_for_pilots, open_offer, place_job
 from jobfit.backends.remote.starting import contested_in_use, may_go
 from jobfit.backends.service import Context
 from jobfit.command.values import values_of

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Mapping
 from typing import Any
 
-from jobfit.backends.pilots.rounds import Outcome
+from jobfit.backends.pilots.controller.rounds import RoundResult
 from jobfit.model.errors import InputError, UnavailableError
 from jobfit.model.pilots import Demand
 from jobfit.model.resources import Resources
@@ -42,7 +42,7 @@ def read_demand(settings: PilotSettings, environment: Mapping[str, str]) -> list
     return [_read_row(row, source, number) for number, row in enumerate(rows, 1)]
 
 
-def report(settings: PilotSettings, outcome: Outcome, environment: Mapping[str, str]) -> None:
+def report(settings: PilotSettings, outcome: RoundResult, environment: Mapping[str, str]) -> None:
     """Hands the round's totals to the report command, if there is one. Raises UnavailableError."""
     if not settings.report_command:
         return

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from jobfit.backends.pilots.census import Census
+from jobfit.backends.pilots.controller.census import Census
 from jobfit.formats.fleets import (
     Fleet,
     Pilot,
@@ -30,7 +30,7 @@ from jobfit.schedulers.submit_file import render_submit_files
 from jobfit.settings.pilots import PilotSettings
 
 
-class Outcome(NamedTuple):
+class RoundResult(NamedTuple):
     fleet: Fleet
     launches: Sequence[Launch] = ()
     cancelled: Sequence[str] = ()
@@ -53,15 +53,15 @@ class Round:
         self._launches: list[Launch] = []
         self._refusals: list[str] = []
 
-    def preview(self, demand: Sequence[Demand]) -> Outcome:
+    def preview(self, demand: Sequence[Demand]) -> RoundResult:
         """Returns what `run` would do. It changes nothing."""
         try:
             self._census.take(self._scheduler)
         except NoAnswer as error:
-            return Outcome(self._current()._replace(trouble=str(error)))
+            return RoundResult(self._current()._replace(trouble=str(error)))
         decision = self._decide(demand)
         pilots = [self._census.pilots[name] for name in self._due_for_dismissal(decision, demand)]
-        return Outcome(
+        return RoundResult(
             self._current(), decision.launches, [p.id or p.name for p in pilots], decision.unplaceable
         )
 
@@ -72,7 +72,9 @@ class Round:
         )
         return next(iter(files.values()))
 
-    def run(self, find_demand: Callable[[], Sequence[Demand]], environment_id: int | None = None) -> Outcome:
+    def run(
+        self, find_demand: Callable[[], Sequence[Demand]], environment_id: int | None = None
+    ) -> RoundResult:
         """Demand is found after the census: a job that a pilot takes meanwhile must not count as unserved."""
         self._fleet = self._fleet._replace(
             environment=environment_id or self._fleet.environment, round_at=self._census.now
@@ -88,7 +90,7 @@ class Round:
         except (NoAnswer, Refusal) as error:
             self._fleet = self._fleet._replace(trouble=str(error))
         save_fleet(self._layout, fleet := self._current())
-        return Outcome(fleet, self._launches, cancelled, decision.unplaceable, self._refusals)
+        return RoundResult(fleet, self._launches, cancelled, decision.unplaceable, self._refusals)
 
     def _current(self) -> Fleet:
         return self._fleet._replace(

@@ -5,14 +5,14 @@ import functools
 import logging
 from collections.abc import Mapping, Sequence
 
-from jobfit.backends.pilots.external import report
-from jobfit.backends.pilots.lending import Lending
-from jobfit.backends.pilots.loans import Loans
-from jobfit.backends.pilots.offering import heads_for_pilots, open_offers
-from jobfit.backends.pilots.publishing import News, key_of, sync_offers
-from jobfit.backends.pilots.rounds import Outcome, Round
-from jobfit.backends.pilots.site import pilots_at_site
-from jobfit.backends.pilots.tracker import OfferTracker
+from jobfit.backends.pilots.controller.external import report
+from jobfit.backends.pilots.controller.lending import Lending
+from jobfit.backends.pilots.controller.loans import Loans
+from jobfit.backends.pilots.controller.offering import heads_for_pilots, open_offers
+from jobfit.backends.pilots.controller.publishing import News, key_of, sync_offers
+from jobfit.backends.pilots.controller.rounds import Round, RoundResult
+from jobfit.backends.pilots.controller.site import pilots_at_site
+from jobfit.backends.pilots.controller.tracker import OfferTracker
 from jobfit.backends.remote.launcher import RemoteLauncher
 from jobfit.backends.service import Context
 from jobfit.formats.fleets import Fleet, fleet_folder, fleet_lock, load_fleet
@@ -49,7 +49,7 @@ class PilotLauncher(RemoteLauncher):
         self._config: Config | None = None
         self._settings = PilotSettings(self._unconfigured)
         self._syncing: BackgroundCall[News] = self._new_call()
-        self._rounding: BackgroundCall[Outcome] = self._new_call()
+        self._rounding: BackgroundCall[RoundResult] = self._new_call()
         self._opened: list[tuple[Offer, Order]] = []
         self._unpublished: list[tuple[Offer, Order]] = []
         self._publishing: list[tuple[Offer, Order]] = []
@@ -239,7 +239,7 @@ def _make_round(
     offers: Sequence[Offer],
     environment_id: int | None,
     known: Fleet,
-) -> Outcome:
+) -> RoundResult:
     """Pilots start from a submitter's environment: a worker under cron has none that finds the scheduler."""
     name = settings.cluster.name
     files = Offers(fleet_folder(layout, name))
@@ -258,7 +258,7 @@ def _make_round(
         is_surprised = any(pilot.cause == "start" for pilot in outcome.fleet.pilots)
         read_site(layout, settings.cluster, environment, 0 if is_surprised else FRESH_S)
     except (OSError, JobfitError) as error:
-        outcome = Outcome(known._replace(trouble=str(error)))
+        outcome = RoundResult(known._replace(trouble=str(error)))
     for problem in (*outcome.refusals, outcome.fleet.trouble):
         if problem and problem != known.trouble:
             log.warning("%s: %s", name, problem)

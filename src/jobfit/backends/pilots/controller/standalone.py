@@ -4,9 +4,9 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from jobfit.backends.pilots.external import read_demand, report
-from jobfit.backends.pilots.offering import demand_in_queue
-from jobfit.backends.pilots.rounds import Outcome, Round
+from jobfit.backends.pilots.controller.external import read_demand, report
+from jobfit.backends.pilots.controller.offering import demand_in_queue
+from jobfit.backends.pilots.controller.rounds import Round, RoundResult
 from jobfit.formats.fleets import Fleet, Health, fleet_lock
 from jobfit.model.errors import UnavailableError
 from jobfit.model.pilots import Demand, Partition
@@ -51,7 +51,7 @@ def serve_engine(store: Store, settings: PilotSettings) -> Document | None:
     return document
 
 
-def _describe(settings: PilotSettings, demand: Sequence[Demand], outcome: Outcome) -> Document:
+def _describe(settings: PilotSettings, demand: Sequence[Demand], outcome: RoundResult) -> Document:
     fleet, partitions = outcome.fleet, settings.partitions
     return {
         "name": settings.cluster.name,
