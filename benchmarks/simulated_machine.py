@@ -7,8 +7,6 @@ work.
 
 A task may also never end, or wait for another, as for a lock or through a pipe. Meanwhile it idles, polls or
 spins. The policy sees only the CPU that it uses, and is not told what it waits for.
-
-It imports nothing of jobfit's, so that it can drive an earlier release too.
 """
 
 import math

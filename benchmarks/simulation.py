@@ -1,6 +1,6 @@
-"""Real memory series on a simulated machine: today's policy beside that of a release.
+"""Real memory series on a simulated machine, under jobfit's real policy.
 
-    python benchmarks/simulation.py eager.series.jsonl [--against 6c073f6]
+    python benchmarks/simulation.py eager.series.jsonl
 
 First batches are 20 tasks of one kind that cannot run again, with no history. The kinds are those of the
 file, and made-up ones that grow late. With history, all the tasks of the file wait at once and may run again;
@@ -11,20 +11,15 @@ In a tangle, some tasks never end and others wait for each other, but each fits 
 
 import argparse
 import json
-import os
 import random
-import subprocess
-import sys
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from simulated_machine import GIB, IDLES, MIB, POLLS, SPINS, Result, Task, simulate
+from simulated_policies import Policy
 
-ROOT = Path(__file__).resolve().parents[1]
-RELEASES = {"73ce0dd": "SecondRelease", "6c073f6": "FirstRelease"}
 BATCH = 20
 FIRST_BATCH_MACHINES = ((8, 32), (32, 32), (32, 128))  # CPUs and G
 HISTORY_MACHINES = ((32, 32), (32, 64), (32, 128), (32, 512))
@@ -88,98 +83,44 @@ def tangle(seed: int, waiting_cpus: float) -> list[Task]:
     return tasks
 
 
-def run_tangles(policy_of: Any, waiting_cpus: float, count: int) -> tuple[int, list[Result]]:
+def run_tangles(waiting_cpus: float, count: int) -> tuple[int, list[Result]]:
     batches = [tangle(seed, waiting_cpus) for seed in range(count)]
-    results = [simulate(b, policy_of(TANGLE_CPUS, TANGLE_BYTES, False), TANGLE_CPUS, False) for b in batches]
+    results = [simulate(b, Policy(TANGLE_CPUS, TANGLE_BYTES, False), TANGLE_CPUS, False) for b in batches]
     return sum(map(len, batches)), results
 
 
-def total(results: Sequence[Result]) -> Result:
-    return Result(
-        sum(r.makespan_s for r in results),
-        sum(r.stopped for r in results),
-        max(r.most_bytes for r in results),
-        any(r.stalled for r in results),
-    )
-
-
-def run_all(path: str, policy_name: str) -> dict[str, tuple[int, list[Result]]]:
+def run_all(path: str) -> dict[str, tuple[int, list[Result]]]:
     """Returns the number of tasks and each batch's result, by scenario."""
-    import simulated_policies
-
-    policy_of, kinds, found = getattr(simulated_policies, policy_name), read_series(path), {}
+    kinds, found = read_series(path), {}
     real = [
         tasks[at : at + BATCH] for tasks in kinds.values() for at in range(0, len(tasks) - BATCH + 1, BATCH)
     ]
     for name, batches in (("real", real), ("late", list(late_growers()))):
         for cpus, gib in FIRST_BATCH_MACHINES:
-            results = [simulate(batch, policy_of(cpus, gib * GIB, False), cpus, False) for batch in batches]
+            results = [simulate(batch, Policy(cpus, gib * GIB, False), cpus, False) for batch in batches]
             found[f"first batches, {name}, {cpus} CPUs, {gib}G"] = (BATCH * len(batches), results)
     earlier, later = ([task for tasks in kinds.values() for task in tasks[half::2]] for half in (0, 1))
     for cpus, gib in HISTORY_MACHINES:
-        policy = policy_of(cpus, gib * GIB, True)
+        policy = Policy(cpus, gib * GIB, True)
         simulate(earlier, policy, cpus, True)
         found[f"with history, {cpus} CPUs, {gib}G"] = (len(later), [simulate(later, policy, cpus, True)])
     for name, waiting_cpus in WAYS_TO_WAIT.items():
-        found[f"tangles that {name}"] = run_tangles(policy_of, waiting_cpus, TANGLES)
+        found[f"tangles that {name}"] = run_tangles(waiting_cpus, TANGLES)
     return found
-
-
-def of_release(release: str, path: str) -> dict[str, tuple[int, list[Result]]]:
-    with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.run(
-            ["git", "archive", release, "src"], cwd=ROOT, capture_output=True, check=True
-        )
-        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-        argv, env = (
-            [sys.executable, __file__, path, "--policy", RELEASES[release]],
-            {**os.environ, "PYTHONPATH": f"{folder}/src"},
-        )
-        printed = subprocess.run(argv, env=env, stdout=subprocess.PIPE, check=True).stdout
-    return {
-        name: (tasks, [Result(*each) for each in results])
-        for name, (tasks, results) in json.loads(printed).items()
-    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("series")
-    parser.add_argument("--policy", help="Print only this policy's results, as JSON.")
-    parser.add_argument("--against", choices=RELEASES, default=next(iter(RELEASES)))
-    options = parser.parse_args()
-    if options.policy:
-        print(json.dumps(run_all(options.series, options.policy)))
-        return
-    compare(run_all(options.series, "Today"), of_release(options.against, options.series))
-
-
-def compare(today: dict[str, tuple[int, list[Result]]], before: dict[str, tuple[int, list[Result]]]) -> None:
-    print("A stop shortens a batch and a stall lengthens it, so `whole` counts only batches with neither.")
-    columns = ("tasks", "stopped", "before", "stalls", "before", "makespan", "whole", "most")
-    print(f"{'':38}" + "".join(f"{column:>9}" for column in columns))
-    for name, (tasks, results) in today.items():
-        ours, theirs = total(results), total(before[name][1])
-        pairs = [
-            (a, b)
-            for a, b in zip(results, before[name][1], strict=True)
-            if not (a.stopped or b.stopped or a.stalled or b.stalled)
-        ]
-        whole = (
-            f"{sum(a.makespan_s for a, _ in pairs) / sum(b.makespan_s for _, b in pairs):.2f}"
-            if pairs
-            else "-"
-        )
-        stalls = [sum(result.stalled for result in side) for side in (results, before[name][1])]
-        makespan = "-" if any(stalls) else f"{ours.makespan_s / theirs.makespan_s:.2f}"
+    found = run_all(parser.parse_args().series)
+    print(f"{'':38}" + "".join(f"{column:>9}" for column in ("tasks", "stopped", "stalls", "hours", "most")))
+    for name, (tasks, results) in found.items():
         cells = (
             tasks,
-            ours.stopped,
-            theirs.stopped,
-            *stalls,
-            makespan,
-            whole,
-            f"{ours.most_bytes / GIB:.0f}G",
+            sum(result.stopped for result in results),
+            sum(result.stalled for result in results),
+            f"{sum(result.makespan_s for result in results) / 3600:.1f}",
+            f"{max(result.most_bytes for result in results) / GIB:.0f}G",
         )
         print(f"{name:38}" + "".join(f"{cell:>9}" for cell in cells))
 

@@ -60,3 +60,9 @@ def test_migrated_tables_are_those_of_a_new_queue(stored):
     stored.status()
     stored.submit("--no-worker", "--", "true", env={"JOBFIT_STATE_DIR": str(stored.base / "new")})
     assert tables(stored.state) == tables(stored.base / "new")
+
+
+def test_the_values_that_format_2_kept_apart_are_still_learned(jobfit):
+    unpack(Path(__file__).with_name("2.json"), jobfit.base)
+    runs = json.loads(jobfit.run("usage", "--export", "-", "--with-values").stdout)["kinds"]["greeting"]
+    assert [(run["values"], run["trial"]) for run in runs] == [({"n": n}, True) for n in "123"]

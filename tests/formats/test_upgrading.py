@@ -1,4 +1,4 @@
-"""jobfit is upgraded, or removed, while its jobs run. The first release is installed from git."""
+"""jobfit is upgraded, or removed, while its jobs run. The earlier releases are installed from git."""
 
 import json
 import shutil
@@ -8,12 +8,12 @@ import pytest
 
 from support.cli import is_alive, until
 from support.clusters import open_site
-from support.releases import FIRST_RELEASE, Installation
+from support.releases import FIRST_RELEASE, SECOND_RELEASE, Installation
 
 
 @pytest.fixture
 def old(jobfit):
-    installation = Installation(FIRST_RELEASE)
+    installation = Installation(SECOND_RELEASE)
     jobfit.program = installation.program
     jobfit.env["PATH"] = f"{installation.folder}/bin:{jobfit.env['PATH']}"
     return installation
@@ -22,7 +22,7 @@ def old(jobfit):
 @pytest.mark.slow
 @pytest.mark.parametrize("scheduler", ["slurm", "pbs"])
 def test_an_upgrade_in_mid_run_leaves_every_job_run_once(scheduler):
-    with open_site(scheduler, release=FIRST_RELEASE) as site:
+    with open_site(scheduler, release=SECOND_RELEASE) as site:
         held_back = {"directives": ["--hold"]} if scheduler == "slurm" else {}
         site.configure("[pool]\ncpus = 1\nscale = 0.25", **held_back)
         if not held_back:
@@ -41,13 +41,12 @@ def test_an_upgrade_in_mid_run_leaves_every_job_run_once(scheduler):
         (remote,) = site.submit("-c", "echo remote >> ran")
         cluster_id = until(lambda: (attempts := site.attempts(remote)) and attempts[0]["cluster_id"])
         until(lambda: {"a-2", "b-2", "long"} <= set(ran.read_text().split()))
-        old_worker = site.worker_pid()
 
         site.installation.install()
 
         states = [job["state"] for job in site.status()["jobs"]]
         assert states == ["done", "running", "running", "running", "held", "waiting"]
-        assert until(site.worker_pid) != old_worker and (site.state / "format").read_text() == "3\n"
+        assert until(site.worker_pid) and (site.state / "format").read_text() == "3\n"
         site.run("scontrol", "release", cluster_id) if held_back else (site.queue / "full").unlink()
         open_gate()
         site.jobfit("release", 5)
@@ -87,8 +86,9 @@ def test_the_first_command_after_an_upgrade_may_come_from_inside_a_job(jobfit, o
 
 
 @pytest.mark.slow
-def test_a_login_node_with_the_first_release_says_to_upgrade_and_loses_nothing(jobfit):
-    first = Installation(FIRST_RELEASE)
+@pytest.mark.parametrize("release", [FIRST_RELEASE, SECOND_RELEASE])
+def test_the_jobs_of_a_login_node_that_was_not_upgraded_are_seen_and_taken_over(jobfit, release):
+    first = Installation(release)
     there, here = {"program": first.program, "env": {"JOBFIT_HOST": "old"}}, {"env": {"JOBFIT_HOST": "new"}}
     gate = jobfit.gate()
     running = jobfit.submit_one("-c", f"{gate.line}; echo first >> ran", **there)
@@ -101,6 +101,23 @@ def test_a_login_node_with_the_first_release_says_to_upgrade_and_loses_nothing(j
     first.install()
     assert jobfit.status(**there)["counts"] == jobfit.status(**here)["counts"] == {"done": 3}
     assert jobfit.read("ran") == "new\nfirst\nsecond\n"
+
+
+@pytest.mark.slow
+def test_a_queue_of_the_first_release_goes_on_after_its_worker_was_drained(jobfit):
+    installation, gate = Installation(FIRST_RELEASE), jobfit.gate()
+    jobfit.program = installation.program
+    steps = (f"echo one >> ../../ran; {gate.line}", "echo two >> ../../ran")
+    jobfit.write("p.toml", "".join(f"[[step]]\nrun = '''{run}'''\n" for run in steps))
+    jobfit.submit("--protocol", "p.toml", "--out", "out")
+    gate.wait()
+    jobfit.run("worker", "--drain")
+    gate.open()
+    until(lambda: not jobfit.processes())
+    assert jobfit.read("ran") == "one\n"
+    installation.install()
+    jobfit.run("wait", "--all")
+    assert jobfit.read("ran") == "one\ntwo\n"
 
 
 @pytest.mark.slow

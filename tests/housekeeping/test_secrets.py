@@ -9,9 +9,8 @@ import pytest
 from support.cli import PYTHON, until
 from support.clusters import open_site
 from support.pilots import SMALL, configure_pilots
-from support.releases import Installation
+from support.releases import SECOND_RELEASE, Installation
 
-SECOND_RELEASE = "73ce0dd"
 SECRET = rb"Zq81[A-Za-z]+|Horse[A-Za-z]+"
 PLAIN = rb"plainword[a-z]+"
 """Nothing says that such a value is secret, so it may be shown, but it must not be kept."""

@@ -2,14 +2,14 @@
 
 import pytest
 from simulated_machine import IDLES, POLLS, SPINS, Task, simulate
-from simulated_policies import Today
+from simulated_policies import Policy
 from simulation import LATE_SHAPES, run_tangles
 
 from jobfit.model.units import GIB
 
 
 def run(*tasks, may_rerun=False):
-    return simulate(tasks, Today(8, 8 * GIB, may_rerun), 8, may_rerun)
+    return simulate(tasks, Policy(8, 8 * GIB, may_rerun), 8, may_rerun)
 
 
 def task(kind, runtime_s, *gib, **waits):
@@ -18,7 +18,7 @@ def task(kind, runtime_s, *gib, **waits):
 
 @pytest.mark.parametrize("waiting_cpus", [IDLES, POLLS, SPINS])
 def test_steps_that_wait_or_never_end_neither_stall_the_rest_nor_get_one_stopped(waiting_cpus):
-    _, results = run_tangles(Today, waiting_cpus, 8)
+    _, results = run_tangles(waiting_cpus, 8)
     assert [(each.stalled, each.stopped) for each in results] == [(False, 0)] * 8
 
 
@@ -46,7 +46,7 @@ def test_the_time_that_a_step_idled_for_a_suspended_one_is_not_taken_for_work():
 
 
 def test_no_step_is_given_up_for_a_suspension_that_has_not_come_about():
-    class Late(Today):
+    class Late(Policy):
         def judged(self, use):
             return super().judged(use)._replace(suspended=False)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from support.tools import ROOT, missing
 
-FIRST_RELEASE = "6c073f6"
+FIRST_RELEASE, SECOND_RELEASE = "6c073f6", "73ce0dd"
 _DEPENDENCIES = (
     *("charset_normalizer", "click", "cloudpickle", "jinja2", "markdown_it", "markupsafe", "mdurl"),
     *("psutil", "pygments", "rich", "tomli"),

@@ -72,6 +72,13 @@ class Format(Generic[T]):
         with open(path, "rb") as file:
             return self.loads(file.read(), path)
 
+    def read_or_none(self, path: str) -> T | None:
+        """Reads a file that can be done without. Returns None if it is missing, damaged or too new."""
+        try:
+            return self.read(path)
+        except (OSError, Undecodable, TooNew):
+            return None
+
 
 def from_json(text: str | bytes) -> Any:
     try:

@@ -17,7 +17,7 @@ import time
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from jobfit.formats.codec import Format, TooNew, Undecodable, decode, from_json, to_json
+from jobfit.formats.codec import Format, Undecodable, decode, from_json, to_json
 from jobfit.model.resources import Resources, Usage
 from jobfit.model.states import BackendName
 from jobfit.system.files import create_exclusively, remove_file, replace_file
@@ -176,6 +176,13 @@ def nudge(record: str, signal_number: int = NUDGE) -> None:
         found.start.keeper.send(signal_number)
 
 
+def kill_attempt(record: str, cause: VoidCause, host: str) -> None:
+    """Keeps an attempt from starting, or tells its keeper to end it if it has started."""
+    if os.path.exists(record) or not void_attempt(record, cause, host):
+        request_stop(record, "killed")
+        nudge(record)
+
+
 def request_stop(record: str, cause: StopCause) -> None:
     """An empty file means `killed`, so that a kill works on a full disk."""
     if cause == "killed":
@@ -212,10 +219,8 @@ def request_suspension(record: str, guard: Identity | None) -> None:
 
 
 def suspension_is_requested(record: str) -> bool:
-    try:
-        return os.access(record + _SUSPEND, os.F_OK) and _SUSPENSION.read(record + _SUSPEND).is_alive()
-    except (OSError, Undecodable, TooNew):
-        return False
+    guard = os.access(record + _SUSPEND, os.F_OK) and _SUSPENSION.read_or_none(record + _SUSPEND)
+    return bool(guard and guard.is_alive())
 
 
 def write_use(record: str, use: LiveUse) -> None:
@@ -223,10 +228,7 @@ def write_use(record: str, use: LiveUse) -> None:
 
 
 def read_use(record: str) -> LiveUse | None:
-    try:
-        return _LIVE_USE.read(record + _USE)
-    except (OSError, Undecodable, TooNew):
-        return None
+    return _LIVE_USE.read_or_none(record + _USE)
 
 
 def end_for_keeper(record: str) -> Exit:

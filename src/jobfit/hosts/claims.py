@@ -12,8 +12,8 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from jobfit.formats import views
 from jobfit.formats.codec import Format, Undecodable
+from jobfit.hosts import views
 from jobfit.hosts.sync import exchange, publish
 from jobfit.model.errors import UnavailableError
 from jobfit.queue.db.store import Store, explained_errors

@@ -9,7 +9,6 @@ rests on a clock, a lock or another host's pid, and a stale cache only makes a h
 import time
 from collections.abc import Iterable
 
-from jobfit.backends.lookup import runs_here
 from jobfit.formats.layout import is_allocation
 from jobfit.formats.records import (
     Record,
@@ -22,16 +21,17 @@ from jobfit.formats.records import (
     void_attempt,
 )
 from jobfit.model.errors import InputError
+from jobfit.model.plan import LOCAL
 from jobfit.model.states import SUCCEEDED
 from jobfit.queue import lifecycle
 from jobfit.queue.attempts import Intent, find_attempt
 from jobfit.queue.batches import get_batch
 from jobfit.queue.db.store import Store
-from jobfit.queue.jobs import Job, Selection, find_job, get_job, save_work, select_jobs
+from jobfit.queue.jobs import Job, Selection, find_job, get_job, save_work, select_jobs, set_serial
 from jobfit.queue.lifecycle import begin_attempt, end_job, mark_started
 from jobfit.queue.order import gates
 from jobfit.queue.outcomes import change_owner, close_attempt
-from jobfit.queue.sharing.peers import ALLOCATION_SILENCE_S, Peer, known_peers
+from jobfit.queue.sharing.peers import ALLOCATION_SILENCE_S, Peer, jobs_to_follow, known_peers, waiting_on
 
 ALLOCATION_HAS_ENDED = "the allocation that it was submitted in has ended"
 _MOST_PROBED = 100
@@ -69,12 +69,8 @@ def follow_records(store: Store, job_id: int) -> None:
 
 
 def follow_peer(store: Store, peer: Peer) -> None:
-    """A worker that runs knows more of its cluster attempts than their records say, so leave those to it."""
-    open_ones = (
-        "SELECT job FROM attempts INDEXED BY attempts_open JOIN jobs ON id = job"
-        " WHERE outcome IS NULL AND +owner = ? AND (? OR kill_requested OR backend = 'local')"
-    )
-    ids = [row[0] for row in store.execute(open_ones, (peer.name, peer.is_away))]
+    """Updates another host's jobs from their records, which may be ahead of what it has published."""
+    ids = jobs_to_follow(store, peer)
     if peer.worker == "not-responding":  # it may have started some more after it last published
         ids += waiting_on(store, peer, Selection(), _MOST_PROBED)
     for job_id in ids:
@@ -91,23 +87,9 @@ def _end_if_abandoned(store: Store, job: Job) -> None:
         request_stop(path, "terminated")  # If it was only suspended, this ends it when it wakes.
         end_for_keeper(path)
     elif (
-        not found
-        and (attempt := find_attempt(store, job.id, _next_serial(job)))
-        and runs_here(attempt.cluster)
+        not found and (attempt := find_attempt(store, job.id, _next_serial(job))) and attempt.cluster == LOCAL
     ):
         void_attempt(path, "withdrawn", store.layout.host)
-
-
-def waiting_on(store: Store, peer: Peer, selection: Selection, most: int) -> list[int]:
-    """The host's jobs that need only a worker to start."""
-    ids: list[int] = []
-    for condition, values in selection.clauses():
-        query = (
-            f"SELECT id FROM jobs INDEXED BY jobs_of_peers WHERE {condition} AND owner = ?"
-            " AND state = 'waiting' AND closed_gates = 0 AND NOT in_flight LIMIT ?"
-        )
-        ids += [row[0] for row in store.execute(query, (*values, peer.name, most - len(ids)))]
-    return ids
 
 
 def left_in_allocations(store: Store, selection: Selection) -> list[Job]:
@@ -119,16 +101,6 @@ def left_in_allocations(store: Store, selection: Selection) -> list[Job]:
     ]
 
 
-def never_started(store: Store, peer: Peer) -> list[int]:
-    """The host's jobs whose open attempt is with no scheduler or pilot, and shows no record."""
-    query = (
-        "SELECT job, attempts.serial FROM attempts INDEXED BY attempts_open JOIN jobs ON id = job"
-        " WHERE outcome IS NULL AND +owner = ? AND NOT kill_requested AND cluster_id IS NULL"
-    )
-    rows = store.execute(query, (peer.name,)).fetchall()
-    return [job_id for job_id, serial in rows if not read_record(store.layout.record(job_id, serial))]
-
-
 def _next_serial(job: Job) -> int:
     """Of the first record whose end is not known."""
     return job.serial + (not job.in_flight)
@@ -138,7 +110,7 @@ def _replay(store: Store, job: Job, record: Record) -> bool:
     """Whether the job has got past this record."""
     serial = _next_serial(job)
     if record.void and not job.in_flight:
-        store.execute("UPDATE jobs SET serial = ? WHERE id = ?", (serial, job.id))
+        set_serial(store, job.id, serial)
         if record.void.cause == "moved":
             change_owner(store, job, record.void.host, serial)
         elif record.void.cause == "killed" and job.state in ("waiting", "held", "blocked"):

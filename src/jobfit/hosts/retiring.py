@@ -9,13 +9,14 @@ import os
 import shutil
 from collections.abc import Sequence
 
-from jobfit.backends.lookup import runs_here
-from jobfit.formats import views
 from jobfit.formats.codec import TooNew
 from jobfit.formats.layout import is_allocation
+from jobfit.hosts import views
 from jobfit.hosts.ownership import ALLOCATION_HAS_ENDED
+from jobfit.model.plan import LOCAL
 from jobfit.queue.attempts import open_attempts_elsewhere
 from jobfit.queue.batches import get_batch
+from jobfit.queue.copies import Page
 from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import Selection, get_job, select_ids
 from jobfit.queue.lifecycle import end_job
@@ -50,7 +51,7 @@ def retire_if_old(store: Store, peer: Peer) -> bool:
     return True
 
 
-def _publish_again(store: Store, pages: Sequence[views.Page]) -> None:
+def _publish_again(store: Store, pages: Sequence[Page]) -> None:
     """A job that was given to a worker's job may be known from nowhere else."""
     for change in (change for page in pages for change in page.others if change.topic == "run"):
         log_run(store, json.loads(change.value or "null"))
@@ -67,5 +68,5 @@ def inherit(store: Store, name: str) -> None:
         return
     for job in (get_job(store, job_id) for job_id in select_ids(store, Selection(owner=name))):
         change_owner(store, job, store.layout.host, job.tenure)
-        if job.state in ("waiting", "held") and runs_here(get_batch(store, job.batch).cluster):
+        if job.state in ("waiting", "held") and get_batch(store, job.batch).cluster == LOCAL:
             end_job(store, job, "killed", None, ALLOCATION_HAS_ENDED)

@@ -1,7 +1,7 @@
 """Keeps this host in touch with the others that share its state directory.
 
-No host opens another's database. Each publishes its changes (changes.py, views.py) and copies those of the
-others (copies.py). Over the copies it lays what their owners have yet to learn: the notes in their inboxes
+No host opens another's database. Each publishes its changes (views.py) and copies those of the others
+(queue/copies.py). Over the copies it lays what their owners have yet to learn: the notes in their inboxes
 (requests.py) and the attempts' records (ownership.py). All of that may lag. Only records decide what runs.
 """
 
@@ -12,10 +12,10 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from jobfit.formats import inbox, views
-from jobfit.formats.codec import TooNew
+from jobfit.formats import inbox
+from jobfit.formats.codec import TooNew, Undecodable, decode, from_json, to_json
 from jobfit.formats.layout import is_allocation
-from jobfit.hosts.copies import Copier, pages_after
+from jobfit.hosts import views
 from jobfit.hosts.ownership import follow_peer
 from jobfit.hosts.requests import obey_notes, obeyed_notes, replay_notes
 from jobfit.hosts.retiring import inherit, retire_if_old
@@ -23,7 +23,9 @@ from jobfit.model.errors import UnavailableError
 from jobfit.model.units import from_millicpus
 from jobfit.queue import lifecycle
 from jobfit.queue.control import stop_killed
+from jobfit.queue.copies import Copier, pages_after
 from jobfit.queue.db.store import Damaged, Store
+from jobfit.queue.lanes import lane_reasons
 from jobfit.queue.order import gates
 from jobfit.queue.sharing import changes
 from jobfit.queue.sharing.peers import (
@@ -37,6 +39,7 @@ from jobfit.queue.sharing.peers import (
     save_peer,
 )
 from jobfit.queue.worker_lock import instructions_for, pool_of_worker, worker_pid
+from jobfit.system.allocation import allocation_id
 
 _PATIENCE_S = 2.0
 _SHORTEST_INTERVAL_S = 0.2
@@ -71,7 +74,7 @@ def exchange(store: Store) -> None:
 
 def listen(store: Store) -> bool:
     """Within a transaction. Returns whether anything here changed."""
-    rows_changed = store.value("SELECT total_changes()")
+    rows_changed = store.rows_changed
     known, present = known_peers(store), set(views.other_hosts(store.layout))
     names = sorted({*present, *known})
     copiers = [_copy_view(store, known.get(name) or Peer(name)) for name in names]
@@ -93,7 +96,7 @@ def listen(store: Store) -> bool:
     for copier in copiers:
         lifecycle.settle_copies(store, copier.unsure)
     store.settle()
-    return bool(store.value("SELECT total_changes()") != rows_changed)
+    return store.rows_changed != rows_changed
 
 
 def publish(store: Store, patience_s: float = _PATIENCE_S) -> None:
@@ -138,26 +141,40 @@ def _copy_view(store: Store, peer: Peer) -> Copier:
         segments = views.segments_of(store.layout, peer.name)
         if segments and all(segment.birth != peer.birth for segment in segments):
             peer = peer._replace(birth=segments[0].birth, seen=0)
-        onward, copier = views.chain(segments, peer.birth, peer.seen), Copier(store, peer)
+        onward, copier = views.chain(segments, peer.birth, peer.seen), Copier(store, peer, _localize)
         if not onward:
             return copier
-        store.execute("SAVEPOINT copy")
         try:
-            for segment in onward:
-                for page in views.read_pages(store.layout, peer.name, segment, copier.peer.seen):
-                    copier.copy(page, copier.peer.seen)
-                copier.peer = copier.peer._replace(seen=segment.last, problem=None)
-            copier.finish()
-        except (OSError, ValueError, KeyError, TypeError, TooNew) as error:
-            store.execute("ROLLBACK TO copy")
-            store.execute("RELEASE copy")
-            if not isinstance(error, FileNotFoundError):  # which only means that a newer file swallowed it
-                problem = f"its view cannot be read ({error})"
-                break
-        else:
-            store.execute("RELEASE copy")
+            with store.savepoint():
+                for segment in onward:
+                    for page in views.read_pages(store.layout, peer.name, segment, copier.peer.seen):
+                        copier.copy(page, copier.peer.seen)
+                    copier.peer = copier.peer._replace(seen=segment.last, problem=None)
+                copier.finish()
             return copier
-    return Copier(store, peer._replace(problem=problem))
+        except FileNotFoundError:
+            continue  # A newer file has replaced it.
+        except (OSError, ValueError, KeyError, TypeError, TooNew) as error:
+            problem = f"its view cannot be read ({error})"
+            break
+    return Copier(store, peer._replace(problem=problem), _localize)
+
+
+def _localize(store: Store, text: str) -> str:
+    """Rewrites a copied environment, so that a job that calls jobfit here opens this host's database."""
+    try:
+        environment = decode(dict[str, str], from_json(text))
+    except Undecodable:
+        return text  # Its jobs fail alone, when they are due.
+    here = {"JOBFIT_HOST": store.layout.host, "JOBFIT_STATE_DIR": store.layout.root}
+    here = {n: here[n] for n in here if n in environment or n in store.caller.environment}
+    if allocation_id(environment) or is_allocation(store.layout.host):
+        from jobfit.schedulers.environment import local_variables, portable
+
+        # The job would take itself for part of an allocation that it is no longer in.
+        own = local_variables(store.caller.environment) if is_allocation(store.layout.host) else {}
+        environment = portable(environment) | own
+    return to_json(environment | here)
 
 
 def _log_presence(store: Store) -> Presence:
@@ -179,9 +196,8 @@ def _presence(store: Store, last_pool: Mapping[str, Any] | None) -> Presence:
     if pool := pool_of_worker(store):
         size = {"cpus": from_millicpus(pool.millicpus), "memory_bytes": pool.memory_bytes}
         presence = presence._replace(pool=size)
-    query = "SELECT id, reason, detail FROM lanes WHERE reason IS NOT NULL ORDER BY id DESC LIMIT ?"
     return presence._replace(
         worker="running" if instructions_for(store, pid).mode == "run" else "draining",
         pid=pid,
-        lanes={str(lane): why for lane, *why in store.execute(query, (_MOST_LANES_EXPLAINED,))},
+        lanes=lane_reasons(store, _MOST_LANES_EXPLAINED),
     )

@@ -16,6 +16,7 @@ from jobfit.model.text import printable
 from jobfit.model.units import format_duration
 from jobfit.queue.notifications import Message
 from jobfit.settings.notify import MailSettings, NotifySettings, Server
+from jobfit.system.tails import read_tail
 
 _SENDMAIL_FOLDERS = ("/usr/sbin", "/usr/lib")
 _SAID_BYTES = 500
@@ -46,8 +47,8 @@ class Delivery:
             else:
                 argv = ["bash", "--norc", "-e", "-o", "pipefail", "-c", settings.command or ""]
                 self._run_program(argv, message.body.encode(), message.variables)
-        except (_Failed, OSError, ValueError) as error:
-            return printable(_cause(error))
+        except Exception as error:  # No failure of a notification may end the worker.
+            return printable(_cause(error) or repr(error))
         return None
 
     def abandon(self) -> None:
@@ -109,7 +110,7 @@ class Delivery:
 
     def _run_program(self, argv: Sequence[str], text: bytes, variables: Mapping[str, str]) -> None:
         # Files, not pipes: a program that it leaves in the background would hold a pipe open.
-        with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as output:
+        with tempfile.TemporaryFile() as stdin, tempfile.NamedTemporaryFile() as output:
             os.pwrite(stdin.fileno(), text, 0)
             home = os.path.expanduser("~")
             self._process = process = subprocess.Popen(
@@ -129,8 +130,7 @@ class Delivery:
                 self.abandon()
                 process.wait()
             if code:
-                output.seek(max(0, output.seek(0, os.SEEK_END) - _SAID_BYTES))
-                said = " ".join(output.read().decode(errors="replace").split())
+                said = " ".join(read_tail(output.name, _SAID_BYTES).decode(errors="replace").split())
                 ending = f"it exited with {code}" if code > 0 else f"it was ended by signal {-code}"
                 raise _Failed(f"{ending}: {said}" if said else ending)
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
-import threading
 import time
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
 
 from jobfit.backends.service import Context, Service
 from jobfit.formats.codec import Undecodable
@@ -19,6 +18,7 @@ from jobfit.queue.batches import count_states, find_batch
 from jobfit.queue.jobs import find_job
 from jobfit.queue.notifications import Notification
 from jobfit.queue.plans import load_environment
+from jobfit.system.background import BackgroundCall
 
 if TYPE_CHECKING:
     from jobfit.notify.delivery import Delivery
@@ -31,21 +31,11 @@ _DISCARD_INTERVAL_S = 2.0
 _RETRY_DELAYS_S = {"mail": (3, 60, 600, 3600), "command": ()}  # a command may not be safe to repeat
 
 
-class _Sender(threading.Thread):
-    def __init__(self, notification: Notification, delivery: Delivery, wake: Callable[[], None]) -> None:
-        super().__init__(daemon=True)
-        self.notification = notification
-        self.delivery = delivery
-        self.failure: str | None = "it ended with an internal error"
-        self.is_back = False
-        self._wake = wake
-
-    def run(self) -> None:
-        try:
-            self.failure = self.delivery.run()
-        finally:
-            self.is_back = True
-            self._wake()
+class _Sender(NamedTuple):
+    notification: Notification
+    delivery: Delivery
+    call: BackgroundCall[str]
+    """Its result is why the delivery failed, or "" for a success."""
 
 
 class NotificationService(Service):
@@ -70,8 +60,8 @@ class NotificationService(Service):
     def act(self, now: float) -> None:
         for sender in self._concluded:
             del self._senders[sender.notification.channel]
-            if sender.failure:
-                log.warning("the notification %s failed: %s", sender.notification.channel, sender.failure)
+            if failure := sender.call.result:
+                log.warning("the notification %s failed: %s", sender.notification.channel, failure)
         self._concluded, self._retry_at = [], None
         if settings := self.context.config.notify:
             self._needs_turn = notifications.has_news(self.store)  # jobs also end after `collect`
@@ -98,14 +88,14 @@ class NotificationService(Service):
             sender.delivery.abandon()
 
     def _conclude_deliveries(self) -> None:
-        self._concluded = [sender for sender in self._senders.values() if sender.is_back]
-        for sender in self._concluded:
-            sent = sender.notification
-            may_repeat = sender.failure and not sender.delivery.has_reached_some
+        for sender in self._senders.values():
+            sender.call.look()
+        self._concluded = [sender for sender in self._senders.values() if sender.call.result is not None]
+        for sent, delivery, call in self._concluded:
+            may_repeat = call.result and not delivery.has_reached_some
             delays_s = _RETRY_DELAYS_S[sent.channel][sent.failures :] if may_repeat else ()
-            notifications.conclude(
-                self.store, sent, sender.failure, time.time() + delays_s[0] if delays_s else None
-            )
+            retry_at = time.time() + delays_s[0] if delays_s else None
+            notifications.conclude(self.store, sent, call.result or None, retry_at)
 
     def _read_news(self, settings: NotifySettings) -> None:
         from jobfit.notify.text import batch_message
@@ -142,7 +132,7 @@ class NotificationService(Service):
         with contextlib.suppress(Undecodable):  # That is why its jobs failed, and the user should hear of it.
             environment = load_environment(self.store, notification.environment)
         delivery = Delivery(settings, channel, notification.message, environment)
-        sender = _Sender(notification, delivery, self.context.events.wake)
+        sender = _Sender(notification, delivery, BackgroundCall(self.context.events))
         with contextlib.suppress(RuntimeError):  # out of threads: a later turn tries again
-            sender.start()
+            sender.call.start(lambda: delivery.run() or "")
             self._senders[channel] = sender

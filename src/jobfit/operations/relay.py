@@ -14,7 +14,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jobfit.formats import inbox
-from jobfit.formats.codec import Format, decode, encode
+from jobfit.formats.codec import Format
 from jobfit.formats.layout import Layout
 from jobfit.hosts.opening import open_store
 from jobfit.model.errors import InputError, JobfitError, UnavailableError
@@ -22,7 +22,7 @@ from jobfit.model.limits import MAX_LIST_BYTES
 from jobfit.operations.submit.checking import Submission
 from jobfit.operations.submit.storing import Submitted, Submitter, last_relayed, submit
 from jobfit.operations.worker_jobs import call_workers
-from jobfit.queue.batches import Batch
+from jobfit.queue.batches import batch_from_fields
 from jobfit.queue.db.store import Store
 from jobfit.queue.worker_lock import wake_worker
 from jobfit.schedulers.environment import portable
@@ -49,17 +49,14 @@ class _Note(NamedTuple):
 
 class _Reply(NamedTuple):
     batch: Mapping[str, Any] | None
-    """The fields of a Batch, with `out` as text."""
     new: bool
     notices: Sequence[str]
+    error: str | None = None
+    """Why the submission was refused."""
+    exit_code: int = 0
 
 
-class _Refusal(NamedTuple):
-    error: str
-    exit_code: int
-
-
-_NOTE, _REPLY, _REFUSAL = Format("submission", _Note), Format("reply", _Reply), Format("reply", _Refusal)
+_NOTE, _REPLY = Format("submission", _Note), Format("reply", _Reply)
 
 
 def relay(
@@ -73,7 +70,6 @@ def relay(
     commands = None if request.commands is None else _read_commands(request.commands, caller)
     sender = _Sender(portable(submitter.environment), caller.umask, submitter.attempt)
     body = _NOTE.to_fields(_Note(submission, commands, caller.path("."), sender))
-    body["submission"]["request"].setdefault("need", {})  # A host with the first release requires it.
     name = inbox.post(layout, host, inbox.SUBMIT, body)
     try:
         pause_s, complain_at = 0.05, time.monotonic() + _SILENT_S
@@ -84,12 +80,10 @@ def relay(
                 complain_at = float("inf")
     finally:
         inbox.withdraw(layout, host, name)
-    if "error" in reply:
-        error, exit_code = _REFUSAL.from_fields(reply)
+    fields, is_new, notices, error, exit_code = _REPLY.from_fields(reply)
+    if error is not None:
         raise (InputError if exit_code == InputError.exit_code else UnavailableError)(error)
-    fields, is_new, notices = _REPLY.from_fields(reply)
-    batch = decode(Batch, {**fields, "out": fields["out"] and os.fsencode(fields["out"])}) if fields else None
-    return Submitted(batch, is_new, notices)
+    return Submitted(batch_from_fields(fields) if fields else None, is_new, notices)
 
 
 def _read_commands(path: str, caller: Caller) -> str:
@@ -111,13 +105,13 @@ def answer_notes(store: Store) -> None:
         unanswered = last_relayed(store)[0]
         for note in sorted(inbox.notes(layout, inbox.SUBMIT), key=lambda note: note.name != unanswered):
             try:
-                reply = _REPLY.to_fields(_submit(store, note.name, _NOTE.from_fields(note.body)))
+                reply = _submit(store, note.name, _NOTE.from_fields(note.body))
             except JobfitError as error:
-                reply = _REFUSAL.to_fields(_Refusal(str(error), error.exit_code))
+                reply = _Reply(None, False, (), str(error), error.exit_code)
             except Exception as error:  # The node must not be left waiting.
-                reply = _REFUSAL.to_fields(_Refusal(f"{layout.host_name} cannot submit this: {error}", 3))
+                reply = _Reply(None, False, (), f"{layout.host_name} cannot submit this: {error}", 3)
             wake_worker(layout)
-            inbox.reply(layout, note.name, reply)
+            inbox.reply(layout, note.name, _REPLY.to_fields(reply))
             inbox.discard(layout, note.name)
 
 
@@ -139,10 +133,7 @@ def _submit(store: Store, name: str, note: _Note) -> _Reply:
         call_workers(store, config)
     except UnavailableError as error:  # The jobs are stored, so this is no refusal.
         notices = [*notices, str(error)]
-    if not batch:
-        return _Reply(None, is_new, notices)
-    fields = {**encode(batch._replace(out=None)), "out": batch.out and os.fsdecode(batch.out)}
-    return _Reply(fields, is_new, notices)
+    return _Reply(batch.as_fields() if batch else None, is_new, notices)
 
 
 if __name__ == "__main__":

@@ -197,6 +197,15 @@ def jobs_in_flight(store: Store, first_job: int, last_job: int) -> list[int]:
     return [row[0] for row in store.execute(query, (first_job, last_job))]
 
 
+def priorities_of_open_jobs(store: Store, cluster: str) -> dict[int, int]:
+    """Returns the priority of each job that has an open attempt on the cluster."""
+    query = (
+        "SELECT job, priority FROM attempts INDEXED BY attempts_open CROSS JOIN jobs ON jobs.id = job"
+        " WHERE outcome IS NULL AND cluster = ?"
+    )
+    return dict(store.execute(query, (cluster,)))
+
+
 def named_in_use(store: Store, only_on_clusters: bool = False) -> Counter[str]:
     """The named resources that this host's open attempts hold."""
     alike = (

@@ -1,7 +1,7 @@
 """Batches: what the jobs of one submission have in common."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jobfit.formats.codec import TooNew, Undecodable, decode, from_json
@@ -63,6 +63,10 @@ class Batch(NamedTuple):
     def ids(self) -> tuple[int, int]:
         return self.first_job, self.last_job
 
+    def as_fields(self) -> dict[str, Any]:
+        """Returns it in a form that JSON can hold, for `batch_from_fields` on another host."""
+        return {**self._asdict(), "out": self.out and os.fsdecode(self.out)}
+
     @property
     def reach(self) -> Reach:
         try:
@@ -73,6 +77,10 @@ class Batch(NamedTuple):
 
 
 _SELECT = f"SELECT {', '.join(Batch._fields)} FROM batches"
+
+
+def batch_from_fields(fields: Mapping[str, Any]) -> Batch:
+    return decode(Batch, {**fields, "out": fields["out"] and os.fsencode(fields["out"])})
 
 
 def add_batch(store: Store, batch: Batch) -> None:

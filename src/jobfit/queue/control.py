@@ -1,9 +1,8 @@
 """The changes that users make to the queue: hold, release, priority and kill."""
 
-import os
 from collections.abc import Callable
 
-from jobfit.formats.records import nudge, read_record, request_stop, void_attempt
+from jobfit.formats.records import kill_attempt, read_record, void_attempt
 from jobfit.queue import lifecycle
 from jobfit.queue.attempts import Attempt, open_attempts
 from jobfit.queue.db.store import Store
@@ -27,10 +26,7 @@ def stop_killed(store: Store) -> list[Attempt]:
     """Tell every open attempt of a killed job to end, and return them. Saying it again is harmless."""
     killed = open_attempts(store, only_killed=True)
     for attempt in killed:
-        record = store.layout.record(attempt.job, attempt.serial)
-        if os.path.exists(record) or not void_attempt(record, "killed", store.layout.host_name):
-            request_stop(record, "killed")
-            nudge(record)
+        kill_attempt(store.layout.record(attempt.job, attempt.serial), "killed", store.layout.host_name)
     return killed
 
 

@@ -7,7 +7,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from jobfit.formats.codec import Format, TooNew, Undecodable
+from jobfit.formats.codec import Format
 from jobfit.formats.layout import Layout
 from jobfit.model.errors import JobfitError, UnavailableError
 from jobfit.model.secrets import mask
@@ -35,10 +35,7 @@ _CRASHES = Format("note of a crash", Crashes)
 
 
 def read_crashes(layout: Layout) -> Crashes:
-    try:
-        return _CRASHES.read(layout.own(_FILE))
-    except (OSError, Undecodable, TooNew):
-        return Crashes()
+    return _CRASHES.read_or_none(layout.own(_FILE)) or Crashes()
 
 
 def forget_crashes(layout: Layout) -> None:

@@ -12,7 +12,7 @@ import traceback
 from collections.abc import Iterator
 
 from jobfit.command.paths import is_within
-from jobfit.formats.records import nudge, request_stop, void_attempt
+from jobfit.formats.records import kill_attempt
 from jobfit.model.errors import InputError, UnavailableError
 from jobfit.model.states import UNFINISHED
 from jobfit.queue.crashes import describe_error
@@ -77,11 +77,8 @@ def _fail(store: Store, job: Job, error: BaseException) -> None:
         detail = f"jobfit could not handle it ({detail}). See {store.layout.own('worker.log')}"
     reason = None if job.in_flight else "cannot-start"
     if job.in_flight:
-        record = store.layout.record(job.id, job.serial)
         with contextlib.suppress(OSError):
-            if not void_attempt(record, "killed", store.layout.host_name):
-                request_stop(record, "killed")
-                nudge(record)
+            kill_attempt(store.layout.record(job.id, job.serial), "killed", store.layout.host_name)
         store.execute(
             "UPDATE attempts SET outcome = 'failed', detail = ?, ended_at = ? WHERE job = ? AND serial = ?",
             (detail, time.time(), job.id, job.serial),

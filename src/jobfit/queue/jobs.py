@@ -242,6 +242,11 @@ def save_work(store: Store, job: Job) -> None:
         store.execute("UPDATE jobs SET plan = ?, spec = ?, outputs = ? WHERE id = ?", (*work, job.id))
 
 
+def set_serial(store: Store, job_id: int, serial: int) -> None:
+    """Moves a job past a record that was won so that nothing would run."""
+    store.execute("UPDATE jobs SET serial = ? WHERE id = ?", (serial, job_id))
+
+
 def folder_of(store: Store, job_id: int) -> str | None:
     """Where a job ran."""
     job = find_job(store, job_id)

@@ -86,3 +86,9 @@ def explain_lane(store: Store, lane_id: int, reason: WaitReason | None, detail: 
         "UPDATE lanes SET reason = ?, detail = ? WHERE id = ?",
         (reason, detail and as_unicode(detail), lane_id),
     )
+
+
+def lane_reasons(store: Store, most: int) -> dict[str, list[str | None]]:
+    """Returns the reason and the detail for which each of the newest lanes waits, by its id as text."""
+    query = "SELECT id, reason, detail FROM lanes WHERE reason IS NOT NULL ORDER BY id DESC LIMIT ?"
+    return {str(lane): why for lane, *why in store.execute(query, (most,))}

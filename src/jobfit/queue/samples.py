@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 from jobfit.model.ids import IdRange
 from jobfit.model.states import UNFINISHED, State
-from jobfit.queue.batches import Batch, StageRange, get_batch
+from jobfit.queue.batches import Batch, StageRange, count_states, get_batch
 from jobfit.queue.db.store import Store
-from jobfit.queue.jobs import Selection, count_selected
+from jobfit.queue.jobs import LAST_ID, Job, Selection, count_selected, find_job
 
 _BY_STATE = "jobs INDEXED BY jobs_by_state"
 _UNFINISHED_IN_RANGE = f"FROM {_BY_STATE} WHERE state = ? AND ended_at IS NULL AND id BETWEEN ? AND ?"
 _FEW_ENOUGH_TO_READ = 5000
+_SAMPLE = 64
 
 
 class Place(NamedTuple):
@@ -61,6 +62,18 @@ def latest_successes(store: Store, count: int) -> list[tuple[int, float]]:
     """The batch and the end of each, latest first."""
     query = f"SELECT batch, ended_at FROM {_BY_STATE} WHERE state = 'done' ORDER BY ended_at DESC LIMIT ?"
     return store.execute(query, (count,)).fetchall()
+
+
+def sample_waiting(store: Store) -> tuple[list[Job], float]:
+    """Returns an even sample of the waiting jobs, and how many jobs each of them stands for."""
+    waiting = count_states(store).get("waiting", 0)
+    stride = max(1, waiting // _SAMPLE)
+    jobs: list[Job] = []
+    next_id = 0
+    while len(jobs) < 2 * _SAMPLE and (ids := foremost(store, "waiting", (next_id, LAST_ID), 1)):
+        jobs += filter(None, [find_job(store, ids[0])])
+        next_id = ids[0] + stride
+    return jobs, waiting / len(jobs) if jobs else 0.0
 
 
 def stage_counts(store: Store, batch: Batch) -> list[tuple[StageRange, dict[State, int]]]:

@@ -13,11 +13,11 @@ from jobfit.policy.forecast import Work, seconds_to_finish
 from jobfit.policy.learning.estimator import KindModel
 from jobfit.policy.sizing import Situation, size_step
 from jobfit.queue.attempts import Attempt, open_attempts
-from jobfit.queue.backlog import sample_waiting
 from jobfit.queue.batches import get_batch
 from jobfit.queue.db.store import Store
 from jobfit.queue.history.runs import load_runs
 from jobfit.queue.jobs import Job, find_job
+from jobfit.queue.samples import sample_waiting
 from jobfit.settings.config import Config
 from jobfit.settings.pool import Pool
 

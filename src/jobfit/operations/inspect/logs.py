@@ -10,6 +10,7 @@ from jobfit.formats.layout import Layout
 from jobfit.formats.records import STDERR, STDOUT
 from jobfit.queue.attempts import Attempt, attempts_of
 from jobfit.queue.db.store import Store
+from jobfit.system.tails import read_tail
 
 Stream = Literal["stdout", "stderr"]
 _BLOCK_BYTES = 1 << 16
@@ -25,8 +26,7 @@ def log_path(layout: Layout, attempt: Attempt, stream: Stream) -> str:
 def last_lines(layout: Layout, attempt: Attempt, count: int) -> list[str]:
     """Reads the end of the attempt's standard error, or else of its output."""
     for stream in ("stderr", "stdout"):
-        path = log_path(layout, attempt, stream)
-        data = b"".join(_read(path, max(0, log_size(path) - _EXCERPT_BYTES)))
+        data = read_tail(log_path(layout, attempt, stream), _EXCERPT_BYTES)
         if lines := [line for line in data.decode(errors="replace").splitlines() if line.strip()]:
             return lines[-count:]
     return []

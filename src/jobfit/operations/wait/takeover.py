@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from jobfit.backends.lookup import runs_here
 from jobfit.formats.layout import is_allocation, worker_job_host
-from jobfit.hosts.ownership import never_started, take, waiting_on
+from jobfit.hosts.ownership import take
 from jobfit.model.errors import UnavailableError
 from jobfit.model.ids import ranges_of
 from jobfit.operations.targets import Target
@@ -14,7 +14,7 @@ from jobfit.queue.batches import get_batch
 from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import OWN, Selection, get_job, select_ids
 from jobfit.queue.order import gates
-from jobfit.queue.sharing.peers import Peer, known_peers
+from jobfit.queue.sharing.peers import Peer, known_peers, never_started, waiting_on
 from jobfit.settings.config import Config
 
 _SHARE = 200

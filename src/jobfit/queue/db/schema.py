@@ -1,4 +1,4 @@
-"""The tables of a host's database. Changing them takes a new VERSION and a step in `migrations`."""
+"""The tables of a host's database. Changing them takes a new VERSION: see `opening.migrations`."""
 
 VERSION = 3
 
@@ -10,46 +10,13 @@ GATE_STATUS = "CASE WHEN broken THEN 'broken' WHEN pending THEN 'closed' ELSE 'o
 
 
 def edge_standing(state: str) -> str:
-    """What a job in the state given by this SQL expression means for an edge that waits on it."""
+    """Returns SQL that gives an edge's standing, from an SQL expression for the awaited job's state."""
     return f"""CASE WHEN {state} IN ('waiting', 'held', 'running', 'paused') THEN 'pending'
         WHEN any_end OR {state} IN ('done', 'skipped') THEN 'met' ELSE 'broken' END"""
 
 
 IN_LINE = "priority DESC, batch, weight DESC, id"
 """The order in which the jobs of a lane start."""
-
-ADDED_IN_2 = f"""
-CREATE INDEX jobs_ready ON jobs (lane, priority DESC, batch, weight DESC) WHERE {READY};
-CREATE UNIQUE INDEX gates_by_purpose ON gates (purpose, first_job);
-
-CREATE TABLE run_details (
-    kind TEXT NOT NULL,
-    number INTEGER NOT NULL,
-    command_values TEXT,
-    mean_bytes INTEGER,
-    trial INTEGER NOT NULL,
-    PRIMARY KEY (kind, number)
-) WITHOUT ROWID;
-
-CREATE TABLE kind_names (
-    kind TEXT PRIMARY KEY, label TEXT NOT NULL, family TEXT NOT NULL, project TEXT NOT NULL
-);
-CREATE INDEX kinds_by_family ON kind_names (family);
-
-CREATE TABLE cleaned_failures (
-    first_job INTEGER NOT NULL, last_job INTEGER NOT NULL, ended_at REAL NOT NULL, cleaned_at REAL NOT NULL
-);
-CREATE INDEX attempts_writing ON attempts (products) WHERE outcome IS NULL AND products IS NOT NULL;
-CREATE INDEX attempts_noted ON attempts (job) WHERE outcome = 'done' AND detail IS NOT NULL;
-"""
-"""The details of runs lie apart, since a waiting command of the first release reads all of `runs`."""
-
-ADDED_IN_3 = """
-CREATE INDEX attempts_by_end ON attempts (outcome, ended_at) WHERE outcome IS NOT NULL;
-CREATE TABLE cleaned_attempts (work TEXT NOT NULL, started_at REAL NOT NULL, ended_at REAL NOT NULL);
-CREATE INDEX cleaned_attempts_by_work ON cleaned_attempts (work);
-"""
-"""By these, `unfinished_files` knows when attempts ran that did not succeed."""
 
 TABLES = f"""
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
@@ -128,6 +95,7 @@ CREATE TABLE jobs (
     check_to INTEGER  -- its workspace is to be checked when it is ready, and at most this many steps may stay
 );
 CREATE INDEX jobs_by_state ON jobs (state, ended_at);
+CREATE INDEX jobs_ready ON jobs (lane, priority DESC, batch, weight DESC) WHERE {READY};
 
 CREATE TABLE attempts (
     job INTEGER NOT NULL,
@@ -163,6 +131,16 @@ CREATE TABLE attempts (
     PRIMARY KEY (job, serial)
 ) WITHOUT ROWID;
 CREATE INDEX attempts_open ON attempts (job) WHERE outcome IS NULL;
+CREATE INDEX attempts_writing ON attempts (products) WHERE outcome IS NULL AND products IS NOT NULL;
+CREATE INDEX attempts_noted ON attempts (job) WHERE outcome = 'done' AND detail IS NOT NULL;
+CREATE INDEX attempts_by_end ON attempts (outcome, ended_at) WHERE outcome IS NOT NULL;
+
+-- What is still known of jobs and attempts that did not succeed, after `clean` has removed them.
+CREATE TABLE cleaned_failures (
+    first_job INTEGER NOT NULL, last_job INTEGER NOT NULL, ended_at REAL NOT NULL, cleaned_at REAL NOT NULL
+);
+CREATE TABLE cleaned_attempts (work TEXT NOT NULL, started_at REAL NOT NULL, ended_at REAL NOT NULL);
+CREATE INDEX cleaned_attempts_by_work ON cleaned_attempts (work);
 
 -- Files that a failed job left behind, which are no reason to skip another.
 CREATE TABLE leftovers (path BLOB PRIMARY KEY, written_ns INTEGER NOT NULL) WITHOUT ROWID;
@@ -172,13 +150,14 @@ CREATE TABLE gates (
     id INTEGER PRIMARY KEY,
     first_job INTEGER NOT NULL,
     last_job INTEGER NOT NULL,
-    purpose TEXT NOT NULL,  -- after, children, time, delay, or gather or `link N` for a link of the plan
+    purpose TEXT NOT NULL,  -- after, children, time, delay, or `link N` for a link of the plan
     opens_at REAL,
     pending INTEGER NOT NULL DEFAULT 0,
     broken INTEGER NOT NULL DEFAULT 0,
     applied TEXT NOT NULL DEFAULT 'open'  -- the status that its jobs reflect
 );
 CREATE INDEX gates_by_job ON gates (last_job);
+CREATE UNIQUE INDEX gates_by_purpose ON gates (purpose, first_job);
 CREATE INDEX gates_changed ON gates (id) WHERE applied != {GATE_STATUS};
 CREATE INDEX gates_timed ON gates (opens_at) WHERE opens_at IS NOT NULL;
 
@@ -243,8 +222,15 @@ CREATE TABLE runs (
     crowded INTEGER NOT NULL,
     self_sized_cpus INTEGER NOT NULL,
     self_sized_memory INTEGER NOT NULL,
+    command_values TEXT,
+    mean_bytes INTEGER,
+    trial INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (kind, number)
 ) WITHOUT ROWID;
+CREATE TABLE kind_names (
+    kind TEXT PRIMARY KEY, label TEXT NOT NULL, family TEXT NOT NULL, project TEXT NOT NULL
+);
+CREATE INDEX kinds_by_family ON kind_names (family);
 
 CREATE TABLE submissions (
     token TEXT PRIMARY KEY,
@@ -295,7 +281,5 @@ CREATE TABLE notifications (
 );
 CREATE INDEX notifications_due ON notifications (channel, due_at);
 
-{ADDED_IN_2}
-{ADDED_IN_3}
 PRAGMA user_version = {VERSION};
 """

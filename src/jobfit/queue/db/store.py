@@ -92,6 +92,26 @@ class Store:
         if durable:
             self.sync()
 
+    @contextlib.contextmanager
+    def savepoint(self) -> Iterator[None]:
+        """Undoes what the block has changed if it raises. The transaction around it goes on."""
+        self.execute("SAVEPOINT part")
+        try:
+            yield
+        except Exception:
+            self._remembered.clear()
+            if self._connection.in_transaction:  # SQLite undoes the whole of it for a full disk.
+                self.execute("ROLLBACK TO part")
+            raise
+        finally:
+            if self._connection.in_transaction:
+                self.execute("RELEASE part")
+
+    @property
+    def rows_changed(self) -> int:
+        """How many rows this connection has inserted, updated or deleted so far."""
+        return self._connection.total_changes
+
     def settle(self) -> list[int]:
         """What every commit does first (see `lifecycle.settle`), for a caller that needs it sooner."""
         return self._settle(self)

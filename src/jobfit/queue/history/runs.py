@@ -8,7 +8,7 @@ from jobfit.model.resources import Resources, Usage
 from jobfit.model.runs import HISTORY_RUNS, DatedRun, Run
 from jobfit.queue.db.store import Store
 
-_FLAGS = ("out_of_memory", "crowded", "self_sized_cpus", "self_sized_memory")
+_FLAGS = ("out_of_memory", "crowded", "self_sized_cpus", "self_sized_memory", "trial")
 
 
 def add_run(store: Store, kind: str, run: Run, ended_at: float) -> None:
@@ -16,12 +16,12 @@ def add_run(store: Store, kind: str, run: Run, ended_at: float) -> None:
     number = store.value("SELECT runs FROM kinds WHERE kind = ?", (kind,))
     _insert(store, kind, number, ended_at, run)
     if number % 50 == 0:
-        _delete(store, kind, number - HISTORY_RUNS)
+        store.execute("DELETE FROM runs WHERE kind = ? AND number <= ?", (kind, number - HISTORY_RUNS))
 
 
 def replace_runs(store: Store, kind: str, runs: Sequence[DatedRun], count: int) -> None:
     """With no runs, the kind is forgotten. `count` includes the runs that are too old to keep."""
-    _delete(store, kind, 1 << 62)
+    store.execute("DELETE FROM runs WHERE kind = ?", (kind,))
     store.execute("DELETE FROM kinds WHERE kind = ?", (kind,))
     if runs:
         store.execute("INSERT INTO kinds VALUES (?, ?)", (kind, count))
@@ -56,14 +56,14 @@ def load_runs(store: Store, kind: str) -> list[Run]:
 
 def load_dated_runs(store: Store, kind: str) -> list[DatedRun]:
     """Oldest first."""
-    query = "SELECT * FROM runs LEFT JOIN run_details USING (kind, number) WHERE kind = ?"
-    rows = store.execute(f"{query} ORDER BY number DESC LIMIT ?", (kind, HISTORY_RUNS))
+    query = "SELECT * FROM runs WHERE kind = ? ORDER BY number DESC LIMIT ?"
+    rows = store.execute(query, (kind, HISTORY_RUNS))
     names = [column[0] for column in rows.description]
     return [_dated_run(dict(zip(names, row, strict=True))) for row in reversed(rows.fetchall())]
 
 
 def _dated_run(row: dict[str, Any]) -> DatedRun:
-    flags: dict[str, Any] = {name: bool(row[name]) for name in (*_FLAGS, "trial")}
+    flags: dict[str, Any] = {name: bool(row[name]) for name in _FLAGS}
     run = Run(
         row["input_bytes"],
         row["duration_s"],
@@ -79,11 +79,5 @@ def _dated_run(row: dict[str, Any]) -> DatedRun:
 def _insert(store: Store, kind: str, number: int, ended_at: float, run: Run) -> None:
     measured = (ended_at, run.input_bytes, run.duration_s, *run.granted[:3], *run.used)
     flags = (run.out_of_memory, run.crowded, run.self_sized_cpus, run.self_sized_memory)
-    store.execute(f"INSERT INTO runs VALUES (?{', ?' * 15})", (kind, number, *measured, *flags))
     details = (to_json(run.values), run.mean_bytes, run.trial)
-    store.execute("REPLACE INTO run_details VALUES (?, ?, ?, ?, ?)", (kind, number, *details))
-
-
-def _delete(store: Store, kind: str, last_number: int) -> None:
-    for table in ("runs", "run_details"):
-        store.execute(f"DELETE FROM {table} WHERE kind = ? AND number <= ?", (kind, last_number))
+    store.execute(f"INSERT INTO runs VALUES (?{', ?' * 18})", (kind, number, *measured, *flags, *details))

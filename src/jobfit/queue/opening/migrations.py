@@ -1,41 +1,55 @@
-"""Brings a database of an earlier release to today's tables, one version at a time.
+"""Brings a database of an earlier release to today's format.
 
-Each step is one transaction that also sets the version, so a process may be killed at any point.
+It first gets today's tables, columns and indexes, and then its rows are converted, so a conversion may use
+the rest of the package. All of that is one transaction, so the process may be killed at any point.
 """
 
+import contextlib
 import json
-from collections.abc import Callable
+import sqlite3
 
-from jobfit.model.states import BackendName
 from jobfit.queue.db import schema
 from jobfit.queue.db.store import Store
 from jobfit.queue.db.upkeep import erase_traces
+from jobfit.queue.opening.format_3 import take_out_secrets
 
 
 def migrate(store: Store) -> None:
-    """Only while holding the worker's lock."""
+    """Migrates the database and marks the state directory. Call it only while holding the worker's lock."""
     store.layout.create()
-    while store.version < schema.VERSION:
-        with store.transaction(settle=False):
-            if (version := store.version + 1) <= schema.VERSION:
-                _STEPS[version](store)
-                store.execute(f"PRAGMA user_version = {version}")
+    with store.transaction(settle=False):
+        if (found := store.version) < schema.VERSION:
+            _match_schema(store)
+            if found == 1:
+                _name_back_ends(store)
+            if found == 2:
+                _merge_run_details(store)
+            take_out_secrets(store)
+            store.execute(f"PRAGMA user_version = {schema.VERSION}")
     erase_traces(store)
 
 
-def _to_version_2(store: Store) -> None:
-    store.execute("ALTER TABLE jobs ADD COLUMN weight INTEGER NOT NULL DEFAULT 0")
-    for column in (
-        *("context TEXT", "stages TEXT", "max_failures INTEGER", "delay_s REAL", "last_start_at REAL"),
-        *("group_name TEXT", "group_size INTEGER"),
-    ):
-        store.execute(f"ALTER TABLE batches ADD COLUMN {column}")
-    store.execute("ALTER TABLE jobs ADD COLUMN check_to INTEGER")
-    store.execute("DROP INDEX jobs_ready")
-    for statement in schema.ADDED_IN_2.split(";"):
-        store.execute(statement)
-    store.execute("ALTER TABLE attempts ADD COLUMN backend TEXT NOT NULL DEFAULT 'local'")
-    store.execute("ALTER TABLE attempts ADD COLUMN is_trial INTEGER NOT NULL DEFAULT 0")
+def _match_schema(store: Store) -> None:
+    """Adds the tables and columns that the database lacks, and remakes indexes and triggers that differ."""
+    parts = "SELECT type, name, sql FROM sqlite_master WHERE name NOT LIKE 'sqlite%' ORDER BY rowid"
+    stored = {name: sql for _, name, sql in store.execute(parts)}
+    with contextlib.closing(sqlite3.connect(":memory:")) as model:
+        model.executescript(schema.TABLES)
+        for kind, name, sql in model.execute(parts):
+            if kind == "table" and name in stored:
+                columns = f"PRAGMA table_info({name})"
+                present = {row[1] for row in store.execute(columns)}
+                for _, column, holds, is_required, default, _ in model.execute(columns):
+                    if column not in present:
+                        rules = " NOT NULL" * is_required + f" DEFAULT {default}" * bool(default)
+                        store.execute(f"ALTER TABLE {name} ADD COLUMN {column} {holds}{rules}")
+            elif stored.get(name) != sql:
+                store.execute(f"DROP {kind} IF EXISTS {name}")
+                store.execute(sql)
+
+
+def _name_back_ends(store: Store) -> None:
+    """Gives each attempt its back end, where format 1 stored only its cluster."""
     store.execute("UPDATE attempts SET backend = 'batch' WHERE cluster != 'local'")
     # An open attempt of this host that is in no array was offered to pilots.
     own = "(SELECT owner IS NULL FROM jobs WHERE id = job)"
@@ -47,17 +61,10 @@ def _to_version_2(store: Store) -> None:
         store.execute_many(in_array, json.loads(attempts))
 
 
-def _to_version_3(store: Store) -> None:
-    from jobfit.queue.opening.format_3 import take_out_secrets
-
-    for statement in schema.ADDED_IN_3.split(";"):
-        store.execute(statement)
-    take_out_secrets(store)
-
-
-def first_release_backend(cluster: str) -> BackendName:
-    """For an attempt that a host of the first release has published, which names only its cluster."""
-    return "local" if cluster == "local" else "batch"
-
-
-_STEPS: dict[int, Callable[[Store], None]] = {2: _to_version_2, 3: _to_version_3}
+def _merge_run_details(store: Store) -> None:
+    """Moves into `runs` the columns that format 2 kept in a table of their own."""
+    store.execute_many(
+        "UPDATE runs SET command_values = ?, mean_bytes = ?, trial = ? WHERE kind = ? AND number = ?",
+        store.execute("SELECT command_values, mean_bytes, trial, kind, number FROM run_details").fetchall(),
+    )
+    store.execute("DROP TABLE run_details")

@@ -7,10 +7,8 @@ killed, the next command finishes the work.
 """
 
 import contextlib
-import os
 import time
 
-from jobfit.formats import inbox
 from jobfit.model.errors import UnavailableError
 from jobfit.queue import worker_lock
 from jobfit.queue.db import schema
@@ -23,28 +21,28 @@ _PAUSE_S = 0.02
 
 
 def upgrade(store: Store) -> None:
+    """Migrates the queue for a command, and replaces the worker if one runs."""
     layout = store.layout
-    with contextlib.ExitStack() as stack:
-        if worker_lock.worker_is_running(layout):
-            if store.enclosing_attempt:
-                _leave_it_to_the_worker(store)
-            # Commands that wait take a reader of the FIFO for a worker, so they see no gap between the two.
-            stack.callback(os.close, os.open(layout.own("wake"), os.O_RDONLY | os.O_NONBLOCK))
-        deadline = time.monotonic() + _PATIENCE_S
-        while store.version < schema.VERSION:
-            if lock := worker_lock.take_worker_lock(layout):
-                stack.callback(lock.close)
+    if store.enclosing_attempt and worker_lock.worker_is_running(layout):
+        # A worker that was started inside a job would end with it, so let the old one replace itself.
+        deadline = time.monotonic() + _PATIENCE_IN_A_JOB_S
+        while store.version < schema.VERSION and time.monotonic() < deadline:
+            time.sleep(_PAUSE_S)
+    deadline = time.monotonic() + _PATIENCE_S
+    while store.version < schema.VERSION:
+        if lock := worker_lock.take_worker_lock(layout):
+            with contextlib.closing(lock):
                 migrate(store)
                 if worker_lock.needs_successor(store) and not store.enclosing_attempt:
                     worker_lock.start_worker(store, lock)
-            elif time.monotonic() < deadline:
-                _ask_worker_to_leave(store)
-                time.sleep(_PAUSE_S)
-            else:
-                raise UnavailableError(
-                    f"the worker of an earlier jobfit (pid {worker_lock.worker_pid(layout)}) does not"
-                    " make way for this one. End it, and try again; its running steps go on."
-                )
+        elif time.monotonic() < deadline:
+            _ask_worker_to_leave(store)
+            time.sleep(_PAUSE_S)
+        else:
+            raise UnavailableError(
+                f"the worker of an earlier jobfit (pid {worker_lock.worker_pid(layout)}) does not"
+                " make way for this one. End it, and try again; its running steps go on."
+            )
 
 
 def _ask_worker_to_leave(store: Store) -> None:
@@ -52,18 +50,3 @@ def _ask_worker_to_leave(store: Store) -> None:
         if store.version < schema.VERSION and (pid := worker_lock.worker_pid(store.layout)):
             worker_lock.ask_to_make_way(store, pid)
     worker_lock.wake_worker(store.layout)
-
-
-def _leave_it_to_the_worker(store: Store) -> None:
-    """A worker that was started inside a job would be ended with it, so the upgrade must begin outside.
-
-    A worker replaces itself when it finds that it was reinstalled. One of the first release does not look,
-    but it starts a process of the new installation for any submission in its inbox, even an empty one.
-    """
-    layout = store.layout
-    name = inbox.post(layout, layout.host, inbox.SUBMIT, {})
-    worker_lock.wake_worker(layout)
-    deadline = time.monotonic() + _PATIENCE_IN_A_JOB_S
-    while store.version < schema.VERSION and time.monotonic() < deadline:
-        time.sleep(_PAUSE_S)
-    inbox.withdraw(layout, layout.host, name)

@@ -3,18 +3,24 @@
 Only a shared state directory keeps it, so a local disk pays for no trigger.
 """
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal, NamedTuple
 
 from jobfit.formats.codec import encode, to_json
 from jobfit.queue.db.store import Store
 
-if TYPE_CHECKING:
-    from jobfit.formats.views import Change, Topic
+Topic = Literal["job", "gone", "gate", "run", "forgotten", "leftover", "presence", "call"]
+"""A job and a gate are read from their tables when they are published. The others carry a value."""
+
+
+class Change(NamedTuple):
+    number: int
+    topic: Topic
+    key: Any
+    value: str | None
+
 
 _RUNS_KEPT = 20_000
 
@@ -92,8 +98,6 @@ def has_removed_jobs(store: Store, after: int) -> bool:
 
 
 def changes_after(store: Store, number: int, at_a_time: int) -> Iterator[list[Change]]:
-    from jobfit.formats.views import Change
-
     query = "SELECT * FROM changes WHERE number > ? ORDER BY number LIMIT ?"
     while changes := list(map(Change._make, store.execute(query, (number, at_a_time)))):
         yield changes

@@ -7,12 +7,17 @@ from typing import Any, Literal, NamedTuple
 
 from jobfit.formats.codec import decode, encode, from_json, to_json
 from jobfit.formats.layout import is_allocation
+from jobfit.formats.records import read_record
 from jobfit.model.plan import EMPTY
 from jobfit.queue.db.store import Store
+from jobfit.queue.jobs import Selection
 
 HEARTBEAT_S = 5.0
 _SILENCE_S = 30.0
 ALLOCATION_SILENCE_S = 300.0
+_OPEN_ATTEMPTS = (
+    "FROM attempts INDEXED BY attempts_open JOIN jobs ON id = job WHERE outcome IS NULL AND +owner = ?"
+)
 
 WorkerState = Literal["running", "draining", "stopped", "not-responding"]
 
@@ -81,6 +86,34 @@ def forget_retired(store: Store, name: str) -> None:
     store.execute(
         "DELETE FROM peers WHERE name = ?1 AND NOT EXISTS (SELECT 1 FROM jobs WHERE owner = ?1)", (name,)
     )
+
+
+def waiting_on(store: Store, peer: Peer, selection: Selection, most: int) -> list[int]:
+    """Returns the host's jobs that need only a worker to start."""
+    ids: list[int] = []
+    for condition, values in selection.clauses():
+        query = (
+            f"SELECT id FROM jobs INDEXED BY jobs_of_peers WHERE {condition} AND owner = ?"
+            " AND state = 'waiting' AND closed_gates = 0 AND NOT in_flight LIMIT ?"
+        )
+        ids += [row[0] for row in store.execute(query, (*values, peer.name, most - len(ids)))]
+    return ids
+
+
+def jobs_to_follow(store: Store, peer: Peer) -> list[int]:
+    """Returns the host's jobs with an open attempt whose record this host should read for itself.
+
+    A worker that runs knows more of its cluster attempts than their records say, so those are left to it.
+    """
+    query = f"SELECT job {_OPEN_ATTEMPTS} AND (? OR kill_requested OR backend = 'local')"
+    return [row[0] for row in store.execute(query, (peer.name, peer.is_away))]
+
+
+def never_started(store: Store, peer: Peer) -> list[int]:
+    """Returns the host's jobs whose open attempt is with no scheduler or pilot, and shows no record."""
+    query = f"SELECT job, attempts.serial {_OPEN_ATTEMPTS} AND NOT kill_requested AND cluster_id IS NULL"
+    rows = store.execute(query, (peer.name,)).fetchall()
+    return [job_id for job_id, serial in rows if not read_record(store.layout.record(job_id, serial))]
 
 
 def presence_to_json(presence: Presence) -> str:

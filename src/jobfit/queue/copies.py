@@ -6,42 +6,54 @@ dependencies is not copied. Each host has every gate, and works that out from wh
 """
 
 import json
-import os
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
-from jobfit.formats.codec import Undecodable, decode, encode, from_json, to_json
-from jobfit.formats.layout import is_allocation
-from jobfit.formats.views import Change, Page
+from jobfit.formats.codec import decode, encode, from_json, to_json
 from jobfit.model.runs import Run
 from jobfit.model.states import SUCCEEDED
 from jobfit.queue import lifecycle
 from jobfit.queue.attempts import Attempt
-from jobfit.queue.batches import Batch, add_batch, get_batch
+from jobfit.queue.batches import add_batch, batch_from_fields, get_batch
 from jobfit.queue.db.store import Store
 from jobfit.queue.history.old_history import without_words
 from jobfit.queue.history.runs import add_run, edition, forget_until, run_times
 from jobfit.queue.jobs import Job, add_counts, get_job
-from jobfit.queue.opening.migrations import first_release_backend
 from jobfit.queue.order import gates
 from jobfit.queue.order.gates import GateCopy
 from jobfit.queue.outcomes import change_owner
 from jobfit.queue.plans import load_text, save_text
 from jobfit.queue.removal import drop_unused_rows, note_cleaned_failures
-from jobfit.queue.sharing.changes import changes_after, log_change, logged_value
+from jobfit.queue.sharing.changes import Change, changes_after, log_change, logged_value
 from jobfit.queue.sharing.peers import Peer, Presence, meet
 from jobfit.queue.unfinished_files import set_unfinished
-from jobfit.system.allocation import allocation_id
 
 _PAGE = 900  # an old SQLite takes 999 parameters
 _JOB_COLUMNS = [*(name for name in Job._fields if not name.endswith("_gates")), "weight"]
 _Row = dict[str, Any]
 
 
+class Page(NamedTuple):
+    """Some changes of one host, with all that its jobs refer to. `hosts.views` stores it."""
+
+    numbers: Sequence[int]
+    """The number of each job's last change."""
+    jobs: Sequence[Any]
+    attempts: Sequence[Any]
+    batches: Sequence[Any]
+    plans: Mapping[int, str]
+    environments: Mapping[int, str]
+    others: Sequence[Change]
+    job_columns: str
+    """The names of the values in each of `jobs`, given once since there may be a million."""
+    attempt_columns: str
+
+
 def pages_after(store: Store, number: int) -> Iterator[tuple[int, Page]]:
+    """Yields this host's changes after that one, each page with the number of its last change."""
     for changes in changes_after(store, number, _PAGE):
         yield changes[-1].number, _page(store, changes)
 
@@ -58,7 +70,7 @@ def _page(store: Store, changes: Sequence[Change]) -> Page:
         job_columns=" ".join(_JOB_COLUMNS),
         attempts=_among(store, f"SELECT {', '.join(Attempt._fields)} FROM attempts WHERE job", begun),
         attempt_columns=" ".join(Attempt._fields),
-        batches=[{**batch._asdict(), "out": batch.out and os.fsdecode(batch.out)} for batch in batches],
+        batches=[batch.as_fields() for batch in batches],
         plans={plan: load_text(store, plan) for plan in {job["plan"] for job in jobs}},
         environments={batch.environment: load_text(store, batch.environment) for batch in batches},
         others=[
@@ -74,8 +86,10 @@ def _page(store: Store, changes: Sequence[Change]) -> Page:
 class Copier:
     """Takes in one host's pages, in their order. Call `finish` before anything else looks at the queue."""
 
-    def __init__(self, store: Store, peer: Peer) -> None:
+    def __init__(self, store: Store, peer: Peer, localize: Callable[[Store, str], str]) -> None:
+        """`localize` rewrites a stored environment so that it suits this host."""
         self._store = store
+        self._localize = localize
         self.peer = peer
         self.has_copied_jobs = False
         self.unsure: list[int] = []
@@ -120,7 +134,7 @@ class Copier:
             return
         self.has_copied_jobs = True
         self._copy_batches(page, {job["batch"] for job in jobs})
-        plans = {plan: save_text(store, _as_text(page.plans[plan])) for plan in {job["plan"] for job in jobs}}
+        plans = {plan: save_text(store, page.plans[plan]) for plan in {job["plan"] for job in jobs}}
         for job in jobs:
             job.update(plan=plans[job["plan"]], owner=job["owner"] or self.peer.name)
         for owner in {job["owner"] for job in jobs} - {store.layout.host, self.peer.name}:
@@ -137,15 +151,13 @@ class Copier:
         store.execute_many("DELETE FROM attempts WHERE job = ?", [(i,) for i in copied if i in known])
         for attempt in _named(page.attempt_columns.split(), page.attempts):
             if attempt["job"] in copied:
-                attempt.setdefault("backend", first_release_backend(attempt["cluster"]))
                 store.insert("attempts", {n: attempt[n] for n in Attempt._fields if n in attempt}, "REPLACE")
 
     def _copy_batches(self, page: Page, wanted: set[int]) -> None:
         store = self._store
-        for fields in page.batches:
-            batch = decode(Batch, {**fields, "out": fields["out"] and os.fsencode(fields["out"])})
+        for batch in map(batch_from_fields, page.batches):
             if batch.id in wanted and not store.value("SELECT 1 FROM batches WHERE id = ?", (batch.id,)):
-                environment = _as_here(store, _as_text(page.environments[batch.environment]))
+                environment = self._localize(store, page.environments[batch.environment])
                 add_batch(store, batch._replace(environment=save_text(store, environment)))
 
     def _copy_other(self, change: Change) -> None:
@@ -192,28 +204,6 @@ class Copier:
         # An earlier owner may yet publish the job as waiting, and its records no longer keep it from running.
         if tenure > json.loads(logged_value(store, "gone", job_id) or "[0]")[0]:
             log_change(store, "gone", job_id, [tenure, state])
-
-
-def _as_here(store: Store, text: str) -> str:
-    """Or a job that was taken over, and calls jobfit, would open the database of its former host."""
-    try:
-        environment = decode(dict[str, str], from_json(text))
-    except Undecodable:
-        return text  # Its jobs fail alone, when they are due.
-    here = {"JOBFIT_HOST": store.layout.host, "JOBFIT_STATE_DIR": store.layout.root}
-    here = {n: here[n] for n in here if n in environment or n in store.caller.environment}
-    if allocation_id(environment) or is_allocation(store.layout.host):
-        from jobfit.schedulers.environment import local_variables, portable
-
-        # It would also take itself for part of an allocation that it is no longer in.
-        own = local_variables(store.caller.environment) if is_allocation(store.layout.host) else {}
-        environment = portable(environment) | own
-    return to_json(environment | here)
-
-
-def _as_text(document: Any) -> str:
-    """The first release sent plans and environments as objects, not as the text that is stored."""
-    return document if isinstance(document, str) else to_json(document)
 
 
 def _named(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> Iterator[_Row]:

@@ -8,55 +8,25 @@ the files few, and rewrites a long queue only after a good part of it has change
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
-from jobfit.formats.codec import Format
+from jobfit.formats.codec import Format, from_json, to_json
 from jobfit.formats.layout import Layout
+from jobfit.queue.copies import Page
 from jobfit.system.files import names_in, remove_file
 
 _DRAFT = "draft"
-
-
-Topic = Literal["job", "gone", "gate", "run", "forgotten", "leftover", "presence", "call"]
-"""A job and a gate are read from their tables when they are published. The others carry a value."""
-
-
-class Change(NamedTuple):
-    number: int
-    topic: Topic
-    key: Any
-    value: str | None
-
-
-_FIRST_JOB_COLUMNS = (
+_PAGE = Format("view", Page, version=2)
+_JOB_COLUMNS_IN_1 = (
     "id batch plan state serial owner tenure name spec outputs priority lane step held ended_at in_flight"
     " kill_requested retries_used restarts_used miss_bytes reason detail replaced_by"
 )
-_FIRST_ATTEMPT_COLUMNS = (
+_ATTEMPT_COLUMNS_IN_1 = (
     "job serial step cluster kind command input_bytes millicpus memory_bytes disk_bytes gpu_ids why"
     " expected_s products host cluster_id started_at outcome reason detail ended_at duration_s exit_code"
     " signal used_cpus used_memory_bytes used_disk_bytes used_virtual_bytes"
 )
-
-
-class Page(NamedTuple):
-    """Some changes of one host, with all that its jobs refer to."""
-
-    numbers: Sequence[int]
-    """The number of each job's last change."""
-    jobs: Sequence[Any]
-    attempts: Sequence[Any]
-    batches: Sequence[Any]
-    plans: Mapping[int, Any]
-    environments: Mapping[int, Any]
-    others: Sequence[Change]
-    job_columns: str = _FIRST_JOB_COLUMNS
-    """The names of the values in each of `jobs`, given once since there may be a million."""
-    attempt_columns: str = _FIRST_ATTEMPT_COLUMNS
-
-
-_PAGE = Format("view", Page, version=2)
 
 
 class Segment(NamedTuple):
@@ -102,9 +72,23 @@ def read_pages(layout: Layout, host: str, segment: Segment, seen: int) -> Iterat
         for line in file:
             label, _, page = line.partition(b" ")
             if (number := int(label)) > seen:
-                yield _PAGE.loads(page, "it")
+                yield _PAGE.from_fields(_upgraded(from_json(page)), "it")
     if number != segment.last:
         raise ValueError("it is cut short")
+
+
+def _upgraded(page: Any) -> Any:
+    """Converts a page of version 1, which may be all that is left of a login node that is gone."""
+    if not isinstance(page, dict) or page.get("version", 1) != 1:
+        return page
+    return {
+        **page,
+        "job_columns": _JOB_COLUMNS_IN_1,
+        "attempt_columns": f"{_ATTEMPT_COLUMNS_IN_1} backend",
+        "attempts": [[*row, "local" if row[3] == "local" else "batch"] for row in page["attempts"]],
+        "plans": {key: to_json(plan) for key, plan in page["plans"].items()},
+        "environments": {key: to_json(each) for key, each in page["environments"].items()},
+    }
 
 
 def last_published(layout: Layout, birth: str) -> int:

@@ -1,1 +1,0 @@
-import jobfit.first_release  # noqa: F401
