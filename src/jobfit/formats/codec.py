@@ -29,11 +29,11 @@ to_json = json.JSONEncoder(separators=(",", ":"), default=dict, check_circular=F
 
 
 class Undecodable(ValueError):
-    """What is stored is damaged, or is not what was expected."""
+    """A stored value is damaged, or is not of the expected type."""
 
 
 class TooNew(UnavailableError):
-    """A later release wrote it, so it is left as it is."""
+    """A later release wrote this value, in a format that this one cannot read."""
 
     def __init__(self, what: str, found: int, known: int, or_else: str = "") -> None:
         super().__init__(
@@ -54,7 +54,7 @@ class Format(Generic[T]):
         return {"version": self.version, **encode(value)}
 
     def from_fields(self, fields: Any, source: str = "") -> T:
-        """Raises TooNew, which names the `source`, or Undecodable."""
+        """Checks the version and decodes. Raises TooNew, which names the `source`, or Undecodable."""
         version = fields.get("version", 1) if isinstance(fields, dict) else 1
         if type(version) is not int:
             raise Undecodable(f"{version!r} is not a version")
@@ -88,7 +88,7 @@ def from_json(text: str | bytes) -> Any:
 
 
 def encode(value: Any) -> Any:
-    """Plain dictionaries, lists and scalars, which both JSON and marshal take."""
+    """Turns a value into plain dictionaries, lists and scalars, without the fields at their defaults."""
     if type(value) in _SCALARS:
         return value
     if names := getattr(value, "_fields", None):
@@ -104,7 +104,7 @@ def encode(value: Any) -> Any:
 
 
 def decode(kind: type[T], stored: Any) -> T:
-    """Checks every field against its annotation. Raises Undecodable."""
+    """Builds a value from its stored form, checking each field's type. Raises Undecodable."""
     try:
         value: T = _decoder(kind)(stored)
     except (TypeError, ValueError, AttributeError) as error:

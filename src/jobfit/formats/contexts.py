@@ -10,5 +10,5 @@ CONTEXT = Format("context", ProcessContext)
 
 @functools.lru_cache(maxsize=256)
 def read_context(text: str) -> ProcessContext:
-    """Raises Undecodable or TooNew."""
+    """Decodes a stored context. Raises Undecodable or TooNew."""
     return CONTEXT.loads(text, "its submitter's context")

@@ -25,7 +25,7 @@ class Note(NamedTuple):
 
 
 def post(layout: Layout, host: str, subject: str, body: Mapping[str, Any]) -> str:
-    """Returns the note's name."""
+    """Leaves a note in a host's inbox, and returns its name."""
     name = f"{subject}-{time.time_ns():020}-{os.urandom(6).hex()}"
     _write(f"{_folder(layout, host)}/{name}{_NOTE}", body)
     return name
@@ -36,7 +36,7 @@ def has_notes(layout: Layout, subject: str) -> bool:
 
 
 def notes(layout: Layout, subject: str) -> list[Note]:
-    """This host's, oldest first by their senders' clocks. One that can't be read is left out."""
+    """Returns this host's readable notes on the subject, oldest first by their senders' clocks."""
     bodies = (
         (name, _read(f"{_folder(layout, layout.host)}/{name}{_NOTE}")) for name in _names(layout, subject)
     )
@@ -48,7 +48,7 @@ def discard(layout: Layout, name: str) -> None:
 
 
 def withdraw(layout: Layout, host: str, name: str) -> None:
-    """For a sender that gives up. The note may have been read all the same."""
+    """Removes a note for a sender that gives up. It may have been read all the same."""
     remove_file(f"{_folder(layout, host)}/{name}{_NOTE}")
 
 

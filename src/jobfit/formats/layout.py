@@ -39,7 +39,7 @@ class Layout(NamedTuple):
     host: str
     """This host's folder under hosts/."""
     host_name: str
-    """What users see."""
+    """The name of this host that users see."""
     on_local_disk: bool
     has_guests: bool = False
 
@@ -58,7 +58,7 @@ class Layout(NamedTuple):
         return f"{self.root}/attempts/{job_id // 1000}/{job_id}.{serial}"
 
     def attempt_of(self, caller: Caller) -> tuple[int, int] | None:
-        """The job id and serial, if the caller is part of an attempt of this very queue."""
+        """Returns the job id and serial, if the caller is part of an attempt of this very queue."""
         record = caller.environment.get("JOBFIT_RECORD", "")
         job_id, _, serial = os.path.basename(record).partition(".")
         if job_id.isdecimal() and serial.isdecimal() and record == self.record(int(job_id), int(serial)):
@@ -66,7 +66,7 @@ class Layout(NamedTuple):
         return None
 
     def check_format(self) -> int:
-        """The directory's format, or 0 if it has not been set up. A later one is refused untouched."""
+        """Returns the directory's format, or 0 if it is not set up. Raises TooNew for a later one."""
         try:
             with open(f"{self.root}/format", "rb") as file:
                 text = file.read(32).strip()
@@ -86,7 +86,7 @@ class Layout(NamedTuple):
         )
 
     def create(self) -> None:
-        """Also marks an older directory as today's, so that hosts with an older jobfit say to upgrade."""
+        """Makes the folders and writes today's format, which an older jobfit then refuses."""
         if not (found := self.check_format()):
             os.makedirs(self.root, 0o700, exist_ok=True)
             if not os.listdir(self.root):  # A folder that holds other things keeps its mode.
@@ -113,7 +113,7 @@ def find_layout(caller: Caller) -> Layout:
 
 
 def admit_guests(layout: Layout) -> None:
-    """From its next command on, the host `local` keeps in touch with others too."""
+    """Marks the directory as shared, so that the host `local` exchanges changes from its next command on."""
     if not os.path.exists(layout.guests):
         replace_file(layout.guests, b"")
 
@@ -132,5 +132,5 @@ def worker_job_host(cluster: str) -> str:
 
 
 def is_guest(host: str) -> bool:
-    """Nobody can log in to such a host."""
+    """Tells whether the host is an allocation or a worker's job, and so not one that people log in to."""
     return is_allocation(host) or host.endswith(WORKER_JOB)

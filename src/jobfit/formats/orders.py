@@ -16,9 +16,9 @@ class Order(NamedTuple):
     argv: Sequence[str]
     cwd: str
     environment: Mapping[str, str]
-    """The submitter's."""
+    """The submitter's variables."""
     variables: Mapping[str, str] = EMPTY
-    """Set on top of the environment."""
+    """The step's own variables, which are set on top of those."""
     path_prefix: Sequence[str] = ()
     umask: int = 0o022
     script: str | None = None
@@ -48,9 +48,9 @@ class Order(NamedTuple):
     aside: str | None = None
     """Where superseded files go, if not into the workspace's own hidden folder."""
     submitted_at: float | None = None
-    """As in the record's `Start`."""
+    """When its batch was submitted, for the record's `Start`."""
     context: str | None = None
-    """The submitter's, for a step that runs on the submitter's machine."""
+    """The submitter's priority, limits and the like, for a step that runs on the submitter's machine."""
     checkpoint: Checkpoint | None = None
     goes_on: bool = False
     """The attempt before it ended at a checkpoint, so the user's output files are added to."""

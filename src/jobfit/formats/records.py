@@ -80,12 +80,12 @@ class Exit(NamedTuple):
     disk_bytes: int | None = None
     virtual_bytes: int | None = None
     outputs: Sequence[str] = ()
-    """Relative to the workspace."""
+    """The files that the step made, relative to the workspace."""
     mean_bytes: int | None = None
     note: str | None = None
-    """What the user must hear of, even if it succeeded."""
+    """A warning for the user, which is shown even if the step succeeded."""
     signalled: Literal["caught", "uncaught"] | None = None
-    """It was sent its checkpoint's signal, or a scheduler's warning. This says whether it had a handler."""
+    """Whether it had a handler, if it was sent its checkpoint's signal or a scheduler's warning."""
     cause: str | None = None
     """Which of the step's commands gave the exit code, or why the step was ended."""
 
@@ -105,7 +105,7 @@ class Void(NamedTuple):
 
 
 class Record(NamedTuple):
-    """With nothing set, the file is there but cannot be read."""
+    """The lines of one record. With nothing set, the file is there but cannot be read."""
 
     start: Start | None = None
     exit: Exit | None = None
@@ -118,7 +118,7 @@ class LiveUse(NamedTuple):
     peak_bytes: int
     disk_bytes: int
     waits: bool = False
-    """For other jobs (see `waits`)."""
+    """The step is waiting for other jobs (see `waits`)."""
     paused: bool = False
     suspended: bool = False
     idle: bool = False
@@ -148,7 +148,7 @@ def encode(event: Start | Exit | Void) -> bytes:
 
 
 def void_attempt(record: str, cause: VoidCause, host: str) -> bool:
-    """Win an attempt so that it never runs. False if it has been won already."""
+    """Creates an attempt's record so that it never runs. Returns False if the record exists already."""
     descriptor = create_exclusively(record, encode(Void(cause, host, time.time())))
     if descriptor is not None:
         os.close(descriptor)
@@ -156,7 +156,7 @@ def void_attempt(record: str, cause: VoidCause, host: str) -> bool:
 
 
 def read_record(record: str) -> Record | None:
-    """None if nobody has won the attempt, as far as this host can see."""
+    """Reads a record. Returns None if this host sees no such file."""
     try:
         with open(record, "rb") as file:
             lines = file.read().split(b"\n")
@@ -184,7 +184,7 @@ def kill_attempt(record: str, cause: VoidCause, host: str) -> None:
 
 
 def request_stop(record: str, cause: StopCause) -> None:
-    """An empty file means `killed`, so that a kill works on a full disk."""
+    """Writes the file that tells the keeper to end the step. For a kill it is empty, to fit a full disk."""
     if cause == "killed":
         os.close(os.open(record + _STOP, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
     elif (descriptor := create_exclusively(record + _STOP, cause.encode())) is not None:
@@ -211,7 +211,7 @@ def pause_is_requested(record: str) -> bool:
 
 
 def request_suspension(record: str, guard: Identity | None) -> None:
-    """It holds only while that process lives, so that its death never leaves a step suspended."""
+    """Suspends the step for as long as the process `guard` lives, or with None lets it go on."""
     if guard:
         replace_file(record + _SUSPEND, _SUSPENSION.dumps(guard).encode())
     else:

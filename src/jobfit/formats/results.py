@@ -9,7 +9,7 @@ _MOST_BYTES = 1 << 20
 
 
 def result_path(record: str, workspace: str | None, step: int) -> str:
-    """A workspace holds its own, so that a job which is up to date still has them."""
+    """Returns where a step writes its result: in its workspace if any, so that a skipped job still has it."""
     return f"{workspace}/{FOLDER}/result.{step + 1}.json" if workspace else f"{record}.result"
 
 

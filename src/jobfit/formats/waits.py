@@ -1,6 +1,6 @@
 """How a step tells its keeper that it is waiting for other jobs, which may then have its CPUs.
 
-Each command that waits holds a shared lock on RECORD.waits, so one that is killed takes its word along.
+Each command that waits holds a shared lock on RECORD.waits, so the mark goes when that command is killed.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ WAITS = ".waits"
 
 @contextlib.contextmanager
 def waiting_in(record: str) -> Iterator[None]:
-    """For a process of the attempt. On a full disk, or one without locks, the step keeps its whole grant."""
+    """Marks the attempt as waiting during the block. If the lock cannot be had, the step keeps its CPUs."""
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):
             descriptor = os.open(record + WAITS, os.O_RDWR | os.O_CREAT, 0o600)

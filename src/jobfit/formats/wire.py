@@ -34,7 +34,7 @@ class Wire:
         self._unread = b""
 
     def send(self, messages: list[tuple[Any, ...]]) -> None:
-        """They arrive together. If the other end is gone, `receive` says so."""
+        """Sends the messages as one. If the other end is gone, `receive` says so."""
         pickler = pickle.Pickler(buffer := io.BytesIO())
         pickler.dispatch_table = _REDUCERS
         pickler.dump(messages)
@@ -43,7 +43,7 @@ class Wire:
             write_all(self.descriptor, len(body).to_bytes(4, "little") + body)
 
     def receive(self) -> list[tuple[Any, ...]] | None:
-        """The messages that one read completes; None once the other end is gone."""
+        """Reads once, and returns the messages that are now complete, or None if the other end is gone."""
         try:
             data = os.read(self.descriptor, 65536)
         except ConnectionError:
@@ -59,7 +59,7 @@ class Wire:
 
 
 def pack_order(order: Order, environment: dict[str, str] | None) -> tuple[Any, ...]:
-    """With None for an environment, the keeper uses that of its last order."""
+    """Turns an order into a tuple to send. With no environment, the keeper uses that of its last order."""
     fields: list[Any] = list(order)
     # This is the path of every short step, and pickle is quickest with plain tuples and dictionaries.
     fields[_GRANT] = tuple(order.grant._replace(named=dict(order.grant.named)))

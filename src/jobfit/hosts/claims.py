@@ -65,7 +65,7 @@ class Claims:
             publish(self._store)
 
     def win(self) -> None:
-        """Call it last in the transaction."""
+        """Claims every name, or raises ClaimLost. Call it last in the transaction."""
         claim = self._claim(changes.last_change(self._store))
         for folder, latest in self._latest.items():
             if (descriptor := create_exclusively(path := f"{folder}/{latest + 1}", claim)) is None:
@@ -81,7 +81,7 @@ class Claims:
         ).encode()
 
     def _hear(self, folder: str) -> int:
-        """Returns the number of the latest claim."""
+        """Waits until this host has caught up with every claim to a name, and returns the last number."""
         deadline = time.monotonic() + _PATIENCE_S
         while True:
             latest = max(map(int, filter(str.isdecimal, names_in(folder))), default=0)
@@ -96,7 +96,7 @@ class Claims:
             exchange(self._store)
 
     def _unheard(self, folder: str, latest: int) -> tuple[str, Claim] | None:
-        """This host may have missed an earlier claim too, so each host's last one counts."""
+        """Finds a claim whose change this host has yet to copy, among the last claim of each other host."""
         layout, peers = self._store.layout, known_peers(self._store)
         hosts = set(views.other_hosts(layout))
         for number in range(latest, max(0, latest - _MOST_KEPT), -1):

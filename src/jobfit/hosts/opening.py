@@ -12,7 +12,7 @@ from jobfit.system.caller import Caller
 
 @contextlib.contextmanager
 def open_store(caller: Caller, create: bool = True, is_worker: bool = False) -> Iterator[Store]:
-    """Without `create`, a state directory that is not there yet reads as empty, and stays absent.
+    """Opens the queue. Without `create`, a missing state directory reads as empty, and stays absent.
 
     `is_worker` says that this process holds the worker's lock.
     """
@@ -34,7 +34,7 @@ def open_store(caller: Caller, create: bool = True, is_worker: bool = False) -> 
 
 
 def share(store: Store) -> None:
-    """Makes a queue on a local disk ready for a guest."""
+    """Lets an allocation or a worker's job share a queue that is on a local disk."""
     if not store.layout.is_shared:
         from jobfit.hosts.sync import get_in_touch
 
@@ -45,7 +45,7 @@ def share(store: Store) -> None:
 
 
 def _arrive_as_guest(store: Store) -> None:
-    """The machine's own host may have kept its jobs to itself so far."""
+    """Has the machine's own queue publish its jobs, which it does not do until it is first shared."""
     caller, local = store.caller, store.layout._replace(host=LOCAL_HOST)
     if not local.on_local_disk or os.path.exists(local.own("view")) or not local.check_format():
         return

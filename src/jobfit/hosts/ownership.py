@@ -38,7 +38,7 @@ _MOST_PROBED = 100
 
 
 def take(store: Store, job: Job, host: str | None = None) -> bool:
-    """Makes it this host's, or that one's. False if an attempt runs, or if it has gone on from `job`."""
+    """Moves a job to this host, or to `host`. Returns False if an attempt runs, or the job has moved on."""
     layout, expected, host = store.layout, (job.state, job.step), host or store.layout.host
     while not void_attempt(layout.record(job.id, _next_serial(job)), "moved", host):
         passed = _next_serial(job)
@@ -51,7 +51,7 @@ def take(store: Store, job: Job, host: str | None = None) -> bool:
 
 
 def void_remaining(store: Store, job: Job) -> None:
-    """Tell whatever may run of it to stop, and keep it from starting again on any host."""
+    """Stops the job's running attempt, if any, and keeps it from starting again on any host."""
     serial = _next_serial(job)
     while not void_attempt(record := store.layout.record(job.id, serial), "killed", store.layout.host):
         found = read_record(record)
@@ -61,7 +61,7 @@ def void_remaining(store: Store, job: Job) -> None:
 
 
 def follow_records(store: Store, job_id: int) -> None:
-    """Bring a job up to date with records that its owner may not have read, or not have told of."""
+    """Brings a job up to date with records that its owner may not have read, or not have published."""
     while (job := find_job(store, job_id)) and (job.owner or not job.in_flight):
         record = read_record(store.layout.record(job.id, _next_serial(job)))
         if not (record and _replay(store, job, record)):
@@ -80,7 +80,7 @@ def follow_peer(store: Store, peer: Peer) -> None:
 
 
 def _end_if_abandoned(store: Store, job: Job) -> None:
-    """An allocation that was killed outright never comes back to say what it has lost."""
+    """Ends the record of an attempt whose allocation is gone, and so can never report it."""
     found = read_record(path := store.layout.record(job.id, _next_serial(job)))
     is_open = found and found.start and found.start.local and not (found.exit or found.void)
     if is_open and silence_s(path) > ALLOCATION_SILENCE_S:
@@ -102,12 +102,12 @@ def left_in_allocations(store: Store, selection: Selection) -> list[Job]:
 
 
 def _next_serial(job: Job) -> int:
-    """Of the first record whose end is not known."""
+    """Returns the number of the job's first attempt whose end is not known."""
     return job.serial + (not job.in_flight)
 
 
 def _replay(store: Store, job: Job, record: Record) -> bool:
-    """Whether the job has got past this record."""
+    """Applies a record to the job, and returns whether the job is now past that attempt."""
     serial = _next_serial(job)
     if record.void and not job.in_flight:
         set_serial(store, job.id, serial)
@@ -130,7 +130,7 @@ def _replay(store: Store, job: Job, record: Record) -> bool:
 
 
 def _begin(store: Store, job: Job, start: Start) -> bool:
-    """An attempt that its owner has not told of. It may have resumed the job, at an earlier step."""
+    """Adds an attempt that its owner has not published, perhaps at an earlier step after a resume."""
     if not job.owner or start.step_index > min(job.step, len(job.steps) - 1):
         return False
     cluster = job.steps[start.step_index].cluster_in(get_batch(store, job.batch).cluster)
@@ -152,7 +152,7 @@ def mark_replaced(store: Store, job_ids: Iterable[int], batch_id: int) -> None:
 
 
 def revive(store: Store, job: Job) -> bool:
-    """Queue an ended job again on this host, with the plan, values and step that `job` now has.
+    """Queues an ended job again on this host, with the plan, values and step that `job` now has.
 
     False if another host has resumed it first.
     """

@@ -21,7 +21,7 @@ CONTROL = "control"
 
 
 def request(store: Store, verb: Verb, selection: Selection, priority: int = 0) -> int:
-    """Change the selected jobs of every host. Returns how many changed."""
+    """Applies the verb to the selected jobs of every host, and returns how many changed."""
     states: tuple[State, ...] = (*UNFINISHED, *(UNSUCCESSFUL if verb == "priority" else ("blocked",)))
     for host in known_peers(store) if store.layout.is_shared else ():
         # A note names its jobs one by one, or it would also catch those that are submitted later.
@@ -32,7 +32,7 @@ def request(store: Store, verb: Verb, selection: Selection, priority: int = 0) -
 
 
 def obey_notes(store: Store) -> bool:
-    """Whether there was a new one. They stay in the inbox until their effect has been published."""
+    """Applies new requests from the inbox, and tells whether there were any. `publish` discards them."""
     obeyed, notes = obeyed_notes(store), inbox.notes(store.layout, CONTROL)
     new = [note for note in notes if note.name not in obeyed]
     _apply(store, new, OWN)

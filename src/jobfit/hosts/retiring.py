@@ -1,6 +1,6 @@
 """Retires the host of an allocation that has long been silent, so that such hosts do not pile up.
 
-Whoever moves its folder is its heir, and publishes its jobs and its runs from then on.
+The host that succeeds in moving its folder takes over its jobs and its runs, and publishes them from then on.
 """
 
 import contextlib
@@ -30,7 +30,7 @@ _SILENT_S = 86400.0
 
 
 def retire_if_old(store: Store, peer: Peer) -> bool:
-    """Call it only once all of the host's view is stored here."""
+    """Takes over the folder of a long-silent allocation. Call it only once its whole view is copied."""
     if not is_allocation(peer.name) or peer.age_s < _SILENT_S or peer.problem or store.is_in_memory:
         return False
     if any(get_job(store, attempt.job).owner == peer.name for attempt in open_attempts_elsewhere(store)):
@@ -52,7 +52,7 @@ def retire_if_old(store: Store, peer: Peer) -> bool:
 
 
 def _publish_again(store: Store, pages: Sequence[Page]) -> None:
-    """A job that was given to a worker's job may be known from nowhere else."""
+    """Logs a retired host's jobs, gates and runs as this host's, since its view was their only source."""
     for change in (change for page in pages for change in page.others if change.topic == "run"):
         log_run(store, json.loads(change.value or "null"))
     for ids in {(batch["first_job"], batch["last_job"]) for page in pages for batch in page.batches}:
@@ -63,7 +63,7 @@ def _publish_again(store: Store, pages: Sequence[Page]) -> None:
 
 
 def inherit(store: Store, name: str) -> None:
-    """Does nothing unless this host has retired that one."""
+    """Takes over the jobs of a host that this one has retired, and kills those that were to run inside it."""
     if not os.path.isdir(store.layout.own(f"inherited/{name}")):
         return
     for job in (get_job(store, job_id) for job_id in select_ids(store, Selection(owner=name))):

@@ -48,7 +48,7 @@ _MOST_LANES_EXPLAINED = 200
 
 
 def get_in_touch(store: Store) -> None:
-    """A command starts from what the others have done."""
+    """Begins this host's log of changes if need be, and exchanges changes with the other hosts."""
     if _needs_new_log(store):
         with store.transaction():
             if _needs_new_log(store):
@@ -62,7 +62,7 @@ def publish_if_possible(store: Store) -> None:
 
 
 def exchange(store: Store) -> None:
-    """A command that waits may call it as often as it likes."""
+    """Reads the other hosts' changes and publishes this host's. Calls in quick succession do nothing."""
     if time.monotonic() < (store.recall("next exchange") or 0):
         return
     with _later_will_do():
@@ -73,7 +73,7 @@ def exchange(store: Store) -> None:
 
 
 def listen(store: Store) -> bool:
-    """Within a transaction. Returns whether anything here changed."""
+    """Takes in the other hosts' changes and requests, in a transaction. Returns whether any row changed."""
     rows_changed = store.rows_changed
     known, present = known_peers(store), set(views.other_hosts(store.layout))
     names = sorted({*present, *known})
@@ -100,7 +100,7 @@ def listen(store: Store) -> bool:
 
 
 def publish(store: Store, patience_s: float = _PATIENCE_S) -> None:
-    """Outside a transaction, so that no host hears of what may still be undone."""
+    """Writes this host's new changes to its view. Call it after the commit, so that none can be undone."""
     layout, birth = store.layout, changes.birth(store)
     if not birth or store.is_in_memory:
         return
@@ -118,14 +118,14 @@ def publish(store: Store, patience_s: float = _PATIENCE_S) -> None:
 
 
 def _needs_new_log(store: Store) -> bool:
-    """Also if the database is behind its own view, as after it was restored from a backup."""
+    """Tells whether there is no log, or one that is behind its own view, as after restoring a backup."""
     birth = changes.birth(store)
     return not birth or views.last_published(store.layout, birth) > changes.last_change(store)
 
 
 @contextlib.contextmanager
 def _later_will_do() -> Iterator[None]:
-    """A full disk or a long submit must not keep a command from this host's own queue."""
+    """Ignores a full disk or a busy database, so that a command can still use this host's own queue."""
     try:
         yield
     except Damaged:
@@ -135,7 +135,7 @@ def _later_will_do() -> Iterator[None]:
 
 
 def _copy_view(store: Store, peer: Peer) -> Copier:
-    """All of it that is new, or nothing."""
+    """Copies all that is new in a host's view, or nothing if a part of it cannot be read."""
     problem = None
     for _ in range(_TRIES):
         segments = views.segments_of(store.layout, peer.name)

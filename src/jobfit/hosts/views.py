@@ -2,7 +2,7 @@
 
 The file BIRTH.AFTER.LAST holds what changed after change AFTER, as of change LAST, a page to a line. It
 appears whole under a new name and never changes, and readers find it by listing the folder, so no cache of
-names or sizes can mislead them. A new file swallows those before it that are not much larger. That keeps
+names or sizes can mislead them. A new file replaces those before it that are not much larger. That keeps
 the files few, and rewrites a long queue only after a good part of it has changed.
 """
 
@@ -57,7 +57,7 @@ def segments_of(layout: Layout, host: str) -> list[Segment]:
 
 
 def chain(segments: Iterable[Segment], birth: str, seen: int) -> list[Segment]:
-    """The fewest that lead on from change `seen` with no gap."""
+    """Returns the fewest files that hold every change after `seen`, in order."""
     mine, found = [segment for segment in segments if segment.birth == birth], []
     while onward := [segment for segment in mine if segment.after <= seen < segment.last]:
         found.append(max(onward, key=lambda segment: segment.last))
@@ -66,7 +66,7 @@ def chain(segments: Iterable[Segment], birth: str, seen: int) -> list[Segment]:
 
 
 def read_pages(layout: Layout, host: str, segment: Segment, seen: int) -> Iterator[Page]:
-    """Those with a change after `seen`. Raises ValueError if the file is damaged."""
+    """Yields the file's pages that hold a change after `seen`. Raises ValueError if it is damaged."""
     number = None
     with open(f"{_folder(layout, host)}/{segment.name}", "rb") as file:
         for line in file:
@@ -103,9 +103,9 @@ def publish_view(
     pages_after: Callable[[int], Iterable[tuple[int, Page]]],
     is_whole: bool = False,
 ) -> None:
-    """Call it with the database locked. Each page comes with the number of its last change.
+    """Writes the changes up to `last` into a new file of the view. Call it with the database locked.
 
-    With `is_whole`, the new file swallows all others.
+    With `is_whole`, the new file replaces all others. Each page comes with the number of its last change.
     """
     present = segments_of(layout, layout.host)
     kept = chain(present, birth, 0)

@@ -36,10 +36,10 @@ class Delivery:
         self._environment = environment
         self._process: subprocess.Popen[bytes] | None = None
         self.has_reached_some = False
-        """Sending it again would then repeat it for those."""
+        """Set if the server took the mail for some recipients only. It is then not sent again."""
 
     def run(self) -> str | None:
-        """Blocks, and returns why it failed, if it did."""
+        """Sends the notification and waits. Returns why it failed, or None."""
         settings, message = self._settings, self._message
         try:
             if self._channel == "mail" and settings.mail:
@@ -52,7 +52,7 @@ class Delivery:
         return None
 
     def abandon(self) -> None:
-        """Safe from another thread."""
+        """Kills the program that is delivering it, if any. Another thread may call it."""
         if self._process and self._process.returncode is None:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)

@@ -42,7 +42,7 @@ class NotificationService(Service):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._senders: dict[str, _Sender] = {}
-        """One for each channel at most, which keeps its notifications in order."""
+        """The delivery under way on each channel. One at a time keeps its notifications in order."""
         self._concluded: list[_Sender] = []
         self._needs_turn = False
         self._retry_at: float | None = None
@@ -73,7 +73,7 @@ class NotificationService(Service):
         return now if self._needs_turn else self._retry_at
 
     def is_running(self) -> bool:
-        """A retry keeps no worker alive: the next one makes it."""
+        """Tells whether a delivery is due or under way. A later retry is left to the next worker."""
         return self._needs_turn or bool(self._senders)
 
     def has_made_a_round(self) -> bool:

@@ -62,7 +62,7 @@ _NOTE, _REPLY = Format("submission", _Note), Format("reply", _Reply)
 def relay(
     layout: Layout, host: str, submission: Submission, submitter: Submitter, say: Callable[[str], None]
 ) -> Submitted:
-    """Runs on the node. It waits for as long as it takes, since only the host can give the jobs their ids."""
+    """Sends a submission from a node, and waits however long the reply takes: only the host can give ids."""
     request = submission.request
     if "-" in request.row_files or (request.null and not request.lines):
         raise InputError("on a cluster's node, a sheet cannot come from standard input. Write it to a file.")

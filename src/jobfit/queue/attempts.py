@@ -1,4 +1,4 @@
-"""Attempts as the database knows them: the intent, and later what the record said."""
+"""Stores and reads attempts: first what is about to run, and later how it ended."""
 
 import json
 from collections import Counter
@@ -126,7 +126,7 @@ def note_start(store: Store, job_id: int, serial: int, start: "Start") -> None:
 def explain_queued(
     store: Store, job_id: int, serial: int, cluster_id: str | None, detail: str | None
 ) -> None:
-    """What a scheduler calls an attempt, and why it has not begun."""
+    """Stores the scheduler's id for a queued attempt, and why it has not begun."""
     store.execute(
         "UPDATE attempts SET cluster_id = ? WHERE job = ? AND serial = ?", (cluster_id, job_id, serial)
     )
@@ -145,19 +145,19 @@ def attempts_of(store: Store, job_id: int) -> list[Attempt]:
 
 
 def attempts_so_far(store: Store, job: Job) -> list[Attempt]:
-    """With no query for a job that has never been started, as most in a long queue have not."""
+    """Returns the job's attempts. It makes no query for a job that has never started."""
     return attempts_of(store, job.id) if job.serial else []
 
 
 def open_attempts(store: Store, only_killed: bool = False) -> list[Attempt]:
-    """Of this host's own jobs."""
+    """Returns the attempts of this host's jobs that have no outcome yet."""
     killed = "AND kill_requested" if only_killed else ""
     own = f"(SELECT owner IS NULL {killed} FROM jobs WHERE id = job)"
     return _query(store, f"INDEXED BY attempts_open WHERE outcome IS NULL AND {own} ORDER BY job")
 
 
 def open_attempts_elsewhere(store: Store) -> list[Attempt]:
-    """Of other hosts' jobs."""
+    """Returns the attempts of other hosts' jobs that have no outcome yet."""
     theirs = "(SELECT owner IS NOT NULL FROM jobs WHERE id = job)"
     return _query(store, f"INDEXED BY attempts_open WHERE outcome IS NULL AND {theirs} ORDER BY job")
 
@@ -170,7 +170,7 @@ def is_open(store: Store, attempt: Attempt) -> bool:
 def notes_of_successes(
     store: Store, selection: Selection, ended_since: float, most: int
 ) -> dict[str, list[int]]:
-    """Returns what the latest successful attempts must tell the user, each with its jobs."""
+    """Returns the warnings that recent successful attempts left for the user, each with its jobs."""
     query = (
         "SELECT detail, job FROM attempts INDEXED BY attempts_noted WHERE outcome = 'done'"
         " AND detail IS NOT NULL AND job BETWEEN ? AND ? AND ended_at >= ? ORDER BY job DESC LIMIT ?"
@@ -207,7 +207,7 @@ def priorities_of_open_jobs(store: Store, cluster: str) -> dict[int, int]:
 
 
 def named_in_use(store: Store, only_on_clusters: bool = False) -> Counter[str]:
-    """The named resources that this host's open attempts hold."""
+    """Counts the named resources that this host's open attempts hold."""
     alike = (
         "SELECT min(job), count(*) FROM attempts INDEXED BY attempts_open CROSS JOIN jobs ON jobs.id = job"
         " WHERE outcome IS NULL AND +owner IS NULL AND NOT (? AND backend = 'local') GROUP BY plan, jobs.step"

@@ -52,7 +52,7 @@ class Batch(NamedTuple):
 
     @property
     def is_paced(self) -> bool:
-        """Its jobs start one by one, in the user's order."""
+        """Tells whether an option such as `-j` or `--delay` makes its jobs start one by one, in order."""
         return bool(self.max_running or self.max_failures or self.delay_s or self.group_name)
 
     @property
@@ -106,12 +106,12 @@ def batches_in(store: Store, out: str) -> list[Batch]:
 
 
 def child_batches(store: Store, first_job: int, last_job: int) -> list[Batch]:
-    """The child batches of the jobs in this range."""
+    """Returns the batches that the jobs in this range submitted with `--child`."""
     return _where(store, "parent BETWEEN ? AND ?", first_job, last_job)
 
 
 def earlier_children(store: Store, parent: int, serial: int, child_key: str) -> Batch | None:
-    """The same submission by an earlier attempt of the parent. It then counts as made by this one."""
+    """Finds the same submission by an earlier attempt of the parent, and assigns it to this attempt."""
     found = _where(
         store, "parent = ? AND child_key = ? AND parent_serial < ? LIMIT 1", parent, child_key, serial
     )
@@ -121,7 +121,7 @@ def earlier_children(store: Store, parent: int, serial: int, child_key: str) -> 
 
 
 def forget_children(store: Store, parent: int, step: int) -> None:
-    """From this step on, what the parent submits is new work even if it looks the same."""
+    """Makes what the parent submits from this step on count as new work, even if it looks the same."""
     store.execute("UPDATE batches SET child_key = NULL WHERE parent = ? AND parent_step >= ?", (parent, step))
 
 
@@ -131,7 +131,7 @@ def unfinished_with_key(store: Store, unique_key: str) -> Batch | None:
 
 
 def count_states(store: Store, batch_id: int = 0) -> dict[State, int]:
-    """Of one batch, or of all. States with no job are left out."""
+    """Counts the jobs in each state, for one batch or by default for all. Empty states are left out."""
     return dict(store.execute("SELECT state, jobs FROM counts WHERE batch = ? AND jobs", (batch_id,)))
 
 
@@ -149,7 +149,7 @@ def with_descendants(store: Store, ranges: Sequence[IdRange]) -> list[IdRange]:
 
 
 def is_halted(store: Store, batch: Batch) -> bool:
-    """Whether it has as many failures as `--max-failures` allows."""
+    """Tells whether the batch has reached its `--max-failures`."""
     counts = count_states(store, batch.id) if batch.max_failures else {}
     return counts.get("failed", 0) + counts.get("lost", 0) >= (batch.max_failures or 1)
 
@@ -162,7 +162,7 @@ def halted_batches(store: Store) -> list[Batch]:
 
 
 def last_batch(store: Store) -> Batch | None:
-    """Children count only for the job that submitted them."""
+    """Returns the latest batch. A child batch counts only if the caller is part of its parent job."""
     parent = store.enclosing_attempt and store.enclosing_attempt[0]
     return next(
         iter(_where(store, "parent IS NULL OR parent = ? ORDER BY submitted_at DESC LIMIT 1", parent)), None

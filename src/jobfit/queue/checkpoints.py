@@ -14,7 +14,7 @@ _MOST_ALLOCATIONS, _MOST_WITH_NO_HANDLER = 200, 5
 
 
 def earlier_parts(store: Store, job: Job) -> Sequence[Attempt]:
-    """Returns the latest closed attempts in a row that ended at a checkpoint of the job's step."""
+    """Returns the latest unbroken run of attempts of the job's step that ended at a checkpoint."""
     if not job.next_step.need.checkpoint:
         return ()
     closed = [attempt for attempt in attempts_so_far(store, job) if attempt.outcome]

@@ -11,7 +11,7 @@ from jobfit.queue.outcomes import close_attempt
 
 
 def set_held(store: Store, selection: Selection, held: bool) -> int:
-    """Returns how many jobs changed."""
+    """Holds or releases the jobs, and returns how many changed."""
     count = lifecycle.set_held(store, selection, held)
     if held and count:
         withdraw_queued(store, only_held=True)
@@ -23,7 +23,7 @@ def set_priority(store: Store, selection: Selection, priority: int) -> int:
 
 
 def stop_killed(store: Store) -> list[Attempt]:
-    """Tell every open attempt of a killed job to end, and return them. Saying it again is harmless."""
+    """Tells every open attempt of a killed job to end, and returns them. Repeating it is harmless."""
     killed = open_attempts(store, only_killed=True)
     for attempt in killed:
         kill_attempt(store.layout.record(attempt.job, attempt.serial), "killed", store.layout.host_name)
@@ -31,7 +31,7 @@ def stop_killed(store: Store) -> list[Attempt]:
 
 
 def withdraw_queued(store: Store, only_held: bool = False, among: Callable[[int], bool] = bool) -> None:
-    """From convoys, and from the queues of schedulers and pilots."""
+    """Takes back attempts that have not begun: in a convoy, or queued for a scheduler or a pilot."""
     for attempt in open_attempts(store):
         if (
             attempt.started_at

@@ -100,7 +100,7 @@ class Copier:
         self._known_runs: dict[str, set[tuple[float, float | None]]] = {}
 
     def copy(self, page: Page, seen: int) -> None:
-        """What changed after `seen`."""
+        """Stores those changes of the page whose number is above `seen`."""
         rows = (row for number, row in zip(page.numbers, page.jobs, strict=True) if number > seen)
         self._copy_jobs(page, list(_named(page.job_columns.split(), rows)))
         for change in page.others:
@@ -179,7 +179,7 @@ class Copier:
             log_change(self._store, "forgotten", change.key, value)
 
     def _learn(self, kind: str, ended_at: float, run: Run) -> None:
-        """The heir of a retired host tells of its runs a second time."""
+        """Adds another host's run to the history, unless it is known or its kind was forgotten since."""
         if kind not in self._known_runs:
             self._known_runs[kind] = run_times(self._store, kind)
         if (ended_at, run.duration_s) not in self._known_runs[kind] and ended_at > self._forgotten_at(kind):

@@ -22,9 +22,9 @@ _MOST_CRASHES_AWAITED = 3
 
 class Crashes(NamedTuple):
     times: int = 0
-    """So many workers in a row have crashed."""
+    """How many workers in a row have crashed."""
     error: str = ""
-    """This is what ended the last of them."""
+    """The error that ended the last of them."""
 
     def describe(self, layout: Layout) -> str:
         how = "has crashed" if self.times == 1 else f"keeps crashing, {self.times} times in a row"
@@ -45,7 +45,7 @@ def forget_crashes(layout: Layout) -> None:
 
 @contextlib.contextmanager
 def noting_crashes(layout: Layout) -> Iterator[None]:
-    """Put it around a worker's whole life."""
+    """Records an error that leaves the block as a crash of the worker. A clean exit clears the record."""
     try:
         yield
     except Damaged:
@@ -72,7 +72,7 @@ class CrashWatch:
         self._has_told = False
 
     def check(self) -> None:
-        """Call it when a worker is needed and none runs. Raises UnavailableError after a few crashes."""
+        """Reports a crash once, and raises UnavailableError after a few. Call it when no worker runs."""
         crashes = read_crashes(self._layout)
         self._earlier = min(self._earlier, crashes.times)
         if crashes.times - self._earlier >= _MOST_CRASHES_AWAITED:

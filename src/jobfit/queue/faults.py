@@ -24,7 +24,7 @@ from jobfit.queue.secrets import known_secrets, shown_text
 
 
 def fail_job_at_fault(store: Store, error: BaseException) -> int | None:
-    """Returns the job's id, or None if the error is about no unfinished job. Call it in no transaction."""
+    """Fails the job that the error is about, and returns its id or None. Call it outside a transaction."""
     if isinstance(error, UnavailableError) and error.__cause__:
         error = error.__cause__  # A transaction takes any OSError for trouble with the state directory.
     if _is_about_the_machine(store, error) or not (suspects := jobs_in_traceback(error)):
@@ -52,7 +52,7 @@ def jobs_in_traceback(error: BaseException) -> list[int]:
 
 
 def _jobs_of(name: str, value: object) -> Iterator[int]:
-    """A lane's head and an attempt name their job as `job`, and an offer does so in its `ticket`."""
+    """Yields the job ids in one argument: a job, an id, or an object with a `job` or a `ticket`."""
     if isinstance(value, Job):
         yield value.id
     elif name in ("job", "job_id") and type(value) is int:
@@ -64,14 +64,14 @@ def _jobs_of(name: str, value: object) -> Iterator[int]:
 
 
 def _is_about_the_machine(store: Store, error: BaseException) -> bool:
-    """Such an error would meet the next job too, and may pass."""
+    """Tells whether the error would hit any job, as a full disk does, and so is no one job's fault."""
     if isinstance(error, OSError):
         return not isinstance(error.filename, str) or is_within(error.filename, store.layout.root)
     return isinstance(error, UnavailableError | sqlite3.OperationalError | MemoryError | ImportError)
 
 
 def _fail(store: Store, job: Job, error: BaseException) -> None:
-    """It goes round the usual judging of an attempt, which may be what raised the error."""
+    """Ends the job as failed. It skips the usual judging of the attempt, which may have raised the error."""
     detail = describe_error(error, known_secrets(store, job))
     if not isinstance(error, InputError):
         detail = f"jobfit could not handle it ({detail}). See {store.layout.own('worker.log')}"

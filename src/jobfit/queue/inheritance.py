@@ -20,7 +20,10 @@ _THREAD_VARIABLES = {
 
 
 def declared_variables(need: Need, environment: Mapping[str, str]) -> dict[str, str]:
-    """A submitter who has set the threads of OpenMP has set them for the libraries that follow it, too."""
+    """Returns the variables for the threads, ranks and GPUs that a step declared.
+
+    If the submitter has set OMP_NUM_THREADS, no thread variable is set, since the others follow that one.
+    """
     variables = {"CUDA_VISIBLE_DEVICES": ""} if need.gpus == 0 else {}
     if (need.cpus or need.tasks) and "OMP_NUM_THREADS" not in environment:
         variables.update(

@@ -21,7 +21,7 @@ Outputs = Sequence[Sequence[str]]
 
 LAST_ID = (1 << 63) - 1
 OWN = ""
-"""As a selection's owner: this host."""
+"""As the `owner` of a Selection, this picks the jobs of this host."""
 _PAGE = 500
 
 
@@ -39,7 +39,7 @@ class Job(NamedTuple):
     held: bool
     ended_at: float | None
     serial: int
-    """Of its latest attempt, counted over all steps."""
+    """The number of its latest attempt, counted over all steps."""
     in_flight: bool
     """Whether that attempt is still open."""
     closed_gates: int
@@ -54,7 +54,7 @@ class Job(NamedTuple):
     owner: str | None
     """The other host that runs it, if this is a copy."""
     tenure: int
-    """The serial of the record by which its owner took it over, or 0."""
+    """The serial of the record by which its owner took it over, or 0 if it has never moved."""
     check_to: int | None
     """If this is set, its workspace is checked before it goes on, and at most this many steps may stay."""
 
@@ -91,7 +91,7 @@ class Selection(NamedTuple):
     owner: str | None = None
 
     def clauses(self) -> Iterator[tuple[str, list[Any]]]:
-        """SQL conditions on `jobs`, with their parameters, in the order of the ids."""
+        """Yields SQL conditions on `jobs` with their parameters, one for each range of ids, in order."""
         terms, values = ["id BETWEEN ? AND ?"], list[Any]()
         for term, value in (
             ("ended_at >= ?", self.ended_since),
@@ -116,7 +116,7 @@ _SELECT = f"SELECT {', '.join(Job._fields)} FROM jobs"
 
 
 def add_counts(store: Store, new_jobs: Mapping[tuple[int, State], int]) -> None:
-    """By batch and state. No trigger counts inserts."""
+    """Adds new jobs to the counts per batch and state, since no trigger counts inserts."""
     store.execute_many(
         "INSERT INTO counts VALUES (?, ?, ?)"
         " ON CONFLICT (batch, state) DO UPDATE SET jobs = jobs + excluded.jobs",
@@ -141,7 +141,7 @@ def first_in_lane(store: Store, lane_id: int, count: int = 1) -> list[Job]:
 
 
 def select_ids(store: Store, selection: Selection, limit: int | None = None) -> list[int]:
-    """With a limit, any of them: finding the lowest could mean reading them all."""
+    """Returns the selected ids, sorted. With a limit they need not be the lowest, which is quicker."""
     ids: list[int] = []
     for condition, values in selection.clauses():
         left = -1 if limit is None else limit - len(ids)
@@ -154,7 +154,7 @@ def select_ids(store: Store, selection: Selection, limit: int | None = None) -> 
 
 
 def ids_named(store: Store, selection: Selection, pattern: str) -> Iterator[int]:
-    """A job also goes by the name of its batch, since a sweep adds its values to the job's own."""
+    """Yields the jobs whose name matches, or whose batch's does: a sweep adds its values to job names."""
     matches = "name = :pattern OR name GLOB :pattern"
     query = (
         f"SELECT id FROM jobs WHERE id BETWEEN :first AND :last"
@@ -167,7 +167,7 @@ def ids_named(store: Store, selection: Selection, pattern: str) -> Iterator[int]
 
 
 def select_jobs(store: Store, selection: Selection) -> Iterator[Job]:
-    """By id, a page at a time: a slow reader holds no lock, and a million jobs little memory."""
+    """Yields the jobs by id. It reads in pages, so a slow caller holds no lock and little memory."""
     if selection.states:
         yield from filter(None, (find_job(store, job_id) for job_id in select_ids(store, selection)))
         return
@@ -179,7 +179,7 @@ def select_jobs(store: Store, selection: Selection) -> Iterator[Job]:
 
 
 class Brief(NamedTuple):
-    """This much of a job is read without decoding anything."""
+    """The columns of a job that can be read without decoding its plan."""
 
     id: int
     name: str
@@ -218,7 +218,7 @@ def _job(store: Store, row: Sequence[Any]) -> Job:
 
 
 def _stand_in(job: Job, error: Undecodable | TooNew) -> Job:
-    """A job that cannot be decoded can still be shown, killed and cleaned. It fails when it is due."""
+    """Gives an undecodable job a dummy plan, so that it can be shown, killed and cleaned, but not run."""
     # One step more than is known of, so that the end of a running step is not taken for the end of the job.
     count = job.step + job.in_flight + (job.lane not in (NOTHING_TO_RUN, TIDYING))
     why = f"what is stored of it is damaged ({error}). Submit it again"
@@ -228,7 +228,7 @@ def _stand_in(job: Job, error: Undecodable | TooNew) -> Job:
 
 
 def update_jobs(store: Store, selection: Selection, assignments: str, only: str) -> int:
-    """Returns how many it changed. Only `lifecycle` may assign a state."""
+    """Applies SQL assignments to the selected jobs and counts them. Only `lifecycle` may assign a state."""
     return sum(
         store.execute(f"UPDATE jobs SET {assignments} WHERE {condition} AND {only}", values).rowcount
         for condition, values in selection.clauses()
@@ -248,7 +248,7 @@ def set_serial(store: Store, job_id: int, serial: int) -> None:
 
 
 def folder_of(store: Store, job_id: int) -> str | None:
-    """Where a job ran."""
+    """Returns a job's workspace, or else its working directory."""
     job = find_job(store, job_id)
     return (job.spec.workspace or job.plan.cwd) if job else None
 

@@ -13,13 +13,11 @@ from jobfit.queue.db.store import Store
 
 NOTHING_TO_RUN = 0
 NO_LANE = -1
-"""For a copy of another host's job."""
+"""The lane of a copy of another host's job."""
 TIDYING = -2
-"""Its steps and children are done, and its workspace is being tidied."""
-
-
+"""The lane of a job whose steps and children are done, and whose workspace is being tidied."""
 CHECKING = -3
-"""Once it is ready, its workspace is checked for results that are up to date."""
+"""The lane of a job whose workspace is to be checked for up-to-date results once it is ready."""
 
 
 class Lane(NamedTuple):
@@ -31,7 +29,7 @@ class Lane(NamedTuple):
 
 
 def lane_for(store: Store, batch: Batch, steps: Sequence[Step], index: int, missed: bool = False) -> int:
-    """A step that `missed` needs more memory than its siblings, and must not hold them up."""
+    """Finds or makes the lane for a step. One that `missed` (ran out of memory) gets a lane apart."""
     if index >= len(steps):
         return NOTHING_TO_RUN
     step = steps[index]
@@ -59,7 +57,7 @@ def get_lane(store: Store, lane_id: int) -> Lane | None:
 
 
 def ready_lanes(store: Store) -> Iterator[int]:
-    """One look into the index per lane, however many jobs wait."""
+    """Yields each lane that has a ready job, at one index lookup per lane."""
     lane = NOTHING_TO_RUN
     query = f"SELECT lane FROM jobs INDEXED BY jobs_ready WHERE {READY} AND lane > ? ORDER BY lane LIMIT 1"
     while lane := store.value(query, (lane,)):
@@ -67,7 +65,7 @@ def ready_lanes(store: Store) -> Iterator[int]:
 
 
 def lanes_in_order(store: Store) -> list[tuple[int, str]]:
-    """Returns each lane with a ready job, and its cluster. The lane with the foremost head comes first."""
+    """Returns each lane with a ready job, and its cluster, by the priority and age of its first job."""
     first = (
         f"SELECT -priority, id FROM jobs INDEXED BY jobs_ready WHERE {READY} AND lane = ?1 ORDER BY {IN_LINE}"
     )

@@ -31,7 +31,7 @@ def has_news(store: Store) -> bool:
 
 
 def take_news(store: Store, most: int) -> list[tuple[int, int | None]]:
-    """Batches in which a job has ended since the last call, each with the first of those that failed."""
+    """Removes and returns the batches in which a job has ended, each with its first failed job, if any."""
     news = store.execute(
         "SELECT batch, failed_job FROM batch_news ORDER BY batch LIMIT ?", (most,)
     ).fetchall()
@@ -46,7 +46,7 @@ def discard_all(store: Store) -> None:
 
 
 def note_failure(store: Store, batch_id: int) -> bool:
-    """Whether it is the first since the batch was submitted, or last ended."""
+    """Marks the batch as failing. Returns False if it has been since it was submitted or last ended."""
     return bool(store.execute("INSERT OR IGNORE INTO failing_batches VALUES (?)", (batch_id,)).rowcount)
 
 
@@ -75,6 +75,6 @@ def conclude(store: Store, notification: Notification, failure: str | None, retr
 
 
 def latest_failure(store: Store, channel: str) -> str | None:
-    """Why the latest delivery failed, if it did."""
+    """Returns why the channel's latest delivery failed, or None if it did not."""
     failure: str | None = store.get_meta(f"notify.{channel}")
     return failure

@@ -55,16 +55,16 @@ class Choice:
         return dict(self._store.execute(f"SELECT state, count(*) FROM {_CHOSEN_JOBS} GROUP BY 1"))
 
     def plans(self) -> dict[int, bool]:
-        """Says for the plan of every job whether a job that stays has it."""
+        """Returns the id of each plan in use, and whether a job that stays uses it."""
         return dict(self._store.execute(f"SELECT plan, max({_STAYS}) FROM jobs GROUP BY 1"))
 
     def spare(self, ids: Iterable[int]) -> list[IdRange]:
-        """Returns those that had been chosen."""
+        """Takes jobs off the list to remove, and returns those that were on it."""
         delete = "DELETE FROM chosen WHERE id = ?"
         return ranges_of([job_id for job_id in ids if self._store.execute(delete, (job_id,)).rowcount])
 
     def spare_needed(self) -> list[IdRange]:
-        """Keep what any job that stays would need if it ran, or were resumed. Those then stay too."""
+        """Takes off the list every job that a staying job would need to run or resume, and returns them."""
         store, spared = self._store, list[IdRange]()
         # Needs mostly point to lower ids, so going downwards follows a whole chain in one pass.
         loose = sorted(self._ties(), reverse=True)
@@ -126,7 +126,7 @@ def drop_unused_rows(store: Store) -> None:
 
 
 def note_cleaned_failures(store: Store, ranges: Iterable[IdRange], ended_at: float) -> None:
-    """A job that is gone would otherwise look like one that succeeded."""
+    """Records that these removed jobs had failed, so that they are not taken for successes."""
     rows = [(*ids, ended_at, time.time()) for ids in ranges]
     store.execute_many("INSERT INTO cleaned_failures VALUES (?, ?, ?, ?)", rows)
 
@@ -148,7 +148,7 @@ def is_stored(store: Store, job_id: int) -> bool:
 
 
 def _documents_in_tables(store: Store) -> Iterator[Any]:
-    """Every column of one of these two names holds ids of documents."""
+    """Yields the id of each document that a `plan` or `environment` column of any table refers to."""
     columns = store.execute(
         "SELECT t.name, c.name FROM sqlite_master AS t, pragma_table_info(t.name) AS c"
         " WHERE t.type = 'table' AND c.name IN ('plan', 'environment')"
@@ -158,7 +158,7 @@ def _documents_in_tables(store: Store) -> Iterator[Any]:
 
 
 def _is_gone(path: bytes) -> bool:
-    """Not if its whole folder is missing, which may only be unmounted."""
+    """Tells whether a file was deleted. A missing folder does not count, since it may only be unmounted."""
     return os.path.isdir(os.path.dirname(path)) and not os.path.lexists(path)
 
 

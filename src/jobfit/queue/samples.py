@@ -1,4 +1,4 @@
-"""Glimpses of the queue, each at a cost that grows with neither the jobs nor the batches."""
+"""Reads small samples of the queue, at a cost that grows with neither the jobs nor the batches."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -16,14 +16,14 @@ _SAMPLE = 64
 
 
 class Place(NamedTuple):
-    """Where a queued job stands. Jobs of one batch with the same `queue` wait for the same reason."""
+    """A queued job. Jobs of one batch with the same `queue` wait for the same reason."""
 
     job_id: int
     queue: tuple[object, ...]
 
 
 def batches_with(store: Store, state: State, ids: IdRange) -> Iterator[Batch]:
-    """Those with a job in this unfinished state, oldest first: one look into the index for each."""
+    """Yields the batches with a job in this unfinished state, oldest first, at one index lookup each."""
     first, last = ids
     query = f"SELECT batch {_UNFINISHED_IN_RANGE} ORDER BY id LIMIT 1"
     while batch_id := store.value(query, (state, first, last)):
@@ -46,7 +46,7 @@ def places(store: Store, state: State, ids: IdRange, count: int, from_end: bool 
 
 
 def foremost(store: Store, state: State, ids: IdRange, count: int) -> list[int]:
-    """The jobs that ended last; of a state that has not ended, the oldest."""
+    """Returns the jobs in this state that ended last, or the oldest if the state is unfinished."""
     if state in UNFINISHED:
         query = f"SELECT id {_UNFINISHED_IN_RANGE} ORDER BY id LIMIT ?"
     else:
@@ -59,7 +59,7 @@ def foremost(store: Store, state: State, ids: IdRange, count: int) -> list[int]:
 
 
 def latest_successes(store: Store, count: int) -> list[tuple[int, float]]:
-    """The batch and the end of each, latest first."""
+    """Returns the batch and the end time of the jobs that succeeded last, latest first."""
     query = f"SELECT batch, ended_at FROM {_BY_STATE} WHERE state = 'done' ORDER BY ended_at DESC LIMIT ?"
     return store.execute(query, (count,)).fetchall()
 

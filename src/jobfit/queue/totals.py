@@ -9,7 +9,7 @@ from jobfit.queue.jobs import Selection
 
 
 class Totals(NamedTuple):
-    """Each amount is multiplied by the seconds for which it was held."""
+    """The sums for one kind on one cluster. Each amount is multiplied by the seconds that it was held."""
 
     kind: str
     cluster: str

@@ -69,7 +69,7 @@ def note_products(store: Store, paths: Iterable[str], failed: bool) -> None:
 
 
 def remember_failures(store: Store, job_ids: Iterable[int]) -> None:
-    """Keeps when these jobs' failed attempts ran, before the jobs are cleaned away."""
+    """Records when these jobs' failed attempts ran, before `clean` removes the jobs."""
     query = (
         f"SELECT started_at, {_END} FROM attempts JOIN jobs ON id = job WHERE job = :job AND {_UNSUCCESSFUL}"
     )
@@ -83,7 +83,7 @@ def remember_failures(store: Store, job_ids: Iterable[int]) -> None:
 
 
 def _failure_ran(store: Store, work: str, at: float) -> bool:
-    """Tells whether an attempt failed that ran at that time, and so may have written the work's file."""
+    """Tells whether an attempt that failed was running at that time, and so may have written the file."""
     known = {"at": at, "latest": at + _CLOCK_LAG_S, "now": time.time(), "work": work}
     cleaned = (
         "SELECT 1 FROM cleaned_attempts WHERE work = :work AND :latest >= started_at AND ended_at >= :at"

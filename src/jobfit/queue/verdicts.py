@@ -23,9 +23,10 @@ class Verdict(NamedTuple):
 def judge(
     ending: Exit | None, step: Step, granted_bytes: int, ceiling_bytes: int | None, is_limit: bool = False
 ) -> Verdict:
-    """`ceiling_bytes` is the most memory that another attempt could get, if there is a most.
+    """Works out an attempt's outcome from its exit line, which is None if the record has none.
 
-    `is_limit` says that the grant is enforced, as by a scheduler.
+    `ceiling_bytes` is the most memory that another attempt could get, if there is a most. `is_limit` says
+    that the grant is enforced, as by a scheduler.
     """
     if ending is None:
         return Verdict("lost", None, "it was started, and is gone with no exit record")
@@ -71,9 +72,9 @@ def _ran_out_of_memory(ending: Exit, granted_bytes: int) -> bool:
 
 
 def _log_is_believed(ending: Exit, step: Step, limit_bytes: int | None) -> bool:
-    """A phrase may be the name of a test.
+    """Tells whether a log's words about running out of memory count as the cause of the failure.
 
-    It counts near a real limit, or one that the tool took from its grant.
+    Such words may be only the name of a test, so they count near a real limit, or in a self-sized tool.
     """
     is_near = limit_bytes and (ending.memory_bytes or 0) >= _NEAR_A_LIMIT * limit_bytes
     return ending.memory_evidence == "log" and bool(is_near or step.self_sized_memory)

@@ -37,7 +37,7 @@ class WorkerLock(NamedTuple):
 
 
 class Instructions(NamedTuple):
-    """From the `worker` command. They last as long as the worker that they were given to."""
+    """What the `worker` command has told one worker. It lasts until that worker leaves."""
 
     mode: Mode = "run"
     cpus: float | None = None
@@ -72,7 +72,7 @@ def _sign(lock: int, pid: int) -> None:
 
 
 def wake_worker(layout: Layout, signal: bytes = b"!") -> bool:
-    """False if no worker runs."""
+    """Writes to the worker's FIFO. Returns False if no worker runs."""
     try:
         fifo = os.open(layout.own("wake"), os.O_WRONLY | os.O_NONBLOCK)
     except OSError as error:
@@ -121,7 +121,7 @@ def needs_successor(store: Store) -> bool:
 
 
 def begin_as_worker(store: Store, given: Instructions) -> None:
-    """For a worker that starts. Unless it was given instructions, it has those of the one that made way."""
+    """Stores a new worker's instructions: those given, or else those of the worker that it replaces."""
     if (inherited := store.get_meta("successor")) is not None:
         store.set_meta("successor", None)
         instruct(store, os.getpid(), decode(Instructions, inherited))
@@ -139,7 +139,7 @@ def pool_of_worker(store: Store) -> Pool | None:
 
 
 def ensure_worker(store: Store) -> bool:
-    """Wake the worker, or start one. True if it was started. Commit first."""
+    """Wakes the worker, or starts one and returns True. Commit first."""
     # A worker started from inside a job would be ended with it.
     if wake_worker(store.layout) or store.enclosing_attempt or not (lock := take_worker_lock(store.layout)):
         return False

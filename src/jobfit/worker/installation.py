@@ -24,12 +24,12 @@ class Installation:
         sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, *_: object) -> None:
-        """Python calls this before each import. Two releases must never be mixed in one process."""
+        """Refuses an import after a reinstall, so that releases never mix. Python calls this hook."""
         if name.partition(".")[0] not in sys.stdlib_module_names and _stamp() != self._stamp:
             raise Reinstalled
 
     def has_been_replaced(self) -> bool:
-        """Whether another is in its place, and works. One that was only removed goes on serving its queue."""
+        """Tells whether another jobfit was installed here, and works. Mere removal does not count."""
         if self._trial and self._trial.is_done:
             works, self._trial = self._trial.result(), None
             return works
@@ -39,7 +39,7 @@ class Installation:
 
 
 def start_again() -> NoReturn:
-    """Call it with the worker's lock given up. The pid stays, and with it the instructions and a service."""
+    """Replaces this process with a new worker under the same pid. Give up the worker's lock first."""
     deadline = time.monotonic() + _PATIENCE_S
     while not _works():
         if time.monotonic() > deadline:

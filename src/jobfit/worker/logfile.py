@@ -14,7 +14,7 @@ _OLDER_FILES = 2
 
 class _Formatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
-        """A message may quote a job's name or a program's output, which must not drive a terminal."""
+        """Escapes control characters, since a message may quote a job's name or a program's output."""
         return printable(super().formatMessage(record))
 
     def format(self, record: logging.LogRecord) -> str:
@@ -23,7 +23,7 @@ class _Formatter(logging.Formatter):
 
 class _Log(RotatingFileHandler):
     def doRollover(self) -> None:
-        """A worker that a command started has the log as its standard error too, for a crash's traceback."""
+        """Starts a new file, and points standard output and error at it if they went to the old one."""
         followers = [number for number in (1, 2) if self._is_open_as(number)]
         super().doRollover()
         with open(self.baseFilename, "ab") as file:

@@ -37,7 +37,7 @@ from jobfit.worker.workspaces import WorkspaceService
 log = logging.getLogger(__name__)
 
 Stay = Literal["always", "a-while", "while-busy", "one-round"]
-"""`a-while` lingers for the configured time, since the next submit often follows."""
+"""How long a worker stays. With `a-while` it idles for the configured time, in case more is submitted."""
 
 _SETTINGS_INTERVAL_S = 2.0
 _LOCK_PATIENCE_S = 0.05
@@ -71,7 +71,7 @@ class Worker:
         self._context.events.wake()
 
     def run(self) -> bool:
-        """Returns whether it left for lack of work."""
+        """Takes turns until it is told to leave or has no work. Returns True in the second case."""
         self._listen()
         with self._store.transaction(durable=False):
             begin_as_worker(self._store, self._instructions)
@@ -104,7 +104,7 @@ class Worker:
         return self._lock is None
 
     def _add_launcher(self, place: Place) -> Service:
-        """Launchers collect before the services that act on what they have found."""
+        """Adds a back end's service, ahead of the services that act on the results which it collects."""
         launcher = backend_at(self._store, self._context.config, place).launcher(self._context)
         self._places.add(place)
         self._services.insert(len(self._places), launcher)
@@ -164,7 +164,7 @@ class Worker:
             self._context.events.wait(0 if self._store.changed_lanes else min(due) - time.monotonic())
 
     def _turn(self, now: float) -> float | None:
-        """None if it was committed; else how long to wait before the next try."""
+        """Runs one turn. Returns None if it was committed, or else how long to wait before the next try."""
         context = self._context
         try:
             with self._store.transaction(durable=False, patience_s=_LOCK_PATIENCE_S):
@@ -227,7 +227,7 @@ class Worker:
         return _RETRY_S
 
     def _fail_job(self, error: Exception) -> bool:
-        """Returns whether the error was about one job, which has now failed."""
+        """Fails the job that the error is about, and returns whether there was one."""
         if job_id := fail_job_at_fault(self._store, error):
             self._failed_jobs.add(job_id)
         return bool(job_id)
@@ -275,7 +275,10 @@ class Worker:
         return bool(self._store.changed_lanes) or heads.is_looking() or heads.is_visiting()
 
     def _leave_unless_needed(self) -> bool:
-        """Give up the lock first and look again afterwards, or a wake-up sent in between would be lost."""
+        """Gives up the lock, and takes it back if the queue has changed meanwhile. Returns True to leave.
+
+        If it looked first and let go afterwards, a wake-up sent in between would be lost.
+        """
         assert self._lock
         self._hand_over()
         self._context.events.unwatch(self._lock.wake)

@@ -17,13 +17,13 @@ _LOCK_PATIENCE_S = 0.05
 
 
 class PeerService(Service):
-    """It is the first service, so that another host's kill is obeyed before anything starts."""
+    """Exchanges changes with other hosts. It runs first, so their kills are obeyed before any start."""
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._due_at = 0.0 if self.store.layout.is_shared else None
         self._cost_s: float | None = None
-        """Of listening, if this turn did."""
+        """How long this turn took to read the other hosts' changes, or None if it did not read them."""
         self._is_needed = False
 
     def collect(self, now: float) -> None:
@@ -67,5 +67,5 @@ class PeerService(Service):
         return self._is_needed
 
     def _may_wait_for_room(self) -> bool:
-        """A batch's limit on running jobs counts those of every host."""
+        """Tells whether a ready job may wait for its batch's `-j`, which counts other hosts' jobs too."""
         return any(ready_lanes(self.store)) and bool(open_attempts_elsewhere(self.store))

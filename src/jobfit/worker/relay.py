@@ -1,4 +1,4 @@
-"""Has the submissions that nodes leave in the inbox taken in, by a process that may take its time."""
+"""Takes in the submissions that nodes leave in the inbox, in a process of its own since they can be slow."""
 
 import os
 import subprocess
@@ -13,7 +13,7 @@ _AFTER_FAILURE_S = 10.0
 
 
 class RelayService(Service):
-    """It asks for no turns of its own: a worker takes one every few seconds anyway."""
+    """Starts `operations.relay` when the inbox holds a submission. It looks only as turns happen anyway."""
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -43,7 +43,7 @@ class RelayService(Service):
         return now + _LOOK_S if self._process else None
 
     def close(self) -> None:
-        """The next worker of such a host may open the database on another machine."""
+        """Waits for the process if this host's next worker may open the database on another machine."""
         if self._process and is_guest(self.store.layout.host):
             self._process.wait()
 

@@ -21,7 +21,7 @@ class SettingsWatch:
         self.pool = self._find_pool()
 
     def update(self, instructions: Instructions) -> bool:
-        """Whether anything changed. A file with a mistake leaves the last good settings in force."""
+        """Reloads the settings if they changed, and says so. A faulty file leaves the last good ones."""
         stamp = self._read_stamp()
         if (stamp, instructions) == (self._stamp, self._instructions):
             return False

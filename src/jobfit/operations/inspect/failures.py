@@ -22,19 +22,19 @@ class LogTail(NamedTuple):
     is_stderr: bool = False
 
 
-class Failure(NamedTuple):
+class FailedJob(NamedTuple):
     job: Job
     log: Sequence[str]
     """The last lines of the attempt that failed."""
 
 
-Cause = Sequence[Failure]
-"""A cause is a list of failures that look alike, in the order given."""
+Cause = Sequence[FailedJob]
+"""Failed jobs that look alike, in the order given."""
 
 
 def failures_by_cause(store: Store, jobs: Iterable[Job]) -> list[Cause]:
-    """The last line of the log tells causes apart, unless it differs so often that it says nothing."""
-    failures = [Failure(job, log_tail(store, job.id, job.state).lines) for job in jobs]
+    """Groups failed jobs by verdict and last log line, or by verdict alone if that gives too many groups."""
+    failures = [FailedJob(job, log_tail(store, job.id, job.state).lines) for job in jobs]
     causes = _grouped(failures, lambda failure: (_verdict(failure), _last_words(failure)))
     return causes if len(causes) <= _MOST_CAUSES else _grouped(failures, _verdict)
 
@@ -57,22 +57,22 @@ def log_tail(store: Store, job_id: int, state: State | None) -> LogTail:
     return LogTail([shown_text(store, job, line) for line in lines] if job else (), has_errors)
 
 
-def _grouped(failures: Iterable[Failure], key: Callable[[Failure], Hashable]) -> list[Cause]:
-    groups: dict[Hashable, list[Failure]] = {}
+def _grouped(failures: Iterable[FailedJob], key: Callable[[FailedJob], Hashable]) -> list[Cause]:
+    groups: dict[Hashable, list[FailedJob]] = {}
     for failure in failures:
         groups.setdefault(key(failure), []).append(failure)
     return list(groups.values())
 
 
-def _verdict(failure: Failure) -> Hashable:
+def _verdict(failure: FailedJob) -> Hashable:
     job = failure.job
     step = job.next_step.kind if job.step < len(job.steps) else None
     detail = job.detail if job.reason in ("exit", "signal") else _outline(job.detail or "", job)
     return job.state, job.reason, step, detail
 
 
-def _last_words(failure: Failure) -> tuple[str, ...]:
-    """The last line of a step that was ended from outside says nothing about the cause."""
+def _last_words(failure: FailedJob) -> tuple[str, ...]:
+    """Returns the gist of the log's last line, if the step exited by itself and so may have said why."""
     return _outline(failure.log[-1], failure.job) if failure.log and failure.job.reason == "exit" else ()
 
 

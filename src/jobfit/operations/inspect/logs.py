@@ -18,7 +18,7 @@ _EXCERPT_BYTES = 4096
 
 
 def log_path(layout: Layout, attempt: Attempt, stream: Stream) -> str:
-    """Returns the user's own file, if the stream was sent to one. It may not exist."""
+    """Returns where a stream of the attempt went: its log, or the user's own file. It may not exist."""
     own = layout.record(attempt.job, attempt.serial) + (STDOUT if stream == "stdout" else STDERR)
     return attempt.files.get(stream, own)
 
@@ -62,7 +62,7 @@ class LogReader:
 
 
 def latest_attempts(attempts: Sequence[Attempt]) -> list[Attempt]:
-    """Running a step again outdates its earlier attempts, and those of the steps after it."""
+    """Returns the attempts that still count: running a step again outdates its own and later steps'."""
     latest: list[Attempt] = []
     for attempt in attempts:
         while latest and latest[-1].step >= attempt.step:
@@ -72,7 +72,7 @@ def latest_attempts(attempts: Sequence[Attempt]) -> list[Attempt]:
 
 
 def log_size(path: str) -> int:
-    """Looks only once, since a keeper may remove an empty log at any moment. Only a plain file counts."""
+    """Returns a plain file's size, or else 0. It looks once, since a keeper may remove an empty log."""
     try:
         status = os.stat(path)
     except OSError:
@@ -81,7 +81,7 @@ def log_size(path: str) -> int:
 
 
 def _read(path: str, offset: int) -> Iterator[bytes]:
-    """Reads only up to the present size, so that a fast writer cannot keep a reader for ever."""
+    """Yields blocks from the offset up to the present size, so that a fast writer cannot hold up a reader."""
     end = log_size(path)
     if offset >= end:
         return

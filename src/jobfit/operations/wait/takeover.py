@@ -3,11 +3,11 @@
 import time
 from collections.abc import Callable
 
-from jobfit.backends.lookup import runs_here
 from jobfit.formats.layout import is_allocation, worker_job_host
 from jobfit.hosts.ownership import take
 from jobfit.model.errors import UnavailableError
 from jobfit.model.ids import ranges_of
+from jobfit.model.plan import LOCAL
 from jobfit.operations.targets import Target
 from jobfit.operations.worker_jobs import call_workers
 from jobfit.queue.batches import get_batch
@@ -76,9 +76,7 @@ class Takeover:
     def _may_move(self, peer: Peer, job_id: int) -> bool:
         """What was meant for an allocation must not run on a login node unless the user says so."""
         store = self._store
-        if not (
-            is_allocation(peer.name) and runs_here(get_batch(store, get_job(store, job_id).batch).cluster)
-        ):
+        if not (is_allocation(peer.name) and get_batch(store, get_job(store, job_id).batch).cluster == LOCAL):
             return True
         if peer.is_over:
             raise UnavailableError(

@@ -15,7 +15,7 @@ _BLOCK = 1000
 
 
 def take_ids(store: Store, series: Series, count: int) -> int:
-    """The first of `count` consecutive ids."""
+    """Reserves `count` consecutive ids, and returns the first."""
     first, end = store.get_meta(f"ids.{series}") or (0, 0)
     while end - first < count:
         block_first, block_end = _claim_block(store, series, count)

@@ -13,13 +13,13 @@ _RESERVE_BYTES = 256 << 10
 
 
 def keep_reserve(layout: Layout) -> None:
-    """Raises OSError if there is no room for it."""
+    """Makes the reserve file if it is missing. Raises OSError if there is no room for it."""
     if not os.path.exists(layout.own("reserve")):
         replace_file(layout.own("reserve"), os.urandom(_RESERVE_BYTES))  # zeros would be compressed away
 
 
 def give_up_reserve(layout: Layout) -> bool:
-    """Whether that has made room."""
+    """Deletes the reserve file, and returns whether there was one."""
     try:
         os.unlink(layout.own("reserve"))
     except OSError:

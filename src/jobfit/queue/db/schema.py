@@ -4,7 +4,7 @@ VERSION = 3
 
 
 READY = "state = 'waiting' AND closed_gates = 0 AND NOT in_flight AND owner IS NULL"
-"""A job whose next step may start as soon as there is room."""
+"""The condition for a job whose next step may start as soon as there is room."""
 
 GATE_STATUS = "CASE WHEN broken THEN 'broken' WHEN pending THEN 'closed' ELSE 'open' END"
 

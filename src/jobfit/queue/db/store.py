@@ -25,7 +25,7 @@ _MOST_REMEMBERED = 4096
 
 
 class Busy(UnavailableError):
-    """Another process is writing."""
+    """Another process held the database's write lock for too long."""
 
 
 class NoRoom(UnavailableError):
@@ -33,11 +33,11 @@ class NoRoom(UnavailableError):
 
 
 class Damaged(UnavailableError):
-    """Trying again will not help."""
+    """The database or its directory is broken, so trying again will not help."""
 
 
 class Store:
-    """Never open one database from two hosts: neither WAL nor the locks hold across them."""
+    """A connection to this host's database. No other host may open it: locks do not hold across hosts."""
 
     def __init__(
         self,
@@ -57,7 +57,7 @@ class Store:
         self.changed_lanes: set[int] = set()
         """Lanes that this process has added jobs to, for the worker to look at again."""
         self.has_delayed = self.has_halted = False
-        """These tell the worker that it has put a job off until a time, or held a batch for its failures."""
+        """Set when this process has put a job off until a time, or held a batch for its failures."""
         self._connection = connection
         self._write_lock = write_lock
         self._remembered: dict[Any, Any] = {}
@@ -68,7 +68,7 @@ class Store:
     def transaction(
         self, durable: bool = True, patience_s: float = _PATIENCE_S, alone: bool = False, settle: bool = True
     ) -> Iterator[None]:
-        """All or nothing. Without `durable`, a power cut may undo it.
+        """Runs the block as one transaction. Without `durable`, a power cut may undo it.
 
         With `alone`, no process of a job holds a lock meanwhile that others would have to wait for.
         """
@@ -113,7 +113,7 @@ class Store:
         return self._connection.total_changes
 
     def settle(self) -> list[int]:
-        """What every commit does first (see `lifecycle.settle`), for a caller that needs it sooner."""
+        """Updates the jobs whose dependencies have changed (see `lifecycle.settle`), as every commit does."""
         return self._settle(self)
 
     @property
@@ -121,7 +121,7 @@ class Store:
         return self._path == ":memory:"
 
     def notice_guests(self) -> None:
-        """For a process that stays: another may have begun to share this queue."""
+        """Switches to sharing the queue if an allocation or a worker's job has joined since it was opened."""
         if not self.layout.is_shared and self.get_meta("birth") and os.path.exists(self.layout.guests):
             self.layout = self.layout._replace(has_guests=True)
 
@@ -134,20 +134,20 @@ class Store:
             raise self.layout.too_new(version, schema.VERSION)
 
     def reader(self) -> contextlib.closing[Store]:
-        """For another thread, which sees only what has been committed."""
+        """Opens a second connection, for another thread, which sees only what has been committed."""
         return contextlib.closing(
             Store(self.caller._replace(environment={}), self.layout, self._path, None, self._settle)
         )
 
     def sync(self) -> None:
-        """Make every commit so far durable. With a rollback journal they are already."""
+        """Flushes every commit so far to disk. With a rollback journal they are there already."""
         if self.layout.on_local_disk and self._write_lock is not None:
             with explained_errors(self.layout), contextlib.suppress(FileNotFoundError):
                 sync_path(self.layout.own("queue.db-wal"))
 
     @contextlib.contextmanager
     def maintenance(self, patience_s: float) -> Iterator[None]:
-        """For statements that no transaction may hold. Readers are waited for only so long."""
+        """Holds the write lock with no transaction, as VACUUM needs. It waits for readers only so long."""
         with self._writing(_PATIENCE_S):
             self.execute(f"PRAGMA busy_timeout = {patience_s * 1000:.0f}")
             try:
@@ -156,19 +156,19 @@ class Store:
                 self.execute(f"PRAGMA busy_timeout = {_PATIENCE_S * 1000:.0f}")
 
     def require_same_directory(self) -> None:
-        """For a process that stays. A new queue at the same path has other jobs under the same ids."""
+        """Raises Damaged if the state directory was removed or replaced since it was opened."""
         if self._write_lock is not None and not (
             is_still_at(self._write_lock, self.layout.own("write.lock")) and os.access(self._path, os.F_OK)
         ):
             raise Damaged(f"the state directory {self.layout.root} was removed or moved while it was in use.")
 
     def require_room(self) -> None:
-        """Before accepting new work."""
+        """Raises NoRoom unless the disk has room for the reserve. Call it before accepting new work."""
         with explained_errors(self.layout):
             keep_reserve(self.layout)
 
     def changed_elsewhere(self) -> bool:
-        """Whether another process has committed since the last call."""
+        """Tells whether another process has committed since the last call."""
         version = self.value("PRAGMA data_version")
         changed, self._data_version = version != self._data_version, version
         if changed:
@@ -183,7 +183,7 @@ class Store:
         self.execute(_insertion(verb, table, tuple(row)), tuple(row.values()))
 
     def recall(self, key: Any) -> Any:
-        """What `remember` was given: a cache for rows that do not change."""
+        """Returns what `remember` stored under the key, or None: a cache for rows that do not change."""
         return self._remembered.get(key)
 
     def remember(self, key: Any, value: Any) -> Any:
@@ -229,7 +229,7 @@ class Store:
 
     @contextlib.contextmanager
     def _writing(self, patience_s: float) -> Iterator[None]:
-        """Writers take turns here: SQLite's own waiting is coarse, and does not cover every statement."""
+        """Holds the write lock. SQLite's own waiting is coarse, and does not cover every statement."""
         if self._write_lock is None:
             yield
             return

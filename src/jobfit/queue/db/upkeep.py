@@ -1,4 +1,4 @@
-"""Care of the database file itself."""
+"""Checks the database file for damage, and wipes deleted rows from it."""
 
 import contextlib
 import sqlite3
@@ -15,7 +15,7 @@ def check_integrity(store: Store) -> None:
 
 
 def erase_traces(store: Store) -> None:
-    """Leaves nothing of deleted rows in the file or its write-ahead log. Call it outside a transaction.
+    """Wipes deleted rows from the file and its write-ahead log. Call it outside a transaction.
 
     The worker waits meanwhile, so a large database is not copied, and relies on SQLite's `secure_delete`.
     """

@@ -33,7 +33,7 @@ def family_of(store: Store, kind: str) -> str | None:
 
 
 def latest_with_runs(store: Store, family: str | None) -> str | None:
-    """Looks only at the family's latest few kinds, since a command file can make thousands."""
+    """Returns the family's newest kind that has runs. It tries only a few, as there may be thousands."""
     latest = "SELECT kind, rowid AS place FROM kind_names WHERE family = ? ORDER BY rowid DESC LIMIT 32"
     query = f"SELECT kind FROM ({latest}) CROSS JOIN kinds USING (kind) ORDER BY place DESC LIMIT 1"
     kind: str | None = store.value(query, (family,))

@@ -20,7 +20,7 @@ def add_run(store: Store, kind: str, run: Run, ended_at: float) -> None:
 
 
 def replace_runs(store: Store, kind: str, runs: Sequence[DatedRun], count: int) -> None:
-    """With no runs, the kind is forgotten. `count` includes the runs that are too old to keep."""
+    """Replaces a kind's runs, or with none forgets the kind. `count` includes runs too old to keep."""
     store.execute("DELETE FROM runs WHERE kind = ?", (kind,))
     store.execute("DELETE FROM kinds WHERE kind = ?", (kind,))
     if runs:
@@ -41,12 +41,12 @@ def run_times(store: Store, kind: str) -> set[tuple[float, float | None]]:
 
 
 def edition(store: Store) -> int:
-    """It changes whenever runs are replaced, so that a worker knows to load them again."""
+    """Returns a number that rises whenever runs are replaced, so that a worker knows to load them again."""
     return int(store.get_meta("history_edition") or 0)
 
 
 def count_runs(store: Store) -> dict[str, int]:
-    """By kind, including the runs that are no longer kept."""
+    """Counts the runs of each kind, including those that are no longer kept."""
     return dict(store.execute("SELECT kind, runs FROM kinds"))
 
 
@@ -55,7 +55,7 @@ def load_runs(store: Store, kind: str) -> list[Run]:
 
 
 def load_dated_runs(store: Store, kind: str) -> list[DatedRun]:
-    """Oldest first."""
+    """Returns the kind's latest runs with their end times, oldest first."""
     query = "SELECT * FROM runs WHERE kind = ? ORDER BY number DESC LIMIT ?"
     rows = store.execute(query, (kind, HISTORY_RUNS))
     names = [column[0] for column in rows.description]

@@ -31,7 +31,7 @@ def take_out_secrets(store: Store) -> None:
 
 
 def _rewrite_history(store: Store) -> None:
-    """Kinds that differed only in a joined value become one."""
+    """Takes words out of stored runs, and merges the kinds that differed only in a value."""
     old_kinds = defaultdict(list)
     for kind in (counts := history.count_runs(store)):
         old_kinds[without_values(kind)].append(kind)
@@ -56,7 +56,7 @@ def _rewrite_names_of_kinds(store: Store) -> None:
 
 
 def _rewrite_lanes(store: Store) -> None:
-    """A lane keeps its id, which other hosts and offers know. So two that now agree stay apart."""
+    """Renames each lane's kind. Lanes are never merged, since other hosts and offers know their ids."""
     for lane, key, kind in store.execute("SELECT id, key, kind FROM lanes").fetchall():
         if (new := without_values(kind)) != kind:
             new_key = to_json([new, *json.loads(key)[1:], ["lane", lane]])
@@ -64,7 +64,7 @@ def _rewrite_lanes(store: Store) -> None:
 
 
 def _rewrite_jobs(store: Store) -> None:
-    """A job keeps its own name for `{JobName}`. Only the one that is shown is masked."""
+    """Masks secrets in jobs and attempts. Only a job's shown name changes, not its `{JobName}`."""
     for job in (job for job in select_jobs(store, Selection()) if not job.plan.unreadable):
         known, spec = known_secrets(store, job), job.spec
         if spec.step:

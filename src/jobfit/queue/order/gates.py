@@ -16,10 +16,7 @@ from jobfit.queue.jobs import Selection
 from jobfit.queue.sharing.changes import log_change
 
 Purpose = str
-"""It is `after`, `children`, `time`, `delay`, or one that `links` names.
-
-Those of one purpose never overlap.
-"""
+"""Why a gate exists: `after`, `children`, `time`, `delay` or a link. Gates of one purpose never overlap."""
 
 _OVER = """
 WITH RECURSIVE each (purpose) AS (
@@ -42,14 +39,14 @@ class Gate(NamedTuple):
 
 
 class GateCopy(NamedTuple):
-    """A gate as it goes to other hosts."""
+    """A gate and its edges, in the form that is sent to other hosts."""
 
     first_job: int
     last_job: int
     purpose: Purpose
     opens_at: float | None
     edges: Sequence[Any]
-    """Of each: the upstream job, whether any end of it will do, and whether it is pending, met or broken."""
+    """Each holds the awaited job, whether any end of it will do, and whether it is pending, met or broken."""
 
 
 class GateChange(NamedTuple):
@@ -85,7 +82,7 @@ def add_edges(store: Store, gate: int, upstream: Selection, any_end: bool = Fals
 
 
 def gates_over(store: Store, ids: IdRange) -> list[Gate]:
-    """Returns those at which any of these jobs waits, with a few looks into the index."""
+    """Returns the gates at which any of these jobs waits, at a few index lookups."""
     return list(map(Gate._make, store.execute(_OVER, ids)))
 
 
@@ -100,7 +97,7 @@ def upstream_of(store: Store, gate: int) -> list[int]:
 
 
 def describe(store: Store, gate: int) -> GateCopy | None:
-    """For `restore` on another host."""
+    """Returns a gate in the form that `restore` takes on another host, or None if it is gone."""
     row = store.execute(
         "SELECT first_job, last_job, purpose, opens_at FROM gates WHERE id = ?", (gate,)
     ).fetchone()
@@ -109,7 +106,7 @@ def describe(store: Store, gate: int) -> GateCopy | None:
 
 
 def restore(store: Store, description: GateCopy) -> None:
-    """An edge keeps its described standing only if its upstream job is unknown here."""
+    """Stores another host's gate. Each edge follows its awaited job's state, if that job is known here."""
     first_job, last_job, purpose, opens_at, edges = description
     if not (gate := _find_gate(store, first_job, purpose)):
         gate = _insert_gate(store, first_job, last_job, purpose, opens_at)
@@ -125,7 +122,7 @@ def is_awaited(store: Store, first_job: int, last_job: int) -> bool:
 
 
 def awaits_another_host(store: Store, even_if_held: bool = True) -> bool:
-    """Whether a job of this host waits for one that another host runs."""
+    """Tells whether a job of this host waits for one that another host runs."""
     foreign = "SELECT 1 FROM edges JOIN jobs ON id = upstream WHERE gate = gates.id AND standing = 'pending'"
     waiting = "SELECT 1 FROM jobs WHERE id BETWEEN first_job AND last_job AND +state = 'waiting'"
     return bool(
@@ -138,7 +135,7 @@ def awaits_another_host(store: Store, even_if_held: bool = True) -> bool:
 
 
 def with_awaited(store: Store, ranges: Sequence[IdRange]) -> list[IdRange]:
-    """These jobs, and all that must end before they can start."""
+    """Returns these jobs, and all that must end before they can start."""
     found, latest, passed = list(ranges), ranges, set[int]()
     pending = "SELECT upstream FROM edges WHERE gate = ? AND standing IN ('pending', 'broken')"
     while reached := {gate.id for ids in latest for gate in gates_over(store, ids) if gate.is_shut} - passed:
@@ -149,7 +146,7 @@ def with_awaited(store: Store, ranges: Sequence[IdRange]) -> list[IdRange]:
 
 
 def note_states(store: Store, states: Iterable[tuple[int, State]]) -> None:
-    """For upstream jobs that are not in this database, and so fire no trigger."""
+    """Updates the edges that wait for these jobs, where no trigger does: for new copies and removed jobs."""
     store.execute_many(f"UPDATE edges SET standing = {edge_standing('?2')} WHERE upstream = ?1", states)
 
 
@@ -160,7 +157,7 @@ def wait_for_children(store: Store, parent: int, children: Selection) -> None:
 
 
 def release_children(store: Store, parent: int, step: int) -> None:
-    """A step that runs again submits its children again, and must not wait for them first."""
+    """Stops a parent waiting for the children of this and later steps, which will submit them again."""
     if gate := _find_gate(store, parent, "children"):
         query = "SELECT ?, first_job, last_job FROM batches WHERE parent = ? AND parent_step >= ?"
         ranges = store.execute(query, (gate, parent, step)).fetchall()
@@ -175,7 +172,7 @@ def awaited_jobs(
     limit: int = -1,
     purpose: Purpose | None = None,
 ) -> list[int]:
-    """The jobs that this one still waits for, or is blocked by."""
+    """Returns the jobs that this one still waits for (`pending`) or is blocked by (`broken`)."""
     gates = [gate.id for gate in gates_over(store, (job_id, job_id)) if purpose in (None, gate.purpose)]
     query = (
         f"SELECT upstream FROM edges WHERE gate IN ({', '.join(map(str, gates))}) AND standing = ? LIMIT ?"
@@ -184,7 +181,7 @@ def awaited_jobs(
 
 
 def next_opening(store: Store) -> float | None:
-    """For a job of this host."""
+    """Returns the next time at which a timed gate opens for a job of this host."""
     own = "SELECT 1 FROM jobs WHERE id BETWEEN first_job AND last_job AND owner IS NULL"
     opens_at: float | None = store.value(
         f"SELECT opens_at FROM gates WHERE opens_at IS NOT NULL AND EXISTS ({own}) ORDER BY opens_at LIMIT 1"
@@ -193,7 +190,7 @@ def next_opening(store: Store) -> float | None:
 
 
 def open_timed_gates(store: Store, now: float) -> None:
-    """Also those whose jobs were all killed, which must not keep a worker alive."""
+    """Opens the gates that are due, and those whose jobs have all ended, so that a worker can leave."""
     unfinished = "SELECT 1 FROM jobs WHERE id BETWEEN first_job AND last_job AND +ended_at IS NULL"
     due = f"opens_at IS NOT NULL AND (opens_at <= ? OR NOT EXISTS ({unfinished}))"
     store.execute(f"UPDATE gates SET pending = 0, opens_at = NULL WHERE {due}", (now,))

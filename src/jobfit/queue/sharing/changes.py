@@ -44,13 +44,13 @@ _ONLY_WHEN_SHARED = (
 
 
 def birth(store: Store) -> str | None:
-    """Tells this database from any that the host had before. None until the log has been begun."""
+    """Returns the log's random name, which tells it from the host's earlier logs. None if none is begun."""
     name: str | None = store.get_meta("birth")
     return name
 
 
 def begin_log(store: Store) -> None:
-    """Under a new name, so that other hosts read it from its start."""
+    """Begins the log under a new name, so that other hosts read it from its start."""
     if not birth(store):
         for statement in _ONLY_WHEN_SHARED:
             store.execute(statement)
@@ -59,7 +59,7 @@ def begin_log(store: Store) -> None:
 
 
 def _log_the_past(store: Store) -> None:
-    """A queue on a local disk may have been in use long before its first guest."""
+    """Logs all that the queue held before it was first shared."""
     from jobfit.queue.history.runs import count_runs, load_dated_runs
 
     for topic, table in (("job", "jobs"), ("gate", "gates")):
@@ -78,7 +78,7 @@ def log_change(store: Store, topic: Topic, key: int | str, value: Any = None) ->
 
 
 def log_run(store: Store, value: Any) -> None:
-    """The latest runs overwrite the oldest, which would teach a new host nothing."""
+    """Logs a measured run for other hosts to learn from. The newest overwrite the oldest."""
     count = store.get_meta("runs_logged") or 0
     store.set_meta("runs_logged", count + 1)
     log_change(store, "run", count % _RUNS_KEPT, value)

@@ -23,7 +23,7 @@ WorkerState = Literal["running", "draining", "stopped", "not-responding"]
 
 
 class Presence(NamedTuple):
-    """What a host says of itself."""
+    """The heartbeat that a host publishes: the state of its worker, its pool and its lanes."""
 
     at: float = 0.0
     worker: WorkerState = "stopped"
@@ -32,7 +32,7 @@ class Presence(NamedTuple):
     lanes: Mapping[str, Sequence[str | None]] = EMPTY
     """The reason and the detail for which each lane's jobs wait."""
     notes: Sequence[str] = ()
-    """Those in its inbox that it has acted on."""
+    """The names of the requests in its inbox that it has acted on."""
 
 
 class Peer(NamedTuple):
@@ -50,7 +50,7 @@ class Peer(NamedTuple):
 
     @property
     def worker(self) -> WorkerState:
-        """A guess, from files and two clocks. Nothing that must not go wrong may rest on it."""
+        """Guesses its worker's state from the heartbeat's age. Nothing that must be right may rest on it."""
         is_silent = self.presence.worker != "stopped" and self.age_s > _SILENCE_S
         return "not-responding" if is_silent else self.presence.worker
 
@@ -60,7 +60,7 @@ class Peer(NamedTuple):
 
     @property
     def is_over(self) -> bool:
-        """It is an allocation that seems to have ended."""
+        """Tells whether the host is an allocation that has been silent long enough to count as ended."""
         return is_allocation(self.name) and self.age_s > ALLOCATION_SILENCE_S
 
 
@@ -77,12 +77,12 @@ def save_peer(store: Store, peer: Peer) -> None:
 
 
 def meet(store: Store, name: str) -> None:
-    """A host may win a record before it has published anything."""
+    """Adds a host to the known ones. Its name may turn up in a record before it has published anything."""
     store.execute("INSERT OR IGNORE INTO peers VALUES (?, '', 0, '{}', '[]', NULL)", (name,))
 
 
 def forget_retired(store: Store, name: str) -> None:
-    """A host whose folder is gone, once no job of its is left here."""
+    """Removes a host whose folder is gone from the known ones, once none of its jobs is left here."""
     store.execute(
         "DELETE FROM peers WHERE name = ?1 AND NOT EXISTS (SELECT 1 FROM jobs WHERE owner = ?1)", (name,)
     )
