@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from snakemake_interface_executor_plugins.settings import CommonSettings, ExecutorSettingsBase
 
-from snakemake_executor_plugin_jobfit._executor import Executor
+from snakemake_executor_plugin_jobfit._executor import JobfitExecutor as Executor
 
 __all__ = ["Executor", "ExecutorSettings", "common_settings"]
 

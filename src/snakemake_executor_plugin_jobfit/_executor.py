@@ -10,7 +10,7 @@ from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
 from snakemake_interface_executor_plugins.utils import encode_target_jobs_cli_args, format_cli_arg
 
-from jobfit.api.calls import Outcome, submit_calls
+from jobfit.api.calls import CallOutcome, submit_calls
 from jobfit.api.jobs import failure_of
 from jobfit.api.session import Session
 from jobfit.api.watcher import Watcher
@@ -32,7 +32,7 @@ _REMEDY = "With Snakemake, those are --set-resources and --jobfit-cluster."
 _LOOK_S = 0.2  # This only looks at the futures. One thread asks the queue about all of them.
 
 
-class Executor(RemoteExecutor):
+class JobfitExecutor(RemoteExecutor):
     def __post_init__(self) -> None:
         self.next_seconds_between_status_checks = _LOOK_S
         self._session, self._cluster = Session(None, None), self.executor_settings.cluster
@@ -47,7 +47,7 @@ class Executor(RemoteExecutor):
 
     @property
     def cores(self) -> int | str:
-        """A rule's threads are cut to the pool, as Snakemake cuts them to --cores."""
+        """The cores that a rule may use: Snakemake's --cores, or the pool's CPUs if those are fewer."""
         given: int | str = super().cores
         if self._most_cpus is None:
             return given
@@ -58,14 +58,14 @@ class Executor(RemoteExecutor):
         return str(super().get_job_args(job)).replace(usual, target_words(job), 1)
 
     def additional_general_args(self) -> str:
-        """Only this overrules a rule's `retries`, which the Snakemake inside the job would use up again."""
+        """Turns off retries in the Snakemake inside a job, which would use up a rule's `retries` again."""
         return "--preemptible-rules --preemptible-retries 0"
 
     def run_job(self, job: Any) -> None:
         self.run_jobs([job])
 
     def run_jobs(self, jobs: Sequence[Any]) -> None:
-        """Jobs of one rule that declare the same are one batch."""
+        """Submits the jobs, with one batch for those of a rule that declare the same needs."""
         defaults = self.workflow.resource_settings._parsed_default_resources
         alike: dict[tuple[tuple[str, Any], ...], list[Any]] = {}
         for job in jobs:
@@ -88,7 +88,7 @@ class Executor(RemoteExecutor):
                 self.report_job_success(submitted)
 
     def cancel_jobs(self, active_jobs: Sequence[Any]) -> None:
-        """Snakemake's list lacks the jobs that it is looking at just now, so it is not used."""
+        """Kills all of our unfinished jobs. `active_jobs` lacks those that Snakemake is checking just now."""
         self._watcher.cancel(self._watcher.pending())
 
     def _submit(self, jobs: Sequence[Any], options: dict[str, Any]) -> None:
@@ -113,7 +113,7 @@ class Executor(RemoteExecutor):
             self.report_job_submission(SubmittedJobInfo(job, str(future.job_id), {"future": future}))
 
     def _end_left_behind(self, labels: Sequence[str]) -> None:
-        """A Snakemake that was killed leaves its jobs, which would write the same files as the new ones."""
+        """Kills these jobs of an earlier Snakemake that died, since they would write the same files."""
         if ids := sorted(job_id for label in labels for job_id in self._left_behind.pop(label, ())):
             with self._session.open() as queue:
                 if count := kill_jobs(queue, Target(ranges_of(ids))):
@@ -132,5 +132,5 @@ def _unfinished_here(queue: OpenQueue) -> dict[str, list[int]]:
     return found
 
 
-def _outcome(queue: OpenQueue, ending: Ending) -> Outcome:
-    return Outcome() if ending.state == "done" else Outcome(error=failure_of(queue, ending.id))
+def _outcome(queue: OpenQueue, ending: Ending) -> CallOutcome:
+    return CallOutcome() if ending.state == "done" else CallOutcome(error=failure_of(queue, ending.id))

@@ -6,7 +6,7 @@ import shlex
 import zlib
 from typing import Any
 
-from jobfit.api.calls import Call
+from jobfit.api.calls import FunctionCall
 from jobfit.model.text import printable
 from jobfit.model.units import MIB
 
@@ -28,14 +28,14 @@ def name_of(job: Any) -> str:
 
 
 def kind_of(job: Any) -> str:
-    """Rules of one name in two workflows are one kind only if they run the same thing."""
+    """Returns the kind under which the job is learned: its rules' names, and a checksum of what they run."""
     rules = dict.fromkeys(each.rule for each in parts_of(job))
     texts = (str(rule.shellcmd or rule.wrapper or (rule.script, rule.snakefile)) for rule in rules)
     return f"snakemake {name_of(job)} @{zlib.crc32(os.fsencode(' '.join(texts))):08x}"
 
 
 def label_of(job: Any) -> str:
-    """No other job of the workflow has it, and the same job of a later run does."""
+    """Returns a name made of the job's rules and wildcards, unique in a workflow and the same in each run."""
     pairs = {f"{key}={value}": None for each in parts_of(job) for key, value in each.wildcards_dict.items()}
     return printable(name_of(job) + (f"[{','.join(sorted(pairs))}]" if pairs else ""))
 
@@ -52,14 +52,14 @@ def target_words(job: Any) -> str:
     return shlex.join(["--target-jobs", *targets])
 
 
-def call_for(job: Any, line: str) -> Call:
-    """The call is of `os.execv`, so nothing of jobfit's stays between the keeper and Snakemake."""
+def call_for(job: Any, line: str) -> FunctionCall:
+    """Returns the call that runs a job's shell line. It is `os.execv`, so no Python stays in between."""
     parts = parts_of(job)
     wildcards = {"jobs": str(len(parts))} if job.is_group() else job.wildcards_dict
     inputs = dict.fromkeys(os.path.abspath(path) for each in parts for path in each.input)
     values = {key: text for key, value in wildcards.items() if (text := str(value)).isprintable()}
     files = [path for path in inputs if os.path.isfile(path)]
-    return Call(("/bin/sh", ["sh", "-c", line]), {}, values, files, label_of(job))
+    return FunctionCall(("/bin/sh", ["sh", "-c", line]), {}, values, files, label_of(job))
 
 
 def needs_of(job: Any, defaults: Any, most_cpus: float | None) -> dict[str, Any]:
@@ -80,5 +80,5 @@ def needs_of(job: Any, defaults: Any, most_cpus: float | None) -> dict[str, Any]
 
 
 def _declares(rule: Any, name: str, defaults: Any) -> bool:
-    """A rule starts with a copy of the defaults, and replaces those that it declares."""
+    """Tells whether a rule sets this resource itself, and does not merely inherit the default."""
     return name in rule.resources and not (name in defaults and rule.resources[name] == defaults[name])

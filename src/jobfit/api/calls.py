@@ -36,7 +36,7 @@ _LONGEST_VALUE = 1000
 _MOST_VALUES = 32
 
 
-class Call(NamedTuple):
+class FunctionCall(NamedTuple):
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
     values: Mapping[str, str]
@@ -45,23 +45,23 @@ class Call(NamedTuple):
     name: str = ""
 
 
-class Outcome(NamedTuple):
+class CallOutcome(NamedTuple):
     value: Any = None
     error: BaseException | None = None
 
 
 class RemoteTraceback(Exception):
-    """The cause of a job's exception, so that Python prints where in the job it was raised."""
+    """A job's traceback, set as the cause of its exception so that Python prints it."""
 
 
 def submit_calls(
     session: Session,
     function: Callable[..., Any],
     name: str,
-    calls: Sequence[Call],
+    calls: Sequence[FunctionCall],
     options: Mapping[str, Any],
 ) -> Submitted:
-    """Queues one batch. The name is MODULE:FUNCTION, from which the kind is made as for `--call`."""
+    """Queues the calls as one batch. `name` is MODULE:FUNCTION, and gives the kind as with `--call`."""
     is_elsewhere = any(options.get(each) for each in ("python", "conda", "venv", "container"))
     keywords = {**options, "call": name, "python": options.get("python") if is_elsewhere else sys.executable}
     with session.open() as queue:
@@ -77,7 +77,7 @@ def submit_calls(
             raise
 
 
-def _rows(name: str, calls: Sequence[Call]) -> Iterator[Row]:
+def _rows(name: str, calls: Sequence[FunctionCall]) -> Iterator[Row]:
     for position, call in enumerate(calls):
         inputs = ";".join(path for path in call.inputs if ";" not in path and path == path.strip())
         if len(calls) == 1:
@@ -87,12 +87,14 @@ def _rows(name: str, calls: Sequence[Call]) -> Iterator[Row]:
             yield Row(position + 1, call.name or f"{name.rpartition(':')[2]}_{position}", values, inputs)
 
 
-def _write(file: IO[bytes], path: Sequence[str], function: Callable[..., Any], calls: Iterable[Call]) -> None:
+def _write(
+    file: IO[bytes], path: Sequence[str], function: Callable[..., Any], calls: Iterable[FunctionCall]
+) -> None:
     import cloudpickle
 
     class Pickler(cloudpickle.Pickler):
         def reducer_override(self, value: Any) -> Any:
-            """Code keeps the name of its file, which tracebacks need and cloudpickle drops."""
+            """Pickles code with the name of its file, which tracebacks need and cloudpickle drops."""
             if isinstance(value, types.CodeType):
                 return marshal.loads, (marshal.dumps(value),)
             return super().reducer_override(value)
@@ -113,7 +115,7 @@ def _write(file: IO[bytes], path: Sequence[str], function: Callable[..., Any], c
 
 
 def name_of(function: Callable[..., Any]) -> str:
-    """A script goes by its file, as it would if it were imported. A lambda goes by its code."""
+    """Returns the function's MODULE:NAME. A script goes by its file's name, and a lambda by a checksum."""
     while isinstance(function, functools.partial):
         function = function.func
     named: Any = function if hasattr(function, "__qualname__") else type(function)
@@ -131,7 +133,7 @@ def name_of(function: Callable[..., Any]) -> str:
 
 def described(
     function: Callable[..., Any], arguments: Iterable[tuple[Sequence[Any], Mapping[str, Any]]]
-) -> list[Call]:
+) -> list[FunctionCall]:
     """Gives each call its scalar arguments as values, under the names of their parameters."""
     fixed: Sequence[Any] = ()
     fixed_by_name: Mapping[str, Any] = {}
@@ -155,7 +157,7 @@ def described(
         texts = [(key, text) for key, value in given.items() if (text := _as_value(value)) is not None]
         return {key: text for key, text in texts[:_MOST_VALUES] if key != POSITION}
 
-    return [Call(args, kwargs, values(args, kwargs)) for args, kwargs in arguments]
+    return [FunctionCall(args, kwargs, values(args, kwargs)) for args, kwargs in arguments]
 
 
 def _as_value(value: Any) -> str | None:
@@ -168,23 +170,25 @@ def _as_value(value: Any) -> str | None:
     return None
 
 
-def outcome_of(queue: OpenQueue, ending: Ending) -> Outcome:
-    """A job that ran no function has the result that `jobfit results` shows."""
+def outcome_of(queue: OpenQueue, ending: Ending) -> CallOutcome:
+    """Returns the value or exception of an ended job. A command's value is as in `jobfit results`."""
     if ending.outcome_file and (ending.state == "done" or ending.reason == "exit"):
         try:
             outcome = _read(ending.id, ending.outcome_file)
         except Exception as error:
             if ending.state == "done":
-                return Outcome(error=_unreadable(ending, error))
+                return CallOutcome(error=_unreadable(ending, error))
         else:
             if outcome.error is not None or ending.state == "done":
                 return outcome
     if ending.state in SUCCEEDED:
         for result in results(queue.store, Target([(ending.id, ending.id)])):
             if result.problem:
-                return Outcome(error=JobError(f"job {ending.id}: {result.problem}.", ending.id, ending.state))
-            return Outcome(result.result)
-    return Outcome(error=failure_of(queue, ending.id))
+                return CallOutcome(
+                    error=JobError(f"job {ending.id}: {result.problem}.", ending.id, ending.state)
+                )
+            return CallOutcome(result.result)
+    return CallOutcome(error=failure_of(queue, ending.id))
 
 
 def _unreadable(ending: Ending, cause: Exception) -> JobError:
@@ -197,13 +201,13 @@ def _unreadable(ending: Ending, cause: Exception) -> JobError:
     return error
 
 
-def _read(job_id: int, path: str) -> Outcome:
+def _read(job_id: int, path: str) -> CallOutcome:
     with open(path, "rb") as file:
         if os.fstat(file.fileno()).st_uid != os.geteuid():  # Unpickling a file runs its author's code.
             raise PermissionError(f"{path} belongs to another user")
         if (failure := pickle.load(file)) is None:
-            return Outcome(pickle.load(file))
+            return CallOutcome(pickle.load(file))
     traceback, pickled = failure
     error: BaseException = pickle.loads(pickled)
     error.__cause__ = RemoteTraceback(f"in job {job_id}:\n{traceback.rstrip()}")
-    return Outcome(error=error)
+    return CallOutcome(error=error)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, ParamSpec, TypeVar
 
-from jobfit.api.calls import Call, described, name_of, outcome_of, submit_calls
+from jobfit.api.calls import FunctionCall, described, name_of, outcome_of, submit_calls
 from jobfit.api.session import Path, Session, submission_of, tell
 from jobfit.api.watcher import Future, Watcher
 from jobfit.model.errors import InputError
@@ -66,7 +66,7 @@ class Executor(concurrent.futures.Executor):
         self._is_shut_down = False
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        """Returns once the job is safely in the queue."""
+        """Queues one call, and returns its future once the job is safely stored."""
         return self._submit(fn, name_of(fn), described(fn, [(args, kwargs)]))[0]
 
     def submit_all(self, fn: Callable[..., T], /, *iterables: Iterable[Any]) -> list[Future[T]]:
@@ -97,13 +97,13 @@ class Executor(concurrent.futures.Executor):
 
         rows = list(zip(*iterables, strict=False))
         chunks = (rows[start : start + chunksize] for start in range(0, len(rows), chunksize))
-        calls = [Call([chunk], {}, {"calls": str(len(chunk))}) for chunk in chunks]
+        calls = [FunctionCall([chunk], {}, {"calls": str(len(chunk))}) for chunk in chunks]
         futures = self._submit(run_chunk, f"{name_of(fn)}.chunk", calls)
         values = self._in_order(deque(futures), deadline)
         return chain.from_iterable(values)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """Without `wait` the jobs go on, even after this program has ended."""
+        """Takes no more calls. Without `wait` the jobs go on, even after this program has ended."""
         with self._lock:
             self._is_shut_down = True
         if cancel_futures:
@@ -112,7 +112,7 @@ class Executor(concurrent.futures.Executor):
             self._watcher.join()
 
     def __exit__(self, kind: type[BaseException] | None, *_: Any) -> None:
-        """Ctrl-C kills the jobs, as it does those of `jobfit run-local`."""
+        """Waits for the jobs. Ctrl-C kills them, as it does those of `jobfit run-local`."""
         try:
             if kind is not KeyboardInterrupt:
                 self.shutdown()
@@ -121,7 +121,9 @@ class Executor(concurrent.futures.Executor):
                 self.shutdown(wait=False)
                 self._watcher.cancel(self._watcher.pending())
 
-    def _submit(self, function: Callable[..., T], name: str, calls: Sequence[Call]) -> list[Future[T]]:
+    def _submit(
+        self, function: Callable[..., T], name: str, calls: Sequence[FunctionCall]
+    ) -> list[Future[T]]:
         if not callable(function):
             raise TypeError(f"{function!r} is not a function. To run a command, use jobfit.Queue.")
         with self._lock:

@@ -47,7 +47,7 @@ class Batch:
         return self._queue.jobs(self)
 
     def wait(self, timeout: float | None = None) -> list[Job]:
-        """As `Queue.wait`."""
+        """Waits for the batch's jobs, as `Queue.wait` does."""
         return self._queue.wait(self, timeout=timeout)
 
     def kill(self) -> int:
@@ -94,7 +94,7 @@ class Queue:
         name: str | None = None,
         state: State | Sequence[State] = (),
     ) -> list[Job]:
-        """With no argument, it gives every job."""
+        """Returns the jobs as they are now. With no argument, it returns every job."""
         states = (state,) if isinstance(state, str) else tuple(state)
         for word in (word for word in states if word not in STATES):
             raise InputError(f"there is no state {word!r}.{did_you_mean(word, STATES)}")
@@ -143,7 +143,7 @@ class Queue:
     def kill(
         self, ids: Ids | None = None, *, batch: int | None = None, name: str | None = None, all: bool = False
     ) -> int:
-        """Returns when they are gone, with how many had not ended already."""
+        """Kills the jobs and waits until they are gone. Returns how many had not ended already."""
         with self._session.open() as queue:
             target = _choose(queue, ids, batch, name, all)
             return kill_jobs(queue, target) if target else 0
@@ -192,7 +192,7 @@ class Queue:
 def _choose(
     queue: OpenQueue, ids: Ids | None, batch: int | None, name: str | None, everything: bool
 ) -> Target | None:
-    """Returns None for an empty list, since an empty target would mean every job."""
+    """Finds the jobs that a method's arguments name. Returns None for an empty list of ids."""
     words = id_words(ids)
     return JobChoice(words, batch, name, everything).require(queue.store) if words or ids is None else None
 

@@ -21,9 +21,15 @@ tell = logging.getLogger("jobfit").warning
 _SUBMIT = parser_of("submit", submit_options)
 _PRINTING = {"json": "Use what is returned", "print": "Use logs()", "tag": "Use logs()"}
 
+# Creating the database closes its file, which would drop the locks that another thread has on it.
+_opening = threading.RLock()
+os.register_at_fork(
+    before=_opening.acquire, after_in_parent=_opening.release, after_in_child=_opening.release
+)
+
 
 class Session:
-    """Threads may share it, since it holds no connection.
+    """Remembers which queue a program uses, and opens it for each request. Threads may share it.
 
     The queue is chosen once. The directory and the variables of a job are those at the time of its submit.
     """
@@ -48,23 +54,9 @@ class Session:
         caller = self.caller()
         with OpenQueue(caller, tell, create and queue_host(caller) is None) as queue:
             _ = queue.config  # A mistake in it is reported before anything is created.
-            with _opening.lock:
+            with _opening:
                 _ = queue.store
             yield queue
-
-
-class _Opening:
-    """Creating the database closes its file, which would drop the locks that another thread has on it."""
-
-    def __init__(self) -> None:
-        self._renew()
-        os.register_at_fork(after_in_child=self._renew)
-
-    def _renew(self) -> None:
-        self.lock = threading.RLock()
-
-
-_opening = _Opening()
 
 
 def refuse_printing(keywords: Mapping[str, Any]) -> None:

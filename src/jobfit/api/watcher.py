@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
-from jobfit.api.calls import Outcome
+from jobfit.api.calls import CallOutcome
 from jobfit.api.jobs import JobError, failure_of
 from jobfit.api.session import Session, tell
 from jobfit.model.ids import ranges_of
@@ -25,7 +25,7 @@ _UNPUBLISHED_PAUSE_S = 0.2
 
 
 class Future(concurrent.futures.Future[T]):
-    """The value of the job `job_id`."""
+    """The result to come of the job `job_id`."""
 
     def __init__(self, job_id: int, watcher: Watcher) -> None:
         super().__init__()
@@ -46,10 +46,10 @@ class Future(concurrent.futures.Future[T]):
 
 
 class Watcher:
-    """Its thread lives only while there is something to wait for, and never keeps the program from ending."""
+    """Completes futures as their jobs end, from a daemon thread that runs only while some are pending."""
 
     def __init__(
-        self, session: Session, read: Callable[[OpenQueue, Ending], Outcome], start_worker: bool = True
+        self, session: Session, read: Callable[[OpenQueue, Ending], CallOutcome], start_worker: bool = True
     ) -> None:
         self._session, self._read, self._start_worker = session, read, start_worker
         self._lock = threading.RLock()
@@ -59,6 +59,7 @@ class Watcher:
         self._thread: threading.Thread | None = None
 
     def watch(self, ids: Iterable[int]) -> list[Future[Any]]:
+        """Returns a future for each job, and starts the thread if it is not running."""
         futures = [Future[Any](job_id, self) for job_id in ids]
         with self._lock:
             self._pending.update((future.job_id, future) for future in futures)
@@ -73,7 +74,7 @@ class Watcher:
             return list(self._pending.values())
 
     def join(self) -> None:
-        """Returns when every future has ended, and its callbacks have run."""
+        """Waits until every future has ended, and its callbacks have run."""
         if (thread := self._thread) and thread is not threading.current_thread():
             thread.join()
 
@@ -94,7 +95,7 @@ class Watcher:
         for job_id in killed:
             # The thread may be ending this future too, and this call must not return before that is done.
             concurrent.futures.Future.cancel(by_id[job_id])
-            self._end(job_id, Outcome())
+            self._end(job_id, CallOutcome())
 
     def _run(self) -> None:
         while True:
@@ -104,7 +105,7 @@ class Watcher:
                         self._follow(queue, ids)
             except BaseException as error:  # The jobs go on, but nobody may be left waiting for them.
                 for future in self.pending():
-                    self._end(future.job_id, Outcome(error=error))
+                    self._end(future.job_id, CallOutcome(error=error))
             with self._lock:
                 if not self._pending:
                     self._thread = None
@@ -116,7 +117,7 @@ class Watcher:
             return set(self._pending)
 
     def _follow(self, queue: OpenQueue, ids: set[int]) -> None:
-        """Returns when these have ended, or when there are more."""
+        """Completes these jobs' futures as they end. Returns early if more jobs are to be watched."""
         before: Mapping[State, int] | None = None
         on_node = queue_host(queue.caller) is not None  # A node sees a job only once it is published.
         for counts in follow(queue, _target(ids), tell, None, self._start_worker):
@@ -128,7 +129,7 @@ class Watcher:
         if before and "held" in before:
             for job_id in self._still_pending(ids):
                 message = f"job {job_id} is held, since its batch has reached max_failures."
-                self._end(job_id, Outcome(error=JobError(message, job_id, "held")))
+                self._end(job_id, CallOutcome(error=JobError(message, job_id, "held")))
         elif self._still_pending(ids):
             time.sleep(_UNPUBLISHED_PAUSE_S)
 
@@ -137,17 +138,17 @@ class Watcher:
             return
         for ending in endings(queue.store, _target(left)):
             is_cancelled = ending.state == "killed" and ending.id in self._cancelling
-            self._end(ending.id, Outcome() if is_cancelled else self._read(queue, ending), is_cancelled)
+            self._end(ending.id, CallOutcome() if is_cancelled else self._read(queue, ending), is_cancelled)
         if some_are_gone:
             for job_id in left.difference(_target(left).ids(queue.store)):
-                self._end(job_id, Outcome(error=failure_of(queue, job_id)))
+                self._end(job_id, CallOutcome(error=failure_of(queue, job_id)))
 
     def _still_pending(self, ids: set[int]) -> set[int]:
         with self._lock:
             return ids.intersection(self._pending)
 
-    def _end(self, job_id: int, outcome: Outcome, is_cancelled: bool = False) -> None:
-        """Whoever takes the future out of the pending ones ends it."""
+    def _end(self, job_id: int, outcome: CallOutcome, is_cancelled: bool = False) -> None:
+        """Completes a job's future, unless another thread has taken it out of the pending ones first."""
         with self._lock:
             future = self._pending.pop(job_id, None)
         if future is None:

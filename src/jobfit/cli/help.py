@@ -58,7 +58,7 @@ def help_text(ctx: click.Context) -> str:
 def _write_groups(
     formatter: click.HelpFormatter, groups: Mapping[str, str], rows: Mapping[str, tuple[str, str]], rest: str
 ) -> None:
-    """What no group names comes last, under the title `rest`."""
+    """Writes the rows under their groups' titles. Those in no group come last, under `rest`."""
     named = {title: [name for name in names.split() if name in rows] for title, names in groups.items()}
     named[rest] = [name for name in rows if not any(name in names for names in named.values())]
     width = min(max(len(term) for term, _ in rows.values()), _WIDEST_TERM)

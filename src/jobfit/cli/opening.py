@@ -1,4 +1,4 @@
-"""The one place where the command line takes its own process for the caller."""
+"""Opens the queue for a command, with this process as the caller."""
 
 import os
 from functools import cache
@@ -19,5 +19,6 @@ def open_queue(create: bool = True, needs_config: bool = True, acting: Caller | 
 
 
 def open_to_remove(needs_config: bool = True) -> OpenQueue:
-    """It makes no state directory. In one that other hosts have made, this host needs a database."""
+    """Opens the queue for a command that only removes things, without making a state directory."""
+    # In a state directory that other hosts have made, this host needs a database of its own.
     return open_queue(os.path.exists(f"{find_layout(caller()).root}/format"), needs_config)

@@ -1,11 +1,15 @@
-"""Data goes to standard output, and messages to standard error."""
+"""Writes a command's data to standard output or a named file, and its messages to standard error."""
 
+import contextlib
+import io
 import json
 import sys
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import IO, Any
 
+from jobfit.model.errors import InputError
 from jobfit.model.secrets import mask
+from jobfit.model.states import STATES
 from jobfit.model.text import printable
 
 
@@ -14,7 +18,7 @@ def say(message: str) -> None:
 
 
 def print_json(document: Mapping[str, Any], jobs: Iterable[Mapping[str, Any]] | None = None) -> None:
-    """The jobs are written as they come, one a line, so that a million take no memory."""
+    """Prints a JSON document. Its `jobs` are streamed, one a line, so that a million take no memory."""
     if jobs is None:
         print(json.dumps(document))
         return
@@ -24,7 +28,20 @@ def print_json(document: Mapping[str, Any], jobs: Iterable[Mapping[str, Any]] | 
     sys.stdout.write("]}\n")
 
 
-def describe_counts(counts: Mapping[Any, int]) -> str:
-    from jobfit.model.states import STATES
+@contextlib.contextmanager
+def output_file(path: str, replace: bool = False) -> Iterator[IO[str]]:
+    """Opens a file that the user named, to write UTF-8 to it. `-` is standard output."""
+    if path == "-":
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8", errors="replace")
+        yield sys.stdout
+        return
+    try:
+        with open(path, "w" if replace else "x", encoding="utf-8", errors="replace") as file:
+            yield file
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}. Name another file.") from None
 
+
+def describe_counts(counts: Mapping[Any, int]) -> str:
     return ", ".join(f"{counts[state]:,} {state}" for state in STATES if counts.get(state)) or "no jobs"

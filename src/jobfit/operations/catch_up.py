@@ -1,4 +1,4 @@
-"""Stands in for the worker while none runs, so that what commands show is true."""
+"""Updates the queue from the records of attempts while no worker runs, so that commands show the truth."""
 
 from jobfit.backends.lookup import backend_at, open_attempts_by_place
 from jobfit.queue.db.store import Store
@@ -8,7 +8,7 @@ from jobfit.settings.config import Config
 
 
 def catch_up(store: Store, config: Config) -> None:
-    """With no worker, read the records of attempts that have ended since the last one left."""
+    """Brings the queue up to date: reads other hosts' news and, with no worker, ended attempts' records."""
     store.notice_guests()
     if store.layout.is_shared:
         from jobfit.hosts.sync import exchange

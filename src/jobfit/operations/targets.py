@@ -17,7 +17,7 @@ LAST = "last"
 
 
 class Target(NamedTuple):
-    """With neither ranges nor a batch, it is every job."""
+    """Jobs that were found in the queue, as ranges of ids. With no ranges it is every job."""
 
     ranges: Sequence[IdRange] = ()
     """They are merged and in order."""
@@ -111,7 +111,7 @@ def _last_batch(store: Store) -> Batch:
 
 
 def known_ranges(store: Store, ranges: Sequence[IdRange]) -> list[IdRange]:
-    """A range passes over gaps, but must hold some job."""
+    """Merges the ranges, and raises InputError for one that holds no job at all."""
     for first, last in ranges:
         if not select_ids(store, Selection([(first, last)]), limit=1):
             what = f"job {first}" if first == last else f"job from {first} to {last}"

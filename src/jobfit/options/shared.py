@@ -16,7 +16,7 @@ from jobfit.operations.targets import JobChoice
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-class Parsed(click.ParamType):  # type: ignore[type-arg]  # generic only in the newest click
+class ValueType(click.ParamType):  # type: ignore[type-arg]  # generic only in the newest click
     """Reads an option's value with one of jobfit's own parsers."""
 
     def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
@@ -48,24 +48,24 @@ def _parse_use(text: str) -> tuple[str, int | str]:
     return name, int(count or 1)
 
 
-CPUS = Parsed("n", parse_cpus)
-SIZE = Parsed("size", _above_zero(parse_size))
-TIME = Parsed("time", parse_duration)
+CPUS = ValueType("n", parse_cpus)
+SIZE = ValueType("size", _above_zero(parse_size))
+TIME = ValueType("time", parse_duration)
 
 
-def count(least: int) -> Parsed:
-    return Parsed("n", lambda text: parse_count(text, least))
+def count(least: int) -> ValueType:
+    return ValueType("n", lambda text: parse_count(text, least))
 
 
 PRIORITY = count(-MAX_COUNT)
 
 
 class _Template(str):
-    """A need that holds a placeholder, and so is read for each job."""
+    """A need that holds a placeholder, and so is parsed only once each job's values are known."""
 
 
-def _need(name: str, parse: Callable[[str], Any]) -> Parsed:
-    return Parsed(name, lambda text: _Template(text) if "{" in text else parse(text))
+def _need(name: str, parse: Callable[[str], Any]) -> ValueType:
+    return ValueType(name, lambda text: _Template(text) if "{" in text else parse(text))
 
 
 def stacked(*decorators: Callable[[Any], Any]) -> Callable[[Function], Function]:
@@ -133,24 +133,24 @@ need_options = stacked(
         metavar="N",
         help="MPI ranks on each node, each with --cpus.",
     ),
-    click.option("--queue", type=Parsed("name", check_word), help="The cluster's queue or partition."),
-    click.option("--account", type=Parsed("name", check_word), help="The account that pays for it."),
+    click.option("--queue", type=ValueType("name", check_word), help="The cluster's queue or partition."),
+    click.option("--account", type=ValueType("name", check_word), help="The account that pays for it."),
     click.option(
         "--directive",
         "directives",
-        type=Parsed("line", check_own_directive),
+        type=ValueType("line", check_own_directive),
         multiple=True,
         help="One more line for the scheduler. Repeatable.",
     ),
     click.option(
         "--checkpoint",
-        type=Parsed("sig@time", parse_checkpoint),
+        type=ValueType("sig@time", parse_checkpoint),
         help="Signal a step before its time limit, like USR1@5m, and let it go on in a new allocation.",
     ),
     click.option(
         "--use",
         "uses",
-        type=Parsed("name=n", _parse_use),
+        type=ValueType("name=n", _parse_use),
         multiple=True,
         help="A named resource of the pool.",
     ),

@@ -33,7 +33,7 @@ _REMEDIES = {
 
 
 def refuse_stray_words(arguments: Sequence[str], request: Request, caller: Caller) -> None:
-    """A program may follow an option with no `--`, so only what is plainly a value is refused."""
+    """Raises InputError if the program's name is plainly a second value of the option before it."""
     argv = request.argv
     option, value = ["", "", *arguments][: -len(argv) or None][-2:]
     if value.startswith("--") and "=" in value:

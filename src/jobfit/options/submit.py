@@ -1,4 +1,4 @@
-"""The options of `submit` and `run-local`."""
+"""Declares the options of `submit`, `run-local` and `render`, and turns their values into a submission."""
 
 import time
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from jobfit.operations.submit.checking import Submission
 from jobfit.options.shared import (
     PRIORITY,
     TIME,
-    Parsed,
+    ValueType,
     complete,
     count,
     json_option,
@@ -119,12 +119,12 @@ submit_options = stacked(
     click.option(
         "--at",
         "start_at",
-        type=Parsed("when", _parse_start_time),
+        type=ValueType("when", _parse_start_time),
         help="Start no earlier than 18:00, +2h or '2030-01-31 08:00'.",
     ),
     click.option(
         "--group",
-        type=Parsed("name[=n]", _parse_group),
+        type=ValueType("name[=n]", _parse_group),
         help="At most N (1) of all with this name at once, in order.",
     ),
     click.option("--delay", "delay_s", type=TIME, help="The least time between this batch's starts."),
@@ -187,7 +187,7 @@ def read_submission(options: dict[str, Any], by: Caller, typed: Sequence[str]) -
 
 
 def _to_repeat(arguments: Sequence[str]) -> list[str]:
-    """Leaves out the options that held for this one time, and OUT, which may have been a default."""
+    """Returns the words that would submit this again: all but one-time options such as --force, and --out."""
     kept, rest = [], iter(arguments)
     for word in rest:
         if word in _ONCE_WITH_VALUE:

@@ -73,7 +73,7 @@ def _show(queue: OpenQueue, chosen: Sequence[PilotSettings], dry_run: bool, as_j
 
 
 def _once(queue: OpenQueue, chosen: Sequence[PilotSettings], as_json: bool) -> None:
-    """Quiet unless something is wrong, since cron mails what is printed."""
+    """Makes one round for each cluster. It prints only errors, since cron mails what is printed."""
     documents, errors = _serve([settings for settings in chosen if settings.serves_another_engine], queue)
     if own := [settings for settings in chosen if not settings.serves_another_engine]:
         serve_own(queue.store)
@@ -102,7 +102,7 @@ def _loop(queue: OpenQueue, chosen: Sequence[PilotSettings], as_json: bool) -> N
 
 
 def _serve(chosen: Sequence[PilotSettings], queue: OpenQueue) -> tuple[list[Document], list[JobfitError]]:
-    """One cluster's trouble does not keep the others from their round."""
+    """Makes a round for each cluster, and collects the errors so that one does not stop the others."""
     documents: list[Document] = []
     errors: list[JobfitError] = []
     for settings in chosen:

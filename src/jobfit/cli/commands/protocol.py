@@ -3,7 +3,7 @@
 import click
 
 from jobfit.cli.opening import caller
-from jobfit.model.errors import InputError
+from jobfit.cli.output import output_file
 from jobfit.model.text import printable
 
 _EXAMPLE = "\b\nExample:\n  jobfit protocol convert 'ChIP-seq alignment.json' > chipseq.toml"
@@ -51,17 +51,13 @@ def graph(file: str, form: str) -> None:
 
 @command.command(epilog=_EXAMPLE)
 @click.argument("export", type=click.Path())
-@click.option("-o", "--output", type=click.Path(), help="Write this new file instead of standard output.")
-def convert(export: str, output: str | None) -> None:
+@click.option(
+    "-o", "--output", type=click.Path(), default="-", help="Write this new file instead of standard output."
+)
+def convert(export: str, output: str) -> None:
     """Turn a BioQueue export into a TOML protocol that runs the same commands."""
     from jobfit.protocol import convert
 
-    data = convert.convert(export, caller()).encode(errors="replace")
-    if output is None:
-        click.echo(data, nl=False)
-        return
-    try:
-        with open(output, "xb") as file:
-            file.write(data)
-    except OSError as error:
-        raise InputError(f"cannot write {output}: {error.strerror}.") from None
+    text = convert.convert(export, caller())
+    with output_file(output) as file:
+        file.write(text)

@@ -1,15 +1,9 @@
 """`jobfit report`"""
 
-import contextlib
-import io
-import sys
-from collections.abc import Iterator
-from typing import TextIO
-
 import click
 
 from jobfit.cli.opening import open_queue
-from jobfit.model.errors import InputError
+from jobfit.cli.output import output_file
 from jobfit.model.ids import format_ids
 from jobfit.model.text import printable
 from jobfit.operations.catch_up import catch_up
@@ -48,7 +42,7 @@ def command(choice: JobChoice, as_csv: bool, output: str | None) -> None:
         if as_csv or (output or "").lower().endswith(".csv"):
             from jobfit.cli.report.sheet import write_csv
 
-            with _opened("-" if output is None else output) as stream:
+            with output_file("-" if output is None else output, replace=True) as stream:
                 write_csv(stream, attempt_rows(queue.store, target))
             return
         from jobfit.cli.report.page import render_page
@@ -58,21 +52,7 @@ def command(choice: JobChoice, as_csv: bool, output: str | None) -> None:
     page = render_page(report, report.batch.name if report.batch else jobs)
     if output is None:
         output = f"jobfit-report-{target.batch}.html" if target.batch else "jobfit-report.html"
-    with _opened(output) as stream:
+    with output_file(output, replace=True) as stream:
         stream.write(page)
     if output != "-":
         print(printable(output))
-
-
-@contextlib.contextmanager
-def _opened(path: str) -> Iterator[TextIO]:
-    if path == "-":
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(encoding="utf-8")
-        yield sys.stdout
-        return
-    try:
-        with open(path, "w", encoding="utf-8") as file:
-            yield file
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}. Name another file with -o.") from None

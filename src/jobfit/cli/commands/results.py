@@ -62,7 +62,7 @@ class _Columns:
                 raise click.UsageError(f"the results have over {_MOST_COLUMNS} keys, so use --json.")
 
     def titles(self) -> tuple[list[str], list[str]]:
-        """A key that another column has too says where it comes from."""
+        """Returns the titles of the value and result columns. One that would clash gets a prefix."""
         values = [f"value.{key}" if key in _OWN else key for key in self.values]
         return values, [f"result.{key}" if key in (*_OWN, *values) else key for key in self.results]
 

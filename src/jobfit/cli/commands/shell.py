@@ -50,7 +50,7 @@ def command(job: str, script: bool) -> None:
 
 
 def _script(found: Surroundings) -> Iterator[str]:
-    """It sets only the variables that differ from this shell's."""
+    """Yields a script that runs the job's command. It sets only variables that differ from this shell's."""
     yield from (
         "#!/bin/bash",
         "set -e -o pipefail",

@@ -9,7 +9,7 @@ import click
 from jobfit.cli.display.amounts import in_words, percent
 from jobfit.cli.display.table import WIDTH, align, folded
 from jobfit.cli.opening import open_queue, open_to_remove
-from jobfit.cli.output import print_json, say
+from jobfit.cli.output import output_file, print_json, say
 from jobfit.formats import exports
 from jobfit.model.errors import InputError
 from jobfit.model.plan import LOCAL
@@ -20,20 +20,14 @@ from jobfit.operations.inspect import usage
 from jobfit.operations.inspect.cost import Cost, cost_of
 from jobfit.operations.inspect.usage import KindUsage
 from jobfit.operations.targets import Target
-from jobfit.options.shared import Parsed, json_option
-
-_EXAMPLE = """\b
-Examples:
-  jobfit usage
-  jobfit usage bwa --input-size 20G
-  jobfit usage --export lab.json"""
+from jobfit.options.shared import ValueType, json_option
 
 
-@click.command("usage", epilog=_EXAMPLE)
+@click.command("usage")
 @click.argument("texts", metavar="[TEXT]...", nargs=-1)
 @click.option(
     "--input-size",
-    type=Parsed("size", parse_size),
+    type=ValueType("size", parse_size),
     help="Size the next run for this input. Default: the usual one.",
 )
 @json_option
@@ -67,6 +61,12 @@ def command(
     """Show what steps were granted, what they used, and what the next run would get.
 
     With TEXT, show or export only the kinds whose name holds it.
+
+    \b
+    Examples:
+      jobfit usage
+      jobfit usage bwa --input-size 20G
+      jobfit usage --export lab.json
     """
     actions = [bool(forget), export_to is not None, import_from is not None, input_size is not None]
     if sum(actions) > 1:
@@ -108,16 +108,8 @@ def _tell(verb: str, kinds: int, runs: int, as_json: bool) -> None:
 def _export(path: str, texts: Sequence[str], with_values: bool) -> None:
     with open_queue(create=False, needs_config=False) as queue:
         text = exports.export_text(usage.export_history(queue.store, texts), with_values)
-    if path == "-":
-        click.echo(text, nl=False)
-        return
-    try:
-        with open(path, "x", encoding="utf-8") as file:
-            file.write(text)
-    except FileExistsError:
-        raise InputError(f"{path} exists. Remove it, or export to another name.") from None
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}.") from None
+    with output_file(path) as file:
+        file.write(text)
 
 
 def _show(texts: Sequence[str], input_bytes: int | None, as_json: bool) -> None:
@@ -173,7 +165,7 @@ def _document(kind: KindUsage) -> dict[str, Any]:
 
 
 def _table(kinds: Sequence[KindUsage]) -> str:
-    """A name too long for its column has a line of its own, so that it is never cut."""
+    """Lays out a row for each kind, with notes below it. A long name gets a line of its own."""
     rows = [["KIND", "RUNS", "TIME", "CPUS USED", "MEMORY USED", "PEAK", "EFFICIENCY"]]
     for kind in kinds:
         used, granted = kind.used, kind.granted

@@ -1,4 +1,4 @@
-"""Copies jobs' output to ours."""
+"""Prints jobs' output as it comes, with each line tagged by its job's name if that is asked for."""
 
 import sys
 from collections.abc import Mapping

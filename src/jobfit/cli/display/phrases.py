@@ -34,7 +34,7 @@ def counts(screen: Screen, numbers: Mapping[Any, int]) -> Line:
 
 
 def why(screen: Screen, job: JobStatus) -> Line:
-    """Says why the job waits or failed."""
+    """Returns the text of the WHY column: why the job waits or failed."""
     reason, detail = job["reason"], job["detail"] or ""
     if job["state"] == "held":
         return screen.text("held", STYLES["held"]) + screen.text(": until `jobfit release`")
@@ -46,7 +46,7 @@ def why(screen: Screen, job: JobStatus) -> Line:
 
 
 def step(job: JobStatus) -> str:
-    """Names the step that the job is at. A plain command has no such name, nor a stage of one step."""
+    """Returns the text of the STEP column. It is empty for a plain command, and for a stage of one step."""
     steps = job["steps"]
     for number, each in enumerate(
         steps if job["workspace"] and not (job["stage"] and len(steps) == 1) else (), 1
@@ -93,7 +93,7 @@ def cpus(number: float) -> str:
 def used_of_grant(
     screen: Screen, attempt: AttemptStatus, key: Literal["cpus", "memory_bytes", "disk_bytes"]
 ) -> Line:
-    """Writes it like `1.8 of 2`. A grant of nothing is a cluster's default, whose size is not known."""
+    """Writes use and grant like `1.8 of 2`. The grant is left out if it was a cluster's default."""
     used, granted = (attempt["live"] or attempt["used"])[key], attempt["grant"][key]
     form = cpus if key == "cpus" else format_size
     is_over = key == "memory_bytes" and granted and (used or 0) > granted
@@ -110,7 +110,7 @@ def place(attempt: AttemptStatus) -> str:
 
 
 def time_left(finish: Finish | None) -> str:
-    """A lower bound of a few seconds says nothing."""
+    """Writes the time left like `about 5m left`, or nothing if all we know is a bound under a minute."""
     left_s = max(1.0, finish.at - time.time()) if finish else 0.0
     if finish is None or (not finish.is_complete and left_s < 60):
         return ""
@@ -130,7 +130,7 @@ def quoted_log(screen: Screen, indent: int, lines: Iterable[str]) -> Iterator[Li
 
 
 def label(job: JobStatus) -> str:
-    """A job that is called after its program, or after the start of its line, is shown by its command."""
+    """Returns the text of the NAME column: the job's name, or its command if the user gave it no name."""
     step = job["steps"][0] if job["steps"] and not job["workspace"] else None
     if step and (
         job["name"] == step["name"] or (step["name"] == "command" and step["command"].startswith(job["name"]))

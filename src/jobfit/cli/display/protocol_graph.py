@@ -3,14 +3,15 @@
 import re
 from collections.abc import Iterator
 
+from jobfit.cli.display.table import align
 from jobfit.protocol.outline import Outline
 
 
 def _text(outline: Outline) -> Iterator[str]:
-    names, pers = (max(len(node[field]) for node in outline.nodes) for field in (0, 1))
-    for node in outline.nodes:
-        needs = "needs " * bool(node.needs) + ", ".join(node.needs)
-        yield f"{node.name:{names}}  {node.per:{pers}}  {needs}".rstrip()
+    rows = [
+        (node.name, node.per, "needs " * bool(node.needs) + ", ".join(node.needs)) for node in outline.nodes
+    ]
+    yield from align(rows, "<<<").split("\n")
 
 
 def _dot(outline: Outline) -> Iterator[str]:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from jobfit.cli.display.screen import Line, Screen
+from jobfit.cli.display.screen import Line, Screen, as_rich
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -44,7 +44,7 @@ class LiveView:
     def _show(self, lines: list[Line]) -> None:
         from rich.live import Live
 
-        text = self._screen.renderable(lines)
+        text = as_rich(lines)
         text.no_wrap, text.overflow = True, "crop"
         if self._live is None:
             self._live = Live(

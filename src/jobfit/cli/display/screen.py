@@ -80,7 +80,9 @@ class Screen:
         return [Piece(text, style)] if text else []
 
     def bar(self, cells: int, whole: float, parts: Sequence[tuple[float, str, str]]) -> Line:
-        """Each part is an amount, a glyph and a style. One that is not zero takes a cell at least."""
+        """Draws a bar from parts, each an amount, a glyph and a style. A part above zero gets a cell at
+        least.
+        """
         if not self.console:
             return []
         parts = [*parts, (whole - sum(part[0] for part in parts), self.glyphs.empty, "dim")]
@@ -91,7 +93,7 @@ class Screen:
         return [Piece(glyph * width, style) for (_, glyph, style), width in zip(parts, widths, strict=True)]
 
     def moment(self, at: float | None) -> str:
-        """In a pipe it does not depend on when it is printed."""
+        """Writes a time: how long ago it was on a terminal, and the date and time in a pipe."""
         if at is None:
             return ""
         if not self.console:
@@ -115,13 +117,10 @@ class Screen:
     def wrap(self, line: Line, cells: int | None) -> list[Line]:
         if not self.console or cells is None or width_of(line) <= cells:
             return [line]
-        folded = _as_rich([line]).wrap(self.console, cells, overflow="fold")
+        folded = as_rich([line]).wrap(self.console, cells, overflow="fold")
         return [
             [Piece(each.text, str(each.style or "")) for each in text.render(self.console)] for text in folded
         ]
-
-    def renderable(self, lines: Iterable[Line]) -> Text:
-        return _as_rich(lines)
 
     def write(self, lines: Iterable[Line]) -> None:
         if not self.console:
@@ -130,7 +129,7 @@ class Screen:
             return
         rest = iter(lines)
         while some := list(islice(rest, _LINES_AT_ONCE)):
-            self.console.print(_as_rich(some), soft_wrap=True)
+            self.console.print(as_rich(some), soft_wrap=True)
 
 
 def plain(line: Line) -> str:
@@ -149,7 +148,7 @@ def cells_of(text: str) -> int:
     return cell_len(text)
 
 
-def _as_rich(lines: Iterable[Line]) -> Text:
+def as_rich(lines: Iterable[Line]) -> Text:
     from rich.text import Text
 
     text = Text(end="\n")

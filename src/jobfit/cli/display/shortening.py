@@ -7,9 +7,9 @@ from jobfit.cli.display.screen import cells_of
 
 
 def shortener(names: Collection[str], room: int, ellipsis: str) -> Callable[[str], str]:
-    """Tries cutting the end, the middle, the start, and the words that the long names share.
+    """Returns a function that cuts names to `room` cells, in the way that keeps most of them distinct.
 
-    The first of the best wins.
+    It tries cutting the end, the middle, the start, and the words that the long names share.
     """
     long = {name for name in names if cells_of(name) > room}
     words = [set(_words(name)) for name in long]

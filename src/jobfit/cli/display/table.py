@@ -29,7 +29,7 @@ class Column(NamedTuple):
 def table(
     screen: Screen, columns: Sequence[Column], rows: Iterable[Sequence[Cell]], measured: int = 1000
 ) -> Iterator[Line]:
-    """The first rows set the widths, so that a million can pass through. An empty column is left out."""
+    """Draws rows in columns, leaving out empty columns. Only the first `measured` rows set the widths."""
     cells = ([screen.text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
     first = list(islice(cells, measured))
     if not first:

@@ -19,7 +19,7 @@ _TIME_STEPS_S = (0.01, 0.05, 0.1, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 9
 
 
 class Axis(NamedTuple):
-    """From zero to `most`, drawn from pixel `begin` to pixel `end`."""
+    """An axis from zero to `most`, drawn from pixel `begin` to pixel `end`."""
 
     most: float
     begin: float
@@ -61,7 +61,7 @@ class Scatter(NamedTuple):
 
 
 def timeline(spans: Sequence[Span], seconds: float) -> Timeline:
-    """A row for each job, or for an even sample beside some with a failure and the longest."""
+    """Lays out a row for each job. Of too many, it shows the longest, some failed ones and a sample."""
     by_job: dict[int, list[Span]] = {}
     for span in spans:
         by_job.setdefault(span.job_id, []).append(span)
@@ -77,7 +77,7 @@ def timeline(spans: Sequence[Span], seconds: float) -> Timeline:
 
 
 def load(spans: Sequence[Span], began: float, seconds: float, pool: float, of_memory: bool) -> Load:
-    """The pool is drawn only where it does not flatten the rest."""
+    """Lays out the CPUs or memory granted and used over time, with the pool's size if that fits the scale."""
     grants = (s.granted_bytes if of_memory else s.granted_cpus for s in spans)
     uses = ((s.used_bytes if of_memory else s.used_cpus) or 0 for s in spans)
     granted, used = _binned(spans, grants, began, seconds), _binned(spans, uses, began, seconds)
@@ -96,7 +96,7 @@ def load(spans: Sequence[Span], began: float, seconds: float, pool: float, of_me
 
 
 def scatter(kind: Kind) -> Scatter | None:
-    """Against the input's size or, where that does not vary, in the order of the runs."""
+    """Lays out each run's peak memory against its input size or, if that never varies, its number."""
     measured = [span for span in kind.spans if span.used_bytes is not None]
     if len(measured) < 2:
         return None

@@ -24,7 +24,7 @@ _SHORTEST_S = 0.01
 
 
 class Fit(NamedTuple):
-    """Both are means over the time that was measured."""
+    """How much of a resource was granted and how much used, as means over the measured time."""
 
     granted: float
     used: float
@@ -57,7 +57,7 @@ def render_page(report: Report, title: str) -> str:
 
 
 def _fit(spans: Sequence[Span], amounts: Callable[[Span], tuple[float, float | None]]) -> Fit | None:
-    """A grant of nothing was a cluster's default, whose size is not known. More than a grant was held too."""
+    """Averages grant and use over the spans that have both. Use above a grant counts as granted."""
     granted = used = seconds = 0.0
     for span in spans:
         grant, use = amounts(span)
@@ -68,7 +68,7 @@ def _fit(spans: Sequence[Span], amounts: Callable[[Span], tuple[float, float | N
 
 
 def _as_text(value: object) -> object:
-    """Jinja escapes markup; this spells out control characters, which could reorder what is shown."""
+    """Spells out control characters, which could reorder what is shown. Jinja itself escapes markup."""
     return printable(value) if type(value) is str else value
 
 

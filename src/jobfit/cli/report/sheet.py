@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Iterable
-from typing import TextIO
+from typing import IO
 
 from jobfit.model.text import printable
 
@@ -11,12 +11,12 @@ class Number(str):
     """A number that is written with all of its digits."""
 
 
-def write_csv(stream: TextIO, rows: Iterable[Iterable[object]]) -> None:
+def write_csv(stream: IO[str], rows: Iterable[Iterable[object]]) -> None:
     csv.writer(stream, lineterminator="\n").writerows(map(_cell, row) for row in rows)
 
 
 def _cell(value: object) -> object:
-    """A spreadsheet would run text that begins like a formula; after an apostrophe it does not."""
+    """Prepares a value for CSV. Text that a spreadsheet would run as a formula gets an apostrophe."""
     if isinstance(value, float):
         return round(value, 3)
     if not isinstance(value, str) or isinstance(value, Number):

@@ -1,4 +1,4 @@
-"""The top of `status`: the counts, the worker and the pool."""
+"""Draws the top of `status`: the counts, the worker and the pool."""
 
 import time
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""Jobs one by one: a line for each, or all there is to say."""
+"""Draws the table of `status --all` and `--state` (`listing`), and one job in full (`details`)."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -94,7 +94,7 @@ def _step(screen: Screen, job: JobStatus, index: int, log: LogTail) -> Iterator[
 
 
 def _command(screen: Screen, job: JobStatus, text: str) -> Iterator[Line]:
-    """Pasting it runs the same command: lines break only between words, and a script is never indented."""
+    """Draws a command so that it can be pasted: it breaks only between words, and indents no script."""
     lines = text.split("\n")
     if len(lines) > 1:
         more = len(lines) - _MOST_COMMAND_LINES if screen.width else 0

@@ -1,4 +1,4 @@
-"""`status` with no ids: what runs, what waits and why, and what failed and why."""
+"""Draws `status` with no ids: the BATCH, RUNNING, WAITING, FAILED and ENDED sections, a function each."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -22,7 +22,7 @@ _LONGEST_IDS = 40
 
 
 class RowLimits(NamedTuple):
-    """These say how many rows each section may have."""
+    """The most rows that each section of the overview may have."""
 
     batches: int
     running: int
@@ -49,7 +49,7 @@ _MOST_STAGES = 40
 
 
 def overview(screen: Screen, seen: Overview, most_lines: int | None, for_waiting: bool = False) -> list[Line]:
-    """Draws the longest form that fits. `for_waiting` leaves out what a waiting command does not need."""
+    """Draws the longest overview that fits. `for_waiting` leaves out the worker and what has ended."""
     for most in _LIMITS if most_lines else (_USUAL,):
         counts = seen.summary["counts"]
         batches = [row for row in seen.batches if row.is_unfinished or not for_waiting]

@@ -1,4 +1,4 @@
-"""What a command that waits shows on a terminal: `status` of its jobs, live, and then how they ended."""
+"""Shows a wait on a terminal: the `status` of its jobs, kept up to date, and then how they ended."""
 
 import sys
 import time

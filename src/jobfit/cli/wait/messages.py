@@ -1,4 +1,4 @@
-"""What a command that waits says in a log, in cron's mail, or around a job's own output: a few lines."""
+"""Tells of a wait in a few plain lines, where nothing can be redrawn or a job's own output is shown."""
 
 import sys
 import time
@@ -44,7 +44,7 @@ class Messages:
         say(message)
 
     def close(self) -> None:
-        """Take away what is being redrawn, if anything."""
+        """Erases what is being redrawn. Plain messages have nothing to erase."""
 
     def conclude(self, outcome: WaitResult) -> None:
         store, target = self._queue.store, self._target

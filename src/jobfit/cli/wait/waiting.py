@@ -1,4 +1,4 @@
-"""What a command shows while it waits for jobs, and when they have ended."""
+"""Waits for a command's jobs, and feeds their progress to the dashboard or to plain messages."""
 
 import contextlib
 import sys

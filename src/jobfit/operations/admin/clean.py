@@ -21,7 +21,7 @@ from jobfit.formats.spending import spending_folders
 from jobfit.hosts.ownership import take
 from jobfit.model.ids import IdRange, merge_ranges, ranges_of
 from jobfit.model.states import STATES, State
-from jobfit.operations.admin.scrub import spent_copies
+from jobfit.operations.admin.spent_copies import spent_copies
 from jobfit.operations.catch_up import catch_up
 from jobfit.operations.control.projects import in_one_project
 from jobfit.operations.open_queue import OpenQueue
@@ -54,7 +54,7 @@ class Cleaned(NamedTuple):
 
 
 class _RemovedJobs(NamedTuple):
-    """These jobs have left the database, but their files remain."""
+    """Jobs that have left the database, and whose files have yet to be removed."""
 
     ids: Sequence[IdRange]
     records_until: float | None
@@ -124,7 +124,7 @@ def clean(
 
 
 def _take_from_guests(store: Store, choice: Choice) -> None:
-    """Nobody can run `clean` on such a host."""
+    """Takes over chosen jobs of allocations and workers' jobs, where nobody can run `clean`."""
     for job in [get_job(store, chosen.id) for chosen in choice.jobs() if chosen.is_a_copy]:
         if not take(store, job):
             choice.spare([job.id])
@@ -171,7 +171,7 @@ def _removed_jobs(choice: Choice, layout: Layout, fleets: Sequence[Fleet], now: 
 
 
 def _unused_calls(store: Store, choice: Choice, now: float) -> list[os.DirEntry[str]]:
-    """A new file that no job names may be about to be submitted."""
+    """Finds the files of pickled calls that no remaining job needs. One that may be in mid-submit stays."""
     entries, is_needed = _entries(calls_folder(store.layout)), dict[str, bool]()
     for plan_id, stays in choice.plans().items() if entries else ():
         try:
@@ -190,7 +190,7 @@ def _remove_job_files(
     pilots: set[str],
     now: float,
 ) -> None:
-    """The `pretended` jobs are still stored, since this is a dry run."""
+    """Removes the logs and records of removed jobs. In a dry run, `pretended` jobs count as removed."""
     finished = [
         each for each in removed if (each.records_until or 0) <= now and pilots.isdisjoint(each.pilots)
     ]

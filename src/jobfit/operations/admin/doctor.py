@@ -142,7 +142,7 @@ def _worker(store: Store) -> Finding:
 
 
 def _logout(layout: Layout) -> Finding:
-    """Jobs share the fate of the worker, and a new worker that of this process."""
+    """Checks whether a logout would end the worker and its jobs. With no worker, it looks at this process."""
     cgroups = hardware.read_text(f"/proc/{worker_pid(layout) or 'self'}/cgroup")
     try:
         user = getpass.getuser()

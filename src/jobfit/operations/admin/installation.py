@@ -15,7 +15,7 @@ from jobfit.system.package import templates_folder
 
 
 def write_first_config(caller: Caller) -> str:
-    """Returns the path of the file."""
+    """Writes a configuration with every setting commented out, and returns its path."""
     path, text = config_path(caller), _template("config.toml") + found_as_configuration(caller)
     os.makedirs(os.path.dirname(path), exist_ok=True)
     try:

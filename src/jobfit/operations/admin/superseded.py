@@ -3,7 +3,6 @@
 import os
 import shlex
 import shutil
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from jobfit.freshness.aside import aside_folder
@@ -20,14 +19,15 @@ class Superseded(NamedTuple):
 
 
 def remove_superseded(out: str, dry_run: bool) -> Superseded:
-    """Takes an OUT or a single workspace. Results and journals stay."""
+    """Removes what was moved aside in an OUT or in one workspace. Results and journals stay."""
     if not os.path.isdir(os.path.join(out, FOLDER)):
         raise InputError(
             f"{out} is not a folder of jobfit's results. Give the one that was named with --out."
         )
     try:
         folders = _folders(out)
-        sizes = [size for folder in folders for size in _sizes(folder)]
+        walked = (each for folder in folders for each in os.walk(folder))
+        sizes = [os.lstat(f"{parent}/{name}").st_size for parent, _, names in walked for name in names]
         for folder in () if dry_run else folders:
             shutil.rmtree(folder)
     except OSError as error:
@@ -48,18 +48,10 @@ def notices_of_superseded(out: str) -> list[str]:
 
 
 def _folders(out: str) -> list[str]:
-    """Stages share the folder of OUT itself, and other jobs each have their own. No link is followed."""
+    """Lists the folders of files that were moved aside, in OUT itself and in each workspace. It follows no
+    link.
+    """
     roots = [out, *(entry.path for entry in os.scandir(out) if entry.is_dir(follow_symlinks=False))]
     return [
         folder for folder in map(aside_folder, roots) if os.path.isdir(folder) and not os.path.islink(folder)
     ]
-
-
-def _sizes(folder: str) -> Iterator[int]:
-    folders = [folder]
-    while folders:
-        for entry in list(os.scandir(folders.pop())):
-            if entry.is_dir(follow_symlinks=False):
-                folders.append(entry.path)
-            else:
-                yield entry.stat(follow_symlinks=False).st_size

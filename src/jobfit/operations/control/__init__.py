@@ -1,1 +1,1 @@
-"""Changes jobs that are in the queue: kill, pause, resume and new needs."""
+"""Changes jobs that are in the queue: kill, hold, pause, resume, a priority and new needs."""

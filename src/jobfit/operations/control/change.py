@@ -25,7 +25,7 @@ class NewNeeds:
         self._fitting: set[tuple[int, str | None]] = set()
 
     def give(self, job: Job, need: Need, kind: str | None) -> Job:
-        """Stores nothing. Raises InputError if a step could then never start."""
+        """Returns the job with the new needs, unsaved. Raises InputError if a step could then never start."""
         steps = tuple(step._replace(need=need.over(step.need)) for step in job.plan.steps)
         if kind:
             steps = tuple(

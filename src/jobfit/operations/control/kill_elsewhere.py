@@ -1,4 +1,4 @@
-"""What `kill` adds on a shared state directory, where a job may be on any host, whatever this one thinks."""
+"""Kills jobs on a shared state directory, where any host may have taken a job over without our knowing."""
 
 import time
 from collections.abc import Sequence
@@ -49,7 +49,7 @@ class KillElsewhere:
         return count
 
     def finish(self) -> None:
-        """Returns when the records say that they are gone."""
+        """Waits until the records say that the jobs on other hosts are gone."""
         self._cancel_queued()
         patience_s = self._config.kill_grace_s + _CACHE_DELAY_S
         deadline, pause_s = time.monotonic() + patience_s, 0.02
@@ -60,7 +60,7 @@ class KillElsewhere:
             catch_up(self._store, self._config)
 
     def _cancel_queued(self) -> None:
-        """Their records are void, so this only spares them the wait. A worker that runs does it by itself."""
+        """Cancels the killed jobs that still wait in a scheduler, if their owner's worker is away."""
         store, peers = self._store, known_peers(self._store)
         ids: dict[tuple[str, int], set[str | None]] = {}
         for attempt in self._queued:

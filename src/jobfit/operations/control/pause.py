@@ -67,7 +67,8 @@ def unpause_jobs(queue: OpenQueue, target: Target) -> int:
 
 
 def _not_yet(store: Store, target: Target, paused: bool) -> list[Attempt]:
-    """The pause file and the job's state both count: they differ after an interrupted command."""
+    """Finds the running attempts whose pause file or state is not yet as `paused` says."""
+    # The file and the state differ after an interrupted command.
     family = Target(with_descendants(store, target.ranges))
     return [
         attempt

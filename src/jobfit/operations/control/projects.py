@@ -54,7 +54,7 @@ def in_one_project(queue: OpenQueue, target: Target) -> Target:
 
 
 def _places(store: Store, target: Target) -> dict[_Place, list[IdRange]]:
-    """Reads one job of each batch, since a batch's jobs share their place."""
+    """Groups the target's jobs by where they were submitted and run. It reads one job of each batch."""
     places: dict[_Place, list[IdRange]] = {}
     place, known_to = None, 0
     for first, last in target.ranges:

@@ -26,8 +26,8 @@ _TRIAL_BYTES = 4 * GIB  # a trace has no pool, so this stands for a core's share
 _LARGEST_NUMBER = 2.0**63
 
 
-class Task(NamedTuple):
-    """A task is one row of a trace. A blank cell is None."""
+class TraceRow(NamedTuple):
+    """One finished task of a trace. A blank cell is None."""
 
     workflow: str
     step: str
@@ -40,14 +40,14 @@ class Task(NamedTuple):
 
 
 class Replayed(NamedTuple):
-    task: Task
+    task: TraceRow
     grants: list[int]
     """The bytes of each attempt until one sufficed. Empty for a row that lacks a needed value."""
     scored: bool
 
 
 class Score(NamedTuple):
-    """The shares run from 0 to 1, and are None where there is nothing to score."""
+    """How well a set of grants fitted. The shares run from 0 to 1, and are None with nothing to score."""
 
     rows: int
     efficiency: float | None
@@ -62,8 +62,8 @@ class Backtest(NamedTuple):
     """This includes the time spent learning."""
 
 
-def read_trace(path: str, tell: Callable[[str], None]) -> list[Task]:
-    """A trace is read as a sheet is. `tell` hears of the rows that are left out."""
+def read_trace(path: str, tell: Callable[[str], None]) -> list[TraceRow]:
+    """Reads a trace as any sheet is read. `tell` hears of the rows that are left out."""
     sheet = read_sheet(path, ".", REQUIRED_COLUMNS, needs_names=False, needs_all=True)
     for notice in sheet.notices:
         tell(notice)
@@ -76,7 +76,7 @@ def read_trace(path: str, tell: Callable[[str], None]) -> list[Task]:
     return tasks
 
 
-def _task(row: Mapping[str, str]) -> Task:
+def _task(row: Mapping[str, str]) -> TraceRow:
     def number(column: str) -> float | None:
         if not (text := row.get(column, "").strip()):
             return None
@@ -92,7 +92,7 @@ def _task(row: Mapping[str, str]) -> Task:
         return None if (value := number(column)) is None else math.ceil(value)
 
     percent = number("cpu_percent")
-    return Task(
+    return TraceRow(
         row.get("workflow", ""),
         row.get("step", ""),
         size("input_bytes"),
@@ -113,7 +113,7 @@ def _values(text: str) -> Mapping[str, str]:
         ) from None
 
 
-def replay(tasks: Iterable[Task]) -> Backtest:
+def replay(tasks: Iterable[TraceRow]) -> Backtest:
     models: defaultdict[tuple[str, str], KindModel] = defaultdict(KindModel)
     seen: Counter[tuple[str, str]] = Counter()
     rows = []

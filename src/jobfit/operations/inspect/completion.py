@@ -16,7 +16,7 @@ _LONGEST_ID = 18
 
 
 def jobs(caller: Caller, states: Sequence[State], digits: str) -> dict[str, str]:
-    """Lists the latest jobs in these states whose id begins with the digits."""
+    """Lists the latest jobs in these states whose id begins with the digits, each with its name."""
     if digits and not (digits.isascii() and digits.isdecimal() and len(digits) <= _LONGEST_ID):
         return {}
     with open_store(caller, create=False) as store:

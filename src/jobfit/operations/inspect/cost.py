@@ -29,7 +29,7 @@ class Cost(NamedTuple):
 
     @property
     def is_billed(self) -> bool:
-        """Nobody counts the hours of this machine."""
+        """Whether these hours were spent on a cluster, and not on this machine."""
         return not runs_here(self.cluster)
 
 

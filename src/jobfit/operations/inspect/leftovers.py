@@ -18,7 +18,7 @@ def describe_leftovers(programs: str) -> str:
 
 
 class LeftoversWatch:
-    """Serves a command that waits. It tells of each set of programs once, however many jobs have it."""
+    """Tells a waiting user of programs that steps left running, once for each set of programs."""
 
     def __init__(self, store: Store, target: Target, tell: Callable[[str], None]) -> None:
         self._store = store

@@ -1,4 +1,4 @@
-"""What users must hear of jobs that succeeded, such as a helper that was ended."""
+"""Collects the warnings on jobs that succeeded, such as that a background program was ended."""
 
 from jobfit.model.ids import format_ids, ranges_of
 from jobfit.queue.attempts import notes_of_successes

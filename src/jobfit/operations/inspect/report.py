@@ -41,7 +41,7 @@ _COLUMNS = (
 
 
 class Span(NamedTuple):
-    """A span is an attempt that began. Its end is now if it still runs, and its start if it was lost."""
+    """The time for which an attempt ran: until now if it still runs, and none if it was lost."""
 
     job_id: int
     job_name: str

@@ -27,7 +27,7 @@ class JobResult(NamedTuple):
 
 
 def results(store: Store, target: Target) -> Iterator[JobResult]:
-    """The result is that of the last step that wrote one. A job that has not succeeded has none."""
+    """Yields a row for each job. Only a job that succeeded has a result: the last that its steps wrote."""
     for job in select_jobs(store, target.selection):
         attempts = latest_attempts(attempts_so_far(store, job))
         record = store.layout.record(job.id, attempts[-1].serial if attempts else 0)
@@ -46,7 +46,7 @@ def results(store: Store, target: Target) -> Iterator[JobResult]:
 
 
 def with_secrets_hidden(store: Store, rows: Iterable[JobResult]) -> Iterator[JobResult]:
-    """For a table. A job may put a secret that it was given into its result, among its other settings."""
+    """Masks, in each result, the secrets that its job was given and may have copied there."""
     for row in rows:
         job = find_job(store, row.id) if isinstance(row.result, (str, list, dict)) else None
         known = (

@@ -46,7 +46,7 @@ _AWAITED_SHOWN = 50
 
 
 class Status:
-    """This is one look at the queue. Call `catch_up` first."""
+    """Describes the queue and its jobs at one moment. Call `catch_up` first."""
 
     def __init__(self, store: Store, config: Config) -> None:
         self._store = store

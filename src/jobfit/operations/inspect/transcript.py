@@ -35,7 +35,9 @@ class Transcript:
         self._readers: dict[Stream, LogReader] | None = None
 
     def read(self, is_last: bool) -> Iterator[Block]:
-        """Yields what can be given by now. The last call does not wait for a job that has yet to end."""
+        """Yields the output that is new, up to the first unfinished job. With `is_last`, it yields all the
+        rest.
+        """
         ranges = [
             (max(first, self._next_id), last)
             for first, last in self._target.selection.ranges
@@ -53,7 +55,9 @@ class Transcript:
             self._next_id, self._readers = job.id + 1, None
 
     def _may_stream(self, job: Brief) -> bool:
-        """An attempt that will be repeated is no part of the output, unless one job is watched."""
+        """Tells whether a running job's output may be shown now. Among several, one that may be retried
+        waits.
+        """
         return bool(self._target.single_id) or not any(
             s.retries or s.rerun for s in get_job(self._store, job.id).steps
         )

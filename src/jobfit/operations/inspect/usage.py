@@ -28,7 +28,7 @@ from jobfit.settings.config import Config
 
 
 class KindUsage(NamedTuple):
-    """Every field but `runs` describes only the runs that the history still holds."""
+    """What was learned of one kind. Every field but `runs` covers only the runs that the history holds."""
 
     kind: str
     label: str
@@ -70,7 +70,7 @@ class Imported(NamedTuple):
 def usage_of_kinds(
     store: Store, config: Config, texts: Sequence[str], input_bytes: int | None
 ) -> list[KindUsage]:
-    """Covers the kinds whose name holds one of the texts, or all if there are none."""
+    """Summarises the kinds whose name holds one of the texts, or all kinds if no text is given."""
     names = _labels(store, counts := history.count_runs(store))
     sizer = _Sizer(store, config)
     return [
@@ -115,7 +115,7 @@ def _matching_kinds(names: Mapping[str, str], texts: Sequence[str]) -> list[str]
 
 
 def forget(store: Store, kinds: Sequence[str]) -> int:
-    """Each must be a whole name, since this can't be undone. Returns the runs that they had."""
+    """Drops the history of these kinds, and returns how many runs it held. Each name must match whole."""
     with store.transaction():
         counts = history.count_runs(store)
         names, forgotten = _labels(store, counts), set[str]()
@@ -136,7 +136,7 @@ def export_history(store: Store, texts: Sequence[str]) -> dict[str, list[DatedRu
 
 
 def import_history(store: Store, kinds: Mapping[str, Sequence[DatedRun]]) -> Imported:
-    """Merge by the time at which runs ended. Importing a file twice changes nothing."""
+    """Merges runs into the history, by the time at which they ended. A second import changes nothing."""
     changed = added = 0
     with store.transaction():
         counts = history.count_runs(store)

@@ -31,7 +31,7 @@ def calls_folder(layout: Layout) -> str:
 
 @contextlib.contextmanager
 def new_calls_file(layout: Layout) -> Iterator[IO[bytes]]:
-    """The file is durable once the block has ended, and is removed if that fails."""
+    """Opens a new file for pickled calls. It is synced when the block ends, and removed on an error."""
     folder = calls_folder(layout)
     path = f"{folder}/{os.urandom(12).hex()}"
     with explained_errors(layout):

@@ -12,8 +12,8 @@ from jobfit.queue.history.kind_names import KindName, project_of_kind
 
 
 class Kinds:
-    """The first project to run a script keeps the plain kind, and with it what was learned or imported
-    before.
+    """Chooses the kinds of a submission's steps, so that scripts of one name in two projects are learned
+    apart. The first project keeps the plain kind, with what was learned or imported before.
     """
 
     def __init__(self, store: Store) -> None:
@@ -22,7 +22,7 @@ class Kinds:
         self.names: dict[str, KindName] = {}
 
     def settle(self, expansion: Expansion, is_chosen: bool) -> Expansion:
-        """A kind that the user has chosen stays as it is."""
+        """Returns the expansion with its final kinds. A kind that was given with --kind stays."""
         plan = expansion.plan
         if is_chosen:
             return expansion

@@ -35,7 +35,7 @@ class Written(NamedTuple):
 
 
 class _Alike(NamedTuple):
-    """Steps that agree in this share an array."""
+    """What steps must have in common to share a job array."""
 
     cluster: str
     name: str
@@ -43,7 +43,7 @@ class _Alike(NamedTuple):
 
 
 def submit_files(store: Store, config: Config, checked: Checked) -> Iterator[SubmitFile]:
-    """Yields one for each step and size, since the parts of a split array differ only in their range."""
+    """Yields the submit files for each step and size. An array that would be split is shown once."""
     steps = (step for plan in checked.expansion.plans for step in plan.steps)
     if all(place_of_step(config, s.cluster_in(checked.cluster), s)[0] != "batch" for s in steps):
         return

@@ -18,7 +18,9 @@ _HELD_BY_OTHERS = ("other programs", "file system", "looked at", "no keeper")
 
 
 class Standstill:
-    """If every running step waits for jobs that need what those steps hold, the youngest gives up first."""
+    """Detects a deadlock: every running step waits for jobs that need what those steps hold. The youngest
+    step gives up first.
+    """
 
     def __init__(self, store: Store, target: Target, job_id: int) -> None:
         self._store = store

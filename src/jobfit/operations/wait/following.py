@@ -150,7 +150,7 @@ def _tell_of_held(store: Store, target: Target, tell: Callable[[str], None]) -> 
 
 
 def outcome_of(store: Store, target: Target, ended_since: float | None, began_at: float) -> WaitResult:
-    """With `ended_since`, jobs that ended before it do not count, nor those that a later batch replaced."""
+    """Sums up how the jobs ended. With `ended_since`, older and replaced jobs do not count."""
     covered, counts, left_out = target.selection, target.counts(store), 0
     found = counts
     if ended_since is not None:

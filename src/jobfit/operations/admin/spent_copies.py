@@ -17,8 +17,9 @@ from jobfit.system.files import names_in
 
 
 def spent_copies(store: Store) -> list[str]:
-    """They may hold secrets, so they go at once, while the scheduler's logs beside them stay for a time.
+    """Lists the environments and commands, written for a scheduler, that nothing uses any more.
 
+    They may hold secrets, so they go at once, while the scheduler's logs beside them stay for a time.
     The files are listed before what is in use, which is always stored first, so no new one is taken for old.
     """
     layout = store.layout
@@ -42,7 +43,7 @@ def spent_copies(store: Store) -> list[str]:
 
 
 def _environments_of_pilots(store: Store) -> Iterator[str]:
-    """A fleet's own finds the scheduler's programs, so it stays for as long as there are pilots."""
+    """Yields pilots' copies of environments that no job has, except one that live pilots still need."""
     for fleet in all_fleets(store.layout):
         folder = f"{fleet_folder(store.layout, fleet.cluster)}/environments"
         for number in map(int, filter(str.isdecimal, names_in(folder))):
