@@ -78,11 +78,11 @@ def test_resume_from_an_earlier_step(pipeline, step):
     assert pipeline.read("out/all.txt") == ALL
 
 
-def test_running_a_finished_sample_again_also_runs_its_gather(pipeline):
+def test_running_a_finished_sample_again_keeps_its_gather_if_its_files_are_the_same(pipeline):
     pipeline.run("run-local", *SUBMIT)
     take_ran(pipeline)
     pipeline.run("resume", "1", "--from", "check", "--wait")
-    assert take_ran(pipeline) == ["check one", "merge"]
+    assert take_ran(pipeline) == ["check one"]
     assert pipeline.read("out/all.txt") == ALL
 
 
@@ -90,7 +90,12 @@ def test_a_whole_batch_goes_back_to_a_step(pipeline):
     pipeline.run("run-local", *SUBMIT)
     take_ran(pipeline)
     pipeline.run("resume", "--batch", "1", "--from", "check", "--wait")
-    assert take_ran(pipeline) == ["check one", "check two", "merge"]
+    assert take_ran(pipeline) == ["check one", "check two"]
+    pipeline.run("resume", "--batch", "1", "--from", "merge", "--wait")
+    assert take_ran(pipeline) == ["merge"]
+    pipeline.write("one.txt", "e\n")
+    pipeline.run("resume", "--batch", "1", "--from", "2", "--wait")
+    assert pipeline.read("out/all.txt") == "E\nD\nC\n"
 
 
 def test_resume_rebuilds_outputs_that_were_purged(pipeline):

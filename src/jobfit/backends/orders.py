@@ -1,18 +1,17 @@
 """From a stored job to the order for its next attempt, wherever that will run."""
 
-import functools
 import glob
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from jobfit.command.build import Command, build_command, order_fields, skip_tests
 from jobfit.command.scope import Scope
 from jobfit.command.template import temp_patterns
 from jobfit.formats.orders import Order
 from jobfit.formats.results import result_path
-from jobfit.freshness.check import signature
 from jobfit.freshness.reads import reads_of
+from jobfit.freshness.signature import signature
 from jobfit.model.errors import InputError
 from jobfit.model.plan import EMPTY, FOLDER
 from jobfit.model.resources import Resources
@@ -21,14 +20,12 @@ from jobfit.queue.attempts import attempts_so_far
 from jobfit.queue.batches import child_batches, get_batch
 from jobfit.queue.db.store import Store
 from jobfit.queue.inheritance import declared_variables
-from jobfit.queue.jobs import Job, folder_of, workspaces_of
+from jobfit.queue.jobs import Job, folder_of
 from jobfit.queue.plans import load_environment
 from jobfit.queue.secrets import known_secrets
 from jobfit.queue.unfinished_files import Times, is_unfinished, times_of
 from jobfit.settings.config import Config
 from jobfit.system.writers import is_being_written
-
-T = TypeVar("T")
 
 
 class Draft(NamedTuple):
@@ -49,19 +46,14 @@ class Draft(NamedTuple):
 
 
 def scope_of(store: Store, job: Job) -> Scope:
-    """It may be used in any thread."""
-    workspace = job.spec.workspace or ""
-    outputs = [[os.path.join(workspace, path) for path in paths] for paths in job.outputs]
-    workspace_of = functools.partial(_read, store, folder_of)
-    scope = Scope(job.plan, job.spec, job.id, job.step, outputs=outputs, workspace_of=workspace_of)
-    if job.plan.gather:
-        return scope._replace(each=functools.cache(lambda: _read(store, workspaces_of, job.batch)))
-    return scope
+    """Returns what the placeholders of the job's next step stand for. It may be used in any thread."""
 
+    def workspace_of(job_id: int) -> str | None:
+        with store.reader() as reader:
+            return folder_of(reader, job_id)
 
-def _read(store: Store, query: Callable[[Store, int], T], key: int) -> T:
-    with store.reader() as reader:
-        return query(reader, key)
+    outputs = [[os.path.join(job.spec.workspace or "", path) for path in paths] for paths in job.outputs]
+    return Scope(job.plan, job.spec, job.id, job.step, outputs=outputs, workspace_of=workspace_of)
 
 
 def names_files(job: Job) -> bool:

@@ -94,7 +94,7 @@ def wrap(
 
 def _binds(scope: Scope, folders: list[str], files: Iterable[str]) -> list[str]:
     """A file's whole folder is bound, since indexes lie beside it. So is the folder that a link leads to."""
-    folders += [scope.cwd, *scope.each()] if scope.plan.gather else [scope.cwd]
+    folders += [scope.cwd, *scope.nested_workspaces]
     folders += [scope.plan.out] if scope.plan.stage and scope.plan.out else []
     for path in (*files, *scope.plan.references.values()):
         for place in (path, os.path.realpath(path)):

@@ -106,6 +106,9 @@ def _argument_of(placeholder: Placeholder) -> Argument:
 
 @lru_cache(maxsize=1024)
 def source_of(placeholder: Placeholder) -> Source:
+    """Takes `{From:}` apart. `{Each:PATH}` is the same for the unnamed stage before a gather."""
+    if placeholder.name == "Each":
+        return Source("", "", (), placeholder.parse_argument().text)
     match = re.fullmatch(_FROM, placeholder.parse_argument().text)
     assert match
     terms = [term.partition("=") for term in match["filter"].split(",")] if match["filter"] else []

@@ -21,7 +21,7 @@ def texts_of(plan: Plan, steps: Iterable[Step]) -> Iterator[PlanText]:
         if step.literal:
             return
         strict = step.form in ("protocol", "bioqueue")
-        where = f"{'gather' if plan.gather else 'step'} {index + 1} ({step.name})" if strict else ""
+        where = f"{'gather' if plan.is_gather else 'step'} {index + 1} ({step.name})" if strict else ""
         if plan.stage:
             where = f"stage {plan.stage}" + f", {where}" * (len(plan.steps) > 1)
         if step.form != "call":

@@ -47,8 +47,6 @@ class Scope(NamedTuple):
     memory_bytes: int = 0
     outputs: Sequence[Sequence[str]] | None = ()
     """The absolute, sorted paths of each finished step. None before anything has run, as in a dry run."""
-    each: Callable[[], Sequence[str]] = tuple
-    """For a gather: the workspaces of the batch, in the sheet's order."""
     workspace_of: Callable[[int], str | None] = lambda _: None
     deleted_in: Callable[[str], Sequence[str]] = lambda _: ()
     """Gives the deleted `temp` files of a workspace that count as there, as they were when the step ran."""
@@ -62,6 +60,11 @@ class Scope(NamedTuple):
     @property
     def cwd(self) -> str:
         return self.job.workspace or self.plan.cwd
+
+    @property
+    def nested_workspaces(self) -> list[str]:
+        """The workspaces of earlier jobs that lie in its own, where it can read them with no placeholder."""
+        return self.job.workspaces_of(self.plan, "")
 
 
 def look_up(scope: Scope, key: str) -> str | None:
@@ -104,7 +107,7 @@ def resolve(scope: Scope, placeholder: Placeholder, split: bool = False) -> Sequ
     if name == "List":
         resolve(scope, placeholder.listed)
         return [list_file(scope, placeholder)]
-    if name == "From":
+    if name in ("From", "Each"):
         return _from(scope, placeholder)
     if name == "All":
         values = scope.job.list_of(scope.plan, f"All:{argument.text}")
@@ -126,13 +129,11 @@ def resolve(scope: Scope, placeholder: Placeholder, split: bool = False) -> Sequ
         return [inside(scope.plan.uploads, argument.text, placeholder.text)]
     if name == "History":
         return _history(scope, placeholder, argument)
-    if name == "Each":
-        return _each(scope, placeholder, argument.text)
     return [_scalar(scope, name)]
 
 
 def takes_lists(plan: Plan, placeholder: Placeholder) -> bool:
-    return bool(plan.stage or (plan.gather and placeholder.listed.name == "Each"))
+    return bool(plan.stage or (plan.is_gather and placeholder.listed.name == "Each"))
 
 
 def list_file(scope: Scope, placeholder: Placeholder) -> str:
@@ -216,27 +217,22 @@ def _outputs(scope: Scope, placeholder: Placeholder, argument: Argument) -> Sequ
     raise NoMatch(f"{placeholder.text} matches nothing: {maker} made {names}.")
 
 
-def _each(scope: Scope, placeholder: Placeholder, path: str) -> list[str] | None:
-    if not scope.plan.gather:
-        remedy = " In a stage, use {From:STAGE/PATH}." * bool(scope.plan.stage)
-        raise InputError(f"{placeholder.text} can only be used in a [[gather]] step.{remedy}")
-    paths = _in_each(scope, placeholder, scope.each(), path)
-    return paths or (None if scope.outputs is None else [])
-
-
 def _from(scope: Scope, placeholder: Placeholder) -> list[str]:
-    """A default stands in for jobs that do not exist, but never for a file that a job has failed to make."""
+    """Returns the file that `{From:}` or `{Each:}` names, in each of the linked jobs' workspaces.
+
+    The default of `{From:}` stands in for jobs that do not exist, but never for a file that one did not make.
+    """
     source = source_of(placeholder)
-    if not (folders := scope.job.list_of(scope.plan, source.key)):
-        raise NoMatch(
-            f"{placeholder.text} matches no job of the stage {source.stage!r} for {scope.job.name}."
-            " If that may be, give it a default, as in {From:STAGE/PATH||}."
-        )
+    if not (workspaces := scope.job.workspaces_of(scope.plan, source.key)):
+        if source.key:
+            raise NoMatch(
+                f"{placeholder.text} matches no job of the stage {source.stage!r} for {scope.job.name}."
+                " If that may be, give it a default, as in {From:STAGE/PATH||}."
+            )
+        if source.key not in scope.job.lists:
+            remedy = " In a stage, use {From:STAGE/PATH}." * bool(scope.plan.stage)
+            raise InputError(f"{placeholder.text} can only be used in a [[gather]] step.{remedy}")
     path = with_values(source.path, lambda key: re.sub(r"[*?[]", r"[\g<0>]", look_up(scope, key) or ""))
-    return _in_each(scope, placeholder, [f"{scope.plan.out}/{each}" for each in folders], path)
-
-
-def _in_each(scope: Scope, placeholder: Placeholder, workspaces: Sequence[str], path: str) -> list[str]:
     tail = _tail(path, placeholder.text)
     paths, lacking = [], []
     for workspace in workspaces:

@@ -72,6 +72,10 @@ class Journal(NamedTuple):
     unmade: Mapping[str, float] = EMPTY
     """What later jobs named here and did not find, each with the time at which their batch was submitted."""
 
+    @property
+    def has_unfinished_attempt(self) -> bool:
+        return self.before is not None or self.leftovers is not None
+
 
 _JOURNAL = Format("journal", Journal, version=2)
 _COMMANDS_HEAD = (

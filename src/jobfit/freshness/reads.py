@@ -1,5 +1,6 @@
 """Finds what a protocol's step reads, however its command names it."""
 
+import fnmatch
 import glob
 import os
 import re
@@ -9,6 +10,9 @@ from typing import NamedTuple
 from jobfit.command.build import possible_files, programs_of
 from jobfit.command.paths import is_url, is_within
 from jobfit.command.scope import Scope
+from jobfit.freshness.journal import Journal, deleted_temp
+from jobfit.freshness.signature import neutral_command
+from jobfit.model.errors import InputError
 from jobfit.system.caller import Caller
 
 _SYSTEM_FOLDERS = ("/usr/", "/bin/", "/sbin/", "/opt/", "/dev/", "/proc/", "/sys/")
@@ -29,21 +33,43 @@ def reads_of(scope: Scope) -> Reads:
             continue
         path = _absolute(scope, word)
         if os.path.isfile(path):
-            is_result = plan.is_linked and is_within(path, plan.out or "") and not is_within(path, scope.cwd)
+            is_result = plan.links and is_within(path, plan.out or "") and not is_within(path, scope.cwd)
             (reads.certain if is_result else reads.named).append(path)
         elif os.path.isdir(path):
             # A folder elsewhere, such as /tmp, changes all the time, and so does one that holds the
             # workspace.
             is_ours = is_within(path, plan.origin) or is_within(path, plan.out or "")
-            is_own = is_within(scope.cwd, path) or (not plan.gather and is_within(path, scope.cwd))
+            is_own = is_within(scope.cwd, path) or (scope.cwd != plan.out and is_within(path, scope.cwd))
             reads.named.extend([path] if is_ours and not is_own else [])
         elif glob.has_magic(word):
             pattern = _absolute(
                 scope._replace(job=scope.job._replace(workspace=glob.escape(scope.cwd))), word
             )
             reads.matched.extend(filter(os.path.isfile, glob.glob(pattern)))
-    reads.named.extend(scope.each())  # A gather's script may look into any of its jobs' folders.
+    reads.named.extend(scope.nested_workspaces)
     return reads
+
+
+def at_step(scope: Scope, journal: Journal, index: int) -> Scope:
+    """Returns the scope in which one of the job's steps ran or will run, given the outputs before it."""
+    outputs = [[os.path.join(scope.cwd, path) for path in entry.outputs] for entry in journal.steps[:index]]
+    return scope._replace(step_index=index, outputs=outputs, deleted_in=deleted_temp)
+
+
+def steps_that_name(scope: Scope, journal: Journal, first: int, path: str) -> Iterator[int]:
+    """Yields the steps from `first` on whose command may mean this file: by name, prefix, folder or glob."""
+    for index in range(first, len(scope.plan.steps)):
+        try:
+            text = neutral_command(at_step(scope, journal, index)).display
+        except InputError:
+            yield index
+            continue
+        words = re.split(r"""[\s'"=<>|;&(),]+""", text.replace(scope.cwd + "/", ""))
+        if path in text or any(
+            path.startswith((f"{word}.", f"{word}/")) or fnmatch.fnmatchcase(path, word)
+            for word in filter(None, (word.removeprefix("./").rstrip("/") for word in words))
+        ):
+            yield index
 
 
 def script_folders(caller: Caller) -> tuple[str, ...]:

@@ -2,7 +2,8 @@
 
 import fnmatch
 import glob
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Collection, Iterable, Sequence
 
 from jobfit.freshness.journal import Entry
 
@@ -31,3 +32,16 @@ def covers(pattern: str, path: str) -> bool:
     """A wildcard stays within one part of the path. A pattern that names a folder covers what is in it."""
     parts, wanted = path.split("/"), pattern.split("/")
     return len(parts) >= len(wanted) and all(map(fnmatch.fnmatchcase, parts, wanted))
+
+
+def may_be_read(path: str, patterns: Collection[str]) -> bool:
+    """Whoever reads `x.bam` may read the index beside it too, such as `x.bam.bai` or `x.bai`."""
+    meanings = (
+        each for pattern in patterns for each in (pattern, f"{pattern}.*", _with_index_suffix(pattern))
+    )
+    return any(covers(each, path) for each in meanings)
+
+
+def _with_index_suffix(pattern: str) -> str:
+    stem, suffix = os.path.splitext(pattern)
+    return f"{stem}.dict" if suffix in (".fa", ".fasta") else f"{stem}{suffix[:-1]}i" if suffix else pattern

@@ -10,7 +10,7 @@ from jobfit.freshness import journal as journals
 from jobfit.freshness.fingerprints import fingerprints
 from jobfit.freshness.listing import list_files, with_childrens_files
 from jobfit.freshness.referrers import referred_to
-from jobfit.freshness.temp import covers, temp_files
+from jobfit.freshness.temp import may_be_read, temp_files
 from jobfit.system.files import remove_file
 
 
@@ -40,19 +40,6 @@ def tidy_workspace(chore: Chore) -> None:
             remove_file(mark)
         if any(entry.temp for entry in journal.steps):
             _delete_temp(chore, journal)
-
-
-def may_be_read(path: str, patterns: Collection[str]) -> bool:
-    """Whoever reads `x.bam` may read the index beside it too, such as `x.bam.bai` or `x.bai`."""
-    meanings = (
-        each for pattern in patterns for each in (pattern, f"{pattern}.*", _with_index_suffix(pattern))
-    )
-    return any(covers(each, path) for each in meanings)
-
-
-def _with_index_suffix(pattern: str) -> str:
-    stem, suffix = os.path.splitext(pattern)
-    return f"{stem}.dict" if suffix in (".fa", ".fasta") else f"{stem}{suffix[:-1]}i" if suffix else pattern
 
 
 def _delete_temp(chore: Chore, journal: journals.Journal) -> None:

@@ -44,7 +44,7 @@ class Workspace:
         self._scan_at = time.monotonic() + _SCAN_INTERVAL_S
 
     def holds_failed_attempt(self) -> bool:
-        return self._journal.before is not None or self._journal.leftovers is not None
+        return self._journal.has_unfinished_attempt
 
     def is_intact(self) -> bool:
         """Tells whether the folder at this path is still the one in which the step began."""

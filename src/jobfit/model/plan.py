@@ -132,7 +132,10 @@ class Link(NamedTuple):
     """One way in which the jobs of a stage wait for those of an earlier one."""
 
     key: str
-    """The stage with its filter, as in `merge[status=tumour]`. A job's list for it has this key."""
+    """The stage with its filter, as in `merge[status=tumour]`. A job's list for it has this key.
+
+    The steps before a gather have no name as a stage, so a gather's one link has an empty key.
+    """
     stage: str
     paths: tuple[str, ...] = ()
     """Glob patterns of what is read in those jobs' folders."""
@@ -148,7 +151,6 @@ class Plan(NamedTuple):
     cwd: str
     out: str | None = None
     """The folder that holds the workspaces. Only a protocol has one."""
-    gather: bool = False
     values: Mapping[str, str] = EMPTY
     references: Mapping[str, str] = EMPTY
     inputs: tuple[str, ...] = ()
@@ -189,8 +191,13 @@ class Plan(NamedTuple):
         return list(dict.fromkeys(link.stage for link in self.links))
 
     @property
-    def is_linked(self) -> bool:
-        return bool(self.links or self.gather)
+    def is_gather(self) -> bool:
+        """Whether it is the stage that `[[gather]]` makes, which has no name and whose workspace is OUT."""
+        return bool(self.links and not self.stage)
+
+    @property
+    def gather(self) -> bool:
+        return self.is_gather
 
 
 class JobSpec(NamedTuple):
@@ -213,6 +220,10 @@ class JobSpec(NamedTuple):
     def list_of(self, plan: Plan, key: str) -> Sequence[str]:
         found = self.lists.get(key, ())
         return plan.shared_lists[found] if isinstance(found, int) else found
+
+    def workspaces_of(self, plan: Plan, key: str) -> list[str]:
+        """Returns the workspaces of the jobs that it reads through the link with this key."""
+        return [f"{plan.out}/{folder}" for folder in self.list_of(plan, key)]
 
     def steps(self, plan: Plan) -> tuple[Step, ...]:
         return (self.step,) if self.step else plan.steps

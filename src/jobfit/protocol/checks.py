@@ -156,7 +156,7 @@ class JobChecker:
             else:
                 hint = did_you_mean(name, (each for each in known if each != name))
             lines.append(f"{where}{': ' * bool(where)}{placeholder.text} has no value.{hint}")
-        column = "" if self.plan.gather else ", or as a column of the sheet"
+        column = "" if self.plan.is_gather else ", or as a column of the sheet"
         remedy = (
             f"Give a value with --param KEY=VALUE or --ref NAME=PATH{column}. "
             "For braces that are only text, write \\{name}."

@@ -119,17 +119,16 @@ def expand(request: Request, caller: Caller, one_at_a_time: bool = False) -> Exp
 
 
 def _with_gather(main: Part, protocol: Protocol, request: Request) -> list[Part]:
-    """Returns those of the parts that --only and --until leave."""
+    """Adds the gather, if any, as a stage of one job. Returns the parts that --only and --until leave."""
     parts = [main]
     if protocol.gather:
         from jobfit.protocol.checks import JobChecker
         from jobfit.protocol.graph import gather_plan
         from jobfit.protocol.long_lists import check_lengths
 
-        plan, job = (
-            gather_plan(main.plan, protocol.gather),
-            JobSpec(protocol.gather[0].name, workspace=main.plan.out),
-        )
+        folders = tuple(os.path.basename(job.workspace or "") for job in main.jobs())
+        plan = gather_plan(main.plan, protocol.gather)._replace(shared_lists=(folders,))
+        job = JobSpec(protocol.gather[0].name, workspace=plan.out, lists={"": 0})
         JobChecker(plan, request.check_files, {}).check(job)
         parts.append(Part(plan, 1, lambda: iter([job]), [[Wait(main.size, main.size, range(main.size))]]))
         check_lengths(parts)

@@ -4,12 +4,12 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from jobfit.command.placeholders import Placeholder, source_of, with_values
+from jobfit.command.placeholders import source_of, with_values
 from jobfit.command.plan_texts import placeholders_in
 from jobfit.command.template import parse
 from jobfit.model.errors import InputError, did_you_mean
 from jobfit.model.plan import Link, Plan, Step
-from jobfit.protocol.definition import Protocol, Stage
+from jobfit.protocol.definition import Protocol
 
 EVERYTHING = "*"
 
@@ -20,7 +20,7 @@ def stage_plans(protocol: Protocol, base: Plan) -> list[Plan]:
     for stage in protocol.stages:
         plan = base._replace(steps=stage.steps, stage=stage.name)
         try:
-            links = _links(stage, placeholders_in(plan))
+            links = _links(plan, "From", stage.after)
             for link in (link for link in links if link.stage not in plans):
                 raise _not_earlier(link.stage, list(plans), protocol)
         except InputError as error:
@@ -30,10 +30,11 @@ def stage_plans(protocol: Protocol, base: Plan) -> list[Plan]:
 
 
 def gather_plan(plan: Plan, steps: tuple[Step, ...]) -> Plan:
-    """A gather is a stage of one job, in OUT itself. The stream and skip options are for the other jobs."""
-    gather = plan._replace(steps=steps, gather=True, columns=())
+    """Returns the stage that `[[gather]]` stands for. The stream and skip options do not apply to it."""
+    gather = plan._replace(steps=steps, columns=())
     gather = gather._replace(stdin=None, stdout=None, stderr=None, skip_if_exists=None, skip_if=None)
-    return _linked(gather, [Link("", "", tuple(dict.fromkeys(_gathered(gather))))], [plan])
+    (link,) = _links(gather, "Each", ("",))
+    return _linked(gather, [link._replace(paths=(*link.paths, *_paths_in_subfolders(steps)))], [plan])
 
 
 def _linked(plan: Plan, links: Sequence[Link], before: Sequence[Plan]) -> Plan:
@@ -44,25 +45,23 @@ def _linked(plan: Plan, links: Sequence[Link], before: Sequence[Plan]) -> Plan:
     )
 
 
-def _links(stage: Stage, used: Sequence[Placeholder]) -> list[Link]:
+def _links(plan: Plan, spelling: str, after: Sequence[str]) -> list[Link]:
+    """Returns a link for each stage that the placeholder of this spelling names, or that is in `after`."""
     links: dict[str, Link] = {}
-    for placeholder in (each.listed for each in used):
-        if placeholder.name == "From" and placeholder.argument is not None:
+    for placeholder in (each.listed for each in placeholders_in(plan)):
+        if placeholder.name == spelling and placeholder.argument is not None:
             source = source_of(placeholder)
             known = links.get(source.key) or Link(source.key, source.stage)
             paths = (*known.paths, _pattern(with_values(source.path, lambda _: "*")))
             links[source.key] = known._replace(paths=tuple(dict.fromkeys(paths)))
-    for name in stage.after:
+    for name in after:
         links.setdefault(name, Link(name, name))
     return list(links.values())
 
 
-def _gathered(plan: Plan) -> Iterator[str]:
-    """A gather may also reach into its jobs' folders by a glob, as in `*/counts.tsv`."""
-    for placeholder in (each.listed for each in placeholders_in(plan)):
-        if placeholder.name == "Each" and placeholder.argument:
-            yield _pattern(placeholder.argument)
-    for command in (command for step in plan.steps for command in parse(step.run).syntax.commands):
+def _paths_in_subfolders(steps: Sequence[Step]) -> Iterator[str]:
+    """Yields what the commands name one folder down, such as `counts.tsv` for `*/counts.tsv`."""
+    for command in (command for step in steps for command in parse(step.run).syntax.commands):
         for word in (*command.words[1:], *command.reads):
             text = re.sub(r"\0|\{[^{}]*\}", "*", word.text.removeprefix("{Workspace}/").removeprefix("./"))
             if path := not text.startswith("/") and text.partition("/")[2]:

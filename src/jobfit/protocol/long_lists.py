@@ -18,17 +18,16 @@ _LONGEST_ITEM_BYTES = 4096
 
 def check_lengths(parts: Sequence[Part]) -> None:
     most_bytes = min(os.sysconf("SC_ARG_MAX"), _MOST_BYTES) - _FOR_VARIABLES_BYTES
-    for part in (part for part in parts if part.plan.gather or part.plan.stage):
+    for part in (part for part in parts if part.plan.links or part.plan.stage):
         plan = part.plan
         count, job = max(
             ((sum(len(job.list_of(plan, key)) for key in job.lists), job) for job in part.jobs()),
             key=lambda pair: pair[0],
             default=(0, None),
         )
-        if job and (parts[0].size if plan.gather else count) * _LONGEST_ITEM_BYTES > most_bytes:
-            each = [member.workspace or "" for member in parts[0].jobs()] if plan.gather else []
+        if job and count * _LONGEST_ITEM_BYTES > most_bytes:
             for index in range(len(plan.steps)):
-                _check(Scope(plan, job, 0, index, outputs=None, each=each.copy), most_bytes)
+                _check(Scope(plan, job, 0, index, outputs=None), most_bytes)
 
 
 def _check(scope: Scope, most_bytes: int) -> None:

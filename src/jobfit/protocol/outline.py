@@ -52,7 +52,7 @@ def outline(path: str, caller: Caller) -> Outline:
         JobChecker(plan, False, {}).check(job)
         for step in () if plan.stage else plan.steps:
             nodes.append(
-                Node(step.name, "once" if plan.gather else "per row", [node.name for node in nodes[-1:]])
+                Node(step.name, "once" if plan.links else "per row", [node.name for node in nodes[-1:]])
             )
     given = {
         *protocol.params,

@@ -9,7 +9,7 @@
     pass_check      waiting to be checked        waiting at its first step that is out of date
     complete        no step or child left        done or skipped, by way of waiting if there is tidying to do
     end_job         any, its attempt closed      skipped, failed, killed or lost
-    take_back       done or skipped              failed, since it did not make what a later job names
+    take_back       done or skipped              failed or retried, as it did not make what a later job names
     set_held        waiting or held              held or waiting
     set_paused      running or paused            paused or running
     request_kill    waiting, held or blocked     killed; with an open attempt, when that is closed
@@ -34,7 +34,7 @@ from jobfit.formats.plans import encode_spec
 from jobfit.model.plan import Plan
 from jobfit.model.states import FAILED, RESUMABLE, State
 from jobfit.model.text import as_unicode
-from jobfit.queue.attempts import Intent, add_attempt, attempts_so_far, note_start
+from jobfit.queue.attempts import Intent, add_attempt, attempts_of, attempts_so_far, note_start
 from jobfit.queue.batches import Batch, child_batches, get_batch, is_halted
 from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import (
@@ -45,6 +45,7 @@ from jobfit.queue.jobs import (
     Selection,
     add_counts,
     first_in_lane,
+    get_job,
     select_ids,
     update_jobs,
 )
@@ -206,11 +207,23 @@ def end_job(
         store.has_halted |= bool(set_held(store, Selection([batch.ids], owner=OWN), True, for_failures=True))
 
 
-def take_back(store: Store, job: Job, step: int, why: str) -> None:
-    """Fails a job that had succeeded, at this step."""
-    outputs = json.dumps(job.outputs[:step])
-    store.execute("UPDATE jobs SET step = ?, outputs = ? WHERE id = ?", (step, outputs, job.id))
-    end_job(store, job, "failed", "exit", why)
+def take_back(store: Store, job: Job, step: int, back_to: int, why: str) -> bool:
+    """Turns a step's success into a failure. Returns whether it had a retry left, and so is queued again.
+
+    The job goes on from the step `back_to`, now or when it is resumed.
+    """
+    attempts = [attempt for attempt in attempts_of(store, job.id) if attempt.step == step]
+    store.execute_many(
+        "UPDATE attempts SET outcome = 'failed', reason = 'exit', detail = ? WHERE job = ? AND serial = ?",
+        [(shown_text(store, job, why), job.id, last.serial) for last in attempts[-1:]],
+    )
+    failures = sum(attempt.outcome == "failed" for attempt in attempts)
+    if not (is_retried := bool(attempts) and failures < job.steps[step].retries):
+        outputs = json.dumps(job.outputs[:step])
+        store.execute("UPDATE jobs SET step = ?, outputs = ? WHERE id = ?", (step, outputs, job.id))
+        end_job(store, job, "failed", "exit", why)
+    recheck(store, get_job(store, job.id), back_to)
+    return is_retried
 
 
 def set_held(store: Store, selection: Selection, held: bool, for_failures: bool = False) -> int:

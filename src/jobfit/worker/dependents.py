@@ -2,24 +2,21 @@
 
 from collections.abc import Iterable
 
-from jobfit.formats.records import nudge, request_stop, void_attempt
+from jobfit.formats.records import kill_attempt
 from jobfit.hosts.ownership import take
 from jobfit.model.states import SUCCEEDED
-from jobfit.queue.attempts import attempts_of, jobs_in_flight
+from jobfit.queue.attempts import jobs_in_flight
 from jobfit.queue.batches import forget_children
 from jobfit.queue.db.store import Store
-from jobfit.queue.jobs import Job, Selection, get_job, select_jobs
+from jobfit.queue.jobs import Job, get_job
 from jobfit.queue.lifecycle import recheck, take_back
-from jobfit.queue.order import gates
-from jobfit.queue.order.links import is_link, links_from
-from jobfit.queue.secrets import shown_text
+from jobfit.queue.order.links import dependents_of, links_from
 
 
 def run_again(store: Store, job: Job, step: int) -> bool:
-    """For a job that has succeeded. Returns False if another host has it."""
-    if job.state not in SUCCEEDED or job.replaced_by or not _make_own(store, job):
+    """Queues a job that has succeeded again, from this step. Returns False if another host has it."""
+    if not _reopen(store, job, step):
         return False
-    forget_children(store, job.id, step)
     recheck(store, get_job(store, job.id), step)
     return True
 
@@ -29,44 +26,20 @@ def fail_finished(store: Store, job: Job, step: int, back_to: int, why: str) -> 
 
     It goes on from the step `back_to`, now or when it is resumed. Returns False if another host has the job.
     """
-    if job.state not in SUCCEEDED or job.replaced_by or not _make_own(store, job):
+    if not _reopen(store, job, back_to):
         return False
-    forget_children(store, job.id, back_to)
-    attempts = [attempt for attempt in attempts_of(store, job.id) if attempt.step == step]
-    if attempts:
-        store.execute(
-            "UPDATE attempts SET outcome = 'failed', reason = 'exit', detail = ?"
-            " WHERE job = ? AND serial = ?",
-            (shown_text(store, job, why), job.id, attempts[-1].serial),
-        )
-    if attempts and sum(attempt.outcome == "failed" for attempt in attempts) < job.steps[step].retries:
-        recheck(store, get_job(store, job.id), back_to)
-        recheck_followers(store, [job.id])
-    else:
-        take_back(store, get_job(store, job.id), step, why)
-        recheck(store, get_job(store, job.id), back_to)
+    if take_back(store, get_job(store, job.id), step, back_to, why):
+        recheck_dependents(store, [job.id])
     return True
 
 
-def recheck_followers(store: Store, job_ids: Iterable[int]) -> list[Job]:
+def recheck_dependents(store: Store, job_ids: Iterable[int]) -> list[Job]:
     """Has each protocol's job after these checked again when it is ready. Returns them all, as they were."""
-    found, latest, passed = dict[int, Job](), list(job_ids), set[int]()
-    while latest:
-        reached = {
-            gate for job_id in latest for gate in gates.gates_after(store, job_id) if gate.id not in passed
-        }
-        passed.update(gate.id for gate in reached)
-        ranges = [
-            (gate.first_job, gate.last_job) for gate in reached if is_link(gate) or gate.purpose == "after"
-        ]
-        jobs = select_jobs(store, Selection(ranges, without_replaced=True))
-        new = {job.id: job for job in jobs if job.spec.workspace and job.id not in found}
-        found.update(new)
-        latest = list(new)
-    for job in found.values():
+    dependents = dependents_of(store, job_ids)
+    for job in dependents:
         if (job.step or job.in_flight) and _make_own(store, job):
             recheck(store, get_job(store, job.id), len(job.steps))
-    return list(found.values())
+    return dependents
 
 
 def stop_readers(store: Store, job_id: int) -> None:
@@ -76,11 +49,18 @@ def stop_readers(store: Store, job_id: int) -> None:
             if not reader.owner:
                 recheck(store, reader, reader.step)
                 record = store.layout.record(reader.id, reader.serial)
-                if not void_attempt(record, "withdrawn", store.layout.host_name):
-                    request_stop(record, "killed")
-                    nudge(record)
+                kill_attempt(record, "withdrawn", store.layout.host_name)
+
+
+def _reopen(store: Store, job: Job, step: int) -> bool:
+    """Readies a job that has succeeded to run from this step again. Returns False if it cannot."""
+    if job.state not in SUCCEEDED or job.replaced_by or not _make_own(store, job):
+        return False
+    forget_children(store, job.id, step)
+    return True
 
 
 def _make_own(store: Store, job: Job) -> bool:
+    """Tells whether this host may change the job, and takes it over from another host if need be."""
     is_own = not job.owner and (job.in_flight or job.ended_at is None)
     return is_own or not store.layout.is_shared or (not job.in_flight and take(store, job))

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 from jobfit.backends.orders import draft_order, scope_of
 from jobfit.backends.service import Context, Service
 from jobfit.command.scope import NotMade
-from jobfit.freshness.check import deleted_needs, progress_on_submit
+from jobfit.freshness.check import check
+from jobfit.freshness.reasons import Reason
 from jobfit.freshness.tidy import Chore, tidy_workspace
-from jobfit.freshness.unmade import note_unmade, step_at_fault, unmade_files
+from jobfit.freshness.upstream import blame, to_remake, unmade_files
 from jobfit.model.errors import InputError
 from jobfit.model.states import SUCCEEDED
 from jobfit.queue.batches import forget_children, get_batch
@@ -26,7 +27,7 @@ from jobfit.queue.lifecycle import complete, end_job, pass_check
 from jobfit.queue.order import gates
 from jobfit.queue.order.links import links_from, links_into, needed_jobs, still_read
 from jobfit.system.file_work import FileWork
-from jobfit.worker.dependents import fail_finished, recheck_followers, run_again, stop_readers
+from jobfit.worker.dependents import fail_finished, recheck_dependents, run_again, stop_readers
 
 _MOST_AT_ONCE = 8
 _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.002, 0.25
@@ -49,7 +50,7 @@ class _Fault(NamedTuple):
 
 class _Checked(NamedTuple):
     finished: Outputs
-    to_remake: Mapping[str, int]
+    to_remake: Mapping[str, tuple[int, Reason]]
     """These workspaces have to make files again first, each from this step on."""
     lacks: NotMade | None = None
     """Why its next step cannot start, if that is for want of another job's file."""
@@ -103,42 +104,35 @@ def tidy_with_no_worker(store: Store) -> None:
 
 def _work_for(store: Store, job: Job) -> Callable[[], object]:
     if job.lane == CHECKING:
-        return functools.partial(_check, store, job)
+        return functools.partial(_check, store, job, get_batch(store, job.batch).submitted_at)
     chores = list(_chores(store, job))
     return lambda: list(map(tidy_workspace, chores))
 
 
-def _check(store: Store, job: Job) -> _Checked | InputError:
+def _check(store: Store, job: Job, submitted_at: float) -> _Checked | InputError:
+    """Finds where a job that is ready has to begin, and what other jobs have to do first."""
     scope = scope_of(store, job)
     if scope.plan.unreadable:
         return InputError(scope.plan.unreadable)
     try:
-        finished = progress_on_submit(scope, job.check_to).finished
+        finished, reason = check(scope, job.check_to)
     except InputError as error:
         return error
-    if len(finished) == len(scope.plan.steps):
+    if not (reason and job.plan.links):
         return _Checked(finished, {})
-    checked = _Checked(finished, deleted_needs(scope))
+    remade = to_remake(scope._replace(step_index=len(finished)), submitted_at)
     # A step that cannot start for want of another job's file is sent here with just these numbers.
-    was_due = job.plan.is_linked and len(finished) == job.step == job.check_to
-    if was_due and isinstance(command := draft_order(scope).command, NotMade):
-        return _with_faults(store, job, checked._replace(lacks=command))
-    return checked
-
-
-def _with_faults(store: Store, job: Job, checked: _Checked) -> _Checked:
-    """Adds the jobs that have not made their files. One that has failed for that before now runs again."""
+    was_due = len(finished) == job.step == job.check_to
+    if not (was_due and isinstance(command := draft_order(scope).command, NotMade)):
+        return _Checked(finished, remade)
     with store.reader() as reader:
-        submitted_at = get_batch(reader, job.batch).submitted_at
         makers = {each.spec.workspace: each for each in needed_jobs(reader, links_into(reader, job.id))}
-    to_remake, faults = dict(checked.to_remake), []
-    for unmade in unmade_files(scope_of(store, job)):
-        if unmade.noted_for not in (None, submitted_at):
-            to_remake[unmade.workspace] = 0
-        elif maker := makers.get(unmade.workspace):
-            note_unmade(unmade, submitted_at)
-            faults.append(_Fault(maker.id, *step_at_fault(scope_of(store, maker), unmade.path), unmade.path))
-    return checked._replace(to_remake=to_remake, faults=faults)
+    faults = [
+        _Fault(maker.id, *blame(scope_of(store, maker), path, submitted_at), path)
+        for workspace, path in unmade_files(scope).items()
+        if (maker := makers.get(workspace)) and workspace not in remade
+    ]
+    return _Checked(finished, remade, command, faults)
 
 
 def _chores(store: Store, job: Job) -> Iterator[Chore]:
@@ -184,8 +178,8 @@ def _turn_to_makers(store: Store, job: Job, checked: _Checked) -> bool:
     """Queues or fails the jobs whose files it lacks. Returns whether it now waits to be checked again."""
     steps = checked.to_remake
     makers = (each for each in needed_jobs(store, links_into(store, job.id)) if each.spec.workspace in steps)
-    queued = [each.id for each in makers if run_again(store, each, steps[each.spec.workspace or ""])]
-    recheck_followers(store, queued)
+    queued = [each.id for each in makers if run_again(store, each, steps[each.spec.workspace or ""][0])]
+    recheck_dependents(store, queued)
     failed = [
         fail_finished(
             store, get_job(store, job_id), step, back_to, _NOT_MADE.format(path=path, reader=job.name)

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from jobfit.command.placeholders import column_key
+from jobfit.command.plan_texts import placeholders_in
 from jobfit.command.scope import Scope
-from jobfit.freshness.check import Progress, progress_on_resume
+from jobfit.freshness.check import Freshness, check
 from jobfit.hosts.ownership import revive
 from jobfit.model.errors import InputError, did_you_mean
 from jobfit.model.plan import Need
@@ -23,13 +24,11 @@ from jobfit.queue.jobs import (
     folder_of,
     get_job,
     select_jobs,
-    workspaces_of,
 )
-from jobfit.queue.lifecycle import recheck
 from jobfit.queue.order import gates
 from jobfit.settings.config import Config
 from jobfit.sources.values import parse_pairs, with_params
-from jobfit.worker.dependents import recheck_followers, stop_readers
+from jobfit.worker.dependents import recheck_dependents, stop_readers
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -66,7 +65,7 @@ class Resumption:
         for batch in {job.batch for job in jobs if job.plan.stage} if changes.params else ():
             self.notices += _values_that_stay(self._store, batch, {job.id for job in jobs}, changes.params)
 
-    def reach_followers(self) -> list[int]:
+    def reach_dependents(self) -> list[int]:
         """Returns the jobs of other batches that are checked again.
 
         Those of the same batch count as resumed.
@@ -75,11 +74,8 @@ class Resumption:
         for job_id in sorted(self.ids):
             if get_job(self._store, job_id).check_to is None:
                 stop_readers(self._store, job_id)
-        for job in recheck_followers(self._store, sorted(self.ids)):
+        for job in recheck_dependents(self._store, sorted(self.ids)):
             latest = get_job(self._store, job.id)
-            if job.plan.gather and job.batch in self._batches and not latest.owner:
-                recheck(self._store, latest, 0)  # A gather follows a resumed job even if nothing has changed.
-                latest = get_job(self._store, job.id)
             if latest.owner and latest.in_flight:
                 raise InputError(
                     f"job {job.id} comes after it, and is running on {latest.owner}. Wait for it or kill it."
@@ -120,7 +116,7 @@ class Resumption:
         """Jobs that read others need the results of those that are done to be there, and to be up to date."""
         for batch in (get_batch(self._store, batch_id) for batch_id in sorted(self._batches)):
             last = find_job(self._store, batch.last_job) if batch.out else None
-            if not (last and (batch.stages or last.plan.gather)) or last.replaced_by:
+            if not (last and (batch.stages or last.plan.links)) or last.replaced_by:
                 continue
             for job in select_jobs(self._store, Selection([batch.ids], SUCCEEDED, without_replaced=True)):
                 if (
@@ -133,7 +129,7 @@ class Resumption:
     def _revive(self, job: Job, step: int) -> None:
         goes_back = step < job.step
         revived = job._replace(step=step, miss_bytes=None) if goes_back else job
-        if job.plan.is_linked and job.check_to is None:  # The check finds the `temp` files that it lacks.
+        if job.plan.links and job.check_to is None:  # The check finds the `temp` files that it lacks.
             revived = revived._replace(check_to=step)
         if not (self._is_rehearsal or revive(self._store, revived)):
             latest = get_job(self._store, job.id)
@@ -149,18 +145,17 @@ class Resumption:
     def _first_intact(self, job: Job, step: int) -> int:
         if not job.spec.workspace or not step:
             return step
-        progress = self._once(self._progress, job, step)
-        if (first := len(progress.finished)) < step:
+        finished, reason = self._once(self._check, job, step)
+        if (first := len(finished)) < step:
             where = job.name if job.plan.stage else os.path.basename(job.spec.workspace)
             self.notices.append(
-                f"job {job.id} ({where}) goes back to step {job.steps[first].name!r}: {progress.why}"
+                f"job {job.id} ({where}) goes back to step {job.steps[first].name!r}: {reason}"
             )
         return first
 
-    def _progress(self, job: Job, step: int) -> Progress:
-        each = cache(partial(workspaces_of, self._store, job.batch)) if job.plan.gather else tuple
-        scope = Scope(job.plan, job.spec, job.id, 0, each=each, workspace_of=partial(folder_of, self._store))
-        return progress_on_resume(scope, job.outputs[:step])
+    def _check(self, job: Job, step: int) -> Freshness:
+        scope = Scope(job.plan, job.spec, job.id, 0, workspace_of=partial(folder_of, self._store))
+        return check(scope, step, is_resuming=True)
 
     def _changed(self, job: Job, changes: Changes) -> Job:
         if changes.params:
@@ -183,8 +178,6 @@ def _step_index(job: Job, label: str) -> int:
 
 def _check_params_are_used(jobs: Sequence[Job], params: Sequence[str]) -> None:
     """A misspelt name would have the jobs fail as before, perhaps hours later."""
-    from jobfit.command.plan_texts import placeholders_in
-
     for job in (job for job in jobs if job.plan.calls):
         raise InputError(f"job {job.id} came from Python with its arguments. To change one, submit it again.")
     known = {"ThreadN"}
@@ -202,8 +195,6 @@ def _check_params_are_used(jobs: Sequence[Job], params: Sequence[str]) -> None:
 
 def _values_that_stay(store: Store, batch: int, changed: set[int], params: Sequence[str]) -> Iterator[str]:
     """A new value for some of a pipeline's jobs is not meant to mix with the old one unnoticed."""
-    from jobfit.command.plan_texts import placeholders_in
-
     for key in parse_pairs("--param", params):
         others = (
             stage.name

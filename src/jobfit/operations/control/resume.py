@@ -53,7 +53,7 @@ def resume(
         jobs = [job for job in jobs if job.batch not in edited]
         halted = [batch for batch in halted_batches(store) if any(job.batch == batch.id for job in jobs)]
         run.resume_all(jobs, changes, is_rehearsal=False)
-        freed = {*run.reach_followers(), *store.settle()} - run.ids
+        freed = {*run.reach_dependents(), *store.settle()} - run.ids
         for batch in (batch for batch in halted if not is_halted(store, batch)):
             held = set(select_ids(store, Selection([batch.ids], ("held",))))
             set_held(store, Selection([batch.ids]), False, for_failures=True)
@@ -117,21 +117,23 @@ def _stranded(store: Store, target: Target) -> list[Job]:
     return [job for host in away for job in select_jobs(store, waiting._replace(owner=host))]
 
 
+def _starts_from(job: Job, label: str) -> bool:
+    """Tells whether `--from LABEL` applies to a job. A number applies to a later stage if it got that far."""
+    if label in (job.plan.stage, *(step.name for step in job.steps)):
+        return True
+    reached = map(str, range(1, min(job.step + 1, len(job.steps)) + 1))
+    return label in reached if job.plan.links else label.isdecimal()
+
+
 def _resumable(store: Store, target: Target, changes: Changes) -> list[Job]:
     states = (*UNSUCCESSFUL, *(SUCCEEDED if changes.from_step else ()))
     jobs = list(select_jobs(store, target.selection._replace(states=states, without_replaced=True)))
-    # A blocked job waits for others, unless those are its own children. A gather needs new values too.
+    # A blocked job waits for others, unless those are its own children. New values reach it too.
     takes_blocked = changes.from_step or (changes.params and target.batch)
     jobs = [job for job in jobs if job.state != "blocked" or takes_blocked or broken_children(store, job)]
     jobs += _stranded(store, target)
     if label := changes.from_step:  # The jobs after those that have the step follow them by themselves.
-        named = [job for job in jobs if label in (job.plan.stage, *(step.name for step in job.steps))]
-        gathers = [job for job in named if job.plan.gather]
-        jobs = (
-            gathers
-            or (named if any(job.plan.stage for job in named) else [j for j in jobs if not j.plan.gather])
-            or jobs
-        )
+        jobs = [job for job in jobs if _starts_from(job, label)] or jobs
     if jobs or target.batch:
         return jobs
     job = next(select_jobs(store, target.selection))

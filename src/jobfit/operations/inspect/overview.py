@@ -197,7 +197,7 @@ class Observer:
                         if job.step < len(job.steps)
                         else of_many
                     )
-                key = (batch.name, name, job.step, job.plan.gather, first["reason"], of_many["detail"])
+                key = (batch.name, name, job.step, job.plan.is_gather, first["reason"], of_many["detail"])
                 if known := merged.get(key):
                     ids = merge_ranges([*known.ids, *job_ids])
                     merged[key] = WaitingGroup(of_many, ids, known.jobs + jobs, name)
@@ -232,7 +232,7 @@ class Observer:
         )
         unread = counts.get(state, 0) - len(head)
         tail = samples.places(self._store, state, (head[-1].job_id + 1, ids[1]), 2, from_end=True)
-        if tail and (last := find_job(self._store, tail[0].job_id)) and last.plan.gather:
+        if tail and (last := find_job(self._store, tail[0].job_id)) and last.plan.is_gather:
             yield tail.pop(0).queue, (last.id, last.id), 1
             unread -= 1
         if tail and {place.queue for place in head[-_ALIKE_PLACES:]} == {tail[0].queue}:

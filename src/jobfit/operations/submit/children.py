@@ -25,7 +25,7 @@ def child_key(checked: Checked) -> str:
     digest.update(json.dumps(shared, default=dict).encode())
     for plan in (plan for plan in expansion.plans[1:] if plan.stage):
         digest.update(json.dumps(plan_to_json(plan._replace(out=None)), default=dict).encode())
-    for spec in (spec for part in expansion.parts if not part.plan.gather for spec in part.jobs()):
+    for spec in (spec for part in expansion.parts if not part.plan.is_gather for spec in part.jobs()):
         # A line's step has the fields of the first release here, so that an upgrade does not change the key.
         step = spec.step and [*with_whole_kind(spec.step)[:5], spec.step.need[:7], *spec.step[6:19]]
         digest.update(json.dumps([spec.name, spec.values, spec.inputs, step], default=dict).encode())

@@ -1,6 +1,5 @@
 """What a submission would run, and with what. It changes nothing."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, partial
@@ -18,12 +17,12 @@ from jobfit.model.runs import Features
 from jobfit.model.secrets import mask, mask_values, secrets_of, secrets_of_environment
 from jobfit.model.text import as_unicode
 from jobfit.operations.submit.checking import Checked
-from jobfit.operations.submit.standing import Standing, standings, with_remade_temp
+from jobfit.operations.submit.reruns import Rerun, reruns, with_remade_files
 from jobfit.queue.db.store import Store
 from jobfit.schedulers.arrays import Size
 from jobfit.settings.config import Config
 
-_FILE_IN_A_REASON = r"(?<=put) \S.*?(?= changed$| is gone$| is new$|$)"
+_FOLLOWS = "an earlier step runs"
 
 
 class StageSummary(NamedTuple):
@@ -68,38 +67,31 @@ class DryRun:
         self._model_of = cache(
             lambda kind: load_model(store, kind, names[kind].family if kind in names else None)
         )
-        self._standings = (
-            with_remade_temp(list(standings(store, checked))) if checked.expansion.plan.out else []
-        )
-        for _ in () if self._standings else checked.expansion.jobs():
+        self._jobs = with_remade_files(list(reruns(store, checked))) if checked.expansion.plan.out else []
+        for _ in () if self._jobs else checked.expansion.jobs():
             pass
 
     def summary(self) -> list[StageSummary]:
-        """It is empty for a plain command."""
-        jobs, summaries = iter(self._standings), []
-        for plan, size, _, _ in self._checked.expansion.parts if self._standings else ():
-            reasons: Counter[str] = Counter()
-            for _, progress in islice(jobs, size):
-                if not progress or len(progress.finished) < len(plan.steps):
-                    reasons[re.sub(_FILE_IN_A_REASON, "", progress.why) if progress else ""] += 1
-            name = plan.stage or (plan.steps[0].name if plan.gather else self._checked.expansion.name)
-            summaries.append(StageSummary(as_unicode(name), size, dict(reasons.most_common())))
+        """Counts the jobs that will run in each stage of a protocol. It is empty for a plain command."""
+        jobs, summaries = iter(self._jobs), []
+        for plan, size, _, _ in self._checked.expansion.parts if self._jobs else ():
+            reasons = (job.freshness.reason for job in islice(jobs, size) if job.will_run)
+            counts = Counter(reason.summary if reason else "" for reason in reasons)
+            name = plan.stage or (plan.steps[0].name if plan.is_gather else self._checked.expansion.name)
+            summaries.append(StageSummary(as_unicode(name), size, dict(counts.most_common())))
         return summaries
 
     def jobs(self) -> Iterator[PlannedJob]:
-        return map(self._planned, self._standings or standings(self._store, self._checked))
+        return map(self._planned, self._jobs or reruns(self._store, self._checked))
 
     def examples(self, most: int) -> Iterator[PlannedJob]:
         """Yields the first jobs of each stage that will run."""
-        to_run = (
-            each for each in self._standings if not each[1] or len(each[1].finished) < len(each[0].plan.steps)
-        )
-        for _, of_stage in groupby(to_run, lambda each: id(each[0].plan)):
+        for _, of_stage in groupby((job for job in self._jobs if job.will_run), lambda job: job.scope.plan):
             yield from map(self._planned, islice(of_stage, most))
 
-    def _planned(self, standing: Standing) -> PlannedJob:
-        (job, progress), checked = standing, self._checked
-        steps, first = [], len(progress.finished) if progress else 0
+    def _planned(self, rerun: Rerun) -> PlannedJob:
+        job, (finished, reason), checked = rerun.scope, rerun.freshness, self._checked
+        steps, first = [], len(finished)
         known = secrets_of(job.plan, job.job) | self._inherited_secrets
         for index, step in enumerate(steps_of(job.plan, job.job)):
             scope = job._replace(step_index=index, outputs=None)
@@ -112,8 +104,6 @@ class DryRun:
             grant = sizing.grant
             command = build_command(scope._replace(threads=sizing.threads, memory_bytes=grant.memory_bytes))
             command = command._replace(display=mask(command.display, known))
-            why = progress and (
-                "up to date" if index < first else progress.why if index == first else "an earlier step runs"
-            )
+            why = "up to date" if index < first else reason and str(reason if index == first else _FOLLOWS)
             steps.append(PlannedStep(step, cluster, command, grant, sizing.why, size, index >= first, why))
         return PlannedJob(job.job, job.plan.stage, steps, mask_values(job.job.values, known))

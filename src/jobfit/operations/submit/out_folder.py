@@ -75,7 +75,7 @@ def check_maker(expansion: Expansion) -> None:
 
 def what_is_replaced(expansion: Expansion) -> list[str]:
     """Says which merged results are about to lose rows that they had."""
-    linked = [part for part in expansion.parts if part.plan.is_linked]
+    linked = [part for part in expansion.parts if part.plan.links]
     if not linked:
         return []
     out = expansion.plan.out or ""

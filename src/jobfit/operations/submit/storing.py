@@ -169,7 +169,7 @@ def _weigher(checked: Checked, part: Part) -> Callable[[JobSpec], int] | None:
     plan = part.plan
     submission = checked.submission
     is_ordered = submission.max_running or submission.max_failures or submission.delay_s or submission.group
-    if is_ordered or submission.in_order or plan.is_linked or not 1 < part.size <= _MOST_WEIGHED:
+    if is_ordered or submission.in_order or plan.links or not 1 < part.size <= _MOST_WEIGHED:
         return None
     from jobfit.command.build import input_bytes, named_files
     from jobfit.command.scope import Scope
@@ -193,26 +193,19 @@ def _ahead_of_the_lock(store: Store, jobs: Iterable[NewJob]) -> Iterator[NewJob]
 def _submit_protocol(store: Store, checked: Checked, submitter: Submitter, key: str | None) -> Submitted:
     from jobfit.hosts.ownership import mark_replaced
     from jobfit.operations.submit.out_folder import Occupants, created_out
-    from jobfit.operations.submit.standing import Standing, standings
+    from jobfit.operations.submit.reruns import Rerun, reruns
 
     submission, out = checked.submission, checked.expansion.plan.out or ""
-    weighers = {
-        part.plan.stage: _weigher(checked, part) for part in checked.expansion.parts if not part.plan.gather
-    }
+    weighers = {id(part.plan): _weigher(checked, part) for part in checked.expansion.parts}
 
-    def new_job(standing: Standing) -> NewJob:
-        (scope, progress), weigh = standing, weighers[standing[0].plan.stage]
-        finished = progress.finished if progress and not progress.is_open else ()
-        is_weighed = not scope.plan.gather and len(finished) < len(scope.plan.steps)
-        return NewJob(
-            scope.job,
-            finished,
-            weigh(scope.job) if weigh and is_weighed else 0,
-            bool(progress and progress.is_open),
-        )
+    def new_job(job: Rerun) -> NewJob:
+        spec, weigh = job.scope.job, weighers[id(job.scope.plan)]
+        finished = () if job.is_provisional else job.freshness.finished
+        weight = weigh(spec) if weigh and (job.will_run or job.is_provisional) else 0
+        return NewJob(spec, finished, weight, job.is_provisional)
 
     def jobs() -> Iterable[NewJob]:
-        return _ahead_of_the_lock(store, map(new_job, standings(store, checked)))
+        return _ahead_of_the_lock(store, map(new_job, reruns(store, checked)))
 
     def add(made: Iterable[NewJob]) -> Submitted:
         occupants = Occupants(store, out)
@@ -268,7 +261,7 @@ def _store(
         next_id += part.size
         for number, wait in ((number, wait) for number, link in enumerate(part.waits) for wait in link):
             upstream = (first + each for each in wait.upstream)
-            add_link(store, part.plan, number, (first + wait.first, first + wait.last), upstream)
+            add_link(store, number, (first + wait.first, first + wait.last), upstream)
     if next(rest, None):  # This also lets the source run its last checks.
         raise InputError("the list of jobs changed while it was being read. Submit it again.")
     _add_gates(store, checked, batch)

@@ -1,0 +1,37 @@
+"""Why a step has to run, as a value that can be stored, counted and shown."""
+
+from enum import Enum
+from typing import NamedTuple
+
+
+class Cause(Enum):
+    """Each has its wording, in which `{}` stands for a file."""
+
+    NEVER_RAN = "it has not run here"
+    UNFINISHED = "its last attempt did not finish"
+    CHILDREN_FAILED = "its children did not all succeed"
+    ASKED = "it has to run again"
+    RESULTS_GONE = "the workspace no longer holds its results"
+    COMMAND_CHANGED = "its command or values changed"
+    INPUT_CHANGED = "its input {} changed"
+    INPUT_NEW = "its input {} is new"
+    LINK_BROKEN = "it made a link to where the project was"
+    OUTPUT_GONE = "its output {} is gone"
+    OUTPUT_CHANGED = "a step that runs again had changed its output {}"
+    TEMP_NEEDED = "a step that runs again needs its temporary output {}"
+    TEMP_NEEDED_BY_JOBS = "its deleted temp files are needed"
+    NOT_MADE = "it did not make {}"
+    UPSTREAM_WILL_RUN = "jobs that it needs will run"
+
+
+class Reason(NamedTuple):
+    cause: Cause
+    path: str = ""
+
+    def __str__(self) -> str:
+        return self.cause.value.format(self.path)
+
+    @property
+    def summary(self) -> str:
+        """The wording without the job's own file, under which the reasons of many jobs are counted."""
+        return str(self) if self.cause is Cause.NOT_MADE else self.cause.value.replace(" {}", "")

@@ -1,0 +1,61 @@
+"""Asks the check, for each job of a submission, which steps have to run."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+from jobfit.command.scope import Scope
+from jobfit.freshness.check import Freshness, check
+from jobfit.freshness.journal import recall_journal
+from jobfit.freshness.reasons import Cause, Reason
+from jobfit.freshness.upstream import to_remake
+from jobfit.operations.submit.checking import Checked
+from jobfit.queue.db.store import Store
+from jobfit.queue.jobs import folder_of
+
+
+class Rerun(NamedTuple):
+    """A job of the submission, and how much of it is up to date."""
+
+    scope: Scope
+    freshness: Freshness = Freshness()
+    is_provisional: bool = False
+    """What it reads may change before it is ready, so it is checked again then."""
+
+    @property
+    def will_run(self) -> bool:
+        return len(self.freshness.finished) < len(self.scope.plan.steps)
+
+
+def reruns(store: Store, checked: Checked) -> Iterator[Rerun]:
+    """Yields the jobs in order. In a new OUT, and with --force, all of them run and none is checked."""
+    is_later = bool(checked.after or checked.after_any or checked.submission.start_at)
+    runs, workspace_of = bytearray(), partial(folder_of, store)
+    for part in checked.expansion.parts:
+        scopes = (Scope(part.plan, spec, 0, 0, workspace_of=workspace_of) for spec in part.jobs())
+        if not checked.out_was_used or checked.submission.force:
+            yield from map(Rerun, scopes)
+            continue
+        waits = (wait for link in part.waits for wait in link if any(map(runs.__getitem__, wait.upstream)))
+        behind = {number for wait in waits for number in range(wait.first, wait.last + 1)}
+        for scope in scopes:
+            is_behind = len(runs) in behind and recall_journal(scope.cwd).steps
+            job = Rerun(scope, Freshness((), Reason(Cause.UPSTREAM_WILL_RUN)) if is_behind else check(scope))
+            runs.append(job.will_run)
+            yield job._replace(is_provisional=is_later or bool(job.will_run and part.plan.links))
+
+
+def with_remade_files(jobs: list[Rerun]) -> list[Rerun]:
+    """For a dry run, marks the jobs that the worker will run again, to make files that later jobs lack."""
+    needed: dict[str, tuple[int, Reason]] = {}
+    asked: set[object] = set()
+    for number, job in reversed(list(enumerate(jobs))):
+        scope = job.scope
+        if scope.cwd in needed:
+            job = jobs[number] = job._replace(freshness=job.freshness.back_to(*needed[scope.cwd]))
+        lists = (scope.plan.stage, *(id(scope.job.list_of(scope.plan, key)) for key in scope.job.lists))
+        if job.freshness.reason and scope.plan.links and lists not in asked:
+            asked.add(lists)
+            for workspace, need in to_remake(scope._replace(step_index=len(job.freshness.finished))).items():
+                needed[workspace] = min(need, needed.get(workspace, need), key=lambda each: each[0])
+    return jobs
