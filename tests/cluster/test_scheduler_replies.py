@@ -7,7 +7,8 @@ import psutil
 import pytest
 
 from jobfit.model.table import Table
-from jobfit.schedulers.arrays import JobArray, NoAnswer, Refusal, Size
+from jobfit.schedulers.arrays import JobArray, NoAnswer, Size
+from jobfit.schedulers.refusals import Refusal
 from jobfit.schedulers.scheduler import Scheduler
 from jobfit.settings.clusters import SCHEDULERS, read_cluster
 from support.clusters import open_site, until

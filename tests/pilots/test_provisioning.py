@@ -104,7 +104,7 @@ def test_cores_are_added_until_the_memory_per_core_fits(gpus):
 def test_the_operating_system_is_matched():
     found = read({"os": "el9"}, {"os": "el8"})
     assert [each[:2] for each in launches(found, row(os="el8"), row(2))] == [("1", 2), ("2", 1)]
-    assert decide(found, row(os="el7")).unplaceable == [row(os="el7")]
+    assert launches(found, row(os="el7")) == []
 
 
 def test_running_pilots_serve_first_if_they_have_the_time():

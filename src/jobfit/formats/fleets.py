@@ -19,10 +19,11 @@ from typing import Literal, NamedTuple
 
 from jobfit.formats.codec import Format, Undecodable
 from jobfit.formats.layout import Layout
+from jobfit.model.departures import Departure
 from jobfit.model.errors import UnavailableError
 from jobfit.model.plan import EMPTY
 from jobfit.model.resources import Resources
-from jobfit.system.files import create_exclusively, replace_file, sync_path
+from jobfit.system.files import create_exclusively, replace_file
 
 SPEC_FILE = "brief.json"
 LOAN_PREFIX = "lent-"
@@ -43,10 +44,10 @@ class Pilot(NamedTuple):
     cause: str | None = None
     since: float = 0.0
     """This is when it was first seen in this state."""
-    missing_since: float | None = None
     unneeded_since: float | None = None
     proven: bool = False
     """It has shown that its partition works."""
+    departure: Departure | None = None
 
     @property
     def name(self) -> str:
@@ -83,7 +84,6 @@ class PilotStatus(NamedTuple):
     """What a pilot says of itself."""
 
     free: Resources = Resources()
-    """A pilot of the first release gives this another name. It cannot see new offers, so it has no room."""
     steps: int = 0
     """This counts the steps that it has started."""
     ending: str | None = None
@@ -133,11 +133,9 @@ def all_fleets(layout: Layout) -> list[Fleet]:
 
 def save_fleet(layout: Layout, fleet: Fleet) -> None:
     """It is saved durably, so that no pilot is submitted that a later round would not know of."""
-    folder = fleet_folder(layout, fleet.cluster)
-    replace_file(f"{folder}/fleet.new", _FLEET.dumps(fleet).encode())
-    sync_path(f"{folder}/fleet.new")
-    os.replace(f"{folder}/fleet.new", f"{folder}/fleet.json")
-    sync_path(folder)
+    replace_file(
+        f"{fleet_folder(layout, fleet.cluster)}/fleet.json", _FLEET.dumps(fleet).encode(), durable=True
+    )
 
 
 @contextlib.contextmanager

@@ -1,10 +1,11 @@
 """How steps reach jobfit's own pilots: through a cluster's folder, with no network port and no database.
 
-The worker opens an attempt and writes it to `offers/`. A pilot claims it by renaming it into `claims/`, under
-its own name. A claim only says where to look: as everywhere, it is winning the attempt's record that allows
-a run, and the worker takes an offer back by winning that record itself.
+The worker opens an attempt and writes it to `offers/`. A pilot picks it up by renaming it into `claims/`,
+under its own name. That only says where to look: as everywhere, it is winning the attempt's record that
+allows a run, and the worker takes an offer back by winning that record itself.
 """
 
+import contextlib
 import json
 import os
 import re
@@ -25,11 +26,9 @@ class Ticket(NamedTuple):
     priority: int
     job: int
     serial: int
-    prefix: str = "v2_"
-    """Pilots of the first release would crash on a new offer, and list only names that start with a digit."""
 
     def __str__(self) -> str:
-        return f"{self.prefix}{self.lane}_{self.priority}_{self.job}_{self.serial}"
+        return f"{self.lane}_{self.priority}_{self.job}_{self.serial}"
 
 
 class Offer(NamedTuple):
@@ -49,12 +48,19 @@ class Offer(NamedTuple):
 
 
 _OFFER = Format("offer", Offer, version=2)
-_NAME = re.compile(r"(v2_|)(\d+)_(-?\d+)_(\d+)_(\d+)(?:@(.+))?")
+_NAME = re.compile(r"(\d+)_(-?\d+)_(\d+)_(\d+)(?:@(.+))?")
 
 
 class Offers:
     def __init__(self, folder: str) -> None:
         self.folder = folder
+
+    def migrate(self) -> None:
+        """Renames the offers that format 2 stored, whose names began with `v2_`."""
+        for folder in (f"{self.folder}/offers", f"{self.folder}/claims"):
+            for name in (name for name in names_in(folder) if name.startswith("v2_")):
+                with contextlib.suppress(FileNotFoundError):  # A pilot has just picked it up.
+                    os.rename(f"{folder}/{name}", f"{folder}/{name.removeprefix('v2_')}")
 
     def publish(self, offer: Offer, order: Order) -> None:
         os.makedirs(f"{self.folder}/claims", 0o700, exist_ok=True)
@@ -64,8 +70,8 @@ class Offers:
     def tickets(self) -> list[Ticket]:
         return list(self._list("offers"))
 
-    def claims(self) -> dict[Ticket, str]:
-        """Returns each claimed offer with the name of its pilot."""
+    def pickups(self) -> dict[Ticket, str]:
+        """Returns each offer that was picked up, with the name of its pilot."""
         return self._list("claims")
 
     def read(self, ticket: Ticket, pilot: str | None = None) -> tuple[Offer, Order] | None:
@@ -77,7 +83,7 @@ class Offers:
         except (OSError, Undecodable, TooNew, KeyError, TypeError):
             return None
 
-    def claim(self, ticket: Ticket, pilot: str) -> bool:
+    def pick_up(self, ticket: Ticket, pilot: str) -> bool:
         try:
             os.rename(self._path(ticket), self._path(ticket, pilot))
         except FileNotFoundError:
@@ -111,6 +117,6 @@ class Offers:
     def _list(self, name: str) -> dict[Ticket, str]:
         found = (m.groups() for entry in names_in(f"{self.folder}/{name}") if (m := _NAME.fullmatch(entry)))
         return {
-            Ticket(int(lane), int(priority), int(job), int(serial), prefix): pilot
-            for prefix, lane, priority, job, serial, pilot in found
+            Ticket(int(lane), int(priority), int(job), int(serial)): pilot
+            for lane, priority, job, serial, pilot in found
         }

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from jobfit.formats.codec import Format, Undecodable
 from jobfit.formats.layout import Layout
+from jobfit.model.departures import Departure
 from jobfit.model.errors import UnavailableError
 from jobfit.model.plan import EMPTY
 from jobfit.system.files import create_exclusively, names_in, remove_file
@@ -29,7 +30,7 @@ class Shift(NamedTuple):
     reason: str = ""
     """This is why it is pending, in the scheduler's words."""
     began_at: float | None = None
-    missing_since: float | None = None
+    departure: Departure | None = None
 
 
 class WorkerCall(NamedTuple):

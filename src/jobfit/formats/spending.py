@@ -1,11 +1,10 @@
 """What each pilot has held, and how much of that no step was granted. The pilot itself writes it."""
 
-import contextlib
 import glob
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from jobfit.formats.codec import Format, TooNew, Undecodable
+from jobfit.formats.codec import Format
 from jobfit.formats.fleets import fleet_folder
 from jobfit.formats.layout import Layout
 from jobfit.system.files import names_in, replace_file
@@ -30,8 +29,8 @@ def spending_on(layout: Layout, cluster: str) -> Iterator[Spending]:
     for host in names_in(f"{layout.root}/hosts"):
         folder = f"{fleet_folder(layout._replace(host=host), cluster)}/spent"
         for name in (name for name in names_in(folder) if not name.endswith(".draft")):
-            with contextlib.suppress(OSError, Undecodable, TooNew):
-                yield _SPENDING.read(f"{folder}/{name}")
+            if spending := _SPENDING.read_or_none(f"{folder}/{name}"):
+                yield spending
 
 
 def spending_folders(layout: Layout) -> list[str]:

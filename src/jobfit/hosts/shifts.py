@@ -10,14 +10,15 @@ from collections.abc import Mapping
 
 from jobfit.formats.layout import Layout, worker_job_host
 from jobfit.formats.rosters import Roster, Shift, change_roster
-from jobfit.model.errors import InputError, UnavailableError
+from jobfit.model.departures import Departure
+from jobfit.model.errors import UnavailableError
 from jobfit.model.pilots import USUAL_TIME_S
 from jobfit.model.plan import Need
 from jobfit.model.units import GIB
-from jobfit.schedulers.arrays import ArrayTask, JobArray, NoAnswer, Refusal, Size, new_token
-from jobfit.schedulers.listing import Listing
+from jobfit.schedulers.arrays import JobArray, NoAnswer, Size, new_token
+from jobfit.schedulers.following import Survey, describe_end
+from jobfit.schedulers.refusals import Refusal
 from jobfit.schedulers.routing import first_that_fits, queues_for
-from jobfit.schedulers.runner import one_line
 from jobfit.schedulers.scheduler import Scheduler
 from jobfit.schedulers.site import as_it_applies, known_site
 from jobfit.settings.config import Config
@@ -26,7 +27,6 @@ from jobfit.system.files import names_in
 _MOST_FAILURES = 3
 _SILENCE_S = 30.0
 _LOGS_KEPT_S = 86400.0
-_LOG_CHARS = 400
 
 
 class Shifts:
@@ -49,12 +49,14 @@ class Shifts:
         if not is_due:
             return roster
         try:
-            tasks = Listing(self._scheduler, {s.token: self._array(s.token) for s in _shifts(roster)}).tasks
-            self._scheduler.cancel(task for task in tasks.values() if task.state == "stuck")
+            survey = Survey(self._scheduler, (self._array(shift.token) for shift in _shifts(roster)))
+            survey.cancel()
         except NoAnswer:
             return roster
-        found = {shift.token: tasks.get((shift.token, 0)) for shift in _shifts(roster)}
-        return change_roster(self.layout, lambda latest: self._after(latest, found, now))
+        keys = [(token, 0) for token in survey.arrays]
+        survey.ask_accounting(keys)
+        survey.read_logs(keys)
+        return change_roster(self.layout, lambda latest: self._after(latest, _shifts(roster), survey))
 
     def send_successor(self, even_if_on_duty: bool = False) -> None:
         """Does nothing if there is one. Raises UnavailableError if none can be had."""
@@ -63,7 +65,7 @@ class Shifts:
 
         def enter(roster: Roster) -> Roster:
             nonlocal trouble
-            is_served = roster.on_duty and not (roster.on_duty.missing_since or even_if_on_duty)
+            is_served = roster.on_duty and not (roster.on_duty.departure or even_if_on_duty)
             if roster.successor or is_served or not roster.calls:
                 return roster
             trouble = roster.trouble if roster.failures >= _MOST_FAILURES else None
@@ -81,8 +83,7 @@ class Shifts:
     def cancel(self, shift: Shift) -> None:
         """One that is off the roster leaves as soon as it starts, so this only spares it the wait."""
         with contextlib.suppress(NoAnswer):
-            listed = Listing(self._scheduler, {shift.token: self._array(shift.token)})
-            self._scheduler.cancel(listed.tasks.values())
+            Survey(self._scheduler, [self._array(shift.token)]).cancel([(shift.token, 0)])
 
     def _submit(self, new: Shift, size: Size) -> str | None:
         trouble = task_id = None
@@ -90,8 +91,8 @@ class Shifts:
             (task_id,) = self._scheduler.submit(self._array(new.token, size))
         except NoAnswer:
             return None  # It is looked for at the next check.
-        except (Refusal, InputError, OSError) as error:
-            trouble = one_line(str(error))
+        except Refusal as error:
+            trouble = str(error)
 
         def note(roster: Roster) -> Roster:
             on_duty, successor = (
@@ -105,30 +106,34 @@ class Shifts:
         change_roster(self.layout, note)
         return trouble
 
-    def _after(self, roster: Roster, found: Mapping[str, ArrayTask | None], now: float) -> Roster:
+    def _after(self, roster: Roster, surveyed: list[Shift], survey: Survey) -> Roster:
+        """Returns the roster without the shifts that are gone. One that has changed meanwhile stays."""
         kept: list[Shift | None] = []
         for shift in (roster.on_duty, roster.successor):
-            if not shift or shift.token not in found:
-                kept.append(shift)
-            elif (task := found[shift.token]) and task.state not in ("ended", "stuck"):
-                kept.append(shift._replace(id=task.id, reason=task.reason, missing_since=None))
-            elif not task and self._may_still_exist(shift, shift == roster.on_duty, now):
-                kept.append(shift._replace(missing_since=shift.missing_since or now))
-            else:
-                kept.append(None)
-                log = one_line(self._scheduler.log_tail(self._array(shift.token), 0))[-_LOG_CHARS:]
-                words = (f"job {shift.id or shift.token} has ended", task and task.reason, log)
-                roster = roster._replace(failures=roster.failures + 1, trouble="; ".join(filter(None, words)))
+            if shift and shift in surveyed:
+                key, is_on_duty = (shift.token, 0), shift == roster.on_duty
+                shift = shift._replace(departure=survey.departure(key, shift.departure))
+                if survey.is_queued(key):
+                    shift = shift._replace(id=survey.tasks[key].id, reason=survey.tasks[key].reason)
+                elif shift.departure and self._is_gone(shift, shift.departure, is_on_duty, survey):
+                    what = f"job {shift.id or shift.token} has ended"
+                    trouble = describe_end(what, self._settings.scheduler, shift.departure, survey.logs[key])
+                    roster, shift = roster._replace(failures=roster.failures + 1, trouble=trouble), None
+            kept.append(shift)
         return roster._replace(on_duty=kept[0], successor=kept[1])
 
-    def _may_still_exist(self, shift: Shift, is_on_duty: bool, now: float) -> bool:
-        """A listing can be wrong. That matters only for the shift that has the database."""
+    def _is_gone(self, shift: Shift, departure: Departure, is_on_duty: bool, survey: Survey) -> bool:
+        """Returns whether to strike off a shift that is not listed. Only for one on duty could that harm."""
         if not is_on_duty:
-            return not shift.id and abs(now - shift.sent_at) < self._settings.command_timeout_s
+            is_being_sent = abs(time.time() - shift.sent_at) < self._settings.command_timeout_s
+            return bool(shift.id or departure.confirmed or not is_being_sent)
         with contextlib.suppress(OSError):
-            if now - os.stat(self.layout.own("view")).st_mtime < _SILENCE_S:
-                return True
-        return abs(now - (shift.missing_since or now)) < self._settings.record_wait_s
+            if (
+                not departure.confirmed
+                and time.time() - os.stat(self.layout.own("view")).st_mtime < _SILENCE_S
+            ):
+                return False
+        return survey.is_gone((shift.token, 0), departure, is_expected=True)
 
     def _size(self) -> Size:
         settings = self._settings

@@ -39,8 +39,6 @@ class Launch(NamedTuple):
 class Provision(NamedTuple):
     launches: Sequence[Launch]
     unneeded: Sequence[str]
-    unplaceable: Sequence[Demand]
-    """This is what no partition takes."""
 
 
 def provision(
@@ -51,8 +49,7 @@ def provision(
     most_new: Mapping[str, int],
 ) -> Provision:
     """`most_new` holds back the partitions whose pilots have been failing."""
-    rows = grouped(demand, prioritize)
-    unserved = {row: row.jobs for row in rows}
+    unserved = {row: row.jobs for row in grouped(demand, prioritize)}
     by_name = {partition.name: partition for partition in partitions}
     unneeded = []
     for pilot in sorted(supply, key=lambda pilot: pilot.pending):
@@ -71,8 +68,7 @@ def provision(
             _serve(unserved, partition, room_of(shape), 0.0)
             shapes[shape] += 1
         launches += [Launch(partition, shape, count) for shape, count in shapes.items()]
-    unplaceable = [row for row in rows if not any(partition.admits(row) for partition in partitions)]
-    return Provision(launches, unneeded, unplaceable)
+    return Provision(launches, unneeded)
 
 
 def _is_wasted(partition: Partition, row: Demand, working: Sequence[Partition]) -> bool:

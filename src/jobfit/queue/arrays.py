@@ -6,23 +6,11 @@ from typing import Any, Literal, NamedTuple
 
 from jobfit.formats.codec import decode, encode, from_json, to_json
 from jobfit.formats.layout import Layout
+from jobfit.model.departures import Departure
 from jobfit.queue.db.store import Store
 
 SendState = Literal["unsent", "unsure", "accepted"]
 """`unsure` is stored before each call of the submit program. `unsent`: it was refused for the time being."""
-
-
-class Departure(NamedTuple):
-    """A task has stopped, as far as the scheduler's queue shows, and its attempt is still open.
-
-    It is stored because the scheduler soon forgets why, and the next look may be another worker's.
-    """
-
-    noticed_at: float
-    confirmed: bool = False
-    """The scheduler says that it ended, and does not merely fail to list it."""
-    cause: str | None = None
-    reason: str = ""
 
 
 class Sent(NamedTuple):

@@ -90,12 +90,3 @@ class ArrayTask(NamedTuple):
 
 class NoAnswer(UnavailableError):
     """What the scheduler did or knows is unknown. An array may have been accepted all the same."""
-
-
-class Refusal(UnavailableError):
-    """The scheduler did not take an array."""
-
-    def __init__(self, message: str, kind: Literal["final", "down", "limit"]) -> None:
-        super().__init__(message)
-        self.kind = kind
-        """`down` passes with time; `limit` passes with time or with fewer tasks."""

@@ -11,13 +11,15 @@ from xml.etree.ElementTree import ParseError
 from jobfit.formats.codec import Format, TooNew, Undecodable
 from jobfit.schedulers import directives
 from jobfit.schedulers.adapters import ADAPTERS
-from jobfit.schedulers.arrays import ArrayTask, Cause, JobArray, NoAnswer, Refusal, Size, token_in
+from jobfit.schedulers.arrays import ArrayTask, JobArray, NoAnswer, Size, token_in
 from jobfit.schedulers.environment import as_script, for_programs, for_submitting
+from jobfit.schedulers.refusals import Refusal, judge_reply, preparing
 from jobfit.schedulers.runner import CannotRun, Runner, one_line
 from jobfit.schedulers.submit_file import ENVIRONMENT_FILE, SCRIPT_FILE, log_name, render_submit_files
 from jobfit.settings.clusters import ClusterSettings
 from jobfit.settings.queues import SchedulerQueue
 from jobfit.system.files import replace_file
+from jobfit.system.tails import read_tail
 
 _IDS_PER_CALL = 500
 _LOG_TAIL_BYTES = 8192
@@ -53,38 +55,31 @@ class Scheduler:
         }
         for name, text in files.items():
             # By rename, since an earlier copy of this array may be reading the file.
-            path = os.path.join(array.folder, name)
-            mode = 0o700 if name == SCRIPT_FILE else 0o600
-            with open(os.open(f"{path}.new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
-                file.write(os.fsencode(text))
-            os.replace(f"{path}.new", path)
+            replace_file(f"{array.folder}/{name}", os.fsencode(text), 0o700 if name == SCRIPT_FILE else 0o600)
         return files[self._adapter.submit_file]
 
     def submit(self, array: JobArray) -> list[str]:
-        """Returns the ids of its tasks. After `NoAnswer`, look for the token before submitting again."""
+        """Returns the ids of its tasks. Raises Refusal, or NoAnswer if it may have been accepted."""
         adapter = self._adapter
-        settings, environment = self._for_submitting(array.size)
-        address = self._address_for(array, self.write(array), settings, environment)
-        self._keep(array, address)
+        with preparing(array):
+            settings, environment = self._for_submitting(array.size)
+            address = self._address_for(array, self.write(array), settings, environment)
+            self._keep(array, address)
         try:
             reply = adapter.submit(Runner(settings, environment), array)
         except CannotRun as error:
             remedy = f"Put it on PATH, or name it under [clusters.{self.settings.name}.commands]."
             raise Refusal(f"{error} {remedy}", "final") from None
         accepted = re.search(adapter.accepted, reply.stdout, re.M)
-        if accepted and not reply.code:
-            server = accepted[2] if accepted.lastindex == 2 else address.servers[0]
-            if address.servers != (server,):
-                # The array is accepted, so nothing may be raised that would have it sent again.
-                with contextlib.suppress(OSError):
-                    self._keep(array, address._replace(servers=(server,)))
-            ids = (adapter.task_id(accepted[1], n, array.tasks) for n in range(array.tasks))
-            return [self._full_id(task_id, server) for task_id in ids]
-        if accepted or not reply.code or re.search(adapter.maybe_accepted, reply.words, re.I):
-            raise NoAnswer(reply.words)
-        if re.search(adapter.limit, reply.words, re.I):
-            raise Refusal(reply.words, "limit")
-        raise Refusal(reply.words, "down" if re.search(adapter.down, reply.words, re.I) else "final")
+        if reply.code or not accepted:
+            raise judge_reply(adapter, reply, array)
+        server = accepted[2] if accepted.lastindex == 2 else address.servers[0]
+        if address.servers != (server,):
+            # The array is accepted, so nothing may be raised that would have it sent again.
+            with contextlib.suppress(OSError):
+                self._keep(array, address._replace(servers=(server,)))
+        ids = (adapter.task_id(accepted[1], n, array.tasks) for n in range(array.tasks))
+        return [self._full_id(task_id, server) for task_id in ids]
 
     def queue(self, arrays: Iterable[JobArray] = ()) -> list[ArrayTask]:
         """Returns this user's tasks that bear a token, from the servers that those arrays went to.
@@ -115,22 +110,9 @@ class Scheduler:
         except (ValueError, LookupError, ParseError) as error:
             raise NoAnswer(f"cannot read the reply of {self.settings.scheduler}: {error!r}") from None
 
-    def cause_in_log(self, array: JobArray, position: int) -> tuple[Cause, str] | None:
-        """Returns why the scheduler stopped a task, and the line that says so. Some sites only log it."""
-        log = self.log_tail(array, position) if self._adapter.logs_causes else ""
-        if (cause := self._adapter.cause_in(log)) is None:
-            return None
-        return cause, one_line(
-            next(line for line in log.splitlines() if self._adapter.cause_in(line) == cause)
-        )
-
     def log_tail(self, array: JobArray, position: int) -> str:
-        try:
-            with open(os.path.join(array.folder, log_name(self.settings, position)), "rb") as file:
-                file.seek(max(0, file.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
-                return file.read().decode(errors="replace")
-        except OSError:
-            return ""
+        path = f"{array.folder}/{log_name(self.settings, position)}"
+        return read_tail(path, _LOG_TAIL_BYTES).decode(errors="replace")
 
     def cancel(self, tasks: Iterable[ArrayTask]) -> None:
         """Takes tasks fresh from `queue`, since ids are reused. Only a later `queue` shows that it worked."""
@@ -178,7 +160,7 @@ class Scheduler:
         path = os.path.join(array.folder, _ADDRESS_FILE)
         try:
             return _ADDRESS.read(path)
-        except (FileNotFoundError, Undecodable):  # The first release kept none.
+        except (FileNotFoundError, Undecodable):  # It was never sent, or is stored in format 1.
             return _Address(array.token, self._likely_servers())
         except (OSError, TooNew) as error:
             raise NoAnswer(f"cannot read {path}: {error}") from None

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 from urllib.parse import quote
 
-from jobfit.formats.codec import Format, TooNew, Undecodable
+from jobfit.formats.codec import Format
 from jobfit.formats.layout import Layout
 from jobfit.schedulers.arrays import NoAnswer
 from jobfit.schedulers.scheduler import Scheduler
@@ -36,11 +36,8 @@ _SITE = Format("site", Site)
 
 def known_site(layout: Layout, settings: ClusterSettings) -> Site:
     """Never calls the scheduler."""
-    try:
-        site = _SITE.read(_path(layout, settings))
-    except (OSError, Undecodable, TooNew):
-        return Site()
-    return site if site.scheduler == settings.scheduler else Site()
+    site = _SITE.read_or_none(_path(layout, settings))
+    return site if site and site.scheduler == settings.scheduler else Site()
 
 
 def read_site(

@@ -1,4 +1,4 @@
-"""Reads the limits of Slurm's partitions, and the sizes of their nodes."""
+"""Reads the limits of Slurm's partitions, from their settings and the sizes of their nodes."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -31,28 +31,23 @@ def _queue(fields: Mapping[str, str], nodes: list[_Nodes]) -> SchedulerQueue:
     def within(key: str, amount: int) -> int:
         return min(amount, int(fields[key])) if fields.get(key, "").isdecimal() else amount
 
-    def memory_bytes(memory_mb: int) -> int | None:
-        # A site that does not schedule memory leaves its nodes at 1M.
-        return within("MaxMemPerNode", memory_mb) * MIB if memory_mb > 1 else None
-
     gpus: dict[str, int] = {}
     for each in nodes:
         for gpu_type, count in re.findall(r"(?:^|,)gpu:(?:([^:,(]+):)?(\d+)(?=$|[,(])", each.gres):
             gpus[gpu_type] = max(gpus.get(gpu_type, 0), int(count))
-    commonest = max(nodes)
+    memory_mb = max(each.memory_mb for each in nodes)
     is_for_all = all(fields.get(key, "ALL") == "ALL" for key in ("AllowGroups", "AllowAccounts"))
     is_apart = "YES" in (fields.get(key) for key in ("Hidden", "RootOnly", "ReqResv"))
     return SchedulerQueue(
         name=fields["PartitionName"],
         max_time_s=_seconds(fields["MaxTime"]),
-        max_memory_bytes=memory_bytes(max(each.memory_mb for each in nodes)),
+        # A site that does not schedule memory leaves its nodes at 1M.
+        max_memory_bytes=within("MaxMemPerNode", memory_mb) * MIB if memory_mb > 1 else None,
         max_cpus=within("MaxCPUsPerNode", max(each.cpus for each in nodes)),
         gpus=gpus,
         max_nodes=within("MaxNodes", sum(each.number for each in nodes)),
         is_default=fields.get("Default") == "YES",
         is_open=is_for_all and not is_apart and fields.get("State") == "UP",
-        node_cpus=within("MaxCPUsPerNode", commonest.cpus),
-        node_memory_bytes=memory_bytes(commonest.memory_mb),
     )
 
 

@@ -27,9 +27,6 @@ class SchedulerQueue(NamedTuple):
     is_default: bool = False
     is_open: bool = True
     """Anyone may use it, and it runs jobs. Steps go to any other only if they name it."""
-    node_cpus: int | None = None
-    """This and the next are the size of its commonest node."""
-    node_memory_bytes: int | None = None
 
 
 def read_queues(tables: list[Table]) -> tuple[SchedulerQueue, ...]:

@@ -1,47 +1,36 @@
-"""Slow work that is kept off the worker's loop."""
+"""Keeps a slow call off the worker's loop, and holds its result until a turn has stored it."""
 
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Generic, TypeVar
 
 from jobfit.system.events import Events
+from jobfit.system.file_work import FileWork
 
 T = TypeVar("T")
 
 
 class BackgroundCall(Generic[T]):
-    """One piece of work at a time. Its thread is a daemon: a worker never waits for a hung scheduler."""
+    """Runs one call at a time in a thread, and wakes the loop when it is done."""
 
     def __init__(self, events: Events) -> None:
         self._events = events
-        self._future: Future[T] | None = None
+        self._work: FileWork[T] | None = None
         self.result: T | None = None
         """Set by `look`, and kept until `finish`, so that a turn that fails can be made again."""
 
     @property
     def is_busy(self) -> bool:
-        return self._future is not None
+        return self._work is not None
 
-    def start(self, work: Callable[[], T]) -> None:
-        assert not self.is_busy
-        self._future = future = Future[T]()
-
-        def run() -> None:
-            try:
-                future.set_result(work())
-            except Exception as error:
-                future.set_exception(error)
-            self._events.wake()
-
-        threading.Thread(target=run, daemon=True).start()
+    def start(self, call: Callable[[], T]) -> None:
+        self._work = FileWork(call, self._events.wake)
 
     def look(self) -> None:
-        if self._future and self._future.done():
-            self.result = self._future.result()
+        if self._work and self._work.is_done:
+            self.result = self._work.result()
 
     def finish(self) -> T | None:
         result, self.result = self.result, None
         if result is not None:
-            self._future = None
+            self._work = None
         return result

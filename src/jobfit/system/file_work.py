@@ -1,4 +1,4 @@
-"""Work on users' files, which can take minutes or hang with its file system. So it runs in a thread."""
+"""Runs work that may be slow or hang in a thread: looking at files, calling a scheduler, sending mail."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ _idle_threads: list[SimpleQueue[FileWork[Any]]] = []
 
 
 class FileWork(Generic[T]):
-    """It starts at once. Its thread is a daemon, so that no process waits for it when it leaves."""
+    """One call, which starts at once. Its thread is a daemon, so no process waits for it when it leaves."""
 
-    def __init__(self, work: Callable[[], T]) -> None:
+    def __init__(self, work: Callable[[], T], on_done: Callable[[], None] = lambda: None) -> None:
         self.began_at = time.monotonic()
         self.is_done = False
-        self._work = work
+        self._work, self._on_done = work, on_done
         self._error: BaseException | None = None
         self._unfinished = threading.Lock()
         self._unfinished.acquire()
@@ -48,6 +48,7 @@ class FileWork(Generic[T]):
             _idle_threads.append(inbox)  # This comes first, or the caller's next work would start a thread.
         self.is_done = True
         self._unfinished.release()
+        self._on_done()
 
     def _serve(self) -> None:
         inbox: SimpleQueue[FileWork[Any]] = SimpleQueue()

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from jobfit.model.units import MIB
+from jobfit.system.allocation import allocation_id
 from jobfit.system.caller import Caller, visible_gpus
 from jobfit.system.cgroups import cgroup_folders
 
-_ALLOCATION_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "_CONDOR_MACHINE_AD", "NSLOTS")
 _SUBMIT_PROGRAMS = ("sbatch", "condor_submit", "qsub", "bsub")
 
 
@@ -69,14 +69,14 @@ def cgroup_memory_limits(folders: list[str]) -> Iterator[tuple[str, int]]:
 
 def login_node_program(caller: Caller) -> str | None:
     """Names a scheduler's submit command, if there is one on PATH and this is no allocation."""
-    if any(name in caller.environment for name in _ALLOCATION_VARIABLES):
+    if allocation_id(caller.environment):
         return None
     return next((program for program in _SUBMIT_PROGRAMS if caller.which(program)), None)
 
 
 def reach_whole_machine(caller: Caller) -> None:
     """A worker that starts by itself serves every shell, so it sheds the CPUs and cards of the first one."""
-    if any(name in caller.environment for name in _ALLOCATION_VARIABLES):
+    if allocation_id(caller.environment):
         return
     with contextlib.suppress(AttributeError, OSError):
         os.sched_setaffinity(0, range(os.sysconf("SC_NPROCESSORS_CONF")))

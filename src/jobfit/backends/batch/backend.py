@@ -13,7 +13,7 @@ from jobfit.model.plan import Need, Plan, Step
 from jobfit.model.runs import Features
 from jobfit.queue.attempts import Attempt
 from jobfit.queue.plans import load_environment
-from jobfit.schedulers.arrays import NoAnswer, Refusal
+from jobfit.schedulers.arrays import NoAnswer
 
 if TYPE_CHECKING:
     from jobfit.backends.batch.tracker import ArrayTracker
@@ -42,7 +42,7 @@ class BatchBackend(RemoteBackend):
     def cancel(self, environment_id: int, task_ids: Collection[str | None]) -> None:
         from jobfit.schedulers.scheduler import Scheduler
 
-        with contextlib.suppress(InputError, NoAnswer, Refusal):  # This host may not reach that scheduler.
+        with contextlib.suppress(InputError, NoAnswer):  # This host may not reach that scheduler.
             environment = load_environment(self.store, environment_id)
             scheduler = Scheduler(self.config.cluster(self.cluster), environment)
             scheduler.cancel_by_id(set(filter(None, task_ids)))

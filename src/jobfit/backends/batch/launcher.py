@@ -5,7 +5,7 @@ import shutil
 import time
 
 from jobfit.backends.batch import calls
-from jobfit.backends.batch.calls import Outgoing, SubmitResult, Survey
+from jobfit.backends.batch.calls import Findings, Outgoing, SubmitResult
 from jobfit.backends.batch.orders import array_of
 from jobfit.backends.batch.packing import Packed, own_heads, pack
 from jobfit.backends.batch.tracker import ArrayTracker
@@ -19,7 +19,7 @@ from jobfit.queue.arrays import Sent, submission_folder
 from jobfit.queue.lanes import ready_ids
 from jobfit.queue.plans import load_environment
 from jobfit.schedulers.arrays import JobArray, Size
-from jobfit.schedulers.listing import Key
+from jobfit.schedulers.following import Key
 from jobfit.schedulers.scheduler import Scheduler
 from jobfit.system.background import BackgroundCall
 
@@ -37,7 +37,7 @@ class BatchLauncher(RemoteLauncher):
         self._not_configured: str | None = None
         self._read_settings()
         self._sending: BackgroundCall[list[SubmitResult]] = self._new_call()
-        self._surveying: BackgroundCall[Survey] = self._new_call()
+        self._surveying: BackgroundCall[Findings] = self._new_call()
         self._reading: BackgroundCall[Reading] = self._new_call()
         self._outgoing: list[Packed] = []
         self._is_new = True
@@ -171,8 +171,8 @@ class BatchLauncher(RemoteLauncher):
 
     def _start_survey(self) -> None:
         tracker, sent = self._tracker, self._sent()
-        arrays = {each.token: self._array(each) for each in sent}
-        paths = {key: tracker.record_path(key) for key in tracker.open if key[0] in arrays}
+        arrays, tokens = [self._array(each) for each in sent], {each.token for each in sent}
+        paths = {key: tracker.record_path(key) for key in tracker.open if key[0] in tokens}
         environment = load_environment(self.store, max(each.environment for each in sent))
         scheduler = Scheduler(tracker.settings, environment)
         killed = tracker.killed & paths.keys()
@@ -201,8 +201,8 @@ class BatchLauncher(RemoteLauncher):
         self._note_trouble(failed and str(failed.failure))
         if failed is None:
             self._pace.accepted(now, sum(result.tasks for result in results), self._more_wait)
-        elif failed.is_too_large:
-            self._pace.refused_as_too_many(failed.tasks)
+        elif failed.fewer_tasks:
+            self._pace.most_tasks = failed.fewer_tasks
         else:
             self._pace.failed_to_send(now)
 

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Mapping
 
-from jobfit.backends.batch.calls import SubmitResult, Survey
+from jobfit.backends.batch.calls import Findings, SubmitResult
 from jobfit.backends.batch.orders import ORDERS_FILE
 from jobfit.backends.batch.sizes import site_for
 from jobfit.backends.batch.verdicts import judge_departure, judge_record
@@ -14,9 +14,9 @@ from jobfit.backends.remote.tracker import Tracker
 from jobfit.formats import records
 from jobfit.formats.codec import decode
 from jobfit.formats.records import Exit, Record
+from jobfit.model.departures import Departure
 from jobfit.model.plan import Need
 from jobfit.queue.arrays import (
-    Departure,
     Sent,
     forget_submission,
     jobs_to_kill,
@@ -27,11 +27,11 @@ from jobfit.queue.arrays import (
 from jobfit.queue.attempts import Attempt, open_attempts
 from jobfit.queue.db.store import Store
 from jobfit.queue.verdicts import Verdict
-from jobfit.schedulers.arrays import ArrayTask, Refusal, Size
-from jobfit.schedulers.listing import EMPTY_LISTING_PATIENCE, Key
+from jobfit.schedulers.arrays import ArrayTask, Size
+from jobfit.schedulers.following import Key, Survey, was_never_sent
+from jobfit.schedulers.refusals import Refusal
 from jobfit.schedulers.routing import ceilings, holders, queues_for
 from jobfit.schedulers.site import Site, known_site, limits_of
-from jobfit.schedulers.submit_file import SCRIPT_FILE
 from jobfit.settings.clusters import ClusterSettings
 
 
@@ -74,9 +74,9 @@ class ArrayTracker(Tracker[Key]):
         return sum(attempt.started_at is None for attempt in self.open.values())
 
     def drop_never_sent(self) -> None:
-        """The submit file is written before the call, so without one there was no call."""
+        """Takes back the arrays that an earlier worker stored, and did not get to submit."""
         for sent in list(self.arrays.values()):
-            if sent.delivery == "unsure" and not self._has_file(sent, SCRIPT_FILE):
+            if sent.delivery == "unsure" and was_never_sent(self._folder(sent)):
                 self._take_back(sent)
 
     def drop_killed_unsent(self) -> None:
@@ -88,9 +88,10 @@ class ArrayTracker(Tracker[Key]):
 
     def note_submitted(self, result: SubmitResult) -> None:
         sent, failure = self.arrays[result.token], result.failure
+        has_orders = failure and os.path.exists(f"{self._folder(sent)}/{ORDERS_FILE}")
         if result.is_final:
             self._take_back(sent, Verdict("failed", "cannot-start", str(failure)))
-        elif isinstance(failure, Refusal) and (result.is_too_large or not self._has_file(sent, ORDERS_FILE)):
+        elif isinstance(failure, Refusal) and (failure.fewer_tasks or not has_orders):
             self._take_back(sent)
         elif failure:
             refused = isinstance(failure, Refusal)
@@ -121,57 +122,47 @@ class ArrayTracker(Tracker[Key]):
             elif record.exit:
                 self.unexplained.add(key)
 
-    def note_survey(self, survey: Survey) -> None:
-        if survey.failure:
+    def note_survey(self, findings: Findings) -> None:
+        survey, found, failure = findings
+        if not survey:
             # Nothing of these runs or can start, so a kill need not wait for the scheduler to come back.
-            for key, record in survey.records.items():
+            for key, record in found.items():
                 if key in self.open and (record.void or record.exit):
                     self._close(key, record)
             for key in self.open:
                 if self.arrays[key[0]].delivery == "accepted":
-                    self._explain(key, None, f"its state is unknown: {survey.failure}")
+                    self._explain(key, None, f"its state is unknown: {failure}")
             return
-        self.note_records(survey.records)
+        self.note_records(found)
         known = {token for token, _ in survey.tasks}
-        known |= {token for (token, _), record in survey.records.items() if record.start}
+        known |= {token for (token, _), record in found.items() if record.start}
         live = {token for (token, _), task in survey.tasks.items() if task.state != "ended"}
-        for sent in [self.arrays[token] for token in survey.tokens]:
+        for sent in [self.arrays[token] for token in survey.arrays]:
             if sent.token in known:
                 sent = sent._replace(delivery="accepted")
-            departures = {key[1]: self._follow(sent, key, survey) for key in self._keys_of(sent)}
+            departures = {
+                key[1]: self._follow(sent, key, survey, found.get(key) or Record())
+                for key in self._keys_of(sent)
+            }
             self.save(sent._replace(departures={n: found for n, found in departures.items() if found}))
             if sent.token not in live and not self._keys_of(sent):
                 # An array that was never seen may still turn up, and should find its orders void.
                 self._forget(sent, keep_folder=sent.delivery == "unsure" and not known)
 
-    def _follow(self, sent: Sent, key: Key, survey: Survey) -> Departure | None:
+    def _follow(self, sent: Sent, key: Key, survey: Survey, record: Record) -> Departure | None:
         """Closes the attempt, or returns what is to be remembered of it."""
-        task, earlier = survey.tasks.get(key), sent.departures.get(key[1])
+        task, departure = survey.tasks.get(key), survey.departure(key, sent.departures.get(key[1]))
         if task and task.id:
             self._explain_task(key, task)
-        if task and task.state not in ("stuck", "ended"):
-            return earlier if earlier and earlier.confirmed else None
-        departure = earlier or Departure(time.time())
-        # What it was stuck for is the cause, and not that it was then cancelled.
-        if task and not (departure.confirmed and (departure.cause or task.cause == "cancelled")):
-            departure = Departure(departure.noticed_at, True, task.cause, task.reason)
         if task and task.state == "stuck":
             self.unexplained.add(key)
+        if not departure or survey.is_queued(key):
             return departure
-        record, log = survey.records.get(key) or Record(), survey.logs.get(key, "")
-        if key in self.killed or departure.cause or self._has_waited(sent, departure, record, survey):
-            self._conclude(sent, key, record, departure, log)
+        is_expected = sent.delivery == "accepted" and not record.exit
+        awaits_record = self._store.layout.is_shared and not (record.exit or departure.cause)
+        if key in self.killed or survey.is_gone(key, departure, is_expected, awaits_record):
+            self._conclude(sent, key, record, departure, survey.logs.get(key, ""))
         return departure if key in self.open else None
-
-    def _has_waited(self, sent: Sent, departure: Departure, record: Record, survey: Survey) -> bool:
-        """Allows time for a record that shared storage hides, accounting that lags, or a wrong listing."""
-        if departure.confirmed and (record.exit or not self._store.layout.is_shared):
-            return True
-        doubtful = (
-            survey.listed_nothing and sent.delivery == "accepted" and not (departure.confirmed or record.exit)
-        )
-        patience_s = self.settings.record_wait_s * (EMPTY_LISTING_PATIENCE if doubtful else 1)
-        return abs(time.time() - departure.noticed_at) >= patience_s
 
     def _conclude(self, sent: Sent, key: Key, record: Record, departure: Departure, log: str) -> None:
         if record.void:
@@ -221,7 +212,7 @@ class ArrayTracker(Tracker[Key]):
         forget_submission(self._store, sent.token)
         del self.arrays[sent.token]
         if not keep_folder:
-            self.finished_folders.append(submission_folder(self._store.layout, sent.token))
+            self.finished_folders.append(self._folder(sent))
 
     def _explain_task(self, key: Key, task: ArrayTask) -> None:
         state = "starting" if task.state == "running" else task.state
@@ -251,5 +242,5 @@ class ArrayTracker(Tracker[Key]):
         queue = limits_of(self._site(key), self.settings, size.queue)
         return not holders([queue], Need(size.cpus, size.memory_bytes, time_s=size.time_s, nodes=size.nodes))
 
-    def _has_file(self, sent: Sent, name: str) -> bool:
-        return os.path.exists(f"{submission_folder(self._store.layout, sent.token)}/{name}")
+    def _folder(self, sent: Sent) -> str:
+        return submission_folder(self._store.layout, sent.token)

@@ -3,17 +3,16 @@
 import re
 
 from jobfit.formats.records import Exit, Record
+from jobfit.model.departures import Departure
 from jobfit.model.plan import Step
 from jobfit.model.units import format_duration, format_size
-from jobfit.queue.arrays import Departure
 from jobfit.queue.verdicts import Verdict, judge
 from jobfit.schedulers.arrays import Size
-from jobfit.schedulers.runner import one_line
+from jobfit.schedulers.following import describe_end
 from jobfit.settings.clusters import ClusterSettings
 
 _ABOUT_A_LIMIT = r"Partition\w*(?:Limit|Config)|Max\w*Per(?:Job|Node)"
 _NEARLY_ALL = 0.9
-_LOG_CHARS = 400
 _THE_MOST = ", the most that its queues give ({})"
 
 
@@ -37,7 +36,7 @@ def judge_record(settings: ClusterSettings, step: Step, size: Size, ending: Exit
 def judge_departure(
     settings: ClusterSettings, step: Step, size: Size, record: Record, departure: Departure, log: str
 ) -> Verdict:
-    said = f"{settings.scheduler} says: {departure.reason}" if departure.reason else ""
+    said = describe_end("", settings.scheduler, departure)
     if departure.cause == "memory":
         return _out_of_memory(settings, size, said)
     if departure.cause == "time":
@@ -49,19 +48,16 @@ def judge_departure(
     if record.exit:
         verdict = judge_record(settings, step, size, record.exit)
         return verdict._replace(detail=_join(verdict.detail, said)) if verdict.outcome == "lost" else verdict
-    logged = log.strip() and f"its log ends: {one_line(log)[-_LOG_CHARS:]}"
+    evidence = describe_end("", settings.scheduler, departure, log, started=bool(record.start))
     if record.start:
-        return Verdict("lost", None, _join("it was started, and is gone with no exit record", said, logged))
+        return Verdict("lost", None, _join("it was started, and is gone with no exit record", evidence))
     if departure.cause == "start" and re.search(_ABOUT_A_LIMIT, departure.reason):
         remedy = "ask for less, or give the limit as max_time, max_mem or max_cpus, and resume it"
         return Verdict(
             "failed", "cannot-start", _join("it could never start, and was withdrawn", said, remedy)
         )
-    if departure.confirmed or logged:
-        hint = (
-            "" if logged or departure.cause else "nodes have to see the state directory and jobfit's Python"
-        )
-        return Verdict("failed", "cannot-start", _join("no keeper started on the node", said, logged, hint))
+    if departure.confirmed or log.strip():
+        return Verdict("failed", "cannot-start", _join("no keeper started on the node", evidence))
     return Verdict("lost", None, f"it left the queue of {settings.name} without having started")
 
 

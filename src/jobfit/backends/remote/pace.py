@@ -46,9 +46,6 @@ class Pace:
         if self.most_tasks and tasks >= self.most_tasks:
             self.most_tasks += self.most_tasks // 4 + 1
 
-    def refused_as_too_many(self, tasks: int) -> None:
-        self.most_tasks = max(1, tasks // 2)
-
     def failed_to_send(self, now: float) -> None:
         longest_s = self.poll_s * _MOST_POLLS_OF_PATIENCE
         self._retry_gap_s = min(max(2 * self._retry_gap_s, self._prompt_s), longest_s)

@@ -8,6 +8,7 @@ from jobfit.formats.records import STDERR
 from jobfit.keeper.attempt import Keeper
 from jobfit.model.units import MIB
 from jobfit.schedulers.runner import one_line
+from jobfit.system.tails import read_tail
 
 _LONGEST_GRACE_S = 120.0
 _LOG_BYTES = 400
@@ -48,13 +49,5 @@ def run_payload(folder: str, position: int, spec: PilotSpec) -> PilotStatus:
     if ending.succeeded:
         return PilotStatus(ending="its payload finished")
     how = f"was ended by signal {ending.signal}" if ending.signal else f"exited with {ending.exit_code}"
-    return PilotStatus(ending=ending.error or f"its payload {how}{_last_words(order.record)}", failed=True)
-
-
-def _last_words(record: str) -> str:
-    try:
-        with open(record + STDERR, "rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - _LOG_BYTES))
-            return f": {one_line(file.read().decode(errors='replace'))}"
-    except OSError:
-        return ""
+    said = one_line(read_tail(order.record + STDERR, _LOG_BYTES).decode(errors="replace"))
+    return PilotStatus(ending=ending.error or f"its payload {how}{said and f': {said}'}", failed=True)

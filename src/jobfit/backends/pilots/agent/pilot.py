@@ -1,7 +1,7 @@
 """jobfit's own pilot: it is the worker's executor, with offers in place of the database.
 
 A scheduler ends a pilot by signalling its processes in any order, so a step that dies of a signal may or may
-not be at fault. If the pilot is still alive a moment later, it removes its claim to say that the step was.
+not be at fault. If the pilot is still alive a moment later, it deletes the step's offer to say that it was.
 """
 
 import contextlib
@@ -163,7 +163,7 @@ class OwnPilot:
         offer, order, ticket = item.offer, item.order, item.offer.ticket
         self._queue.drop(ticket)
         # An earlier attempt of the job may be over, with the keeper's word of that still on its way.
-        if any(slot.job_id == ticket.job for slot in self._ledger.slots) or not self._offers.claim(
+        if any(slot.job_id == ticket.job for slot in self._ledger.slots) or not self._offers.pick_up(
             ticket, self._name
         ):
             return

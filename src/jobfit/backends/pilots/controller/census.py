@@ -5,25 +5,22 @@ import os
 import time
 import zlib
 from collections import Counter
-from collections.abc import Mapping
 
 from jobfit.formats.fleets import Fleet, Health, Pilot, PilotStatus, read_status
+from jobfit.model.departures import Departure
 from jobfit.model.pilots import room_of
 from jobfit.model.resources import Resources
 from jobfit.policy.provisioning import Supply
 from jobfit.schedulers.arrays import ArrayTask, JobArray, Size
-from jobfit.schedulers.listing import EMPTY_LISTING_PATIENCE, Key, Listing
-from jobfit.schedulers.runner import one_line
+from jobfit.schedulers.following import Survey, describe_end, was_never_sent
 from jobfit.schedulers.scheduler import Scheduler
-from jobfit.schedulers.submit_file import SCRIPT_FILE
 from jobfit.settings.pilots import PilotSettings
 
-_LOG_CHARS = 400
 _NO_FAULT_OF_THE_PARTITION = ("cancelled", "node", "time")
 
 
 class Census:
-    """It changes no file, so a dry run can take one too."""
+    """Finds which pilots are pending, running or gone, and which partitions fail. It changes no file."""
 
     def __init__(self, settings: PilotSettings, fleet: Fleet, folder: str) -> None:
         self._settings = settings
@@ -32,45 +29,39 @@ class Census:
         self._statuses: dict[str, PilotStatus | None] = {}
         self.now = time.time()
         self.pilots = {pilot.name: pilot for pilot in fleet.pilots}
-        self.tasks: Mapping[Key, ArrayTask] = {}
         self.health: dict[str, Health] = {}
         for name, partition in self._partitions.items():
             text = ascii((partition, settings.submit_with[name]._replace(pilots=(), provision=None)))
-            # This is the first release's spelling, so that an upgrade does not lift a pause.
-            text = text.replace("=Resources(", "=Shape(").replace(", named=mappingproxy({}))", ")")
             checksum, known = zlib.crc32(text.encode()), fleet.health.get(name, Health())
             self.health[name] = (
                 known if known.settings == checksum else Health(checksum, launched=known.launched)
             )
 
-    def take(self, scheduler: Scheduler) -> None:
-        """Raises NoAnswer, having concluded nothing, if the scheduler cannot be asked."""
-        live = [pilot for pilot in self.pilots.values() if pilot.state != "ended"]
+    def take(self, scheduler: Scheduler) -> Survey | None:
+        """Updates each live pilot from a survey, which it returns. Raises NoAnswer, having changed none."""
+        live = {(p.token, p.position): p for p in self.pilots.values() if p.state != "ended"}
         if not live:
-            return
-        listing = Listing(scheduler, arrays := self._arrays())
-        for array in arrays.values():
+            return None
+        sizes = Counter(pilot.token for pilot in self.pilots.values())
+        survey = Survey(
+            scheduler, (JobArray(t, f"{self._folder}/{t}", Size(), (), n) for t, n in sizes.items())
+        )
+        for array in survey.arrays.values():
             with contextlib.suppress(OSError):
                 os.listdir(array.folder)  # makes NFS look afresh for a status that was not there
-        self._statuses = {p.name: read_status(arrays[p.token].folder, p.position) for p in live}
-        listing.add_history((p.token, p.position) for p in live if not self._may_be_absent(p))
-        self.tasks, self.now = listing.tasks, time.time()
-        patience_s = self._settings.cluster.record_wait_s * (
-            EMPTY_LISTING_PATIENCE if listing.is_empty else 1
-        )
-        for pilot in live:
-            task = self.tasks.get((pilot.token, pilot.position))
-            if task and task.state != "ended":
-                pilot = self._follow(pilot._replace(id=task.id, missing_since=None), task)
-            elif (
-                task
-                or self._may_be_absent(pilot)
-                or abs(self.now - (pilot.missing_since or self.now)) > patience_s
-            ):
-                pilot = self._conclude(pilot, task, scheduler, arrays[pilot.token])
-            else:
-                pilot = pilot._replace(missing_since=pilot.missing_since or self.now)
+        self._statuses = {p.name: read_status(f"{self._folder}/{p.token}", p.position) for p in live.values()}
+        survey.ask_accounting(key for key, pilot in live.items() if not self._may_be_absent(pilot))
+        survey.read_logs(live)
+        self.now = time.time()
+        for key, pilot in live.items():
+            task, departure = survey.tasks.get(key), survey.departure(key, pilot.departure)
+            pilot = pilot._replace(departure=departure)
+            if task and survey.is_queued(key):
+                pilot = self._follow(pilot._replace(id=task.id), task)
+            elif departure and (self._may_be_absent(pilot) or survey.is_gone(key, departure, bool(pilot.id))):
+                pilot = self._conclude(pilot, departure, survey.logs[key])
             self.pilots[pilot.name] = pilot
+        return survey
 
     def supply(self) -> list[Supply]:
         return [
@@ -94,17 +85,10 @@ class Census:
             until = self.now + partition.pause_s if failures >= partition.max_failures else None
             self.health[name] = self.health[name]._replace(failures=failures, cause=cause, paused_until=until)
 
-    def _arrays(self) -> dict[str, JobArray]:
-        tasks = Counter(pilot.token for pilot in self.pilots.values())
-        return {
-            token: JobArray(token, f"{self._folder}/{token}", Size(), (), n) for token, n in tasks.items()
-        }
-
     def _may_be_absent(self, pilot: Pilot) -> bool:
         """Returns whether its absence from the queue is no surprise."""
         status = self._statuses.get(pilot.name)
-        # The submit file is written before the call, so without one there was no call.
-        if not pilot.id and not os.path.exists(f"{self._folder}/{pilot.token}/{SCRIPT_FILE}"):
+        if not pilot.id and was_never_sent(f"{self._folder}/{pilot.token}"):
             return True
         return pilot.state == "leaving" or bool(status and (status.ending or status.dismissed))
 
@@ -128,31 +112,24 @@ class Census:
             else pilot
         )
 
-    def _conclude(self, pilot: Pilot, task: ArrayTask | None, scheduler: Scheduler, array: JobArray) -> Pilot:
-        status = self._statuses[pilot.name]
-        cause, reason = (task.cause, task.reason) if task and not pilot.cause else (pilot.cause, pilot.reason)
-        if cause in (None, "cancelled") and (found := scheduler.cause_in_log(array, pilot.position)):
-            cause, reason = found
-        said = reason and f"{scheduler.settings.scheduler} says: {reason}"
-        problem = None
+    def _conclude(self, pilot: Pilot, departure: Departure, log: str) -> Pilot:
+        """Returns the pilot as ended, and counts its end for or against its partition."""
+        status, scheduler = self._statuses[pilot.name], self._settings.cluster.scheduler
+        cause, problem = pilot.cause or departure.cause, None
+        was_sent = pilot.id or departure.confirmed or status or log
         if status and status.failed:
             problem = status.ending
         elif cause == "memory":
-            problem = f"it ran out of memory; {said}"
+            problem = describe_end("it ran out of memory", scheduler, departure)
         elif status and status.ending:
             pilot = self._prove(pilot._replace(proven=False))
-        elif cause not in _NO_FAULT_OF_THE_PARTITION and not (status and status.dismissed):
-            log = one_line(scheduler.log_tail(array, pilot.position))[-_LOG_CHARS:]
+        elif was_sent and cause not in _NO_FAULT_OF_THE_PARTITION and not (status and status.dismissed):
             what = "it is gone without a word" if status else "it never started"
-            if not (status or log or cause):
-                what += " (nodes have to see the state directory and jobfit's Python)"
-            problem = "; ".join(filter(None, (what, said, log and f"its log ends: {log}")))
-            if not (pilot.id or task or status or log):
-                problem = None  # the scheduler never had it
+            problem = describe_end(what, scheduler, departure, log, started=bool(status))
         # With no folder, a round has removed it since this dry run began.
-        if problem and os.path.isdir(array.folder):
+        if problem and os.path.isdir(f"{self._folder}/{pilot.token}"):
             self.count_failure(pilot.partition, f"pilot {pilot.id or pilot.name}: {problem}")
-        return pilot._replace(state="ended", since=self.now, cause=cause, reason=reason)
+        return pilot._replace(state="ended", since=self.now, cause=cause, reason=departure.reason)
 
     def _prove(self, pilot: Pilot) -> Pilot:
         if not pilot.proven and (health := self.health.get(pilot.partition)):
@@ -166,7 +143,7 @@ class Census:
         status, partition = self._statuses.get(pilot.name), self._partitions.get(pilot.partition)
         if pilot.state == "pending":
             return room_of(pilot.shape)
-        if pilot.state == "leaving" or pilot.missing_since or not partition:
+        if pilot.state == "leaving" or pilot.departure or not partition:
             return Resources()
         if partition.payload and self._age_s(pilot) >= partition.join_s:
             return Resources()  # whatever it could take has left the demand by now

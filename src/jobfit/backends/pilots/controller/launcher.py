@@ -5,6 +5,7 @@ import functools
 import logging
 from collections.abc import Mapping, Sequence
 
+from jobfit.backends.heads import Candidate
 from jobfit.backends.pilots.controller.external import report
 from jobfit.backends.pilots.controller.lending import Lending
 from jobfit.backends.pilots.controller.loans import Loans
@@ -20,7 +21,7 @@ from jobfit.formats.layout import Layout
 from jobfit.formats.offers import Offer, Offers
 from jobfit.formats.orders import Order
 from jobfit.model.errors import InputError, JobfitError, UnavailableError
-from jobfit.model.pilots import Demand
+from jobfit.model.pilots import Demand, Partition
 from jobfit.policy.placement import why_no_partition
 from jobfit.queue.attempts import find_attempt
 from jobfit.schedulers.site import FRESH_S, read_site
@@ -41,6 +42,7 @@ class PilotLauncher(RemoteLauncher):
     def __init__(self, context: Context, name: str) -> None:
         super().__init__(context, name)
         self._files = Offers(fleet_folder(self.store.layout, name))
+        self._files.migrate()
         self._tracker = OfferTracker(self.store, context.models, name)
         try:
             self._fleet = load_fleet(self.store.layout, name)
@@ -70,7 +72,7 @@ class PilotLauncher(RemoteLauncher):
     def collect(self, now: float) -> None:
         tracker, news = self._tracker, self._syncing.result
         self._read_settings()
-        tracker.partitions = self._with_loans().partitions
+        tracker.partitions = (*self._settings.partitions, *self._loans.partitions.values())
         if self._is_stale or self.context.changed_elsewhere:
             tracker.load()
             self._is_stale = False
@@ -80,7 +82,7 @@ class PilotLauncher(RemoteLauncher):
             pilots = [*self._fleet.pilots, *self._loans.pilots.values()]
             tracker.note_news(news, pilots, self._settings.cluster.record_wait_s)
         if not self._is_offering and not self._was_dispatched:
-            tracker.take_back(tracker.unclaimed())  # the worker drains
+            tracker.take_back(tracker.on_offer())  # the worker drains
         if self._rounding.result or news:
             tracker.explain_waiting(self._fleet, (news and news.failure) or self._fleet.trouble)
         self._was_dispatched = self._has_more = False
@@ -88,8 +90,10 @@ class PilotLauncher(RemoteLauncher):
     def dispatch(self, now: float) -> None:
         self._was_dispatched = True
         if self._settings.partitions and self.context.heads.on(self._name):
-            unclaimed = self._tracker.unclaimed()
-            self._opened, self._has_more = open_offers(self.context, self._with_loans(), unclaimed)
+            on_offer = self._tracker.on_offer()
+            self._opened, self._has_more = open_offers(
+                self.context, self._name, on_offer, self._partitions_for
+            )
         elif self._loans.partitions and not self._settings.partitions:
             self._lend(now)
         for offer, _ in self._opened:
@@ -98,17 +102,18 @@ class PilotLauncher(RemoteLauncher):
 
     def _lend(self, now: float) -> None:
         if now - self._changed_at > _LEFT_LYING_S:
-            self._tracker.take_back(self._tracker.unclaimed())
-        lending = Lending(self.context, self._settings, self._loans, self._tracker.unclaimed())
-        self._opened = lending.open_offers()
+            self._tracker.take_back(self._tracker.on_offer())
+        lending = Lending(self.context, self._settings, self._loans, self._tracker.on_offer())
+        self._opened = open_offers(self.context, self._name, (), lending.partitions_for)[0]
         is_under_way = any(find_attempt(self.store, *key) for key in self._taken_back)
         if now >= self._take_back_at and not is_under_way:
             self._take_back_at, self._taken_back = now + _LOANS_INTERVAL_S, lending.take_back_pending()
 
-    def _with_loans(self) -> PilotSettings:
-        return self._settings._replace(
-            partitions=(*self._settings.partitions, *self._loans.partitions.values())
-        )
+    def _partitions_for(self, head: Candidate) -> Sequence[Partition]:
+        """Returns all partitions, or none if the step could never start in any. Its lane is then told why."""
+        if problem := why_no_partition(head.job.next_step.need, self._tracker.partitions):
+            self.context.heads.explain(head, "cluster", problem)
+        return () if problem else self._tracker.partitions
 
     def act(self, now: float) -> None:
         self._is_offering = self._was_dispatched
@@ -128,7 +133,7 @@ class PilotLauncher(RemoteLauncher):
                     self.store.layout,
                     self.store.caller.environment,
                     self._settings,
-                    self._tracker.unclaimed(),
+                    self._tracker.on_offer(),
                     self._environment_id,
                     self._fleet,
                 )
@@ -202,15 +207,15 @@ class PilotLauncher(RemoteLauncher):
         if outcome := self._rounding.finish():
             self._has_made_a_round = True
             self._pace.surveyed(now, failed=outcome.fleet.trouble is not None)
-        unclaimed = tracker.unclaimed()
-        self._must_sync_offers |= self._note_progress(now, len(tracker.open), len(unclaimed))
+        on_offer = tracker.on_offer()
+        self._must_sync_offers |= self._note_progress(now, len(tracker.open), len(on_offer))
         if news := self._syncing.finish():
             self._note_sync(news, now)
         states = {pilot.state for pilot in self._fleet.pilots}
         # Pilots that were running at the last round may have left since.
-        stands_still = len(unclaimed) == len(tracker.open) and now - self._changed_at > _TAKEN_WITHIN_S
+        stands_still = len(on_offer) == len(tracker.open) and now - self._changed_at > _TAKEN_WITHIN_S
         lacks_pilots = (
-            bool(unclaimed) and "pending" not in states and (stands_still or "running" not in states)
+            bool(on_offer) and "pending" not in states and (stands_still or "running" not in states)
         )
         has_surplus = not tracker.open and bool(states - {"running"})
         is_urgent = tracker.awaits_census or lacks_pilots or has_surplus
@@ -226,7 +231,7 @@ class PilotLauncher(RemoteLauncher):
             self._environment_id = self._publishing[-1][0].environment
         elif self._environment_id is None:
             self._environment_id = max(
-                (offer.environment for offer in self._tracker.unclaimed()), default=None
+                (offer.environment for offer in self._tracker.on_offer()), default=None
             )
         self._publishing = []
         self._note_reading(now, news.took_s)
@@ -245,8 +250,8 @@ def _make_round(
     files = Offers(fleet_folder(layout, name))
 
     def find_demand() -> list[Demand]:
-        claims = files.claims()
-        return [offer.demand for offer in offers if offer.ticket not in claims]
+        pickups = files.pickups()
+        return [offer.demand for offer in offers if offer.ticket not in pickups]
 
     try:
         with fleet_lock(layout, name):

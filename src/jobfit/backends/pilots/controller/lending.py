@@ -4,13 +4,12 @@ from collections.abc import Iterable
 
 from jobfit.backends.heads import Candidate
 from jobfit.backends.pilots.controller.loans import Loans
-from jobfit.backends.pilots.controller.offering import heads_for_pilots, open_offer, place_job
-from jobfit.backends.remote.starting import contested_in_use, may_go
+from jobfit.backends.pilots.controller.offering import place_job
 from jobfit.backends.service import Context
 from jobfit.command.values import values_of
 from jobfit.formats.offers import Offer
-from jobfit.formats.orders import Order
 from jobfit.formats.records import void_attempt
+from jobfit.model.pilots import Partition
 from jobfit.model.resources import Resources
 from jobfit.model.runs import Features
 from jobfit.policy.placement import why_no_partition
@@ -25,26 +24,15 @@ class Lending:
     """This is one turn's view of the room that is left."""
 
     def __init__(
-        self, context: Context, settings: PilotSettings, loans: Loans, unclaimed: Iterable[Offer]
+        self, context: Context, settings: PilotSettings, loans: Loans, on_offer: Iterable[Offer]
     ) -> None:
         self._context, self._settings, self._loans = context, settings, loans
         self._rooms = {token: loans.free(token) for token in loans.partitions}
-        for offer in unclaimed:
+        for offer in on_offer:
             any(self._reserve(token, offer.need) for token in self._rooms)
 
-    def open_offers(self) -> list[tuple[Offer, Order]]:
-        context, name, opened = self._context, self._settings.cluster.name, []
-        in_use = contested_in_use(context, name)
-        for first in sorted(heads_for_pilots(context.heads, name), key=Candidate.place_in_line):
-            head: Candidate | None = first
-            while head and may_go(context, head, in_use):
-                if not (settings := self._find_room(head.job, head.lane.kind, head.features)):
-                    break
-                if entry := open_offer(context, settings, head):
-                    opened.append(entry)
-                    in_use.update(head.job.next_step.need.resources)
-                head = context.heads.advance(head.lane.id)
-        return opened
+    def partitions_for(self, head: Candidate) -> list[Partition]:
+        return self._find_room(head.job, head.lane.kind, head.features)
 
     def take_back_pending(self) -> list[tuple[int, int]]:
         """Withdraws steps from the far end of the scheduler's queue. They come back here as waiting ones."""
@@ -62,8 +50,8 @@ class Lending:
                 taken.append((job.id, attempt.serial))
         return taken
 
-    def _find_room(self, job: Job, kind: str, features: Features) -> PilotSettings | None:
-        """Returns settings with only the machine that has room. No step is cut to fit one."""
+    def _find_room(self, job: Job, kind: str, features: Features) -> list[Partition]:
+        """Reserves room for a step, and returns the machine if one has it. No step is cut to fit."""
         context, step = self._context, job.next_step
         is_unknown = step.need.mem is None and not context.models.of(kind).runs
         usual_bytes = (is_unknown and self._settings.cluster.memory_bytes) or 0
@@ -72,8 +60,8 @@ class Lending:
                 continue
             placement = place_job(context.store, context.models, job, kind, features, [partition])
             if placement.is_whole and self._reserve(token, placement.need):
-                return self._settings._replace(partitions=(partition,))
-        return None
+                return [partition]
+        return []
 
     def _reserve(self, token: str, need: Resources) -> bool:
         if has_room := not self._rooms[token].lacks(need):

@@ -5,11 +5,11 @@ import os
 import shutil
 import time
 
+from jobfit.backends.pilots.controller.publishing import stop_orphaned_steps
 from jobfit.formats.codec import TooNew, Undecodable
 from jobfit.formats.fleets import LOAN_BEAT_S, LOAN_PREFIX, Pilot, PilotStatus, read_spec, read_status
 from jobfit.formats.layout import Layout
 from jobfit.formats.offers import Offers
-from jobfit.formats.records import request_stop
 from jobfit.model.pilots import Bounds, Partition
 from jobfit.model.resources import Resources
 
@@ -33,7 +33,12 @@ class Loans:
         with contextlib.suppress(OSError, Undecodable, TooNew):
             for token in (name for name in os.listdir(folder) if name.startswith(LOAN_PREFIX)):
                 self._follow(token, now, record_wait_s + _MISSED_BEATS * LOAN_BEAT_S)
-            self._clear_ended()
+            for token in self.pilots.keys() - stop_orphaned_steps(
+                self._layout, self._offers, self.pilots.values()
+            ):
+                # With its folder gone, one that was only cut off leaves when it is back.
+                shutil.rmtree(f"{folder}/{token}", ignore_errors=True)
+                del self.pilots[token], self._heard[token]
         return before != set(self.partitions)
 
     def _follow(self, token: str, now: float, patience_s: float) -> None:
@@ -51,13 +56,3 @@ class Loans:
         if token in self.partitions and (status.ending or now - self._heard[token][1] > patience_s):
             self.pilots[token] = self.pilots[token]._replace(state="ended", since=time.time())
             del self.partitions[token]
-
-    def _clear_ended(self) -> None:
-        """With its folder gone, one that was only cut off leaves when it is back."""
-        for pilot in [pilot for pilot in self.pilots.values() if pilot.state == "ended"]:
-            tickets = [ticket for ticket, name in self._offers.claims().items() if name == pilot.name]
-            for ticket in tickets:
-                request_stop(self._layout.record(ticket.job, ticket.serial), "terminated")
-            if not tickets:
-                shutil.rmtree(f"{self._offers.folder}/{pilot.token}", ignore_errors=True)
-                del self.pilots[pilot.token], self._heard[pilot.token]

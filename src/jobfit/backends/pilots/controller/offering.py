@@ -1,7 +1,7 @@
 """Opens attempts for a cluster's waiting steps, a bounded window of them at a time."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from jobfit.backends.heads import Candidate, Heads
 from jobfit.backends.models import Models
@@ -49,40 +49,40 @@ def heads_for_pilots(heads: Heads, cluster: str) -> list[Candidate]:
 
 
 def open_offers(
-    context: Context, settings: PilotSettings, unclaimed: Iterable[Offer]
+    context: Context,
+    cluster: str,
+    on_offer: Iterable[Offer],
+    partitions_for: Callable[[Candidate], Sequence[Partition]],
 ) -> tuple[list[tuple[Offer, Order]], bool]:
-    """Also says whether to go on in the next turn. Offers of a lower priority are in nobody's way."""
-    name, partitions, heads = settings.cluster.name, settings.partitions, context.heads
+    """Opens attempts for the waiting steps that have partitions to go to, and says whether more are left.
+
+    A lane has only so many offers out at a time. Those of a lower priority do not count.
+    """
+    heads = context.heads
     by_lane: dict[int, Counter[int]] = {}
     needs: dict[int, Resources] = {}
-    for offer in unclaimed:
+    for offer in on_offer:
         by_lane.setdefault(offer.ticket.lane, Counter())[offer.ticket.priority] += 1
         needs[offer.ticket.lane] = offer.need
-    in_use, opened = contested_in_use(context, name), []
+    in_use, opened = contested_in_use(context, cluster), []
     room = _MOST_OFFERS - sum(counts.total() for counts in by_lane.values())
 
-    def has_turn(head: Candidate) -> bool:
-        lane = head.lane.id
-        if problem := why_no_partition(head.job.next_step.need, partitions):
-            heads.explain(head, "cluster", problem)
-            return False
-        ahead = sum(n for priority, n in by_lane.get(lane, {}).items() if priority >= head.job.priority)
-        if ahead and (room <= 0 or ahead >= _window(needs[lane], partitions)):
-            heads.explain(head, "cluster", "others are ahead of it, waiting for a pilot")
-            return False
-        return may_go(context, head, in_use)
-
     left = MOST_PER_TURN
-    for first in sorted(heads_for_pilots(heads, name), key=Candidate.place_in_line):
+    for first in sorted(heads_for_pilots(heads, cluster), key=Candidate.place_in_line):
         head: Candidate | None = first
-        while head and left and has_turn(head):
+        while head and left and may_go(context, head, in_use) and (partitions := partitions_for(head)):
+            lane = head.lane.id
+            ahead = sum(n for priority, n in by_lane.get(lane, {}).items() if priority >= head.job.priority)
+            if ahead and (room <= 0 or ahead >= _window(needs[lane], partitions)):
+                heads.explain(head, "cluster", "others are ahead of it, waiting for a pilot")
+                break
             left -= 1
-            if entry := open_offer(context, settings, head):
+            if entry := _open_offer(context, partitions, head):
                 opened.append(entry)
-                by_lane.setdefault(head.lane.id, Counter())[head.job.priority] += 1
-                needs[head.lane.id], room = entry[0].need, room - 1
+                by_lane.setdefault(lane, Counter())[head.job.priority] += 1
+                needs[lane], room = entry[0].need, room - 1
                 in_use.update(head.job.next_step.need.resources)
-            head = heads.advance(head.lane.id)
+            head = heads.advance(lane)
     return opened, not left
 
 
@@ -112,12 +112,12 @@ def _window(need: Resources, partitions: Sequence[Partition]) -> int:
     return min(max(2 * at_once, _LEAST_WINDOW), _MOST_WINDOW)
 
 
-def open_offer(context: Context, settings: PilotSettings, head: Candidate) -> tuple[Offer, Order] | None:
+def _open_offer(
+    context: Context, partitions: Sequence[Partition], head: Candidate
+) -> tuple[Offer, Order] | None:
     """Returns None if no attempt is opened after all."""
     store, job, step = context.store, head.job, head.job.next_step
-    sizing, need, time_s, _ = place_job(
-        store, context.models, job, head.lane.kind, head.features, settings.partitions
-    )
+    sizing, need, time_s, _ = place_job(store, context.models, job, head.lane.kind, head.features, partitions)
     if not (order := open_remote(context, head, "pilots", sizing)):
         return None
     ticket = Ticket(head.lane.id, job.priority, job.id, job.serial + 1)

@@ -1,12 +1,12 @@
 """One round of provisioning for a cluster. It blocks on the scheduler, and never uses the database."""
 
-import contextlib
 import shutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from jobfit.backends.pilots.controller.census import Census
+from jobfit.backends.pilots.controller.publishing import stop_orphaned_steps
 from jobfit.formats.fleets import (
     Fleet,
     Pilot,
@@ -20,11 +20,11 @@ from jobfit.formats.fleets import (
 )
 from jobfit.formats.layout import Layout
 from jobfit.formats.offers import Offers
-from jobfit.formats.records import request_stop
-from jobfit.model.errors import InputError
 from jobfit.model.pilots import Demand
 from jobfit.policy.provisioning import Launch, Provision, provision
-from jobfit.schedulers.arrays import JobArray, NoAnswer, Refusal, Size, is_token, new_token
+from jobfit.schedulers.arrays import JobArray, NoAnswer, Size, is_token, new_token
+from jobfit.schedulers.following import Survey
+from jobfit.schedulers.refusals import Refusal
 from jobfit.schedulers.scheduler import Scheduler
 from jobfit.schedulers.submit_file import render_submit_files
 from jobfit.settings.pilots import PilotSettings
@@ -35,7 +35,6 @@ class RoundResult(NamedTuple):
     launches: Sequence[Launch] = ()
     cancelled: Sequence[str] = ()
     """These are ids in the scheduler."""
-    unplaceable: Sequence[Demand] = ()
     refusals: Sequence[str] = ()
 
 
@@ -61,9 +60,7 @@ class Round:
             return RoundResult(self._current()._replace(trouble=str(error)))
         decision = self._decide(demand)
         pilots = [self._census.pilots[name] for name in self._due_for_dismissal(decision, demand)]
-        return RoundResult(
-            self._current(), decision.launches, [p.id or p.name for p in pilots], decision.unplaceable
-        )
+        return RoundResult(self._current(), decision.launches, [p.id or p.name for p in pilots])
 
     def submit_file(self, launch: Launch) -> str:
         tasks = min(launch.pilots, self._most_in_array(launch))
@@ -79,18 +76,18 @@ class Round:
         self._fleet = self._fleet._replace(
             environment=environment_id or self._fleet.environment, round_at=self._census.now
         )
-        decision, cancelled = Provision((), (), ()), []
+        cancelled = []
         try:
-            self._census.take(self._scheduler)
+            survey = self._census.take(self._scheduler)
             decision = self._decide(demand := find_demand())
-            self._clear_ended()
-            cancelled = self._dismiss(self._due_for_dismissal(decision, demand))
+            self._forget_ended()
+            cancelled = self._dismiss(self._due_for_dismissal(decision, demand), survey)
             for launch in decision.launches:
                 self._launch(launch)
         except (NoAnswer, Refusal) as error:
             self._fleet = self._fleet._replace(trouble=str(error))
         save_fleet(self._layout, fleet := self._current())
-        return RoundResult(fleet, self._launches, cancelled, decision.unplaceable, self._refusals)
+        return RoundResult(fleet, self._launches, cancelled, self._refusals)
 
     def _current(self) -> Fleet:
         return self._fleet._replace(
@@ -108,30 +105,24 @@ class Round:
         for name, pilot in census.pilots.items():
             since = (pilot.unneeded_since or census.now) if name in unneeded else None
             census.pilots[name] = pilot._replace(unneeded_since=since)
-            if since and abs(census.now - since) >= patience_s and not pilot.missing_since:
+            if since and abs(census.now - since) >= patience_s and not pilot.departure:
                 due.append(name)
         return due
 
-    def _dismiss(self, names: Sequence[str]) -> list[str]:
+    def _dismiss(self, names: Sequence[str], survey: Survey | None) -> list[str]:
         pilots, dismissed = self._census.pilots, []
         for pilot in (pilots[name] for name in names):
             if win_status(f"{self._folder}/{pilot.token}", pilot.position, PilotStatus(dismissed=True)):
                 pilots[pilot.name] = pilot._replace(state="leaving")
                 dismissed.append(pilot.id or pilot.name)
-        leaving = [(pilot.token, pilot.position) for pilot in pilots.values() if pilot.state == "leaving"]
-        self._scheduler.cancel(self._census.tasks[key] for key in leaving if key in self._census.tasks)
+        if survey:
+            survey.cancel({(p.token, p.position) for p in pilots.values() if p.state == "leaving"})
         return dismissed
 
-    def _clear_ended(self) -> None:
-        """Stop what has outlived its pilot, and remove the arrays that nothing refers to any more."""
-        pilots, claims = self._census.pilots, Offers(self._folder).claims()
-        for ticket, name in claims.items():
-            record = self._layout.record(ticket.job, ticket.serial)
-            if name in pilots and pilots[name].state == "ended":
-                with contextlib.suppress(FileNotFoundError):
-                    request_stop(record, "terminated")
-        claimants = set(claims.values())
-        needed = {p.token for p in pilots.values() if p.state != "ended" or p.name in claimants}
+    def _forget_ended(self) -> None:
+        """Removes the arrays whose pilots have all ended, and whose steps are accounted for."""
+        pilots = self._census.pilots
+        needed = stop_orphaned_steps(self._layout, Offers(self._folder), pilots.values())
         for token in {pilot.token for pilot in pilots.values()} - needed:
             self._forget(token)
 
@@ -151,14 +142,12 @@ class Round:
             tasks = min(left, most)
             try:
                 self._submit(launch, tasks)
-            except (InputError, Refusal) as error:
-                kind = error.kind if isinstance(error, Refusal) else "final"
-                if kind == "down":
+            except Refusal as error:
+                if error.kind == "down":
                     raise
-                if kind == "limit" and tasks > 1:
-                    most = tasks // 2
+                if most := error.fewer_tasks:
                     continue
-                if kind == "final":
+                if error.kind == "final":
                     self._census.count_failure(name, f"a pilot was refused: {error}")
                 else:
                     self._fleet = self._fleet._replace(trouble=str(error))
@@ -191,7 +180,7 @@ class Round:
         write_spec(array.folder, spec)
         try:
             ids = Scheduler(site, self._environment).submit(array)
-        except (InputError, Refusal):
+        except Refusal:
             self._forget(array.token)
             raise
         for pilot, task_id in zip(pilots, ids, strict=True):

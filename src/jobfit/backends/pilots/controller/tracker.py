@@ -17,7 +17,7 @@ from jobfit.model.pilots import Partition
 from jobfit.model.runs import Features, Run
 from jobfit.model.units import format_duration
 from jobfit.policy.placement import ceiling_bytes, why_no_partition
-from jobfit.queue.attempts import Attempt, find_attempt, open_attempts
+from jobfit.queue.attempts import Attempt, find_attempt, open_attempts, priorities_of_open_jobs
 from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import get_job
 from jobfit.queue.verdicts import Verdict, out_of_memory
@@ -36,15 +36,15 @@ class OfferTracker(Tracker[Key]):
         self.awaits_census = False
         """This says whether a step has ended in a way that says that its pilot may have."""
         self._offers: dict[Key, Offer] = {}
-        self._claims: dict[Key, str] = {}
+        self._pickups: dict[Key, str] = {}
         self._runs_at_review: dict[str, int] = {}
         self._outdated_kinds: set[str] = set()
 
-    def unclaimed(self) -> list[Offer]:
+    def on_offer(self) -> list[Offer]:
         return [
             offer
             for key, offer in self._offers.items()
-            if key not in self._claims and self.open[key].started_at is None
+            if key not in self._pickups and self.open[key].started_at is None
         ]
 
     def add(self, offer: Offer) -> None:
@@ -60,10 +60,10 @@ class OfferTracker(Tracker[Key]):
         self._offers = {key: offer for key, offer in self._offers.items() if key in self.open}
         if unknown := self.open.keys() - self._offers.keys():
             self._adopt(unknown)
-        priorities = _priorities_of_open_jobs(self._store, self._cluster)
+        priorities = priorities_of_open_jobs(self._store, self._cluster)
         self.take_back(
             offer
-            for offer in self.unclaimed()
+            for offer in self.on_offer()
             if priorities[offer.ticket.job] != offer.ticket.priority
             or not any(partition.admits(offer.demand) for partition in self.partitions)
         )
@@ -73,11 +73,11 @@ class OfferTracker(Tracker[Key]):
             self._void(key)
 
     def note_news(self, news: News, known: Iterable[Pilot], record_wait_s: float) -> None:
-        self._claims = dict(news.claims)
+        self._pickups = dict(news.pickups)
         self.awaits_census = False
         pilots = {pilot.name: pilot for pilot in known}
-        for key in [key for key in {*news.records, *news.claims} if key in self.open]:
-            record, pilot = news.records.get(key), pilots.get(news.claims.get(key, ""))
+        for key in [key for key in {*news.records, *news.pickups} if key in self.open]:
+            record, pilot = news.records.get(key), pilots.get(news.pickups.get(key, ""))
             if pilot:
                 self._explain(key, pilot.id, None)
             if record:
@@ -96,14 +96,14 @@ class OfferTracker(Tracker[Key]):
 
     def explain_waiting(self, fleet: Fleet, trouble: str | None) -> None:
         details: dict[tuple[str, ...], str] = {}
-        for offer in self.unclaimed():
+        for offer in self.on_offer():
             names = tuple(partition.name for partition in self.partitions if partition.admits(offer.demand))
             if names not in details:
                 details[names] = _why_waiting(fleet, names, trouble)
             self._explain(key_of(offer.ticket), None, details[names])
 
     def _adopt(self, keys: set[Key]) -> None:
-        places = {**dict.fromkeys(self._files.tickets()), **self._files.claims()}
+        places = {**dict.fromkeys(self._files.tickets()), **self._files.pickups()}
         for ticket, pilot in places.items():
             if key_of(ticket) in keys and (found := self._files.read(ticket, pilot)):
                 self._offers[key_of(ticket)] = found[0]
@@ -115,7 +115,7 @@ class OfferTracker(Tracker[Key]):
         if ending and ending.stop == "terminated":
             self.awaits_census = True
             self._close(key, record, self._cut_off(key, ending.duration_s or 0.0, pilot))
-        elif not ending or ending.stop or tells_all(record) or key not in self._claims:
+        elif not ending or ending.stop or tells_all(record) or key not in self._pickups:
             self._close(key, record)
         elif pilot and pilot.state == "ended":
             self._close_after_death(key, record, pilot)
@@ -157,7 +157,7 @@ class OfferTracker(Tracker[Key]):
     def _review_grants(self) -> None:
         """An offer that was sized before its kind was well known is made again."""
         kinds, self._outdated_kinds = self._outdated_kinds, set()
-        for offer in self.unclaimed() if kinds else ():
+        for offer in self.on_offer() if kinds else ():
             attempt = self.open[key_of(offer.ticket)]
             if attempt.kind not in kinds:
                 continue
@@ -201,11 +201,3 @@ def _why_waiting(fleet: Fleet, partitions: Sequence[str], trouble: str | None) -
     if pilot := next(pending, None):
         remarks.append(f"pilot {pilot.id} is pending: {pilot.reason}")
     return "; ".join([f"it waits for a pilot on {fleet.cluster}", *remarks])
-
-
-def _priorities_of_open_jobs(store: Store, cluster: str) -> dict[int, int]:
-    query = (
-        "SELECT job, priority FROM attempts INDEXED BY attempts_open CROSS JOIN jobs ON jobs.id = job"
-        " WHERE outcome IS NULL AND cluster = ?"
-    )
-    return dict(store.execute(query, (cluster,)))
