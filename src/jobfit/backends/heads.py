@@ -59,7 +59,7 @@ class Candidate:
         return draft_order(self.scope._replace(threads=threads, memory_bytes=memory_bytes))
 
     def place_in_line(self) -> tuple[int, int, int]:
-        """For a cluster: by priority, then the job that is furthest along, then the oldest."""
+        """Returns its rank on a cluster: by priority, then the furthest along, then the oldest."""
         return -self.job.priority, -self.job.stages_and_steps_done, self.job.id
 
 
@@ -81,7 +81,9 @@ class Heads:
         self._patience_s = _PATIENCE_S
 
     def on(self, cluster: str) -> list[Candidate]:
-        """None while a look has yet to get its moment, so that chance does not change the order of starts."""
+        """Returns a cluster's heads. While files are being looked at it briefly returns none, to keep the
+        order.
+        """
         if self._slow_looks and time.monotonic() < self._slow_looks[-1].began_at + _PATIENCE_S:
             return []
         return [head for head in self._heads.values() if head.lane.cluster == cluster and head.is_ready]
@@ -93,7 +95,7 @@ class Heads:
         return bool(self._to_visit or self._visitors)
 
     def owes_a_visit(self) -> bool:
-        """Whether something has started since the lanes behind the front were last seen."""
+        """Returns whether something has started since the lanes behind the front were last seen."""
         return self.is_visiting() or (self._has_moved and any(self._others.values()))
 
     def clusters(self) -> set[str]:
@@ -103,7 +105,7 @@ class Heads:
         self._stale = True
 
     def forget(self) -> None:
-        """After a rollback."""
+        """Drops every head, as is needed after a rollback."""
         self._heads.clear()
         self._stale = True
 
@@ -121,7 +123,7 @@ class Heads:
         self._visit()
 
     def advance(self, lane_id: int) -> Candidate | None:
-        """Look at a lane again, after its head was started or ended."""
+        """Returns a lane's next head, after the last was started or ended."""
         self._has_moved = True
         if lane_id in self._visitors:
             self._visitors.remove(lane_id)
@@ -130,14 +132,14 @@ class Heads:
         return head if head and head.is_ready else None
 
     def with_input_sizes(self, candidates: Sequence[Candidate]) -> Sequence[Candidate]:
-        """All of them, or none if that takes too long."""
+        """Measures the candidates' inputs. Returns them all, or none if that takes too long."""
         look = FileWork(functools.partial(_measure_inputs, candidates))
         for candidate in candidates:
             candidate.look = look
         return candidates if self._wait_for(look) else ()
 
     def draft_for(self, head: Candidate, threads: int, memory_bytes: int) -> Draft | None:
-        """None if that takes too long. The draft is then kept for when the head is next chosen."""
+        """Returns the head's draft order, or None if that is slow. It is then kept for the next try."""
         if not names_files(head.job):
             return head.draft(threads, memory_bytes)
         if head.drafting and _is_within(draft := head.drafting.result(), threads, memory_bytes):
@@ -156,14 +158,14 @@ class Heads:
         return [each for each in head.behind.values() if each.is_ready and each.features != head.features]
 
     def is_held_back(self, head: Candidate) -> bool:
-        """If so, its lane is told why."""
+        """Returns whether its batch's limits keep it from starting, and if so stores why."""
         why = held_back(self._store, head.batch, head.job) if head.batch.is_paced else None
         if why:
             self.explain(head, *why)
         return bool(why)
 
     def explain(self, head: Candidate, reason: WaitReason, detail: str | None = None) -> None:
-        """Say why the jobs of this head's lane wait."""
+        """Stores why the jobs of this head's lane wait."""
         if (reason, detail) != (head.lane.reason, head.lane.detail):
             explain_lane(self._store, head.lane.id, reason, detail)
             head.lane = head.lane._replace(reason=reason, detail=detail)
@@ -183,7 +185,7 @@ class Heads:
         self._visit_at = min(self._visit_at, time.monotonic() + _SHORTEST_REST_S)
 
     def _load(self, lane_id: int) -> Candidate | None:
-        """The place of a lane that has run empty goes to the next."""
+        """Reads a lane's head again. If the lane has run empty, the next lane takes its place in front."""
         jobs = first_in_lane(self._store, lane_id)
         known = self._heads.pop(lane_id, None)
         if jobs:
@@ -237,6 +239,6 @@ def _measure_inputs(candidates: Sequence[Candidate]) -> None:
 
 
 def _is_within(draft: Draft, threads: int, memory_bytes: int) -> bool:
-    """Whether the grant that the command was told of is still there."""
+    """Returns whether the threads and memory that the draft was told of are still on offer."""
     fits_memory = not draft.scope.step.self_sized_memory or draft.scope.memory_bytes <= memory_bytes
     return fits_memory and draft.scope.threads <= threads

@@ -69,7 +69,7 @@ class Backend(ABC):
         return False
 
     def why_no_submit_files(self) -> str | None:
-        """Returns None if its steps go to a scheduler in submit files."""
+        """Returns why it has no submit files to show, or None if it has."""
         return None
 
     def dry_run_notices(self) -> list[str]:

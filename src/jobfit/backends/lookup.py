@@ -30,7 +30,7 @@ def runs_here(cluster: str) -> bool:
 
 
 def place_of_step(config: Config, cluster: str, step: Step) -> Place:
-    """A step that has something to say to the scheduler is a job of its own, also where there are pilots."""
+    """Returns where a step goes. One with its own directives bypasses the cluster's pilots."""
     return ("batch", cluster) if cluster != LOCAL and step.need.wants_own_job else place_for(config, cluster)
 
 
@@ -75,7 +75,7 @@ def check_sites(store: Store, config: Config, cluster: str, plans: Sequence[Plan
 
 
 def open_attempts_by_place(store: Store) -> dict[Place, list[Attempt]]:
-    """This machine is always there, since a power cut can leave it work to do with no attempt open."""
+    """Groups the open attempts. This machine is always listed, since a power cut can leave it work."""
     places: dict[Place, list[Attempt]] = {THIS_MACHINE: []}
     for attempt in open_attempts(store):
         places.setdefault((attempt.backend, attempt.cluster), []).append(attempt)
@@ -83,7 +83,7 @@ def open_attempts_by_place(store: Store) -> dict[Place, list[Attempt]]:
 
 
 def places_in_use(store: Store) -> list[Place]:
-    """Returns those with open attempts, arrays or pilots."""
+    """Returns the places that have open attempts, arrays or pilots."""
     from jobfit.formats.fleets import all_fleets
     from jobfit.queue.arrays import clusters_in_use
 

@@ -23,12 +23,12 @@ class Models:
         return self._models[kind]
 
     def learn(self, kind: str, run: Run | None) -> None:
-        """Takes the run that `close_attempt` returned, which is in the history already."""
+        """Adds a run that `close_attempt` has stored to its kind's model, if that is loaded."""
         if run and kind in self._models:
             self._models[kind].add(run)
 
     def refresh(self) -> None:
-        """Whoever else changes the history also changes its edition."""
+        """Drops the models if another process has changed the history."""
         if (latest := edition(self._store)) != self._edition:
             self._edition = latest
             self.forget()
@@ -38,7 +38,7 @@ class Models:
 
 
 def load_model(store: Store, kind: str, family: str | None = None) -> KindModel:
-    """The `family` is for a kind that has not been submitted yet."""
+    """Builds a kind's model from the history. Give `family` for a kind that was never submitted."""
     if runs := load_runs(store, kind):
         return KindModel(runs)
     relative = latest_with_runs(store, family or family_of(store, kind))

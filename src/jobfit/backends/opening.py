@@ -26,7 +26,9 @@ _LOOK_AGAIN_S = 1.0
 def open_attempt(
     context: Context, head: Candidate, intent: Intent, threads: int, variables: Mapping[str, str]
 ) -> Order | None:
-    """None if the job is skipped, if it cannot start, or if its files are still being looked at."""
+    """Stores the intent to run a head, and returns its order. It returns None if the job is skipped, cannot
+    start, or has files that are still being looked at.
+    """
     store, job = context.store, head.job
     if not (draft := context.heads.draft_for(head, threads, intent.grant.memory_bytes)):
         return None
@@ -57,7 +59,7 @@ def open_attempt(
 
 
 def _unfinished_file(store: Store, job: Job, draft: Draft) -> str | None:
-    """Until its writer has ended, a file is no reason to skip a job, and no place for it to write."""
+    """Returns why the job must wait for a file that another job or process is still writing."""
     if job.step:
         return None
     result = draft.products.get("result")

@@ -25,7 +25,8 @@ class Context:
 
 
 class Service:
-    """A turn is one transaction: every `collect`, then every `dispatch`, the commit, then every `act`.
+    """One of the worker's duties. A turn calls every `collect`, then every `dispatch`, commits, and calls
+    every `act`.
 
     If the transaction fails, as on a full disk, `undo` comes in place of `act`, and the turn is tried again
     later. Nothing here may block: slow work belongs in a thread, which calls `Events.wake` when it is done.
@@ -37,19 +38,19 @@ class Service:
         self.store = context.store
 
     def watch(self, now: float) -> None:
-        """This is called before each turn, outside the transaction, even while the database is locked."""
+        """Gathers news before each turn, outside the transaction, even while the database is locked."""
 
     def collect(self, now: float) -> None:
-        """Store what has happened."""
+        """Stores what has happened."""
 
     def dispatch(self, now: float) -> None:
-        """Store the intent to start things. Not called while the worker drains or stops."""
+        """Stores the intent to start things. It is not called while the worker drains or stops."""
 
     def act(self, now: float) -> None:
-        """Do what was intended, and forget what was stored."""
+        """Does what was intended, and forgets what was stored."""
 
     def undo(self) -> None:
-        """Drop this turn's intents, and keep what has happened for the next."""
+        """Drops this turn's intents, and keeps what has happened for the next."""
 
     def due_at(self, now: float) -> float | None:
         """Returns when it needs a turn even if no event comes."""
@@ -68,7 +69,7 @@ class Service:
         return True
 
     def close(self) -> None:
-        """The worker leaves. What runs goes on, for a later worker to pick up."""
+        """Cleans up as the worker leaves. What runs goes on, for a later worker to pick up."""
 
     def hand_over(self) -> None:
-        """The worker is about to give up its lock. This is called inside a durable transaction."""
+        """Stores what the next worker needs, in a durable transaction, before this one gives up its lock."""

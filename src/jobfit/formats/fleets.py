@@ -132,7 +132,7 @@ def all_fleets(layout: Layout) -> list[Fleet]:
 
 
 def save_fleet(layout: Layout, fleet: Fleet) -> None:
-    """It is saved durably, so that no pilot is submitted that a later round would not know of."""
+    """Saves the fleet durably, so that no pilot is submitted that a later round would not know of."""
     replace_file(
         f"{fleet_folder(layout, fleet.cluster)}/fleet.json", _FLEET.dumps(fleet).encode(), durable=True
     )
@@ -140,7 +140,7 @@ def save_fleet(layout: Layout, fleet: Fleet) -> None:
 
 @contextlib.contextmanager
 def fleet_lock(layout: Layout, cluster: str, wait: bool = True) -> Iterator[bool]:
-    """Gives False if another round holds it, and this one does not wait."""
+    """Locks a cluster's fleet. It yields False if another round holds it, and `wait` is off."""
     os.makedirs(layout.own("pilots"), 0o700, exist_ok=True)
     os.makedirs(folder := fleet_folder(layout, cluster), 0o700, exist_ok=True)
     with open(f"{folder}/lock", "ab") as lock:

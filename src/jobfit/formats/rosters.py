@@ -34,7 +34,7 @@ class Shift(NamedTuple):
 
 
 class WorkerCall(NamedTuple):
-    """A host has published work for the worker, up to this change."""
+    """A host's call for the worker: it has published work, up to this change."""
 
     birth: str
     change: int
@@ -57,12 +57,12 @@ _seen: dict[str, int] = {}
 
 
 def read_roster(layout: Layout) -> Roster:
-    """The layout is that of the worker's host. What this returns may be out of date."""
+    """Returns the roster, which may be out of date. The layout is that of the worker's host."""
     return _read(layout, _latest(layout))
 
 
 def change_roster(layout: Layout, change: Callable[[Roster], Roster]) -> Roster:
-    """Calls `change` again if someone else was first. Returns the roster that stands."""
+    """Applies `change`, again if someone else was first, and returns the roster that stands."""
     number, deadline = _latest(layout), time.monotonic() + _PATIENCE_S
     while True:
         try:
@@ -85,7 +85,7 @@ def change_roster(layout: Layout, change: Callable[[Roster], Roster]) -> Roster:
 
 
 def _latest(layout: Layout) -> int:
-    """A stale listing never takes this process back behind what it has seen."""
+    """Returns the newest roster's number, which is never below one that this process has written."""
     listed = map(int, filter(str.isdecimal, names_in(folder := layout.own("roster"))))
     known = _seen.get(folder, 0)
     return max(*listed, 0, known if os.path.exists(f"{folder}/{known}") else 0)

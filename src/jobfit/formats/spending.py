@@ -25,7 +25,7 @@ def write_spending(fleet: str, pilot: str, spending: Spending) -> None:
 
 
 def spending_on(layout: Layout, cluster: str) -> Iterator[Spending]:
-    """Covers the pilots of every host."""
+    """Yields what each of a cluster's pilots has spent, on every host."""
     for host in names_in(f"{layout.root}/hosts"):
         folder = f"{fleet_folder(layout._replace(host=host), cluster)}/spent"
         for name in (name for name in names_in(folder) if not name.endswith(".draft")):

@@ -59,7 +59,7 @@ class Shifts:
         return change_roster(self.layout, lambda latest: self._after(latest, _shifts(roster), survey))
 
     def send_successor(self, even_if_on_duty: bool = False) -> None:
-        """Does nothing if there is one. Raises UnavailableError if none can be had."""
+        """Submits the next worker's job, if one is needed. Raises UnavailableError if that fails."""
         size = self._size()
         new, trouble = Shift(new_token(), time.time(), size.time_s or 0), None
 
@@ -81,7 +81,7 @@ class Shifts:
             )
 
     def cancel(self, shift: Shift) -> None:
-        """One that is off the roster leaves as soon as it starts, so this only spares it the wait."""
+        """Cancels a shift that is off the roster. It would leave as soon as it started anyway."""
         with contextlib.suppress(NoAnswer):
             Survey(self._scheduler, [self._array(shift.token)]).cancel([(shift.token, 0)])
 

@@ -29,7 +29,7 @@ class Defaults(NamedTuple):
 
 
 class ClusterSizing(NamedTuple):
-    """None leaves the choice to the cluster's default."""
+    """What a step should ask a scheduler for. None leaves the choice to the cluster's default."""
 
     cpus: int
     """These are for each MPI rank, if there are ranks."""
@@ -83,7 +83,7 @@ def size_for_cluster(
 
 
 def _evidence(features: Features, model: KindModel, defaults: Defaults) -> Estimate:
-    """A scheduler kills at its limit, so runs that do not cover the step only ever raise the defaults."""
+    """Returns the estimate to go by. Runs unlike this step only raise the defaults, as limits kill."""
     estimate = model.estimate(features) or Estimate()
     has_finished = any(not run.out_of_memory for run in model.runs)
     if estimate.evidence.is_new_input and has_finished:

@@ -1,10 +1,10 @@
 """Which steps to suspend when memory runs short, and which to stop when that is not enough.
 
-Each step has a claim: the peak that it is expected to reach. A step may grow for as long as there stays an
-order in which all can reach their claims, each with the memory that those before it gave back. This is the
-banker's algorithm. One whose growth would leave no such order is suspended, and goes on when there is one
-again. A step that gets nowhere has no part in that order: nothing is kept for it, and its end is not counted
-on (see `patience`).
+Each step has a peak that it is expected to reach. A step may grow for as long as there stays an order in
+which all can reach their peaks, each with the memory that those before it gave back. This is the banker's
+algorithm. One whose growth would leave no such order is suspended, and goes on when there is one again. A
+step that gets nowhere has no part in that order: nothing is kept for it, and its end is not counted on (see
+`patience`).
 
 A suspended step keeps its memory. So a step is stopped if the pool is exceeded all the same, and it can
 simply run again, or if the last one running still grows. Only steps that are over what was reserved for them
@@ -129,7 +129,7 @@ def _lacks(step: Watched) -> int:
 
 
 def _order_of_finishing(steps: list[Watched], free_bytes: int) -> list[Watched]:
-    """Where no claim fits, the largest step goes next.
+    """Orders steps by how little they lack of their peak. Where none fits, the largest goes next.
 
     It stays the largest as it grows, so the choice holds.
     """

@@ -33,8 +33,8 @@ class Signs(NamedTuple):
 
 
 def outlook(signs: Signs, stake_s: float) -> Outlook:
-    """`stake_s` is the longest that a step had run when it was suspended."""
-    # Giving up its memory may cost a job, so that takes far longer than giving up its claim.
+    """Judges a step's progress. `stake_s` is the longest that a step had run when it was suspended."""
+    # Giving up its memory may cost a job, so that takes far longer than giving up its room to grow.
     idle_limit_s = min(max(_LEAST_IDLE_S, stake_s), _MOST_IDLE_S)
     is_lost = min(signs.idle_s, signs.awaited_s) >= idle_limit_s or signs.awaited_s >= _MOST_BUSY_S
     if is_lost and not signs.is_due_to_end:

@@ -24,7 +24,7 @@ class Placement(NamedTuple):
 
 
 def why_no_partition(need: Need, partitions: Sequence[Partition]) -> str | None:
-    """Goes by what was declared, since the rest is fitted to the partition."""
+    """Returns why no partition can take what was declared, or None if one can."""
     if any(partition.payload for partition in partitions):
         return "its pilots work for another engine, and run no steps of jobfit's"
     if (need.nodes or 1) > 1:

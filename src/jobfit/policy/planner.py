@@ -186,6 +186,6 @@ def _reserve(
 
 
 def _time_left_s(step: Running, now: float) -> float:
-    """A step of unknown length, or one that is late, may end at any moment: nothing can hide behind it."""
+    """Returns how long a step should still run. It is 0 if the step is late, or of unknown length."""
     lengths = [seconds for seconds in (step.expected_s, step.limit_s) if seconds is not None]
     return max(0.0, step.started_at + min(lengths) - now) if lengths else 0.0

@@ -48,7 +48,7 @@ def provision(
     prioritize: Sequence[str],
     most_new: Mapping[str, int],
 ) -> Provision:
-    """`most_new` holds back the partitions whose pilots have been failing."""
+    """Returns the pilots to launch and to cancel. `most_new` holds back failing partitions."""
     unserved = {row: row.jobs for row in grouped(demand, prioritize)}
     by_name = {partition.name: partition for partition in partitions}
     unneeded = []
@@ -72,7 +72,7 @@ def provision(
 
 
 def _is_wasted(partition: Partition, row: Demand, working: Sequence[Partition]) -> bool:
-    """Large-memory and GPU nodes are scarce, so they are no overflow for what an ordinary one can take."""
+    """Returns whether an ordinary partition could take what this large-memory or GPU one would."""
     if partition.payload:
         return False
     shape = shape_for(partition, row.need)
@@ -126,7 +126,7 @@ def shape_for(partition: Partition, need: Resources) -> Resources:
 
 
 def has_time_for(time_s: float | None, lifetime_s: float, retire_s: float, age_s: float) -> bool:
-    """A pilot that has only just begun counts as new, or nothing could take a job as long as its life."""
+    """Returns whether a pilot lives long enough for a job. In its first moments it counts as new."""
     if age_s <= min(_FRESH_S, lifetime_s / 10):
         age_s = 0.0
     return (retire_s if time_s is None else time_s) <= lifetime_s - age_s
@@ -138,7 +138,7 @@ def how_many_fit(need: Resources, room: Resources) -> int:
 
 
 def _serve(unserved: dict[Demand, int], partition: Partition, room: Resources, age_s: float) -> bool:
-    """Fills one pilot. True if it got anything."""
+    """Fills one pilot from the unserved demand, and returns whether it got any."""
     served = False
     for row, jobs in list(unserved.items()):
         if room.millicpus <= 0:

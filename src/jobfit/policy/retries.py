@@ -10,7 +10,9 @@ MAX_RESTARTS = 4
 def second_chance(
     step: Step, another_run_may_help: bool, restarts_used: int, retries_used: int
 ) -> Literal["restart", "retry"] | None:
-    """A restart is jobfit's own idea, after too little memory or a lost node. A retry is the user's."""
+    """Returns how a step runs again, if it does: jobfit restarts it after a lack of memory or a lost node,
+    and the user's `retries` cover the rest.
+    """
     if another_run_may_help and step.rerun and restarts_used < MAX_RESTARTS:
         return "restart"
     return "retry" if retries_used < step.retries else None

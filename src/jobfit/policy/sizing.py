@@ -117,7 +117,7 @@ def size_step(step: Step, features: Features, model: KindModel, situation: Situa
 
 
 def _may_share_a_cpu(step: Step, estimate: Estimate | None) -> bool:
-    """One to a CPU is what people do by hand.
+    """Returns whether a step may get less than a whole CPU.
 
     A step that cannot run again is packed tighter only on evidence.
     """
@@ -131,7 +131,7 @@ def _capped(size: int, most: int) -> int:
 
 
 def declared_bytes(amount: Amount, input_bytes: int | None, pool_bytes: int) -> int:
-    """A formula is capped at the pool. A plain size is the user's word, and stands."""
+    """Returns a declared amount in bytes. A formula is capped at the pool, and a plain size is not."""
     return amount if isinstance(amount, int) else _capped(evaluate(amount, input_bytes or 0), pool_bytes)
 
 
@@ -204,12 +204,12 @@ def _memory(
 
 
 def _is_unlike(step: Step, estimate: Estimate) -> bool:
-    """A step that may run again can afford to trust how the estimate grows with the input."""
+    """Returns whether the earlier runs say too little about this step's values or input size."""
     return estimate.evidence.unseen is not None or (estimate.evidence.is_new_input and not step.rerun)
 
 
 def _within_reach(size: int, least: int, situation: Situation) -> int:
-    """Give up margin, down to `least`, rather than wait for memory that other programs may never free."""
+    """Lowers a size to the memory that other programs leave, but not below `least`."""
     if situation.reachable_memory_bytes is not None:
         size = min(size, max(least, int(situation.reachable_memory_bytes * 0.95)))
     return min(size, situation.pool.memory_bytes)
@@ -218,7 +218,7 @@ def _within_reach(size: int, least: int, situation: Situation) -> int:
 def _trial(
     step: Step, features: Features, estimate: Estimate | None, share_bytes: int, situation: Situation
 ) -> _Memory:
-    """Trials start gradually. So do those that share an unseen value, however many others went well."""
+    """Sizes a step that no finished run covers, and says whether it must wait for other trials."""
     trials = alike = [sibling for sibling in situation.siblings if sibling.is_trial]
     why = _SHARE
     if estimate and (key := estimate.evidence.unseen):
@@ -250,9 +250,7 @@ def _trial(
 
 
 def _may_join(trials: Sequence[Sibling]) -> bool:
-    """Each trial that has settled or ended vouches for two at once, so their number at most doubles in a
-    round.
-    """
+    """Returns whether another trial may start. Each that has settled or ended allows two at once."""
     running = sum(not each.has_ended for each in trials)
     settled = sum(each.steady_s >= SETTLE_S and each.used.memory_bytes is not None for each in trials)
     return not running or running < 2 * settled

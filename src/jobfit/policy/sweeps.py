@@ -13,8 +13,8 @@ _MUCH_LARGER = 2.0
 def sooner_than(
     head: Features, behind: Sequence[Features], model: KindModel, siblings: Sequence[Sibling]
 ) -> list[int]:
-    """Returns places in `behind`: trials of a word that many wait for, then the largest, if they are much
-    larger.
+    """Returns the indexes in `behind` to start first: trials of a text value that several share, then steps
+    much larger than the head.
     """
     tried = {pair for sibling in siblings for pair in sibling.features.values.items()}
     tried.update(pair for run in model.runs for pair in run.features.values.items())
@@ -31,7 +31,7 @@ def sooner_than(
 
 
 def _sizes(steps: Sequence[Features], model: KindModel) -> list[int]:
-    """Until the runs show what memory follows, a step is taken to be like the last run with its words."""
+    """Returns each step's expected memory. With no fit, it is the last run's with its text values."""
     if model.runs and "memory" in model.findings():
         return [(estimate and estimate.memory_bytes) or 0 for estimate in map(model.estimate, steps)]
     seen = {_words(run.features): run.used.memory_bytes or 0 for run in model.runs}

@@ -59,7 +59,7 @@ class Adapter(ABC):
     """This says whether the scheduler says in the log why it stopped a task."""
 
     def submit(self, run: Runner, array: JobArray) -> Reply:
-        """Submit files name their logs relative to their folder, so no path has to survive a directive."""
+        """Runs the submit program in the array's folder, so that logs need no path in a directive."""
         return run(self.submit_program, *self.submit_arguments(array), self.submit_file, cwd=array.folder)
 
     def submit_arguments(self, array: JobArray) -> tuple[str, ...]:
@@ -85,7 +85,7 @@ class Adapter(ABC):
 
     @abstractmethod
     def array_task_id(self, job_id: str, index: int) -> str:
-        """`index` is the scheduler's own, which counts from `first_index`."""
+        """Returns the id of an array's task. `index` counts from the scheduler's `first_index`."""
 
     def task_id(self, job_id: str, position: int, count: int) -> str:
         return job_id if count == 1 else self.array_task_id(job_id, position + self.first_index)

@@ -69,7 +69,7 @@ class JobArray(NamedTuple):
 
     @property
     def name(self) -> str:
-        """The label comes first, since lists cut names short. It keeps only what every scheduler takes."""
+        """Returns the job's name in the scheduler: the label, in letters that all accept, and the token."""
         label = re.sub(r"[^A-Za-z0-9_.]+", "-", self.label).strip("-_.")[:_LABEL_CHARS].rstrip("-")
         return "-".join(filter(None, ("step" * label[:1].isdigit(), label, self.token)))
 

@@ -64,7 +64,7 @@ def options_in_command(adapter: Adapter, argv: Sequence[str]) -> list[Option]:
 
 
 def overruled_command(adapter: Adapter, argv: Sequence[str], names: Collection[str]) -> tuple[str, ...]:
-    """An option of the submit program would win over the file."""
+    """Returns the submit command without the named options, which would win over the file."""
     options = options_in_command(adapter, argv)
     if not any(option.name in names for option in options):
         return tuple(argv)
@@ -73,7 +73,7 @@ def overruled_command(adapter: Adapter, argv: Sequence[str], names: Collection[s
 
 
 def _first_option(adapter: Adapter, argv: Sequence[str]) -> int:
-    """What comes before the submit program, or after some other program, is a wrapper's own."""
+    """Returns where the submit program's own options start. Those before it are a wrapper's."""
     programs = [os.path.basename(word) for word in argv]
     is_plain = adapter.directive_prefix and adapter.submit_program in programs
     return programs.index(adapter.submit_program) + 1 if is_plain else len(argv)

@@ -53,7 +53,7 @@ def portable(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def for_programs(settings: ClusterSettings, environment: Mapping[str, str]) -> dict[str, str]:
-    """Leaves out the variables that would override a directive or change a scheduler's reply."""
+    """Returns the variables for a scheduler's programs, less any that change directives or replies."""
     kept = {
         name: value for name, value in portable(environment).items() if not re.fullmatch(_OVERRIDING, name)
     }

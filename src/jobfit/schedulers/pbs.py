@@ -48,7 +48,7 @@ class _PbsFamily(Adapter):
     def task(
         self, task_id: str, name: str, letter: str, comment: str, status: str | None, was_deleted: bool
     ) -> Iterator[ArrayTask]:
-        """Returns nothing for an array's own entry: its tasks are listed too."""
+        """Yields the task that one entry describes, or nothing for an array's own entry."""
         if "[]" in task_id:
             return
         index = re.search(r"\[(\d+)\]", task_id)

@@ -46,7 +46,7 @@ def why_none_holds(settings: ClusterSettings, queues: Sequence[SchedulerQueue], 
 def first_that_fits(
     queues: Sequence[SchedulerQueue], cpus: int, memory_bytes: int, time_s: float
 ) -> SchedulerQueue:
-    """Where none fits, returns the one that comes nearest: in memory first, which is the hardest to spare."""
+    """Returns the first queue that fits, or else the nearest: in memory first, then in time."""
 
     def nearness(queue: SchedulerQueue) -> tuple[float, ...]:
         limits = (queue.max_memory_bytes, queue.max_time_s, queue.max_cpus)

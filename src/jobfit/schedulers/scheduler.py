@@ -40,7 +40,7 @@ _ADDRESS_FILE = "address.json"
 
 class Scheduler:
     def __init__(self, settings: ClusterSettings, environment: Mapping[str, str]) -> None:
-        """`environment` is a submitter's: it finds the scheduler's programs, and tasks start from it."""
+        """Takes a submitter's environment, which finds the scheduler's programs and is passed to tasks."""
         self.settings = settings
         self._environment = environment
         self._adapter = ADAPTERS[settings.scheduler]
@@ -115,7 +115,7 @@ class Scheduler:
         return read_tail(path, _LOG_TAIL_BYTES).decode(errors="replace")
 
     def cancel(self, tasks: Iterable[ArrayTask]) -> None:
-        """Takes tasks fresh from `queue`, since ids are reused. Only a later `queue` shows that it worked."""
+        """Cancels tasks, which must be fresh from `queue` since ids are reused."""
         ids = [task.id for task in tasks if task.state != "ended"]
         for start in range(0, len(ids), _IDS_PER_CALL):
             self._adapter.cancel(self._run, ids[start : start + _IDS_PER_CALL])
@@ -128,7 +128,7 @@ class Scheduler:
         self.cancel(task for task in listed if task.id in task_ids)
 
     def _for_submitting(self, size: Size) -> tuple[ClusterSettings, dict[str, str]]:
-        """Leaves out the options and variables that would win over what the step or the cluster says."""
+        """Returns the settings and variables to submit with, less any that would override directives."""
         adapter, settings = self._adapter, self.settings
         program = adapter.submit_program
         steps = directives.names_in(adapter, directives.own_lines(adapter, size))

@@ -35,7 +35,7 @@ _SITE = Format("site", Site)
 
 
 def known_site(layout: Layout, settings: ClusterSettings) -> Site:
-    """Never calls the scheduler."""
+    """Returns the stored limits, without calling the scheduler."""
     site = _SITE.read_or_none(_path(layout, settings))
     return site if site and site.scheduler == settings.scheduler else Site()
 
@@ -56,7 +56,7 @@ def read_site(
 
 
 def ask_site(settings: ClusterSettings, environment: Mapping[str, str]) -> tuple[SchedulerQueue, ...] | None:
-    """Returns None if the scheduler gives no answer."""
+    """Returns the scheduler's queues, or None if it gives no answer within a few seconds."""
     hurried = settings._replace(command_timeout_s=min(settings.command_timeout_s, _PATIENCE_S))
     try:
         return tuple(Scheduler(hurried, environment).queues())
@@ -67,7 +67,7 @@ def ask_site(settings: ClusterSettings, environment: Mapping[str, str]) -> tuple
 def as_it_applies(
     site: Site, settings: ClusterSettings, environment: Mapping[str, str], directives: Sequence[str] = ()
 ) -> Site:
-    """The scheduler's limits are believed only where jobfit knows which of them a job will meet."""
+    """Returns the site's limits, or none if a directive or variable may send the job elsewhere."""
     lines = (*settings.directives, *directives, *(" ".join(argv[1:]) for argv in settings.commands.values()))
     if settings.template or any(map(_OVERRIDING.search, lines)):
         return Site()

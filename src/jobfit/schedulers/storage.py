@@ -12,7 +12,7 @@ _SYSTEM_PROGRAMS = ("/usr/bin", "/bin")  # nodes have their own copy
 def storage_warning(
     settings: ClusterSettings, paths: Mapping[str, str], mount_table: str = MOUNT_TABLE
 ) -> str | None:
-    """`paths` says what each path is for."""
+    """Returns a warning if a path is on this host's own disk. `paths` maps a purpose to a path."""
     shared = [*map(os.path.realpath, settings.shared_paths), *_SYSTEM_PROGRAMS]
     doubtful = []
     for purpose, path in paths.items():

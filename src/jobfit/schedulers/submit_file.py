@@ -90,7 +90,7 @@ def _check_place(settings: ClusterSettings, size: Size) -> None:
 
 
 def _check_nothing_is_dropped(settings: ClusterSettings, array: JobArray) -> None:
-    """A site's template has to heed a request wherever the built-in one does."""
+    """Raises InputError if a site's template ignores a request that the built-in one passes on."""
     built_in, size = ADAPTERS[settings.scheduler].template, array.size
     for name, what, without in (
         ("ranks", "MPI ranks", size._replace(ranks=None)),

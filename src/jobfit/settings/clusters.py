@@ -85,7 +85,7 @@ class ClusterSettings(NamedTuple):
 
     @property
     def limits_address_space(self) -> bool:
-        """Whether the memory that is asked for bounds virtual size, not resident size.
+        """Returns whether the memory that is asked for bounds virtual size, not resident size.
 
         Torque makes even `mem` each process's limit on data, which counts what is merely reserved.
         """
@@ -94,7 +94,7 @@ class ClusterSettings(NamedTuple):
 
 
 def read_cluster(name: str, table: Table, caller: Caller = NOBODY) -> ClusterSettings:
-    """A cluster that is named for its scheduler needs no keys at all."""
+    """Reads a cluster's table. One that is named for its scheduler needs no keys at all."""
     table.allow(_KEYS)
     scheduler = _choice(table, "scheduler", SCHEDULERS) or name
     if scheduler not in SCHEDULERS:
@@ -158,7 +158,7 @@ def _word(table: Table, key: str) -> str | None:
 
 
 def _gpu_resource(text: str | None) -> str | None:
-    """A type may follow the name, as in `gpu:a100`."""
+    """Checks the name of the GPU resource, which a type may follow, as in `gpu:a100`."""
     return None if text is None else ":".join(map(check_word, text.split(":", 1)))
 
 
@@ -167,7 +167,7 @@ def _one_line(table: Table, key: str, text: str) -> str:
 
 
 def _path(caller: Caller, table: Table, key: str, path: str | None) -> str | None:
-    """A relative path starts at the configuration's folder, since workers run anywhere."""
+    """Reads a path. A relative one starts at the configuration's folder, since workers run anywhere."""
     if path is None:
         return None
     if not _one_line(table, key, path):

@@ -38,11 +38,11 @@ class Config(NamedTuple):
 
     @property
     def with_worker_job(self) -> list[str]:
-        """These clusters run their worker as a job of their own."""
+        """Returns the clusters that run their worker as a job of their own."""
         return [name for name, settings in self.clusters.items() if settings.worker == "job"]
 
     def cluster(self, name: str) -> ClusterSettings:
-        """A scheduler's own name works with no table."""
+        """Returns a cluster's settings. A scheduler's own name works with no table."""
         from jobfit.settings.clusters import SCHEDULERS, read_cluster
 
         if name in self.clusters:
@@ -97,7 +97,7 @@ def load_config(caller: Caller) -> Config:
 
 
 def _path(caller: Caller, table: Table, key: str) -> str | None:
-    """A relative path starts at the configuration's own folder."""
+    """Reads a path. A relative one starts at the configuration's folder."""
     path = table.text(key)
     if path is not None and (not path or not path.isprintable()):
         raise table.error(key, f"expected a path, not {path!r}. For a backslash, use single quotes.")

@@ -44,7 +44,7 @@ class NotifySettings(NamedTuple):
 
 
 def read_notify(table: Table, caller: Caller) -> NotifySettings | None:
-    """Returns None if nobody is to be told."""
+    """Reads the table. Returns None if nobody is to be told."""
     table.allow(("command", "mail", "on", "timeout"))
     events = table.texts("on") if "on" in table.values else EVENTS
     for event in events:
@@ -97,7 +97,7 @@ def _read_server(table: Table, caller: Caller) -> Server:
 
 
 def _address(table: Table, key: str, text: str) -> str:
-    """A bare name is a user of this machine."""
+    """Checks a mail address. A bare name is a user of this machine."""
     if not re.fullmatch(r"\w[\w.!#$%&'*+/=?^~-]*(?:@[\w.-]+)?", text, re.ASCII):
         raise table.error(key, f'expected an address like "me@example.org", not {text!r}.')
     return text

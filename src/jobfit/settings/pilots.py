@@ -56,7 +56,7 @@ def read_pilots(
     cluster: ClusterSettings,
     limits: Callable[[ClusterSettings], SchedulerQueue] = lambda _: SchedulerQueue(None),
 ) -> PilotSettings:
-    """`limits` tells what the site gives a job that is submitted with a partition's settings."""
+    """Reads a cluster's pilots. `limits` gives the site's limits for a partition's settings."""
     shared = cluster.provision or Table({}, "")
     shared.allow((*_PROVISION_KEYS, *_PARTITION_KEYS))
     if not cluster.pilots:
@@ -113,7 +113,7 @@ class _Inheriting(Table):
 
 
 def _scheduling(cluster: ClusterSettings, *tables: Table) -> ClusterSettings:
-    """Directives and setup lines add up. For the other keys, the last one counts."""
+    """Returns the settings to submit with. Directives and setup lines add up; else the last table wins."""
     for table in tables:
         values = {key: table.values[key] for key in _SCHEDULER_KEYS if key in table.values}
         own = read_cluster(cluster.scheduler, Table(values, table.source, table.prefix))

@@ -15,7 +15,7 @@ _SHARE_OF_PHYSICAL_MEMORY = 0.9  # the rest is for the system and the person at 
 
 
 class PoolSettings(NamedTuple):
-    """This is what the user set. Whatever is None is found from the machine."""
+    """The pool as the user set it. Whatever is None is found from the machine."""
 
     cpus: float | None = None
     memory_bytes: int | None = None
@@ -90,7 +90,7 @@ def read_pool(table: Table, caller: Caller) -> PoolSettings:
 
 
 def _gpu_ids(table: Table) -> tuple[str, ...] | None:
-    """The key holds a count, or a list of ids."""
+    """Reads the `gpus` key, which holds a count or a list of ids."""
     if isinstance(ids := table.values.get("gpus"), list):
         if not all(type(item) in (int, str) for item in ids) or len(set(map(str, ids))) < len(ids):
             raise table.error("gpus", "expected a count, or a list of different ids like [0, 2].")

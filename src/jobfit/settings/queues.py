@@ -13,7 +13,7 @@ _MANY = 1 << 20
 
 
 class SchedulerQueue(NamedTuple):
-    """Each limit is for one node of one job. None is no limit, or none that is known."""
+    """A queue and its limits, each for one node of one job. None is no limit that is known."""
 
     name: str | None
     """It is None where the scheduler chooses."""

@@ -8,7 +8,7 @@ _MARKERS = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "SGE_JOB_SPOOL_DIR", "_CON
 
 
 def allocation_id(environment: Mapping[str, str]) -> str | None:
-    """No other allocation on this machine has the same at the same time."""
+    """Returns an id of the scheduler's job that sets these variables, or None outside one."""
     if not (name := next(filter(environment.get, _MARKERS), None)):
         return None
     text = environment[name]

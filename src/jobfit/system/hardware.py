@@ -75,7 +75,7 @@ def login_node_program(caller: Caller) -> str | None:
 
 
 def reach_whole_machine(caller: Caller) -> None:
-    """A worker that starts by itself serves every shell, so it sheds the CPUs and cards of the first one."""
+    """Drops the CPU affinity and GPU choice inherited from a shell, since a worker serves all shells."""
     if allocation_id(caller.environment):
         return
     with contextlib.suppress(AttributeError, OSError):

@@ -77,7 +77,7 @@ class Duty:
         return roster._replace(on_duty=shift, successor=None)
 
     def _work(self) -> bool:
-        """Returns whether it stopped for lack of work. Nothing has the database open afterwards."""
+        """Runs the worker, and returns whether it stopped for lack of work. It closes the database."""
         if self._is_over.is_set() or not self._is_mine(read_roster(self._layout).on_duty):
             return False
         if not (lock := take_worker_lock(self._layout)):
@@ -89,7 +89,7 @@ class Duty:
         return is_idle
 
     def _is_called_again(self) -> bool:
-        """It lingers, since a new job would first wait in the scheduler's queue."""
+        """Waits one poll for more work, since a new job would first wait in the scheduler's queue."""
         deadline = time.monotonic() + self._poll_s
         while self._has_heard_all(read_roster(self._layout)):
             if time.monotonic() > deadline or self._is_over.wait(_LOOK_S / 4):
@@ -101,7 +101,7 @@ class Duty:
         return not has_notes and all(_is_heard(c, self._peers.get(host)) for host, c in roster.calls.items())
 
     def _leave_idle(self) -> bool:
-        """Fails if a call has come in, whose caller has counted on this shift."""
+        """Goes off duty, and returns whether it did. It stays if a call for work has come in."""
         spare: Shift | None = None
 
         def leave(roster: Roster) -> Roster:
@@ -149,7 +149,7 @@ def _is_heard(call: WorkerCall, peer: Peer | None) -> bool:
 
 
 def main(state: str, config: str, cluster: str, token: str, _index: str) -> None:
-    """It exits with 0 or 1, since schedulers give some other codes a meaning of their own."""
+    """Serves one shift. It exits with 0 or 1, since schedulers give some other codes a meaning."""
     os.environ.update(JOBFIT_STATE_DIR=state, JOBFIT_CONFIG=config, JOBFIT_HOST=worker_job_host(cluster))
     for name in ("JOBFIT_RECORD", "JOBFIT_QUEUE_HOST"):  # It may have been called for from inside a job.
         os.environ.pop(name, None)

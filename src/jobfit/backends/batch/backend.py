@@ -61,7 +61,7 @@ class BatchBackend(RemoteBackend):
         return cannot_hold(self.settings, self._site(need), need) or super()._cannot_hold(need)
 
     def _try_submit_file(self, step: Step) -> None:
-        """A directive that cannot work, or a template that would drop one, is found at submit."""
+        """Renders the step's submit file, so that a bad directive or template is found at submit."""
         from jobfit.backends.batch.orders import array_of
         from jobfit.policy.learning.estimator import KindModel
         from jobfit.schedulers.arrays import Size, new_token

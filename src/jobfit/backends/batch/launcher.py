@@ -27,7 +27,7 @@ _MOST_PER_TURN = 1000  # others wait for the database meanwhile
 
 
 class BatchLauncher(RemoteLauncher):
-    """One call to the scheduler runs at a time, so a survey never misses an array that was accepted."""
+    """Submits and follows one cluster's steps. Calls never overlap, so no survey misses an array."""
 
     shortest_gap_s, longest_gap_s, reading_share = 0.2, 5.0, 0.05
 
@@ -131,7 +131,7 @@ class BatchLauncher(RemoteLauncher):
         return not busy and not (self._send_at is not None and self._send_at <= time.monotonic())
 
     def _read_settings(self) -> None:
-        """If the cluster has gone from the configuration, its records are still read."""
+        """Reads the cluster's settings. If it is no longer configured, its records are still read."""
         try:
             self._tracker.settings, self._not_configured = self.context.config.cluster(self._name), None
         except InputError as error:
@@ -142,7 +142,7 @@ class BatchLauncher(RemoteLauncher):
         return own_heads(self.context, self._tracker.settings)
 
     def _throttle(self, heads: list[Candidate]) -> str | None:
-        """Room under max_jobs is filled in large arrays, while the scheduler has enough to go on with."""
+        """Returns why to send nothing now. While enough is pending, room under max_jobs is saved up."""
         most = self._tracker.settings.max_jobs
         room = most - len(self._tracker.open)
         if room > 0 and (
@@ -156,7 +156,7 @@ class BatchLauncher(RemoteLauncher):
         return self._sending.is_busy or self._surveying.is_busy
 
     def _may_call(self, now: float) -> bool:
-        """Sending goes before a survey that is due, but not for ever."""
+        """Returns whether to submit now. That goes before a survey that is due, but not for ever."""
         overdue = self._can_survey() and now > self._pace.survey_at + self._pace.poll_s
         return not (self._is_calling() or self._must_survey_first() or overdue)
 

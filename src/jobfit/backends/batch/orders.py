@@ -19,6 +19,6 @@ def array_of(
 
 
 def write_orders(array: JobArray, orders: Iterable[Order]) -> None:
-    """Leaves out the environment, which the submit script sets up once for the keeper and its step."""
+    """Writes an array's orders, without the environment, which the submit script sets up."""
     lines = (ORDER.dumps(order._replace(environment={})) + "\n" for order in orders)
     replace_file(f"{array.folder}/{ORDERS_FILE}", "".join(lines).encode())

@@ -64,7 +64,7 @@ def pack(context: Context, settings: ClusterSettings, most: int) -> list[Packed]
 def _open(
     context: Context, settings: ClusterSettings, known: Site, head: Candidate
 ) -> tuple[Size, Order] | None:
-    """Returns None if no attempt is opened after all."""
+    """Sizes a head and opens its attempt. Returns None if it is skipped, or cannot start after all."""
     store, step = context.store, head.job.next_step
     site = site_for(store, settings, known, head.batch.environment, step.need)
     model, miss = context.models.of(head.lane.kind), _miss(store, head.job)

@@ -43,7 +43,7 @@ def site_for(store: Store, settings: ClusterSettings, known: Site, environment_i
 def request_for(
     settings: ClusterSettings, site: Site, step: Step, features: Features, model: KindModel, miss: Miss
 ) -> tuple[Sizing, Size]:
-    """The grant is what the step is told that it has. Its memory is 0 if that is left to the scheduler."""
+    """Returns the step's grant, and what to ask the scheduler for. Memory of 0 is left to the scheduler."""
     need, queues = step.need, queues_for(settings, site, step.need)
     queues = holders(queues, need) or queues
     threads = settings.cpus or min(LEAST_THREADS, queues[0].max_cpus or 1)

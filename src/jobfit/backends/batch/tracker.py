@@ -185,7 +185,7 @@ class ArrayTracker(Tracker[Key]):
             self._void(key, verdict)
 
     def _completed(self, key: Key, record: Record, verdict: Verdict) -> Record:
-        """The keeper died with the step, so the last measurement stands in for its account."""
+        """Gives a record an exit from its last measurement, where a limit killed the keeper too."""
         if verdict.reason not in ("out-of-memory", "timeout"):
             return record
         use, now = records.read_use(self.record_path(key)), time.time()
@@ -195,7 +195,7 @@ class ArrayTracker(Tracker[Key]):
         return record._replace(exit=Exit(now, duration_s, memory_bytes=use.peak_bytes if use else None))
 
     def _take_back(self, sent: Sent, verdict: Verdict | None = None) -> None:
-        """With no verdict, the steps wait again."""
+        """Withdraws an array's attempts. With no verdict, their steps wait again."""
         for key in self._keys_of(sent):
             self._void(key, verdict)
         if self._keys_of(sent):
@@ -237,7 +237,7 @@ class ArrayTracker(Tracker[Key]):
         return ceilings(self.settings, holders(queues_for(self.settings, self._site(key), need), need))
 
     def _is_beyond_its_queue(self, key: Key) -> bool:
-        """If so, it was sized before the limits were known, and is sized again."""
+        """Returns whether it asked for more than its queue is now known to give."""
         size = self._size(key)
         queue = limits_of(self._site(key), self.settings, size.queue)
         return not holders([queue], Need(size.cpus, size.memory_bytes, time_s=size.time_s, nodes=size.nodes))

@@ -20,7 +20,7 @@ class Cards:
         self._read_at: float | None = None
 
     def pick(self, count: int, share: float = 0, among: Sequence[str] | None = None) -> list[str]:
-        """Returns up to that many.
+        """Returns the ids of up to `count` free GPUs.
 
         A share goes to the fullest card with room, so that whole ones stay free.
         """
@@ -36,7 +36,9 @@ class Cards:
         return sorted(free, key=lambda gpu: -held[gpu])[:count]
 
     def variables(self, ids: Sequence[str], are_submitters: bool = False) -> dict[str, str]:
-        """`are_submitters` says that the submitter's own CUDA_VISIBLE_DEVICES named them."""
+        """Returns the variables that show a step its GPUs. `are_submitters`: the submitter's
+        CUDA_VISIBLE_DEVICES named them.
+        """
         # In an allocation a step that gets no card would otherwise see all of them.
         if not (ids or (self._is_allocation and self._ledger.pool.gpu_ids)):
             return {}
@@ -47,7 +49,7 @@ class Cards:
         return {**chosen, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
     def _busy(self, ids: Collection[str]) -> Collection[str]:
-        """nvidia-smi can take seconds, so a thread asks it. Until it has answered, no card is free."""
+        """Returns the GPUs that others use. Until nvidia-smi has answered a thread, all count as busy."""
         now = time.monotonic()
         if not self._reading or now - (self._read_at or now) > _READING_LASTS_S:
             self._reading, self._read_at = FileWork(busy_cards), None

@@ -59,7 +59,9 @@ class _Convoy:
 
 
 class AttemptExecutor:
-    """Its owner calls `look` at every turn, and clears `begun` and `ended` once it has dealt with them."""
+    """Runs attempts in keepers, and guards the pool's memory. Its owner calls `look` at every turn, and
+    clears `begun` and `ended` once it has dealt with them.
+    """
 
     def __init__(self, events: Events, pool: Pool, host: str, is_allocation: bool = False) -> None:
         self.ledger = Ledger(pool, Machine())
@@ -108,7 +110,7 @@ class AttemptExecutor:
         self._guard_memory(now)
 
     def close(self) -> None:
-        """What runs goes on, and so does what was suspended."""
+        """Resumes the suspended steps and lets go of the keepers. Running steps go on."""
         for slot in self.ledger.slots:
             if slot.is_suspended:
                 self._suspend(slot, False)
@@ -178,7 +180,7 @@ class AttemptExecutor:
         return record is not None
 
     def _withdraw(self, followers: Sequence[PoolSlot]) -> None:
-        """A step that was thought short is not, and those behind it may find room elsewhere."""
+        """Takes back the attempts behind a step that has proved slow, so they can run elsewhere."""
         for slot in reversed(followers):
             with contextlib.suppress(OSError):  # Then it waits for its turn after all.
                 void_attempt(slot.record, "withdrawn", self._host)

@@ -31,7 +31,9 @@ class Listener(Protocol):
     def on_use(self, use: LiveUse) -> None: ...
 
     def on_end(self, record: Record | None, problem: str | None) -> None:
-        """Once for each order. With no record the keeper lost the race or had a `problem`: read the file."""
+        """Hears of each order's end. With no record the keeper lost the race or had a `problem`: read the
+        file.
+        """
 
 
 class KeeperLink:
@@ -55,7 +57,9 @@ class Keepers:
         self._cut_back_to, self._cut_back_until = 0, 0.0
 
     def take(self) -> KeeperLink:
-        """Raises OSError if the system allows no more. Follow with `run` or `give_back`."""
+        """Returns an idle or new keeper, for `run` or `give_back`. Raises OSError if the system allows no
+        more.
+        """
         return self._idle.pop() if self._idle else self._create()
 
     def give_back(self, link: KeeperLink) -> None:
@@ -64,7 +68,7 @@ class Keepers:
             self._idle.append(link)
 
     def run(self, link: KeeperLink, orders: Sequence[Order], listener: Listener) -> None:
-        """The orders run one after another. If the keeper is gone, the listener soon hears of it."""
+        """Sends a keeper orders to run one after another. If it is gone, the listener soon hears of that."""
         link.listener, link.unanswered = listener, len(orders)
         messages = []
         for order in orders:
@@ -74,14 +78,14 @@ class Keepers:
         link.wire.send(messages)
 
     def keep_warm(self) -> None:
-        """Have one keeper ready, so that the next job does not wait for it, and let go of a crowd."""
+        """Keeps one keeper ready, so that the next job need not wait, and ends surplus idle ones."""
         while len(self._idle) > max(_LEAST_IDLE, len(self._links) // 4):
             self._drop(self._idle.pop(0))
         if not self._links:
             self._idle.append(self._create())
 
     def close(self) -> None:
-        """A keeper in the middle of an attempt finishes it."""
+        """Disconnects every keeper. One in the middle of an attempt finishes it."""
         for link in list(self._links):
             self._drop(link)
         self._idle.clear()

@@ -35,7 +35,7 @@ class Ledger:
         self.machine.count_start(slot.grant.millicpus)
 
     def remove(self, slot: PoolSlot, ending: Exit | None = None) -> None:
-        """A trial that ended in any way but for memory vouches for its batch, even if it taught nothing."""
+        """Frees an attempt's grant. A trial that was not stopped for memory lets more of its batch start."""
         self.slots.remove(slot)
         if slot.is_trial and ending and not slot.stopping:
             if len(self._ended_trials) > _MOST_BATCHES:
@@ -48,9 +48,9 @@ class Ledger:
         return self._ended_trials.get((kind, batch), ())
 
     def note_use(self, slot: PoolSlot, use: LiveUse, now: float) -> None:
-        """From now on the attempt counts as the larger of what was reserved for it and its use.
+        """Takes in a sample, after which the attempt counts as the larger of its reservation and its use.
 
-        One that waits for other jobs would hold their room for ever, so it lends them its CPUs.
+        One that waits for other jobs would hold their room for ever, so it gives up its CPUs.
         """
         slot.note_use(use, now)
         slot.crowding += 1 if self.machine.is_crowded() or self._is_packed_too_tightly() else -1
@@ -68,7 +68,7 @@ class Ledger:
         slot.running = slot.running._replace(held=held, waits=use.waits)
 
     def take_back_guesses(self, now: float) -> None:
-        """A trial that has stayed level, or waits for other jobs, gives up memory that was only a guess."""
+        """Lowers the memory reserved for trials that have stayed level, or that wait for other jobs."""
         for slot in self.slots:
             if not (slot.is_trial and slot.use):
                 continue
@@ -79,7 +79,7 @@ class Ledger:
                 slot.running = slot.running._replace(held=slot.running.held._replace(memory_bytes=kept_bytes))
 
     def _is_packed_too_tightly(self) -> bool:
-        """Under a CPU quota or an affinity, the pool can be crowded on a machine that is not."""
+        """Returns whether overbooked steps saturate the pool's CPUs, even if the machine is idle."""
         if self.pool.scale >= 1:
             return False
         used_cpus = sum(slot.use.cpus for slot in self.slots if slot.use)
@@ -89,7 +89,7 @@ class Ledger:
         return [slot.running for slot in self.slots]
 
     def plan(self, heads: Sequence[Head], capacity: Capacity, now: float) -> Decision:
-        """More steps of a kind that is suspended would only take its room, and be suspended too.
+        """Asks the planner, leaving out kinds with a suspended step: more of them would be suspended too.
 
         A trial may need any amount, so it must at least leave the suspended steps room to go on.
         """

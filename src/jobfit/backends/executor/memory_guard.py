@@ -1,4 +1,4 @@
-"""Gives the guard's policy what the ledger knows: what each step claims, and whether it gets anywhere."""
+"""Gives the guard's policy what the ledger knows: each step's expected peak, and its progress."""
 
 import math
 
@@ -11,12 +11,12 @@ TOLERANCE = 0.1
 _SLIGHTLY_OVER = 1.25
 _OVER_ITS_PEAK = 1.1
 _UNKNOWN_GROWTH, _UNKNOWN_SHARE = 2.0, 0.45
-"""A step whose peak is unknown claims this many times its use, and at least this share of the pool."""
+"""An unknown peak is taken as this many times the step's use, and at least this share of the pool."""
 _TAKES_EFFECT_S = 0.1
 
 
 class MemoryGuard:
-    """It only decides. Its owner suspends, releases and stops the steps, and notes that in their slots."""
+    """Decides which steps to suspend or stop. Its owner does that, and notes it in their slots."""
 
     def __init__(self, ledger: Ledger, tolerance: float = TOLERANCE) -> None:
         self._ledger = ledger
@@ -25,7 +25,7 @@ class MemoryGuard:
         self._looked_at = 0.0
 
     def is_needed(self) -> bool:
-        """Steps that are within what was reserved for them cannot exceed the pool."""
+        """Returns whether any step may outgrow its reservation. Otherwise the pool cannot be exceeded."""
         return any(
             s.is_suspended or s.is_trial or s.admitted_bytes or s.peak_bytes > s.reserved_bytes
             for s in self._ledger.slots
@@ -64,7 +64,7 @@ class MemoryGuard:
         return [slots[key] for key in suspended], [slots[key] for key in victims]
 
     def _outlooks(self, now: float, elapsed_s: float) -> list[Outlook]:
-        """Nobody is kept waiting by a suspension that has not yet come about."""
+        """Judges each step's progress, counting the time for which suspended steps have waited on it."""
         slots = self._ledger.slots
         waiting = [slot for slot in slots if slot.is_suspended and slot.is_standing]
         for slot in waiting:
@@ -85,7 +85,7 @@ class MemoryGuard:
         return outlooks
 
     def _expected_peaks(self) -> list[int]:
-        """Steps of one kind whose peak is unknown share a claim, so that the largest is the nearest to it."""
+        """Returns each step's expected peak. Where that is unknown, a batch's like steps share a guess."""
         pool_bytes, slots = self._ledger.pool.memory_bytes, self._ledger.slots
         unknown = [s for s in slots if s.is_trial or s.peak_bytes > _SLIGHTLY_OVER * s.grant.memory_bytes]
         largest: dict[tuple[str, int], int] = {}

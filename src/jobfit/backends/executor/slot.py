@@ -20,7 +20,7 @@ _LATE = 1.25
 
 @dataclass(eq=False)
 class PoolSlot:
-    """An attempt that a keeper has been given, or is about to be."""
+    """One attempt's part of the pool, from just before a keeper is given it until it ends."""
 
     job_id: int
     serial: int

@@ -58,7 +58,7 @@ class Admission:
         """This says whether a step waits that this pool can hold at all."""
 
     def choose(self, now: float) -> Admitted | None:
-        """If nothing can start, each lane is told why."""
+        """Returns the step to start now. If none can start, it stores why each lane waits."""
         candidates = self._context.heads.on(LOCAL)
         if len(self._sized) > 2 * len(candidates) + 32 * _MOST_LANES_SEARCHED:
             self._sized.clear()
@@ -132,7 +132,7 @@ class Admission:
         return bids
 
     def _beyond_reach(self, candidate: Candidate, grant: Resources) -> tuple[WaitReason, str] | None:
-        """The pool may have room that the step's own submitter could not use."""
+        """Returns why a step must wait for the GPUs or CPUs that its submitter may use, if it must."""
         (cpus, gpus), share = candidate.reach, candidate.job.next_step.need.card_share
         pool, held = self._ledger.pool, sum(slot.grant.gpus for slot in self._ledger.slots)
         # Where the pool's count of whole cards is in the way, the planner decides, and may reserve them.
@@ -163,8 +163,8 @@ class Admission:
     def _passing(
         self, heads: Sequence[Candidate], bids: list[_Bid], refusal: Decision, capacity: Capacity, now: float
     ) -> Admitted | None:
-        """Within a lane needs still differ by input and values, so another step may fit where the head does
-        not.
+        """Returns a step further down a lane that fits where its head does not. Needs differ by input and
+        values.
         """
         ledger = self._ledger
         free_millicpus = capacity.pool.millicpus - sum(slot.running.held.millicpus for slot in ledger.slots)
@@ -254,7 +254,9 @@ def _chosen(bids: Sequence[_Bid], decision: Decision) -> Admitted | None:
 def _without_waiters_cpus(
     head: Candidate, grant: Resources, waiters: Sequence[PoolSlot], now: float
 ) -> Resources:
-    """A lender's older siblings would only wait too, and fill the pool, so for them nothing is lent."""
+    """Returns the grant, raised by the CPUs that waiting steps gave up if it is one's older sibling. Such a
+    sibling would only wait for other jobs too, and enough of them would fill the pool.
+    """
     age_s = time.time() - head.batch.submitted_at
     if not any(slot.kind == head.lane.kind and now - slot.running.started_at < age_s for slot in waiters):
         return grant

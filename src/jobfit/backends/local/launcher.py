@@ -120,7 +120,7 @@ class LocalLauncher(Service):
         self._executor.close()
 
     def hand_over(self) -> None:
-        """With all that it started on disk, a later reboot need not doubt any waiting job."""
+        """Empties the window of jobs that may have started, so that a later reboot doubts none."""
         note_window(self.store, ())
 
     def _is_paused(self, now: float) -> bool:
@@ -146,7 +146,7 @@ class LocalLauncher(Service):
                 self._keepers.give_back(link)
 
     def _open(self, candidate: Candidate, choice: Admitted, is_first: bool) -> _Start | None:
-        """Returns None if no attempt is opened after all."""
+        """Opens a step's attempt. Returns None if it is skipped, or cannot start after all."""
         job, sizing = candidate.job, choice.sizing
         gpu_ids = self._executor.cards.pick(
             sizing.grant.gpus, job.next_step.need.card_share, candidate.reach.gpus

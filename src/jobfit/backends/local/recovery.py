@@ -21,7 +21,7 @@ from jobfit.system.processes import boot_id
 
 
 def note_window(store: Store, job_ids: Iterable[int]) -> None:
-    """It holds only once the commit has been made durable."""
+    """Stores the jobs that may start next. That holds only once the commit is durable."""
     store.set_meta("window", {"boot": boot_id(), "jobs": sorted(job_ids)})
 
 
@@ -31,7 +31,7 @@ def has_open_window(store: Store) -> bool:
 
 
 def recover(store: Store, ceiling_bytes: int) -> None:
-    """Close every local attempt that is over. Commit durably, since this empties the window."""
+    """Closes every local attempt that is over. Commit durably, since this empties the window."""
     window = store.get_meta("window")
     if window and window["boot"] != boot_id():
         elsewhere = {attempt.job for attempt in open_attempts(store) if attempt.backend != "local"}
@@ -51,7 +51,7 @@ def open_local_attempts(store: Store) -> list[Attempt]:
 
 
 def _recover_from_power_cut(store: Store, job_id: int, ceiling_bytes: int) -> None:
-    """Replay the records that reached the disk. Whatever could have started after them is unknown."""
+    """Replays the records that reached the disk. A step that may have started after them is lost."""
     while (job := find_job(store, job_id)) and (job.in_flight or job.state == "waiting"):
         if job.step == len(job.steps):
             return

@@ -45,7 +45,7 @@ class Window:
         return self._used_at + _CALM_S if self._jobs else None
 
     def undo(self) -> None:
-        """What is stored is now unknown: cover nothing, and be sure to write again."""
+        """Covers no job after a rollback, and makes sure that the window is stored again."""
         self._jobs = {0}
 
     def _note(self, jobs: set[int], now: float) -> None:

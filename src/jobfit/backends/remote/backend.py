@@ -51,7 +51,7 @@ class RemoteBackend(Backend):
         return list(filter(None, [storage_warning(settings, paths)]))
 
     def judge(self, attempts: Sequence[Attempt]) -> None:
-        """An ending that a scheduler may have caused is left open, since only a worker asks schedulers."""
+        """Stores what the records settle. An end that a scheduler may have caused is left to a worker."""
         records = read_records({a: self.store.layout.record(a.job, a.serial) for a in attempts}).records
         news = {
             a: r for a, r in records.items() if (r.start and not a.started_at) or (r.exit and tells_all(r))
@@ -67,7 +67,7 @@ class RemoteBackend(Backend):
 
     @functools.cached_property
     def settings(self) -> ClusterSettings:
-        """It has no scheduler if the cluster has gone from the configuration."""
+        """Returns the cluster's settings, with no scheduler if it has gone from the configuration."""
         try:
             return self.config.cluster(self.cluster)
         except InputError:

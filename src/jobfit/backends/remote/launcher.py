@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 
 class RemoteLauncher(Service):
-    """Records are read often just after a change, and less often the longer nothing changes."""
+    """A launcher for a cluster. It reads records often after a change, and less often as nothing changes."""
 
     shortest_gap_s: ClassVar[float]
     longest_gap_s: ClassVar[float]

@@ -6,7 +6,7 @@ _MOST_POLLS_OF_PATIENCE = 10
 
 
 class Pace:
-    """Times are `time.monotonic()`."""
+    """Says when to survey and when to submit next, backing off after failures. Times are monotonic."""
 
     def __init__(self, poll_s: float) -> None:
         self.poll_s = poll_s
@@ -29,13 +29,13 @@ class Pace:
         self.survey_at = now + self._survey_gap_s
 
     def hurry(self) -> None:
-        """Someone waits for the next survey. That is no reason to press a scheduler that is in trouble."""
+        """Brings the next survey forward, unless the last one failed."""
         if not self._survey_failed:
             self._survey_gap_s = 0.0
             self.survey_at = min(self.survey_at, self._surveyed_at + self._prompt_s)
 
     def send_at(self, some_are_pending: bool) -> float:
-        """While earlier tasks still wait in the queue, later ones lose nothing by gathering into an array."""
+        """Returns when to submit next. While tasks are pending, it waits longer to gather larger arrays."""
         gap_s = self._send_gap_s if some_are_pending else min(self._send_gap_s, self._prompt_s)
         return max(self._retry_at, self._sent_at + gap_s)
 

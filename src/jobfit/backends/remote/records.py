@@ -39,7 +39,7 @@ class Reading(NamedTuple):
 
 
 def read_records(paths: Mapping[Any, str]) -> Reading:
-    """Lists each folder first: that is one call for a thousand jobs, and it makes NFS look afresh."""
+    """Reads the records that exist. It lists each folder first, which makes NFS look afresh."""
     began = time.monotonic()
     present: set[str] = set()
     for folder in {os.path.dirname(path) for path in paths.values()}:

@@ -13,7 +13,7 @@ from jobfit.queue.attempts import Intent, named_in_use
 
 
 def contested_in_use(context: Context, cluster: str) -> Counter[str]:
-    """The open attempts may be thousands, so they are counted only if a waiting step names a resource."""
+    """Returns the named resources in use. They are counted only if a waiting step needs one."""
     is_wanted = any(head.job.next_step.need.resources for head in context.heads.on(cluster))
     return named_in_use(context.store) if is_wanted else Counter()
 
@@ -29,7 +29,7 @@ def may_go(context: Context, head: Candidate, in_use: Counter[str]) -> bool:
 
 
 def open_remote(context: Context, head: Candidate, backend: BackendName, sizing: Sizing) -> Order | None:
-    """Returns None if no attempt is opened after all."""
+    """Opens a head's attempt on a cluster. Returns None if it is skipped, or cannot start after all."""
     intent = Intent(
         backend,
         head.lane.cluster,

@@ -44,7 +44,7 @@ class _Key:
             self.least, self.most = min(self.least, number), max(self.most, number)
 
     def covers(self, text: str, roughness: float) -> bool | None:
-        """For a key that explains nothing so far. None means that it probably does."""
+        """Returns whether the runs cover this value of a key that explains nothing. None means probably."""
         seen = len(self.texts)
         if self.is_number and (number := as_number(text)) is not None:
             span, beyond = self.most - self.least, max(self.least - number, number - self.most)

@@ -32,7 +32,7 @@ _TINY_RUNS_FITTED = 20
 
 
 class Estimate(NamedTuple):
-    """None was never measured. Sizes include their margin."""
+    """What a step is expected to need. Sizes include their margin, and None was never measured."""
 
     cpus: float | None = None
     memory_bytes: int | None = None
@@ -57,7 +57,7 @@ class Estimate(NamedTuple):
 
 
 class KindModel:
-    """Learns one kind of step. Until it has a run, it borrows from its `relative`."""
+    """Learns one kind of step. Until it has a run, it goes by a similar kind, its `relative`."""
 
     def __init__(self, runs: Iterable[Run] = (), relative: KindModel | None = None) -> None:
         self.runs = deque(runs, maxlen=HISTORY_RUNS)
@@ -99,7 +99,7 @@ class KindModel:
         self._estimates.clear()
 
     def estimate(self, features: Features) -> Estimate | None:
-        """Returns None until there is a run to learn from."""
+        """Returns what a step with these features will need, or None if there is no run to go by."""
         if not self.runs:
             return self._relative._estimate_for_relative(features) if self._relative else None
         if (key := _key(features)) not in self._estimates:
@@ -116,7 +116,7 @@ class KindModel:
         return max(math.ceil(raised), estimate_bytes, LEAST_MEMORY_BYTES)
 
     def are_alike(self, one: Features, other: Features) -> bool:
-        """Whether they agree in the values that memory follows."""
+        """Returns whether two steps agree in the values that memory follows."""
         keys = self._fitted().memory.explanation.keys
         return all(one.values.get(key) == other.values.get(key) for key in keys)
 
@@ -127,7 +127,7 @@ class KindModel:
         return {name: each.explanation for name, each in found.items() if each.explanation.keys}  # type: ignore[attr-defined]
 
     def _estimate_for_relative(self, features: Features) -> Estimate | None:
-        """A flag more is the very change, so a new key is no reason to doubt more than the margin does."""
+        """Returns an estimate with a wide margin, for a similar kind that has no runs yet."""
         if not (own := self.estimate(features)) or not own.memory_bytes:
             return None
         return own._replace(
@@ -222,7 +222,7 @@ class _Learned:
 
 
 def _runs_between_fits(latest: Run, count: int) -> int:
-    """Fitting takes as long as a very short step does, and a surprise brings it on anyway."""
+    """Returns after how many runs to fit again. That is later for steps as short as a fit."""
     return 1 + count // (1 if (latest.duration_s or math.inf) < TOO_SHORT_TO_WAIT_S else _REFITS_PER_HISTORY)
 
 

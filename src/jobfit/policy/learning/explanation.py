@@ -56,7 +56,7 @@ class Explanation(NamedTuple):
 
 
 def explain(runs: Sequence[Features], measured: Sequence[float]) -> Explanation:
-    """The measurements must be above 0."""
+    """Returns the values that best explain the measurements, which must be above 0."""
     if len(runs) < 2:
         return Explanation()
     pairs = list(zip(runs, map(math.log, measured), strict=True))
@@ -116,7 +116,7 @@ class _Search:
         return resized + [(size, (*groups, key)) for key in unused]
 
     def _order(self, size: tuple[str, ...]) -> list[int] | None:
-        """None if all runs have the same size."""
+        """Returns the runs' indexes in order of a size, or None if all have the same."""
         if size not in self._orders:
             sizes = self._sizes[size]
             varies = min(sizes) < max(sizes)

@@ -37,7 +37,7 @@ class Fits(Generic[T]):
             self._groups.setdefault(explanation.group(entry[1].features), deque()).append(entry)
 
     def add(self, run: Run, features: Features, refit: bool) -> None:
-        """The run's group is fitted again if asked, or if it has so few runs that each one counts."""
+        """Adds a run. Its group is fitted again if asked, or if it has so few runs that each one counts."""
         explanation = self.explanation
         group, entry = explanation.group(features), (explanation.size(features) or 0, run)
         self._all.append(entry)
@@ -92,7 +92,7 @@ class MemoryFit:
 
 
 def recent(runs: Sized) -> Sized:
-    """Being wrong about anything but memory costs less, so a few of the latest runs will do."""
+    """Returns the latest runs that did not run out of memory, which do for all measures but memory."""
     return [each for each in runs[-2 * RECENT_RUNS :] if not each[1].out_of_memory][-RECENT_RUNS:]
 
 

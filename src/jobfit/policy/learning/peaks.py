@@ -74,7 +74,7 @@ class PeakModel:
         return min(grant, self._best.curve.at(size) * self._best.typical), grant
 
     def after_miss(self, granted_bytes: int, input_bytes: int | None) -> float:
-        """A grant of its own rarely misses by much where it has seen the like. Any other miss doubles."""
+        """Returns the grant after one that was too small: a little more if it was learned, else double."""
         growth = 2.0
         if granted_bytes <= 1.1 * self.predict(input_bytes)[1]:
             beyond = max(1.0, (input_bytes or 0) / (self._largest_size or math.inf))
@@ -88,7 +88,7 @@ class PeakModel:
         return total / sum(vote for vote, _ in self._blend)
 
     def _extrapolated(self, size: float, blended_bytes: float) -> float:
-        """Shapes that agree on the sizes seen part ways beyond them."""
+        """Returns the grant for an input larger than any seen, where the shapes no longer agree."""
         best = self._best
         grant = max(blended_bytes, best.curve.at(size) * best.generous)
         if self._largest_size:
@@ -112,7 +112,7 @@ def for_larger_input(used_bytes: float, input_bytes: float, larger_input_bytes: 
 
 
 def _raised(granted_bytes: float, largest_bytes: float, growth: float) -> float:
-    """Go to the largest peak seen, within bounds; beyond that peak, grow by `growth`."""
+    """Returns a larger grant: towards the largest peak seen, or beyond that by `growth`."""
     if largest_bytes <= granted_bytes:
         return growth * granted_bytes
     return min(2 * granted_bytes, max(1.05 * largest_bytes, _LEAST_RAISE * granted_bytes))

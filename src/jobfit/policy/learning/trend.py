@@ -14,7 +14,7 @@ _LEAST_CHANGE = 1.15
 
 
 class Line(NamedTuple):
-    """Never falling, and never below the least value seen."""
+    """A straight line that never falls, and never goes below the least value seen."""
 
     intercept: float
     slope: float
@@ -55,7 +55,7 @@ class Trend(NamedTuple):
         return max(typical * self.headroom, typical + self.slack)
 
     def safe(self, size: int | None) -> float:
-        """This is like `upper`, but beyond the sizes seen it allows for growth in proportion."""
+        """Returns an upper bound that also allows for growth in proportion beyond the sizes seen."""
         if size and size > self.largest_size > 0:
             in_proportion = self.line.at(self.largest_size) * size / self.largest_size
             return max(self.upper(size), in_proportion * self.headroom)

@@ -236,7 +236,7 @@ class OwnPilot:
                     write_spending(self._offers.folder, self._name, self._spending)
 
     def _leave(self, why: str, failed: bool = False) -> None:
-        """It leaves once its running steps have ended."""
+        """Takes no more steps, so that the pilot exits once those that run have ended."""
         if not self._status.ending:
             self._status = self._status._replace(ending=why, failed=failed)
 

@@ -71,7 +71,7 @@ class Census:
         ]
 
     def most_new(self) -> dict[str, int]:
-        """A paused partition gets no pilot, and after the pause one at a time until one of them works."""
+        """Returns how many pilots each failing partition may get: none in a pause, then one at a time."""
         unproven = {p.partition for p in self.pilots.values() if p.state != "ended" and not p.proven}
         return {
             name: int(self.now >= health.paused_until and name not in unproven)

@@ -24,7 +24,7 @@ _MOST_MB = 1 << 40
 
 
 def read_demand(settings: PilotSettings, environment: Mapping[str, str]) -> list[Demand]:
-    """Demand that cannot be read is an error, never zero: that would cancel every pending pilot."""
+    """Reads another engine's demand. Bad input is an error, since zero would cancel pending pilots."""
     if settings.demand_file:
         source, text = settings.demand_file, read_document(settings.demand_file)
         if not text.strip():

@@ -158,7 +158,7 @@ class PilotLauncher(RemoteLauncher):
         return is_busy or self._wants_sync() or (must_cancel and not self._fleet.trouble)
 
     def has_work(self) -> bool:
-        """It stays until the last pilot has gone, to cancel those that are pending and to clean up."""
+        """Returns whether steps wait or pilots are left. The worker stays to cancel those and clean up."""
         partitions = self._settings.partitions
         heads = heads_for_pilots(self.context.heads, self._name) if partitions else []
         waits = any(not why_no_partition(head.job.next_step.need, partitions) for head in heads)
@@ -170,7 +170,7 @@ class PilotLauncher(RemoteLauncher):
         return bool(self._trouble) or (not is_busy and (self._has_made_a_round or has_nothing_to_do))
 
     def _read_settings(self) -> None:
-        """If the cluster has gone from the configuration, its records are still read."""
+        """Reads the pilots' settings. If the cluster is no longer configured, its records are still read."""
         if self._config is self.context.config and not (
             self._rounding.result or self.context.changed_elsewhere
         ):
@@ -193,7 +193,7 @@ class PilotLauncher(RemoteLauncher):
         return 0.0 if self._unpublished and not self._trouble else self._read_at
 
     def _wants_round(self) -> bool:
-        """A round has to wait until the offers have been read, since until then the demand is not known."""
+        """Returns whether rounds are needed. The first waits until the offers, its demand, have been read."""
         settings = self._settings
         if self._rounding.is_busy or not self._read_at or settings.serves_another_engine:
             return False
@@ -245,7 +245,7 @@ def _make_round(
     environment_id: int | None,
     known: Fleet,
 ) -> RoundResult:
-    """Pilots start from a submitter's environment: a worker under cron has none that finds the scheduler."""
+    """Makes a round in the latest submitter's environment, since one under cron finds no scheduler."""
     name = settings.cluster.name
     files = Offers(fleet_folder(layout, name))
 

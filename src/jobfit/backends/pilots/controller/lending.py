@@ -21,7 +21,7 @@ _MOST_CONSIDERED = 200
 
 
 class Lending:
-    """This is one turn's view of the room that is left."""
+    """Counts, for one turn, the room that is left on the machines that are lent."""
 
     def __init__(
         self, context: Context, settings: PilotSettings, loans: Loans, on_offer: Iterable[Offer]

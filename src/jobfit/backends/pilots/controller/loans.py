@@ -28,7 +28,7 @@ class Loans:
         return self._heard[token][0].free
 
     def look(self, now: float, record_wait_s: float) -> bool:
-        """Returns whether one has come or gone."""
+        """Reads each machine's status, and returns whether one has come or gone."""
         before, folder = set(self.partitions), self._offers.folder
         with contextlib.suppress(OSError, Undecodable, TooNew):
             for token in (name for name in os.listdir(folder) if name.startswith(LOAN_PREFIX)):

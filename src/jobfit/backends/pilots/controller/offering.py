@@ -115,7 +115,7 @@ def _window(need: Resources, partitions: Sequence[Partition]) -> int:
 def _open_offer(
     context: Context, partitions: Sequence[Partition], head: Candidate
 ) -> tuple[Offer, Order] | None:
-    """Returns None if no attempt is opened after all."""
+    """Sizes a head and opens its attempt. Returns None if it is skipped, or cannot start after all."""
     store, job, step = context.store, head.job, head.job.next_step
     sizing, need, time_s, _ = place_job(store, context.models, job, head.lane.kind, head.features, partitions)
     if not (order := open_remote(context, head, "pilots", sizing)):

@@ -39,7 +39,7 @@ class RoundResult(NamedTuple):
 
 
 class Round:
-    """Hold `fleet_lock` from before making one until after `run`."""
+    """Takes a census, then cancels and submits pilots. Hold `fleet_lock` from before making one."""
 
     def __init__(self, layout: Layout, settings: PilotSettings, environment: Mapping[str, str]) -> None:
         self._layout = layout
@@ -72,7 +72,7 @@ class Round:
     def run(
         self, find_demand: Callable[[], Sequence[Demand]], environment_id: int | None = None
     ) -> RoundResult:
-        """Demand is found after the census: a job that a pilot takes meanwhile must not count as unserved."""
+        """Makes the round. Demand is found after the census, so a step just picked up is not counted."""
         self._fleet = self._fleet._replace(
             environment=environment_id or self._fleet.environment, round_at=self._census.now
         )
@@ -99,7 +99,7 @@ class Round:
         return provision(demand, settings.partitions, census.supply(), settings.prioritize, census.most_new())
 
     def _due_for_dismissal(self, decision: Provision, demand: Sequence[Demand]) -> list[str]:
-        """A place in the scheduler's queue is not given up for a dip in demand between two polls."""
+        """Returns the unneeded pilots to cancel. A dip in demand must outlast one poll."""
         census, unneeded, due = self._census, set(decision.unneeded), []
         patience_s = self._settings.cluster.poll_s if demand else 0.0
         for name, pilot in census.pilots.items():
@@ -136,7 +136,7 @@ class Round:
             shutil.rmtree(f"{self._folder}/{token}", ignore_errors=True)
 
     def _launch(self, launch: Launch) -> None:
-        """One partition's trouble is not another's, unless the scheduler itself is down."""
+        """Submits a partition's pilots. A refusal stops only that partition, unless the scheduler is down."""
         name, left, most = launch.partition.name, launch.pilots, self._most_in_array(launch)
         while left and self._census.most_new().get(name, 1):
             tasks = min(left, most)

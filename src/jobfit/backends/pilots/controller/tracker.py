@@ -54,7 +54,7 @@ class OfferTracker(Tracker[Key]):
         self.open[key], self._offers[key] = attempt, offer
 
     def load(self) -> None:
-        """Also takes back what a new priority, new settings or a worker's death has left unfit to offer."""
+        """Reads the open attempts, and takes back offers that new priorities or settings have outdated."""
         here = (a for a in open_attempts(self._store) if (a.backend, a.cluster) == ("pilots", self._cluster))
         self.open = {(attempt.job, attempt.serial): attempt for attempt in here}
         self._offers = {key: offer for key, offer in self._offers.items() if key in self.open}
@@ -123,7 +123,7 @@ class OfferTracker(Tracker[Key]):
             self.awaits_census = True
 
     def _recover(self, key: Key, record: Record | None, pilot: Pilot, record_wait_s: float) -> None:
-        """A keeper that has outlived its pilot has been told to stop, and gets time to say that it has."""
+        """Closes an attempt whose pilot has ended, once its keeper has had time to write an exit."""
         if record is None:
             self._void(key)
         elif record.start and record.start.boot == boot_id():
@@ -155,7 +155,7 @@ class OfferTracker(Tracker[Key]):
         return Verdict("lost", None, f"it was cut off by the end of its pilot{which}", restartable=True)
 
     def _review_grants(self) -> None:
-        """An offer that was sized before its kind was well known is made again."""
+        """Takes back offers whose size no longer suits what has been learned, to be made again."""
         kinds, self._outdated_kinds = self._outdated_kinds, set()
         for offer in self.on_offer() if kinds else ():
             attempt = self.open[key_of(offer.ticket)]
@@ -175,7 +175,7 @@ class OfferTracker(Tracker[Key]):
         return ceiling_bytes(self._step(key).need, self._own_partitions())
 
     def _own_partitions(self) -> list[Partition]:
-        """A machine that is lent says nothing about the most that a step could get."""
+        """Returns the configured partitions, without the machines that are lent."""
         return [each for each in self.partitions if not each.name.startswith(LOAN_PREFIX)]
 
     def _drop(self, key: Key) -> Attempt:
