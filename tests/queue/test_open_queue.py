@@ -11,9 +11,9 @@ from jobfit.model.plan import Need
 from jobfit.operations.control import requeue as resumption
 from jobfit.operations.control.resume import resume
 from jobfit.operations.inspect.status import Status
+from jobfit.operations.intake import submit_jobs
 from jobfit.operations.open_queue import OpenQueue
 from jobfit.operations.submit.checking import Submission, check
-from jobfit.operations.submit.submitting import submit_jobs
 from jobfit.operations.wait.following import follow
 from jobfit.protocol.request import Request
 from jobfit.sources import values
@@ -97,7 +97,7 @@ def test_submit_looks_at_inputs_before_it_locks_the_queue(jobfit, queue, monkeyp
 def test_resume_reads_a_workspace_under_the_lock_only_if_its_job_has_changed(jobfit, queue, monkeypatch):
     target = run_protocol(queue)
     jobfit.run("worker", "--stop")
-    locked = note_locks(monkeypatch, queue, resumption, "progress_on_resume")
+    locked = note_locks(monkeypatch, queue, resumption, "check")
     transaction = queue.store.transaction
 
     def after_a_change():

@@ -24,10 +24,10 @@ from jobfit.model.errors import InputError
 from jobfit.model.states import SUCCEEDED
 from jobfit.model.text import POSITION
 from jobfit.operations.inspect.results import results
+from jobfit.operations.intake import submit_jobs
 from jobfit.operations.open_queue import OpenQueue
 from jobfit.operations.submit.calls import Ending, new_calls_file
 from jobfit.operations.submit.storing import Submitted
-from jobfit.operations.submit.submitting import submit_jobs
 from jobfit.operations.targets import Target
 from jobfit.sources.rows import Row
 from jobfit.system.files import remove_file

@@ -19,9 +19,9 @@ from jobfit.operations.catch_up import catch_up
 from jobfit.operations.control.kill import kill_jobs
 from jobfit.operations.control.projects import in_one_project
 from jobfit.operations.inspect.transcript import Transcript
+from jobfit.operations.intake import submit_jobs
 from jobfit.operations.open_queue import OpenQueue
 from jobfit.operations.submit.calls import endings
-from jobfit.operations.submit.submitting import submit_jobs
 from jobfit.operations.targets import JobChoice, Target
 from jobfit.operations.wait.following import TimedOut, follow, making_room
 from jobfit.operations.worker_jobs import wake_workers

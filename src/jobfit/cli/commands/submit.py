@@ -9,10 +9,10 @@ import click
 from jobfit.cli.opening import caller, open_queue
 from jobfit.cli.output import print_json, say
 from jobfit.model.text import as_unicode
+from jobfit.operations.intake import submit_jobs
 from jobfit.operations.open_queue import OpenQueue
 from jobfit.operations.submit.checking import Submission
 from jobfit.operations.submit.storing import Submitted, queue_host
-from jobfit.operations.submit.submitting import submit_jobs
 from jobfit.options.submit import CONTEXT, Mode, read_submission, submit_options, take_mode
 
 

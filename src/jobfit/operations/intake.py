@@ -1,4 +1,4 @@
-"""Submits jobs: stores them, here or through the queue's host, and sees that a worker will run them."""
+"""Takes in a submission: stores it, here or through the queue's host, and sees that a worker runs."""
 
 from jobfit.operations.open_queue import OpenQueue
 from jobfit.operations.submit.checking import Submission
