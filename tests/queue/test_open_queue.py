@@ -52,14 +52,14 @@ def note_locks(monkeypatch, queue, module, name):
     """Returns a list that gains an entry for each call of the function: whether the queue was locked."""
     locked, function = [], getattr(module, name)
 
-    def noting(*args):
+    def noting(*args, **keywords):
         with open(queue.store.layout.own("write.lock")) as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 locked.append(False)
             except BlockingIOError:
                 locked.append(True)
-        return function(*args)
+        return function(*args, **keywords)
 
     monkeypatch.setattr(module, name, noting)
     return locked
