@@ -131,7 +131,7 @@ class _Lexer:
         self.close(closer)
 
     def word(self, closer: str, before_index: str | None = None) -> Word:
-        """Reads one word. Where `a[index]=` can be an assignment, `before_index` matches what precedes `[`."""
+        """Reads a word. Where `a[index]=` can be an assignment, `before_index` matches what precedes `[`."""
         word = Word()
         start = self.at
         if before_index is not None and (name := self.match(re.compile(before_index + _INDEX_AHEAD))):

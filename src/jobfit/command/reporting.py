@@ -13,6 +13,7 @@ from jobfit.formats.shell_events import DESCRIPTOR, LAST_PID
 from jobfit.model.secrets import mask
 
 _LONGEST_LABEL = 70
+_MINDS_TRAPS = r"\bERR\b|\btrap[ \t]*(-p|$|[\n;|&)>])"
 _KILLS = r"\b(p?kill|killall)\b"
 
 # A line must behave the same where nobody listens, and under `set -x`, `-u`, `-f` or its own IFS.
@@ -111,7 +112,7 @@ def reporting(source: str, syntax: Syntax, export: bool) -> tuple[str, list[Edit
         pieces.append("export " * export + " ".join(settings))
         if export:
             pieces.append("export -f _jobfit_tell " + " ".join(re.findall(r"\n(\w+)\(\)", "".join(pieces))))
-    if _may_stop_early(syntax) and not re.search(r"\bERR\b", source):
+    if _may_stop_early(syntax) and not re.search(_MINDS_TRAPS, source):
         # A subshell that inherits a trap no longer becomes its last command, which `kill $!` relies on.
         pieces += [_ON_ERROR] if syntax.background else ["set -E", _ON_ERROR]
     return _on_one_line([_TELL, *pieces]) if pieces else "", edits

@@ -6,6 +6,7 @@ import time
 from jobfit.formats.records import MemoryEvidence
 from jobfit.system.cgroups import cgroup_folders
 from jobfit.system.processes import read_small, stat_fields
+from jobfit.system.tails import read_tail
 
 _REMEMBER_S = 1.0
 _LOG_TAIL_BYTES = 2048
@@ -70,13 +71,6 @@ def memory_evidence(kills: KernelKills, stderr_path: str) -> MemoryEvidence | No
         return "cgroup"
     if kills.happened():
         return "kernel"
-    if not os.path.isfile(stderr_path):
-        return None
-    try:
-        with open(stderr_path, "rb") as log:
-            log.seek(max(0, os.fstat(log.fileno()).st_size - _LOG_TAIL_BYTES))
-            last_lines = log.read().splitlines()[-12:]
-    except OSError:
-        return None
+    last_lines = read_tail(stderr_path, _LOG_TAIL_BYTES).splitlines()[-12:]
     of_host = (line for line in last_lines if not any(word in line.lower() for word in _GPU_WORDS))
     return "log" if any(phrase in line for line in of_host for phrase in _LOG_PHRASES) else None

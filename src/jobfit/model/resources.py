@@ -35,7 +35,7 @@ class Resources(NamedTuple):
         return None
 
     def plus(self, amount: "Resources", times: int = 1) -> "Resources":
-        """Adds or takes off another's amounts. The result is negative where steps use more than their grants."""
+        """Adds or takes off another's amounts. The result may be negative."""
         return Resources(
             millicpus=self.millicpus + times * amount.millicpus,
             memory_bytes=self.memory_bytes + times * amount.memory_bytes,
