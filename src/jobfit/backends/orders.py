@@ -57,14 +57,14 @@ def scope_of(store: Store, job: Job) -> Scope:
 
 
 def names_files(job: Job) -> bool:
-    """If not, drafting its order touches no file."""
+    """Tells whether drafting the job's order has to look at files."""
     plan, spec = job.plan, job.spec
     inputs = spec.inputs or plan.inputs or plan.references or job.next_step.container
     return bool(spec.workspace or inputs or plan.stdout or plan.stderr or plan.skip_if_exists)
 
 
 def draft_order(scope: Scope) -> Draft:
-    """It uses no database of the caller's, so it may run in any thread."""
+    """Builds the step's command, and looks at the files that it names. It may run in any thread."""
     result, skip_argv = None, None
     files: dict[str, str | None] = {}
     try:
@@ -96,7 +96,7 @@ def _in_workspace(scope: Scope, command: Command) -> Draft:
 
 
 def result_exists(store: Store, job: Job, draft: Draft) -> bool:
-    """The part of skipping that needs no keeper, and so no wait in a scheduler's queue."""
+    """Tells whether `--skip-if-exists` skips the job already, so that it need not wait in a scheduler."""
     if not (path := draft.products.get("result")) or job.spec.workspace or attempts_so_far(store, job):
         return False
     return draft.times[path] is not None and not is_unfinished(store, job, path, draft.times[path])
@@ -111,7 +111,9 @@ def finish_order(
     extra: Mapping[str, str],
     local: bool,
 ) -> Order:
-    """`extra` variables go under the user's own. Raises InputError or Undecodable."""
+    """Makes the order from a draft and a grant, with the `extra` variables under the user's own. Raises
+    InputError or Undecodable.
+    """
     if isinstance(command := draft.command, InputError):
         raise command
     secrets = known_secrets(store, job)

@@ -93,7 +93,7 @@ def wrap(
 
 
 def _binds(scope: Scope, folders: list[str], files: Iterable[str]) -> list[str]:
-    """A file's whole folder is bound, since indexes lie beside it. So is the folder that a link leads to."""
+    """Returns the `--bind` options: each file's whole folder, for its indexes, and where links lead."""
     folders += [scope.cwd, *scope.nested_workspaces]
     folders += [scope.plan.out] if scope.plan.stage and scope.plan.out else []
     for path in (*files, *scope.plan.references.values()):

@@ -127,7 +127,7 @@ def whole_key(key: str) -> str:
 
 
 def keys_in(text: str) -> list[str]:
-    """For the filter and the path of a `{From:}`."""
+    """Returns each `{KEY}` in the filter or the path of a `{From:}`."""
     return [found[1:-1] for found in re.findall(_KEY, text)]
 
 

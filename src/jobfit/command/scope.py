@@ -68,7 +68,7 @@ class Scope(NamedTuple):
 
 
 def look_up(scope: Scope, key: str) -> str | None:
-    """Tries the references, the job's values and the plan's in turn. An empty cell yields to the plan."""
+    """Returns a key's value: a reference, or else the job's own, or the plan's if that is absent or empty."""
     plan, values = scope.plan, scope.job.values
     if key in plan.references:
         return plan.references[key]
@@ -181,7 +181,7 @@ def _pick(items: Sequence[str], index: int | None) -> Sequence[str]:
 
 
 def _inputs(scope: Scope, inputs: Sequence[str]) -> list[str]:
-    """An input is absolute, a URL, or a `{History:}` that is only resolved now."""
+    """Returns the inputs' paths or URLs, with each `{History:}` among them resolved."""
     paths: list[str] = []
     for entry in inputs:
         earlier = placeholder_at(entry, 0)
@@ -257,7 +257,7 @@ def _tail(path: str, written: str) -> str:
 
 
 def _matches(scope: Scope, workspace: str, pattern: str) -> list[str]:
-    """An index that goes by its prefix, as an aligner's does, matches too."""
+    """Returns the files that a glob matches in a workspace. In a stage, an index's prefix matches too."""
     import glob
     from fnmatch import fnmatchcase
 

@@ -9,14 +9,14 @@ PLAN = Format("plan", Plan)
 
 
 def plan_to_json(plan: Plan) -> dict[str, Any]:
-    """The form that goes into the digest of a child submission, which an upgrade must not change."""
+    """Returns a plan as it is hashed into the key of a child submission. No release may change this form."""
     fields = PLAN.to_fields(plan._replace(script_folders=(), sources=EMPTY, again=""))
     del fields["version"]
     return {**fields, "steps": [{**step, "need": step.get("need", {})} for step in fields["steps"]]}
 
 
 def encode_spec(spec: JobSpec, stored_name: str) -> str:
-    """By the codec's rules, written out since it runs a million times. It has its plan's version."""
+    """Writes a job's own values as the codec would, but faster. They have the version of their plan."""
     fields: dict[str, Any] = {}
     if spec.values:
         fields["values"] = spec.values

@@ -9,7 +9,7 @@ from jobfit.model.plan import FOLDER
 
 
 def aside_folder(root: str) -> str:
-    """Returns that of a workspace or of an OUT."""
+    """Returns the folder that keeps the superseded files of a workspace or of an OUT."""
     return os.path.join(root, FOLDER, "aside")
 
 
@@ -33,7 +33,7 @@ def move_aside(
 
 
 def move_old_jobs_aside(workspace: str, folder: str) -> None:
-    """A stage that had a job for each sample may now have one job, whose folder holds theirs."""
+    """Moves aside the workspaces in this one, left from when its stage had a job for each row."""
     for name in os.listdir(workspace):
         if os.path.isdir(os.path.join(workspace, name, FOLDER)):
             os.makedirs(target := os.path.join(folder, "jobs", str(time.time_ns())))

@@ -18,7 +18,7 @@ from jobfit.model.plan import FOLDER
 
 DEFAULT_PARENT = "jobfit-runs"
 
-Print = Sequence[int]
+Fingerprint = Sequence[int]
 _WHOLE_CHECKSUM_BYTES = 64 << 20
 _READ_BYTES_PER_STEP = 1 << 30
 _BLOCK_BYTES = 1 << 20
@@ -26,8 +26,8 @@ _MAX_FOLDER_ENTRIES = 10_000
 _UNREAD = -1
 
 
-def fingerprints(paths: Iterable[str], workspace: str) -> dict[str, Print]:
-    """Reading is bounded, for a gather over thousands of files. Past that, any new time is a change."""
+def fingerprints(paths: Iterable[str], workspace: str) -> dict[str, Fingerprint]:
+    """Takes the fingerprint of each path that exists. After 1 GiB of reading, the rest get no checksum."""
     found, left_bytes = {}, _READ_BYTES_PER_STEP
     for path in sorted(paths, key=lambda path: (os.path.isdir(path), path)):
         read = left_bytes > 0
@@ -41,7 +41,8 @@ def fingerprints(paths: Iterable[str], workspace: str) -> dict[str, Print]:
     return found
 
 
-def is_untouched(path: str, recorded: Print, workspace: str) -> bool:
+def is_untouched(path: str, recorded: Fingerprint, workspace: str) -> bool:
+    """Tells by sizes and times alone whether a path has been left alone since its fingerprint was taken."""
     if recorded[3] == 1:
         return _folder_print(path, workspace, read=False)[2] == recorded[2]
     if not recorded[3]:
@@ -53,8 +54,8 @@ def is_untouched(path: str, recorded: Print, workspace: str) -> bool:
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns] == [recorded[0], *recorded[2:]]
 
 
-def is_unchanged(path: str, recorded: Print, workspace: str) -> bool:
-    """A large file is only sampled, so for it a new time of writing counts as a change too."""
+def is_unchanged(path: str, recorded: Fingerprint, workspace: str) -> bool:
+    """Tells whether a path has its recorded content. A file too large to hash must also keep its time."""
     if is_untouched(path, recorded, workspace):
         return True
     if recorded[3] <= 1:
@@ -68,7 +69,7 @@ def is_unchanged(path: str, recorded: Print, workspace: str) -> bool:
     return found[1] == recorded[1] and (found[0] <= _WHOLE_CHECKSUM_BYTES or found[2] == recorded[2])
 
 
-def _file_print(path: str, read: bool) -> Print | None:
+def _file_print(path: str, read: bool) -> Fingerprint | None:
     try:
         status = os.stat(path)
         times = (status.st_mtime_ns, status.st_ctime_ns)
@@ -81,7 +82,7 @@ def _file_print(path: str, read: bool) -> Print | None:
 
 
 def _folder_print(folder: str, workspace: str, read: bool) -> list[int]:
-    """The results that the step's own workspace is among are left out, or it would never be up to date."""
+    """Takes a folder's fingerprint, without the results around the step's own workspace, which it changes."""
 
     def counts(path: str) -> bool:
         is_own = f"{workspace}/".startswith(f"{path}/") and os.path.isdir(os.path.join(path, FOLDER))
@@ -109,13 +110,13 @@ def _folder_print(folder: str, workspace: str, read: bool) -> list[int]:
     return [sum(each[0] for _, each in listed), by_content, by_time, 1]
 
 
-def _content(path: str, known: Print) -> int:
+def _content(path: str, known: Fingerprint) -> int:
     if known[0] <= _WHOLE_CHECKSUM_BYTES and known[1] == _UNREAD:
         known = _file_print(path, read=True) or known
     return known[1] if known[0] <= _WHOLE_CHECKSUM_BYTES and known[1] != _UNREAD else known[2]
 
 
-def _deleted_under(path: str) -> dict[str, Print]:
+def _deleted_under(path: str) -> dict[str, Fingerprint]:
     """Returns the deleted `temp` files by their names from this path on.
 
     The path itself has the empty name.
@@ -152,7 +153,7 @@ def _first_release_print(folder: str) -> list[int]:
 
 @functools.lru_cache(maxsize=256)
 def _checksum(path: str, size: int, *times: int) -> int:
-    """The times keep a file that has changed from being found in the cache."""
+    """Hashes a file, or three blocks of a large one. The times are only part of the cache's key."""
     whole = size <= _WHOLE_CHECKSUM_BYTES
     offsets = range(0, size, _BLOCK_BYTES) if whole else (0, size // 2, size - _BLOCK_BYTES)
     checksum = 0

@@ -90,7 +90,7 @@ def has_glob(command: str) -> bool:
 
 
 def read_journal(workspace: str) -> Journal:
-    """A journal that is missing or damaged is empty, so that nothing counts as finished. Raises TooNew."""
+    """Reads a workspace's journal. A missing or damaged one counts as empty. Raises TooNew."""
     try:
         journal = _JOURNAL.read(journal_path(workspace))
     except (FileNotFoundError, NotADirectoryError, Undecodable):
@@ -102,7 +102,7 @@ def read_journal(workspace: str) -> Journal:
 
 
 def recall_journal(workspace: str) -> Journal:
-    """For a journal that many jobs may ask for. One that cannot be read is empty."""
+    """Reads a journal through a cache, since many jobs may ask for one. One that cannot be read is empty."""
     try:
         status = os.stat(journal_path(workspace))
         return _recall(workspace, status.st_ino, status.st_ctime_ns, status.st_size)
@@ -111,7 +111,7 @@ def recall_journal(workspace: str) -> Journal:
 
 
 @functools.lru_cache(maxsize=256)
-def _recall(workspace: str, *edition: int) -> Journal:
+def _recall(workspace: str, *version: int) -> Journal:
     return read_journal(workspace)
 
 
@@ -130,7 +130,7 @@ def write_journal(workspace: str, journal: Journal) -> None:
 
 
 def lock(workspace: str, wait: bool) -> IO[bytes]:
-    """Held until it is closed. Unless it waits, it raises BlockingIOError if another process has it."""
+    """Locks a workspace until the file is closed. With no `wait`, raises BlockingIOError if it is locked."""
     file = open(os.path.join(workspace, FOLDER, "lock"), "ab")  # noqa: SIM115
     try:
         fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))

@@ -22,7 +22,7 @@ Listing = dict[str, File | None]
 
 
 def list_files(root: str) -> Listing:
-    """Leaves out other jobs' workspaces, which lie inside that of a gather step."""
+    """Lists all that is in a workspace, but for jobfit's own folder and other jobs' workspaces inside it."""
     listing: Listing = {}
     folders = [""]
     while folders:
@@ -47,7 +47,7 @@ def list_files(root: str) -> Listing:
 
 
 def with_childrens_files(journal: Journal, listing: Listing) -> Journal:
-    """What changed while a step's children ran counts as that step's doing."""
+    """Adds to the journal's last step the files that its children created or removed."""
     if journal.before_children is None or not journal.steps:
         return journal
     *earlier, last = journal.steps

@@ -27,6 +27,7 @@ class Reads(NamedTuple):
 
 
 def reads_of(scope: Scope) -> Reads:
+    """Returns the files and folders that the scope's step names, and that exist now."""
     plan, reads = scope.plan, Reads(list(_scripts(scope)), [], [])
     for word in dict.fromkeys(each for text in possible_files(scope) for each in _alternatives(text)):
         if not word or is_url(word):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class Cause(Enum):
-    """Each has its wording, in which `{}` stands for a file."""
+    """The kinds of reason, each with its wording, in which `{}` stands for a file."""
 
     NEVER_RAN = "it has not run here"
     UNFINISHED = "its last attempt did not finish"

@@ -13,7 +13,7 @@ _MOST_HOPS = 40
 
 
 def announce_links(workspace: str, links: Iterable[str]) -> None:
-    """Tells each workspace that these links lead into, if it has `temp` files."""
+    """Notes this workspace in each one that its symbolic links lead into, if that has `temp` files."""
     folders = {os.path.dirname(hop) for link in links for hop in _hops(os.path.join(workspace, link))}
     for other in filter(None, set(map(enclosing_workspace, folders)) - {workspace}):
         if any(entry.temp for entry in recall_journal(other).steps):

@@ -9,10 +9,11 @@ from jobfit.model.plan import Plan
 from jobfit.system.text_files import read_document
 
 _EXACT = 1 << 32
-"""This bit tells an edition from one of format 2, for which no white space around a line counted."""
+"""A checksum without this bit is of format 2, which ignored the white space around each line."""
 
 
-def editions(paths: Iterable[str]) -> dict[str, int]:
+def source_checksums(paths: Iterable[str]) -> dict[str, int]:
+    """Hashes what each of these files says, leaving out its comments and layout."""
     return {path: _EXACT | found for path in paths if (found := _checksum(path, _meaning)) is not None}
 
 

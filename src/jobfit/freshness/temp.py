@@ -29,13 +29,13 @@ def covered(paths: Iterable[str], patterns: Sequence[str]) -> set[str]:
 
 
 def covers(pattern: str, path: str) -> bool:
-    """A wildcard stays within one part of the path. A pattern that names a folder covers what is in it."""
+    """Matches a path against a glob whose wildcards stop at `/`. A folder's pattern covers all in it."""
     parts, wanted = path.split("/"), pattern.split("/")
     return len(parts) >= len(wanted) and all(map(fnmatch.fnmatchcase, parts, wanted))
 
 
 def may_be_read(path: str, patterns: Collection[str]) -> bool:
-    """Whoever reads `x.bam` may read the index beside it too, such as `x.bam.bai` or `x.bai`."""
+    """Tells whether the patterns name a file, or name one whose index it is, as `x.bai` is of `x.bam`."""
     meanings = (
         each for pattern in patterns for each in (pattern, f"{pattern}.*", _with_index_suffix(pattern))
     )

@@ -1,4 +1,4 @@
-"""The work in a workspace that follows its job's last step."""
+"""Tidies a workspace after its job's last step: records its children's files, and deletes `temp` files."""
 
 import contextlib
 import os
@@ -6,8 +6,8 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from jobfit.formats.codec import TooNew
-from jobfit.freshness import journal as journals
 from jobfit.freshness.fingerprints import fingerprints
+from jobfit.freshness.journal import Journal, children_mark, lock, read_journal, write_journal
 from jobfit.freshness.listing import list_files, with_childrens_files
 from jobfit.freshness.referrers import referred_to
 from jobfit.freshness.temp import may_be_read, temp_files
@@ -20,7 +20,7 @@ class Chore(NamedTuple):
     keep: Collection[str]
     """Patterns of what unfinished jobs will read."""
     is_read: bool
-    """Other jobs depend on it, so what it deletes has to be remembered."""
+    """Whether other jobs depend on it, so that the fingerprints of deleted files have to be kept."""
 
 
 def tidy_workspace(chore: Chore) -> None:
@@ -30,19 +30,19 @@ def tidy_workspace(chore: Chore) -> None:
     """
     workspace = chore.workspace
     # A file that stays costs room, but is no reason to fail.
-    with contextlib.suppress(OSError, TooNew), contextlib.closing(journals.lock(workspace, wait=True)):
-        journal = journals.read_journal(workspace)
+    with contextlib.suppress(OSError, TooNew), contextlib.closing(lock(workspace, wait=True)):
+        journal = read_journal(workspace)
         if len(journal.steps) != chore.steps:
             return  # The job was tidied by another process, and is being run again.
-        if os.path.exists(mark := journals.children_mark(workspace)):
+        if os.path.exists(mark := children_mark(workspace)):
             journal = with_childrens_files(journal, list_files(workspace))
-            journals.write_journal(workspace, journal)
+            write_journal(workspace, journal)
             remove_file(mark)
         if any(entry.temp for entry in journal.steps):
             _delete_temp(chore, journal)
 
 
-def _delete_temp(chore: Chore, journal: journals.Journal) -> None:
+def _delete_temp(chore: Chore, journal: Journal) -> None:
     workspace, temp = chore.workspace, temp_files(journal.steps)
     temp = {path for path in temp if not (chore.keep and may_be_read(path, chore.keep))}
     if linked := referred_to(workspace, temp):
@@ -58,7 +58,7 @@ def _delete_temp(chore: Chore, journal: journals.Journal) -> None:
             (os.path.relpath(path, workspace), each) for path, each in fingerprints(files, workspace).items()
         )
     deleted = sorted({*temp, *journal.deleted_temp}, reverse=True)
-    journals.write_journal(workspace, journal._replace(deleted_temp=deleted, deleted_prints=prints))
+    write_journal(workspace, journal._replace(deleted_temp=deleted, deleted_prints=prints))
     for path in (os.path.join(workspace, path) for path in deleted if path in temp):
         if os.path.islink(path) or not os.path.isdir(path):
             remove_file(path)

@@ -7,10 +7,18 @@ import zlib
 from jobfit.formats.codec import TooNew
 from jobfit.formats.orders import Order
 from jobfit.formats.results import result_path
-from jobfit.freshness import journal as journals
 from jobfit.freshness.aside import aside_folder, move_aside, move_old_jobs_aside
-from jobfit.freshness.fingerprints import Print, fingerprints, is_untouched
-from jobfit.freshness.journal import Entry, Journal
+from jobfit.freshness.fingerprints import Fingerprint, fingerprints, is_untouched
+from jobfit.freshness.journal import (
+    Entry,
+    Journal,
+    children_mark,
+    has_glob,
+    lock,
+    read_journal,
+    write_commands,
+    write_journal,
+)
 from jobfit.freshness.listing import Listing, list_files, spoiled_files, stamps_of, with_childrens_files
 from jobfit.freshness.referrers import announce_links
 from jobfit.freshness.temp import covered, temp_files
@@ -30,17 +38,17 @@ class Workspace:
         self._root = order.workspace
         os.makedirs(os.path.join(self._root, FOLDER), exist_ok=True)
         try:
-            self._journal = journals.read_journal(self._root)
+            self._journal = read_journal(self._root)
         except TooNew as error:
             raise CannotStart(str(error)) from None
         try:
-            self._lock = journals.lock(self._root, wait=False)
+            self._lock = lock(self._root, wait=False)
         except BlockingIOError:
             raise CannotStart(
                 f"another job is running in {self._root}; resume this one when that has ended"
             ) from None
         self._before: Listing = {}
-        self._inputs: dict[str, Print] = {}
+        self._inputs: dict[str, Fingerprint] = {}
         self._scan_at = time.monotonic() + _SCAN_INTERVAL_S
 
     def holds_failed_attempt(self) -> bool:
@@ -51,13 +59,14 @@ class Workspace:
         return is_still_at(self._lock.fileno(), self._lock.name)
 
     def begin(self) -> None:
+        """Moves aside what this step and later ones made before, and takes its inputs' fingerprints."""
         order, listing = self._order, list_files(self._root)
         if len(self._journal.steps) < order.step_index:
             raise CannotStart(f"{self._root} no longer holds what the earlier steps made. Resume it")
         if order.aside and self._journal == Journal(()):
             move_old_jobs_aside(self._root, order.aside)
         journal = with_childrens_files(self._journal, listing)
-        remove_file(journals.children_mark(self._root))
+        remove_file(children_mark(self._root))
         kept, undone = journal.steps[: order.step_index], journal.steps[order.step_index :]
         partial = journal.leftovers or ()
         if journal.before is not None:
@@ -94,7 +103,7 @@ class Workspace:
                 temp=order.temp,
             )
         )
-        journals.write_commands(self._root, len(kept), order.secrets)
+        write_commands(self._root, len(kept), order.secrets)
         for step in range(order.step_index, len(journal.steps) + 1):
             remove_file(result_path("", self._root, step))
         for path, text in order.lists.items():
@@ -102,7 +111,7 @@ class Workspace:
             replace_file(path, os.fsencode(text), 0o666 if mask(text, order.secrets) == text else 0o600)
 
     def growth_if_due(self, now: float) -> int | None:
-        """Files that a step removes again count too, so look while it runs."""
+        """Measures now and then by how much the workspace has grown, so that short-lived files count too."""
         if now < self._scan_at:
             return None
         growth_bytes = self._growth(list_files(self._root))
@@ -119,7 +128,7 @@ class Workspace:
         outputs = sorted(path for path, file in after.items() if file and file != self._before.get(path))
         removed = sorted(self._before.keys() - after.keys())
         journal = self._journal._replace(before=None, stamps={})
-        has_children = os.path.exists(journals.children_mark(self._root))
+        has_children = os.path.exists(children_mark(self._root))
         if not succeeded:
             gone = (path for path in removed if self._before[path])
             spoiled = sorted({*journal.spoiled, *outputs, *gone} - set(created))
@@ -145,11 +154,11 @@ class Workspace:
             order.temp,
             root=self._root,
             links=[path for path in outputs if (file := after[path]) and file.is_link],
-            has_glob=journals.has_glob(order.display),
+            has_glob=has_glob(order.display),
         )
         announce_links(self._root, entry.links)
         before_children = sorted(after) if has_children else None
-        journals.write_commands(self._root, len(journal.steps), order.secrets, (entry, order.display))
+        write_commands(self._root, len(journal.steps), order.secrets, (entry, order.display))
         steps = [*journal.steps, entry]
         self._save(journal._replace(steps=steps, before_children=before_children, spoiled=(), temp=()))
         return outputs, self._growth(after)
@@ -158,7 +167,7 @@ class Workspace:
         self._lock.close()
 
     def _identity(self) -> str:
-        """Work that was saved for another command, or from other inputs, must not be continued."""
+        """Identifies the step's command and inputs, so that a checkpoint is continued only with the same."""
         outside = [path for path in self._order.required_files if not path.startswith(f"{self._root}/")]
         files = [
             (os.path.basename(path), each[:3]) for path, each in fingerprints(outside, self._root).items()
@@ -167,7 +176,7 @@ class Workspace:
 
     def _save(self, journal: Journal) -> None:
         self._journal = journal
-        journals.write_journal(self._root, journal)
+        write_journal(self._root, journal)
 
     def _growth(self, listing: Listing) -> int:
         before, after = (

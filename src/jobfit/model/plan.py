@@ -50,17 +50,17 @@ class Need(NamedTuple):
 
     @property
     def ranks(self) -> int:
-        """Each of these has `cpus`."""
+        """The number of MPI ranks on all nodes together. Each of them has `cpus`."""
         return (self.nodes or 1) * (self.tasks or 1)
 
     @property
     def wants_own_job(self) -> bool:
-        """It says something to the scheduler, which a pilot's allocation could not honour."""
+        """Whether it asks something of the scheduler, which a pilot's allocation could not honour."""
         return any((self.gpu_type, self.tasks, self.queue, self.account, self.directives, self.checkpoint))
 
     @property
     def cards(self) -> int:
-        """A scheduler hands out only whole ones."""
+        """The number of whole GPUs to ask a scheduler for."""
         return math.ceil(self.gpus or 0)
 
     @property
@@ -201,7 +201,7 @@ class Plan(NamedTuple):
 
 
 class JobSpec(NamedTuple):
-    """What is one job's own."""
+    """What sets one job apart from the others of its plan."""
 
     name: str
     values: Mapping[str, str] = EMPTY

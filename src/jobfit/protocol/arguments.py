@@ -10,7 +10,9 @@ from jobfit.sources.values import split_key
 
 
 def with_rows_as_arguments(request: Request) -> Request:
-    """`-0` alone reads standard input. Raises InputError for a command that would run with no such value."""
+    """Appends a placeholder for each of `--files` and `--lines` to a program that names none. Raises
+    InputError for a shell line that names none. `-0` alone reads standard input.
+    """
     request = request._replace(lines=request.lines or ("-",) * request.null)
     if not (request.argv or request.shell) or request.literal:
         return request

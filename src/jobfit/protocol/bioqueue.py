@@ -83,7 +83,7 @@ def _step(table: Table, export: Table, taken: set[str]) -> Step:
 
 
 def _as_plain_words(line: str) -> str:
-    """BioQueue gives a line with no operator to no shell, so a bare `\\t`, `5'UTR` or `#` is only text."""
+    """Escapes backslashes, lone quotes and `#` in a line that BioQueue would give to no shell."""
     if re.search(_OPERATOR, re.sub(f"{_QUOTED}|{_BEFORE_A_DEFAULT}", "", line)):
         return line
     return re.sub(rf"""({_QUOTED}|\\[{{\s"'])|[\\'#()]""", lambda found: found[1] or f"\\{found[0]}", line)

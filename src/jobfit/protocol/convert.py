@@ -40,7 +40,7 @@ def _lines(protocol: Protocol) -> Iterator[str]:
 
 
 def _respell(run: str, references: Collection[str]) -> str:
-    """In an export, a parameter outside quotes splits into words. In TOML, it must ask for that."""
+    """Rewrites an export's placeholders for TOML, where a parameter splits into words only as `{Words:}`."""
     pieces, position = [], 0
     for slot in lex(run).slots:
         placeholder = slot.placeholder

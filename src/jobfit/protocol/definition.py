@@ -20,7 +20,7 @@ class Stage(NamedTuple):
 
 
 class Protocol(NamedTuple):
-    """A plain command counts as a protocol of one step, and a barrier as a protocol of none."""
+    """What a submission runs. A plain command is a protocol of one step, and a barrier one of none."""
 
     name: str
     steps: tuple[Step, ...]

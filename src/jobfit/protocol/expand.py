@@ -12,8 +12,9 @@ from jobfit.model.errors import InputError, did_you_mean
 from jobfit.model.plan import JobSpec, Plan
 from jobfit.model.secrets import secrets_of_environment
 from jobfit.protocol.definition import Protocol
-from jobfit.protocol.job_stream import INPUT_COLUMNS, JobStream
+from jobfit.protocol.job_names import NamePattern
 from jobfit.protocol.parts import Expansion, Part, Wait
+from jobfit.protocol.plain_jobs import INPUT_COLUMNS, JobStream
 from jobfit.protocol.request import Request
 from jobfit.protocol.what_to_run import protocol_of
 from jobfit.sources.foreign_directives import notices_on_scripts
@@ -25,7 +26,7 @@ from jobfit.system.caller import Caller
 
 
 def expand(request: Request, caller: Caller, one_at_a_time: bool = False) -> Expansion:
-    """Jobs that run `one_at_a_time` may share a scratch file."""
+    """Returns a request's plans and jobs. Jobs that run `one_at_a_time` may share a scratch file."""
     origin, home = caller.path("."), caller.environment.get("HOME")
     if request.files or request.lines or request.null:
         from jobfit.protocol.arguments import with_rows_as_arguments
@@ -52,21 +53,17 @@ def expand(request: Request, caller: Caller, one_at_a_time: bool = False) -> Exp
     )
     if checked:  # A command with no braces is spared the loading of the lexer.
         from jobfit.command.plan_texts import placeholders_in
-        from jobfit.protocol.checks import JobChecker, unknown_beside_sheet
+        from jobfit.protocol.mistakes import JobChecker, unknown_beside_sheet
 
         used = placeholders_in(plan._replace(steps=protocol.all_steps))
-    pattern = None
-    if "{" in (request.name or "") and not request.literal:
-        from jobfit.protocol.naming import NamePattern
-
-        pattern = NamePattern(request.name or "")
+    pattern = NamePattern(request.name or "") if "{" in (request.name or "") and not request.literal else None
     in_name = pattern.placeholders if pattern else []
     keys = {placeholder.key for placeholder in used + in_name if placeholder.key}
     keys |= keys_in_needs(plan._replace(steps=protocol.all_steps))
     needed = {each.key for each in used + in_name if each.key and each.default is None}
     keys, needed = keys | set(map(whole_key, keys)), set(map(whole_key, needed))
     if protocol.stages:
-        from jobfit.protocol.pipelines import expand_stages, keys_of_stages
+        from jobfit.protocol.expand_stages import expand_stages, keys_of_stages
 
         grouped = keys_of_stages(protocol, plan) - keys - {"ThreadN"}
         keys, needed = keys | grouped, needed | grouped
@@ -122,9 +119,9 @@ def _with_gather(main: Part, protocol: Protocol, request: Request) -> list[Part]
     """Adds the gather, if any, as a stage of one job. Returns the parts that --only and --until leave."""
     parts = [main]
     if protocol.gather:
-        from jobfit.protocol.checks import JobChecker
-        from jobfit.protocol.graph import gather_plan
         from jobfit.protocol.long_lists import check_lengths
+        from jobfit.protocol.mistakes import JobChecker
+        from jobfit.protocol.stage_links import gather_plan
 
         folders = tuple(os.path.basename(job.workspace or "") for job in main.jobs())
         plan = gather_plan(main.plan, protocol.gather)._replace(shared_lists=(folders,))
@@ -133,7 +130,7 @@ def _with_gather(main: Part, protocol: Protocol, request: Request) -> list[Part]
         parts.append(Part(plan, 1, lambda: iter([job]), [[Wait(main.size, main.size, range(main.size))]]))
         check_lengths(parts)
     if request.only or request.until:
-        from jobfit.protocol.choosing import choose_steps
+        from jobfit.protocol.subset import choose_steps
 
         return choose_steps(parts, request)
     return parts
@@ -208,10 +205,12 @@ def _plan(request: Request, caller: Caller, protocol: Protocol, reader: InputRea
     if request.protocol is None:
         return plan
     from jobfit.freshness.reads import script_folders
-    from jobfit.freshness.source_edits import editions
+    from jobfit.freshness.source_edits import source_checksums
 
     sources = filter(None, (request.protocol, request.samples, request.job_list, *protocol.files))
-    return plan._replace(sources=editions(map(caller.path, sources)), script_folders=script_folders(caller))
+    return plan._replace(
+        sources=source_checksums(map(caller.path, sources)), script_folders=script_folders(caller)
+    )
 
 
 def _rows(
@@ -263,7 +262,10 @@ def _references(
     used: Collection[str],
     home: str | None,
 ) -> dict[str, str]:
-    """`--ref` overrides a value of its name. In a BioQueue export, so does a configured reference."""
+    """Returns the references' absolute paths, and refuses those that are missing.
+
+    `--ref` overrides a value of its name. In a BioQueue export, so does a configured reference.
+    """
     swept = {sweep.key for sweep in sweeps}
     typed = swept | set(parse_pairs("--param", request.params))
     is_export = any(step.form == "bioqueue" for step in plan.steps)

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from jobfit.command.needs import keys_in_needs
 from jobfit.command.plan_texts import placeholders_in
 from jobfit.model.plan import JobSpec, Plan
-from jobfit.protocol.checks import JobChecker, missing_names
-from jobfit.protocol.graph import gather_plan, stage_plans
+from jobfit.protocol.mistakes import JobChecker, missing_names
 from jobfit.protocol.request import Request
 from jobfit.protocol.stage_jobs import keys_of
+from jobfit.protocol.stage_links import gather_plan, stage_plans
 from jobfit.protocol.what_to_run import protocol_of
 from jobfit.system.caller import Caller
 
@@ -30,7 +30,7 @@ class Outline(NamedTuple):
 
 
 def outline(path: str, caller: Caller) -> Outline:
-    """Raises InputError for a mistake."""
+    """Describes the protocol in this file. Raises InputError if it has a mistake."""
     protocol = protocol_of(Request(caller.path("."), protocol=path, check_files=False), caller)
     base = Plan(protocol.steps, "/", "/out", values=protocol.params, uploads="/uploads")
     wanted, nodes = set(protocol.inputs), list[Node]()

@@ -1,4 +1,4 @@
-"""A submission's jobs, stage by stage. A plain command has one such part, and a gather is a second."""
+"""What a request expands to: one part for each stage, with its plan and its jobs. A plain command has one."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple

@@ -23,7 +23,9 @@ Spared = Literal["nothing", "meant", "scratch"]
 def emptied_files(
     plan: Plan, job: JobSpec, number: int, home: str | None, spared: Spared = "meant"
 ) -> set[str]:
-    """Returns absolute paths, but perhaps not those in its workspace. `number` stands in for the job's id."""
+    """Returns the absolute paths that the job empties with `>`. Those in its own workspace may be left out.
+    `number` stands in for the job's id.
+    """
     paths: set[str] = set()
     for index, step in enumerate(job.steps(plan)):
         if ">" in (text := shell_text(step)) and (line := _line_to_bind(text, bool(job.workspace), spared)):
@@ -41,7 +43,7 @@ def shell_text(step: Step) -> str:
 
 
 def is_ordinary(path: str) -> bool:
-    """Any number of jobs can write to a device."""
+    """Tells whether a path is a file that two jobs could spoil, and not a device or the like."""
     return not _NOT_FILES.match(path)
 
 
@@ -56,7 +58,7 @@ def why_refused(path: str) -> str:
 
 @lru_cache(maxsize=256)
 def _line_to_bind(line: str, has_workspace: bool, spared: Spared) -> str | None:
-    """Returns None where no job's values could matter, which spares a long list the work."""
+    """Returns the line to search for `>`, or None if it cannot empty another job's file with any values."""
     line = line if spared == "nothing" else _MEANT.sub(">>", line)
     syntax = parse(line).syntax
     words = [word for word in syntax.emptied if UNKNOWN not in word.text and is_ordinary(word.text)]
@@ -65,7 +67,7 @@ def _line_to_bind(line: str, has_workspace: bool, spared: Spared) -> str | None:
 
 
 def _may_leave(word: Word) -> bool:
-    """A value that starts the name may be a folder or a whole path, but not one with an ending added."""
+    """Tells whether a name may lead out of the workspace: by `/`, `~`, `..` or a leading value."""
     text = word.text
     return text.startswith(("/", "~")) or ".." in text or bool(re.match(r"\{+[^{}]*\}+($|.*/)", text))
 
@@ -99,7 +101,7 @@ def _paths(bound: Bound, cwd: str, home: str | None, spared: Spared) -> Iterator
 
 
 def _path(bound: Bound, word: Word, folder: str | None, home: str | None) -> str | None:
-    """Returns None if it is only known when the job runs."""
+    """Returns the absolute path that a word names, or None if that is only known when the job runs."""
     for part in word.parts:
         if isinstance(part, Slot) and part.placeholder.is_built_in and part.start not in bound.values:
             return None

@@ -9,7 +9,7 @@ from jobfit.sources.values import split_key
 
 
 class Request(NamedTuple):
-    """Paths are relative to the caller's directory, but for `cwd` and `out`, which are absolute."""
+    """The options that say what to run. Paths are relative to the caller, but for `cwd` and `out`."""
 
     cwd: str
     argv: tuple[str, ...] = ()

@@ -13,10 +13,10 @@ from jobfit.command.plan_texts import placeholders_in
 from jobfit.model.errors import InputError
 from jobfit.model.plan import EMPTY, JobSpec, Plan
 from jobfit.model.text import first_few
-from jobfit.protocol.checks import JobChecker
 from jobfit.protocol.definition import Stage
+from jobfit.protocol.job_names import without_secrets
+from jobfit.protocol.mistakes import JobChecker
 from jobfit.protocol.redirections import emptied_files, why_refused
-from jobfit.protocol.secret_names import without_secrets
 from jobfit.protocol.stage_rows import Grouping, Partners, Point, Rows
 from jobfit.sources.listfile import check_job_count
 from jobfit.sources.values import InputReader
@@ -113,7 +113,7 @@ class Pipeline:
                 self._rows.require(key, f"{{From:{source.key}}}")
 
     def _per(self, stage: Stage, plan: Plan, uses: _Uses) -> list[str]:
-        """A sweep never merges two settings unasked."""
+        """Returns the keys that make one job: `per`, and each swept key that it uses and is not `across`."""
         passed_on = {
             *uses.single,
             *(key for link in plan.links for key in self.stages[link.stage].grouping.per),
@@ -215,7 +215,7 @@ class Pipeline:
         return f"{stage.name}/{name}" if grouping.per else stage.name
 
     def _conditions(self, source: Source | None, own: Point) -> tuple[Point, Point]:
-        """Returns those with a fixed value, and those with one of the job's own."""
+        """Splits a `{From:}` filter into the conditions with a fixed value and those with the job's own."""
         if not (source and source.conditions):
             return EMPTY, EMPTY
         values = {**self._rows.plan.values, **own}

@@ -112,7 +112,7 @@ class Partners:
         self._index: dict[str, dict[str, list[int]]] = {}
 
     def of(self, group: int, point: Point, fixed: Point, own: Point) -> tuple[tuple[int, ...], bool]:
-        """Returns the jobs, and whether they cover all rows.
+        """Returns the earlier stage's jobs for one job, and whether they cover all of its rows.
 
         Conditions on `own` values search the whole sheet.
         """

@@ -81,7 +81,7 @@ def _check_program(request: Request, caller: Caller) -> None:
 
 
 def _with_options(step: Step, request: Request, caller: Caller, alone: bool) -> Step:
-    """Needs on the command line override the step's. Its software serves only a step that names none."""
+    """Applies the command line to a step. Needs override the step's; an environment only fills a gap."""
     check_text(
         (step.name, step.run, *step.env.values(), *step.temp, *step.modules), f"the step {step.name!r}"
     )

@@ -107,7 +107,7 @@ def add_jobs(
 
 
 def give_new_jobs(store: Store, batch: Batch, host: str) -> None:
-    """In the transaction that adds them, no other host knows of them, so this takes no record."""
+    """Gives a batch to another host. Call it in the transaction that adds the batch."""
     from jobfit.queue.sharing.peers import meet
 
     meet(store, host)
@@ -115,7 +115,7 @@ def give_new_jobs(store: Store, batch: Batch, host: str) -> None:
 
 
 def begin_attempt(store: Store, job: Job, intent: Intent) -> None:
-    """Its serial is the job's plus one. Commit this before anything can win that record."""
+    """Stores the intent to run the job's next attempt. Commit this before anything can win its record."""
     add_attempt(store, job, intent)
     store.execute(
         "UPDATE jobs SET state = ?, step = ?, serial = serial + 1, in_flight = 1, reason = NULL,"
@@ -148,7 +148,7 @@ def requeue(store: Store, job: Job) -> None:
 
 
 def recheck(store: Store, job: Job, most: int) -> None:
-    """At most this many of its steps may stay. An open attempt of a later one counts for nothing."""
+    """Has the job checked again, keeping at most `most` steps. An open attempt of a later one is void."""
     job = job._replace(check_to=most if job.check_to is None else min(most, job.check_to))
     if job.in_flight or job.state in RESUMABLE:
         store.execute("UPDATE jobs SET check_to = ? WHERE id = ?", (job.check_to, job.id))
@@ -157,7 +157,7 @@ def recheck(store: Store, job: Job, most: int) -> None:
 
 
 def pass_check(store: Store, job: Job, finished: Outputs) -> None:
-    """With every step finished, `settle` then completes it.
+    """Queues a checked job at its first step that is out of date. With none, `settle` then completes it.
 
     A job that goes back keeps its counts of attempts, or a step that always fails would be tried for ever.
     """
@@ -170,7 +170,7 @@ def pass_check(store: Store, job: Job, finished: Outputs) -> None:
 
 
 def complete(store: Store, job: Job, at: float) -> None:
-    """A job with files to delete or to account for is done only once that has happened, with no lock held."""
+    """Ends a job as done or skipped. One with files to delete or to record first waits to be tidied."""
     must_tidy = (
         job.spec.workspace
         and not job.owner
@@ -227,7 +227,7 @@ def take_back(store: Store, job: Job, step: int, back_to: int, why: str) -> bool
 
 
 def set_held(store: Store, selection: Selection, held: bool, for_failures: bool = False) -> int:
-    """A job that is running or blocked is held once it would wait again. Returns how many changed.
+    """Holds or releases jobs, and returns how many. One that runs or is blocked is held once it would wait.
 
     A hold or release for `--max-failures` leaves the user's own holds alone.
     """
@@ -245,7 +245,7 @@ def set_paused(store: Store, job_id: int, paused: bool) -> None:
 
 
 def request_kill(store: Store, selection: Selection) -> int:
-    """Returns how many jobs it concerns."""
+    """Kills the jobs that wait, and marks those with an open attempt to be killed. Returns how many in all."""
     killed = f"state = 'killed', reason = NULL, detail = NULL, ended_at = {time.time():f}"
     queued = f"+state IN ('waiting', 'held', 'blocked') AND {_CAN_BE_STOPPED}"
     count = update_jobs(store, selection, killed, queued)
@@ -253,7 +253,7 @@ def request_kill(store: Store, selection: Selection) -> int:
 
 
 def mark_replaced(store: Store, job_ids: Iterable[int], batch_id: int) -> None:
-    """A blocked job must not come back to life in a workspace that is now another's."""
+    """Notes that a later batch has these jobs' workspaces, and kills those that are blocked."""
     state = "CASE state WHEN 'blocked' THEN 'killed' ELSE state END"
     query = f"UPDATE jobs SET state = {state}, replaced_by = {batch_id:d} WHERE id = ?"
     store.execute_many(query, ((job_id,) for job_id in job_ids))
@@ -297,7 +297,7 @@ def copy_jobs(store: Store, columns: Sequence[str], rows: Iterable[Sequence[Any]
 
 
 def settle_copies(store: Store, job_ids: Iterable[int]) -> None:
-    """A job's owner may know less than this host about the jobs that it waits for."""
+    """Blocks or frees other hosts' jobs by the gates here, which may know more than their owners did."""
     store.execute_many(
         f"UPDATE jobs SET {_QUEUED} WHERE id = :id AND NOT in_flight"
         " AND +state IN ('waiting', 'held', 'blocked') AND (state = 'blocked') != (broken_gates > 0)",

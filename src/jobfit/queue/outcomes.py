@@ -34,7 +34,8 @@ def close_attempt(
     verdict: Verdict | None = None,
     crowded: bool = False,
 ) -> Run | None:
-    """Call it only when none of the attempt's processes is left. Returns what was learned, if anything.
+    """Stores how an attempt ended, moves its job on, and returns what was learned, if anything. Call it only
+    when none of the attempt's processes is left.
 
     A `verdict` overrules the record's own, for a caller that knows more, such as what a scheduler said.
     """
@@ -106,7 +107,7 @@ def close_attempt(
 
 
 def change_owner(store: Store, job: Job, host: str, serial: int) -> None:
-    """The host has won the job's record with this serial."""
+    """Hands a job to the host that has won its record with this serial."""
     owner = None if host == store.layout.host else host
     if owner:
         meet(store, owner)
@@ -118,7 +119,7 @@ def change_owner(store: Store, job: Job, host: str, serial: int) -> None:
 
 
 def _leave_no_gap(store: Store, job: Job, record: Record) -> Record:
-    """For an attempt that ended with no keeper. Another host could still win its record, or already has."""
+    """Voids the record of an attempt that had no keeper, or returns that of a host that won it first."""
     path = store.layout.record(job.id, job.serial)
     found = None if void_attempt(path, "withdrawn", store.layout.host) else read_record(path)
     return found if found and found.void and found.void.cause == "moved" else record
@@ -146,7 +147,7 @@ def _store_result(
 
 
 def _close_void(store: Store, job: Job, void: Void, verdict: Verdict | None) -> None:
-    """Nothing ran, so there is no attempt to show."""
+    """Closes an attempt that never ran, and forgets it, since there is nothing to show."""
     _forget(store, job.id, job.serial)
     if void.cause == "moved":
         change_owner(store, job, void.host, job.serial)
@@ -172,7 +173,7 @@ def _advance(store: Store, job: Job, ending: Exit) -> None:
 
 
 def _at_next_step(store: Store, job: Job) -> Job:
-    """A job that went back for a later step's sake keeps what that step has used up, and what it missed."""
+    """Moves a job to its next step. If that has failed before, its used retries and memory still count."""
     attempts, step = attempts_of(store, job.id), job.step + 1
     failures = [each for each in reversed(attempts) if each.outcome in FAILED]
     if not any(each.step >= step for each in failures[: job.retries_used + job.restarts_used]):

@@ -14,7 +14,7 @@ def save_plan(store: Store, plan: Plan) -> int:
 
 
 def load_plan(store: Store, plan_id: int) -> Plan:
-    """Raises Undecodable or TooNew."""
+    """Returns a stored plan, through the store's cache. Raises Undecodable or TooNew."""
     key = ("plan", plan_id)
     plan: Plan = store.recall(key) or store.remember(key, PLAN.loads(load_text(store, plan_id), "its plan"))
     return plan
@@ -25,7 +25,7 @@ def save_environment(store: Store, environment: Mapping[str, str]) -> int:
 
 
 def load_environment(store: Store, environment_id: int) -> Mapping[str, str]:
-    """Raises Undecodable."""
+    """Returns a stored environment, through the store's cache. Raises Undecodable."""
     key = ("environment", environment_id)
     environment: Mapping[str, str] = store.recall(key) or store.remember(
         key, decode(dict[str, str], from_json(load_text(store, environment_id)))

@@ -1,4 +1,4 @@
-"""Running a job again reaches all that comes after it, so that no result mixes the old with the new."""
+"""Queues finished jobs again, and has the jobs after them checked, so that no result mixes old with new."""
 
 from collections.abc import Iterable
 
@@ -43,7 +43,7 @@ def recheck_dependents(store: Store, job_ids: Iterable[int]) -> list[Job]:
 
 
 def stop_readers(store: Store, job_id: int) -> None:
-    """The job is about to remake its files, so the running steps that read them have to start over."""
+    """Restarts the running steps that read this job's files, which it is about to make again."""
     for gate in links_from(store, job_id):
         for reader in (get_job(store, each) for each in jobs_in_flight(store, gate.first_job, gate.last_job)):
             if not reader.owner:

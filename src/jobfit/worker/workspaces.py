@@ -93,7 +93,7 @@ class WorkspaceService(Service):
 
 
 def tidy_with_no_worker(store: Store) -> None:
-    """A command does what it can in a moment, and leaves the rest to the next command or worker."""
+    """Tidies finished jobs' workspaces for a moment, and leaves the rest to the next command or worker."""
     deadline = time.monotonic() + _PATIENCE_WITH_NO_WORKER_S
     while jobs := first_in_lane(store, TIDYING):
         if not (work := FileWork(_work_for(store, jobs[0]))).wait(deadline - time.monotonic()):
@@ -175,7 +175,7 @@ def _go_on(store: Store, job: Job, checked: _Checked) -> None:
 
 
 def _turn_to_makers(store: Store, job: Job, checked: _Checked) -> bool:
-    """Queues or fails the jobs whose files it lacks. Returns whether it now waits to be checked again."""
+    """Queues or fails the jobs whose files this one lacks. Returns whether it now waits for any of them."""
     steps = checked.to_remake
     makers = (each for each in needed_jobs(store, links_into(store, job.id)) if each.spec.workspace in steps)
     queued = [each.id for each in makers if run_again(store, each, steps[each.spec.workspace or ""][0])]

@@ -53,6 +53,7 @@ class Resumption:
         self._known: dict[tuple[str, int], tuple[Job, Any, Any]] = {}
 
     def resume_all(self, jobs: Sequence[Job], changes: Changes, is_rehearsal: bool) -> None:
+        """Queues the jobs again. A rehearsal only reads their files, so that the real run need not."""
         self._is_rehearsal = is_rehearsal
         self._batches: set[int] = set()
         self.ids: set[int] = set()
@@ -66,7 +67,7 @@ class Resumption:
             self.notices += _values_that_stay(self._store, batch, {job.id for job in jobs}, changes.params)
 
     def reach_dependents(self) -> list[int]:
-        """Returns the jobs of other batches that are checked again.
+        """Has all that comes after the resumed jobs checked again. Returns those of other batches.
 
         Those of the same batch count as resumed.
         """
@@ -113,7 +114,7 @@ class Resumption:
                 self._resume(child, Changes())
 
     def _mend_linked(self) -> None:
-        """Jobs that read others need the results of those that are done to be there, and to be up to date."""
+        """Also resumes the finished jobs of these pipelines whose results are gone or out of date."""
         for batch in (get_batch(self._store, batch_id) for batch_id in sorted(self._batches)):
             last = find_job(self._store, batch.last_job) if batch.out else None
             if not (last and (batch.stages or last.plan.links)) or last.replaced_by:
@@ -177,7 +178,7 @@ def _step_index(job: Job, label: str) -> int:
 
 
 def _check_params_are_used(jobs: Sequence[Job], params: Sequence[str]) -> None:
-    """A misspelt name would have the jobs fail as before, perhaps hours later."""
+    """Refuses a `--param` that no command uses, since the jobs would only fail as before."""
     for job in (job for job in jobs if job.plan.calls):
         raise InputError(f"job {job.id} came from Python with its arguments. To change one, submit it again.")
     known = {"ThreadN"}
@@ -194,7 +195,7 @@ def _check_params_are_used(jobs: Sequence[Job], params: Sequence[str]) -> None:
 
 
 def _values_that_stay(store: Store, batch: int, changed: set[int], params: Sequence[str]) -> Iterator[str]:
-    """A new value for some of a pipeline's jobs is not meant to mix with the old one unnoticed."""
+    """Yields a notice for each new value that other jobs of the pipeline use in its old form."""
     for key in parse_pairs("--param", params):
         others = (
             stage.name

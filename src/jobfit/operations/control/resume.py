@@ -41,7 +41,9 @@ class Resumed(NamedTuple):
 def resume(
     store: Store, config: Config, target: Target, changes: Changes, failed_within_s: float | None
 ) -> Resumed:
-    """With `failed_within_s`, it takes only the target's jobs that failed or were lost that recently."""
+    """Queues the target's jobs again; with `failed_within_s`, only those that failed or were lost so
+    recently.
+    """
     catch_up(store, config)
     run = Resumption(store, config)
     # A rehearsal reads the workspaces, so that under the lock only jobs that have changed since are read.

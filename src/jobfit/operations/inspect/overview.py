@@ -123,7 +123,7 @@ class Observer:
         return summary
 
     def _without_replaced(self, summary: Summary) -> tuple[Summary, int]:
-        """A failure whose workspace a later submission has taken over is no longer one."""
+        """Leaves out the failures whose workspaces a later submission has taken over."""
         states = [state for state in FAILED if state in self._counts]
         selection = self._target.selection._replace(states=states, without_replaced=True)
         left = count_selected(self._store, selection) if states and not self._target.ranges else self._counts
@@ -220,7 +220,9 @@ class Observer:
             yield merge_ranges(ids for ids, _ in stretches), sum(jobs for _, jobs in stretches)
 
     def _stretches(self, batch: Batch, state: State, ids: IdRange) -> Iterator[tuple[object, IdRange, int]]:
-        """Of a long batch, both ends are read. If they wait for one reason, so does what lies between."""
+        """Yields runs of jobs that wait for one reason. Of a long batch only the ends are read; if they
+        agree, so does what lies between.
+        """
         head = samples.places(self._store, state, ids, _MOST_PLACES)
         yield from ((group, (job_id, job_id), 1) for job_id, group in head)
         if len(head) < _MOST_PLACES or (ids != batch.ids and not batch.stages):

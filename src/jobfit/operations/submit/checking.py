@@ -69,7 +69,7 @@ def check(
     caller: Caller | None = None,
     asks_sites: bool = False,
 ) -> Checked:
-    """Changes no job. The caller is the store's own, unless another is given.
+    """Expands a submission and finds its mistakes, for the store's caller by default. It changes no job.
 
     With `asks_sites`, the schedulers have to be here, and may be asked for their limits.
     """
@@ -135,14 +135,14 @@ def check(
 
 
 def _refuse_masks(plan: Plan) -> None:
-    """A line that jobfit has shown may be pasted back, and would replace results with a wrong password's."""
+    """Refuses a value that is a masked secret, as in a line that jobfit showed and the user pasted back."""
     for name, value in (*plan.values.items(), *plan.env.items()):
         if (value == MASK and telling_words(name)) or f":{MASK}@" in value:
             raise InputError(f"{name} holds {MASK}, which is how jobfit shows a secret. Give the real value.")
 
 
 def _on_this_machine(part: Part) -> Part:
-    """A protocol that names clusters can still be tried on a laptop."""
+    """Takes the clusters out of the steps, so that a protocol that names some can be tried on a laptop."""
     return part._replace(
         plan=part.plan._replace(steps=tuple(s._replace(cluster=None) for s in part.plan.steps))
     )
@@ -175,7 +175,7 @@ def _with_way_back(expansion: Expansion, submission: Submission) -> Expansion:
 
 
 def _distinct_steps(part: Part) -> Sequence[Step]:
-    """Needs with placeholders differ from job to job."""
+    """Returns the steps whose needs differ, which with placeholders may be those of every job."""
     plan = part.plan
     if not any(step.has_templates for step in plan.steps):
         return plan.steps

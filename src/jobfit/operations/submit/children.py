@@ -17,7 +17,7 @@ from jobfit.system.files import replace_file
 
 
 def child_key(checked: Checked) -> str:
-    """A later attempt gets the same key for the same submission, even with another default OUT."""
+    """Hashes a child submission, so that a later attempt of its parent is seen to repeat it."""
     expansion = checked.expansion
     digest = hashlib.sha256()
     first = expansion.plan._replace(out=None, steps=tuple(map(with_whole_kind, expansion.plan.steps)))
@@ -47,7 +47,7 @@ def take_back_children(store: Store, parent: Job, key: str) -> Batch | None:
 
 
 def wait_for_children(store: Store, parent: Job, batch: Batch) -> None:
-    """For children that were in the queue already."""
+    """Has the parent wait for a batch that was in the queue already, as for its own children."""
     _mark_workspace(parent)
     gates.wait_for_children(store, parent.id, Selection([batch.ids]))
 

@@ -59,7 +59,7 @@ def notices_of(store: Store, config: Config, checked: Checked) -> list[str]:
 
 class DryRun:
     def __init__(self, store: Store, config: Config, checked: Checked) -> None:
-        """A mistake in the last row shows here, before anything is printed."""
+        """Goes through every job at once, so that a mistake in the last row shows before any output."""
         self._store, self._checked = store, checked
         self._config, self._backend_at = config, cache(partial(backend_at, store, config))
         self._inherited_secrets = secrets_of_environment(store.caller.environment)

@@ -59,7 +59,7 @@ def check_out(out: str) -> bool:
 
 
 def check_maker(expansion: Expansion) -> None:
-    """Steps may go into the OUT of other steps, as they always could."""
+    """Refuses an OUT that holds another protocol's results, if either of the two has stages."""
     out = expansion.plan.out or ""
     try:
         with open(_mark(out), "rb") as file:
@@ -103,13 +103,13 @@ def what_is_replaced(expansion: Expansion) -> list[str]:
 
 
 def _mark(out: str) -> str:
-    """A purge, git and some ways of copying drop empty folders, so the mark is a file."""
+    """Returns the file that marks a folder as an OUT. An empty folder would not survive git or a purge."""
     return os.path.join(out, FOLDER, "out")
 
 
 @contextlib.contextmanager
 def created_out(expansion: Expansion, must_be_new: bool, caller: Caller) -> Iterator[None]:
-    """If the submission fails, the folders made for it are removed again."""
+    """Creates and marks OUT. If the submission then fails, the folders made for it are removed again."""
     out = expansion.plan.out or ""
     maker = f"{_EXPLANATION}{'stages' if expansion.plan.stage else 'steps'}: {expansion.name}\n"
     mark = _mark(out)

@@ -141,7 +141,7 @@ def _commit(
     make_jobs: Callable[[], Iterable[NewJob]],
     add: Callable[[Iterable[NewJob]], Submitted],
 ) -> Submitted:
-    """Of the hosts that submit one `--unique` key or into one `--out`, each sees what the last one did."""
+    """Adds the jobs in a transaction. Hosts that share a `--unique` key or an `--out` take turns at it."""
     submission = checked.submission
     names = [f"unique {submission.unique}"] * (submission.unique is not None)
     names += [f"out {checked.expansion.plan.out}"] * bool(submission.request.out)
@@ -161,7 +161,7 @@ def _commit(
 
 
 def _weigher(checked: Checked, part: Part) -> Callable[[JobSpec], int] | None:
-    """The largest input goes first, so that it neither holds up the end nor comes as a surprise.
+    """Returns a function that gives a job's input size, by which the largest starts first.
 
     Returns None where the order is the user's, the jobs share their files, or they are too many for it to
     matter.

@@ -1,17 +1,17 @@
-"""Expands a protocol of stages."""
+"""Turns a protocol with `[[stage]]` tables into its jobs, one stage after another."""
 
 from collections.abc import Sequence
 
 from jobfit.model.errors import InputError
 from jobfit.model.plan import Plan
-from jobfit.protocol.choosing import choose_stages
 from jobfit.protocol.definition import Protocol
-from jobfit.protocol.graph import stage_plans
 from jobfit.protocol.long_lists import check_lengths
 from jobfit.protocol.parts import Expansion
 from jobfit.protocol.request import Request
 from jobfit.protocol.stage_jobs import Pipeline, keys_of
+from jobfit.protocol.stage_links import stage_plans
 from jobfit.protocol.stage_rows import Rows
+from jobfit.protocol.subset import choose_stages
 from jobfit.sources.rows import RowSource
 from jobfit.sources.sweeps import Sweep
 from jobfit.sources.values import InputReader
@@ -33,7 +33,7 @@ def expand_stages(
     input_keys: Sequence[str],
     reader: InputReader,
 ) -> Expansion:
-    """A sweep or a --param with the name of a list replaces that list's values."""
+    """Makes the jobs of every stage. A sweep or a --param with the name of a list replaces that list."""
     for option in (option for option in _FOR_ONE_KIND_OF_JOB if getattr(request, option)):
         raise InputError(
             f"--{option.replace('_', '-')} does not go with stages. Say it in a stage's command."

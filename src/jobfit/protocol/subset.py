@@ -8,17 +8,17 @@ from jobfit.command.placeholders import column_key
 from jobfit.command.scope import Scope, look_up
 from jobfit.model.errors import InputError, did_you_mean
 from jobfit.model.plan import JobSpec, Plan
-from jobfit.protocol.graph import EVERYTHING
 from jobfit.protocol.parts import Part, Wait
 from jobfit.protocol.request import Request
 from jobfit.protocol.stage_jobs import StageJobs
+from jobfit.protocol.stage_links import EVERYTHING
 from jobfit.sources.sweeps import parse_sweeps
 
 _LONGEST_OWN_LIST = 4
 
 
 def choose_stages(stages: Sequence[StageJobs], request: Request) -> tuple[list[Part], list[str]]:
-    """Returns the parts, and the workspaces of the jobs that are left out."""
+    """Applies the options to stages. Returns the parts that run, and the workspaces that are left out."""
     last, steps = _until(request.until, [stage.plan for stage in stages]) if request.until else (None, 0)
     only = _only(request.only)
     for key in only:
@@ -49,7 +49,7 @@ def choose_stages(stages: Sequence[StageJobs], request: Request) -> tuple[list[P
 
 
 def choose_steps(parts: Sequence[Part], request: Request) -> list[Part]:
-    """For a plain command, or steps with their gather."""
+    """Applies the options to a plain command, or to steps and their gather. Returns the parts that run."""
     (main, *gather), only = parts, _only(request.only)
     last, steps = _until(request.until, [part.plan for part in parts]) if request.until else (None, 0)
     first = next(main.jobs(), None)
@@ -120,7 +120,7 @@ def _nothing_chosen(request: Request) -> InputError:
 
 
 def _shortened(part: Part, steps: int) -> Part:
-    """The steps that are left out may need any `temp` file."""
+    """Cuts a part down to its first steps. Its `temp` files then stay, for the steps that are left out."""
     if steps == len(part.plan.steps):
         return part
     plan = part.plan._replace(steps=part.plan.steps[:steps])
@@ -128,7 +128,7 @@ def _shortened(part: Part, steps: int) -> Part:
 
 
 def _part(stage: StageJobs, places: Mapping[int, int], keeps: Mapping[int, tuple[str, ...]]) -> Part:
-    """N jobs that each need the same M others share one list and one wait."""
+    """Makes a part of a stage's chosen jobs. Those that need the same jobs share one list and one wait."""
     kept = [n for n in range(stage.first, stage.first + len(stage.specs)) if n in places]
     specs = [stage.specs[n - stage.first] for n in kept]
     long = [

@@ -1,4 +1,4 @@
-"""Streams a submission's jobs: each command line, by each row, by each point of the sweeps."""
+"""Makes the jobs of a submission with no stages: one for each command line, row and point of the sweeps."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -8,13 +8,12 @@ from jobfit.command.placeholders import column_key
 from jobfit.model.errors import InputError
 from jobfit.model.plan import EMPTY, JobSpec, Plan
 from jobfit.model.secrets import mask
-from jobfit.protocol.secret_names import without_secrets
+from jobfit.protocol.job_names import NamePattern, without_secrets
 from jobfit.sources.rows import Row, RowSource
 from jobfit.sources.sweeps import Sweep, combinations
 from jobfit.sources.values import InputReader
 
 if TYPE_CHECKING:
-    from jobfit.protocol.naming import NamePattern
     from jobfit.protocol.redirections import Spared
     from jobfit.sources.command_file import CommandFile
 INPUT_COLUMNS = ("inputfile", "input_file", "input_files", "inputs", "input")
@@ -31,7 +30,7 @@ class JobStream(NamedTuple):
     plan: Plan
     name: str | None
     """The name of a job that has no row. With None, the job's line of the command file names it."""
-    pattern: "NamePattern | None"
+    pattern: NamePattern | None
     uses_name: bool
     """Whether a command uses {JobName}, so that two jobs of one name would write the same files."""
     commands: "CommandFile | None"
@@ -41,7 +40,7 @@ class JobStream(NamedTuple):
     reader: InputReader
     check: Callable[[JobSpec], None] | None
     redirecting: "Spared | None" = None
-    """If this is set, its shell lines' redirections must not empty an input, nor meet but in those files."""
+    """If set, no `>` may empty an input or another job's file, except the files that this spares."""
     secrets: frozenset[str] = frozenset()
     """Those of the submitter's environment, which a line of a command file may spell out."""
 
@@ -54,7 +53,7 @@ class JobStream(NamedTuple):
         elif self.plan.out or self.uses_name or (self.rows and self.rows.named):
             placed = self._distinctly_named()
         if self.plan.stdin or self.plan.stdout or self.plan.stderr or self.redirecting:
-            from jobfit.protocol.checks import StreamChecker
+            from jobfit.protocol.mistakes import StreamChecker
             from jobfit.protocol.redirections import why_refused
 
             written = StreamChecker(

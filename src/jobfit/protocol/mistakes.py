@@ -82,7 +82,8 @@ def unknown_beside_sheet(
 
 
 class JobChecker:
-    """Jobs of one shape (the same keys, empty cells and number of inputs) fare alike, so one is tried.
+    """Refuses a job whose placeholders cannot be filled in, or would name a file outside OUT. Of the jobs
+    with the same keys, empty cells and number of inputs, only one is tried.
 
     Only where a value is parsed again does each job's own value have to be looked at.
     """
@@ -166,7 +167,7 @@ class JobChecker:
         return InputError("\n".join([*lines, remedy]))
 
     def _check_targets(self, job: JobSpec) -> None:
-        """A sample called `../../x` must not make `> {sample}.txt` write outside the results."""
+        """Refuses a value such as `../../x` that would make `> {sample}.txt` write outside OUT."""
         for text in texts_of(self.plan, self.plan.steps):
             scope, bound = self._bind(job, text)
             for word, values in _file_names(job, bound):
@@ -232,7 +233,7 @@ class StreamChecker:
     """Refuses a stream that a job could not use, and one that would empty a file which the job reads."""
 
     def __init__(self, plan: Plan, check_files: bool, home: str | None, spared: Spared | None) -> None:
-        """With `spared`, the files that its shell lines empty count too, but for those."""
+        """With `spared`, it also checks the files that shell lines empty with `>`, except those spared."""
         self.plan, self.check_files, self.home, self.spared = plan, check_files, home, spared
 
     def written(self, job: JobSpec, number: int) -> set[str]:

@@ -1,4 +1,4 @@
-"""How a protocol's stages hang together, as far as that can be known with no sheet."""
+"""Makes a plan for each stage of a protocol, with links to the earlier stages whose files it reads."""
 
 import os
 import re
