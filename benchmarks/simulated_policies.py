@@ -7,7 +7,7 @@ from simulated_machine import POLLS, Attempt, Lane, Task
 
 from jobfit.backends.executor.ledger import Ledger
 from jobfit.backends.executor.memory_guard import MemoryGuard
-from jobfit.backends.executor.slot import Slot
+from jobfit.backends.executor.slot import PoolSlot
 from jobfit.formats.records import Exit, LiveUse
 from jobfit.model.plan import Step
 from jobfit.model.resources import Resources, Usage
@@ -84,7 +84,7 @@ class Policy:
     def begin(self, attempt: Attempt, now: float) -> None:
         sizing, task = attempt.sizing, attempt.job.task
         running = Running(self.counted(sizing), now, sizing.expected_s)
-        attempt.slot = slot = Slot(attempt.job.id, 1, "", task.kind, sizing.grant, running)
+        attempt.slot = slot = PoolSlot(attempt.job.id, 1, "", task.kind, sizing.grant, running)
         slot.features, slot.may_rerun = Features(task.input_bytes), self.step.rerun
         slot.is_trial, slot.admitted_bytes = sizing.is_trial, sizing.reserved_bytes
         self.ledger.add(slot)

@@ -5,6 +5,7 @@ import shutil
 from collections import Counter
 
 import pytest
+from formats.stored_state import PIPELINE, PROTOCOL
 
 from support.cli import is_alive, until
 from support.clusters import open_site
@@ -101,6 +102,21 @@ def test_the_jobs_of_a_login_node_that_was_not_upgraded_are_seen_and_taken_over(
     first.install()
     assert jobfit.status(**there)["counts"] == jobfit.status(**here)["counts"] == {"done": 3}
     assert jobfit.read("ran") == "new\nfirst\nsecond\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("release", [FIRST_RELEASE, SECOND_RELEASE])
+def test_a_gather_that_is_known_only_from_an_old_view_is_resumed_on_another_host(jobfit, release):
+    there = {"program": Installation(release).program, "env": {"JOBFIT_HOST": "old"}}
+    jobfit.write("p.toml", PROTOCOL)
+    jobfit.write("sheet.csv", "sample\none\ntwo\n")
+    jobfit.run("submit", "--wait", *PIPELINE, code=1, **there)
+    until(lambda: not jobfit.processes())
+    jobfit.env["JOBFIT_HOST"] = "new"
+    jobfit.write("mended", "")
+    jobfit.run("resume", "2", "--wait")
+    jobfit.run("wait", "3")
+    assert jobfit.read("out/all.txt") == "one\ntwo\n" and len(jobfit.attempts(2, step=0)) == 1
 
 
 @pytest.mark.slow

@@ -22,6 +22,7 @@ from jobfit.queue.db.store import Store
 from jobfit.queue.history.old_history import without_words
 from jobfit.queue.history.runs import add_run, edition, forget_until, run_times
 from jobfit.queue.jobs import Job, add_counts, get_job
+from jobfit.queue.opening.gathers import link_gathers
 from jobfit.queue.order import gates
 from jobfit.queue.order.gates import GateCopy
 from jobfit.queue.outcomes import change_owner
@@ -96,6 +97,8 @@ class Copier:
         """Jobs whose copied state may disagree with this host's gates."""
         self._gates: list[GateCopy] = []
         self._given: list[int] = []
+        self._old_gathers: list[int] = []
+        """Gathers as formats 1 and 2 stored them, in the view of a host that has not been migrated."""
         self._has_learned = self._has_removed = False
         self._known_runs: dict[str, set[tuple[float, float | None]]] = {}
 
@@ -109,8 +112,14 @@ class Copier:
 
     def finish(self) -> None:
         store = self._store
+        # An earlier copy may have been converted already, and this one has replaced it.
+        old = {*self._old_gathers, *(gate.first_job for gate in self._gates if gate.purpose == "gather")}
+        undo = "UPDATE gates SET purpose = 'gather' WHERE purpose = 'link 0' AND first_job = ?"
+        store.execute_many(undo, [(job_id,) for job_id in old])
         for gate in self._gates:  # They come last, so that the jobs at both ends are here.
             gates.restore(store, gate)
+        if old:
+            link_gathers(store)
         for job_id in self._given:
             job = get_job(store, job_id)
             change_owner(store, job, store.layout.host, job.tenure)
@@ -135,6 +144,8 @@ class Copier:
         self.has_copied_jobs = True
         self._copy_batches(page, {job["batch"] for job in jobs})
         plans = {plan: save_text(store, page.plans[plan]) for plan in {job["plan"] for job in jobs}}
+        old_gathers = {plan for plan in plans if '"gather":true' in page.plans[plan]}
+        self._old_gathers += [job["id"] for job in jobs if job["plan"] in old_gathers]
         for job in jobs:
             job.update(plan=plans[job["plan"]], owner=job["owner"] or self.peer.name)
         for owner in {job["owner"] for job in jobs} - {store.layout.host, self.peer.name}:

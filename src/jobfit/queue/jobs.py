@@ -10,7 +10,6 @@ from jobfit.formats.plans import decode_spec, encode_spec
 from jobfit.model.ids import IdRange, merge_ranges
 from jobfit.model.plan import JobSpec, Plan, Step
 from jobfit.model.states import State
-from jobfit.queue.batches import get_batch
 from jobfit.queue.db.schema import IN_LINE, READY
 from jobfit.queue.db.store import Store
 from jobfit.queue.lanes import NOTHING_TO_RUN, TIDYING
@@ -251,9 +250,3 @@ def folder_of(store: Store, job_id: int) -> str | None:
     """Returns a job's workspace, or else its working directory."""
     job = find_job(store, job_id)
     return (job.spec.workspace or job.plan.cwd) if job else None
-
-
-def workspaces_of(store: Store, batch_id: int) -> list[str]:
-    """In the order of the sheet, without that of the gather job."""
-    jobs = select_jobs(store, Selection([get_batch(store, batch_id).ids]))
-    return [job.spec.workspace for job in jobs if job.spec.workspace and not job.plan.gather]

@@ -97,7 +97,7 @@ class Choice:
         for gate, first, last in store.execute("SELECT id, first_job, last_job FROM gates"):
             yield _Tie((first, last), _MAY_STILL_RUN, f"SELECT upstream FROM edges WHERE gate = {gate:d}")
         # A gather or a stage that ran again over part of its batch would give a wrong result without a word.
-        gathered = "SELECT batch FROM gates JOIN jobs ON jobs.id = last_job WHERE purpose = 'gather'"
+        gathered = "SELECT batch FROM gates JOIN jobs ON jobs.id = last_job WHERE purpose = 'link 0'"
         linked = f"SELECT first_job, last_job FROM batches WHERE stages IS NOT NULL OR id IN ({gathered})"
         for first, last in store.execute(linked):
             yield _Tie((first, last), _STAYS, _chosen_between(first, last))

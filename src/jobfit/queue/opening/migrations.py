@@ -12,6 +12,7 @@ from jobfit.queue.db import schema
 from jobfit.queue.db.store import Store
 from jobfit.queue.db.upkeep import erase_traces
 from jobfit.queue.opening.format_3 import take_out_secrets
+from jobfit.queue.opening.gathers import link_gathers
 
 
 def migrate(store: Store) -> None:
@@ -25,6 +26,7 @@ def migrate(store: Store) -> None:
             if found == 2:
                 _merge_run_details(store)
             take_out_secrets(store)
+            link_gathers(store)
             store.execute(f"PRAGMA user_version = {schema.VERSION}")
     erase_traces(store)
 
