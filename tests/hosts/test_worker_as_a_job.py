@@ -176,7 +176,8 @@ def test_a_pending_worker_is_explained(site):
 def test_a_worker_that_cannot_start_is_explained_and_loses_nothing(site):
     site.configure(worker="job", python="/no/python")
     (job,) = site.submit("--", "true")
-    assert "/no/python" in site.jobfit("wait", job, code=3).stderr
+    complaint = site.jobfit("wait", job, code=3).stderr
+    assert "/no/python" in complaint and "pbs says: exit status 127" in complaint
     site.configure(worker="job", queue="nosuch")
     assert "Unknown queue" in site.jobfit("wait", job, code=3).stderr
     site.configure(worker="job")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
@@ -56,6 +57,27 @@ class Table:
         return self.parsed(
             key, (str, int, float), 'a time like "90m"', lambda value: parse_duration(str(value))
         )
+
+    def refuse_zero(self, read: Callable[[str], float | None], *keys: str) -> None:
+        """Raises InputError if one of these sizes or times is 0."""
+        for key in keys:
+            if read(key) == 0:
+                raise self.error(key, f"expected a value above 0, not {self.values[key]!r}.")
+
+    def choice(self, key: str, choices: Collection[str], item: str | None = None) -> str | None:
+        """Reads one of a few words. Give `item` for one entry of a list."""
+        value = self.text(key) if item is None else item
+        if value is not None and value not in choices:
+            hint = did_you_mean(value, choices)
+            raise self.error(key, f"expected {' or '.join(choices)}, not {value!r}.{hint}")
+        return value
+
+    def path(self, key: str, resolve: Callable[[str, str], str], item: str | None = None) -> str | None:
+        """Reads a path, and resolves it from this file's folder. Give `item` for one entry of a list."""
+        path = self.text(key) if item is None else item
+        if path is not None and (not path or not path.isprintable()):
+            raise self.error(key, f"expected a path, not {path!r}. For a backslash, use single quotes.")
+        return path and resolve(path, os.path.dirname(self.source))
 
     def texts(self, key: str) -> tuple[str, ...]:
         """Reads a list of texts. One text counts as a list of one."""

@@ -1,10 +1,8 @@
 """What a site says about a batch scheduler: a `[clusters.NAME]` table."""
 
-import os
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from jobfit.model.errors import did_you_mean
 from jobfit.model.placement import check_directive, check_word
 from jobfit.model.plan import EMPTY
 from jobfit.model.table import Table
@@ -96,12 +94,13 @@ class ClusterSettings(NamedTuple):
 def read_cluster(name: str, table: Table, caller: Caller = NOBODY) -> ClusterSettings:
     """Reads a cluster's table. One that is named for its scheduler needs no keys at all."""
     table.allow(_KEYS)
-    scheduler = _choice(table, "scheduler", SCHEDULERS) or name
+    scheduler = table.choice("scheduler", SCHEDULERS) or name
     if scheduler not in SCHEDULERS:
         raise table.error("scheduler", f"this key is missing. Choose one of {', '.join(SCHEDULERS)}.")
     dialect = _DIALECTS[scheduler]
     if "memory_resource" in table.values and not dialect.memory_resource:
         raise table.error("memory_resource", f"{scheduler} has one way to ask for memory. Remove this key.")
+    table.refuse_zero(table.duration, "poll", "command_timeout")
     given = {
         **{key: _word(table, key) for key in ("queue", "account", "owner", "gpu_type_resource")},
         **{key: _word(table, key) for key in ("parallel_environment", "mpi_environment")},
@@ -109,7 +108,7 @@ def read_cluster(name: str, table: Table, caller: Caller = NOBODY) -> ClusterSet
         "gpu_resource": table.checked("gpu_resource", _gpu_resource, table.text("gpu_resource")),
         "directives": tuple(_one_line(table, "directives", line) for line in table.texts("directives")),
         "setup": table.texts("setup"),
-        "template": _path(caller, table, "template", table.text("template")),
+        "template": table.path("template", caller.user_path),
         "commands": _commands(caller, table.table("commands"), dialect.programs),
         "python": caller.with_home(_one_line(table, "python", table.text("python") or "")) or None,
         "memory_bytes": table.size("mem") or None,
@@ -117,16 +116,16 @@ def read_cluster(name: str, table: Table, caller: Caller = NOBODY) -> ClusterSet
         "max_memory_bytes": table.size("max_mem") or None,
         "max_time_s": table.duration("max_time") or None,
         "max_array": table.count("max_array", least=1) or dialect.max_array,
-        "memory_per": _choice(table, "memory_per", (*dialect.memory_per, "none")) or dialect.memory_per[0],
+        "memory_per": table.choice("memory_per", (*dialect.memory_per, "none")) or dialect.memory_per[0],
         "memory_resource": _word(table, "memory_resource") or dialect.memory_resource,
         "shared_paths": tuple(
-            _path(caller, table, "shared_paths", path) for path in table.texts("shared_paths")
+            table.path("shared_paths", caller.user_path, path) for path in table.texts("shared_paths")
         ),
-        "poll_s": _interval(table, "poll"),
-        "command_timeout_s": _interval(table, "command_timeout"),
+        "poll_s": table.duration("poll"),
+        "command_timeout_s": table.duration("command_timeout"),
         "record_wait_s": table.duration("record_wait"),
         "queues": read_queues(table.tables("queues")),
-        "worker": _choice(table, "worker", ("host", "job")),
+        "worker": table.choice("worker", ("host", "job")),
         "pilots": tuple(table.tables("pilots")),
         "provision": table.table("provision") if "provision" in table.values else None,
     }
@@ -143,15 +142,6 @@ def read_cluster(name: str, table: Table, caller: Caller = NOBODY) -> ClusterSet
     return settings
 
 
-def _choice(table: Table, key: str, choices: Collection[str]) -> str | None:
-    value = table.text(key)
-    if value is not None and value not in choices:
-        raise table.error(
-            key, f"expected {' or '.join(choices)}, not {value!r}.{did_you_mean(value, choices)}"
-        )
-    return value
-
-
 def _word(table: Table, key: str) -> str | None:
     value = table.text(key)
     return None if value is None else table.checked(key, check_word, value)
@@ -164,22 +154,6 @@ def _gpu_resource(text: str | None) -> str | None:
 
 def _one_line(table: Table, key: str, text: str) -> str:
     return table.checked(key, check_directive, text)
-
-
-def _path(caller: Caller, table: Table, key: str, path: str | None) -> str | None:
-    """Reads a path. A relative one starts at the configuration's folder, since workers run anywhere."""
-    if path is None:
-        return None
-    if not _one_line(table, key, path):
-        raise table.error(key, "expected a path, not an empty text.")
-    return caller.user_path(path, os.path.dirname(table.source))
-
-
-def _interval(table: Table, key: str) -> float | None:
-    seconds = table.duration(key)
-    if seconds == 0:
-        raise table.error(key, 'expected a time above 0, like "30s".')
-    return seconds
 
 
 def _commands(caller: Caller, table: Table, programs: tuple[str, ...]) -> dict[str, tuple[str, ...]]:

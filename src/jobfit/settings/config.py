@@ -85,23 +85,15 @@ def load_config(caller: Caller) -> Config:
         kill_grace_s=5.0 if kill_grace_s is None else kill_grace_s,
         log_cap_bytes=worker.size("log_cap") or None,
         excluded_variables=environment.texts("exclude"),
-        uploads=_path(caller, folders, "uploads") or os.path.join(data, "uploads"),
-        user_bin=_path(caller, folders, "user_bin") or os.path.join(data, "bin"),
-        references={name: _path(caller, references, name) or "" for name in references.values},
+        uploads=folders.path("uploads", caller.user_path) or os.path.join(data, "uploads"),
+        user_bin=folders.path("user_bin", caller.user_path) or os.path.join(data, "bin"),
+        references={name: references.path(name, caller.user_path) or "" for name in references.values},
         clusters=_read_clusters(table.table("clusters"), caller),
         notify=_read_notify(table.table("notify"), caller),
     )
     if config.default_cluster != LOCAL:
         config.cluster(config.default_cluster)
     return config
-
-
-def _path(caller: Caller, table: Table, key: str) -> str | None:
-    """Reads a path. A relative one starts at the configuration's folder."""
-    path = table.text(key)
-    if path is not None and (not path or not path.isprintable()):
-        raise table.error(key, f"expected a path, not {path!r}. For a backslash, use single quotes.")
-    return path and caller.user_path(path, os.path.dirname(table.source))
 
 
 def _read_notify(table: Table, caller: Caller) -> NotifySettings | None:

@@ -1,10 +1,8 @@
 """Whom to tell about batches: the `[notify]` table."""
 
-import os
 import re
 from typing import NamedTuple
 
-from jobfit.model.errors import did_you_mean
 from jobfit.model.table import Table
 from jobfit.system.caller import Caller
 
@@ -48,10 +46,8 @@ def read_notify(table: Table, caller: Caller) -> NotifySettings | None:
     table.allow(("command", "mail", "on", "timeout"))
     events = table.texts("on") if "on" in table.values else EVENTS
     for event in events:
-        if event not in EVENTS:
-            raise table.error("on", f"expected failure or end, not {event!r}.{did_you_mean(event, EVENTS)}")
-    if table.duration("timeout") == 0:
-        raise table.error("timeout", 'expected a time above 0, like "30s".')
+        table.choice("on", EVENTS, event)
+    table.refuse_zero(table.duration, "timeout")
     if "\0" in (table.text("command") or ""):
         raise table.error("command", "a command cannot hold a NUL character.")
     mail = _read_mail(table.table("mail"), caller) if "mail" in table.values else None
@@ -74,7 +70,10 @@ def _read_mail(table: Table, caller: Caller) -> MailSettings:
             raise table.error(key, 'this needs a server, like server = "smtp.example.org:587".')
     program = _line(table, "sendmail")
     return MailSettings(
-        recipients, sender, None, _path(caller, table, "sendmail") if "/" in (program or "") else program
+        recipients,
+        sender,
+        None,
+        table.path("sendmail", caller.user_path) if "/" in (program or "") else program,
     )
 
 
@@ -85,15 +84,15 @@ def _read_server(table: Table, caller: Caller) -> Server:
         raise table.error("server", f'expected HOST or HOST:PORT, like "smtp.example.org:587", not {text!r}.')
     host, port, user = match[1] or match[2], int(match[3] or 0), _line(table, "user")
     usual = "implicit" if port == 465 else "none" if host in _LOOPBACK and not user else "starttls"
-    tls = table.text("tls") or usual
-    if tls not in _PORTS:
-        raise table.error("tls", f"expected starttls, implicit or none, not {tls!r}.")
+    tls = table.choice("tls", _PORTS) or usual
     if user and tls == "none" and host not in _LOOPBACK:
         raise table.error("tls", "the password would cross the network in the clear. Remove this key.")
-    variable, file = _line(table, "password_env"), _path(caller, table, "password_file")
+    variable, file = _line(table, "password_env"), table.path("password_file", caller.user_path)
     if bool(variable) + bool(file) != bool(user):
         raise table.error("user", "a user goes with exactly one of password_env and password_file.")
-    return Server(host, port or _PORTS[tls], tls, _path(caller, table, "ca_file"), user, variable, file)
+    return Server(
+        host, port or _PORTS[tls], tls, table.path("ca_file", caller.user_path), user, variable, file
+    )
 
 
 def _address(table: Table, key: str, text: str) -> str:
@@ -108,8 +107,3 @@ def _line(table: Table, key: str) -> str | None:
     if text and not text.isprintable():
         raise table.error(key, f"{text!r} holds a control character. Remove it.")
     return text or None
-
-
-def _path(caller: Caller, table: Table, key: str) -> str | None:
-    path = _line(table, key)
-    return path and caller.user_path(path, os.path.dirname(table.source))

@@ -138,11 +138,8 @@ def _sort_keys(table: Table) -> tuple[str, ...]:
 
 
 def _read_partition(name: str, table: Table, cluster: ClusterSettings, site: SchedulerQueue) -> Partition:
-    for key in ("mem", "mem_per_core", "max_mem"):
-        if table.size(key) == 0:
-            raise table.error(key, "expected a size above 0.")
-    if table.duration("time") == 0:
-        raise table.error("time", 'expected a time above 0, like "4h".')
+    table.refuse_zero(table.size, "mem", "mem_per_core", "max_mem")
+    table.refuse_zero(table.duration, "time")
     node = Resources(
         1000 * (site.max_cpus or 1 << 20), site.max_memory_bytes or MAX_BYTES, MAX_BYTES, 1 << 20
     )

@@ -70,9 +70,7 @@ class Pool(NamedTuple):
 
 def read_pool(table: Table, caller: Caller) -> PoolSettings:
     table.allow(_KEYS)
-    for key in ("mem", "disk"):
-        if table.size(key) == 0:
-            raise table.error(key, "expected a size above 0.")
+    table.refuse_zero(table.size, "mem", "disk")
     resources = table.table("resources")
     reserve_after_s = table.duration("reserve_after")
     return PoolSettings(
