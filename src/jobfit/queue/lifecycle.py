@@ -245,7 +245,7 @@ def set_paused(store: Store, job_id: int, paused: bool) -> None:
 
 
 def request_kill(store: Store, selection: Selection) -> int:
-    """Kills the jobs that wait, and marks those with an open attempt to be killed. Returns how many in all."""
+    """Kills the waiting jobs, and marks those with an open attempt to be killed. Returns how many."""
     killed = f"state = 'killed', reason = NULL, detail = NULL, ended_at = {time.time():f}"
     queued = f"+state IN ('waiting', 'held', 'blocked') AND {_CAN_BE_STOPPED}"
     count = update_jobs(store, selection, killed, queued)
