@@ -195,10 +195,6 @@ class Plan(NamedTuple):
         """Whether it is the stage that `[[gather]]` makes, which has no name and whose workspace is OUT."""
         return bool(self.links and not self.stage)
 
-    @property
-    def gather(self) -> bool:
-        return self.is_gather
-
 
 class JobSpec(NamedTuple):
     """What sets one job apart from the others of its plan."""
