@@ -17,7 +17,7 @@ from jobfit.model.errors import InputError
 from jobfit.model.placement import check_directive, check_word
 from jobfit.model.units import MIB
 from jobfit.schedulers.adapters import ADAPTERS
-from jobfit.schedulers.arrays import JobArray, Size, is_token
+from jobfit.schedulers.arrays import JobArray, Size, is_token, new_token
 from jobfit.schedulers.directives import bare, overruled_file, own_lines
 from jobfit.settings.clusters import ClusterSettings
 from jobfit.system.package import templates_folder
@@ -54,6 +54,11 @@ def render_submit_files(settings: ClusterSettings, array: JobArray) -> dict[str,
     own = own_lines(adapter, array.size)
     files[adapter.submit_file] = overruled_file(adapter, files[adapter.submit_file], own)
     return files
+
+
+def try_submit_file(settings: ClusterSettings, folder: str, size: Size) -> None:
+    """Renders a submit file and drops it, so that a bad directive or template is found at submit."""
+    render_submit_files(settings, JobArray(new_token(), folder, size, ("python",)))
 
 
 def check_folder(settings: ClusterSettings, folder: str) -> None:

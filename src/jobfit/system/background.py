@@ -15,6 +15,7 @@ class BackgroundCall(Generic[T]):
     def __init__(self, events: Events) -> None:
         self._events = events
         self._work: FileWork[T] | None = None
+        self.took_s = 0.0
         self.result: T | None = None
         """Set by `look`, and kept until `finish`, so that a turn that fails can be made again."""
 
@@ -27,7 +28,7 @@ class BackgroundCall(Generic[T]):
 
     def look(self) -> None:
         if self._work and self._work.is_done:
-            self.result = self._work.result()
+            self.result, self.took_s = self._work.result(), self._work.took_s
 
     def finish(self) -> T | None:
         result, self.result = self.result, None

@@ -17,7 +17,7 @@ class FileWork(Generic[T]):
 
     def __init__(self, work: Callable[[], T], on_done: Callable[[], None] = lambda: None) -> None:
         self.began_at = time.monotonic()
-        self.is_done = False
+        self.is_done, self.took_s = False, 0.0
         self._work, self._on_done = work, on_done
         self._error: BaseException | None = None
         self._unfinished = threading.Lock()
@@ -46,7 +46,7 @@ class FileWork(Generic[T]):
             self._error = error
         if inbox:
             _idle_threads.append(inbox)  # This comes first, or the caller's next work would start a thread.
-        self.is_done = True
+        self.took_s, self.is_done = time.monotonic() - self.began_at, True
         self._unfinished.release()
         self._on_done()
 

@@ -13,7 +13,7 @@ from jobfit.model.plan import Need, Plan, Step
 from jobfit.model.runs import Features
 from jobfit.queue.attempts import Attempt
 from jobfit.queue.plans import load_environment
-from jobfit.schedulers.arrays import NoAnswer
+from jobfit.schedulers.arrays import NoAnswer, Size
 
 if TYPE_CHECKING:
     from jobfit.backends.batch.tracker import ArrayTracker
@@ -27,7 +27,11 @@ class BatchBackend(RemoteBackend):
     def check(self, steps: Sequence[Step], plan: Plan) -> None:
         super().check(steps, plan)
         for step in (step for step in steps if step.need.wants_own_job):
-            self._try_submit_file(step)
+            from jobfit.policy.learning.estimator import KindModel
+            from jobfit.schedulers.submit_file import try_submit_file
+
+            size = self.size(step, Features(), KindModel(), 1)[1]
+            try_submit_file(self.settings, self.store.layout.root, size or Size())
 
     def size(self, step: Step, features: Features, model: KindModel, siblings: int) -> Sized:
         from jobfit.backends.batch.sizes import Miss, request_for
@@ -59,18 +63,6 @@ class BatchBackend(RemoteBackend):
         from jobfit.schedulers.checks import cannot_hold
 
         return cannot_hold(self.settings, self._site(need), need) or super()._cannot_hold(need)
-
-    def _try_submit_file(self, step: Step) -> None:
-        """Renders the step's submit file, so that a bad directive or template is found at submit."""
-        from jobfit.backends.batch.orders import array_of
-        from jobfit.policy.learning.estimator import KindModel
-        from jobfit.schedulers.arrays import Size, new_token
-        from jobfit.schedulers.submit_file import render_submit_files
-
-        size = self.size(step, Features(), KindModel(), 1)[1] or Size()
-        render_submit_files(
-            self.settings, array_of(self.settings, new_token(), self.store.layout.root, size, 1)
-        )
 
     def _site(self, need: Need) -> Site:
         from jobfit.schedulers.site import as_it_applies

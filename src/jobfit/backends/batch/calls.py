@@ -20,21 +20,11 @@ from jobfit.schedulers.site import FRESH_S, read_site
 log = logging.getLogger(__name__)
 
 
-class Outgoing(NamedTuple):
-    scheduler: Scheduler
-    array: JobArray
-    orders: Sequence[Order]
-
-
 class SubmitResult(NamedTuple):
     token: str
     tasks: int
     ids: Sequence[str] = ()
     failure: Refusal | NoAnswer | None = None
-
-    @property
-    def fewer_tasks(self) -> int:
-        return self.failure.fewer_tasks if isinstance(self.failure, Refusal) else 0
 
     @property
     def is_final(self) -> bool:
@@ -49,7 +39,7 @@ class Findings(NamedTuple):
     failure: str | None = None
 
 
-def deliver(deliveries: Iterable[Outgoing]) -> list[SubmitResult]:
+def deliver(deliveries: Iterable[tuple[Scheduler, JobArray, Sequence[Order]]]) -> list[SubmitResult]:
     """Submits the arrays. Once the scheduler is down or full, the rest only have their orders written."""
     results: list[SubmitResult] = []
     obstacle: Refusal | None = None
@@ -90,12 +80,12 @@ def survey(
         closed = (key for key, t in found.tasks.items() if key not in open_records and t.state != "running")
         found.cancel({*killed, *closed})
     except NoAnswer as error:
-        return Findings(None, read_records({key: open_records[key] for key in killed}).records, str(error))
+        return Findings(None, read_records({key: open_records[key] for key in killed}), str(error))
     # A task that can never start shows that what is known of the limits is out of date.
     is_surprised = any(task.state == "stuck" and task.cause == "start" for task in found.tasks.values())
     read_site(layout, scheduler.settings, environment, 0 if is_surprised else FRESH_S)
     stopped = {key: path for key, path in open_records.items() if not found.is_queued(key)}
-    records = read_records(stopped).records
+    records = read_records(stopped)
     unexplained = [key for key in stopped if key not in killed and not tells_all(records.get(key))]
     found.ask_accounting(unexplained)
     found.read_logs(unexplained)

@@ -5,21 +5,23 @@ import shutil
 import time
 
 from jobfit.backends.batch import calls
-from jobfit.backends.batch.calls import Findings, Outgoing, SubmitResult
+from jobfit.backends.batch.calls import Findings, SubmitResult
 from jobfit.backends.batch.orders import array_of
 from jobfit.backends.batch.packing import Packed, own_heads, pack
 from jobfit.backends.batch.tracker import ArrayTracker
 from jobfit.backends.heads import Candidate
 from jobfit.backends.remote.launcher import RemoteLauncher
-from jobfit.backends.remote.records import Reading, read_records
+from jobfit.backends.remote.records import read_records
 from jobfit.backends.service import Context
 from jobfit.formats.codec import decode
+from jobfit.formats.records import Record
 from jobfit.model.errors import InputError
 from jobfit.queue.arrays import Sent, submission_folder
 from jobfit.queue.lanes import ready_ids
 from jobfit.queue.plans import load_environment
 from jobfit.schedulers.arrays import JobArray, Size
 from jobfit.schedulers.following import Key
+from jobfit.schedulers.refusals import Refusal
 from jobfit.schedulers.scheduler import Scheduler
 from jobfit.system.background import BackgroundCall
 
@@ -38,7 +40,7 @@ class BatchLauncher(RemoteLauncher):
         self._read_settings()
         self._sending: BackgroundCall[list[SubmitResult]] = self._new_call()
         self._surveying: BackgroundCall[Findings] = self._new_call()
-        self._reading: BackgroundCall[Reading] = self._new_call()
+        self._reading: BackgroundCall[dict[Key, Record]] = self._new_call()
         self._outgoing: list[Packed] = []
         self._is_new = True
         self._has_surveyed = self._more_wait = False
@@ -57,7 +59,7 @@ class BatchLauncher(RemoteLauncher):
         for result in self._sending.result or ():
             tracker.note_submitted(result)
         if self._reading.result:
-            tracker.note_records(self._reading.result.records)
+            tracker.note_records(self._reading.result)
         if self._surveying.result:
             tracker.note_survey(self._surveying.result)
         tracker.drop_killed_unsent()
@@ -96,9 +98,7 @@ class BatchLauncher(RemoteLauncher):
         while tracker.finished_folders:
             shutil.rmtree(tracker.finished_folders.pop(), ignore_errors=True)
         if self._outgoing:
-            deliveries = [
-                Outgoing(self._scheduler(p.sent), self._array(p.sent), p.orders) for p in self._outgoing
-            ]
+            deliveries = [(self._scheduler(p.sent), self._array(p.sent), p.orders) for p in self._outgoing]
             self._outgoing, self._has_surveyed = [], True
             self._sending.start(functools.partial(calls.deliver, deliveries))
         elif self._can_survey() and now >= self._pace.survey_at:
@@ -193,16 +193,16 @@ class BatchLauncher(RemoteLauncher):
         if awaited - self._awaited or (changed and (had_none_open or not tracker.open)):
             pace.hurry()
         self._awaited = awaited
-        if reading := self._reading.finish():
-            self._note_reading(now, reading.took_s)
+        if self._reading.finish() is not None:
+            self._note_reading(now, self._reading.took_s)
 
     def _note_submitted(self, results: list[SubmitResult], now: float) -> None:
         failed = next((result for result in results if result.failure and not result.is_final), None)
         self._note_trouble(failed and str(failed.failure))
         if failed is None:
             self._pace.accepted(now, sum(result.tasks for result in results), self._more_wait)
-        elif failed.fewer_tasks:
-            self._pace.most_tasks = failed.fewer_tasks
+        elif isinstance(failed.failure, Refusal) and failed.failure.fewer_tasks:
+            self._pace.most_tasks = failed.failure.fewer_tasks
         else:
             self._pace.failed_to_send(now)
 

@@ -68,7 +68,7 @@ class Admission:
             return None
         capacity = self._capacity(candidates, now)
         bids = self._bids(candidates, capacity, now)
-        decision = self._plan(bids, capacity, now)
+        decision = self._executor.choose([bid.head for bid in bids], capacity, now)
         if choice := _chosen(bids, decision):
             return (len(bids) == 1 and self._sooner(choice, capacity, now)) or choice
         if choice := self._passing(candidates, bids, decision, capacity, now):
@@ -157,9 +157,6 @@ class Admission:
                 return "cpus", f"its submitter's CPU affinity allows {len(cpus)} of the CPUs"
         return None
 
-    def _plan(self, bids: Sequence[_Bid], capacity: Capacity, now: float) -> Decision:
-        return self._executor.choose([bid.head for bid in bids], capacity, now)
-
     def _passing(
         self, heads: Sequence[Candidate], bids: list[_Bid], refusal: Decision, capacity: Capacity, now: float
     ) -> Admitted | None:
@@ -182,7 +179,8 @@ class Admission:
         behind = self._bids(
             [each for head in searched for each in self._context.heads.behind(head)], capacity, now
         )
-        return _chosen(behind, self._plan(bids + behind, capacity, now)) if behind else None
+        together = [bid.head for bid in bids + behind]
+        return _chosen(behind, self._executor.choose(together, capacity, now)) if behind else None
 
     def _sooner(self, choice: Admitted, capacity: Capacity, now: float) -> Admitted | None:
         """Returns a step behind the only head that had better go first, and that fits too."""

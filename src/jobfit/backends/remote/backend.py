@@ -30,18 +30,16 @@ class RemoteBackend(Backend):
                 raise InputError(f"{what} can never start: {problem}. {remedy}")
 
     def check_site(self, plan: Plan) -> list[str]:
+        from jobfit.schedulers.arrays import Size
         from jobfit.schedulers.checks import check_program
         from jobfit.schedulers.site import read_site
         from jobfit.schedulers.storage import storage_warning
-        from jobfit.schedulers.submit_file import check_folder, render_submit_files
+        from jobfit.schedulers.submit_file import check_folder, try_submit_file
 
         settings, root = self.config.cluster(self.cluster), self.store.layout.root
         check_folder(settings, root)
         if settings.template:
-            from jobfit.schedulers.arrays import JobArray, Size, new_token
-
-            size = Size(settings.cpus or 1, settings.memory_bytes, settings.time_s)
-            render_submit_files(settings, JobArray(new_token(), root, size, (sys.executable,)))
+            try_submit_file(settings, root, Size(settings.cpus or 1, settings.memory_bytes, settings.time_s))
         check_program(settings, self.store.caller)
         read_site(self.store.layout, settings, self.store.caller.environment)
         paths = {"the workspaces" if plan.out else "the working directory": plan.out or plan.cwd}
@@ -52,7 +50,7 @@ class RemoteBackend(Backend):
 
     def judge(self, attempts: Sequence[Attempt]) -> None:
         """Stores what the records settle. An end that a scheduler may have caused is left to a worker."""
-        records = read_records({a: self.store.layout.record(a.job, a.serial) for a in attempts}).records
+        records = read_records({a: self.store.layout.record(a.job, a.serial) for a in attempts})
         news = {
             a: r for a, r in records.items() if (r.start and not a.started_at) or (r.exit and tells_all(r))
         }

@@ -3,9 +3,8 @@
 import contextlib
 import os
 import signal
-import time
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from jobfit.formats.records import Record, read_record
 from jobfit.system.files import names_in
@@ -33,14 +32,8 @@ def tells_all(record: Record | None) -> bool:
     return (ending.signal or (ending.exit_code or 0) - 128) not in _SCHEDULERS_SIGNALS
 
 
-class Reading(NamedTuple):
-    records: Mapping[Any, Record]
-    took_s: float
-
-
-def read_records(paths: Mapping[Any, str]) -> Reading:
+def read_records(paths: Mapping[Any, str]) -> dict[Any, Record]:
     """Reads the records that exist. It lists each folder first, which makes NFS look afresh."""
-    began = time.monotonic()
     present: set[str] = set()
     for folder in {os.path.dirname(path) for path in paths.values()}:
         with contextlib.suppress(OSError):
@@ -50,4 +43,4 @@ def read_records(paths: Mapping[Any, str]) -> Reading:
         with contextlib.suppress(OSError):
             if path in present and (record := read_record(path)):
                 records[key] = record
-    return Reading(records, time.monotonic() - began)
+    return records

@@ -36,7 +36,7 @@ def sync_offers(
             offers.publish_environment(offer.environment, order.environment)
             offers.publish(offer, order)
         began = time.monotonic()
-        records = read_records(open_records).records
+        records = read_records(open_records)
         for ticket in _closed(offers.tickets(), open_records):
             offers.remove(ticket)
         pickups = offers.pickups()
