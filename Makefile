@@ -38,7 +38,7 @@ benchmark: .venv/.clients
 
 completions: .venv/.installed
 	.venv/bin/jobfit completions bash > completions/jobfit.bash
-	.venv/bin/jobfit completions zsh > completions/_jobfit
+	.venv/bin/jobfit completions zsh > completions/_jobfit_completion
 	.venv/bin/jobfit completions fish > completions/jobfit.fish
 
 lint: .venv/.linters

@@ -1,4 +1,6 @@
 import json
+import math
+import time
 
 import pytest
 
@@ -18,10 +20,11 @@ def seconds_left(jobfit, monkeypatch):
     monkeypatch.setenv("JOBFIT_STATE_DIR", str(jobfit.state))
 
     def read():
+        now = math.ceil(time.time())
         with open_store(this_process()) as store:
-            return forecast(
-                store, load_config(store.caller), find_pool(PoolSettings(cpus=1, scale=0.25), with_gpus=False)
-            )
+            pool = find_pool(PoolSettings(cpus=1, scale=0.25), with_gpus=False)
+            finish = forecast(store, load_config(store.caller), pool, now)
+        return finish and (finish.at - now, finish.is_complete)
 
     return read
 
@@ -44,7 +47,7 @@ def test_it_is_the_rounds_that_the_waiting_jobs_take(jobfit, seconds_left):
 def test_a_long_queue_is_judged_from_a_sample(jobfit, seconds_left):
     queue(jobfit, "minute", 4000)
     queue(jobfit, "minute", 2000, "--cpus", "2")
-    assert seconds_left().seconds == pytest.approx((1000 + 1000) * 60, rel=0.05)
+    assert seconds_left()[0] == pytest.approx((1000 + 1000) * 60, rel=0.05)
 
 
 def test_a_kind_that_never_finished_makes_it_a_lower_bound(jobfit, seconds_left):
@@ -59,7 +62,7 @@ def test_a_running_step_counts_for_what_is_left_of_it(jobfit, seconds_left):
     gate = jobfit.gate()
     jobfit.submit("--kind", "minute", "-c", gate.line)
     gate.wait()
-    assert 0 < seconds_left().seconds < 60
+    assert 0 < seconds_left()[0] < 60
 
 
 def test_status_shows_it_while_a_worker_runs(jobfit, seconds_left):

@@ -42,7 +42,7 @@ class Stage(NamedTuple):
         return stage(self.name, self.per, run, when=when, temp=["x"] * self.is_temp)
 
 
-class Job(NamedTuple):
+class StoredJob(NamedTuple):
     stage: Stage
     needs: list
     made_from: tuple
@@ -101,7 +101,7 @@ class Project:
                 ]
                 text = f"{name} {each.version}\n" + "".join(content for _, content in read)
                 result = hashlib.md5(text.encode()).hexdigest()[: each.digits] + "\n"
-                jobs[name] = Job(each, needs, (each.version, read), result)
+                jobs[name] = StoredJob(each, needs, (each.version, read), result)
         return jobs
 
     def edit(self):

@@ -21,10 +21,10 @@ from jobfit.model.runs import Features
 from jobfit.model.states import WaitReason
 from jobfit.queue.batches import get_batch
 from jobfit.queue.db.store import Store
-from jobfit.queue.jobs import Job, first_in_lane
+from jobfit.queue.jobs import StoredJob, first_in_lane
 from jobfit.queue.lanes import Lane, explain_lane, get_lane, lanes_in_order
 from jobfit.queue.order.pacing import held_back
-from jobfit.system.file_work import FileWork
+from jobfit.system.threads import ThreadedCall
 
 _FRONT_LANES, _VISITED_AT_ONCE = 32, 64
 _REST_PER_LANE_S, _SHORTEST_REST_S = 0.004, 0.5
@@ -33,16 +33,16 @@ _PATIENCE_S = 0.25  # This holds for each look, and for all the looks of one tur
 
 
 class Candidate:
-    def __init__(self, store: Store, lane: Lane, job: Job) -> None:
+    def __init__(self, store: Store, lane: Lane, job: StoredJob) -> None:
         self.lane = lane
         self.job = job
         self.batch = get_batch(store, job.batch)
         self.reach = self.batch.reach
         self.scope = scope_of(store, job)
         self.features = Features()
-        self.look: FileWork[Any] | None = None
+        self.look: ThreadedCall[Any] | None = None
         """The latest look at its files."""
-        self.drafting: FileWork[Draft] | None = None
+        self.drafting: ThreadedCall[Draft] | None = None
         self.since = time.monotonic()
         self.behind: dict[int, Candidate] = {}
 
@@ -77,7 +77,7 @@ class Heads:
         self._has_moved = False
         self._heads: dict[int, Candidate] = {}
         self._stale = True
-        self._slow_looks: list[FileWork[Any]] = []
+        self._slow_looks: list[ThreadedCall[Any]] = []
         self._patience_s = _PATIENCE_S
 
     def on(self, cluster: str) -> list[Candidate]:
@@ -133,7 +133,7 @@ class Heads:
 
     def with_input_sizes(self, candidates: Sequence[Candidate]) -> Sequence[Candidate]:
         """Measures the candidates' inputs. Returns them all, or none if that takes too long."""
-        look = FileWork(functools.partial(_measure_inputs, candidates))
+        look = ThreadedCall(functools.partial(_measure_inputs, candidates))
         for candidate in candidates:
             candidate.look = look
         return candidates if self._wait_for(look) else ()
@@ -144,7 +144,7 @@ class Heads:
             return head.draft(threads, memory_bytes)
         if head.drafting and _is_within(draft := head.drafting.result(), threads, memory_bytes):
             return draft
-        head.look = head.drafting = FileWork(functools.partial(head.draft, threads, memory_bytes))
+        head.look = head.drafting = ThreadedCall(functools.partial(head.draft, threads, memory_bytes))
         return head.drafting.result() if self._wait_for(head.drafting) else None
 
     def behind(self, head: Candidate) -> list[Candidate]:
@@ -210,7 +210,7 @@ class Heads:
             if (lane_id := self._to_visit.pop()) not in self._heads and self._load(lane_id):
                 self._visitors.add(lane_id)
 
-    def _adopt(self, job: Job, known: Candidate | None) -> Candidate | None:
+    def _adopt(self, job: StoredJob, known: Candidate | None) -> Candidate | None:
         lane = known.lane if known else get_lane(self._store, job.lane)
         if lane is None:
             return None
@@ -222,7 +222,7 @@ class Heads:
             self.explain(head, "disk", "its files are being looked at")
         return head
 
-    def _wait_for(self, look: FileWork[Any]) -> bool:
+    def _wait_for(self, look: ThreadedCall[Any]) -> bool:
         now = time.monotonic()
         is_done = look.wait(min(self._patience_s, look.began_at + _PATIENCE_S - now))
         self._patience_s -= time.monotonic() - now

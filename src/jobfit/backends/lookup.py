@@ -25,10 +25,6 @@ def place_for(config: Config, cluster: str) -> Place:
     return "pilots" if cluster in config.clusters and config.clusters[cluster].pilots else "batch", cluster
 
 
-def runs_here(cluster: str) -> bool:
-    return cluster == LOCAL
-
-
 def place_of_step(config: Config, cluster: str, step: Step) -> Place:
     """Returns where a step goes. One with its own directives bypasses the cluster's pilots."""
     return ("batch", cluster) if cluster != LOCAL and step.need.wants_own_job else place_for(config, cluster)

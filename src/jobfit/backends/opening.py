@@ -13,7 +13,7 @@ from jobfit.formats.records import Exit, Record
 from jobfit.model.errors import InputError
 from jobfit.queue.attempts import Intent, job_that_writes, open_attempts
 from jobfit.queue.db.store import Store
-from jobfit.queue.jobs import Job
+from jobfit.queue.jobs import StoredJob
 from jobfit.queue.lifecycle import begin_attempt, end_job, recheck
 from jobfit.queue.order import gates
 from jobfit.queue.order.pacing import note_start
@@ -58,7 +58,7 @@ def open_attempt(
     return order
 
 
-def _unfinished_file(store: Store, job: Job, draft: Draft) -> str | None:
+def _unfinished_file(store: Store, job: StoredJob, draft: Draft) -> str | None:
     """Returns why the job must wait for a file that another job or process is still writing."""
     if job.step:
         return None

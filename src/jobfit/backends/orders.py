@@ -20,7 +20,7 @@ from jobfit.queue.attempts import attempts_so_far
 from jobfit.queue.batches import child_batches, get_batch
 from jobfit.queue.db.store import Store
 from jobfit.queue.inheritance import declared_variables
-from jobfit.queue.jobs import Job, folder_of
+from jobfit.queue.jobs import StoredJob, folder_of
 from jobfit.queue.plans import load_environment
 from jobfit.queue.secrets import known_secrets
 from jobfit.queue.unfinished_files import Times, is_unfinished, times_of
@@ -45,7 +45,7 @@ class Draft(NamedTuple):
     temp: Sequence[str] = ()
 
 
-def scope_of(store: Store, job: Job) -> Scope:
+def scope_of(store: Store, job: StoredJob) -> Scope:
     """Returns what the placeholders of the job's next step stand for. It may be used in any thread."""
 
     def workspace_of(job_id: int) -> str | None:
@@ -56,7 +56,7 @@ def scope_of(store: Store, job: Job) -> Scope:
     return Scope(job.plan, job.spec, job.id, job.step, outputs=outputs, workspace_of=workspace_of)
 
 
-def names_files(job: Job) -> bool:
+def names_files(job: StoredJob) -> bool:
     """Tells whether drafting the job's order has to look at files."""
     plan, spec = job.plan, job.spec
     inputs = spec.inputs or plan.inputs or plan.references or job.next_step.container
@@ -95,7 +95,7 @@ def _in_workspace(scope: Scope, command: Command) -> Draft:
     )
 
 
-def result_exists(store: Store, job: Job, draft: Draft) -> bool:
+def result_exists(store: Store, job: StoredJob, draft: Draft) -> bool:
     """Tells whether `--skip-if-exists` skips the job already, so that it need not wait in a scheduler."""
     if not (path := draft.products.get("result")) or job.spec.workspace or attempts_so_far(store, job):
         return False
@@ -105,7 +105,7 @@ def result_exists(store: Store, job: Job, draft: Draft) -> bool:
 def finish_order(
     store: Store,
     config: Config,
-    job: Job,
+    job: StoredJob,
     draft: Draft,
     grant: Resources,
     extra: Mapping[str, str],

@@ -27,7 +27,7 @@ from jobfit.queue import lifecycle
 from jobfit.queue.attempts import Intent, find_attempt
 from jobfit.queue.batches import get_batch
 from jobfit.queue.db.store import Store
-from jobfit.queue.jobs import Job, Selection, find_job, get_job, save_work, select_jobs, set_serial
+from jobfit.queue.jobs import Selection, StoredJob, find_job, get_job, save_work, select_jobs, set_serial
 from jobfit.queue.lifecycle import begin_attempt, end_job, mark_started
 from jobfit.queue.order import gates
 from jobfit.queue.outcomes import change_owner, close_attempt
@@ -37,7 +37,7 @@ ALLOCATION_HAS_ENDED = "the allocation that it was submitted in has ended"
 _MOST_PROBED = 100
 
 
-def take(store: Store, job: Job, host: str | None = None) -> bool:
+def take(store: Store, job: StoredJob, host: str | None = None) -> bool:
     """Moves a job to this host, or to `host`. Returns False if an attempt runs, or the job has moved on."""
     layout, expected, host = store.layout, (job.state, job.step), host or store.layout.host
     while not void_attempt(layout.record(job.id, _next_serial(job)), "moved", host):
@@ -50,7 +50,7 @@ def take(store: Store, job: Job, host: str | None = None) -> bool:
     return True
 
 
-def void_remaining(store: Store, job: Job) -> None:
+def void_remaining(store: Store, job: StoredJob) -> None:
     """Stops the job's running attempt, if any, and keeps it from starting again on any host."""
     serial = _next_serial(job)
     while not void_attempt(record := store.layout.record(job.id, serial), "killed", store.layout.host):
@@ -79,7 +79,7 @@ def follow_peer(store: Store, peer: Peer) -> None:
         follow_records(store, job_id)
 
 
-def _end_if_abandoned(store: Store, job: Job) -> None:
+def _end_if_abandoned(store: Store, job: StoredJob) -> None:
     """Ends the record of an attempt whose allocation is gone, and so can never report it."""
     found = read_record(path := store.layout.record(job.id, _next_serial(job)))
     is_open = found and found.start and found.start.local and not (found.exit or found.void)
@@ -92,7 +92,7 @@ def _end_if_abandoned(store: Store, job: Job) -> None:
         void_attempt(path, "withdrawn", store.layout.host)
 
 
-def left_in_allocations(store: Store, selection: Selection) -> list[Job]:
+def left_in_allocations(store: Store, selection: Selection) -> list[StoredJob]:
     """Returns the jobs that wait in an allocation whose worker is away."""
     left = (peer.name for peer in known_peers(store).values() if peer.is_away and is_allocation(peer.name))
     waiting = selection._replace(states=("waiting",))
@@ -101,12 +101,12 @@ def left_in_allocations(store: Store, selection: Selection) -> list[Job]:
     ]
 
 
-def _next_serial(job: Job) -> int:
+def _next_serial(job: StoredJob) -> int:
     """Returns the number of the job's first attempt whose end is not known."""
     return job.serial + (not job.in_flight)
 
 
-def _replay(store: Store, job: Job, record: Record) -> bool:
+def _replay(store: Store, job: StoredJob, record: Record) -> bool:
     """Applies a record to the job, and returns whether the job is now past that attempt."""
     serial = _next_serial(job)
     if record.void and not job.in_flight:
@@ -129,7 +129,7 @@ def _replay(store: Store, job: Job, record: Record) -> bool:
     return _next_serial(get_job(store, job.id)) > serial
 
 
-def _begin(store: Store, job: Job, start: Start) -> bool:
+def _begin(store: Store, job: StoredJob, start: Start) -> bool:
     """Adds an attempt that its owner has not published, perhaps at an earlier step after a resume."""
     if not job.owner or start.step_index > min(job.step, len(job.steps) - 1):
         return False
@@ -151,7 +151,7 @@ def mark_replaced(store: Store, job_ids: Iterable[int], batch_id: int) -> None:
     lifecycle.mark_replaced(store, job_ids, batch_id)
 
 
-def revive(store: Store, job: Job) -> bool:
+def revive(store: Store, job: StoredJob) -> bool:
     """Queues an ended job again on this host, with the plan, values and step that `job` now has.
 
     False if another host has resumed it first.

@@ -7,7 +7,7 @@ copies, so all see the change at once, also while the owner is down.
 from collections.abc import Iterable
 from typing import Literal
 
-from jobfit.formats import inbox
+from jobfit.hosts import inbox
 from jobfit.model.ids import ranges_of
 from jobfit.model.states import UNFINISHED, UNSUCCESSFUL, State
 from jobfit.queue import control

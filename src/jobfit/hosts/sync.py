@@ -12,10 +12,9 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from jobfit.formats import inbox
 from jobfit.formats.codec import TooNew, Undecodable, decode, from_json, to_json
 from jobfit.formats.layout import is_allocation
-from jobfit.hosts import views
+from jobfit.hosts import inbox, views
 from jobfit.hosts.ownership import follow_peer
 from jobfit.hosts.requests import obey_notes, obeyed_notes, replay_notes
 from jobfit.hosts.retiring import inherit, retire_if_old

@@ -11,15 +11,16 @@ from jobfit.formats import records, shell_events
 from jobfit.formats.orders import Order
 from jobfit.formats.records import Exit, LiveUse, Record, Start, StopCause, Void
 from jobfit.formats.waits import WAITS, is_waiting
-from jobfit.keeper.bookkeeping import Workspace
+from jobfit.freshness.recording import Workspace
 from jobfit.keeper.evidence import KernelKills, memory_evidence
-from jobfit.keeper.launch import CannotStart, Launcher, OutOfProcesses, enter_directory, environment_of
+from jobfit.keeper.launch import Launcher, OutOfProcesses, enter_directory, environment_of
 from jobfit.keeper.leftovers import LINGER_S, Leftovers, has_left_session, names_of
 from jobfit.keeper.meter import FIRST_SAMPLE_S, Meter
 from jobfit.keeper.pipes import Pipes
 from jobfit.keeper.queue_locks import holds_queue_lock
 from jobfit.keeper.shell_report import ShellReport
 from jobfit.keeper.streams import Streams
+from jobfit.model.errors import CannotStart
 from jobfit.model.resources import Usage
 from jobfit.system.files import create_exclusively, remove_file, replace_file, write_all
 from jobfit.system.process_tree import own_tree

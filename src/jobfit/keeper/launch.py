@@ -9,15 +9,12 @@ from collections.abc import Mapping, Sequence
 from jobfit.formats.codec import TooNew, Undecodable
 from jobfit.formats.contexts import CONTEXT, read_context
 from jobfit.formats.orders import Order
+from jobfit.model.errors import CannotStart
 from jobfit.system.context import ProcessContext, own_context, take_on
 from jobfit.system.process_tree import MARKER
 
 _DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
-
-
-class CannotStart(Exception):
-    """The step's command could not be started. The message is shown to the user as it is."""
 
 
 class OutOfProcesses(Exception):

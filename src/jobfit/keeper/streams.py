@@ -9,8 +9,8 @@ import stat
 
 from jobfit.formats import records
 from jobfit.formats.orders import Order
-from jobfit.keeper.launch import CannotStart
 from jobfit.keeper.pipes import Pipes
+from jobfit.model.errors import CannotStart
 from jobfit.system.files import write_all
 
 _CUT_NOTICE = b"[jobfit: earlier output was dropped to keep this log under its cap]\n"

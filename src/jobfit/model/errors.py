@@ -21,6 +21,10 @@ class UnavailableError(JobfitError):
     exit_code = 3
 
 
+class CannotStart(Exception):
+    """A step's command could not be started. The message is shown to the user as it is."""
+
+
 def did_you_mean(word: str, known: Iterable[str], likeness: float = 0.5) -> str:
     """Offers the nearest known word, in a sentence with a leading space. It is empty if none is near."""
     import difflib

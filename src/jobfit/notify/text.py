@@ -7,16 +7,16 @@ from jobfit.model.ids import format_ids
 from jobfit.model.states import FAILED, RESUMABLE, STATES, SUCCEEDED, UNSUCCESSFUL
 from jobfit.model.text import printable
 from jobfit.model.units import format_duration
-from jobfit.queue.batches import Batch, count_states
+from jobfit.queue.batches import StoredBatch, count_states
 from jobfit.queue.db.store import Store
-from jobfit.queue.jobs import Job, Selection, get_job, select_ids
+from jobfit.queue.jobs import Selection, StoredJob, get_job, select_ids
 from jobfit.queue.notifications import Message
 
 _FAILURES_SHOWN = 10
 _LONGEST_TEXT = 200
 
 
-def batch_message(store: Store, batch: Batch, event: str, failed: Job | None) -> Message:
+def batch_message(store: Store, batch: StoredBatch, event: str, failed: StoredJob | None) -> Message:
     counts = count_states(store, batch.id)
     summary = ", ".join(f"{counts[state]:,} {state}" for state in STATES if state in counts)
     failures = [failed] if failed and event == "failure" else _failures(store, batch)
@@ -56,12 +56,12 @@ def trial_message() -> Message:
     return Message(subject, "It was sent by `jobfit doctor --notify`.\n", variables)
 
 
-def _failures(store: Store, batch: Batch) -> list[Job]:
+def _failures(store: Store, batch: StoredBatch) -> list[StoredJob]:
     ids = select_ids(store, Selection([batch.ids], FAILED), _FAILURES_SHOWN)
     return [get_job(store, job_id) for job_id in ids]
 
 
-def _describe(job: Job) -> str:
+def _describe(job: StoredJob) -> str:
     in_step = job.spec.workspace and job.step < len(job.steps)
     step = f" at step {_short(job.next_step.name)}" if in_step else ""
     cause = f": {_short(job.detail or job.reason or '')}" if job.detail or job.reason else ""

@@ -13,9 +13,9 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from jobfit.formats import inbox
 from jobfit.formats.codec import Format
 from jobfit.formats.layout import Layout
+from jobfit.hosts import inbox
 from jobfit.hosts.opening import open_store
 from jobfit.model.errors import InputError, JobfitError, UnavailableError
 from jobfit.model.limits import MAX_LIST_BYTES

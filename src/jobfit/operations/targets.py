@@ -9,9 +9,9 @@ from jobfit.model.errors import InputError, did_you_mean
 from jobfit.model.ids import IdRange, merge_ranges, parse_ids, ranges_of
 from jobfit.model.states import State
 from jobfit.model.text import as_unicode
-from jobfit.queue.batches import Batch, count_states, find_batch, last_batch
+from jobfit.queue.batches import StoredBatch, count_states, find_batch, last_batch
 from jobfit.queue.db.store import Store
-from jobfit.queue.jobs import Job, Selection, count_selected, ids_named, select_ids
+from jobfit.queue.jobs import Selection, StoredJob, count_selected, ids_named, select_ids
 
 LAST = "last"
 
@@ -104,7 +104,7 @@ def ranges_named(store: Store, ids: Sequence[str]) -> list[IdRange]:
     return parse_ids(list(spelt))
 
 
-def _last_batch(store: Store) -> Batch:
+def _last_batch(store: Store) -> StoredBatch:
     if not (batch := last_batch(store)):
         raise InputError(f"there is no `{LAST}` batch, since nothing has been submitted.")
     return batch
@@ -119,7 +119,7 @@ def known_ranges(store: Store, ranges: Sequence[IdRange]) -> list[IdRange]:
     return merge_ranges(ranges)
 
 
-def step_named(job: Job, label: str) -> int:
+def step_named(job: StoredJob, label: str) -> int:
     """Finds a step's index from its name, or its number from 1."""
     names = [step.name for step in job.steps]
     if label in names:

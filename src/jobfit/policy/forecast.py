@@ -8,6 +8,14 @@ from typing import NamedTuple
 from jobfit.model.resources import Resources
 
 
+class Finish(NamedTuple):
+    """The time at which jobs are expected to have ended."""
+
+    at: float
+    is_complete: bool
+    """If not, it will be later, since some steps were left out: unlearned, late, timed or on a cluster."""
+
+
 class Work(NamedTuple):
     """Steps that are alike."""
 

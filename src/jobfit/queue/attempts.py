@@ -10,7 +10,7 @@ from jobfit.model.resources import Resources, Usage
 from jobfit.model.states import BackendName, State
 from jobfit.model.text import as_unicode
 from jobfit.queue.db.store import Store
-from jobfit.queue.jobs import Job, Selection, get_job
+from jobfit.queue.jobs import Selection, StoredJob, get_job
 
 if TYPE_CHECKING:
     from jobfit.formats.records import Start
@@ -89,7 +89,7 @@ class Attempt(NamedTuple):
 _SELECT = f"SELECT {', '.join(Attempt._fields)} FROM attempts"
 
 
-def add_attempt(store: Store, job: Job, intent: Intent) -> None:
+def add_attempt(store: Store, job: StoredJob, intent: Intent) -> None:
     grant = intent.grant
     command = intent.command[:_LONGEST_COMMAND] + "..." * (len(intent.command) > _LONGEST_COMMAND)
     row = {
@@ -144,7 +144,7 @@ def attempts_of(store: Store, job_id: int) -> list[Attempt]:
     return _query(store, "WHERE job = ? ORDER BY serial", job_id)
 
 
-def attempts_so_far(store: Store, job: Job) -> list[Attempt]:
+def attempts_so_far(store: Store, job: StoredJob) -> list[Attempt]:
     """Returns the job's attempts. It makes no query for a job that has never started."""
     return attempts_of(store, job.id) if job.serial else []
 

@@ -25,7 +25,7 @@ class StageRange(NamedTuple):
     needs: Sequence[str]
 
 
-class Batch(NamedTuple):
+class StoredBatch(NamedTuple):
     id: int
     name: str
     submitted_at: float
@@ -76,41 +76,41 @@ class Batch(NamedTuple):
         return Reach(context.cpus, context.gpus) if context else Reach()
 
 
-_SELECT = f"SELECT {', '.join(Batch._fields)} FROM batches"
+_SELECT = f"SELECT {', '.join(StoredBatch._fields)} FROM batches"
 
 
-def batch_from_fields(fields: Mapping[str, Any]) -> Batch:
-    return decode(Batch, {**fields, "out": fields["out"] and os.fsencode(fields["out"])})
+def batch_from_fields(fields: Mapping[str, Any]) -> StoredBatch:
+    return decode(StoredBatch, {**fields, "out": fields["out"] and os.fsencode(fields["out"])})
 
 
-def add_batch(store: Store, batch: Batch) -> None:
+def add_batch(store: Store, batch: StoredBatch) -> None:
     store.insert("batches", batch._asdict())
 
 
-def find_batch(store: Store, batch_id: int) -> Batch | None:
+def find_batch(store: Store, batch_id: int) -> StoredBatch | None:
     key = ("batch", batch_id)
-    batch: Batch | None = store.recall(key) or store.remember(
+    batch: StoredBatch | None = store.recall(key) or store.remember(
         key, next(iter(_where(store, "id = ?", batch_id)), None)
     )
     return batch
 
 
-def get_batch(store: Store, batch_id: int) -> Batch:
+def get_batch(store: Store, batch_id: int) -> StoredBatch:
     batch = find_batch(store, batch_id)
     assert batch, f"a job refers to batch {batch_id}, which is not stored"
     return batch
 
 
-def batches_in(store: Store, out: str) -> list[Batch]:
+def batches_in(store: Store, out: str) -> list[StoredBatch]:
     return _where(store, "out = ?", os.fsencode(out))
 
 
-def child_batches(store: Store, first_job: int, last_job: int) -> list[Batch]:
+def child_batches(store: Store, first_job: int, last_job: int) -> list[StoredBatch]:
     """Returns the batches that the jobs in this range submitted with `--child`."""
     return _where(store, "parent BETWEEN ? AND ?", first_job, last_job)
 
 
-def earlier_children(store: Store, parent: int, serial: int, child_key: str) -> Batch | None:
+def earlier_children(store: Store, parent: int, serial: int, child_key: str) -> StoredBatch | None:
     """Finds the same submission by an earlier attempt of the parent, and assigns it to this attempt."""
     found = _where(
         store, "parent = ? AND child_key = ? AND parent_serial < ? LIMIT 1", parent, child_key, serial
@@ -125,7 +125,7 @@ def forget_children(store: Store, parent: int, step: int) -> None:
     store.execute("UPDATE batches SET child_key = NULL WHERE parent = ? AND parent_step >= ?", (parent, step))
 
 
-def unfinished_with_key(store: Store, unique_key: str) -> Batch | None:
+def unfinished_with_key(store: Store, unique_key: str) -> StoredBatch | None:
     unfinished = f"SELECT 1 FROM counts WHERE batch = batches.id AND state IN {UNFINISHED} AND jobs"
     return next(iter(_where(store, f"unique_key = ? AND EXISTS ({unfinished})", unique_key)), None)
 
@@ -135,8 +135,8 @@ def count_states(store: Store, batch_id: int = 0) -> dict[State, int]:
     return dict(store.execute("SELECT state, jobs FROM counts WHERE batch = ? AND jobs", (batch_id,)))
 
 
-def _where(store: Store, condition: str, *parameters: Any) -> list[Batch]:
-    return [Batch(*row) for row in store.execute(f"{_SELECT} WHERE {condition}", parameters)]
+def _where(store: Store, condition: str, *parameters: Any) -> list[StoredBatch]:
+    return [StoredBatch(*row) for row in store.execute(f"{_SELECT} WHERE {condition}", parameters)]
 
 
 def with_descendants(store: Store, ranges: Sequence[IdRange]) -> list[IdRange]:
@@ -148,20 +148,20 @@ def with_descendants(store: Store, ranges: Sequence[IdRange]) -> list[IdRange]:
     return merge_ranges(found)
 
 
-def is_halted(store: Store, batch: Batch) -> bool:
+def is_halted(store: Store, batch: StoredBatch) -> bool:
     """Tells whether the batch has reached its `--max-failures`."""
     counts = count_states(store, batch.id) if batch.max_failures else {}
     return counts.get("failed", 0) + counts.get("lost", 0) >= (batch.max_failures or 1)
 
 
-def halted_batches(store: Store) -> list[Batch]:
+def halted_batches(store: Store) -> list[StoredBatch]:
     holding = "SELECT batch FROM counts WHERE state = 'held' AND jobs"
     return [
         batch for batch in _where(store, f"max_failures AND id IN ({holding})") if is_halted(store, batch)
     ]
 
 
-def last_batch(store: Store) -> Batch | None:
+def last_batch(store: Store) -> StoredBatch | None:
     """Returns the latest batch. A child batch counts only if the caller is part of its parent job."""
     parent = store.enclosing_attempt and store.enclosing_attempt[0]
     return next(

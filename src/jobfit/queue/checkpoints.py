@@ -6,14 +6,14 @@ from itertools import takewhile
 from jobfit.formats.records import Exit
 from jobfit.queue.attempts import Attempt, attempts_so_far
 from jobfit.queue.db.store import Store
-from jobfit.queue.jobs import Job
+from jobfit.queue.jobs import StoredJob
 from jobfit.queue.verdicts import Verdict
 
 # A step that starts over each time would never end. With no handler, that is the likelier.
 _MOST_ALLOCATIONS, _MOST_WITH_NO_HANDLER = 200, 5
 
 
-def earlier_parts(store: Store, job: Job) -> Sequence[Attempt]:
+def earlier_parts(store: Store, job: StoredJob) -> Sequence[Attempt]:
     """Returns the latest unbroken run of attempts of the job's step that ended at a checkpoint."""
     if not job.next_step.need.checkpoint:
         return ()
@@ -21,7 +21,7 @@ def earlier_parts(store: Store, job: Job) -> Sequence[Attempt]:
     return list(takewhile(lambda a: a.step == job.step and a.outcome == "paused", reversed(closed)))
 
 
-def at_checkpoint(job: Job, ending: Exit, verdict: Verdict, parts_before: int) -> Verdict:
+def at_checkpoint(job: StoredJob, ending: Exit, verdict: Verdict, parts_before: int) -> Verdict:
     """Returns the verdict, which is `paused` if the step goes on in a new allocation."""
     checkpoint = job.next_step.need.checkpoint
     is_unfinished = verdict.reason in ("exit", "signal") or verdict.outcome == "lost"

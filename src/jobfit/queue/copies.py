@@ -21,7 +21,7 @@ from jobfit.queue.batches import add_batch, batch_from_fields, get_batch
 from jobfit.queue.db.store import Store
 from jobfit.queue.history.old_history import without_words
 from jobfit.queue.history.runs import add_run, edition, forget_until, run_times
-from jobfit.queue.jobs import Job, add_counts, get_job
+from jobfit.queue.jobs import StoredJob, add_counts, get_job
 from jobfit.queue.opening.gathers import link_gathers
 from jobfit.queue.order import gates
 from jobfit.queue.order.gates import GateCopy
@@ -33,7 +33,7 @@ from jobfit.queue.sharing.peers import Peer, Presence, meet
 from jobfit.queue.unfinished_files import set_unfinished
 
 _PAGE = 900  # an old SQLite takes 999 parameters
-_JOB_COLUMNS = [*(name for name in Job._fields if not name.endswith("_gates")), "weight"]
+_JOB_COLUMNS = [*(name for name in StoredJob._fields if not name.endswith("_gates")), "weight"]
 _Row = dict[str, Any]
 
 

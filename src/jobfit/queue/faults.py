@@ -17,7 +17,7 @@ from jobfit.model.errors import InputError, UnavailableError
 from jobfit.model.states import UNFINISHED
 from jobfit.queue.crashes import describe_error
 from jobfit.queue.db.store import Store
-from jobfit.queue.jobs import Job, find_job
+from jobfit.queue.jobs import StoredJob, find_job
 from jobfit.queue.lifecycle import end_job
 from jobfit.queue.order import gates
 from jobfit.queue.secrets import known_secrets, shown_text
@@ -53,7 +53,7 @@ def jobs_in_traceback(error: BaseException) -> list[int]:
 
 def _jobs_of(name: str, value: object) -> Iterator[int]:
     """Yields the job ids in one argument: a job, an id, or an object with a `job` or a `ticket`."""
-    if isinstance(value, Job):
+    if isinstance(value, StoredJob):
         yield value.id
     elif name in ("job", "job_id") and type(value) is int:
         yield value
@@ -70,7 +70,7 @@ def _is_about_the_machine(store: Store, error: BaseException) -> bool:
     return isinstance(error, UnavailableError | sqlite3.OperationalError | MemoryError | ImportError)
 
 
-def _fail(store: Store, job: Job, error: BaseException) -> None:
+def _fail(store: Store, job: StoredJob, error: BaseException) -> None:
     """Ends the job as failed. It skips the usual judging of the attempt, which may have raised the error."""
     detail = describe_error(error, known_secrets(store, job))
     if not isinstance(error, InputError):

@@ -24,7 +24,7 @@ OWN = ""
 _PAGE = 500
 
 
-class Job(NamedTuple):
+class StoredJob(NamedTuple):
     id: int
     batch: int
     name: str
@@ -111,7 +111,7 @@ class Selection(NamedTuple):
             yield by_id + " AND ".join(terms) + in_states, [first, last, *values, *self.states]
 
 
-_SELECT = f"SELECT {', '.join(Job._fields)} FROM jobs"
+_SELECT = f"SELECT {', '.join(StoredJob._fields)} FROM jobs"
 
 
 def add_counts(store: Store, new_jobs: Mapping[tuple[int, State], int]) -> None:
@@ -123,18 +123,18 @@ def add_counts(store: Store, new_jobs: Mapping[tuple[int, State], int]) -> None:
     )
 
 
-def find_job(store: Store, job_id: int) -> Job | None:
+def find_job(store: Store, job_id: int) -> StoredJob | None:
     row = store.execute(f"{_SELECT} WHERE id = ?", (job_id,)).fetchone()
     return _job(store, row) if row else None
 
 
-def get_job(store: Store, job_id: int) -> Job:
+def get_job(store: Store, job_id: int) -> StoredJob:
     job = find_job(store, job_id)
     assert job, f"job {job_id} is not stored"
     return job
 
 
-def first_in_lane(store: Store, lane_id: int, count: int = 1) -> list[Job]:
+def first_in_lane(store: Store, lane_id: int, count: int = 1) -> list[StoredJob]:
     query = f"{_SELECT} INDEXED BY jobs_ready WHERE {READY} AND lane = ? ORDER BY {IN_LINE} LIMIT ?"
     return [_job(store, row) for row in store.execute(query, (lane_id, count)).fetchall()]
 
@@ -165,7 +165,7 @@ def ids_named(store: Store, selection: Selection, pattern: str) -> Iterator[int]
         )
 
 
-def select_jobs(store: Store, selection: Selection) -> Iterator[Job]:
+def select_jobs(store: Store, selection: Selection) -> Iterator[StoredJob]:
     """Yields the jobs by id. It reads in pages, so a slow caller holds no lock and little memory."""
     if selection.states:
         yield from filter(None, (find_job(store, job_id) for job_id in select_ids(store, selection)))
@@ -204,19 +204,19 @@ def count_selected(store: Store, selection: Selection) -> dict[State, int]:
     return dict(counts)
 
 
-def _job(store: Store, row: Sequence[Any]) -> Job:
+def _job(store: Store, row: Sequence[Any]) -> StoredJob:
     job_id, batch, name, plan_id, spec_text, outputs, *rest = row
     try:
         plan = load_plan(store, plan_id)
         # A short job is read twice in a moment: to start it, and to close it.
         key = (plan_id, name, spec_text)
         spec = store.recall(key) or store.remember(key, decode_spec(spec_text, name, plan))
-        return Job(job_id, batch, name, plan, spec, from_json(outputs) if outputs else (), *rest)
+        return StoredJob(job_id, batch, name, plan, spec, from_json(outputs) if outputs else (), *rest)
     except (Undecodable, TooNew) as error:
-        return _stand_in(Job._make(row), error)
+        return _stand_in(StoredJob._make(row), error)
 
 
-def _stand_in(job: Job, error: Undecodable | TooNew) -> Job:
+def _stand_in(job: StoredJob, error: Undecodable | TooNew) -> StoredJob:
     """Gives an undecodable job a dummy plan, so that it can be shown, killed and cleaned, but not run."""
     # One step more than is known of, so that the end of a running step is not taken for the end of the job.
     count = job.step + job.in_flight + (job.lane not in (NOTHING_TO_RUN, TIDYING))
@@ -234,7 +234,7 @@ def update_jobs(store: Store, selection: Selection, assignments: str, only: str)
     )
 
 
-def save_work(store: Store, job: Job) -> None:
+def save_work(store: Store, job: StoredJob) -> None:
     """Stores the plan, the values and the finished steps' outputs that `job` now has."""
     if not job.plan.unreadable:
         work = (save_plan(store, job.plan), encode_spec(job.spec, job.name), to_json(job.outputs[: job.step]))

@@ -7,7 +7,7 @@ from jobfit.formats.codec import encode, to_json
 from jobfit.model.plan import Step
 from jobfit.model.states import WaitReason
 from jobfit.model.text import as_unicode
-from jobfit.queue.batches import Batch, Reach
+from jobfit.queue.batches import Reach, StoredBatch
 from jobfit.queue.db.schema import IN_LINE, READY
 from jobfit.queue.db.store import Store
 
@@ -28,7 +28,9 @@ class Lane(NamedTuple):
     detail: str | None
 
 
-def lane_for(store: Store, batch: Batch, steps: Sequence[Step], index: int, missed: bool = False) -> int:
+def lane_for(
+    store: Store, batch: StoredBatch, steps: Sequence[Step], index: int, missed: bool = False
+) -> int:
     """Finds or makes the lane for a step. One that `missed` (ran out of memory) gets a lane apart."""
     if index >= len(steps):
         return NOTHING_TO_RUN

@@ -35,14 +35,14 @@ from jobfit.model.plan import Plan
 from jobfit.model.states import FAILED, RESUMABLE, State
 from jobfit.model.text import as_unicode
 from jobfit.queue.attempts import Intent, add_attempt, attempts_of, attempts_so_far, note_start
-from jobfit.queue.batches import Batch, child_batches, get_batch, is_halted
+from jobfit.queue.batches import StoredBatch, child_batches, get_batch, is_halted
 from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import (
     OWN,
-    Job,
     NewJob,
     Outputs,
     Selection,
+    StoredJob,
     add_counts,
     first_in_lane,
     get_job,
@@ -64,7 +64,13 @@ _CAN_BE_STOPPED = f"NOT in_flight AND +lane != {TIDYING}"
 
 
 def add_jobs(
-    store: Store, batch: Batch, plan: Plan, first_id: int, jobs: Iterable[NewJob], priority: int, held: bool
+    store: Store,
+    batch: StoredBatch,
+    plan: Plan,
+    first_id: int,
+    jobs: Iterable[NewJob],
+    priority: int,
+    held: bool,
 ) -> None:
     plan_id, now = save_plan(store, plan), time.time()
     queued: State = "held" if held else "waiting"
@@ -106,7 +112,7 @@ def add_jobs(
     add_counts(store, {(batch.id, state): count for state, count in counts.items()})
 
 
-def give_new_jobs(store: Store, batch: Batch, host: str) -> None:
+def give_new_jobs(store: Store, batch: StoredBatch, host: str) -> None:
     """Gives a batch to another host. Call it in the transaction that adds the batch."""
     from jobfit.queue.sharing.peers import meet
 
@@ -114,7 +120,7 @@ def give_new_jobs(store: Store, batch: Batch, host: str) -> None:
     store.execute("UPDATE jobs SET owner = ?, lane = ? WHERE id BETWEEN ? AND ?", (host, NO_LANE, *batch.ids))
 
 
-def begin_attempt(store: Store, job: Job, intent: Intent) -> None:
+def begin_attempt(store: Store, job: StoredJob, intent: Intent) -> None:
     """Stores the intent to run the job's next attempt. Commit this before anything can win its record."""
     add_attempt(store, job, intent)
     store.execute(
@@ -133,7 +139,7 @@ def mark_started(store: Store, job_id: int, serial: int, start: Start) -> None:
     )
 
 
-def requeue(store: Store, job: Job) -> None:
+def requeue(store: Store, job: StoredJob) -> None:
     """The job waits again, at the step and with the counts of attempts that `job` has."""
     missed = job.miss_bytes is not None
     lane = NO_LANE if job.owner else lane_for(store, get_batch(store, job.batch), job.steps, job.step, missed)
@@ -147,7 +153,7 @@ def requeue(store: Store, job: Job) -> None:
     )
 
 
-def recheck(store: Store, job: Job, most: int) -> None:
+def recheck(store: Store, job: StoredJob, most: int) -> None:
     """Has the job checked again, keeping at most `most` steps. An open attempt of a later one is void."""
     job = job._replace(check_to=most if job.check_to is None else min(most, job.check_to))
     if job.in_flight or job.state in RESUMABLE:
@@ -156,7 +162,7 @@ def recheck(store: Store, job: Job, most: int) -> None:
         requeue(store, job)
 
 
-def pass_check(store: Store, job: Job, finished: Outputs) -> None:
+def pass_check(store: Store, job: StoredJob, finished: Outputs) -> None:
     """Queues a checked job at its first step that is out of date. With none, `settle` then completes it.
 
     A job that goes back keeps its counts of attempts, or a step that always fails would be tried for ever.
@@ -169,7 +175,7 @@ def pass_check(store: Store, job: Job, finished: Outputs) -> None:
     requeue(store, job._replace(check_to=None))
 
 
-def complete(store: Store, job: Job, at: float) -> None:
+def complete(store: Store, job: StoredJob, at: float) -> None:
     """Ends a job as done or skipped. One with files to delete or to record first waits to be tidied."""
     must_tidy = (
         job.spec.workspace
@@ -192,7 +198,7 @@ def complete(store: Store, job: Job, at: float) -> None:
 
 def end_job(
     store: Store,
-    job: Job,
+    job: StoredJob,
     state: State,
     reason: str | None = None,
     detail: str | None = None,
@@ -207,7 +213,7 @@ def end_job(
         store.has_halted |= bool(set_held(store, Selection([batch.ids], owner=OWN), True, for_failures=True))
 
 
-def take_back(store: Store, job: Job, step: int, back_to: int, why: str) -> bool:
+def take_back(store: Store, job: StoredJob, step: int, back_to: int, why: str) -> bool:
     """Turns a step's success into a failure. Returns whether it had a retry left, and so is queued again.
 
     The job goes on from the step `back_to`, now or when it is resumed.

@@ -13,7 +13,7 @@ from jobfit.queue.batches import get_batch
 from jobfit.queue.checkpoints import at_checkpoint, earlier_parts
 from jobfit.queue.db.store import Store
 from jobfit.queue.history.runs import add_run
-from jobfit.queue.jobs import Job, get_job
+from jobfit.queue.jobs import StoredJob, get_job
 from jobfit.queue.lifecycle import complete, end_job, requeue
 from jobfit.queue.order import gates
 from jobfit.queue.secrets import shown_text
@@ -106,7 +106,7 @@ def close_attempt(
     return run
 
 
-def change_owner(store: Store, job: Job, host: str, serial: int) -> None:
+def change_owner(store: Store, job: StoredJob, host: str, serial: int) -> None:
     """Hands a job to the host that has won its record with this serial."""
     owner = None if host == store.layout.host else host
     if owner:
@@ -118,7 +118,7 @@ def change_owner(store: Store, job: Job, host: str, serial: int) -> None:
         requeue(store, job._replace(owner=owner))
 
 
-def _leave_no_gap(store: Store, job: Job, record: Record) -> Record:
+def _leave_no_gap(store: Store, job: StoredJob, record: Record) -> Record:
     """Voids the record of an attempt that had no keeper, or returns that of a host that won it first."""
     path = store.layout.record(job.id, job.serial)
     found = None if void_attempt(path, "withdrawn", store.layout.host) else read_record(path)
@@ -126,7 +126,7 @@ def _leave_no_gap(store: Store, job: Job, record: Record) -> Record:
 
 
 def _store_result(
-    store: Store, job: Job, attempt: Attempt, record: Record, ending: Exit, verdict: Verdict
+    store: Store, job: StoredJob, attempt: Attempt, record: Record, ending: Exit, verdict: Verdict
 ) -> None:
     if verdict.outcome == "skipped":
         _forget(store, attempt.job, attempt.serial)
@@ -146,7 +146,7 @@ def _store_result(
     )
 
 
-def _close_void(store: Store, job: Job, void: Void, verdict: Verdict | None) -> None:
+def _close_void(store: Store, job: StoredJob, void: Void, verdict: Verdict | None) -> None:
     """Closes an attempt that never ran, and forgets it, since there is nothing to show."""
     _forget(store, job.id, job.serial)
     if void.cause == "moved":
@@ -159,7 +159,7 @@ def _close_void(store: Store, job: Job, void: Void, verdict: Verdict | None) -> 
         requeue(store, job)
 
 
-def _advance(store: Store, job: Job, ending: Exit) -> None:
+def _advance(store: Store, job: StoredJob, ending: Exit) -> None:
     if job.spec.workspace:
         outputs = json.dumps([*job.outputs[: job.step], ending.outputs])
         store.execute("UPDATE jobs SET outputs = ? WHERE id = ?", (outputs, job.id))
@@ -172,7 +172,7 @@ def _advance(store: Store, job: Job, ending: Exit) -> None:
         end_job(store, job, "killed")
 
 
-def _at_next_step(store: Store, job: Job) -> Job:
+def _at_next_step(store: Store, job: StoredJob) -> StoredJob:
     """Moves a job to its next step. If that has failed before, its used retries and memory still count."""
     attempts, step = attempts_of(store, job.id), job.step + 1
     failures = [each for each in reversed(attempts) if each.outcome in FAILED]
@@ -184,13 +184,13 @@ def _at_next_step(store: Store, job: Job) -> Job:
     return job._replace(step=step, miss_bytes=miss_bytes)
 
 
-def _may_have_spoiled(job: Job, ending: Exit) -> bool:
+def _may_have_spoiled(job: StoredJob, ending: Exit) -> bool:
     """Tells whether an attempt that failed may have changed what the job's earlier steps made."""
     is_unseen = ending.exit_code is None and ending.signal is None
     return bool(job.step and (ending.outputs or is_unseen)) and not continues_its_work(job.next_step)
 
 
-def _fail(store: Store, job: Job, verdict: Verdict, reached_bytes: int, ending: Exit) -> None:
+def _fail(store: Store, job: StoredJob, verdict: Verdict, reached_bytes: int, ending: Exit) -> None:
     gates.release_children(store, job.id, job.step)
     if verdict.reason == "out-of-memory":
         job = job._replace(miss_bytes=reached_bytes)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from jobfit.model.ids import IdRange
 from jobfit.model.states import UNFINISHED, State
-from jobfit.queue.batches import Batch, StageRange, count_states, get_batch
+from jobfit.queue.batches import StageRange, StoredBatch, count_states, get_batch
 from jobfit.queue.db.store import Store
-from jobfit.queue.jobs import LAST_ID, Job, Selection, count_selected, find_job
+from jobfit.queue.jobs import LAST_ID, Selection, StoredJob, count_selected, find_job
 
 _BY_STATE = "jobs INDEXED BY jobs_by_state"
 _UNFINISHED_IN_RANGE = f"FROM {_BY_STATE} WHERE state = ? AND ended_at IS NULL AND id BETWEEN ? AND ?"
@@ -22,7 +22,7 @@ class Place(NamedTuple):
     queue: tuple[object, ...]
 
 
-def batches_with(store: Store, state: State, ids: IdRange) -> Iterator[Batch]:
+def batches_with(store: Store, state: State, ids: IdRange) -> Iterator[StoredBatch]:
     """Yields the batches with a job in this unfinished state, oldest first, at one index lookup each."""
     first, last = ids
     query = f"SELECT batch {_UNFINISHED_IN_RANGE} ORDER BY id LIMIT 1"
@@ -32,7 +32,7 @@ def batches_with(store: Store, state: State, ids: IdRange) -> Iterator[Batch]:
         first = batch.last_job + 1
 
 
-def latest_batches(store: Store, count: int) -> list[Batch]:
+def latest_batches(store: Store, count: int) -> list[StoredBatch]:
     rows = store.execute("SELECT id FROM batches ORDER BY id DESC LIMIT ?", (count,)).fetchall()
     return [get_batch(store, batch_id) for (batch_id,) in rows]
 
@@ -64,11 +64,11 @@ def latest_successes(store: Store, count: int) -> list[tuple[int, float]]:
     return store.execute(query, (count,)).fetchall()
 
 
-def sample_waiting(store: Store) -> tuple[list[Job], float]:
+def sample_waiting(store: Store) -> tuple[list[StoredJob], float]:
     """Returns an even sample of the waiting jobs, and how many jobs each of them stands for."""
     waiting = count_states(store).get("waiting", 0)
     stride = max(1, waiting // _SAMPLE)
-    jobs: list[Job] = []
+    jobs: list[StoredJob] = []
     next_id = 0
     while len(jobs) < 2 * _SAMPLE and (ids := foremost(store, "waiting", (next_id, LAST_ID), 1)):
         jobs += filter(None, [find_job(store, ids[0])])
@@ -76,5 +76,5 @@ def sample_waiting(store: Store) -> tuple[list[Job], float]:
     return jobs, waiting / len(jobs) if jobs else 0.0
 
 
-def stage_counts(store: Store, batch: Batch) -> list[tuple[StageRange, dict[State, int]]]:
+def stage_counts(store: Store, batch: StoredBatch) -> list[tuple[StageRange, dict[State, int]]]:
     return [(s, count_selected(store, Selection([(s.first_job, s.last_job)]))) for s in batch.stage_ranges]

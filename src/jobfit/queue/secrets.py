@@ -7,11 +7,11 @@ from jobfit.model.secrets import mask, mask_values, secrets_of, secrets_of_envir
 from jobfit.model.text import as_unicode, values_as_unicode
 from jobfit.queue.batches import get_batch
 from jobfit.queue.db.store import Store
-from jobfit.queue.jobs import Job
+from jobfit.queue.jobs import StoredJob
 from jobfit.queue.plans import load_environment
 
 
-def known_secrets(store: Store, job: Job) -> frozenset[str]:
+def known_secrets(store: Store, job: StoredJob) -> frozenset[str]:
     key = ("secrets", job.batch)
     if (inherited := store.recall(key)) is None:
         inherited = frozenset()
@@ -22,11 +22,11 @@ def known_secrets(store: Store, job: Job) -> frozenset[str]:
     return secrets_of(job.plan, job.spec).union(inherited)
 
 
-def shown_text(store: Store, job: Job, text: str) -> str:
+def shown_text(store: Store, job: StoredJob, text: str) -> str:
     """Returns a command, a message or a line of a log, as people may see it."""
     return as_unicode(mask(text, known_secrets(store, job)))
 
 
-def shown_values(store: Store, job: Job) -> dict[str, str]:
+def shown_values(store: Store, job: StoredJob) -> dict[str, str]:
     values = job.spec.values
     return values_as_unicode(mask_values(values, known_secrets(store, job))) if values else {}

@@ -14,7 +14,7 @@ from jobfit.model.secrets import checksum
 from jobfit.model.states import RESUMABLE
 from jobfit.model.text import as_unicode
 from jobfit.queue.db.store import Store
-from jobfit.queue.jobs import Job, get_job
+from jobfit.queue.jobs import StoredJob, get_job
 from jobfit.queue.sharing.changes import log_change
 
 ANY_TIME = -1
@@ -33,7 +33,7 @@ class Times(NamedTuple):
     """It tells when the file was made by a program that sets the time of writing, as `cp -p` does."""
 
 
-def is_unfinished(store: Store, job: Job, path: str, times: Times | None) -> bool:
+def is_unfinished(store: Store, job: StoredJob, path: str, times: Times | None) -> bool:
     """Tells whether the file may be as a failed job left it. The `job` is the one that would be skipped."""
     query = f"SELECT 1 FROM leftovers WHERE path = ? AND written_ns IN (?, {ANY_TIME})"
     if store.value(query, (os.fsencode(path), times and times.written_ns)):
@@ -101,7 +101,7 @@ def _failure_ran(store: Store, work: str, at: float) -> bool:
     )
 
 
-def _is_accounted_for(store: Store, job: Job, path: str, written_at: float) -> bool:
+def _is_accounted_for(store: Store, job: StoredJob, path: str, written_at: float) -> bool:
     """Tells whether the same work, or an attempt that declared the file, has succeeded since that time."""
     work = _work(job)
     successes = (
@@ -117,7 +117,7 @@ def _is_accounted_for(store: Store, job: Job, path: str, written_at: float) -> b
     )
 
 
-def _work(job: Job) -> str:
+def _work(job: StoredJob) -> str:
     """Returns a checksum that is the same for jobs that run the same commands in the same place."""
     plan, spec = job.plan, job.spec
     commands = [(step.run, step.argv) for step in spec.steps(plan)]

@@ -54,7 +54,7 @@ class SheetRow(NamedTuple):
         return any(re.fullmatch(r"-?[0-9.,]+", cell) for cell in self.cells)
 
 
-class Layout(NamedTuple):
+class SheetLayout(NamedTuple):
     fit: tuple[int, ...]
     """How well this reading explains the sheet. Larger is better."""
     delimiter: str
@@ -107,14 +107,14 @@ class SheetText:
             if any(cells):
                 yield SheetRow(number, cells, opening)
 
-    def layout(self, wanted: Collection[str]) -> Layout:
+    def layout(self, wanted: Collection[str]) -> SheetLayout:
         """Finds the delimiter and the header, which the `wanted` columns tell from a title above it."""
         return max((self._layout(each, wanted) for each in self.delimiters), key=lambda layout: layout.fit)
 
-    def _layout(self, delimiter: str, wanted: Collection[str]) -> Layout:
+    def _layout(self, delimiter: str, wanted: Collection[str]) -> SheetLayout:
         sample = _sample(islice(self.rows(delimiter, strict=False), _ROWS_SEARCHED), wanted)
         if not sample:
-            return Layout((), delimiter, SheetRow(0, [], ""), False)
+            return SheetLayout((), delimiter, SheetRow(0, [], ""), False)
         index = _header_index(sample, wanted)
         header, body = sample[index], [row for row in sample[index + 1 :] if not row.is_comment]
         has_row_names = any(row.extent > len(header.cells) for row in body) and all(
@@ -126,7 +126,7 @@ class SheetText:
         regular = all(row.extent <= width <= len(row.cells) for row in body)
         known = len(header.column_keys.intersection((*wanted, *NAME_COLUMNS)))
         fit = (known, width > 1, width > 1 and regular, -index, width)
-        return Layout(fit, delimiter, header, has_row_names, _rival(sample, index, wanted))
+        return SheetLayout(fit, delimiter, header, has_row_names, _rival(sample, index, wanted))
 
 
 def _sample(rows: Iterable[SheetRow], wanted: Collection[str]) -> list[SheetRow]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from jobfit.system.events import Events
-from jobfit.system.file_work import FileWork
+from jobfit.system.threads import ThreadedCall
 
 T = TypeVar("T")
 
@@ -14,7 +14,7 @@ class BackgroundCall(Generic[T]):
 
     def __init__(self, events: Events) -> None:
         self._events = events
-        self._work: FileWork[T] | None = None
+        self._work: ThreadedCall[T] | None = None
         self.took_s = 0.0
         self.result: T | None = None
         """Set by `look`, and kept until `finish`, so that a turn that fails can be made again."""
@@ -24,7 +24,7 @@ class BackgroundCall(Generic[T]):
         return self._work is not None
 
     def start(self, call: Callable[[], T]) -> None:
-        self._work = FileWork(call, self._events.wake)
+        self._work = ThreadedCall(call, self._events.wake)
 
     def look(self) -> None:
         if self._work and self._work.is_done:

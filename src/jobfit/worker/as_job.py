@@ -11,9 +11,9 @@ import sys
 import threading
 import time
 
-from jobfit.formats import inbox
 from jobfit.formats.layout import find_layout, worker_job_host
 from jobfit.formats.rosters import Roster, Shift, WorkerCall, change_roster, read_roster
+from jobfit.hosts import inbox
 from jobfit.hosts.opening import open_store
 from jobfit.hosts.requests import CONTROL
 from jobfit.hosts.shifts import Shifts

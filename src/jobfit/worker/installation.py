@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import jobfit
 from jobfit.model.errors import UnavailableError
-from jobfit.system.file_work import FileWork
+from jobfit.system.threads import ThreadedCall
 
 _PATIENCE_S = 60.0
 
@@ -20,7 +20,7 @@ class Reinstalled(Exception):
 class Installation:
     def __init__(self) -> None:
         self._stamp = _stamp()
-        self._trial: FileWork[bool] | None = None
+        self._trial: ThreadedCall[bool] | None = None
         sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, *_: object) -> None:
@@ -34,7 +34,7 @@ class Installation:
             works, self._trial = self._trial.result(), None
             return works
         if not self._trial and _stamp() not in (None, self._stamp):
-            self._trial = FileWork(_works)
+            self._trial = ThreadedCall(_works)
         return False
 
 

@@ -5,8 +5,8 @@ import subprocess
 import sys
 
 from jobfit.backends.service import Context, Service
-from jobfit.formats import inbox
 from jobfit.formats.layout import is_guest
+from jobfit.hosts import inbox
 
 _LOOK_S = 0.2
 _AFTER_FAILURE_S = 10.0

@@ -21,12 +21,12 @@ from jobfit.model.errors import InputError
 from jobfit.model.states import SUCCEEDED
 from jobfit.queue.batches import forget_children, get_batch
 from jobfit.queue.db.store import Store
-from jobfit.queue.jobs import Job, Outputs, find_job, first_in_lane, get_job
+from jobfit.queue.jobs import Outputs, StoredJob, find_job, first_in_lane, get_job
 from jobfit.queue.lanes import CHECKING, TIDYING
 from jobfit.queue.lifecycle import complete, end_job, pass_check
 from jobfit.queue.order import gates
 from jobfit.queue.order.links import links_from, links_into, needed_jobs, still_read
-from jobfit.system.file_work import FileWork
+from jobfit.system.threads import ThreadedCall
 from jobfit.worker.dependents import fail_finished, recheck_dependents, run_again, stop_readers
 
 _MOST_AT_ONCE = 8
@@ -60,7 +60,7 @@ class _Checked(NamedTuple):
 class WorkspaceService(Service):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._under_way: dict[int, tuple[Job, FileWork[Any]]] = {}
+        self._under_way: dict[int, tuple[StoredJob, ThreadedCall[Any]]] = {}
         self._finished: list[int] = []
 
     def collect(self, now: float) -> None:
@@ -79,7 +79,7 @@ class WorkspaceService(Service):
         for lane in (TIDYING, CHECKING):
             for job in first_in_lane(self.store, lane, _MOST_AT_ONCE):
                 if job.id not in self._under_way:
-                    self._under_way[job.id] = job, FileWork(_work_for(self.store, job))
+                    self._under_way[job.id] = job, ThreadedCall(_work_for(self.store, job))
 
     def due_at(self, now: float) -> float | None:
         ages_s = [now - work.began_at for _, work in self._under_way.values()]
@@ -96,20 +96,20 @@ def tidy_with_no_worker(store: Store) -> None:
     """Tidies finished jobs' workspaces for a moment, and leaves the rest to the next command or worker."""
     deadline = time.monotonic() + _PATIENCE_WITH_NO_WORKER_S
     while jobs := first_in_lane(store, TIDYING):
-        if not (work := FileWork(_work_for(store, jobs[0]))).wait(deadline - time.monotonic()):
+        if not (work := ThreadedCall(_work_for(store, jobs[0]))).wait(deadline - time.monotonic()):
             return
         with store.transaction():
             _conclude(store, jobs[0], work)
 
 
-def _work_for(store: Store, job: Job) -> Callable[[], object]:
+def _work_for(store: Store, job: StoredJob) -> Callable[[], object]:
     if job.lane == CHECKING:
         return functools.partial(_check, store, job, get_batch(store, job.batch).submitted_at)
     chores = list(_chores(store, job))
     return lambda: list(map(tidy_workspace, chores))
 
 
-def _check(store: Store, job: Job, submitted_at: float) -> _Checked | InputError:
+def _check(store: Store, job: StoredJob, submitted_at: float) -> _Checked | InputError:
     """Finds where a job that is ready has to begin, and what other jobs have to do first."""
     scope = scope_of(store, job)
     if scope.plan.unreadable:
@@ -135,7 +135,7 @@ def _check(store: Store, job: Job, submitted_at: float) -> _Checked | InputError
     return _Checked(finished, remade, command, faults)
 
 
-def _chores(store: Store, job: Job) -> Iterator[Chore]:
+def _chores(store: Store, job: StoredJob) -> Iterator[Chore]:
     reads = functools.cache(functools.partial(still_read, store))
     ended = [gate for gate in links_into(store, job.id) if reads(gate) is None] if job.plan.frees_temp else []
     read = (each for each in needed_jobs(store, ended) if each.state in SUCCEEDED and not each.replaced_by)
@@ -146,7 +146,7 @@ def _chores(store: Store, job: Job) -> Iterator[Chore]:
             yield Chore(each.spec.workspace, len(each.steps), keep, bool(links or each.spec.keeps))
 
 
-def _conclude(store: Store, job: Job, work: FileWork[Any]) -> None:
+def _conclude(store: Store, job: StoredJob, work: ThreadedCall[Any]) -> None:
     result = work.result()
     if job.lane == TIDYING:
         if (latest := find_job(store, job.id)) and latest.lane == TIDYING and not latest.owner:
@@ -157,7 +157,7 @@ def _conclude(store: Store, job: Job, work: FileWork[Any]) -> None:
         _go_on(store, job, result)
 
 
-def _go_on(store: Store, job: Job, checked: _Checked) -> None:
+def _go_on(store: Store, job: StoredJob, checked: _Checked) -> None:
     step = len(checked.finished)
     barred = [each.name for each in job.steps[step : job.step] if job.restarts_used and not each.rerun]
     if checked.lacks:
@@ -174,7 +174,7 @@ def _go_on(store: Store, job: Job, checked: _Checked) -> None:
         pass_check(store, job, checked.finished)
 
 
-def _turn_to_makers(store: Store, job: Job, checked: _Checked) -> bool:
+def _turn_to_makers(store: Store, job: StoredJob, checked: _Checked) -> bool:
     """Queues or fails the jobs whose files this one lacks. Returns whether it now waits for any of them."""
     steps = checked.to_remake
     makers = (each for each in needed_jobs(store, links_into(store, job.id)) if each.spec.workspace in steps)

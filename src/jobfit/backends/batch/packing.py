@@ -14,7 +14,7 @@ from jobfit.policy.cluster_sizing import USUAL_DEFAULT_BYTES
 from jobfit.queue.arrays import Sent
 from jobfit.queue.attempts import attempts_so_far
 from jobfit.queue.db.store import Store
-from jobfit.queue.jobs import Job
+from jobfit.queue.jobs import StoredJob
 from jobfit.queue.lifecycle import end_job
 from jobfit.schedulers.arrays import Size, new_token
 from jobfit.schedulers.checks import cannot_hold
@@ -36,7 +36,7 @@ def own_heads(context: Context, settings: ClusterSettings) -> list[Candidate]:
 
 def pack(context: Context, settings: ClusterSettings, most: int) -> list[Packed]:
     """Takes up to `most` steps from the queue, by priority. The caller stores the arrays."""
-    store, groups = context.store, dict[tuple[int, Size], list[tuple[Job, Order]]]()
+    store, groups = context.store, dict[tuple[int, Size], list[tuple[StoredJob, Order]]]()
     in_use, known = contested_in_use(context, settings.name), known_site(store.layout, settings)
     for _ in range(most):
         heads = [head for head in own_heads(context, settings) if may_go(context, head, in_use)]
@@ -77,7 +77,7 @@ def _open(
     return None
 
 
-def _miss(store: Store, job: Job) -> Miss:
+def _miss(store: Store, job: StoredJob) -> Miss:
     earlier = [attempt for attempt in attempts_so_far(store, job) if attempt.step == job.step]
     memory_bytes = job.miss_bytes
     if memory_bytes is not None and not any(attempt.memory_bytes for attempt in earlier):

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 
 from jobfit.backends.executor.ledger import Ledger
 from jobfit.system.cards import busy_cards, choosing_variable, granted_gpus
-from jobfit.system.file_work import FileWork
+from jobfit.system.threads import ThreadedCall
 
 _READING_LASTS_S = 3.0
 _ROUNDING = 1e-6
@@ -16,7 +16,7 @@ _ROUNDING = 1e-6
 class Cards:
     def __init__(self, ledger: Ledger, is_allocation: bool) -> None:
         self._ledger, self._is_allocation = ledger, is_allocation
-        self._reading: FileWork[set[str]] | None = None
+        self._reading: ThreadedCall[set[str]] | None = None
         self._read_at: float | None = None
 
     def pick(self, count: int, share: float = 0, among: Sequence[str] | None = None) -> list[str]:
@@ -52,7 +52,7 @@ class Cards:
         """Returns the GPUs that others use. Until nvidia-smi has answered a thread, all count as busy."""
         now = time.monotonic()
         if not self._reading or now - (self._read_at or now) > _READING_LASTS_S:
-            self._reading, self._read_at = FileWork(busy_cards), None
+            self._reading, self._read_at = ThreadedCall(busy_cards), None
             self._reading.wait(0.05)
         if not self._reading.is_done:
             return ids

@@ -21,7 +21,7 @@ from jobfit.model.plan import LOCAL
 from jobfit.model.runs import Features
 from jobfit.policy.planner import Running
 from jobfit.queue.attempts import Attempt, Intent
-from jobfit.queue.jobs import Job, get_job
+from jobfit.queue.jobs import StoredJob, get_job
 from jobfit.queue.lifecycle import mark_started
 from jobfit.queue.outcomes import close_attempt
 
@@ -32,7 +32,7 @@ _HANDOVER_S = 5.0
 
 
 class _Start(NamedTuple):
-    job: Job
+    job: StoredJob
     slot: PoolSlot
     order: Order
 
@@ -191,7 +191,9 @@ class LocalLauncher(Service):
         self._executor.adopt(_slot(job, attempt.serial, record, attempt.kind, intent, features))
 
 
-def _slot(job: Job, serial: int, record: str, kind: str, intent: Intent, features: Features) -> PoolSlot:
+def _slot(
+    job: StoredJob, serial: int, record: str, kind: str, intent: Intent, features: Features
+) -> PoolSlot:
     step, age_s = job.next_step, max(0.0, time.time() - intent.started_at) if intent.started_at else 0.0
     grant = intent.grant._replace(gpus=0) if step.need.card_share else intent.grant
     return PoolSlot(

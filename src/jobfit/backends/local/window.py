@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from jobfit.backends.local.recovery import note_window
 from jobfit.backends.service import Context
-from jobfit.queue.jobs import Job
+from jobfit.queue.jobs import StoredJob
 from jobfit.queue.lanes import ready_ids
 
 _COVERS_S = 0.25
@@ -23,7 +23,7 @@ class Window:
         self._noted_at = self._used_at = 0.0
         self._starts = 0
 
-    def cover(self, started: Sequence[Job], now: float) -> None:
+    def cover(self, started: Sequence[StoredJob], now: float) -> None:
         if not started:
             return
         self._used_at = now

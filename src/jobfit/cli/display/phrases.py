@@ -8,7 +8,7 @@ from jobfit.cli.display.screen import Line, Screen
 from jobfit.formats.status import AttemptStatus, JobStatus
 from jobfit.model.states import FAILED, STATES
 from jobfit.model.units import format_duration, format_size
-from jobfit.operations.inspect.finish import Finish
+from jobfit.policy.forecast import Finish
 
 STYLES: dict[str, str] = {
     **dict.fromkeys(("waiting", "held", "paused"), "yellow"),

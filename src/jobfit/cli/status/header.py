@@ -9,7 +9,7 @@ from jobfit.cli.display.screen import Line, Screen
 from jobfit.cli.display.table import Cell, Column, hanging, table
 from jobfit.formats.status import Summary
 from jobfit.model.units import format_size
-from jobfit.operations.inspect.finish import Finish
+from jobfit.policy.forecast import Finish
 
 LABEL_CELLS = 7
 _UNTIL_FROM_S = 600

@@ -6,12 +6,11 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-from jobfit.backends.lookup import runs_here
 from jobfit.backends.pilots.agent.pilot import OwnPilot
 from jobfit.formats.fleets import LOAN_PREFIX, PilotSpec, PilotStatus, fleet_folder, write_spec, write_status
 from jobfit.model.errors import InputError, UnavailableError
 from jobfit.model.pilots import room_of
-from jobfit.model.plan import EMPTY
+from jobfit.model.plan import EMPTY, LOCAL
 from jobfit.model.resources import Resources
 from jobfit.operations.catch_up import catch_up
 from jobfit.queue.batches import get_batch
@@ -29,7 +28,7 @@ _MOST_COUNTED = 10_000
 def join(
     store: Store, config: Config, cluster: str, limits: Instructions, tell: Callable[[str], None]
 ) -> int:
-    if runs_here(cluster):
+    if cluster == LOCAL:
         raise InputError("--join takes a cluster. To run this host's own jobs, leave it out.")
     settings, pool = read_pilots(config.cluster(cluster)), find_pool(limits.over(config.pool))
     if settings.serves_another_engine:

@@ -13,7 +13,7 @@ from jobfit.operations.worker_jobs import call_workers, give_away
 from jobfit.queue.batches import get_batch
 from jobfit.queue.control import withdraw_queued
 from jobfit.queue.db.store import Store
-from jobfit.queue.jobs import Job, get_job, save_work, select_jobs
+from jobfit.queue.jobs import StoredJob, get_job, save_work, select_jobs
 from jobfit.queue.lifecycle import requeue
 from jobfit.queue.worker_lock import wake_worker
 from jobfit.settings.config import Config
@@ -24,7 +24,7 @@ class NewNeeds:
         self._store, self._config = store, config
         self._fitting: set[tuple[int, str | None]] = set()
 
-    def give(self, job: Job, need: Need, kind: str | None) -> Job:
+    def give(self, job: StoredJob, need: Need, kind: str | None) -> StoredJob:
         """Returns the job with the new needs, unsaved. Raises InputError if a step could then never start."""
         steps = tuple(step._replace(need=need.over(step.need)) for step in job.plan.steps)
         if kind:

@@ -14,7 +14,7 @@ from jobfit.operations.open_queue import OpenQueue
 from jobfit.operations.targets import Target
 from jobfit.queue.batches import get_batch
 from jobfit.queue.db.store import Store
-from jobfit.queue.jobs import Job, find_job, get_job
+from jobfit.queue.jobs import StoredJob, find_job, get_job
 
 _MOST_LISTED = 5
 
@@ -67,7 +67,7 @@ def _places(store: Store, target: Target) -> dict[_Place, list[IdRange]]:
     return places
 
 
-def _place_of(store: Store, job: Job) -> _Place:
+def _place_of(store: Store, job: StoredJob) -> _Place:
     while (parent_id := get_batch(store, job.batch).parent) and (parent := find_job(store, parent_id)):
         job = parent
     plan = job.plan

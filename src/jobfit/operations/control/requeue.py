@@ -18,8 +18,8 @@ from jobfit.operations.targets import step_named
 from jobfit.queue.batches import forget_children, get_batch
 from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import (
-    Job,
     Selection,
+    StoredJob,
     find_job,
     folder_of,
     get_job,
@@ -42,7 +42,7 @@ class Changes(NamedTuple):
     kind: str | None = None
 
 
-def broken_children(store: Store, job: Job) -> list[int]:
+def broken_children(store: Store, job: StoredJob) -> list[int]:
     return gates.awaited_jobs(store, job.id, "broken", purpose="children") if job.broken_gates else []
 
 
@@ -50,9 +50,9 @@ class Resumption:
     def __init__(self, store: Store, config: Config) -> None:
         self._store = store
         self._needs = NewNeeds(store, config)
-        self._known: dict[tuple[str, int], tuple[Job, Any, Any]] = {}
+        self._known: dict[tuple[str, int], tuple[StoredJob, Any, Any]] = {}
 
-    def resume_all(self, jobs: Sequence[Job], changes: Changes, is_rehearsal: bool) -> None:
+    def resume_all(self, jobs: Sequence[StoredJob], changes: Changes, is_rehearsal: bool) -> None:
         """Queues the jobs again. A rehearsal only reads their files, so that the real run need not."""
         self._is_rehearsal = is_rehearsal
         self._batches: set[int] = set()
@@ -89,7 +89,7 @@ class Resumption:
                 self.ids.add(job.id)
         return others
 
-    def _once(self, look: Callable[[Job, A], T], job: Job, argument: A) -> T:
+    def _once(self, look: Callable[[StoredJob, A], T], job: StoredJob, argument: A) -> T:
         """Calls a function that looks at files, unless it has been called for this very job already."""
         key = (look.__name__, job.id)
         if key not in self._known or self._known[key][:2] != (job, argument):
@@ -97,7 +97,7 @@ class Resumption:
         result: T = self._known[key][2]
         return result
 
-    def _resume(self, job: Job, changes: Changes) -> None:
+    def _resume(self, job: StoredJob, changes: Changes) -> None:
         if job.id in self.ids or job.replaced_by:
             return
         step = _step_index(job, changes.from_step) if changes.from_step else job.step
@@ -127,7 +127,7 @@ class Resumption:
                 ):
                     self._revive(job, step)
 
-    def _revive(self, job: Job, step: int) -> None:
+    def _revive(self, job: StoredJob, step: int) -> None:
         goes_back = step < job.step
         revived = job._replace(step=step, miss_bytes=None) if goes_back else job
         if job.plan.links and job.check_to is None:  # The check finds the `temp` files that it lacks.
@@ -143,7 +143,7 @@ class Resumption:
         self.ids.add(job.id)
         self._batches.add(job.batch)
 
-    def _first_intact(self, job: Job, step: int) -> int:
+    def _first_intact(self, job: StoredJob, step: int) -> int:
         if not job.spec.workspace or not step:
             return step
         finished, reason = self._once(self._check, job, step)
@@ -154,11 +154,11 @@ class Resumption:
             )
         return first
 
-    def _check(self, job: Job, step: int) -> Freshness:
+    def _check(self, job: StoredJob, step: int) -> Freshness:
         scope = Scope(job.plan, job.spec, job.id, 0, workspace_of=partial(folder_of, self._store))
         return check(scope, step, is_resuming=True)
 
-    def _changed(self, job: Job, changes: Changes) -> Job:
+    def _changed(self, job: StoredJob, changes: Changes) -> StoredJob:
         if changes.params:
             job = job._replace(spec=with_params(job.plan, job.spec, changes.params, self._store.caller))
         return (
@@ -168,7 +168,7 @@ class Resumption:
         )
 
 
-def _step_index(job: Job, label: str) -> int:
+def _step_index(job: StoredJob, label: str) -> int:
     index = 0 if label == job.plan.stage else step_named(job, label)
     if index > job.step:
         raise InputError(
@@ -177,7 +177,7 @@ def _step_index(job: Job, label: str) -> int:
     return index
 
 
-def _check_params_are_used(jobs: Sequence[Job], params: Sequence[str]) -> None:
+def _check_params_are_used(jobs: Sequence[StoredJob], params: Sequence[str]) -> None:
     """Refuses a `--param` that no command uses, since the jobs would only fail as before."""
     for job in (job for job in jobs if job.plan.calls):
         raise InputError(f"job {job.id} came from Python with its arguments. To change one, submit it again.")

@@ -17,8 +17,8 @@ from jobfit.operations.worker_jobs import give_away
 from jobfit.queue.batches import count_states, halted_batches, is_halted
 from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import (
-    Job,
     Selection,
+    StoredJob,
     count_selected,
     get_job,
     select_ids,
@@ -68,7 +68,7 @@ def resume(
     return Resumed(sorted(run.ids), sorted(freed), too_old, [*edited.values(), *run.notices])
 
 
-def _edited(store: Store, jobs: Sequence[Job]) -> dict[int, str]:
+def _edited(store: Store, jobs: Sequence[StoredJob]) -> dict[int, str]:
     """Returns a refusal for each batch whose protocol or sheet has been edited.
 
     Raises it if no other is left.
@@ -94,7 +94,7 @@ def _edited(store: Store, jobs: Sequence[Job]) -> dict[int, str]:
 
 def _chosen(
     store: Store, target: Target, changes: Changes, failed_within_s: float | None
-) -> tuple[list[Job], int]:
+) -> tuple[list[StoredJob], int]:
     """Returns the jobs to resume, and how many more failed too long ago."""
     if failed_within_s is None:
         return _resumable(store, target, changes), 0
@@ -112,14 +112,14 @@ def _take_along(store: Store, freed: Sequence[int]) -> None:
             take(store, job)
 
 
-def _stranded(store: Store, target: Target) -> list[Job]:
+def _stranded(store: Store, target: Target) -> list[StoredJob]:
     """Finds the jobs that wait on a host whose worker is away."""
     away = [peer.name for peer in known_peers(store).values() if peer.is_away]
     waiting = target.selection._replace(states=("waiting",))
     return [job for host in away for job in select_jobs(store, waiting._replace(owner=host))]
 
 
-def _starts_from(job: Job, label: str) -> bool:
+def _starts_from(job: StoredJob, label: str) -> bool:
     """Tells whether `--from LABEL` applies to a job. A number applies to a later stage if it got that far."""
     if label in (job.plan.stage, *(step.name for step in job.steps)):
         return True
@@ -127,7 +127,7 @@ def _starts_from(job: Job, label: str) -> bool:
     return label in reached if job.plan.links else label.isdecimal()
 
 
-def _resumable(store: Store, target: Target, changes: Changes) -> list[Job]:
+def _resumable(store: Store, target: Target, changes: Changes) -> list[StoredJob]:
     states = (*UNSUCCESSFUL, *(SUCCEEDED if changes.from_step else ()))
     jobs = list(select_jobs(store, target.selection._replace(states=states, without_replaced=True)))
     # A blocked job waits for others, unless those are its own children. New values reach it too.

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from jobfit.backends.lookup import runs_here
 from jobfit.formats.spending import spending_on
+from jobfit.model.plan import LOCAL
 from jobfit.model.units import GIB
 from jobfit.operations.targets import Target
 from jobfit.queue.db.store import Store
@@ -30,7 +30,7 @@ class Cost(NamedTuple):
     @property
     def is_billed(self) -> bool:
         """Whether these hours were spent on a cluster, and not on this machine."""
-        return not runs_here(self.cluster)
+        return self.cluster != LOCAL
 
 
 def cost_of(store: Store, target: Target, kinds: Collection[str] | None = None) -> list[Cost]:

@@ -9,7 +9,7 @@ from jobfit.operations.inspect.logs import last_lines, log_path, log_size
 from jobfit.operations.targets import Target
 from jobfit.queue.attempts import attempts_of
 from jobfit.queue.db.store import Store
-from jobfit.queue.jobs import Job, Selection, find_job, select_ids
+from jobfit.queue.jobs import Selection, StoredJob, find_job, select_ids
 from jobfit.queue.order import gates
 from jobfit.queue.secrets import shown_text
 
@@ -23,7 +23,7 @@ class LogTail(NamedTuple):
 
 
 class FailedJob(NamedTuple):
-    job: Job
+    job: StoredJob
     log: Sequence[str]
     """The last lines of the attempt that failed."""
 
@@ -32,7 +32,7 @@ Cause = Sequence[FailedJob]
 """Failed jobs that look alike, in the order given."""
 
 
-def failures_by_cause(store: Store, jobs: Iterable[Job]) -> list[Cause]:
+def failures_by_cause(store: Store, jobs: Iterable[StoredJob]) -> list[Cause]:
     """Groups failed jobs by verdict and last log line, or by verdict alone if that gives too many groups."""
     failures = [FailedJob(job, log_tail(store, job.id, job.state).lines) for job in jobs]
     causes = _grouped(failures, lambda failure: (_verdict(failure), _last_words(failure)))
@@ -76,7 +76,7 @@ def _last_words(failure: FailedJob) -> tuple[str, ...]:
     return _outline(failure.log[-1], failure.job) if failure.log and failure.job.reason == "exit" else ()
 
 
-def _outline(text: str, job: Job) -> tuple[str, ...]:
+def _outline(text: str, job: StoredJob) -> tuple[str, ...]:
     """Leaves out what differs from job to job: numbers, paths and the job's own values."""
     own = {job.name, *job.spec.values.values()}
     words = (word.strip("'\"`:;,.()[]") for word in text.split())

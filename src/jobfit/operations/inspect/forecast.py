@@ -1,22 +1,20 @@
 """When this machine will have finished its queue."""
 
-import time
 from collections import defaultdict
-from typing import NamedTuple
 
 from jobfit.backends.lookup import backend_for
 from jobfit.command.values import values_of
 from jobfit.model.plan import EMPTY
 from jobfit.model.runs import Features
 from jobfit.model.text import as_unicode
-from jobfit.policy.forecast import Work, seconds_to_finish
+from jobfit.policy.forecast import Finish, Work, seconds_to_finish
 from jobfit.policy.learning.estimator import KindModel
 from jobfit.policy.sizing import Situation, size_step
 from jobfit.queue.attempts import Attempt, open_attempts
 from jobfit.queue.batches import get_batch
 from jobfit.queue.db.store import Store
 from jobfit.queue.history.runs import load_runs
-from jobfit.queue.jobs import Job, find_job
+from jobfit.queue.jobs import StoredJob, find_job
 from jobfit.queue.samples import sample_waiting
 from jobfit.settings.config import Config
 from jobfit.settings.pool import Pool
@@ -24,15 +22,9 @@ from jobfit.settings.pool import Pool
 _MOST_KINDS = 40  # each costs a millisecond or two
 
 
-class Forecast(NamedTuple):
-    seconds: float
-    is_complete: bool
-    """If not, some steps were left out and it will take longer: unlearned, late, timed, on a cluster."""
-
-
-def forecast(store: Store, config: Config, pool: Pool) -> Forecast | None:
-    """Returns None if nothing is left to run, or none of it has a learned duration. Held jobs don't count."""
-    tally = _Tally(store, config, pool)
+def forecast(store: Store, config: Config, pool: Pool, now: float) -> Finish | None:
+    """Estimates the end of the jobs that are not held. Returns None if none has a learned duration."""
+    tally = _Tally(store, config, pool, now)
     for attempt in open_attempts(store):
         if attempt.started_at is not None and (job := find_job(store, attempt.job)):
             tally.add(job, 1, attempt)
@@ -46,17 +38,17 @@ def forecast(store: Store, config: Config, pool: Pool) -> Forecast | None:
 class _Tally:
     """Counts the steps that are alike."""
 
-    def __init__(self, store: Store, config: Config, pool: Pool) -> None:
+    def __init__(self, store: Store, config: Config, pool: Pool, now: float) -> None:
         self._store = store
         self._config = config
         self._situation = Situation(pool.resources, pool.scale, pool.memory_bytes, pool.millicpus)
-        self._now = time.time()
+        self._now = now
         self._models: dict[str, KindModel] = {}
         self._work: dict[tuple[int, str], Work] = {}
         self._counts: defaultdict[tuple[int, str], float] = defaultdict(float)
         self._is_complete = True
 
-    def add(self, job: Job, weight: float, running: Attempt | None) -> None:
+    def add(self, job: StoredJob, weight: float, running: Attempt | None) -> None:
         batch = get_batch(self._store, job.batch)
         if (
             not backend_for(self._store, self._config, batch.cluster).uses_pool
@@ -76,7 +68,7 @@ class _Tally:
             self._counts[key] += weight
             then_s += work.seconds or 0.0
 
-    def forecast(self) -> Forecast | None:
+    def forecast(self) -> Finish | None:
         """Jobs that wait for others are taken to follow all the rest, stage by stage."""
         total_s = 0.0
         for depth in sorted({key[0] for key in self._work}):
@@ -89,9 +81,9 @@ class _Tally:
             if seconds is None:
                 return None
             total_s += seconds
-        return Forecast(total_s, self._is_complete) if total_s else None
+        return Finish(self._now + total_s, self._is_complete) if total_s else None
 
-    def _sized(self, job: Job, index: int, running: Attempt | None) -> Work:
+    def _sized(self, job: StoredJob, index: int, running: Attempt | None) -> Work:
         step = job.steps[index]
         if step.kind not in self._models and len(self._models) < _MOST_KINDS:
             self._models[step.kind] = KindModel(load_runs(self._store, as_unicode(step.kind)))

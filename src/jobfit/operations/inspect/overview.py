@@ -10,14 +10,14 @@ from jobfit.formats.status import JobStatus, Summary
 from jobfit.model.ids import IdRange, merge_ranges
 from jobfit.model.states import ACTIVE, FAILED, STATES, UNFINISHED, State
 from jobfit.operations.inspect.failures import Cause, blockers_outside, failures_by_cause
-from jobfit.operations.inspect.finish import Finish
 from jobfit.operations.inspect.notes import notes_on
 from jobfit.operations.inspect.status import Status
 from jobfit.operations.targets import Target
+from jobfit.policy.forecast import Finish
 from jobfit.queue import samples
-from jobfit.queue.batches import Batch, count_states, get_batch
+from jobfit.queue.batches import StoredBatch, count_states, get_batch
 from jobfit.queue.db.store import Store
-from jobfit.queue.jobs import LAST_ID, Job, Selection, count_selected, find_job
+from jobfit.queue.jobs import LAST_ID, Selection, StoredJob, count_selected, find_job
 from jobfit.queue.samples import stage_counts
 from jobfit.settings.config import Config
 
@@ -32,7 +32,7 @@ _PACE_JOBS, _FEWEST_FOR_A_PACE = 200, 5
 
 
 class BatchProgress(NamedTuple):
-    batch: Batch
+    batch: StoredBatch
     counts: Mapping[State, int]
     finish: Finish | None
     stages: Sequence[tuple[str, Mapping[State, int]]] = ()
@@ -131,24 +131,24 @@ class Observer:
         replaced = sum(self._counts.values()) - sum(counts.values())
         return {**summary, "counts": {state: count for state, count in counts.items() if count}}, replaced
 
-    def _foremost(self, state: State, most: int) -> Iterator[Job]:
+    def _foremost(self, state: State, most: int) -> Iterator[StoredJob]:
         most = min(most, self._counts.get(state, 0))
         ids = (job_id for ids in self._ranges for job_id in samples.foremost(self._store, state, ids, most))
         return filter(None, (find_job(self._store, job_id) for job_id in islice(ids, most)))
 
-    def _latest(self, states: Sequence[State], most: int, since: float) -> list[Job]:
+    def _latest(self, states: Sequence[State], most: int, since: float) -> list[StoredJob]:
         jobs = [job for state in states for job in self._foremost(state, most)]
         recent = [job for job in jobs if (job.ended_at or 0) >= since]
         return sorted(recent, key=lambda job: (job.ended_at or 0, job.id), reverse=True)[:most]
 
-    def _ended(self, since: float) -> list[Job]:
+    def _ended(self, since: float) -> list[StoredJob]:
         stuck = [job for job in self._latest(("blocked",), _MOST_ENDED // 4, since) if not job.replaced_by]
         if self._target.batch and sum(self._counts.values()) > _MOST_ENDED:
             return stuck
         others = self._latest(("done", "skipped", "killed"), _MOST_ENDED, 0.0)
         return stuck + [job for job in others if _size(get_batch(self._store, job.batch)) <= _MOST_ENDED]
 
-    def _batches_with(self, state: State) -> Iterator[Batch]:
+    def _batches_with(self, state: State) -> Iterator[StoredBatch]:
         found = (batch for ids in self._ranges for batch in samples.batches_with(self._store, state, ids))
         return islice(found, _MOST_BATCHES if state in self._counts else 0)
 
@@ -209,7 +209,7 @@ class Observer:
                 break
         return list(merged.values())
 
-    def _groups_of(self, batch: Batch, state: State) -> Iterator[tuple[list[IdRange], int]]:
+    def _groups_of(self, batch: StoredBatch, state: State) -> Iterator[tuple[list[IdRange], int]]:
         spans = [(stage.first_job, stage.last_job) for stage in batch.stage_ranges] or [batch.ids]
         parts = [(max(first, a), min(last, b)) for a, b in spans for first, last in self._ranges]
         groups: dict[object, list[tuple[IdRange, int]]] = {}
@@ -219,7 +219,9 @@ class Observer:
         for stretches in groups.values():
             yield merge_ranges(ids for ids, _ in stretches), sum(jobs for _, jobs in stretches)
 
-    def _stretches(self, batch: Batch, state: State, ids: IdRange) -> Iterator[tuple[object, IdRange, int]]:
+    def _stretches(
+        self, batch: StoredBatch, state: State, ids: IdRange
+    ) -> Iterator[tuple[object, IdRange, int]]:
         """Yields runs of jobs that wait for one reason. Of a long batch only the ends are read; if they
         agree, so does what lies between.
         """
@@ -247,7 +249,7 @@ def _without_cluster_id(job: JobStatus) -> JobStatus:
     return {**job, "detail": job["detail"].replace(f" as {ids[0]}", "")} if ids and job["detail"] else job
 
 
-def _size(batch: Batch) -> int:
+def _size(batch: StoredBatch) -> int:
     return batch.last_job - batch.first_job + 1
 
 

@@ -20,11 +20,11 @@ from jobfit.operations.pool import current_pool
 from jobfit.operations.targets import Target
 from jobfit.policy.learning.estimator import KindModel
 from jobfit.queue.attempts import Attempt, attempts_so_far
-from jobfit.queue.batches import Batch, StageRange, find_batch
+from jobfit.queue.batches import StageRange, StoredBatch, find_batch
 from jobfit.queue.db.store import Store
 from jobfit.queue.history.kind_names import labels
 from jobfit.queue.history.runs import load_runs
-from jobfit.queue.jobs import Job, select_jobs
+from jobfit.queue.jobs import StoredJob, select_jobs
 from jobfit.queue.samples import latest_batches, stage_counts
 from jobfit.queue.secrets import shown_values
 from jobfit.settings.config import Config
@@ -73,7 +73,7 @@ class Kind(NamedTuple):
 
 
 class Report(NamedTuple):
-    batch: Batch | None
+    batch: StoredBatch | None
     counts: Mapping[State, int]
     spans: Sequence[Span]
     kinds: Sequence[Kind]
@@ -92,7 +92,7 @@ def latest_batch(store: Store) -> Target:
     raise InputError("there is nothing to report: no job has been submitted.")
 
 
-def _every_attempt(store: Store, target: Target) -> Iterator[tuple[Job, Attempt]]:
+def _every_attempt(store: Store, target: Target) -> Iterator[tuple[StoredJob, Attempt]]:
     for job in select_jobs(store, target.selection):
         for attempt in attempts_so_far(store, job):
             yield job, attempt
@@ -119,7 +119,7 @@ def attempt_rows(store: Store, target: Target) -> Iterator[Sequence[object]]:
 def build_report(store: Store, config: Config, target: Target) -> Report:
     now = time.time()
     spans: list[Span] = []
-    failed: dict[int, Job] = {}
+    failed: dict[int, StoredJob] = {}
     for job, attempt in _every_attempt(store, target):
         if attempt.started_at is not None:
             spans.append(_span(job, attempt, attempt.started_at, now))
@@ -144,7 +144,7 @@ def build_report(store: Store, config: Config, target: Target) -> Report:
     )
 
 
-def _span(job: Job, attempt: Attempt, start: float, now: float) -> Span:
+def _span(job: StoredJob, attempt: Attempt, start: float, now: float) -> Span:
     seconds = (attempt.duration_s or 0.0) if attempt.outcome else max(0.0, now - start)
     label = as_unicode(job.steps[attempt.step].name) if job.spec.workspace else attempt.kind
     return Span(

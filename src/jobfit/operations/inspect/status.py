@@ -24,16 +24,16 @@ from jobfit.model.states import STATES, SUCCEEDED, UNFINISHED, State, WaitReason
 from jobfit.model.text import as_unicode
 from jobfit.model.units import from_millicpus
 from jobfit.operations.admin.pilots import pilot_summary
-from jobfit.operations.inspect.finish import Finish, queue_finish
 from jobfit.operations.inspect.leftovers import describe_leftovers
 from jobfit.operations.inspect.logs import log_path
 from jobfit.operations.pool import current_pool
 from jobfit.operations.targets import Target
+from jobfit.policy.forecast import Finish
 from jobfit.queue.attempts import Attempt, attempts_so_far, find_attempt, open_attempts
-from jobfit.queue.batches import get_batch
+from jobfit.queue.batches import count_states, get_batch
 from jobfit.queue.crashes import read_crashes
 from jobfit.queue.db.store import Store
-from jobfit.queue.jobs import Job, Selection, get_job, select_ids, select_jobs
+from jobfit.queue.jobs import Selection, StoredJob, get_job, select_ids, select_jobs
 from jobfit.queue.lanes import CHECKING, TIDYING, get_lane
 from jobfit.queue.order import gates
 from jobfit.queue.order.pacing import paused_with_queue
@@ -61,7 +61,12 @@ class Status:
 
     @cached_property
     def finish(self) -> Finish | None:
-        return queue_finish(self._store, self._config)
+        """When this host's queue should be done. The estimator is loaded only if there is work."""
+        if not (self._pid and count_states(self._store).keys() & {"waiting", "running"}):
+            return None
+        from jobfit.operations.inspect.forecast import forecast
+
+        return forecast(self._store, self._config, current_pool(self._store, self._config), time.time())
 
     def summary(self, target: Target) -> Summary:
         counts, pool = target.counts(self._store), current_pool(self._store, self._config)
@@ -128,7 +133,7 @@ class Status:
     def job_with_id(self, job_id: int) -> JobStatus:
         return self.job(get_job(self._store, job_id))
 
-    def job(self, job: Job) -> JobStatus:
+    def job(self, job: StoredJob) -> JobStatus:
         batch = get_batch(self._store, job.batch)
         attempts = attempts_so_far(self._store, job)
         last = attempts[-1] if attempts and attempts[-1].outcome == job.state else None
@@ -162,7 +167,7 @@ class Status:
             ],
         }
 
-    def _reason(self, job: Job) -> tuple[str | None, str | None]:
+    def _reason(self, job: StoredJob) -> tuple[str | None, str | None]:
         store = self._store
         if job.state == "blocked":
             blockers = gates.awaited_jobs(store, job.id, "broken", _AWAITED_SHOWN)
@@ -210,12 +215,12 @@ class Status:
             self._away[cluster] = as_unicode(why_away(self._store.layout, cluster))
         return self._away[cluster]
 
-    def _backend(self, job: Job) -> Backend:
+    def _backend(self, job: StoredJob) -> Backend:
         cluster = get_batch(self._store, job.batch).cluster
         where = job.next_step.cluster_in(cluster) if job.step < len(job.steps) else cluster
         return backend_for(self._store, self._config, where)
 
-    def _step(self, job: Job, index: int, attempts: Sequence[Attempt]) -> StepStatus:
+    def _step(self, job: StoredJob, index: int, attempts: Sequence[Attempt]) -> StepStatus:
         step, command = job.steps[index], attempts[-1].command if attempts else None
         state: State = "skipped" if job.state in SUCCEEDED else "waiting"
         if index < job.step:
@@ -276,7 +281,7 @@ def _host(peer: Peer) -> HostStatus:
     }
 
 
-def _reason_elsewhere(peer: Peer, job: Job, usual: WaitReason) -> tuple[str | None, str | None]:
+def _reason_elsewhere(peer: Peer, job: StoredJob, usual: WaitReason) -> tuple[str | None, str | None]:
     if peer.worker != "running":
         commands = "`jobfit resume`" if is_allocation(peer.name) else "`jobfit wait` or `jobfit resume`"
         remedy = f"; {commands} takes the job over" if peer.is_away else ""
@@ -285,7 +290,7 @@ def _reason_elsewhere(peer: Peer, job: Job, usual: WaitReason) -> tuple[str | No
     return reason, f"on {peer.name}" + (f": {detail}" if detail else "")
 
 
-def _unexpanded(job: Job, index: int) -> str:
+def _unexpanded(job: StoredJob, index: int) -> str:
     import shlex
 
     return as_unicode(job.steps[index].run or shlex.join(job.steps[index].argv))

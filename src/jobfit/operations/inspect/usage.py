@@ -7,9 +7,9 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from jobfit.backends.lookup import backend_for, runs_here
+from jobfit.backends.lookup import backend_for
 from jobfit.model.errors import InputError, did_you_mean
-from jobfit.model.plan import Step
+from jobfit.model.plan import LOCAL, Step
 from jobfit.model.resources import Usage
 from jobfit.model.runs import HISTORY_RUNS, DatedRun, Features, Run
 from jobfit.model.text import as_unicode, printable
@@ -93,7 +93,7 @@ class _Sizer:
     ) -> tuple[Sizing, str | None, float | None]:
         cluster = self._clusters.get(step.kind, self._config.default_cluster)
         with contextlib.suppress(InputError):  # The cluster may have gone from the configuration.
-            if not runs_here(cluster) and self._config.cluster(cluster):
+            if cluster != LOCAL and self._config.cluster(cluster):
                 sizing, size = backend_for(self._store, self._config, cluster).size(step, features, model, 1)
                 return sizing, cluster, size.time_s if size else None
         return size_step(step, features, model, self._idle), None, None

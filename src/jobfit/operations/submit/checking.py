@@ -4,12 +4,12 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jobfit.backends.lookup import check_sites, check_steps, runs_here
+from jobfit.backends.lookup import check_sites, check_steps
 from jobfit.command.needs import steps_of
 from jobfit.formats.layout import worker_job_host
 from jobfit.model.errors import InputError
 from jobfit.model.ids import IdRange, format_ids, ranges_of
-from jobfit.model.plan import JobSpec, Plan, Step
+from jobfit.model.plan import LOCAL, JobSpec, Plan, Step
 from jobfit.model.secrets import MASK, mask, secrets_of, telling_words
 from jobfit.operations.submit.kinds import Kinds
 from jobfit.operations.targets import known_ranges, ranges_named
@@ -104,7 +104,7 @@ def check(
     expansion = kinds.settle(expand(request, caller, one_at_a_time), is_chosen=bool(request.kind))
     _refuse_masks(expansion.plan)
     after += known_ranges(store, ranges_of(expansion.after))
-    if runs_here(submission.cluster or ""):
+    if submission.cluster == LOCAL:
         expansion = expansion._replace(parts=list(map(_on_this_machine, expansion.parts)))
     if asks_sites:
         warnings = check_sites(store, config, cluster, expansion.plans)
@@ -113,7 +113,7 @@ def check(
     for part in expansion.parts:
         check_steps(store, config, cluster, _distinct_steps(part), part.plan)
     need, steps = request.need, [step for plan in expansion.plans for step in plan.steps]
-    local = [step for step in steps if runs_here(step.cluster_in(cluster))]
+    local = [step for step in steps if step.cluster_in(cluster) == LOCAL]
     if (need.queue or need.account or need.directives) and local == steps:
         expansion = expansion._replace(notices=(*expansion.notices, _NO_SCHEDULER))
     if request.protocol:

@@ -9,9 +9,9 @@ from jobfit.freshness.journal import children_mark
 from jobfit.hosts.ownership import revive
 from jobfit.model.states import RESUMABLE
 from jobfit.operations.submit.checking import Checked
-from jobfit.queue.batches import Batch, earlier_children
+from jobfit.queue.batches import StoredBatch, earlier_children
 from jobfit.queue.db.store import Store
-from jobfit.queue.jobs import Job, Selection, select_jobs
+from jobfit.queue.jobs import Selection, StoredJob, select_jobs
 from jobfit.queue.order import gates
 from jobfit.system.files import replace_file
 
@@ -32,7 +32,7 @@ def child_key(checked: Checked) -> str:
     return digest.hexdigest()
 
 
-def take_back_children(store: Store, parent: Job, key: str) -> Batch | None:
+def take_back_children(store: Store, parent: StoredJob, key: str) -> StoredBatch | None:
     """If an earlier attempt of the parent made this submission, go on with those jobs and add none.
 
     Either way the parent's workspace is marked, so that it does not count as finished before they are.
@@ -46,12 +46,12 @@ def take_back_children(store: Store, parent: Job, key: str) -> Batch | None:
     return batch
 
 
-def wait_for_children(store: Store, parent: Job, batch: Batch) -> None:
+def wait_for_children(store: Store, parent: StoredJob, batch: StoredBatch) -> None:
     """Has the parent wait for a batch that was in the queue already, as for its own children."""
     _mark_workspace(parent)
     gates.wait_for_children(store, parent.id, Selection([batch.ids]))
 
 
-def _mark_workspace(parent: Job) -> None:
+def _mark_workspace(parent: StoredJob) -> None:
     if parent.spec.workspace:
         replace_file(children_mark(parent.spec.workspace), b"", 0o666)

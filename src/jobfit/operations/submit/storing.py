@@ -19,12 +19,12 @@ from jobfit.operations.catch_up import catch_up
 from jobfit.operations.submit.checking import Checked, Submission, check
 from jobfit.operations.targets import Target
 from jobfit.protocol.parts import Part
-from jobfit.queue.batches import Batch, StageRange, add_batch, get_batch, unfinished_with_key
+from jobfit.queue.batches import StageRange, StoredBatch, add_batch, get_batch, unfinished_with_key
 from jobfit.queue.db.ids import take_ids
 from jobfit.queue.db.store import Store, explained_errors
 from jobfit.queue.history.kind_names import save_names
 from jobfit.queue.inheritance import plain_environment
-from jobfit.queue.jobs import Job, NewJob, Selection, find_job
+from jobfit.queue.jobs import NewJob, Selection, StoredJob, find_job
 from jobfit.queue.lifecycle import add_jobs, give_new_jobs
 from jobfit.queue.order import gates
 from jobfit.queue.order.links import add_link
@@ -46,7 +46,7 @@ class Submitter(NamedTuple):
 
 
 class Submitted(NamedTuple):
-    batch: Batch | None
+    batch: StoredBatch | None
     """It is None if there was nothing to queue."""
     is_new: bool = True
     notices: Sequence[str] = ()
@@ -273,7 +273,7 @@ def _store(
     return Submitted(batch, notices=checked.notices)
 
 
-def _new_batch(store: Store, checked: Checked, submitter: Submitter, first: int, count: int) -> Batch:
+def _new_batch(store: Store, checked: Checked, submitter: Submitter, first: int, count: int) -> StoredBatch:
     submission, plan = checked.submission, checked.expansion.plan
     request, context = submission.request, submitter.caller.context
     source = request.protocol or (request.commands if request.commands != "-" else None)
@@ -284,7 +284,7 @@ def _new_batch(store: Store, checked: Checked, submitter: Submitter, first: int,
             last = next_id + part.size - 1
             stages.append(StageRange(part.plan.stage or "", next_id, last, part.plan.needed_stages))
         next_id += part.size
-    return Batch(
+    return StoredBatch(
         stages=to_json(encode(stages)) if stages else None,
         id=take_ids(store, "batches", 1),
         name=as_unicode(name),
@@ -312,7 +312,7 @@ def _new_batch(store: Store, checked: Checked, submitter: Submitter, first: int,
     )
 
 
-def _add_gates(store: Store, checked: Checked, batch: Batch) -> None:
+def _add_gates(store: Store, checked: Checked, batch: StoredBatch) -> None:
     if checked.after or checked.after_any:
         gate = gates.add_gate(store, *batch.ids, "after")
         for ranges, any_end in ((checked.after, False), (checked.after_any, True)):
@@ -331,11 +331,11 @@ def _add_gates(store: Store, checked: Checked, batch: Batch) -> None:
         gates.wait_for_children(store, batch.parent, Selection([batch.ids]))
 
 
-def _awaits(store: Store, batch: Batch, job_id: int) -> bool:
+def _awaits(store: Store, batch: StoredBatch, job_id: int) -> bool:
     return Target(gates.with_awaited(store, [batch.ids])).holds(job_id)
 
 
-def _parent(store: Store, submitter: Submitter) -> Job:
+def _parent(store: Store, submitter: Submitter) -> StoredJob:
     if not submitter.attempt:
         raise InputError("--child works only from inside a running job of this queue.")
     job = find_job(store, submitter.attempt[0])

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from jobfit.model.ids import IdRange, ranges_of
 from jobfit.model.states import SUCCEEDED
 from jobfit.queue.db.store import Store
-from jobfit.queue.jobs import Job, Selection, find_job, select_jobs
+from jobfit.queue.jobs import Selection, StoredJob, find_job, select_jobs
 from jobfit.queue.lanes import TIDYING
 from jobfit.queue.order import gates
 from jobfit.queue.order.gates import Gate
@@ -32,9 +32,9 @@ def links_into(store: Store, job_id: int) -> list[Gate]:
     return list(filter(is_link, gates.gates_over(store, (job_id, job_id))))
 
 
-def dependents_of(store: Store, job_ids: Iterable[int]) -> list[Job]:
+def dependents_of(store: Store, job_ids: Iterable[int]) -> list[StoredJob]:
     """Returns the protocols' jobs that come after these, by a link or by `--after`, however indirectly."""
-    found, latest, passed = dict[int, Job](), list(job_ids), set[Gate]()
+    found, latest, passed = dict[int, StoredJob](), list(job_ids), set[Gate]()
     while latest:
         reached = {gate for job_id in latest for gate in gates.gates_after(store, job_id)} - passed
         passed |= reached
@@ -46,7 +46,7 @@ def dependents_of(store: Store, job_ids: Iterable[int]) -> list[Job]:
     return list(found.values())
 
 
-def needed_jobs(store: Store, links: Iterable[Gate]) -> Iterator[Job]:
+def needed_jobs(store: Store, links: Iterable[Gate]) -> Iterator[StoredJob]:
     ids = sorted({job_id for gate in links for job_id in gates.upstream_of(store, gate.id)})
     return filter(None, (find_job(store, job_id) for job_id in ids))
 

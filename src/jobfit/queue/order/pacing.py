@@ -6,15 +6,15 @@ from jobfit.formats.codec import to_json
 from jobfit.model.states import WaitReason
 from jobfit.model.units import format_duration
 from jobfit.queue.attempts import jobs_in_flight
-from jobfit.queue.batches import Batch
+from jobfit.queue.batches import StoredBatch
 from jobfit.queue.db.schema import IN_LINE, READY
 from jobfit.queue.db.store import Store
-from jobfit.queue.jobs import Job
+from jobfit.queue.jobs import StoredJob
 
 QUEUE_IS_PAUSED = "the queue is paused, until you run `jobfit unpause --everything`"
 
 
-def held_back(store: Store, batch: Batch, job: Job) -> tuple[WaitReason, str] | None:
+def held_back(store: Store, batch: StoredBatch, job: StoredJob) -> tuple[WaitReason, str] | None:
     if batch.max_running and len(jobs_in_flight(store, *batch.ids)) >= batch.max_running:
         return "max-running", f"its batch runs {batch.max_running} at a time"
     if batch.delay_s:
@@ -26,7 +26,7 @@ def held_back(store: Store, batch: Batch, job: Job) -> tuple[WaitReason, str] | 
     return None
 
 
-def note_start(store: Store, batch: Batch) -> None:
+def note_start(store: Store, batch: StoredBatch) -> None:
     if batch.delay_s:
         store.execute("UPDATE batches SET last_start_at = ? WHERE id = ?", (time.time(), batch.id))
 
@@ -41,7 +41,7 @@ def set_queue_paused(store: Store, job_ids: list[int] | None) -> None:
     store.set_meta("paused", job_ids)
 
 
-def _is_next_in_group(store: Store, batch: Batch, job: Job) -> bool:
+def _is_next_in_group(store: Store, batch: StoredBatch, job: StoredJob) -> bool:
     running = store.value(
         "SELECT count(*) FROM attempts INDEXED BY attempts_open CROSS JOIN jobs ON jobs.id = job"
         " CROSS JOIN batches ON batches.id = batch WHERE outcome IS NULL AND group_name = ?",

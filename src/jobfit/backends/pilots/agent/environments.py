@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 
 from jobfit.formats.offers import Offers
-from jobfit.keeper.launch import CannotStart
+from jobfit.model.errors import CannotStart
 from jobfit.schedulers.environment import local_variables, portable
 from jobfit.schedulers.runner import one_line
 

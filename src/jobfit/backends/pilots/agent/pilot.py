@@ -20,7 +20,7 @@ from jobfit.formats.fleets import LOAN_BEAT_S, SPEC_FILE, PilotSpec, PilotStatus
 from jobfit.formats.offers import Offers, Ticket
 from jobfit.formats.records import Exit, Record, encode, end_for_keeper
 from jobfit.formats.spending import Spending, write_spending
-from jobfit.keeper.launch import CannotStart
+from jobfit.model.errors import CannotStart
 from jobfit.model.pilots import memory_for_steps, room_of
 from jobfit.model.resources import Resources
 from jobfit.policy.planner import Capacity, Head, Running

@@ -14,7 +14,7 @@ from jobfit.model.resources import Resources
 from jobfit.model.runs import Features
 from jobfit.policy.placement import why_no_partition
 from jobfit.queue.attempts import open_attempts
-from jobfit.queue.jobs import Job, get_job
+from jobfit.queue.jobs import StoredJob, get_job
 from jobfit.settings.pilots import PilotSettings
 
 _MOST_CONSIDERED = 200
@@ -50,7 +50,7 @@ class Lending:
                 taken.append((job.id, attempt.serial))
         return taken
 
-    def _find_room(self, job: Job, kind: str, features: Features) -> list[Partition]:
+    def _find_room(self, job: StoredJob, kind: str, features: Features) -> list[Partition]:
         """Reserves room for a step, and returns the machine if one has it. No step is cut to fit."""
         context, step = self._context, job.next_step
         is_unknown = step.need.mem is None and not context.models.of(kind).runs

@@ -17,7 +17,7 @@ from jobfit.policy.placement import Placement, place, why_no_partition
 from jobfit.policy.provisioning import how_many_fit, shape_for
 from jobfit.queue.attempts import attempts_so_far, jobs_in_flight
 from jobfit.queue.db.store import Store
-from jobfit.queue.jobs import Job
+from jobfit.queue.jobs import StoredJob
 from jobfit.queue.lanes import ready_ids
 from jobfit.settings.pilots import PilotSettings
 
@@ -30,7 +30,7 @@ _MOST_COUNTED = 100_000
 def place_job(
     store: Store,
     models: Models,
-    job: Job,
+    job: StoredJob,
     kind: str,
     features: Features,
     partitions: Sequence[Partition],

@@ -22,7 +22,7 @@ from jobfit.freshness.journal import (
 from jobfit.freshness.listing import Listing, list_files, spoiled_files, stamps_of, with_childrens_files
 from jobfit.freshness.referrers import announce_links
 from jobfit.freshness.temp import covered, temp_files
-from jobfit.keeper.launch import CannotStart
+from jobfit.model.errors import CannotStart
 from jobfit.model.plan import FOLDER
 from jobfit.model.secrets import mask
 from jobfit.system.files import is_still_at, remove_file, replace_file

@@ -9,10 +9,10 @@ from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
-_idle_threads: list[SimpleQueue[FileWork[Any]]] = []
+_idle_threads: list[SimpleQueue[ThreadedCall[Any]]] = []
 
 
-class FileWork(Generic[T]):
+class ThreadedCall(Generic[T]):
     """One call, which starts at once. Its thread is a daemon, so no process waits for it when it leaves."""
 
     def __init__(self, work: Callable[[], T], on_done: Callable[[], None] = lambda: None) -> None:
@@ -39,7 +39,7 @@ class FileWork(Generic[T]):
             raise self._error
         return self._result
 
-    def _run(self, inbox: SimpleQueue[FileWork[Any]] | None = None) -> None:
+    def _run(self, inbox: SimpleQueue[ThreadedCall[Any]] | None = None) -> None:
         try:
             self._result = self._work()
         except BaseException as error:
@@ -51,7 +51,7 @@ class FileWork(Generic[T]):
         self._on_done()
 
     def _serve(self) -> None:
-        inbox: SimpleQueue[FileWork[Any]] = SimpleQueue()
+        inbox: SimpleQueue[ThreadedCall[Any]] = SimpleQueue()
         self._run(inbox)
         while True:
             inbox.get()._run(inbox)
