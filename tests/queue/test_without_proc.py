@@ -14,7 +14,7 @@ from jobfit.system import process_tree as tree, processes as identity
 
 identity.boot_id()
 identity.HAS_PROC = False
-attempt.own_tree = tree.PortableTree
+attempt.own_tree = tree.Tree
 here = os.getcwd()
 job = order.Order(f"{here}/record", "host", 0, Resources(), sys.argv[1:], here, dict(os.environ))
 record = attempt.Keeper().run(job._replace(grace_s=0.1))

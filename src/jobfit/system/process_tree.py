@@ -5,7 +5,7 @@ import signal
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from jobfit.system.processes import read_small, send_signal, stat_fields
 
@@ -33,16 +33,34 @@ class Memory(NamedTuple):
     """This is the most that one of them maps from files on disk. The kernel can take those pages back."""
 
 
-class Tree(Protocol):
-    owns_orphans: bool
-    """Every descendant stays below the keeper, so having no child means having no descendant."""
+class Tree:
+    """Finds a step's processes by descent, session and marker, which works on any system."""
 
-    def members(self, record: str) -> list[Member]: ...
+    owns_orphans = False
+    """Whether every descendant stays below the keeper, so that having no child means having no descendant."""
+
+    def members(self, record: str) -> list[Member]:
+        import psutil
+
+        me = os.getpid()
+        pids = {child.pid for child in psutil.Process().children(recursive=True)}
+        pids.update(marked_pids(record, session=me))
+        found = []
+        for pid in pids:
+            try:
+                process = psutil.Process(pid)
+                memory, cpu_s = process.memory_info(), sum(process.cpu_times()[:4])
+            except psutil.Error:
+                continue
+            found.append(Member(pid, cpu_s, memory.rss, memory.vms))
+        return found
 
     def clocks(self, members: Sequence[Member]) -> list[int] | None:
         """Returns the exact CPU time of each member, or None where that is not cheap to know."""
+        return None
 
-    def memory(self, members: Sequence[Member]) -> Memory: ...
+    def memory(self, members: Sequence[Member]) -> Memory:
+        return Memory(sum(member.resident_bytes for member in members))
 
 
 def own_tree() -> Tree:
@@ -50,10 +68,12 @@ def own_tree() -> Tree:
     pid = os.getpid()
     if os.path.exists(f"/proc/{pid}/task/{pid}/children") and _become_subreaper():
         return KernelTree()
-    return PortableTree()
+    return Tree()
 
 
-class KernelTree:
+class KernelTree(Tree):
+    """Finds them in the kernel's lists of children, which is quicker and misses none."""
+
     owns_orphans = True
 
     def members(self, record: str) -> list[Member]:
@@ -108,34 +128,6 @@ def children_of(pid: int, threads: int | None = None) -> list[int]:
 def bytes_moved(pid: int) -> int:
     """Returns what a process and its ended children have read and written, or 0 if unknown."""
     return sum(map(int, read_small(f"/proc/{pid}/io").split()[1:4:2]))
-
-
-class PortableTree:
-    """Finds a step's processes by descent, session and marker, where the kernel lists no children."""
-
-    owns_orphans = False
-
-    def members(self, record: str) -> list[Member]:
-        import psutil
-
-        me = os.getpid()
-        pids = {child.pid for child in psutil.Process().children(recursive=True)}
-        pids.update(marked_pids(record, session=me))
-        found = []
-        for pid in pids:
-            try:
-                process = psutil.Process(pid)
-                memory, cpu_s = process.memory_info(), sum(process.cpu_times()[:4])
-            except psutil.Error:
-                continue
-            found.append(Member(pid, cpu_s, memory.rss, memory.vms))
-        return found
-
-    def clocks(self, members: Sequence[Member]) -> None:
-        return None
-
-    def memory(self, members: Sequence[Member]) -> Memory:
-        return Memory(sum(member.resident_bytes for member in members))
 
 
 def marked_pids(record: str, session: int | None = None) -> Iterator[int]:
