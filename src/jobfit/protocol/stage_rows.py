@@ -15,6 +15,8 @@ from jobfit.sources.listfile import check_job_count
 from jobfit.sources.rows import Row, RowSource
 
 Point = Mapping[str, str]
+_Answer = tuple[tuple[int, ...], bool]
+"""The numbers of some jobs, groups or points, and whether they cover all that was asked for."""
 _MOST_SHOWN = 4
 
 
@@ -23,13 +25,13 @@ class Rows:
         self.plan, self.sheet = plan, sheet
         self.rows = list(sheet.read()) if sheet else [Row(0, "", {})]
         self.axes = {key: values for key, values in axes.items() if column_key(key) not in plan.columns}
+        self._cells: dict[str, list[str]] = {}
         # A list that shares its key with the rows is joined to them.
         for key in axes.keys() - self.axes.keys():
-            for value in sorted(set(axes[key]) ^ set(self.column(key))):
+            for value in sorted(set(axes[key]) ^ set(self.cells(key))):
                 raise InputError(
                     f"{key}={value} is in only one of the list {key} and the rows. Add it to the other."
                 )
-        self._cells: dict[str, list[str]] = {}
 
     def varies(self, key: str) -> bool:
         return key not in self.plan.references and (key in self.axes or column_key(key) in self.plan.columns)
@@ -44,13 +46,12 @@ class Rows:
             remedy = "" if self.sheet else " Give the rows with --samples or --files."
             raise InputError(f"{where}: {key!r} is no column, sweep, list or parameter.{hint}{remedy}")
 
-    def column(self, key: str) -> list[str]:
-        """Returns each row's value. An empty cell takes the parameter of its name."""
-        default, name = self.plan.values.get(key, ""), column_key(key)
-        return [row.values.get(name) or default for row in self.rows]
-
     def cells(self, key: str) -> list[str]:
-        return self._cells.get(key) or self._cells.setdefault(key, self.column(key))
+        """Returns each row's value. An empty cell takes the parameter of its name."""
+        if key not in self._cells:
+            default, name = self.plan.values.get(key, ""), column_key(key)
+            self._cells[key] = [row.values.get(name) or default for row in self.rows]
+        return self._cells[key]
 
     def describe(self, rows: Sequence[int]) -> str:
         numbers = list(dict.fromkeys(self.rows[row].number for row in rows))
@@ -104,14 +105,12 @@ class Partners:
 
     def __init__(self, own: Grouping, other: Grouping, offset: int) -> None:
         self._own, self._other, self._offset, self._rows = own, other, offset, own.rows
-        self._by_rows: dict[object, tuple[int, bool]] = {}
-        self._by_axes: dict[object, tuple[int, bool]] = {}
-        self._numbers: dict[tuple[int, ...], int] = {}
-        self._answers: list[tuple[int, ...]] = []
+        self._known: dict[object, _Answer] = {}
+        self._distinct: dict[tuple[int, ...], tuple[int, ...]] = {}
         self._found: dict[tuple[int, int], tuple[int, ...]] = {}
         self._index: dict[str, dict[str, list[int]]] = {}
 
-    def of(self, group: int, point: Point, fixed: Point, own: Point) -> tuple[tuple[int, ...], bool]:
+    def of(self, group: int, point: Point, fixed: Point, own: Point) -> _Answer:
         """Returns the earlier stage's jobs for one job, and whether they cover all of its rows.
 
         Conditions on `own` values search the whole sheet.
@@ -119,35 +118,22 @@ class Partners:
         if not all(own.values()):
             return (), True
         conditions, asked = {**fixed, **own}, tuple(own.values())
-        groups, has_rows = self._once(
-            self._by_rows, asked or group, lambda: self._groups(group, conditions, own)
-        )
+        groups, has_rows = self._once(("rows", asked or group), lambda: self._groups(group, conditions, own))
         points, has_points = self._once(
-            self._by_axes, (*point.values(), *asked), lambda: self._points(point, conditions, own)
+            ("axes", *point.values(), *asked), lambda: self._points(point, conditions, own)
         )
-        if (groups, points) not in self._found:
+        if (pair := (id(groups), id(points))) not in self._found:  # A long tuple is slow to hash.
             width = len(self._other.points)
-            jobs = (
-                self._offset + g * width + p for g in self._answers[groups] for p in self._answers[points]
-            )
-            self._found[groups, points] = tuple(jobs)
-        return self._found[groups, points], has_rows and has_points
+            self._found[pair] = tuple(self._offset + g * width + p for g in groups for p in points)
+        return self._found[pair], has_rows and has_points
 
-    def _once(
-        self,
-        known: dict[object, tuple[int, bool]],
-        key: object,
-        find: Callable[[], tuple[tuple[int, ...], bool]],
-    ) -> tuple[int, bool]:
-        if key not in known:
-            answer, is_whole = find()
-            if answer not in self._numbers:
-                self._numbers[answer] = len(self._answers)
-                self._answers.append(answer)
-            known[key] = self._numbers[answer], is_whole
-        return known[key]
+    def _once(self, key: object, find: Callable[[], _Answer]) -> _Answer:
+        if key not in self._known:
+            numbers, is_whole = find()
+            self._known[key] = self._distinct.setdefault(numbers, numbers), is_whole
+        return self._known[key]
 
-    def _groups(self, group: int, conditions: Point, own: Point) -> tuple[tuple[int, ...], bool]:
+    def _groups(self, group: int, conditions: Point, own: Point) -> _Answer:
         rows: Sequence[int] = range(len(self._rows.rows)) if own else self._own.groups[group]
         if key := next((key for key in own if key not in self._rows.axes), None):
             if key not in self._index:
@@ -160,7 +146,7 @@ class Partners:
         groups = dict.fromkeys(map(self._other.group_of.get, rows))
         return tuple(each for each in groups if each is not None), None not in groups
 
-    def _points(self, point: Point, conditions: Point, own: Point) -> tuple[tuple[int, ...], bool]:
+    def _points(self, point: Point, conditions: Point, own: Point) -> _Answer:
         shared, is_whole = {}, True
         for key in self._rows.axes:
             mine = [own[key]] if key in own else [point[key]] if key in point else self._own.values_on[key]
