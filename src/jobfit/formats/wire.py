@@ -16,13 +16,10 @@ from types import MappingProxyType
 from typing import Any
 
 from jobfit.formats.orders import Order
-from jobfit.model.resources import Resources
 from jobfit.system.files import write_all
 
-VERSION = 3
+VERSION = 4
 """Raise it with any change to the messages, or to the fields of an Order, a Start, an Exit or a LiveUse."""
-
-_GRANT, _ENVIRONMENT, _LISTS = map(Order._fields.index, ("grant", "environment", "lists"))
 
 # Pickle refuses a read-only mapping, which is the default of many fields.
 _REDUCERS: dict[type, Any] = {MappingProxyType: lambda mapping: (dict, (dict(mapping),))}
@@ -59,17 +56,10 @@ class Wire:
 
 
 def pack_order(order: Order, environment: dict[str, str] | None) -> tuple[Any, ...]:
-    """Turns an order into a tuple to send. With no environment, the keeper uses that of its last order."""
-    fields: list[Any] = list(order)
-    # This is the path of every short step, and pickle is quickest with plain tuples and dictionaries.
-    fields[_GRANT] = tuple(order.grant._replace(named=dict(order.grant.named)))
-    fields[_ENVIRONMENT], fields[_LISTS] = environment, dict(order.lists)
-    return tuple(fields)
+    """Makes a message of an order. With no environment, the keeper uses that of its last order."""
+    return order._replace(environment={}), environment
 
 
-def unpack_order(message: tuple[Any, ...], last_environment: Mapping[str, str]) -> Order:
-    fields = list(message)
-    fields[_GRANT] = Resources._make(fields[_GRANT])
-    if fields[_ENVIRONMENT] is None:
-        fields[_ENVIRONMENT] = last_environment
-    return Order._make(fields)
+def unpack_order(message: tuple[Order, Any], last_environment: Mapping[str, str]) -> Order:
+    order, environment = message
+    return order._replace(environment=last_environment if environment is None else environment)
