@@ -10,7 +10,7 @@ from shlex import quote
 
 from jobfit.command.programs import program_index
 from jobfit.command.reporting import reporting
-from jobfit.command.syntax import Edit, Quoting, Slot
+from jobfit.command.syntax import Edit, Quoting, Slot, apply_edits
 from jobfit.command.template import Bound
 
 # What goes around a variable so that it stands in double quotes.
@@ -49,7 +49,7 @@ def to_script(bound: Bound) -> tuple[str, bool]:
         else f"{export}{name}={quote(items[0])}; "
         for (_, items), name in names.items()
     )
-    return prelude + "".join(assignments) + _apply(source, edits), bool(prelude)
+    return prelude + "".join(assignments) + apply_edits(source, edits), bool(prelude)
 
 
 def to_display(bound: Bound) -> str:
@@ -57,7 +57,7 @@ def to_display(bound: Bound) -> str:
         Edit(slot.start, slot.end, bound.text_of(slot) if items is None else _in_place(items, slot.quoting))
         for slot, items in _slots(bound)
     )
-    return _apply(str(bound.template.source), edits)
+    return apply_edits(str(bound.template.source), edits)
 
 
 def _slots(bound: Bound) -> Iterable[tuple[Slot, Sequence[str] | None]]:
@@ -84,11 +84,3 @@ def _in_place(items: Sequence[str], quoting: Quoting) -> str:
         quoting, (r"[\\$`]", " ")
     )
     return between.join(re.sub(special, r"\\\g<0>", item) for item in items)
-
-
-def _apply(text: str, edits: Iterable[Edit]) -> str:
-    pieces, position = [], 0
-    for start, end, replacement in sorted(edits, key=lambda edit: edit[:2]):
-        pieces += [text[position:start], replacement]
-        position = end
-    return "".join(pieces) + text[position:]

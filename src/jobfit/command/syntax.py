@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from jobfit.command.placeholders import Placeholder, placeholder_at
@@ -85,6 +86,14 @@ class Syntax:
         """Where each `$!` begins and ends."""
         self.bypasses: list[tuple[int, int]] = []
         """Where each `builtin`, `command` or folder before `wait` or `kill` begins and ends."""
+
+
+def apply_edits(text: str, edits: Iterable[Edit]) -> str:
+    pieces, position = [], 0
+    for start, end, replacement in sorted(edits, key=lambda edit: edit[:2]):
+        pieces += [text[position:start], replacement]
+        position = end
+    return "".join(pieces) + text[position:]
 
 
 def slot_at(text: str, start: int, quoting: Quoting) -> Slot | None:

@@ -10,7 +10,7 @@ from jobfit.command.lexer import lex
 from jobfit.command.paths import inside
 from jobfit.command.placeholders import OF_STAGES, Placeholder, check_nesting
 from jobfit.command.scope import NoMatch, Scope, look_up, resolve, takes_lists
-from jobfit.command.syntax import Slot, Syntax, Word, read_arguments
+from jobfit.command.syntax import Edit, Slot, Syntax, Word, apply_edits, read_arguments
 
 CommandText = str | tuple[str, ...]
 """A shell script, or arguments that no shell reads."""
@@ -52,12 +52,12 @@ def _with_defaults(template: Template, is_unset: Callable[[Slot], bool]) -> Temp
     """Writes the outermost defaults in as the author's own text. Returns None if no default applies."""
     source = template.source
     text = source if isinstance(source, str) else "\0".join(source)
-    pieces, position, changed = [], 0, False
+    edits = []
     for slot in template.syntax.slots:
         default = slot.placeholder.default
         if default is None or slot.escaped or not is_unset(slot):
             continue
-        before = text[position : slot.start]
+        start = slot.start
         if slot.quoting == "bare":
             # `chrM|chrY` is a pattern; a pipe has a space beside it.
             default = re.sub(
@@ -65,12 +65,11 @@ def _with_defaults(template: Template, is_unset: Callable[[Slot], bool]) -> Temp
             )
         elif len(source) > 1 and slot.quoting == "none" and _is_whole_argument(text, slot):
             default = "\0".join(default.split())
-            before = before if default else before[:-1]
-        pieces += [before, default]
-        position, changed = slot.end, True
-    if not changed:
+            start -= not default  # An empty argument goes, with the separator before it.
+        edits.append(Edit(start, slot.end, default))
+    if not edits:
         return None
-    text = "".join(pieces) + text[position:]
+    text = apply_edits(text, edits)
     return parse(text if isinstance(source, str) else tuple(text.split("\0")))
 
 

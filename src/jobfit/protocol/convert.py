@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 
 from jobfit.command.lexer import lex
 from jobfit.command.placeholders import NAME
+from jobfit.command.syntax import Edit, apply_edits
 from jobfit.model.errors import InputError
 from jobfit.protocol.definition import Protocol
 from jobfit.protocol.loader import load_protocol
@@ -41,7 +42,7 @@ def _lines(protocol: Protocol) -> Iterator[str]:
 
 def _respell(run: str, references: Collection[str]) -> str:
     """Rewrites an export's placeholders for TOML, where a parameter splits into words only as `{Words:}`."""
-    pieces, position = [], 0
+    edits = []
     for slot in lex(run).slots:
         placeholder = slot.placeholder
         name, argument, default = placeholder.name, placeholder.argument, placeholder.default
@@ -56,9 +57,8 @@ def _respell(run: str, references: Collection[str]) -> str:
             name + ("" if argument is None else f":{argument}") + ("" if default is None else f"||{default}")
         )
         braces = 2 if run[slot.start - 1 : slot.start] == "{" else 1
-        pieces += [run[position : slot.start], "{" * braces, body, "}" * braces]
-        position = slot.end
-    return "".join(pieces) + run[position:]
+        edits.append(Edit(slot.start, slot.end, "{" * braces + body + "}" * braces))
+    return apply_edits(run, edits)
 
 
 def _string(text: str) -> str:
