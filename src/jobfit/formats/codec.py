@@ -11,6 +11,7 @@ The first release stored some values as lists, and some with no version. So a li
 means that new fields go last, and a missing version is 1.
 """
 
+import functools
 import json
 import types
 import typing
@@ -22,7 +23,6 @@ from jobfit.model.errors import UnavailableError
 T = TypeVar("T")
 Fields = dict[str, Any]
 _Decoder = Callable[[Any], Any]
-_decoders: dict[Any, _Decoder] = {}
 _SCALARS = (str, int, float, bool, type(None))
 
 to_json = json.JSONEncoder(separators=(",", ":"), default=dict, check_circular=False).encode
@@ -112,12 +112,6 @@ def decode(kind: type[T], stored: Any) -> T:
     return value
 
 
-def _decoder(kind: Any) -> _Decoder:
-    if kind not in _decoders:
-        _decoders[kind] = _new_decoder(kind)
-    return _decoders[kind]
-
-
 def _new_decoder(kind: Any) -> _Decoder:
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
     if kind is Any:
@@ -140,6 +134,9 @@ def _new_decoder(kind: Any) -> _Decoder:
         container, item = tuple if origin is tuple else list, _decoder(parts[0])
         return lambda stored: container(map(item, _as_list(stored)))
     return _scalar_decoder(kind)
+
+
+_decoder: Callable[[Any], _Decoder] = functools.cache(_new_decoder)
 
 
 def _record_decoder(kind: Any) -> _Decoder:
