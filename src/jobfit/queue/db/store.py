@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
-import functools
 import json
 import os
 import sqlite3
@@ -180,7 +179,8 @@ class Store:
         return row and row[0]
 
     def insert(self, table: str, row: Mapping[str, Any], verb: str = "INSERT") -> None:
-        self.execute(_insertion(verb, table, tuple(row)), tuple(row.values()))
+        query = f"{verb} INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
+        self.execute(query, tuple(row.values()))
 
     def recall(self, key: Any) -> Any:
         """Returns what `remember` stored under the key, or None: a cache for rows that do not change."""
@@ -249,11 +249,6 @@ class Store:
             yield
         finally:
             fcntl.flock(self._write_lock, fcntl.LOCK_UN)
-
-
-@functools.cache
-def _insertion(verb: str, table: str, columns: Sequence[str]) -> str:
-    return f"{verb} INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
 
 
 @contextlib.contextmanager
