@@ -7,9 +7,8 @@ from jobfit.model.states import WaitReason
 from jobfit.model.units import format_duration
 from jobfit.queue.attempts import jobs_in_flight
 from jobfit.queue.batches import StoredBatch
-from jobfit.queue.db.schema import IN_LINE, READY
 from jobfit.queue.db.store import Store
-from jobfit.queue.jobs import StoredJob
+from jobfit.queue.jobs import StoredJob, first_in_lane
 
 QUEUE_IS_PAUSED = "the queue is paused, until you run `jobfit unpause --everything`"
 
@@ -50,7 +49,5 @@ def _is_next_in_group(store: Store, batch: StoredBatch, job: StoredJob) -> bool:
     if running >= (batch.group_size or 1):
         return False
     lanes = store.execute("SELECT id FROM lanes WHERE instr(key, ?)", (to_json(["group", batch.group_name]),))
-    in_lane = f"FROM jobs INDEXED BY jobs_ready WHERE {READY} AND lane = ?"
-    head = f"SELECT -priority, id {in_lane} ORDER BY {IN_LINE} LIMIT 1"
-    heads = [row for lane in lanes.fetchall() for row in store.execute(head, lane)]
+    heads = [(-head.priority, head.id) for (lane,) in lanes.fetchall() for head in first_in_lane(store, lane)]
     return not heads or min(heads)[1] == job.id
