@@ -135,10 +135,7 @@ def _arguments(words: Sequence[str]) -> Iterator[tuple[str, str]]:
     for index, word in enumerate(words):
         if index == program:
             continue
-        if word[:1] != "-" and "=" not in word:
-            yield flag, word
-            flag = ""
-        elif joined := re.fullmatch(r"-*([A-Za-z_][\w.-]*)=(.*)|-([A-Za-z@]*)([0-9].*)", word, re.S):
+        if joined := re.fullmatch(r"-*([A-Za-z_][\w.-]*)=(.*)|-([A-Za-z@]*)([0-9].*)", word, re.S):
             yield joined[1] or joined[3] or flag, joined[2] or joined[4] or ""
             flag = ""
         elif word[:1] == "-":
