@@ -23,7 +23,7 @@ from jobfit.model.departures import Departure
 from jobfit.model.errors import UnavailableError
 from jobfit.model.plan import EMPTY
 from jobfit.model.resources import Resources
-from jobfit.system.files import create_exclusively, replace_file
+from jobfit.system.files import create_exclusively, names_in, replace_file
 
 SPEC_FILE = "brief.json"
 LOAN_PREFIX = "lent-"
@@ -124,10 +124,7 @@ def load_fleet(layout: Layout, cluster: str) -> Fleet:
 
 
 def all_fleets(layout: Layout) -> list[Fleet]:
-    try:
-        names = sorted(os.listdir(layout.own("pilots")))
-    except FileNotFoundError:
-        return []
+    names = sorted(names_in(layout.own("pilots")))
     return [fleet for name in names if (fleet := _read_fleet(layout.own(f"pilots/{name}")))]
 
 
