@@ -1,12 +1,9 @@
 """Opens a queue on behalf of one caller."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
-from typing import Any
 
 from jobfit.hosts.opening import open_store
 from jobfit.queue.db.store import Store
@@ -14,7 +11,7 @@ from jobfit.settings.config import Config, load_config
 from jobfit.system.caller import Caller
 
 
-class OpenQueue:
+class OpenQueue(ExitStack):
     """A caller's configuration and database, each loaded on first use. Leaving the `with` closes them.
 
     Without `create`, a state directory that is not there yet reads as empty, and stays absent. Operations
@@ -22,17 +19,11 @@ class OpenQueue:
     """
 
     def __init__(self, caller: Caller, tell: Callable[[str], None], create: bool = True) -> None:
+        super().__init__()
         self.caller = caller
         self.tell = tell
         self.opened_at = time.time()
         self._create = create
-        self._opened = ExitStack()
-
-    def __enter__(self) -> OpenQueue:
-        return self
-
-    def __exit__(self, *error: Any) -> None:
-        self._opened.__exit__(*error)
 
     @cached_property
     def config(self) -> Config:
@@ -41,4 +32,4 @@ class OpenQueue:
     @cached_property
     def store(self) -> Store:
         """The database. The command line and the API only hand it to operations."""
-        return self._opened.enter_context(open_store(self.caller, self._create))
+        return self.enter_context(open_store(self.caller, self._create))
