@@ -27,24 +27,27 @@ def write_first_config(caller: Caller) -> str:
 
 
 def systemd_unit(caller: Caller) -> str:
-    variables, python = _context(caller)
+    variables = _variables(caller)
     return Template(_template("jobfit.service")).substitute(
         environment=" ".join(_systemd_word(f"{name}={value}") for name, value in variables.items()),
-        jobfit=f"{_systemd_word(python)} -m jobfit",
+        jobfit=f"{_systemd_word(sys.executable)} -m jobfit",
     )
 
 
 def cron_line(caller: Caller) -> str:
-    variables, python = _context(caller)
-    words = [*(f"{name}={shlex.quote(value)}" for name, value in variables.items()), shlex.quote(python)]
+    variables = _variables(caller)
+    words = [
+        *(f"{name}={shlex.quote(value)}" for name, value in variables.items()),
+        shlex.quote(sys.executable),
+    ]
     command = " ".join(words)
     if "%" in command:  # the crons do not agree on how it is escaped within quotes
         raise InputError(f"cron takes a % for the end of a command. Use folders without one: {command}")
     return f"*/5 * * * * {command} -m jobfit worker --exit-when-idle >/dev/null 2>&1\n"
 
 
-def _context(caller: Caller) -> tuple[dict[str, str], str]:
-    """Returns the variables and interpreter that reach this queue; cron and systemd have neither."""
+def _variables(caller: Caller) -> dict[str, str]:
+    """Returns the variables that lead to this queue, which cron and systemd do not pass on."""
     layout = find_layout(caller)
     variables = {"JOBFIT_STATE_DIR": layout.root, "JOBFIT_CONFIG": config_path(caller)}
     if caller.environment.get("JOBFIT_HOST"):
@@ -52,7 +55,7 @@ def _context(caller: Caller) -> tuple[dict[str, str], str]:
     for text in (*variables.values(), sys.executable):
         if not text.isprintable():
             raise InputError(f"the path {text!r} has a character that this format cannot hold. Use another.")
-    return variables, sys.executable
+    return variables
 
 
 def _systemd_word(text: str) -> str:

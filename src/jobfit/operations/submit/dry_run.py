@@ -6,7 +6,7 @@ from functools import cache, partial
 from itertools import groupby, islice
 from typing import NamedTuple
 
-from jobfit.backends.lookup import backend_at, backend_for, place_of_step
+from jobfit.backends.lookup import backend_at, place_of_step
 from jobfit.backends.models import load_model
 from jobfit.command.build import Command, build_command, input_bytes
 from jobfit.command.needs import steps_of
@@ -53,10 +53,6 @@ class PlannedJob(NamedTuple):
     """Secrets are masked here, and in the `display` of each step's command."""
 
 
-def notices_of(store: Store, config: Config, checked: Checked) -> list[str]:
-    return [*checked.notices, *backend_for(store, config, checked.cluster).dry_run_notices()]
-
-
 class DryRun:
     def __init__(self, store: Store, config: Config, checked: Checked) -> None:
         """Goes through every job at once, so that a mistake in the last row shows before any output."""
@@ -84,10 +80,10 @@ class DryRun:
     def jobs(self) -> Iterator[PlannedJob]:
         return map(self._planned, self._jobs or reruns(self._store, self._checked))
 
-    def examples(self, most: int) -> Iterator[PlannedJob]:
-        """Yields the first jobs of each stage that will run."""
+    def examples(self) -> Iterator[PlannedJob]:
+        """Yields the first job that will run in each stage."""
         for _, of_stage in groupby((job for job in self._jobs if job.will_run), lambda job: job.scope.plan):
-            yield from map(self._planned, islice(of_stage, most))
+            yield self._planned(next(of_stage))
 
     def _planned(self, rerun: Rerun) -> PlannedJob:
         job, (finished, reason), checked = rerun.scope, rerun.freshness, self._checked

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from jobfit.backends.lookup import backend_for
 from jobfit.model.text import as_unicode, count_of, printable, values_as_unicode
 from jobfit.model.units import format_duration, format_size, from_millicpus
 from jobfit.operations.open_queue import OpenQueue
 from jobfit.operations.submit.checking import Submission, check
-from jobfit.operations.submit.dry_run import DryRun, PlannedJob, PlannedStep, StageSummary, notices_of
+from jobfit.operations.submit.dry_run import DryRun, PlannedJob, PlannedStep, StageSummary
 from jobfit.operations.submit.submit_files import submit_files
 
 _MOST_JOBS_SHOWN = 20
@@ -21,7 +22,7 @@ class Preview:
         checked = check(store, config, submission)
         self._cluster, self._dry_run = checked.cluster, DryRun(store, config, checked)
         self._files = list(submit_files(store, config, checked))
-        for notice in notices_of(store, config, checked):
+        for notice in (*checked.notices, *backend_for(store, config, checked.cluster).dry_run_notices()):
             queue.tell(notice)
 
     def as_json(self) -> tuple[dict[str, Any], Iterator[dict[str, Any]]]:
@@ -44,7 +45,7 @@ class Preview:
         is_long = sum(stage.jobs for stage in summary) > _MOST_JOBS_SHOWN
         if is_long:
             yield "# Below is the first job of each that runs. --json has them all."
-        for job in self._dry_run.examples(1) if is_long else self._dry_run.jobs():
+        for job in self._dry_run.examples() if is_long else self._dry_run.jobs():
             yield f"# {job.spec.name}" + (f", in {job.spec.workspace}" if job.spec.workspace else "")
             for step in job.steps:
                 label = f"{step.step.name}: " if job.spec.workspace else ""
