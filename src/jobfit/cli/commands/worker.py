@@ -7,7 +7,7 @@ import click
 from jobfit.cli.opening import open_queue
 from jobfit.cli.output import say
 from jobfit.model.text import count_of
-from jobfit.operations.admin.worker import end_worker, join_cluster, run_worker
+from jobfit.operations.admin.worker import end_worker, run_worker
 from jobfit.options.shared import CPUS, SIZE
 
 
@@ -51,14 +51,12 @@ def command(
         raise click.UsageError("--disk does not go with --join, since workspaces are on shared storage.")
     with open_queue() as queue:
         if join is not None:
+            from jobfit.operations.admin.joining import join_cluster
+
             say(f"ran {count_of(join_cluster(queue, join, cpus, mem), 'step')} for {join}")
         elif not (stop or drain):
             stay: Final = "one-round" if once else "while-busy" if exit_when_idle else "always"
-            if other := run_worker(queue, stay, cpus, mem, disk):
-                for notice in other.notices:
-                    say(notice)
-                handed = "; it was handed the limits" * bool(cpus or mem or disk)
-                say(f"a worker is already running (pid {other.pid}){handed}")
+            run_worker(queue, stay, cpus, mem, disk)
         elif not (pid := end_worker(queue.store, "stop" if stop else "drain", cpus, mem, disk)):
             say("no worker is running")
         elif stop:

@@ -4,7 +4,6 @@ import contextlib
 import os
 import time
 from collections import Counter
-from collections.abc import Callable
 
 from jobfit.backends.pilots.agent.pilot import OwnPilot
 from jobfit.formats.fleets import LOAN_PREFIX, PilotSpec, PilotStatus, fleet_folder, write_spec, write_status
@@ -13,11 +12,11 @@ from jobfit.model.pilots import room_of
 from jobfit.model.plan import EMPTY, LOCAL
 from jobfit.model.resources import Resources
 from jobfit.operations.catch_up import catch_up
+from jobfit.operations.open_queue import OpenQueue
 from jobfit.queue.batches import get_batch
 from jobfit.queue.db.store import Store, explained_errors
 from jobfit.queue.jobs import Selection, get_job, select_ids
 from jobfit.queue.worker_lock import Instructions
-from jobfit.settings.config import Config
 from jobfit.settings.pilots import read_pilots
 from jobfit.settings.pool import find_pool
 
@@ -25,9 +24,9 @@ _UNKNOWN_LIFETIME_S = 365 * 86400.0
 _MOST_COUNTED = 10_000
 
 
-def join(
-    store: Store, config: Config, cluster: str, limits: Instructions, tell: Callable[[str], None]
-) -> int:
+def join_cluster(queue: OpenQueue, cluster: str, cpus: float | None, memory_bytes: int | None) -> int:
+    """Runs a cluster's steps on this machine until it is idle. Returns how many it ran."""
+    store, config, limits = queue.store, queue.config, Instructions("run", cpus, memory_bytes)
     if cluster == LOCAL:
         raise InputError("--join takes a cluster. To run this host's own jobs, leave it out.")
     settings, pool = read_pilots(config.cluster(cluster)), find_pool(limits.over(config.pool))
@@ -37,7 +36,7 @@ def join(
     idle_exit_s = 4 * settings.cluster.poll_s if idle_exit_s is None else idle_exit_s
     shape = pool.resources._replace(disk_bytes=0, named=EMPTY)
     for notice in (*pool.notices, f"lending {shape.describe()} to {cluster}"):
-        tell(notice)
+        queue.tell(notice)
     deadline = time.monotonic() + idle_exit_s
     while not (host := _busiest_host(store, cluster)):
         if time.monotonic() > deadline:
@@ -67,7 +66,7 @@ def join(
 
 
 def _busiest_host(store: Store, cluster: str) -> str | None:
-    """Steps are offered by the worker of the host that owns them."""
+    """Returns the host that owns most of the cluster's steps, since it is its worker that offers them."""
     owners: Counter[str] = Counter()
     for job_id in select_ids(store, Selection(states=("waiting", "running")), _MOST_COUNTED):
         job = get_job(store, job_id)
@@ -78,6 +77,6 @@ def _busiest_host(store: Store, cluster: str) -> str | None:
 
 
 def _time_left_s(store: Store) -> float:
-    """Only newer versions of Slurm tell a job when it ends."""
+    """Returns the time until this allocation ends, or a year if that is not told. Only newer Slurms tell."""
     end = store.caller.environment.get("SLURM_JOB_END_TIME", "")
     return max(1.0, int(end) - time.time()) if end.isdecimal() else _UNKNOWN_LIFETIME_S

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from jobfit.model.errors import UnavailableError
 from jobfit.operations.open_queue import OpenQueue
@@ -20,15 +19,10 @@ if TYPE_CHECKING:
 _STOP_PATIENCE_S = 60.0
 
 
-class OtherWorker(NamedTuple):
-    pid: int
-    notices: Sequence[str]
-
-
 def run_worker(
     queue: OpenQueue, stay: Stay, cpus: float | None, memory_bytes: int | None, disk_bytes: int | None
-) -> OtherWorker | None:
-    """Becomes the worker until it leaves. If one runs already, hands it the limits and returns it."""
+) -> None:
+    """Becomes the worker until it leaves. If one runs already, hands it the limits and says so."""
     from jobfit.queue.crashes import noting_crashes
     from jobfit.worker.logfile import start_logging
     from jobfit.worker.loop import Worker
@@ -41,18 +35,12 @@ def run_worker(
             start_logging(store.layout, to_terminal=stay != "one-round")
             with noting_crashes(store.layout):
                 Worker(store, lock, stay, limits).run()
-            return None
+            return
         time.sleep(0.02)
-    if limits == Instructions():
-        return OtherWorker(pid, ())
-    return OtherWorker(pid, find_pool(limits.over(config.pool), with_gpus=False).notices)
-
-
-def join_cluster(queue: OpenQueue, cluster: str, cpus: float | None, memory_bytes: int | None) -> int:
-    """Runs a cluster's steps on this machine until it is idle. Returns how many it ran."""
-    from jobfit.operations.admin.joining import join
-
-    return join(queue.store, queue.config, cluster, Instructions("run", cpus, memory_bytes), queue.tell)
+    has_limits = limits != Instructions()
+    for notice in find_pool(limits.over(config.pool), with_gpus=False).notices if has_limits else ():
+        queue.tell(notice)
+    queue.tell(f"a worker is already running (pid {pid})" + "; it was handed the limits" * has_limits)
 
 
 def _tell_worker(store: Store, instructions: Instructions) -> int | None:
