@@ -7,7 +7,7 @@ import click
 
 from jobfit.cli.opening import open_queue
 from jobfit.cli.output import print_json, say
-from jobfit.cli.wait.waiting import Waiting
+from jobfit.cli.wait.waiting import wait_for
 from jobfit.model.ids import merge_ranges, ranges_of
 from jobfit.model.text import count_of
 from jobfit.model.units import format_duration
@@ -50,8 +50,10 @@ def command(as_json: bool, quiet: bool, **options: Any) -> int:
         )
         if options["wait"] and awaited:
             target = named if awaited == list(named.ranges) else Target(awaited)
-            waiting = Waiting(queue, target, start_worker, json_with=fields if as_json else None, quiet=quiet)
-            return waiting.finish().exit_code
+            json_with = fields if as_json else None
+            return wait_for(
+                queue, target, start_worker=start_worker, json_with=json_with, quiet=quiet
+            ).exit_code
     if as_json:
         print_json(fields)
     return 0

@@ -68,22 +68,25 @@ def submit_and_tell(
 
 
 def conclude(queue: OpenQueue, submitted: Submitted, mode: Mode, echo: bool = False) -> int:
-    """Waits for the jobs and prints the JSON, if the mode asks for those. Returns the exit code."""
+    """Waits for the jobs and prints the JSON, if the mode asks for those. Returns the exit code.
+
+    With `echo`, a single job's output is shown as it comes.
+    """
     fields = _as_json(submitted) if mode.as_json else None
     if mode.wait and submitted.batch:
-        from jobfit.cli.wait.waiting import Waiting
+        from jobfit.cli.wait.waiting import wait_for
 
-        waiting = Waiting(
+        target = submitted.target
+        prints = mode.prints or mode.tag or bool(echo and target.single_id and not mode.quiet)
+        return wait_for(
             queue,
-            submitted.target,
-            not mode.no_worker,
+            target,
+            start_worker=not mode.no_worker,
             json_with=fields,
-            echo=echo,
-            prints=mode.prints,
+            prints=prints,
             tag=mode.tag,
             quiet=mode.quiet,
-        )
-        return waiting.finish().exit_code
+        ).exit_code
     if fields:
         print_json(fields)
     return 0

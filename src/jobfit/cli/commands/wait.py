@@ -6,7 +6,7 @@ import click
 
 from jobfit.cli.opening import open_queue
 from jobfit.cli.output import say
-from jobfit.cli.wait.waiting import Waiting
+from jobfit.cli.wait.waiting import wait_for
 from jobfit.model.text import count_of
 from jobfit.model.units import format_duration
 from jobfit.operations.targets import JobChoice
@@ -40,9 +40,10 @@ def command(
     with open_queue() as queue:
         target = choice.require(queue.store)
         ended_since = time.time() - within_s if choice.everything else None
-        outcome = Waiting(
-            queue, target, True, timeout_s, ended_since, {} if as_json else None, quiet=quiet
-        ).finish()
+        json_with: dict[str, object] | None = {} if as_json else None
+        outcome = wait_for(
+            queue, target, timeout_s=timeout_s, ended_since=ended_since, json_with=json_with, quiet=quiet
+        )
     if choice.everything and (outcome.exit_code or not quiet):
         left_out = f"; left out {count_of(outcome.left_out, 'older or replaced job')} (see --since)" * bool(
             outcome.left_out
