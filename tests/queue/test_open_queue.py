@@ -14,6 +14,7 @@ from jobfit.operations.inspect.status import Status
 from jobfit.operations.intake import submit_jobs
 from jobfit.operations.open_queue import OpenQueue
 from jobfit.operations.submit.checking import Submission, check
+from jobfit.operations.targets import JobChoice
 from jobfit.operations.wait.following import follow
 from jobfit.protocol.request import Request
 from jobfit.sources import values
@@ -105,5 +106,5 @@ def test_resume_reads_a_workspace_under_the_lock_only_if_its_job_has_changed(job
         return transaction()
 
     monkeypatch.setattr(queue.store, "transaction", after_a_change)
-    assert resume(queue.store, queue.config, target, resumption.Changes(), None).ids == [1, 2]
+    assert resume(queue, JobChoice(batch=target.batch), resumption.Changes(), None, False).ids == [1, 2]
     assert locked == [False, False, True]

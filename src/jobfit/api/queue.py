@@ -17,14 +17,12 @@ from jobfit.model.ids import merge_ranges, ranges_of
 from jobfit.model.states import STATES, State
 from jobfit.operations.catch_up import catch_up
 from jobfit.operations.control.kill import kill_jobs
-from jobfit.operations.control.projects import in_one_project
 from jobfit.operations.inspect.transcript import Transcript
 from jobfit.operations.intake import submit_jobs
 from jobfit.operations.open_queue import OpenQueue
 from jobfit.operations.submit.calls import endings
 from jobfit.operations.targets import JobChoice, Target
 from jobfit.operations.wait.following import TimedOut, follow, making_room
-from jobfit.operations.worker_jobs import wake_workers
 from jobfit.options.keywords import parse_keywords, parser_of
 
 Ids = Union[int, str, Job, "Batch", Future[Any], Iterable["Ids"]]
@@ -160,9 +158,7 @@ class Queue:
             return []
         choice, changes, within_s = read_resume(parsed)
         with self._session.open() as queue:
-            named = in_one_project(queue, choice.require(queue.store, "--failed"))
-            resumed = resume(queue.store, queue.config, named, changes, within_s)
-            wake_workers(queue.store, queue.config, may_start=bool(resumed.ids) and not parsed["no_worker"])
+            resumed = resume(queue, choice, changes, within_s, not parsed["no_worker"])
             for notice in () if parsed["quiet"] else resumed.notices:
                 tell(notice)
             if parsed["wait"] and (awaited := merge_ranges(ranges_of([*resumed.ids, *resumed.freed]))):

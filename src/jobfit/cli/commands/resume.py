@@ -11,10 +11,8 @@ from jobfit.cli.wait.waiting import wait_for
 from jobfit.model.ids import merge_ranges, ranges_of
 from jobfit.model.text import count_of
 from jobfit.model.units import format_duration
-from jobfit.operations.control.projects import in_one_project
 from jobfit.operations.control.resume import Resumed, resume
 from jobfit.operations.targets import Target
-from jobfit.operations.worker_jobs import wake_workers
 from jobfit.options.resume import read_resume, resume_options
 
 _NOTICES_SHOWN = 10
@@ -35,9 +33,7 @@ def command(as_json: bool, quiet: bool, **options: Any) -> int:
     choice, changes, within_s = read_resume(options)
     failed, start_worker = options["failed"], not options["no_worker"]
     with open_queue() as queue:
-        named = in_one_project(queue, choice.require(queue.store, "--failed"))
-        resumed = resume(queue.store, queue.config, named, changes, within_s)
-        wake_workers(queue.store, queue.config, may_start=start_worker and bool(resumed.ids))
+        resumed = resume(queue, choice, changes, within_s, start_worker)
         if not quiet:
             _tell(resumed, within_s)
         fields = {"ids": resumed.ids, "freed": resumed.freed}
@@ -45,6 +41,7 @@ def command(as_json: bool, quiet: bool, **options: Any) -> int:
             sys.stdout.writelines(f"{job_id}\n" for job_id in resumed.ids)
             sys.stdout.flush()
         # Named jobs count even if they needed no resuming: success must mean that they all succeeded.
+        named = resumed.chosen
         awaited = merge_ranges(
             [*ranges_of([*resumed.ids, *resumed.freed]), *(() if failed else named.ranges)]
         )

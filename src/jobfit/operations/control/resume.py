@@ -11,9 +11,11 @@ from jobfit.model.errors import InputError
 from jobfit.model.ids import format_ids, ranges_of
 from jobfit.model.states import FAILED, SUCCEEDED, UNFINISHED, UNSUCCESSFUL
 from jobfit.operations.catch_up import catch_up
+from jobfit.operations.control.projects import in_one_project
 from jobfit.operations.control.requeue import Changes, Resumption, broken_children
-from jobfit.operations.targets import Target
-from jobfit.operations.worker_jobs import give_away
+from jobfit.operations.open_queue import OpenQueue
+from jobfit.operations.targets import JobChoice, Target
+from jobfit.operations.worker_jobs import give_away, wake_workers
 from jobfit.queue.batches import count_states, halted_batches, is_halted
 from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import (
@@ -27,10 +29,10 @@ from jobfit.queue.jobs import (
 from jobfit.queue.lifecycle import set_held
 from jobfit.queue.order import gates
 from jobfit.queue.sharing.peers import known_peers
-from jobfit.settings.config import Config
 
 
 class Resumed(NamedTuple):
+    chosen: Target
     ids: Sequence[int]
     freed: Sequence[int]
     """These are the jobs that the resumed ones had blocked."""
@@ -39,11 +41,11 @@ class Resumed(NamedTuple):
 
 
 def resume(
-    store: Store, config: Config, target: Target, changes: Changes, failed_within_s: float | None
+    queue: OpenQueue, choice: JobChoice, changes: Changes, failed_within_s: float | None, start_worker: bool
 ) -> Resumed:
-    """Queues the target's jobs again; with `failed_within_s`, only those that failed or were lost so
-    recently.
-    """
+    """Queues the chosen jobs again. With `failed_within_s`, it takes only failures that are so recent."""
+    store, config = queue.store, queue.config
+    target = in_one_project(queue, choice.require(store, "--failed"))
     catch_up(store, config)
     run = Resumption(store, config)
     # A rehearsal reads the workspaces, so that under the lock only jobs that have changed since are read.
@@ -65,7 +67,8 @@ def resume(
         give_away(store, config)
     if jobs and not run.ids:
         raise InputError(f"{run.notices[-1]}. See `jobfit status {jobs[-1].id}`.")
-    return Resumed(sorted(run.ids), sorted(freed), too_old, [*edited.values(), *run.notices])
+    wake_workers(store, config, may_start=start_worker and bool(run.ids))
+    return Resumed(target, sorted(run.ids), sorted(freed), too_old, [*edited.values(), *run.notices])
 
 
 def _edited(store: Store, jobs: Sequence[StoredJob]) -> dict[int, str]:
