@@ -76,26 +76,19 @@ def command(
     if with_values and export_to is None:
         raise InputError("--with-values goes with --export.")
     if forget:
-        _forget(forget, as_json)
+        with open_to_remove(needs_config=False) as queue:
+            _tell("forgot", len(set(forget)), usage.forget(queue.store, forget), as_json)
     elif import_from is not None:
-        _import(import_from, as_json)
+        kinds = exports.read_export(import_from)
+        with open_queue(needs_config=False) as queue:
+            _tell("imported", *usage.import_history(queue.store, kinds), as_json)
     elif export_to is not None:
-        _export(export_to, texts, with_values)
+        with open_queue(create=False, needs_config=False) as queue:
+            text = exports.export_text(usage.export_history(queue.store, texts), with_values)
+        with output_file(export_to) as file:
+            file.write(text)
     else:
         _show(texts, input_size, as_json)
-
-
-def _forget(kinds: Sequence[str], as_json: bool) -> None:
-    with open_to_remove(needs_config=False) as queue:
-        runs = usage.forget(queue.store, kinds)
-    _tell("forgot", len(set(kinds)), runs, as_json)
-
-
-def _import(path: str, as_json: bool) -> None:
-    kinds = exports.read_export(path)
-    with open_queue(needs_config=False) as queue:
-        imported = usage.import_history(queue.store, kinds)
-    _tell("imported", imported.kinds, imported.runs, as_json)
 
 
 def _tell(verb: str, kinds: int, runs: int, as_json: bool) -> None:
@@ -103,13 +96,6 @@ def _tell(verb: str, kinds: int, runs: int, as_json: bool) -> None:
         print_json({verb: {"kinds": kinds, "runs": runs}})
     else:
         say(f"{verb} {count_of(runs, 'run')} of {count_of(kinds, 'kind')}")
-
-
-def _export(path: str, texts: Sequence[str], with_values: bool) -> None:
-    with open_queue(create=False, needs_config=False) as queue:
-        text = exports.export_text(usage.export_history(queue.store, texts), with_values)
-    with output_file(path) as file:
-        file.write(text)
 
 
 def _show(texts: Sequence[str], input_bytes: int | None, as_json: bool) -> None:

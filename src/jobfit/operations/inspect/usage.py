@@ -61,12 +61,6 @@ class KindUsage(NamedTuple):
         return self.mean_memory[0] / self.mean_memory[1] if self.mean_memory else None
 
 
-class Imported(NamedTuple):
-    kinds: int
-    runs: int
-    """This many of the file's runs were new and are now kept."""
-
-
 def usage_of_kinds(
     store: Store, config: Config, texts: Sequence[str], input_bytes: int | None
 ) -> list[KindUsage]:
@@ -135,8 +129,11 @@ def export_history(store: Store, texts: Sequence[str]) -> dict[str, list[DatedRu
     return {kind: history.load_dated_runs(store, kind) for kind in kinds}
 
 
-def import_history(store: Store, kinds: Mapping[str, Sequence[DatedRun]]) -> Imported:
-    """Merges runs into the history, by the time at which they ended. A second import changes nothing."""
+def import_history(store: Store, kinds: Mapping[str, Sequence[DatedRun]]) -> tuple[int, int]:
+    """Merges runs into the history, by the time at which they ended. A second import changes nothing.
+
+    Returns how many kinds changed, and how many runs were new and are now kept.
+    """
     changed = added = 0
     with store.transaction():
         counts = history.count_runs(store)
@@ -151,7 +148,7 @@ def import_history(store: Store, kinds: Mapping[str, Sequence[DatedRun]]) -> Imp
                     log_run(store, (kind, *dated))
                 changed, added = changed + 1, added + kept
     wake_worker(store.layout)
-    return Imported(changed, added)
+    return changed, added
 
 
 def _without_words(kinds: Mapping[str, Sequence[DatedRun]]) -> dict[str, list[DatedRun]]:
