@@ -106,16 +106,17 @@ def check(
     after += known_ranges(store, ranges_of(expansion.after))
     if submission.cluster == LOCAL:
         expansion = expansion._replace(parts=list(map(_on_this_machine, expansion.parts)))
+    notices = list(expansion.notices)
     if asks_sites:
         warnings = check_sites(store, config, cluster, expansion.plans)
         # A job's own submissions would only repeat what its submitter was told.
-        expansion = expansion._replace(notices=(*expansion.notices, *(() if submission.child else warnings)))
+        notices += () if submission.child else warnings
     for part in expansion.parts:
         check_steps(store, config, cluster, _distinct_steps(part), part.plan)
     need, steps = request.need, [step for plan in expansion.plans for step in plan.steps]
     local = [step for step in steps if step.cluster_in(cluster) == LOCAL]
     if (need.queue or need.account or need.directives) and local == steps:
-        expansion = expansion._replace(notices=(*expansion.notices, _NO_SCHEDULER))
+        notices.append(_NO_SCHEDULER)
     if request.protocol:
         from jobfit.operations.submit.out_folder import check_maker, what_is_replaced
 
@@ -123,14 +124,13 @@ def check(
         if out_was_used and not submission.force:
             check_maker(expansion)
         if out_was_used:
-            expansion = expansion._replace(notices=(*expansion.notices, *what_is_replaced(expansion)))
+            notices += what_is_replaced(expansion)
     owner = worker_job_host(cluster) if cluster in config.with_worker_job else None
     if owner and local:
         raise InputError(
             f'step {local[0].name!r} is to run on this host, but {cluster} has worker = "job", which leaves'
             " no process here. Let the step go to the cluster, or remove that key."
         )
-    notices = expansion.notices
     return Checked(submission, expansion, cluster, after, after_any, out_was_used, notices, kinds, owner)
 
 

@@ -21,7 +21,7 @@ class Preview:
         store, config = queue.store, queue.config
         checked = check(store, config, submission)
         self._cluster, self._dry_run = checked.cluster, DryRun(store, config, checked)
-        self._files = list(submit_files(store, config, checked))
+        self._files = list(submit_files(store, config, checked, self._dry_run))
         for notice in (*checked.notices, *backend_for(store, config, checked.cluster).dry_run_notices()):
             queue.tell(notice)
 

@@ -42,12 +42,12 @@ class _Alike(NamedTuple):
     size: Size
 
 
-def submit_files(store: Store, config: Config, checked: Checked) -> Iterator[SubmitFile]:
+def submit_files(store: Store, config: Config, checked: Checked, dry_run: DryRun) -> Iterator[SubmitFile]:
     """Yields the submit files for each step and size. An array that would be split is shown once."""
     steps = (step for plan in checked.expansion.plans for step in plan.steps)
     if all(place_of_step(config, s.cluster_in(checked.cluster), s)[0] != "batch" for s in steps):
         return
-    for (cluster, step, size), count in Counter(alike for alike, _ in _tasks(store, config, checked)).items():
+    for (cluster, step, size), count in Counter(alike for alike, _ in _tasks(dry_run)).items():
         settings, token = config.cluster(cluster), new_token()
         tasks = min(count, settings.max_array, settings.max_jobs)
         array = array_of(settings, token, submission_folder(store.layout, token), size, tasks, step)
@@ -58,7 +58,7 @@ def submit_files(store: Store, config: Config, checked: Checked) -> Iterator[Sub
 def write_files(store: Store, config: Config, checked: Checked, folder: str) -> Written:
     """Writes a folder for each array, in the order in which they would be submitted."""
     groups: dict[_Alike, list[PlannedStep]] = {}
-    for alike, step in _tasks(store, config, checked):
+    for alike, step in _tasks(DryRun(store, config, checked)):
         groups.setdefault(alike, []).append(step)
     if not groups and (problem := backend_for(store, config, checked.cluster).why_no_submit_files()):
         raise InputError(problem)
@@ -77,8 +77,8 @@ def write_files(store: Store, config: Config, checked: Checked, folder: str) -> 
     return Written(paths, can_run)
 
 
-def _tasks(store: Store, config: Config, checked: Checked) -> Iterator[tuple[_Alike, PlannedStep]]:
-    for job in DryRun(store, config, checked).jobs():
+def _tasks(dry_run: DryRun) -> Iterator[tuple[_Alike, PlannedStep]]:
+    for job in dry_run.jobs():
         for step in job.steps:
             if step.will_run and step.size:
                 yield _Alike(step.cluster, step.step.name if job.spec.workspace else "", step.size), step
