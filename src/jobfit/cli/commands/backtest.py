@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from jobfit.cli.display.amounts import percent
+from jobfit.cli.display.phrases import percent
 from jobfit.cli.display.table import align
 from jobfit.cli.output import say
 from jobfit.model.text import count_of

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from jobfit.cli.display.amounts import in_words, percent
+from jobfit.cli.display.phrases import in_words, percent
 from jobfit.cli.display.table import WIDTH, align, folded
 from jobfit.cli.opening import open_queue, open_to_remove
 from jobfit.cli.output import output_file, print_json, say

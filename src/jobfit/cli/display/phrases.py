@@ -1,4 +1,4 @@
-"""The words and colours that all views share. They take the values that `status --json` prints."""
+"""The words and colours that all views share. Most take the values that `status --json` prints."""
 
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,6 +8,7 @@ from jobfit.cli.display.screen import Line, Screen
 from jobfit.formats.status import AttemptStatus, JobStatus
 from jobfit.model.states import FAILED, STATES
 from jobfit.model.units import format_duration, format_size
+from jobfit.operations.inspect.cost import Hours
 from jobfit.policy.forecast import Finish
 
 STYLES: dict[str, str] = {
@@ -137,3 +138,18 @@ def label(job: JobStatus) -> str:
     ):
         return " ".join(step["command"].split())[:_LONGEST_LABEL]
     return job["name"]
+
+
+def percent(share: float | None, digits: int = 0) -> str:
+    return "-" if share is None else f"{share:.{digits}%}"
+
+
+def in_words(hours: Hours, unit: str) -> str:
+    parts = [f"{_amount(hours.idle)} in idle pilots"] * bool(hours.idle)
+    parts += [f"{_amount(hours.unmeasured)} not measured"] * bool(hours.unmeasured)
+    aside = f" ({', '.join(parts)})" if parts else ""
+    return f"{_amount(hours.used)} of {_amount(hours.asked)} {unit}{aside}"
+
+
+def _amount(hours: float) -> str:
+    return f"{hours:,.0f}" if hours >= 10 else "<0.001" if 0 < hours < 0.001 else f"{hours:.2g}"

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import jinja2
 
 from jobfit import __version__
-from jobfit.cli.display.amounts import in_words
-from jobfit.cli.display.phrases import cpus
+from jobfit.cli.display.phrases import cpus, in_words
 from jobfit.cli.report import charts
 from jobfit.cli.report.graph import lay_out
 from jobfit.model.ids import format_ids, ranges_of

@@ -1,13 +1,14 @@
-"""Sorts the latest failures by their cause, so that a hundred alike take the room of one."""
+"""Sums up what went wrong: failures by their cause, and the warnings on jobs that succeeded."""
 
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
+from jobfit.model.ids import format_ids, ranges_of
 from jobfit.model.states import RESUMABLE, State
 from jobfit.operations.inspect.logs import last_lines, log_path, log_size
 from jobfit.operations.targets import Target
-from jobfit.queue.attempts import attempts_of
+from jobfit.queue.attempts import attempts_of, notes_of_successes
 from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import Selection, StoredJob, find_job, select_ids
 from jobfit.queue.order import gates
@@ -15,6 +16,7 @@ from jobfit.queue.secrets import shown_text
 
 _LOG_LINES = 10
 _MOST_CAUSES = 6
+_MOST_NOTED_JOBS, _MOST_NOTES = 1000, 3
 
 
 class LogTail(NamedTuple):
@@ -81,3 +83,15 @@ def _outline(text: str, job: StoredJob) -> tuple[str, ...]:
     own = {job.name, *job.spec.values.values()}
     words = (word.strip("'\"`:;,.()[]") for word in text.split())
     return tuple(word for word in words if word not in own and not re.search(r"[0-9/.]", word))
+
+
+def notes_on(store: Store, selection: Selection, ended_since: float | None) -> list[str]:
+    """Returns the warnings on jobs that succeeded, such as that a background program was ended."""
+    notes = notes_of_successes(store, selection, ended_since or 0, _MOST_NOTED_JOBS)
+    lines = [
+        f"job{'s' * (len(set(ids)) > 1)} {format_ids(ranges_of(sorted(set(ids))), most=5)}: {note}"
+        for note, ids in notes.items()
+    ]
+    return lines[:_MOST_NOTES] + ["other jobs have notes too: see `jobfit status --all`"] * (
+        len(lines) > _MOST_NOTES
+    )

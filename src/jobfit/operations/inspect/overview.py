@@ -9,8 +9,7 @@ from jobfit.backends.lookup import backend_for
 from jobfit.formats.status import JobStatus, Summary
 from jobfit.model.ids import IdRange, merge_ranges
 from jobfit.model.states import ACTIVE, FAILED, STATES, UNFINISHED, State
-from jobfit.operations.inspect.failures import Cause, blockers_outside, failures_by_cause
-from jobfit.operations.inspect.notes import notes_on
+from jobfit.operations.inspect.failures import Cause, blockers_outside, failures_by_cause, notes_on
 from jobfit.operations.inspect.status import Status
 from jobfit.operations.targets import Target
 from jobfit.policy.forecast import Finish

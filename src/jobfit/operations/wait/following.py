@@ -11,9 +11,8 @@ from jobfit.model.errors import JobfitError, UnavailableError
 from jobfit.model.ids import format_ids, merge_ranges, ranges_of
 from jobfit.model.states import UNFINISHED, UNSUCCESSFUL, State
 from jobfit.operations.catch_up import catch_up
-from jobfit.operations.inspect.failures import blockers_outside
+from jobfit.operations.inspect.failures import blockers_outside, notes_on
 from jobfit.operations.inspect.leftovers import LeftoversWatch
-from jobfit.operations.inspect.notes import notes_on
 from jobfit.operations.open_queue import OpenQueue
 from jobfit.operations.targets import Target
 from jobfit.queue.attempts import attempts_of, open_attempts
