@@ -1,7 +1,7 @@
 """The layout of `--help`: long lists come in groups, and the examples last, where the eye ends up."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import click
 
@@ -65,9 +65,5 @@ def _write_groups(
     for title, names in named.items():
         if names:
             with formatter.section(title):
-                formatter.write_dl(_padded([rows[name] for name in names], width), col_max=width)
-
-
-def _padded(rows: Sequence[tuple[str, str]], width: int) -> list[tuple[str, str]]:
-    """Pads the terms, so that all groups share one column."""
-    return [(term.ljust(width), text) for term, text in rows]
+                # The terms are padded, so that all groups share one column.
+                formatter.write_dl([(rows[name][0].ljust(width), rows[name][1]) for name in names], width)

@@ -16,19 +16,15 @@ def catch_up(store: Store, config: Config) -> None:
         exchange(store)
     while not worker_is_running(store.layout):
         try:
-            _stand_in(store, config)
+            for place, attempts in open_attempts_by_place(store).items():
+                backend_at(store, config, place).judge(attempts)
+            if ready_ids(store, TIDYING, 1):
+                from jobfit.worker.workspaces import tidy_with_no_worker
+
+                tidy_with_no_worker(store)
             return
         except Exception as error:
             from jobfit.queue.faults import fail_job_at_fault
 
             if not fail_job_at_fault(store, error):
                 raise
-
-
-def _stand_in(store: Store, config: Config) -> None:
-    for place, attempts in open_attempts_by_place(store).items():
-        backend_at(store, config, place).judge(attempts)
-    if ready_ids(store, TIDYING, 1):
-        from jobfit.worker.workspaces import tidy_with_no_worker
-
-        tidy_with_no_worker(store)

@@ -62,9 +62,6 @@ class _RemovedJobs(NamedTuple):
     pilots: Sequence[str]
     """The records must outlast the pilots with these tokens."""
 
-    def holds(self, job_id: int) -> bool:
-        return Target(self.ids).holds(job_id)
-
 
 def clean(
     queue: OpenQueue,
@@ -201,7 +198,7 @@ def _remove_job_files(
             continue
         among = removed if suffix else (each for each in finished if each.records_until is not None)
         # Another host may have resumed the job just as it was removed here, which brings it back.
-        if any(each.holds(job_id) for each in among) and (
+        if any(Target(each.ids).holds(job_id) for each in among) and (
             (pretended and pretended.holds(job_id)) or not is_stored(store, job_id)
         ):
             remover.remove(entry)
