@@ -79,7 +79,7 @@ def pilot_summary(layout: Layout) -> list[dict[str, Any]]:
 
 
 def unpause(layout: Layout, cluster: str) -> list[str]:
-    """Forget the failures of a cluster's partitions. Returns those that had any."""
+    """Forgets the failures of a cluster's partitions. Returns those that had any."""
     with fleet_lock(layout, cluster):
         fleet = load_fleet(layout, cluster)
         cleared = {name: Health(h.settings, launched=h.launched) for name, h in fleet.health.items()}
@@ -88,7 +88,7 @@ def unpause(layout: Layout, cluster: str) -> list[str]:
 
 
 def _less_those_that_left(layout: Layout, fleet: Fleet) -> Fleet:
-    """With no worker, no round has noticed them."""
+    """Leaves out the pilots that have ended while no worker ran to notice it."""
     if not fleet.pilots or worker_is_running(layout):
         return fleet
     folder = fleet_folder(layout, fleet.cluster)

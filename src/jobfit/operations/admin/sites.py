@@ -30,7 +30,7 @@ def describe(queue: SchedulerQueue) -> str:
 
 
 def found_as_configuration(caller: Caller) -> str:
-    """The lines are commented out, since limits that are read anew cannot go out of date."""
+    """Writes the schedulers' queues as TOML, commented out since limits in a file go out of date."""
     return "".join(f"{line}\n" for cluster in usual_clusters(caller) for line in _lines(cluster, caller))
 
 

@@ -69,7 +69,7 @@ class _Tally:
             then_s += work.seconds or 0.0
 
     def forecast(self) -> Finish | None:
-        """Jobs that wait for others are taken to follow all the rest, stage by stage."""
+        """Adds up the time left, taking jobs that wait for others to follow the rest, stage by stage."""
         total_s = 0.0
         for depth in sorted({key[0] for key in self._work}):
             work = [

@@ -33,7 +33,7 @@ def child_key(checked: Checked) -> str:
 
 
 def take_back_children(store: Store, parent: StoredJob, key: str) -> StoredBatch | None:
-    """If an earlier attempt of the parent made this submission, go on with those jobs and add none.
+    """If an earlier attempt of the parent made this submission, resumes those jobs and returns their batch.
 
     Either way the parent's workspace is marked, so that it does not count as finished before they are.
     """

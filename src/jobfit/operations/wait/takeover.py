@@ -22,7 +22,7 @@ _SHORTEST_INTERVAL_S = 0.5
 
 
 class Takeover:
-    """A job costs a file, so it takes a share at a time and leaves the rest in case their host returns."""
+    """Takes over stranded jobs a share at a time, since each costs a file and their host may return."""
 
     def __init__(self, store: Store, config: Config, target: Target, tell: Callable[[str], None]) -> None:
         self._store, self._config = store, config
@@ -74,7 +74,7 @@ class Takeover:
         }
 
     def _may_move(self, peer: Peer, job_id: int) -> bool:
-        """What was meant for an allocation must not run on a login node unless the user says so."""
+        """Tells whether the job may be taken. An allocation's local job must not land on a login node."""
         store = self._store
         if not (is_allocation(peer.name) and get_batch(store, get_job(store, job_id).batch).cluster == LOCAL):
             return True
