@@ -3,9 +3,11 @@
 import math
 from collections.abc import Sequence
 
+from jobfit.model.placement import checkpoint_problem
 from jobfit.model.plan import Need
 from jobfit.model.text import count_of
 from jobfit.model.units import format_duration, format_size
+from jobfit.schedulers.adapters import ADAPTERS
 from jobfit.schedulers.site import Site, limits_of
 from jobfit.settings.clusters import ClusterSettings
 from jobfit.settings.queues import ANY_TYPE, SchedulerQueue
@@ -30,9 +32,14 @@ def holders(queues: Sequence[SchedulerQueue], need: Need) -> list[SchedulerQueue
     return [queue for queue in queues if not _lack(queue, need)]
 
 
-def why_none_holds(settings: ClusterSettings, queues: Sequence[SchedulerQueue], need: Need) -> str | None:
-    if holders(queues, need):
-        return None
+def cannot_hold(settings: ClusterSettings, site: Site, need: Need) -> str | None:
+    """Returns why no job there can have what was declared."""
+    if (need.nodes or 1) > 1 and not ADAPTERS[settings.scheduler].spans_nodes:
+        return f"it needs {need.nodes} nodes, and a job on {settings.scheduler} runs on one"
+    queues = queues_for(settings, site, need)
+    if suited := holders(queues, need):
+        limit_s = need.time_s or settings.time_s or suited[0].max_time_s
+        return checkpoint_problem(need.checkpoint, limit_s) if need.checkpoint else None
     places: dict[tuple[str, str], list[str]] = {}
     for queue in queues:
         if lack := _lack(queue, need):

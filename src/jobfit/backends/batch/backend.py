@@ -60,7 +60,7 @@ class BatchBackend(RemoteBackend):
         return tracker
 
     def _cannot_hold(self, need: Need) -> str | None:
-        from jobfit.schedulers.checks import cannot_hold
+        from jobfit.schedulers.routing import cannot_hold
 
         return cannot_hold(self.settings, self._site(need), need) or super()._cannot_hold(need)
 

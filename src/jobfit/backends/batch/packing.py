@@ -17,7 +17,7 @@ from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import StoredJob
 from jobfit.queue.lifecycle import end_job
 from jobfit.schedulers.arrays import Size, new_token
-from jobfit.schedulers.checks import cannot_hold
+from jobfit.schedulers.routing import cannot_hold
 from jobfit.schedulers.site import Site, known_site
 from jobfit.settings.clusters import ClusterSettings
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from jobfit.backends.interface import Backend
 from jobfit.backends.remote.records import read_records, tells_all
-from jobfit.model.errors import InputError
+from jobfit.model.errors import InputError, UnavailableError
 from jobfit.model.plan import Need, Plan, Step
 from jobfit.queue.attempts import Attempt, is_open
 from jobfit.queue.worker_lock import worker_is_running
@@ -30,8 +30,8 @@ class RemoteBackend(Backend):
                 raise InputError(f"{what} can never start: {problem}. {remedy}")
 
     def check_site(self, plan: Plan) -> list[str]:
+        from jobfit.schedulers.adapters import ADAPTERS
         from jobfit.schedulers.arrays import Size
-        from jobfit.schedulers.checks import check_program
         from jobfit.schedulers.site import read_site
         from jobfit.schedulers.storage import storage_warning
         from jobfit.schedulers.submit_file import check_folder, try_submit_file
@@ -40,7 +40,12 @@ class RemoteBackend(Backend):
         check_folder(settings, root)
         if settings.template:
             try_submit_file(settings, root, Size(settings.cpus or 1, settings.memory_bytes, settings.time_s))
-        check_program(settings, self.store.caller)
+        usual = ADAPTERS[settings.scheduler].submit_program
+        if not self.store.caller.which(program := settings.commands.get(usual, (usual,))[0]):
+            raise UnavailableError(
+                f"cannot submit to {settings.name}: there is no program {program}. Put it on PATH, or name it"
+                f" under [clusters.{settings.name}.commands]."
+            )
         read_site(self.store.layout, settings, self.store.caller.environment)
         paths = {"the workspaces" if plan.out else "the working directory": plan.out or plan.cwd}
         paths["the state directory"] = root
