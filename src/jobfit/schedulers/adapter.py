@@ -26,6 +26,7 @@ class Adapter(ABC):
     submit_file: ClassVar[str] = "job.sh"
     directive_prefix: ClassVar[str]
     submit_program: ClassVar[str]
+    submit_arguments: ClassVar[tuple[str, ...]] = ()
     cancel_program: ClassVar[str]
     index_variable: ClassVar[str]
     first_index: ClassVar[int] = 0
@@ -60,10 +61,7 @@ class Adapter(ABC):
 
     def submit(self, run: Runner, array: JobArray) -> Reply:
         """Runs the submit program in the array's folder, so that logs need no path in a directive."""
-        return run(self.submit_program, *self.submit_arguments(array), self.submit_file, cwd=array.folder)
-
-    def submit_arguments(self, array: JobArray) -> tuple[str, ...]:
-        return ()
+        return run(self.submit_program, *self.submit_arguments, self.submit_file, cwd=array.folder)
 
     def options(self, words: Sequence[str]) -> Iterator[Option]:
         starts = [n for n, word in enumerate(words) if not n or re.match(self.flag_pattern, word)]
@@ -83,9 +81,9 @@ class Adapter(ABC):
             return f"{flag} {value.partition('=')[0]}"
         return None if flag in self.adding_up else flag or None
 
-    @abstractmethod
     def array_task_id(self, job_id: str, index: int) -> str:
         """Returns the id of an array's task. `index` counts from the scheduler's `first_index`."""
+        return f"{job_id}.{index}"
 
     def task_id(self, job_id: str, position: int, count: int) -> str:
         return job_id if count == 1 else self.array_task_id(job_id, position + self.first_index)

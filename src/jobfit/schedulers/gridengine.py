@@ -24,6 +24,7 @@ class GridEngine(Adapter):
     template = "sge.j2"
     directive_prefix = "#$"
     submit_program = "qsub"
+    submit_arguments = ("-terse",)
     cancel_program = "qdel"
     index_variable = "SGE_TASK_ID"
     first_index = 1
@@ -36,12 +37,6 @@ class GridEngine(Adapter):
     maybe_accepted = "timeout|timed out|failed receiving gdi request"
     down = "unable to (?:contact|send message to) qmaster|commlib error"
     limit = r"jobs are allowed per (?:user|cluster)|more than \d+ tasks"
-
-    def submit_arguments(self, array: JobArray) -> tuple[str, ...]:
-        return ("-terse",)
-
-    def array_task_id(self, job_id: str, index: int) -> str:
-        return f"{job_id}.{index}"
 
     def queue(self, run: Runner, server: str) -> Iterable[ArrayTask]:
         listing = ElementTree.fromstring(run("qstat", "-xml", "-g", "d", "-u", user_name()).checked())

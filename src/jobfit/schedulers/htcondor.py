@@ -23,6 +23,7 @@ class HTCondor(Adapter):
     submit_file = "job.sub"
     directive_prefix = ""
     submit_program = "condor_submit"
+    submit_arguments = ("-terse",)
     cancel_program = "condor_rm"
     index_variable = "JOBFIT_TASK"
     spans_nodes = False
@@ -41,15 +42,9 @@ class HTCondor(Adapter):
         "time": r"wall ?(?:clock)? ?time|run ?time|duration|time limit",
     }
 
-    def submit_arguments(self, array: JobArray) -> tuple[str, ...]:
-        return ("-terse",)
-
     def options(self, words: Sequence[str]) -> Iterator[Option]:
         if line := re.fullmatch(r"(\+?[\w.]+) ?=? ?(.*)", " ".join(words)):
             yield Option(line[1].lower().replace("+", "my."), line[2], tuple(words))
-
-    def array_task_id(self, job_id: str, index: int) -> str:
-        return f"{job_id}.{index}"
 
     def task_id(self, job_id: str, position: int, count: int) -> str:
         return self.array_task_id(job_id, position)

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from jobfit.schedulers.adapter import Adapter, expand_indexes
 from jobfit.schedulers.arrays import ArrayTask, Cause, JobArray, TaskState
-from jobfit.schedulers.runner import Runner
+from jobfit.schedulers.runner import Reply, Runner
 from jobfit.schedulers.slurm_partitions import read_partitions
 from jobfit.settings.queues import SchedulerQueue
 
@@ -62,12 +62,11 @@ class Slurm(Adapter):
         "cancelled": "CANCELLED AT",
     }
 
-    def submit_arguments(self, array: JobArray) -> tuple[str, ...]:
-        if "%" not in array.folder:
-            return ("--parsable",)
+    def submit(self, run: Runner, array: JobArray) -> Reply:
         # Slurm joins a relative log to the folder first, and expands patterns after.
         log = "log-%a" if array.tasks > 1 else "log-0"
-        return ("--parsable", f"--output={array.folder.replace('%', '%%')}/{log}")
+        output = [f"--output={array.folder.replace('%', '%%')}/{log}"] if "%" in array.folder else []
+        return run(self.submit_program, "--parsable", *output, self.submit_file, cwd=array.folder)
 
     def option_name(self, flag: str, value: str) -> str | None:
         if flag in ("--mem-per-cpu", "--mem-per-gpu"):
