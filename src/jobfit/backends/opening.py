@@ -11,6 +11,8 @@ from jobfit.formats.codec import Undecodable
 from jobfit.formats.orders import Order
 from jobfit.formats.records import Exit, Record
 from jobfit.model.errors import InputError
+from jobfit.model.states import BackendName
+from jobfit.policy.sizing import Sizing
 from jobfit.queue.attempts import Intent, job_that_writes, open_attempts
 from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import StoredJob
@@ -21,6 +23,18 @@ from jobfit.queue.outcomes import close_attempt
 from jobfit.queue.unfinished_files import ANY_TIME, set_unfinished
 
 _LOOK_AGAIN_S = 1.0
+
+
+def intent_for(head: Candidate, backend: BackendName, sizing: Sizing) -> Intent:
+    return Intent(
+        backend,
+        head.lane.cluster,
+        sizing.grant,
+        input_bytes=head.features.input_bytes,
+        is_trial=sizing.is_trial,
+        why=sizing.why,
+        expected_s=sizing.expected_s,
+    )
 
 
 def open_attempt(

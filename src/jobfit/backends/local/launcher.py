@@ -12,7 +12,7 @@ from jobfit.backends.local.admission import Admission, Admitted
 from jobfit.backends.local.convoys import followers_of
 from jobfit.backends.local.recovery import note_window, open_local_attempts, recover
 from jobfit.backends.local.window import Window
-from jobfit.backends.opening import open_attempt
+from jobfit.backends.opening import intent_for, open_attempt
 from jobfit.backends.service import Context, Service
 from jobfit.command.values import values_of
 from jobfit.formats.orders import Order
@@ -154,17 +154,8 @@ class LocalLauncher(Service):
         if len(gpu_ids) < sizing.grant.gpus:
             return None
         variables = self._executor.cards.variables(gpu_ids, candidate.reach.gpus is not None)
-        intent = Intent(
-            "local",
-            LOCAL,
-            sizing.grant,
-            input_bytes=candidate.features.input_bytes,
-            is_trial=sizing.is_trial,
-            gpu_ids=gpu_ids,
-            why=sizing.why,
-            expected_s=sizing.expected_s,
-            started_at=time.time() if is_first else None,
-        )
+        started_at = time.time() if is_first else None
+        intent = intent_for(candidate, "local", sizing)._replace(gpu_ids=gpu_ids, started_at=started_at)
         if not (order := open_attempt(self.context, candidate, intent, sizing.threads, variables)):
             return None
         slot = _slot(job, job.serial + 1, order.record, candidate.lane.kind, intent, candidate.features)

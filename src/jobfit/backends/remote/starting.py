@@ -3,13 +3,13 @@
 from collections import Counter
 
 from jobfit.backends.heads import Candidate
-from jobfit.backends.opening import open_attempt
+from jobfit.backends.opening import intent_for, open_attempt
 from jobfit.backends.service import Context
 from jobfit.formats.layout import QUEUE_HOST_VARIABLE
 from jobfit.formats.orders import Order
 from jobfit.model.states import BackendName
 from jobfit.policy.sizing import Sizing
-from jobfit.queue.attempts import Intent, named_in_use
+from jobfit.queue.attempts import named_in_use
 
 
 def contested_in_use(context: Context, cluster: str) -> Counter[str]:
@@ -30,15 +30,5 @@ def may_go(context: Context, head: Candidate, in_use: Counter[str]) -> bool:
 
 def open_remote(context: Context, head: Candidate, backend: BackendName, sizing: Sizing) -> Order | None:
     """Opens a head's attempt on a cluster. Returns None if it is skipped, or cannot start after all."""
-    intent = Intent(
-        backend,
-        head.lane.cluster,
-        sizing.grant,
-        input_bytes=head.features.input_bytes,
-        is_trial=sizing.is_trial,
-        why=sizing.why,
-        expected_s=sizing.expected_s,
-    )
-    return open_attempt(
-        context, head, intent, sizing.threads, {QUEUE_HOST_VARIABLE: context.store.layout.host}
-    )
+    variables = {QUEUE_HOST_VARIABLE: context.store.layout.host}
+    return open_attempt(context, head, intent_for(head, backend, sizing), sizing.threads, variables)
