@@ -10,6 +10,7 @@ import math
 from collections import deque
 from collections.abc import Iterable, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from jobfit.model.runs import HISTORY_RUNS, Features, Run
@@ -29,6 +30,7 @@ _MOST_REMEMBERED = 64
 
 
 _TINY_RUNS_FITTED = 20
+_peak, _duration, _disk = map(attrgetter, ("used.memory_bytes", "duration_s", "used.disk_bytes"))
 
 
 class Estimate(NamedTuple):
@@ -228,18 +230,6 @@ def _runs_between_fits(latest: Run, count: int) -> int:
 
 def _key(features: Features) -> object:
     return features.input_bytes, *features.values.items()
-
-
-def _peak(run: Run) -> float | None:
-    return run.used.memory_bytes
-
-
-def _duration(run: Run) -> float | None:
-    return run.duration_s
-
-
-def _disk(run: Run) -> float | None:
-    return run.used.disk_bytes
 
 
 def _explain(runs: Sequence[Run], measure: Measure, noise: float) -> Explanation:
