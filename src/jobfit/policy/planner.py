@@ -110,28 +110,18 @@ def plan(heads: Sequence[Head], capacity: Capacity, running: Sequence[Running], 
 def _room(capacity: Capacity, running: Sequence[Running]) -> tuple[Resources, Resources]:
     """Returns what steps could have if none ran, given the machine's other load, and what is left of that."""
     pool = capacity.pool
-    held_millicpus = held_memory = held_disk = held_gpus = 0
-    held_named: dict[str, int] = {}
-    for step in running:  # This is much quicker than `plus` for each.
-        held = step.held
-        held_millicpus += held.millicpus
-        held_memory += held.memory_bytes
-        held_disk += held.disk_bytes
-        held_gpus += held.gpus
-        if held.named:
-            for name, count in held.named.items():
-                held_named[name] = held_named.get(name, 0) + count
-    held = Resources(
-        millicpus=held_millicpus,
-        memory_bytes=held_memory,
-        disk_bytes=held_disk,
-        gpus=held_gpus,
-        named=held_named,
+    grants = [step.held for step in running]
+    held = Resources(  # This is much quicker than `plus` for each.
+        millicpus=sum(each.millicpus for each in grants),
+        memory_bytes=sum(each.memory_bytes for each in grants),
+        disk_bytes=sum(each.disk_bytes for each in grants),
+        gpus=sum(each.gpus for each in grants),
+        named={name: sum(each.named.get(name, 0) for each in grants) for name in pool.named},
     )
     millicpus = pool.millicpus
     if capacity.guaranteed_millicpus < millicpus:
         idle = int(max(0, capacity.idle_millicpus) / _IDLE_ENOUGH)
-        millicpus = min(millicpus, max(capacity.guaranteed_millicpus, held_millicpus + idle))
+        millicpus = min(millicpus, max(capacity.guaranteed_millicpus, held.millicpus + idle))
     memory_bytes = min(pool.memory_bytes, capacity.memory_bytes)
     reach = pool._replace(
         millicpus=millicpus, memory_bytes=memory_bytes, disk_bytes=pool.disk_bytes or _NO_LIMIT
