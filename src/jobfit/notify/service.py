@@ -133,6 +133,5 @@ class NotificationService(Service):
             environment = load_environment(self.store, notification.environment)
         delivery = Delivery(settings, channel, notification.message, environment)
         sender = _Sender(notification, delivery, BackgroundCall(self.context.events))
-        with contextlib.suppress(RuntimeError):  # out of threads: a later turn tries again
-            sender.call.start(lambda: delivery.run() or "")
-            self._senders[channel] = sender
+        sender.call.start(lambda: delivery.run() or "")
+        self._senders[channel] = sender
