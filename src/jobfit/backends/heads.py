@@ -50,11 +50,6 @@ class Candidate:
     def is_ready(self) -> bool:
         return not self.look or self.look.is_done
 
-    def measure(self) -> None:
-        """Finds its features, which takes looking at its inputs."""
-        if not (job := self.job).plan.unreadable:
-            self.features = Features(input_bytes(self.scope), values_of(job.plan, job.spec, job.step))
-
     def draft(self, threads: int, memory_bytes: int) -> Draft:
         return draft_order(self.scope._replace(threads=threads, memory_bytes=memory_bytes))
 
@@ -234,8 +229,12 @@ class Heads:
 
 
 def _measure_inputs(candidates: Sequence[Candidate]) -> None:
+    """Finds their features, which takes looking at their inputs."""
     for candidate in candidates:
-        candidate.measure()
+        if not (job := candidate.job).plan.unreadable:
+            candidate.features = Features(
+                input_bytes(candidate.scope), values_of(job.plan, job.spec, job.step)
+            )
 
 
 def _is_within(draft: Draft, threads: int, memory_bytes: int) -> bool:
