@@ -263,22 +263,18 @@ def _without_waiters_cpus(
 
 def _describe(reason: WaitReason, need: Resources, head: Head, capacity: Capacity) -> str:
     if reason == "cpus":
-        bursting = capacity.guaranteed_millicpus < capacity.pool.millicpus
-        guaranteed = (
-            f"; past {from_millicpus(capacity.guaranteed_millicpus):g}, only idle ones" if bursting else ""
-        )
-        return f"it needs {from_millicpus(need.millicpus):g} of the CPUs{guaranteed}"
+        needs = f"it needs {from_millicpus(need.millicpus):g} of the CPUs"
+        if capacity.guaranteed_millicpus >= capacity.pool.millicpus:
+            return needs
+        return f"{needs}; past {from_millicpus(capacity.guaranteed_millicpus):g}, only idle ones"
     if reason == "memory":
         others = ", which other programs are using" if need.memory_bytes > capacity.memory_bytes else ""
         return f"it needs {format_size(need.memory_bytes)} of memory{others}"
     if reason == "disk":
-        full = head.disk_room_bytes is not None and head.disk_room_bytes < need.disk_bytes
-        room = (
-            f", and its file system has room for {format_size(max(0, head.disk_room_bytes or 0))}"
-            if full
-            else ""
-        )
-        return f"it needs {format_size(need.disk_bytes)} of disk{room}"
+        needs, room_bytes = f"it needs {format_size(need.disk_bytes)} of disk", head.disk_room_bytes
+        if room_bytes is None or room_bytes >= need.disk_bytes:
+            return needs
+        return f"{needs}, and its file system has room for {format_size(max(0, room_bytes))}"
     if reason == "gpus":
         return f"it needs {need.gpus} of the GPUs"
     if reason == "resource":
