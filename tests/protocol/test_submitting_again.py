@@ -201,7 +201,7 @@ def test_an_input_that_was_not_read_whole_counts_as_changed_when_touched(tmp_pat
     for path, size in zip(paths, (65 << 20, 1, 1), strict=True):
         with open(path, "wb") as file:
             file.truncate(size)
-    recorded = fingerprints.fingerprints(paths, "/")
+    recorded = fingerprints.fingerprints(paths)
     assert all(fingerprints.is_unchanged(path, recorded[path], "/") for path in paths)
     for path in paths:
         os.utime(path, (1, 1))

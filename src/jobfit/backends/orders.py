@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from jobfit.command.build import Command, build_command, order_fields, skip_tests
 from jobfit.command.scope import Scope
-from jobfit.command.template import temp_patterns
-from jobfit.formats.orders import Order
+from jobfit.command.template import fill, temp_patterns
+from jobfit.formats.orders import Order, Watch
 from jobfit.formats.results import result_path
-from jobfit.freshness.reads import reads_of
+from jobfit.freshness.changes import variable_checksum
+from jobfit.freshness.named import named_by, named_variables
 from jobfit.freshness.signature import signature
 from jobfit.model.errors import InputError
 from jobfit.model.plan import EMPTY, FOLDER
@@ -19,6 +20,7 @@ from jobfit.model.secrets import mask
 from jobfit.queue.attempts import attempts_so_far
 from jobfit.queue.batches import child_batches, get_batch
 from jobfit.queue.db.store import Store
+from jobfit.queue.history.kind_names import why_unobserved
 from jobfit.queue.inheritance import declared_variables
 from jobfit.queue.jobs import StoredJob, folder_of
 from jobfit.queue.plans import load_environment
@@ -43,6 +45,7 @@ class Draft(NamedTuple):
     signature: str = ""
     named_files: Sequence[str] = ()
     temp: Sequence[str] = ()
+    watch: Watch = Watch()
 
 
 def scope_of(store: Store, job: StoredJob) -> Scope:
@@ -52,8 +55,20 @@ def scope_of(store: Store, job: StoredJob) -> Scope:
         with store.reader() as reader:
             return folder_of(reader, job_id)
 
+    def environment() -> Mapping[str, str]:
+        with store.reader() as reader:
+            return load_environment(reader, get_batch(reader, job.batch).environment)
+
     outputs = [[os.path.join(job.spec.workspace or "", path) for path in paths] for paths in job.outputs]
-    return Scope(job.plan, job.spec, job.id, job.step, outputs=outputs, workspace_of=workspace_of)
+    return Scope(
+        job.plan,
+        job.spec,
+        job.id,
+        job.step,
+        outputs=outputs,
+        workspace_of=workspace_of,
+        environment=environment,
+    )
 
 
 def names_files(job: StoredJob) -> bool:
@@ -86,13 +101,23 @@ def draft_order(scope: Scope) -> Draft:
 
 
 def _in_workspace(scope: Scope, command: Command) -> Draft:
-    prefix = glob.escape(scope.cwd) + "/"
+    step, prefix = scope.step, glob.escape(scope.cwd) + "/"
     temp = [pattern.removeprefix(prefix) for pattern in temp_patterns(scope)]
-    reads = reads_of(scope)
-    command = command._replace(required_files=(*command.required_files, *reads.certain))
-    return Draft(
-        scope, command, signature=signature(scope), named_files=[*reads.named, *reads.matched], temp=temp
+    named = named_by(scope)
+    command = command._replace(required_files=(*command.required_files, *named.certain, *named.declared))
+    conda, venv, image = (
+        (text and fill(scope, text)) or "" for text in (step.conda, step.venv, step.container)
     )
+    watch = Watch(
+        None if step.observe else "observing was turned off",
+        scope.plan.origin,
+        scope.plan.out or "",
+        environments=[path for path in (conda, venv, image) if path.startswith("/")],
+        conda="" if "/" in conda else conda,
+        globs=named.globs,
+    )
+    files = [*named.others, *named.matched]
+    return Draft(scope, command, signature=signature(scope), named_files=files, temp=temp, watch=watch)
 
 
 def result_exists(store: Store, job: StoredJob, draft: Draft) -> bool:
@@ -163,7 +188,14 @@ def finish_order(
     has_children = any(
         b.parent_step == job.step and b.child_key for b in child_batches(store, job.id, job.id)
     )
+    names = (name for name in named_variables(step, environment) if name not in command.env)
+    watch = draft.watch._replace(
+        gap=draft.watch.gap or why_unobserved(store, step.kind),
+        state=store.layout.root,
+        variables={name: variable_checksum(environment, name) for name in names},
+    )
     return order._replace(
+        watch=watch,
         workspace=job.spec.workspace,
         step_name=step.name,
         signature=draft.signature,

@@ -3,7 +3,7 @@
 import os
 import re
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -52,6 +52,8 @@ class Scope(NamedTuple):
     """Gives the deleted `temp` files of a workspace that count as there, as they were when the step ran."""
     as_before: Callable[[str], str] | None = None
     """For a project that was moved, this gives a path as it was."""
+    environment: Callable[[], Mapping[str, str]] | None = None
+    """Gives the submitter's variables, where a check may need them."""
 
     @property
     def step(self) -> Step:

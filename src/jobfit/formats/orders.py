@@ -8,6 +8,25 @@ from jobfit.model.plan import EMPTY, Checkpoint
 from jobfit.model.resources import Resources
 
 
+class Watch(NamedTuple):
+    """What a keeper needs to record a step's footprint."""
+
+    gap: str | None = None
+    """Why the step is not to be observed, if it is not."""
+    origin: str = ""
+    """The folder from which it was submitted."""
+    out: str = ""
+    state: str = ""
+    environments: Sequence[str] = ()
+    """The folders of its own software."""
+    conda: str = ""
+    """The name of its conda environment, if that is not given by its folder."""
+    variables: Mapping[str, str] = EMPTY
+    """As in a footprint."""
+    globs: Mapping[str, Sequence[str]] = EMPTY
+    """By folder, the patterns with which its command looks there."""
+
+
 class Order(NamedTuple):
     record: str
     host: str
@@ -60,6 +79,7 @@ class Order(NamedTuple):
     """The command tells of its parts on a pipe (see `shell_events`)."""
     pipefail: bool = True
     leftovers: str = "wait"
+    watch: Watch | None = None
 
 
 RAN_BEFORE = "jobfit: the scheduler started this task a second time"

@@ -88,6 +88,8 @@ class Exit(NamedTuple):
     """Whether it had a handler, if it was sent its checkpoint's signal or a scheduler's warning."""
     cause: str | None = None
     """Which of the step's commands gave the exit code, or why the step was ended."""
+    needs_freedom: bool = False
+    """It was ended because it cannot do its work while it is observed. `error` says why."""
 
     @property
     def used(self) -> Usage:

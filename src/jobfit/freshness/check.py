@@ -1,20 +1,22 @@
 """Decides which of a job's steps are out of date, and why. Everything that needs to know calls `check`.
 
-A finished step is up to date if its signature and its inputs are as its journal records them, its outputs are
-still there, and the same holds for every step before it. The check reads files, and changes none.
+A finished step is up to date if its command is the same, what it read is as it was when it read it, what it
+wrote is still there, and the same holds for every step before it. The check reads files, and changes none.
 """
 
 import os
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from typing import NamedTuple
 
 from jobfit.command.paths import is_within
 from jobfit.command.scope import Scope
 from jobfit.formats.codec import TooNew
-from jobfit.freshness.fingerprints import is_unchanged
+from jobfit.freshness.changes import Move, Survey, changed_variables
+from jobfit.freshness.fingerprints import deleted_under
+from jobfit.freshness.footprint import all_inputs, parts_folder
 from jobfit.freshness.journal import Journal, read_journal
 from jobfit.freshness.listing import spoiled_files
-from jobfit.freshness.reads import at_step, reads_of, steps_that_name
+from jobfit.freshness.named import at_step, named_by, steps_that_name
 from jobfit.freshness.reasons import Cause, Reason
 from jobfit.freshness.signature import signature
 from jobfit.model.errors import InputError
@@ -34,12 +36,14 @@ class Freshness(NamedTuple):
         return Freshness(self.finished[:step], reason) if step < len(self.finished) else self
 
 
-def check(scope: Scope, most: int | None = None, is_resuming: bool = False) -> Freshness:
+def check(
+    scope: Scope, most: int | None = None, is_resuming: bool = False, survey: Survey | None = None
+) -> Freshness:
     """Finds the first step of the scope's job that has to run. At most `most` steps count as up to date.
 
     A job that `is_resuming` goes on with work that it has begun. It keeps a step whose children have yet to
     succeed, one that could not run again because its input is gone, and what a checkpoint builds on.
-    Raises InputError if the journal cannot be read.
+    Jobs that are checked together share a `survey`. Raises InputError if the journal cannot be read.
     """
     journal, steps = _journal(scope.cwd), scope.plan.steps
     found = Freshness([entry.outputs for entry in journal.steps[: len(steps)]])
@@ -51,7 +55,9 @@ def check(scope: Scope, most: int | None = None, is_resuming: bool = False) -> F
     if most is not None:
         found = found.back_to(most, Reason(Cause.ASKED))
     for index in range(len(found.finished)):
-        if reason := _change_wherever_it_ran(at_step(scope, journal, index), journal, is_resuming):
+        if reason := _change_wherever_it_ran(
+            at_step(scope, journal, index), journal, is_resuming, survey or Survey()
+        ):
             found = found.back_to(index, reason)
             break
     is_at_end = len(found.finished) == recorded < len(steps)
@@ -70,35 +76,24 @@ def _journal(workspace: str) -> Journal:
         raise InputError(f"cannot read {error.filename}: {error.strerror}.") from None
 
 
-class _Move(NamedTuple):
-    """A folder that was moved or copied since a step ran in it."""
-
-    old: str
-    new: str
-
-    def back(self, path: str) -> str:
-        return self.old + path[len(self.new) :] if is_within(path, self.new) else path
-
-    def forth(self, path: str) -> str:
-        return _Move(self.new, self.old).back(path)
-
-
-def _moves(old: str, new: str) -> Sequence[_Move | None]:
+def _moves(old: str, new: str) -> Sequence[Move | None]:
     """Lists the folders around a workspace that may have been moved or copied with it, the widest first."""
     if old == new:
         return [None]
-    moves = [_Move(old, new)]
+    moves = [Move(old, new)]
     while os.path.basename(old) == os.path.basename(new) and min(old.count("/"), new.count("/")) > 1:
         old, new = os.path.dirname(old), os.path.dirname(new)
-        moves.insert(0, _Move(old, new))
+        moves.insert(0, Move(old, new))
     return moves
 
 
-def _change_wherever_it_ran(scope: Scope, journal: Journal, is_resuming: bool) -> Reason | None:
+def _change_wherever_it_ran(
+    scope: Scope, journal: Journal, is_resuming: bool, survey: Survey
+) -> Reason | None:
     """Returns what has changed for a finished step, unless some move of its folders explains it all."""
     for move in _moves(journal.steps[scope.step_index].root or scope.cwd, scope.cwd):
         try:
-            reason = _change(scope, journal, move, is_resuming)
+            reason = next(changes_of(scope, journal, move, is_resuming, survey), None)
         except InputError:  # Its command can no longer be built.
             reason = None if is_resuming else Reason(Cause.COMMAND_CHANGED)
         if not reason:
@@ -106,36 +101,61 @@ def _change_wherever_it_ran(scope: Scope, journal: Journal, is_resuming: bool) -
     return reason
 
 
-def _change(scope: Scope, journal: Journal, move: _Move | None, is_resuming: bool) -> Reason | None:
-    """Compares a finished step's signature, inputs and links with its entry in the journal."""
-    entry = journal.steps[scope.step_index]
+def changes_of(
+    scope: Scope, journal: Journal, move: Move | None, is_resuming: bool, survey: Survey
+) -> Iterator[Reason]:
+    """Yields each way in which a finished step's signature and footprint no longer hold."""
+    entry, now = journal.steps[scope.step_index], move.forth if move else str
     if not signature(scope._replace(as_before=move.back if move else None)).startswith(entry.signature):
-        return Reason(Cause.COMMAND_CHANGED)
+        yield Reason(Cause.COMMAND_CHANGED)
+    if entry.read.variables and scope.environment:
+        yield from changed_variables(entry.read, scope.environment())
     for workspace in () if entry.root else scope.nested_workspaces:  # Format 1 did not record these.
         if any(each.finished_at > entry.finished_at for each in _journal(workspace).steps):
-            return Reason(Cause.INPUT_CHANGED, workspace)
-    inputs = {move.forth(path): found for path, found in entry.inputs.items()} if move else entry.inputs
-    for path, recorded in inputs.items():
-        if not is_unchanged(path, recorded, scope.cwd) and (os.path.exists(path) or not is_resuming):
-            return Reason(Cause.INPUT_CHANGED, path)
+            yield Reason(Cause.INPUT_CHANGED, workspace)
+    folder, own = parts_folder(scope.plan.out or scope.cwd), _own_doing(scope, journal, now)
+    for reason in survey.changes(entry.read, folder, scope.cwd, move):
+        is_ours = reason.path in own or (reason.cause is Cause.INPUT_NEW and _holds_any(reason.path, own))
+        if not is_ours and (not is_resuming or not reason.path or os.path.exists(reason.path)):
+            yield reason
+    removed = {now(path) for each in journal.steps[scope.step_index + 1 :] for path in each.read.changed}
+    for path in map(now, entry.read.wrote):
+        if not (os.path.lexists(path) or path in removed or deleted_under(path)):
+            yield Reason(Cause.OUTPUT_GONE, path)
     links = (f"{scope.cwd}/{link}" for link in entry.links)
     if move and any(os.path.islink(link) and not os.path.exists(link) for link in links):
-        return Reason(Cause.LINK_BROKEN)
-    if move or not entry.root or entry.has_glob:
-        return _new_input(scope, journal, inputs.keys(), is_moved=bool(move))
-    return None
+        yield Reason(Cause.LINK_BROKEN)
+    # An observed step's own listings show a new match, but not one of `reads`.
+    if scope.step.reads or (entry.read.gap and (move or not entry.root or entry.has_glob)):
+        known = {now(path) for inputs in all_inputs(entry.read, folder) for path in inputs.files}
+        yield from _new_inputs(scope, journal, known | own, is_moved=bool(move))
 
 
-def _new_input(scope: Scope, journal: Journal, known: Set[str], is_moved: bool) -> Reason | None:
-    """Finds a file that the step would read now, and did not read then."""
-    entry, reads = journal.steps[scope.step_index], reads_of(scope)
+def _own_doing(scope: Scope, journal: Journal, now: Callable[[str], str]) -> set[str]:
+    """Returns the files that the job itself has changed or removed, from the scope's step on."""
+    steps = journal.steps[scope.step_index :]
+    inside = [path for entry in steps for path in (*entry.outputs, *entry.removed, *entry.by_children)]
+    inside += (*journal.deleted_temp, *spoiled_files(scope.cwd, journal))
+    outside = (path for entry in steps for path in (*entry.read.wrote, *entry.read.changed))
+    return {scope.cwd, *(f"{scope.cwd}/{path}" for path in inside), *map(now, outside)}
+
+
+def _holds_any(folder: str, paths: Iterable[str]) -> bool:
+    return any(path.startswith(f"{folder}/") for path in paths)
+
+
+def _new_inputs(scope: Scope, journal: Journal, known: Set[str], is_moved: bool) -> Iterator[Reason]:
+    """Yields the files that the step's command or its `reads` name now, and did not name then."""
+    entry, named = journal.steps[scope.step_index], named_by(scope)
     own = {f"{scope.cwd}/{path}" for each in journal.steps for path in (*each.outputs, *each.by_children)}
     own.update(f"{scope.cwd}/{path}" for path in journal.leftovers or ())
-    outside = (path for path in reads.named if is_moved and not is_within(path, scope.plan.out or ""))
-    unknown = (p for p in (*reads.matched, *reads.certain, *outside) if p not in known and p not in own)
-    # Format 1 recorded no scripts and no matches, so for its steps only a later write counts.
-    new = (path for path in unknown if entry.root or os.path.getmtime(path) > entry.finished_at)
-    return next((Reason(Cause.INPUT_NEW, path) for path in new), None)
+    outside = (path for path in named.others if is_moved and not is_within(path, scope.plan.out or ""))
+    paths = (*named.declared, *named.matched, *named.certain, *outside) if entry.read.gap else named.declared
+    for path in paths:
+        # Format 1 recorded no scripts and no matches, so for its steps only a later write counts.
+        if not {path, os.path.realpath(path)} & known and path not in own:  # noqa: SIM102
+            if entry.root or os.path.getmtime(path) > entry.finished_at:
+                yield Reason(Cause.INPUT_NEW, path)
 
 
 def _lost_output(scope: Scope, journal: Journal, kept: int, keeps_changes: bool) -> tuple[int, Reason] | None:

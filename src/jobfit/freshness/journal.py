@@ -6,6 +6,7 @@ It holds no command, since any word of one may be a secret.
 `.jobfit/aside/` has the files that later attempts have superseded.
 `.jobfit/children` tells the keeper that the running step has submitted children.
 `.jobfit/lists/` has the files that `{List:}` stands for.
+`.jobfit/reads/` of OUT has the large parts of footprints.
 `.jobfit/referrers/` names each workspace with a symbolic link into this one.
 """
 
@@ -19,6 +20,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import IO, NamedTuple
 
 from jobfit.formats.codec import Format, TooNew, Undecodable
+from jobfit.freshness.footprint import Footprint, Inputs
 from jobfit.model.plan import EMPTY, FOLDER
 from jobfit.model.secrets import mask
 from jobfit.system.files import replace_file
@@ -48,6 +50,13 @@ class Entry(NamedTuple):
     """Those of its outputs that are symbolic links."""
     has_glob: bool = False
     """Its command may match files that were not there when it ran."""
+    footprint: Footprint | None = None
+    """It takes the place of `inputs`, which is all that formats 1 and 2 recorded."""
+
+    @property
+    def read(self) -> Footprint:
+        """Its footprint, whichever release recorded it."""
+        return self.footprint or Footprint(Inputs(self.inputs), gap="an earlier release ran it")
 
 
 class Journal(NamedTuple):

@@ -15,6 +15,8 @@ class Cause(Enum):
     COMMAND_CHANGED = "its command or values changed"
     INPUT_CHANGED = "its input {} changed"
     INPUT_NEW = "its input {} is new"
+    VARIABLE_CHANGED = "its variable {} changed"
+    RECORD_GONE = "the record of what it read is gone"
     LINK_BROKEN = "it made a link to where the project was"
     OUTPUT_GONE = "its output {} is gone"
     OUTPUT_CHANGED = "a step that runs again had changed its output {}"

@@ -5,10 +5,12 @@ import time
 import zlib
 
 from jobfit.formats.codec import TooNew
-from jobfit.formats.orders import Order
+from jobfit.formats.observations import Observation
+from jobfit.formats.orders import Order, Watch
 from jobfit.formats.results import result_path
 from jobfit.freshness.aside import aside_folder, move_aside, move_old_jobs_aside
-from jobfit.freshness.fingerprints import Fingerprint, fingerprints, is_untouched
+from jobfit.freshness.fingerprints import fingerprints
+from jobfit.freshness.footprint import parts_folder
 from jobfit.freshness.journal import (
     Entry,
     Journal,
@@ -21,6 +23,7 @@ from jobfit.freshness.journal import (
 )
 from jobfit.freshness.listing import Listing, list_files, spoiled_files, stamps_of, with_childrens_files
 from jobfit.freshness.referrers import announce_links
+from jobfit.freshness.sifting import Sifter
 from jobfit.freshness.temp import covered, temp_files
 from jobfit.model.errors import CannotStart
 from jobfit.model.plan import FOLDER
@@ -48,7 +51,8 @@ class Workspace:
                 f"another job is running in {self._root}; resume this one when that has ended"
             ) from None
         self._before: Listing = {}
-        self._inputs: dict[str, Fingerprint] = {}
+        # An order that has waited in a scheduler since an earlier release has no watch.
+        self._watch = order.watch or Watch(out=self._root)
         self._scan_at = time.monotonic() + _SCAN_INTERVAL_S
 
     def holds_failed_attempt(self) -> bool:
@@ -88,7 +92,8 @@ class Workspace:
         named = {*order.named_files, *order.required_files} - {
             os.path.join(self._root, path) for path in made
         }
-        self._inputs = fingerprints(named, self._root)
+        environment = {**order.environment, **order.variables}
+        self._sifter = Sifter(self._watch, environment, named, set(order.required_files), self._root)
         deleted = [path for path in journal.deleted_temp if path not in stale]
         prints = {path: each for path, each in journal.deleted_prints.items() if path not in stale}
         self._save(
@@ -118,7 +123,7 @@ class Workspace:
         self._scan_at = now + max(_SCAN_INTERVAL_S, (time.monotonic() - now) / _SCANNING_SHARE)
         return growth_bytes
 
-    def finish(self, succeeded: bool) -> tuple[list[str], int]:
+    def finish(self, succeeded: bool, seen: Observation) -> tuple[list[str], int]:
         """Returns the step's outputs, and the bytes by which the workspace grew.
 
         For an attempt that failed, it returns the older files that it changed or removed in place of outputs.
@@ -135,19 +140,12 @@ class Workspace:
             if not has_children:  # which may still add to what it left
                 self._save(journal._replace(leftovers=created, spoiled=spoiled))
             return spoiled, self._growth(after)
-        # What the step itself wrote to is no input, unless it is a file that was declared as one.
-        declared = set(filter(os.path.isfile, order.required_files))
-        inputs = {
-            path: found
-            for path, found in self._inputs.items()
-            if path in declared or is_untouched(path, found, self._root)
-        }
         entry = Entry(
             order.step_name,
             order.signature,
             "",
             time.time(),
-            inputs,
+            {},
             outputs,
             created,
             removed,
@@ -155,6 +153,7 @@ class Workspace:
             root=self._root,
             links=[path for path in outputs if (file := after[path]) and file.is_link],
             has_glob=has_glob(order.display),
+            footprint=self._sifter.footprint(seen, parts_folder(self._watch.out)),
         )
         announce_links(self._root, entry.links)
         before_children = sorted(after) if has_children else None
@@ -169,9 +168,7 @@ class Workspace:
     def _identity(self) -> str:
         """Identifies the step's command and inputs, so that a checkpoint is continued only with the same."""
         outside = [path for path in self._order.required_files if not path.startswith(f"{self._root}/")]
-        files = [
-            (os.path.basename(path), each[:3]) for path, each in fingerprints(outside, self._root).items()
-        ]
+        files = [(os.path.basename(path), each[:3]) for path, each in fingerprints(outside).items()]
         return f"{self._order.signature} {zlib.crc32(ascii(files).encode())}"
 
     def _save(self, journal: Journal) -> None:

@@ -54,9 +54,7 @@ def _delete_temp(chore: Chore, journal: Journal) -> None:
     prints = dict(journal.deleted_prints)
     if chore.is_read:
         files = filter(os.path.isfile, (os.path.join(workspace, path) for path in temp))
-        prints.update(
-            (os.path.relpath(path, workspace), each) for path, each in fingerprints(files, workspace).items()
-        )
+        prints.update((os.path.relpath(path, workspace), each) for path, each in fingerprints(files).items())
     deleted = sorted({*temp, *journal.deleted_temp}, reverse=True)
     write_journal(workspace, journal._replace(deleted_temp=deleted, deleted_prints=prints))
     for path in (os.path.join(workspace, path) for path in deleted if path in temp):

@@ -12,7 +12,7 @@ from jobfit.command.plan_texts import placeholders_in
 from jobfit.command.scope import NotMade, Scope, resolve
 from jobfit.formats.codec import TooNew
 from jobfit.freshness.journal import deleted_temp, lock, read_journal, recall_journal, write_journal
-from jobfit.freshness.reads import steps_that_name
+from jobfit.freshness.named import steps_that_name
 from jobfit.freshness.reasons import Cause, Reason
 from jobfit.freshness.temp import may_be_read
 from jobfit.model.errors import InputError

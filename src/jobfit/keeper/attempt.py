@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 from jobfit.formats import records, shell_events
+from jobfit.formats.observations import Observation
 from jobfit.formats.orders import Order
 from jobfit.formats.records import Exit, LiveUse, Record, Start, StopCause, Void
 from jobfit.formats.waits import WAITS, is_waiting
@@ -20,6 +21,8 @@ from jobfit.keeper.pipes import Pipes
 from jobfit.keeper.queue_locks import holds_queue_lock
 from jobfit.keeper.shell_report import ShellReport
 from jobfit.keeper.streams import Streams
+from jobfit.keeper.tracing.kernel import is_supported
+from jobfit.keeper.tracing.tracer import Tracer
 from jobfit.model.errors import CannotStart
 from jobfit.model.resources import Usage
 from jobfit.system.files import create_exclusively, remove_file, replace_file, write_all
@@ -107,6 +110,7 @@ class _Attempt:
         self._folder: int | None = None
         self._notes: dict[str, str] = {}
         self._pid = 0
+        self._tracer: Tracer | None = None
         self._status: int | None = None
         self._cause: str | None = None
         self._leftovers = Leftovers(ShellReport(), waits=True)
@@ -168,7 +172,9 @@ class _Attempt:
         if order.script:
             replace_file(order.record + ".sh", os.fsencode(order.script))
             argv = [*argv, order.record + ".sh"]
-        code = self._run_command(argv, self._streams.descriptors, order.reports, order.fallback)
+        code = self._run_command(
+            argv, self._streams.descriptors, order.reports, order.fallback, observes=not self._gap()
+        )
         for path in self._streams.removed_files():
             self._notes[path] = f"{path} was removed or replaced while it was being written"
         self._streams.close()
@@ -177,17 +183,33 @@ class _Attempt:
         ending = self._ending(error=next((file.loss for file in lost if file.is_result), None))._replace(
             exit_code=code if code >= 0 else None, signal=-code if code < 0 else None
         )
-        if code and not self._stop:
+        seen = self._tracer.observation() if self._tracer else Observation.none(self._gap() or "")
+        if seen.was_stopped:
+            ending = ending._replace(exit_code=None, signal=None, error=seen.gap, needs_freedom=True)
+        elif code and not self._stop:
             log = order.stderr or order.record + records.STDERR
             ending = ending._replace(memory_evidence=memory_evidence(self._keeper.kernel_kills, log))
         if self._workspace and not self._workspace.is_intact():
             why = f"its workspace {order.workspace} was removed or replaced while it ran. Resume it"
             return ending._replace(error=why)
         if self._workspace:
-            outputs, growth_bytes = self._workspace.finish(ending.succeeded)
+            outputs, growth_bytes = self._workspace.finish(ending.succeeded, seen)
             self._meter.count_disk(growth_bytes)
             ending = ending._replace(outputs=outputs, disk_bytes=self._meter.disk_bytes)
         return ending
+
+    def _gap(self) -> str | None:
+        """Says why the step is not to be observed, or returns None if it is."""
+        if not self._order.watch or self._order.watch.gap:
+            return self._order.watch.gap if self._order.watch else "it was not to be observed"
+        return (
+            None if is_supported() and self._keeper.tree.owns_orphans else "this system cannot observe steps"
+        )
+
+    def _new_tracer(self) -> Tracer:
+        self._tracer = Tracer(self._keeper.pipes.open)
+        self._keeper.tree.tracer = self._tracer.pid
+        return self._tracer
 
     def _should_skip(self) -> bool:
         order = self._order
@@ -228,6 +250,7 @@ class _Attempt:
         streams: Sequence[int],
         reports: bool,
         fallback: Sequence[str] | None = None,
+        observes: bool = False,
     ) -> int:
         """Returns the exit code, or minus the signal, once no process of the command is left."""
         order, keeper, report = self._order, self._keeper, ShellReport()
@@ -235,7 +258,7 @@ class _Attempt:
         descriptors = dict(enumerate(streams))
         if reports:
             descriptors[shell_events.DESCRIPTOR] = keeper.pipes.open(report)
-        launcher = Launcher(order)
+        launcher = Launcher(order, self._new_tracer if observes else None)
         self._pid = launcher.spawn(argv, descriptors, fallback)
         if launcher.refused:
             self._notes["context"] = _REFUSED.format(launcher.refused)
@@ -398,6 +421,9 @@ class _Attempt:
                 pid, status, usage = os.wait4(pid, os.WNOHANG)
                 if not pid:
                     return
+                if pid == self._keeper.tree.tracer:
+                    self._keeper.tree.tracer = 0
+                    continue
                 self._meter.count_ended(usage)
                 if orphan:
                     code, age_s = os.waitstatus_to_exitcode(status), self._age_s(time.monotonic())

@@ -4,11 +4,12 @@ import errno
 import functools
 import os
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from jobfit.formats.codec import TooNew, Undecodable
 from jobfit.formats.contexts import CONTEXT, read_context
 from jobfit.formats.orders import Order
+from jobfit.keeper.tracing.tracer import Tracer
 from jobfit.model.errors import CannotStart
 from jobfit.system.context import ProcessContext, own_context, take_on
 from jobfit.system.process_tree import MARKER
@@ -40,7 +41,8 @@ def environment_of(order: Order) -> dict[str, str]:
 class Launcher:
     """Starts one attempt's commands in their submitter's context."""
 
-    def __init__(self, order: Order) -> None:
+    def __init__(self, order: Order, new_tracer: Callable[[], Tracer] | None = None) -> None:
+        self._new_tracer = new_tracer
         self._environment = environment_of(order)
         self._context = order.context and _foreign_context(order.context)
         self.refused = ""
@@ -55,8 +57,8 @@ class Launcher:
         try:
             if program is None:
                 raise FileNotFoundError(errno.ENOENT, "no such program on the job's PATH")
-            if self._context:
-                return self._fork(program, argv, streams, self._context)
+            if self._context or self._new_tracer:
+                return self._fork(program, argv, streams)
             return os.posix_spawn(
                 program,
                 list(argv),
@@ -74,17 +76,18 @@ class Launcher:
                 return self.spawn(["/bin/sh", program, *argv[1:]], streams)
             raise CannotStart(f"cannot run {argv[0]}: {error.strerror}") from None
 
-    def _fork(
-        self, program: str, argv: Sequence[str], streams: Mapping[int, int], context: ProcessContext
-    ) -> int:
-        """Starts a command with its submitter's priority, limits, CPUs and groups, as posix_spawn cannot."""
+    def _fork(self, program: str, argv: Sequence[str], streams: Mapping[int, int]) -> int:
+        """Starts a command under a tracer or in its submitter's context, neither of which posix_spawn can."""
+        tracer = self._new_tracer() if self._new_tracer else None
         reader, writer = os.pipe()
         with open(reader, "rb") as report:
             try:
                 if not (pid := os.fork()):
-                    self._become(program, argv, streams, context, writer)
+                    self._become(program, argv, streams, tracer, writer)
             finally:
                 os.close(writer)
+                if tracer:
+                    tracer.hand_over()
             self.refused, _, number = report.read().decode().partition("\n")
         if number:
             os.waitpid(pid, 0)
@@ -96,17 +99,20 @@ class Launcher:
         program: str,
         argv: Sequence[str],
         streams: Mapping[int, int],
-        context: ProcessContext,
+        tracer: Tracer | None,
         report: int,
     ) -> None:
         try:
             os.setpgid(0, 0)
+            if tracer:
+                tracer.enter()
             for target, source in streams.items():
                 os.dup2(source, target)
                 os.set_inheritable(target, True)
             for number in _IGNORED_BY_PYTHON:
                 signal.signal(number, signal.SIG_DFL)
-            os.write(report, ", ".join(take_on(context)).encode())
+            if self._context:
+                os.write(report, ", ".join(take_on(self._context)).encode())
             os.execve(program, list(argv), self._environment)
         except OSError as error:
             os.write(report, b"\n%d" % (error.errno or errno.EINVAL))

@@ -1,5 +1,6 @@
 """Measures an attempt: kernel accounting for processes that have ended, samples for those that live."""
 
+import os
 import resource
 import sys
 import time
@@ -8,6 +9,7 @@ from jobfit.formats.orders import Order
 from jobfit.formats.records import LiveUse
 from jobfit.keeper.memory_files import MemoryFiles
 from jobfit.model.resources import Usage
+from jobfit.system.launchers import LAUNCHERS
 from jobfit.system.process_tree import Member, Tree, bytes_moved
 from jobfit.system.processes import read_small
 
@@ -19,18 +21,6 @@ _MEASURING_SHARE = 0.05  # of one core, at most
 _CPU_WINDOW_S = 0.5  # the kernel counts CPU time in ticks of 10 ms
 _IDLE_WINDOW_S = 2.0
 _IDLE_CPUS, _IDLE_BYTES_PER_S = 0.1, 1 << 20  # A loop that sleeps and polls stays below these.
-_LAUNCHERS = {
-    b"srun",
-    b"aprun",
-    b"jsrun",
-    b"blaunch",
-    b"pbsdsh",
-    b"pbs_tmrsh",
-    b"qrsh",
-    b"docker",
-    b"nerdctl",
-}
-"""These have a daemon start the real work, which is then no descendant of the step."""
 
 
 class Meter:
@@ -71,7 +61,8 @@ class Meter:
             self._changed_at_s = self._changed_at_s if members == self._members else age_s
             self._members = members
             self._hands_work_over = self._hands_work_over or any(
-                read_small(f"/proc/{member.pid}/comm").rstrip() in _LAUNCHERS for member in members
+                os.fsdecode(read_small(f"/proc/{member.pid}/comm")).rstrip() in LAUNCHERS
+                for member in members
             )
             self._files.sample([member.pid for member in members])
             anonymous_bytes, shared_bytes, mapped_bytes = self._tree.memory(members)

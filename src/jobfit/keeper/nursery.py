@@ -5,7 +5,6 @@ Each keeper has its own session and runs one attempt at a time. When its worker 
 attempt in hand, records the exit and leaves.
 """
 
-import contextlib
 import gc
 import os
 import select
@@ -24,8 +23,6 @@ from jobfit.keeper.attempt import Keeper
 def main(version: int = 1) -> None:
     if version != wire.VERSION:  # Its worker is from before an upgrade, and will be replaced.
         return
-    with contextlib.suppress(ImportError):
-        import ctypes  # noqa: F401  (loaded once here, and shared by every keeper)
     # What the worker's caller ignored or blocked must not reach the jobs.
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGTSTP):

@@ -118,6 +118,9 @@ class Step(NamedTuple):
     """It replaces the submission's."""
     leftovers: Literal["wait", "end"] = "wait"
     """What becomes of the processes that outlive its command."""
+    observe: bool = True
+    reads: tuple[str, ...] = ()
+    """Glob patterns of further inputs."""
 
     @property
     def has_templates(self) -> bool:

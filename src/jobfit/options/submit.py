@@ -142,6 +142,7 @@ submit_options = stacked(
     click.option("--skip-if", metavar="LINE", help="Skip a job if this shell line succeeds."),
     _repeatable("--only", "only", "K=A,B", "Run the jobs with these values, and what they need."),
     click.option("--until", metavar="NAME", help="Run this stage or step, and what it needs."),
+    click.option("--no-observe", is_flag=True, help="Do not trace what steps read, as a debugger needs."),
     click.option("--force", is_flag=True, help="Run every step, even if --out holds its results."),
     click.option("--retries", type=count(0), metavar="N", help="Try a step N more times after any failure."),
     click.option(

@@ -204,7 +204,7 @@ def _plan(request: Request, caller: Caller, protocol: Protocol, reader: InputRea
     )
     if request.protocol is None:
         return plan
-    from jobfit.freshness.reads import script_folders
+    from jobfit.freshness.named import script_folders
     from jobfit.freshness.source_edits import source_checksums
 
     sources = filter(None, (request.protocol, request.samples, request.job_list, *protocol.files))

@@ -22,7 +22,7 @@ _STAGE_KEYS = ("name", "per", "when", "after", "across")
 _STEP_KEYS = (
     *("name", "run", "kind", "cpus", "mem", "disk", "gpus", "time", "nodes", "use", "local"),
     *("conda", "venv", "modules", "container", "env", "retries", "rerun", "pipefail", "temp", "keep_partial"),
-    *("cluster", "queue", "account", "directives", "tasks", "checkpoint", "leftovers"),
+    *("cluster", "queue", "account", "directives", "tasks", "checkpoint", "leftovers", "observe", "reads"),
 )
 
 
@@ -30,13 +30,16 @@ _NEED_FIELDS = {**{key: key for key in ("cpus", "mem", "disk", "gpus", "nodes", 
 
 
 def load_protocol(path: str, caller: Caller) -> Protocol:
-    """Reads a protocol. The paths of its environments and references start from the file's folder."""
+    """Reads a protocol. Its environments, references and `reads` are found from the file's folder."""
     folder, home = os.path.dirname(caller.path(path)), caller.environment.get("HOME")
     protocol = _parse(read_document(path, "" if os.path.isabs(path) else caller.path(".")), path, folder)
     references = {key: file and absolute(file, folder, home) for key, file in protocol.references.items()}
-    return protocol.with_steps(lambda step: locate_environments(step, folder, home))._replace(
-        references=references
-    )
+
+    def located(step: Step) -> Step:
+        reads = (text if text[:1] == "{" else absolute(text, folder, home) for text in step.reads)
+        return locate_environments(step, folder, home)._replace(reads=tuple(reads))
+
+    return protocol.with_steps(located)._replace(references=references)
 
 
 def _parse(text: str, path: str, folder: str) -> Protocol:
@@ -201,6 +204,8 @@ def _step(table: Table, taken: set[str]) -> Step:
         pipefail=table.flag("pipefail") is not False,
         temp=table.texts("temp"),
         keep_partial=bool(table.flag("keep_partial")),
+        observe=table.flag("observe") is not False,
+        reads=table.texts("reads"),
         leftovers=table.parsed("leftovers", (str,), '"wait" or "end"', _parse_leftovers) or "wait",
     )
 

@@ -37,6 +37,7 @@ class Request(NamedTuple):
     retries: int | None = None
     rerun: bool | None = None
     pipefail: bool = True
+    no_observe: bool = False
     leftovers: Literal["wait", "end"] | None = None
     skip_if_exists: str | None = None
     skip_if: str | None = None

@@ -116,6 +116,7 @@ def _with_options(step: Step, request: Request, caller: Caller, alone: bool) -> 
         literal=request.literal,
         rerun=rerun if request.rerun is None else request.rerun,
         pipefail=step.pipefail and request.pipefail,
+        observe=step.observe and not request.no_observe,
         leftovers=request.leftovers or step.leftovers,
     )
 

@@ -12,6 +12,7 @@ from jobfit.queue.attempts import Attempt, attempts_of, find_attempt
 from jobfit.queue.batches import get_batch
 from jobfit.queue.checkpoints import at_checkpoint, earlier_parts
 from jobfit.queue.db.store import Store
+from jobfit.queue.history.kind_names import note_unobserved
 from jobfit.queue.history.runs import add_run
 from jobfit.queue.jobs import StoredJob, get_job
 from jobfit.queue.lifecycle import complete, end_job, requeue
@@ -53,6 +54,8 @@ def close_attempt(
         return None
     verdict = verdict or judge(record.exit, job.next_step, attempt.memory_bytes, ceiling_bytes)
     ending, parts = record.exit or Exit(time.time()), earlier_parts(store, job)
+    if ending.needs_freedom:
+        note_unobserved(store, job.next_step.kind, ending.error or "")
     verdict = at_checkpoint(job, ending, verdict, len(parts))
     if job.kill_requested and verdict.outcome not in ("done", "skipped"):
         verdict = Verdict("killed")

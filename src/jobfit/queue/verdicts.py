@@ -40,6 +40,11 @@ def judge(
     if ending.stop == "timeout":
         limit_s = step.need.time_s or ending.duration_s or 0
         return Verdict("failed", "timeout", f"it passed its time limit of {format_duration(limit_s)}")
+    if ending.needs_freedom:
+        remedy = "That cannot be observed. Resume it, or give --no-observe or observe = false"
+        return Verdict(
+            "failed", "cannot-start", f"{as_unicode(ending.error or '')}. {remedy}", restartable=True
+        )
     if ending.error:
         return Verdict("failed", "cannot-start", ending.error)
     if _ran_out_of_memory(ending, granted_bytes) or _log_is_believed(

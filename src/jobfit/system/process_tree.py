@@ -38,6 +38,8 @@ class Tree:
 
     owns_orphans = False
     """Whether every descendant stays below the keeper, so that having no child means having no descendant."""
+    tracer = 0
+    """The pid of a child of the keeper's that is no part of the step, or 0."""
 
     def members(self, record: str) -> list[Member]:
         import psutil
@@ -78,7 +80,7 @@ class KernelTree(Tree):
 
     def members(self, record: str) -> list[Member]:
         found = []
-        pending = children_of(os.getpid(), threads=1)
+        pending = [pid for pid in children_of(os.getpid(), threads=1) if pid != self.tracer]
         while pending:
             pid = pending.pop()
             if fields := stat_fields(pid):

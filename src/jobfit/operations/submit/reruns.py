@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from jobfit.command.scope import Scope
+from jobfit.freshness.changes import Survey
 from jobfit.freshness.check import Freshness, check
 from jobfit.freshness.journal import recall_journal
 from jobfit.freshness.reasons import Cause, Reason
@@ -31,8 +32,12 @@ def reruns(store: Store, checked: Checked) -> Iterator[Rerun]:
     """Yields the jobs in order. In a new OUT, and with --force, all of them run and none is checked."""
     is_later = bool(checked.after or checked.after_any or checked.submission.start_at)
     runs, workspace_of = bytearray(), partial(folder_of, store)
+    survey, environment = Survey(), lambda: store.caller.environment
     for part in checked.expansion.parts:
-        scopes = (Scope(part.plan, spec, 0, 0, workspace_of=workspace_of) for spec in part.jobs())
+        scopes = (
+            Scope(part.plan, spec, 0, 0, workspace_of=workspace_of, environment=environment)
+            for spec in part.jobs()
+        )
         if not checked.out_was_used or checked.submission.force:
             yield from map(Rerun, scopes)
             continue
@@ -40,7 +45,10 @@ def reruns(store: Store, checked: Checked) -> Iterator[Rerun]:
         behind = {number for wait in waits for number in range(wait.first, wait.last + 1)}
         for scope in scopes:
             is_behind = len(runs) in behind and recall_journal(scope.cwd).steps
-            job = Rerun(scope, Freshness((), Reason(Cause.UPSTREAM_WILL_RUN)) if is_behind else check(scope))
+            job = Rerun(
+                scope,
+                Freshness((), Reason(Cause.UPSTREAM_WILL_RUN)) if is_behind else check(scope, survey=survey),
+            )
             runs.append(job.will_run)
             yield job._replace(is_provisional=is_later or bool(job.will_run and part.plan.links))
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from jobfit.model.text import as_unicode
 from jobfit.queue.db.store import Store
 
 
@@ -38,3 +39,13 @@ def latest_with_runs(store: Store, family: str | None) -> str | None:
     query = f"SELECT kind FROM ({latest}) CROSS JOIN kinds USING (kind) ORDER BY place DESC LIMIT 1"
     kind: str | None = store.value(query, (family,))
     return kind
+
+
+def note_unobserved(store: Store, kind: str, why: str) -> None:
+    """Has a kind's steps run unobserved from now on."""
+    store.set_meta(f"unobserved {as_unicode(kind)}", why)
+
+
+def why_unobserved(store: Store, kind: str) -> str | None:
+    why: str | None = store.get_meta(f"unobserved {as_unicode(kind)}")
+    return why

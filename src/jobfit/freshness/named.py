@@ -1,54 +1,87 @@
-"""Finds what a protocol's step reads, however its command names it."""
+"""Finds what a step's command names. That counts as read, and is all that is known of an unobserved step."""
 
 import fnmatch
 import glob
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from jobfit.command.build import possible_files, programs_of
 from jobfit.command.paths import is_url, is_within
 from jobfit.command.scope import Scope
+from jobfit.command.template import fill
 from jobfit.freshness.journal import Journal, deleted_temp
 from jobfit.freshness.signature import neutral_command
 from jobfit.model.errors import InputError
+from jobfit.model.plan import Step
+from jobfit.model.secrets import is_secret
 from jobfit.system.caller import Caller
 
 _SYSTEM_FOLDERS = ("/usr/", "/bin/", "/sbin/", "/opt/", "/dev/", "/proc/", "/sys/")
+_OF_THE_SESSION = re.compile(
+    r"(JOBFIT|SLURM|PBS|SGE|LSB|SSH|XDG|BASH)_.*|.*_(NUM_THREADS|VISIBLE_DEVICES)"
+    r"|PATH|(OLD)?PWD|TMP(DIR)?|HOSTNAME|USER|LOGNAME|SHELL|SHLVL|TERM|DISPLAY|_"
+)
 
 
-class Reads(NamedTuple):
+class Named(NamedTuple):
+    """The files and folders that a step names, and that exist now."""
+
     certain: list[str]
-    """These are its own scripts and other jobs' results, which count even if they change while it runs."""
-    named: list[str]
+    """These are its own scripts and other jobs' results, which must be there when it starts."""
+    declared: list[str]
+    """These match its `reads`."""
     matched: list[str]
-    """A glob names these, so a new one is a change."""
+    """A glob in its command names these, so a new one is a change."""
+    others: list[str]
+    globs: dict[str, list[str]]
+    """By folder, the patterns with which the shell looks there. One for a folder ends in `/`."""
 
 
-def reads_of(scope: Scope) -> Reads:
-    """Returns the files and folders that the scope's step names, and that exist now."""
-    plan, reads = scope.plan, Reads(list(_scripts(scope)), [], [])
+def named_by(scope: Scope) -> Named:
+    """Finds what the scope's step names."""
+    plan, step = scope.plan, scope.step
+    named = Named(list(_scripts(scope)), [], [], [], {})
     for word in dict.fromkeys(each for text in possible_files(scope) for each in _alternatives(text)):
         if not word or is_url(word):
             continue
         path = _absolute(scope, word)
         if os.path.isfile(path):
             is_result = plan.links and is_within(path, plan.out or "") and not is_within(path, scope.cwd)
-            (reads.certain if is_result else reads.named).append(path)
+            (named.certain if is_result else named.others).append(path)
         elif os.path.isdir(path):
             # A folder elsewhere, such as /tmp, changes all the time, and so does one that holds the
             # workspace.
             is_ours = is_within(path, plan.origin) or is_within(path, plan.out or "")
             is_own = is_within(scope.cwd, path) or (scope.cwd != plan.out and is_within(path, scope.cwd))
-            reads.named.extend([path] if is_ours and not is_own else [])
+            named.others.extend([path] if is_ours and not is_own else [])
         elif glob.has_magic(word):
-            pattern = _absolute(
-                scope._replace(job=scope.job._replace(workspace=glob.escape(scope.cwd))), word
-            )
-            reads.matched.extend(filter(os.path.isfile, glob.glob(pattern)))
-    reads.named.extend(scope.nested_workspaces)
-    return reads
+            is_relative = not word.startswith(("/", "~/"))
+            pattern = os.path.normpath(f"{glob.escape(scope.cwd)}/{word}") if is_relative else path
+            named.matched.extend(filter(os.path.isfile, glob.glob(pattern)))
+            if found := re.match(r"([^*?[]*)/([^/]*[*?[][^/]*)(/?)", path):
+                named.globs.setdefault(found[1], []).extend([f"{found[2]}/", *[found[2]] * (not found[3])])
+    for text in step.reads:
+        pattern = _absolute(scope, fill(scope, text))
+        for match in [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True):
+            inside = (f"{parent}/{name}" for parent, _, names in os.walk(match) for name in names)
+            named.declared.extend(filter(os.path.isfile, (match, *inside)))
+    image = [fill(scope, step.container)] if step.container else []
+    named.others.extend((*scope.nested_workspaces, *filter(os.path.isfile, image)))
+    return named
+
+
+def named_variables(step: Step, environment: Mapping[str, str]) -> list[str]:
+    """Returns the variables that a step's command names, but for secrets and those that differ by shell."""
+    text = " ".join((step.run, *step.argv))
+    expanded = re.findall(r"(?a)\$\{?[#!]?([A-Za-z_]\w*)", text)
+    mentioned = (word for word in re.findall(r"(?a)\b[A-Z][A-Z0-9_]+\b", text) if word in environment)
+    return [
+        name
+        for name in dict.fromkeys((*expanded, *mentioned))
+        if not _OF_THE_SESSION.fullmatch(name) and not is_secret(name, environment.get(name, "not set"))
+    ]
 
 
 def at_step(scope: Scope, journal: Journal, index: int) -> Scope:

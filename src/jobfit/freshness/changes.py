@@ -1,0 +1,135 @@
+"""Compares a step's recorded inputs with the files as they are now."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+from jobfit.command.paths import is_within
+from jobfit.formats.codec import Undecodable
+from jobfit.freshness.fingerprints import DEFAULT_PARENT, deleted_under, is_unchanged
+from jobfit.freshness.footprint import ABSENT, ANY_SIZE, Footprint, Inputs, load_part
+from jobfit.freshness.likeness import Listed
+from jobfit.freshness.reasons import Cause, Reason
+from jobfit.model.plan import FOLDER
+from jobfit.model.secrets import checksum
+
+
+class Move(NamedTuple):
+    """A folder that was moved or copied since a step ran in it."""
+
+    old: str
+    new: str
+
+    def back(self, path: str) -> str:
+        return self.old + path[len(self.new) :] if is_within(path, self.new) else path
+
+    def forth(self, path: str) -> str:
+        return self.new + path[len(self.old) :] if is_within(path, self.old) else path
+
+
+class Survey:
+    """One look at the files, which remembers what it has found. All the jobs of a submission share one."""
+
+    def __init__(self) -> None:
+        self._found: dict[object, list[Reason]] = {}
+
+    def changes(
+        self, footprint: Footprint, parts_folder: str, workspace: str, move: Move | None = None
+    ) -> Iterator[Reason]:
+        """Yields a reason for each input that is no longer as the step found it."""
+        yield from self._changes(footprint.inputs, workspace, move)
+        for name in footprint.parts:
+            if (name, move) not in self._found:
+                try:
+                    found = list(self._changes(load_part(parts_folder, name), workspace, move))
+                except (OSError, Undecodable):
+                    found = [Reason(Cause.RECORD_GONE)]
+                self._found[name, move] = found
+            yield from self._found[name, move]
+
+    def changed_software(self, footprint: Footprint, parts_folder: str) -> list[str]:
+        """Returns the system's files and the user's settings that have changed since the step used them."""
+        if footprint.software and footprint.software not in self._found:
+            try:
+                files = load_part(parts_folder, footprint.software).files
+            except (OSError, Undecodable):
+                files = {}
+            changed = (path for path, then in files.items() if _size_and_time(path) != list(then))
+            self._found[footprint.software] = [Reason(Cause.INPUT_CHANGED, path) for path in changed]
+        return [reason.path for reason in self._found.get(footprint.software, ())]
+
+    def _changes(self, inputs: Inputs, workspace: str, move: Move | None) -> Iterator[Reason]:
+        now: Callable[[str], str] = move.forth if move else str
+        for path, recorded in ((now(path), each) for path, each in inputs.files.items()):
+            # A folder that holds the workspace is compared without it, so that answer is one job's own.
+            key = (path, *recorded, workspace if is_within(workspace, path) else "")
+            if (found := self._found.get(key)) is None:
+                is_copy = bool(move) and is_within(path, workspace)
+                is_same = is_unchanged(path, recorded, workspace, trusts_samples=is_copy)
+                found = [] if is_same else [Reason(Cause.INPUT_CHANGED, path)]
+                if len(inputs.files) < 1000:
+                    self._found[key] = found
+            yield from found
+        for path, size in ((now(path), each) for path, each in inputs.sizes.items()):
+            if (found_size := _size(path)) != size and not (size == ANY_SIZE and found_size != ABSENT):
+                yield Reason(Cause.INPUT_NEW if size == ABSENT else Cause.INPUT_CHANGED, path)
+        for path, target in ((now(path), each) for path, each in inputs.links.items()):
+            if _target(path) not in (target, now(target)) and not (
+                _target(path) is None and deleted_under(path)
+            ):
+                yield Reason(Cause.INPUT_CHANGED, path)
+        for folder, listed in inputs.listings.items():
+            yield from _listing_changes(now(folder), listed)
+
+
+def changed_variables(footprint: Footprint, environment: Mapping[str, str]) -> Iterator[Reason]:
+    for name, then in footprint.variables.items():
+        if variable_checksum(environment, name) != then:
+            yield Reason(Cause.VARIABLE_CHANGED, name)
+
+
+def variable_checksum(environment: Mapping[str, str], name: str) -> str:
+    return checksum(environment[name]) if name in environment else ""
+
+
+def _listing_changes(folder: str, listed: Listed) -> Iterator[Reason]:
+    try:
+        with os.scandir(folder) as entries:
+            names = set(listed.among(entry.name + "/" * entry.is_dir() for entry in entries))
+    except OSError:
+        names = set()
+    for name in sorted(names.symmetric_difference(listed.names)):
+        path = f"{folder}/{name.rstrip('/')}"
+        if name not in names:
+            yield from () if deleted_under(path) else [Reason(Cause.INPUT_CHANGED, path)]
+        elif not _is_other_results(path):
+            yield Reason(Cause.INPUT_NEW, path)
+
+
+def _is_other_results(path: str) -> bool:
+    """Tells whether a folder is the OUT of a submission, or holds those that jobfit has named."""
+    is_out = os.path.isdir(f"{path}/{FOLDER}") and not os.path.exists(f"{path}/{FOLDER}/journal.json")
+    return is_out or os.path.basename(path) == DEFAULT_PARENT
+
+
+def _size(path: str) -> int:
+    try:
+        return os.stat(path).st_size
+    except OSError:
+        deleted = deleted_under(path)
+        return deleted[""][0] if "" in deleted else 0 if deleted else ABSENT
+
+
+def _size_and_time(path: str) -> list[int]:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return []
+    return [status.st_size, status.st_mtime_ns]
+
+
+def _target(path: str) -> str | None:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return None

@@ -1,0 +1,222 @@
+"""Turns the calls of a step's processes into notes on the files that they name."""
+
+import os
+import stat
+
+from jobfit.formats.observations import (
+    APPENDED,
+    GLOBBED,
+    IMPORTED,
+    LISTED,
+    LOOKED,
+    RAN,
+    READ,
+    SEARCHED,
+    WROTE,
+    Observation,
+    stamp_of,
+)
+from jobfit.keeper.tracing.kernel import Kernel
+from jobfit.system.launchers import LAUNCHERS
+
+_CWD = -100 & 0xFFFFFFFF
+_NO_FILES = ("/proc/", "/sys/", "/dev/")
+_MOST_LINKS = 40
+_ONLY_A_HANDLE = os.O_DIRECTORY | getattr(os, "O_PATH", 0)
+
+
+class NeedsFreedom(Exception):
+    """The step is about to do what it cannot do under a tracer. The message says what that is."""
+
+
+class Notebook:
+    """Paths are real ones. Each link on the way to a file has a note of its own."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self.observation = Observation({}, {}, {})
+        self._files, self._links, self._listings = self.observation[:3]
+        self._real_folders: dict[str, str] = {"": ""}
+        self._last_looked_at: dict[int, str] = {}
+        self._searches: dict[int, dict[str, tuple[int, int]]] = {}
+        """For each Python, the folders that it may have listed for modules: how, and their time then."""
+        self._has_mounts = False
+
+    def take_call(self, pid: int) -> None:
+        """Notes the call at which a process stands, before the kernel makes it."""
+        try:
+            if call := self._kernel.call_of(pid):
+                self._take(pid, *call)
+        except PermissionError:
+            self.miss("one of its programs hides from tracers")
+        except (OSError, ValueError):  # The process was killed, or its call will fail in the same way.
+            return
+
+    def _take(self, pid: int, name: str, first: int, second: int, third: int, fourth: int) -> None:
+        match name:
+            case "openat":
+                self._open(pid, first, second, third)
+            case "newfstatat" | "statx" | "faccessat" | "faccessat2":
+                self._last_looked_at[pid] = self._note_at(pid, first, second, LOOKED)
+            case "stat" | "lstat" | "access":
+                self._last_looked_at[pid] = self._note_at(pid, _CWD, first, LOOKED)
+            case "open":
+                self._open(pid, _CWD, first, second)
+            case "openat2":
+                self._open(pid, first, second, int.from_bytes(self._kernel.memory(pid, third, 8), "little"))
+            case "getdents" | "getdents64":
+                self._list(pid, first)
+            case "execve":
+                self._execute(self._note_at(pid, _CWD, first, RAN))
+            case "execveat":
+                self._execute(self._note_at(pid, first, second, RAN))
+            case "creat" | "truncate":
+                self._note_at(pid, _CWD, first, WROTE)
+            case "mkdir" | "rmdir" | "unlink":
+                self._note_at(pid, _CWD, first, WROTE, follow=False)
+            case "mkdirat" | "unlinkat":
+                self._note_at(pid, first, second, WROTE, follow=False)
+            case "rename" | "link":
+                self._link(pid, _CWD, first, _CWD, second, READ if name == "link" else READ | WROTE)
+            case "renameat" | "renameat2" | "linkat":
+                self._link(pid, first, second, third, fourth, READ if name == "linkat" else READ | WROTE)
+            case "symlink":
+                self._link(pid, _CWD, 0, _CWD, second, 0)
+            case "symlinkat":
+                self._link(pid, _CWD, 0, second, third, 0)
+            case "chroot" | "pivot_root" | "mount" | "setns":
+                self._has_mounts = True
+            case "io_uring_setup":
+                self.miss("it uses io_uring")
+            case "ptrace":
+                raise NeedsFreedom("it traces processes itself, as a debugger does")
+            case _:
+                self.miss("it runs a program for another processor")
+
+    def take_program(self, pid: int) -> None:
+        """Notes what a process has become, which for a script is its interpreter."""
+        try:
+            self._note(pid, os.readlink(f"/proc/{pid}/exe"), RAN)
+        except OSError:
+            return
+
+    def forget(self, pid: int) -> None:
+        self._last_looked_at.pop(pid, None)
+        self._searches.pop(pid, None)
+
+    def miss(self, why: str) -> None:
+        """Records that a part of what the step does is out of sight."""
+        self.observation = self.observation._replace(gap=self.observation.gap or why)
+
+    def _open(self, pid: int, folder: int, address: int, flags: int) -> None:
+        if flags & _ONLY_A_HANDLE:
+            self._note_search(pid, self._note_at(pid, folder, address, LOOKED))
+            return
+        mode = flags & os.O_ACCMODE
+        use = 0 if mode == os.O_WRONLY or flags & os.O_TRUNC else READ
+        if mode != os.O_RDONLY or flags & (os.O_CREAT | os.O_TRUNC):
+            use |= APPENDED if flags & os.O_APPEND else WROTE
+        self._last_looked_at[pid] = ""
+        self._note_at(pid, folder, address, use)
+
+    def _link(self, pid: int, old_folder: int, old: int, new_folder: int, new: int, old_use: int) -> None:
+        if old:
+            self._note_at(pid, old_folder, old, old_use, follow=False)
+        self._note_at(pid, new_folder, new, WROTE, follow=False)
+        self._real_folders = {"": ""}
+
+    def _note_search(self, pid: int, folder: str) -> None:
+        """Notes a folder that Python opens just after a look at it, as it does with each on its path."""
+        searches = self._searches.setdefault(pid, {})
+        if self._last_looked_at.pop(pid, None) == folder and "python" in _program_of(pid):
+            # It lists a folder for its imports only the first time, and when the folder has changed.
+            written_ns = os.stat(folder).st_mtime_ns
+            searches[folder] = (
+                SEARCHED if searches.get(folder, (0, 0))[1] == written_ns else IMPORTED,
+                written_ns,
+            )
+        else:
+            searches.pop(folder, None)
+
+    def _list(self, pid: int, descriptor: int) -> None:
+        folder = os.readlink(f"/proc/{pid}/fd/{descriptor & 0xFFFFFFFF}")
+        search = self._searches.get(pid, {}).get(folder)
+        use = search[0] if search else GLOBBED if _program_of(pid) == "bash" else LISTED
+        if self._note(pid, folder, use) and folder not in self._listings:
+            with os.scandir(folder) as entries:
+                self._listings[folder] = [entry.name + "/" * entry.is_dir() for entry in entries]
+
+    def _execute(self, program: str) -> None:
+        if os.path.basename(program) in (*LAUNCHERS, "ssh") and os.path.exists(program):
+            self.miss(f"{os.path.basename(program)} does its work elsewhere")
+        status = os.stat(program)
+        is_setuid = status.st_mode & stat.S_ISUID and status.st_uid != os.geteuid()
+        is_setgid = status.st_mode & stat.S_ISGID and status.st_gid != os.getegid()
+        has_capabilities = os.geteuid() and "security.capability" in os.listxattr(program)
+        if stat.S_ISREG(status.st_mode) and (is_setuid or is_setgid or has_capabilities):
+            raise NeedsFreedom(f"it runs {program}, which gains privileges")
+
+    def _note_at(self, pid: int, folder: int, address: int, use: int, follow: bool = True) -> str:
+        if not (path := self._kernel.text(pid, address)):
+            return ""
+        if path[0] != "/":
+            folder &= 0xFFFFFFFF
+            start = os.readlink(f"/proc/{pid}/cwd" if folder == _CWD else f"/proc/{pid}/fd/{folder}")
+            path = f"{start}/{path}"
+        return self._note(pid, path, use, follow)
+
+    def _note(self, pid: int, path: str, use: int, follow: bool = True) -> str:
+        """Adds the use to a file's note, which keeps how the file was at first. Returns its real path."""
+        if _is_no_file(path) or (self._has_mounts and not self._is_shared(pid, path)):
+            return ""
+        real, status = self._resolve(path, follow, _MOST_LINKS)
+        if real and not _is_no_file(real):
+            uses, stamp = self._files.get(real, (0, None))
+            # A file that others made while the step waited for it counts as it was once it had come.
+            if not stamp and not uses & (WROTE | APPENDED):
+                stamp = status and stamp_of(status)
+            self._files[real] = (uses | use, stamp)
+        return real
+
+    def _resolve(self, path: str, follow: bool, links_left: int) -> tuple[str, os.stat_result | None]:
+        folder, _, name = path.rpartition("/")
+        if (real_folder := self._real_folders.get(folder)) is None:
+            real_folder = self._real_folders[folder] = self._resolve(folder, True, links_left)[0]
+        if name in ("", ".", ".."):
+            real = real_folder.rpartition("/")[0] if name == ".." else real_folder
+        else:
+            real = f"{real_folder}/{name}"
+        try:
+            status = os.lstat(real or "/")
+        except OSError:
+            return real, None
+        if not (follow and stat.S_ISLNK(status.st_mode) and links_left) or _is_no_file(real):
+            return real, status
+        target = os.readlink(real)
+        self._links.setdefault(real, target)
+        return self._resolve(target if target[0] == "/" else f"{real_folder}/{target}", True, links_left - 1)
+
+    def _is_shared(self, pid: int, path: str) -> bool:
+        """Tells whether a path means the same to a process that may be in a container as it does here."""
+        theirs, ours = (_identity(each) for each in (f"/proc/{pid}/root{path}", path))
+        if theirs != ours and theirs and not path.startswith(("/etc/", "/.", "/usr/", "/var/", "/run/")):
+            root = _identity(f"/proc/{pid}/root/.")
+            if root and theirs[0] != root[0] and os.path.isfile(f"/proc/{pid}/root{path}"):
+                self.miss(f"it reads {path} through a mount of its own")
+        return theirs == ours
+
+
+def _program_of(pid: int) -> str:
+    return os.path.basename(os.readlink(f"/proc/{pid}/exe"))
+
+
+def _is_no_file(path: str) -> bool:
+    return path.startswith(_NO_FILES) and not path.startswith("/dev/shm/")
+
+
+def _identity(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
