@@ -113,7 +113,8 @@ SWEEP = ("--sweep", "n=1..3")
 
 @pytest.mark.parametrize("route", ["resume", "submit", "clean and submit"])
 def test_the_jobs_that_left_out_a_named_file_fail_and_are_run_again(offline, route):
-    said = offline.run("run", *RUN, *SWEEP, code=1).stderr
+    # The file `online` stands for a network, which no observation would see.
+    said = offline.run("run", *RUN, *SWEEP, "--no-observe", code=1).stderr
     assert [job["state"] for job in offline.jobs()] == ["done", "failed", "failed", "blocked"]
     assert "did not make *.txt, which use names" in said and "no line" in said
     offline.write("online", "")

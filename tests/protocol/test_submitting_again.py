@@ -96,9 +96,10 @@ def test_a_changed_value_reruns_its_step_and_the_one_whose_temporary_file_it_nee
 def test_a_changed_step_reruns_with_its_successors(lab):
     edit(lab, 'temp = ["*.tmp"]', "")
     edit(lab, "[[gather]]", '[[step]]\nname = "count"\nrun = "wc -l < final > count"\n[[gather]]')
-    assert submit_again(lab) == {"one": ["count"], "two": ["count"], "merge": ["merge"]}
+    # The gather reads nothing that has changed, which shows only once the others have run.
+    assert submit_again(lab, spared=["merge"]) == {"one": ["count"], "two": ["count"], "merge": []}
     edit(lab, "wc -l < final > count", "wc -c < final > bytes")
-    assert submit_again(lab) == {"one": ["count"], "two": ["count"], "merge": ["merge"]}
+    assert submit_again(lab, spared=["merge"]) == {"one": ["count"], "two": ["count"], "merge": []}
     assert not (lab.dir / "out/one/count").exists()
     assert lab.read("out/one/.jobfit/aside/1/count") == "1\n"
 
