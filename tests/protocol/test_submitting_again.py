@@ -97,9 +97,9 @@ def test_a_changed_step_reruns_with_its_successors(lab):
     edit(lab, 'temp = ["*.tmp"]', "")
     edit(lab, "[[gather]]", '[[step]]\nname = "count"\nrun = "wc -l < final > count"\n[[gather]]')
     # The gather reads nothing that has changed, which shows only once the others have run.
-    assert submit_again(lab, spared=["merge"]) == {"one": ["count"], "two": ["count"], "merge": []}
+    assert submit_again(lab, spared=["merge"]) == {"one": ["count"], "two": ["count"]}
     edit(lab, "wc -l < final > count", "wc -c < final > bytes")
-    assert submit_again(lab, spared=["merge"]) == {"one": ["count"], "two": ["count"], "merge": []}
+    assert submit_again(lab, spared=["merge"]) == {"one": ["count"], "two": ["count"]}
     assert not (lab.dir / "out/one/count").exists()
     assert lab.read("out/one/.jobfit/aside/1/count") == "1\n"
 
