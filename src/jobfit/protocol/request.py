@@ -60,6 +60,8 @@ class Request(NamedTuple):
     """Whether input files must exist now. They need not if an earlier job may still make them."""
     calls: str | None = None
     """As in a plan. `call` then only names the function."""
+    call_keys: tuple[str, ...] = ()
+    cache: Literal["use", "force", "accept"] | None = None
     rows: tuple[Row, ...] = ()
     """Rows that a program gives, in place of a sheet."""
 
