@@ -8,15 +8,15 @@ from typing import NamedTuple
 from jobfit.command.build import Command, build_command, order_fields, skip_tests
 from jobfit.command.scope import Scope
 from jobfit.command.template import fill, temp_patterns
-from jobfit.formats.orders import Order, Watch
+from jobfit.formats.orders import Occasion, Order, Watch
 from jobfit.formats.results import result_path
 from jobfit.freshness.changes import variable_checksum
 from jobfit.freshness.named import named_by, named_variables
-from jobfit.freshness.signature import signature
+from jobfit.freshness.signature import signature, value_checksums
 from jobfit.model.errors import InputError
 from jobfit.model.plan import EMPTY, FOLDER
 from jobfit.model.resources import Resources
-from jobfit.model.secrets import mask
+from jobfit.model.secrets import checksum, mask
 from jobfit.queue.attempts import attempts_so_far
 from jobfit.queue.batches import child_batches, get_batch
 from jobfit.queue.db.store import Store
@@ -194,8 +194,12 @@ def finish_order(
         state=store.layout.root,
         variables={name: variable_checksum(environment, name) for name in names},
     )
+    reason = job.spec.reason_for(job.step)
     return order._replace(
         watch=watch,
+        occasion=Occasion(
+            job.id, reason and mask(reason, secrets), checksum(job.plan.again), value_checksums(draft.scope)
+        ),
         workspace=job.spec.workspace,
         step_name=step.name,
         signature=draft.signature,

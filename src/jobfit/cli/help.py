@@ -20,7 +20,7 @@ _OPTION_GROUPS = {
     "Values": "--input --param --ref --env --null --literal --job-list --param-string",
     "Places": "--to --cwd --stdin --stdout --stderr",
     "Order": "--group --priority --nice --delay --after-any --at --hold --child",
-    "Whether": "--only --until --force --no-observe --unique --skip-if-exists --skip-if",
+    "Whether": "--only --until --force --cache --accept --no-observe --unique --skip-if-exists --skip-if",
     "Failures": "--retries --retry-delay --max-failures --rerun --pipefail --leftovers",
     "On a cluster": "--cluster --queue --account --directive --nodes --tasks --checkpoint",
     "Software": "--conda --venv --module --container --python",

@@ -27,6 +27,28 @@ class Watch(NamedTuple):
     """By folder, the patterns with which its command looks there."""
 
 
+class Occasion(NamedTuple):
+    """What a journal keeps of how a step came to run."""
+
+    job: int | None = None
+    reason: str | None = None
+    """Why it had to run again, if it had run before."""
+    submission: str = ""
+    """The checksum of its submit line."""
+    values: Mapping[str, str] = EMPTY
+    """The checksum of each parameter that it uses, but for secrets."""
+
+
+class Caching(NamedTuple):
+    """Where a plain command's run is to be remembered."""
+
+    key: str
+    template: str
+    """A hash of its command before the placeholders were filled in, which its siblings share."""
+    reason: str
+    """Why it runs."""
+
+
 class Order(NamedTuple):
     record: str
     host: str
@@ -80,6 +102,8 @@ class Order(NamedTuple):
     pipefail: bool = True
     leftovers: str = "wait"
     watch: Watch | None = None
+    occasion: Occasion = Occasion()
+    cache: Caching | None = None
 
 
 RAN_BEFORE = "jobfit: the scheduler started this task a second time"

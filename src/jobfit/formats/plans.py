@@ -30,6 +30,8 @@ def encode_spec(spec: JobSpec, stored_name: str) -> str:
         fields["lists"] = spec.lists
     if spec.keeps:
         fields["keeps"] = spec.keeps
+    if spec.reasons:
+        fields["reasons"] = spec.reasons
     if spec.name != stored_name:
         fields["name"] = spec.name
     return to_json(fields)
@@ -44,6 +46,7 @@ def decode_spec(text: str, stored_name: str, plan: Plan) -> JobSpec:
             step = Step._make((step_name, fields["kind"], form, fields["run"], *rest))
         name, values = fields.get("name", stored_name), fields.get("values", EMPTY)
         inputs, keeps = tuple(fields.get("inputs", ())), tuple(fields.get("keeps", ()))
-        return JobSpec(name, values, inputs, fields.get("workspace"), step, fields.get("lists", EMPTY), keeps)
+        lists, reasons = fields.get("lists", EMPTY), tuple(fields.get("reasons", ()))
+        return JobSpec(name, values, inputs, fields.get("workspace"), step, lists, keeps, reasons)
     except (LookupError, TypeError, AttributeError) as error:
         raise Undecodable(repr(error)) from None

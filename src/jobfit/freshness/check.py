@@ -6,6 +6,7 @@ wrote is still there, and the same holds for every step before it. The check rea
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from itertools import islice
 from typing import NamedTuple
 
 from jobfit.command.paths import is_within
@@ -13,14 +14,17 @@ from jobfit.command.scope import Scope
 from jobfit.formats.codec import TooNew
 from jobfit.freshness.changes import Move, Survey, changed_variables
 from jobfit.freshness.fingerprints import deleted_under
-from jobfit.freshness.footprint import all_inputs, parts_folder
+from jobfit.freshness.footprint import Footprint, all_inputs, parts_folder
 from jobfit.freshness.journal import Journal, read_journal
+from jobfit.freshness.leniency import Leniency
 from jobfit.freshness.listing import spoiled_files
 from jobfit.freshness.named import at_step, named_by, steps_that_name
 from jobfit.freshness.reasons import Cause, Reason
-from jobfit.freshness.signature import signature
+from jobfit.freshness.signature import signature, value_checksums
 from jobfit.model.errors import InputError
 from jobfit.policy.retries import continues_its_work
+
+_OF_THE_COMMAND = (Cause.COMMAND_CHANGED, Cause.VALUE_CHANGED)
 
 
 class Freshness(NamedTuple):
@@ -37,13 +41,18 @@ class Freshness(NamedTuple):
 
 
 def check(
-    scope: Scope, most: int | None = None, is_resuming: bool = False, survey: Survey | None = None
+    scope: Scope,
+    most: int | None = None,
+    is_resuming: bool = False,
+    survey: Survey | None = None,
+    leniency: Leniency | None = None,
 ) -> Freshness:
     """Finds the first step of the scope's job that has to run. At most `most` steps count as up to date.
 
     A job that `is_resuming` goes on with work that it has begun. It keeps a step whose children have yet to
     succeed, one that could not run again because its input is gone, and what a checkpoint builds on.
-    Jobs that are checked together share a `survey`. Raises InputError if the journal cannot be read.
+    Jobs that are checked together share a `survey`, and a `leniency` that collects what was let pass.
+    Raises InputError if the journal cannot be read.
     """
     journal, steps = _journal(scope.cwd), scope.plan.steps
     found = Freshness([entry.outputs for entry in journal.steps[: len(steps)]])
@@ -54,16 +63,20 @@ def check(
         found = found.back_to(recorded - 1, Reason(Cause.CHILDREN_FAILED))
     if most is not None:
         found = found.back_to(most, Reason(Cause.ASKED))
+    survey, accepting = survey or Survey(), leniency if leniency and leniency.accepts else None
     for index in range(len(found.finished)):
-        if reason := _change_wherever_it_ran(
-            at_step(scope, journal, index), journal, is_resuming, survey or Survey()
-        ):
+        step = at_step(scope, journal, index)
+        if reason := _change_wherever_it_ran(step, journal, is_resuming, survey, accepting):
             found = found.back_to(index, reason)
             break
     is_at_end = len(found.finished) == recorded < len(steps)
     keeps_changes = is_resuming and is_at_end and continues_its_work(steps[recorded])
     while lost := _lost_output(scope, journal, len(found.finished), keeps_changes):
         found = found.back_to(*lost)
+    if leniency:
+        folder = parts_folder(scope.plan.out or scope.cwd)
+        for entry in journal.steps[: len(found.finished)]:
+            leniency.software.update(survey.changed_software(entry.read, folder))
     return found
 
 
@@ -76,7 +89,7 @@ def _journal(workspace: str) -> Journal:
         raise InputError(f"cannot read {error.filename}: {error.strerror}.") from None
 
 
-def _moves(old: str, new: str) -> Sequence[Move | None]:
+def possible_moves(old: str, new: str) -> Sequence[Move | None]:
     """Lists the folders around a workspace that may have been moved or copied with it, the widest first."""
     if old == new:
         return [None]
@@ -88,26 +101,61 @@ def _moves(old: str, new: str) -> Sequence[Move | None]:
 
 
 def _change_wherever_it_ran(
-    scope: Scope, journal: Journal, is_resuming: bool, survey: Survey
+    scope: Scope, journal: Journal, is_resuming: bool, survey: Survey, accepting: Leniency | None
 ) -> Reason | None:
     """Returns what has changed for a finished step, unless some move of its folders explains it all."""
-    for move in _moves(journal.steps[scope.step_index].root or scope.cwd, scope.cwd):
+    entry, found = journal.steps[scope.step_index], list[tuple[Move | None, list[Reason]]]()
+    for move in possible_moves(entry.root or scope.cwd, scope.cwd):
         try:
-            reason = next(changes_of(scope, journal, move, is_resuming, survey), None)
+            changes = changes_of(scope, journal, move, is_resuming, survey)
+            reasons = list(changes if accepting else islice(changes, 1))
         except InputError:  # Its command can no longer be built.
-            reason = None if is_resuming else Reason(Cause.COMMAND_CHANGED)
-        if not reason:
-            break
-    return reason
+            reasons = [] if is_resuming else [Reason(Cause.COMMAND_CHANGED)]
+        if not reasons:
+            return None
+        found.append((move, reasons))
+    # Under the wrong move, the paths in its command seem to have changed.
+    move, reasons = min(found, key=lambda each: each[1][0].cause in _OF_THE_COMMAND)
+    if accepting and all(reason.is_of_an_input for reason in reasons):
+        accepting.accept(scope.cwd, scope.step_index, entry, {reason.path for reason in reasons}, move)
+        return None
+    return next((reason for reason in reasons if not reason.is_of_an_input), reasons[0])
 
 
 def changes_of(
     scope: Scope, journal: Journal, move: Move | None, is_resuming: bool, survey: Survey
 ) -> Iterator[Reason]:
     """Yields each way in which a finished step's signature and footprint no longer hold."""
+    entry, as_it_was = journal.steps[scope.step_index], scope._replace(as_before=move.back if move else None)
+    if not signature(as_it_was).startswith(entry.signature):
+        then, now = entry.occasion.values, value_checksums(as_it_was)
+        keys = ", ".join(key for key in now if then.get(key, now[key]) != now[key])
+        yield Reason(Cause.VALUE_CHANGED, keys) if keys else Reason(Cause.COMMAND_CHANGED)
+    # An observed step's own listings show a new match, but not one of `reads`.
+    looks_anew = scope.step.reads or (entry.read.gap and (move or not entry.root or entry.has_glob))
+    yield from changes_around(scope, journal, move, is_resuming, survey, looks_anew=bool(looks_anew))
+
+
+def changes_around(
+    scope: Scope, journal: Journal, move: Move | None, is_resuming: bool, survey: Survey, looks_anew: bool
+) -> Iterator[Reason]:
+    """Yields the changes to a finished step's files and variables, but for those that were accepted.
+
+    It needs the step's command only if it `looks_anew` for the files that the command names.
+    """
+    accepted, excused = journal.steps[scope.step_index].accepted, set[str]()
+    if accepted.files or accepted.sizes:
+        excused.update(map(move.forth if move else str, (*accepted.files, *accepted.sizes)))
+        excused -= {reason.path for reason in survey.changes(Footprint(accepted), "", scope.cwd, move)}
+    for reason in _changes_around(scope, journal, move, is_resuming, survey, looks_anew):
+        if not (reason.is_of_an_input and reason.path in excused):
+            yield reason
+
+
+def _changes_around(
+    scope: Scope, journal: Journal, move: Move | None, is_resuming: bool, survey: Survey, looks_anew: bool
+) -> Iterator[Reason]:
     entry, now = journal.steps[scope.step_index], move.forth if move else str
-    if not signature(scope._replace(as_before=move.back if move else None)).startswith(entry.signature):
-        yield Reason(Cause.COMMAND_CHANGED)
     if entry.read.variables and scope.environment:
         yield from changed_variables(entry.read, scope.environment())
     for workspace in () if entry.root else scope.nested_workspaces:  # Format 1 did not record these.
@@ -125,8 +173,7 @@ def changes_of(
     links = (f"{scope.cwd}/{link}" for link in entry.links)
     if move and any(os.path.islink(link) and not os.path.exists(link) for link in links):
         yield Reason(Cause.LINK_BROKEN)
-    # An observed step's own listings show a new match, but not one of `reads`.
-    if scope.step.reads or (entry.read.gap and (move or not entry.root or entry.has_glob)):
+    if looks_anew:
         known = {now(path) for inputs in all_inputs(entry.read, folder) for path in inputs.files}
         yield from _new_inputs(scope, journal, known | own, is_moved=bool(move))
 

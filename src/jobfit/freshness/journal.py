@@ -20,6 +20,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import IO, NamedTuple
 
 from jobfit.formats.codec import Format, TooNew, Undecodable
+from jobfit.formats.orders import Occasion
 from jobfit.freshness.footprint import Footprint, Inputs
 from jobfit.model.plan import EMPTY, FOLDER
 from jobfit.model.secrets import mask
@@ -52,6 +53,12 @@ class Entry(NamedTuple):
     """Its command may match files that were not there when it ran."""
     footprint: Footprint | None = None
     """It takes the place of `inputs`, which is all that formats 1 and 2 recorded."""
+    occasion: Occasion = Occasion()
+    host: str | None = None
+    started_at: float | None = None
+    accepted: Inputs = Inputs()
+    """How its changed inputs were when `--accept` took them for harmless."""
+    accepted_at: float | None = None
 
     @property
     def read(self) -> Footprint:
@@ -159,6 +166,17 @@ def children_mark(workspace: str) -> str:
     return os.path.join(workspace, FOLDER, "children")
 
 
+def read_commands(workspace: str) -> list[str]:
+    """Returns the command of each finished step, with secrets masked."""
+    return [part.split("\n", 2)[2].removesuffix("\n") for part in _parts_of_commands(workspace, ())[1:]]
+
+
+def _parts_of_commands(workspace: str, secrets: Collection[str]) -> list[str]:
+    with contextlib.suppress(FileNotFoundError), open(f"{workspace}/{FOLDER}/commands.sh", "rb") as file:
+        return [mask(part, secrets) for part in re.split(_BEFORE_A_COMMAND, os.fsdecode(file.read()))]
+    return []
+
+
 def write_commands(
     workspace: str, kept: int, secrets: Collection[str], new: tuple[Entry, str] | None = None
 ) -> None:
@@ -166,9 +184,7 @@ def write_commands(
 
     What stays is masked again, since earlier releases wrote it as it was.
     """
-    path, parts = os.path.join(workspace, FOLDER, "commands.sh"), []
-    with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
-        parts = [mask(part, secrets) for part in re.split(_BEFORE_A_COMMAND, os.fsdecode(file.read()))]
+    path, parts = os.path.join(workspace, FOLDER, "commands.sh"), _parts_of_commands(workspace, secrets)
     if not (parts or new):
         return
     parts = [_COMMANDS_HEAD, *parts[1 : kept + 1]]

@@ -11,8 +11,11 @@ class Cause(Enum):
     UNFINISHED = "its last attempt did not finish"
     CHILDREN_FAILED = "its children did not all succeed"
     ASKED = "it has to run again"
+    FORCED = "--force was given"
+    FROM_STEP = "--from was given"
     RESULTS_GONE = "the workspace no longer holds its results"
     COMMAND_CHANGED = "its command or values changed"
+    VALUE_CHANGED = "its parameter {} changed"
     INPUT_CHANGED = "its input {} changed"
     INPUT_NEW = "its input {} is new"
     VARIABLE_CHANGED = "its variable {} changed"
@@ -22,6 +25,9 @@ class Cause(Enum):
     OUTPUT_CHANGED = "a step that runs again had changed its output {}"
     TEMP_NEEDED = "a step that runs again needs its temporary output {}"
     TEMP_NEEDED_BY_JOBS = "its deleted temp files are needed"
+    UNOBSERVED = "its last run was not fully observed: {}"
+    OUTPUT_EDITED = "its output {} changed"
+    LOGS_GONE = "its logs or its result are gone"
     NOT_MADE = "it did not make {}"
     UPSTREAM_WILL_RUN = "jobs that it needs will run"
 
@@ -34,6 +40,11 @@ class Reason(NamedTuple):
         return self.cause.value.format(self.path)
 
     @property
+    def is_of_an_input(self) -> bool:
+        return self.cause in (Cause.INPUT_CHANGED, Cause.INPUT_NEW)
+
+    @property
     def summary(self) -> str:
         """The wording without the job's own file, under which the reasons of many jobs are counted."""
-        return str(self) if self.cause is Cause.NOT_MADE else self.cause.value.replace(" {}", "")
+        is_shared = self.cause in (Cause.NOT_MADE, Cause.VALUE_CHANGED, Cause.VARIABLE_CHANGED)
+        return str(self) if is_shared else self.cause.value.replace(" {}", "")

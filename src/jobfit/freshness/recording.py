@@ -51,6 +51,7 @@ class Workspace:
                 f"another job is running in {self._root}; resume this one when that has ended"
             ) from None
         self._before: Listing = {}
+        self._started_at = time.time()
         # An order that has waited in a scheduler since an earlier release has no watch.
         self._watch = order.watch or Watch(out=self._root)
         self._scan_at = time.monotonic() + _SCAN_INTERVAL_S
@@ -154,6 +155,9 @@ class Workspace:
             links=[path for path in outputs if (file := after[path]) and file.is_link],
             has_glob=has_glob(order.display),
             footprint=self._sifter.footprint(seen, parts_folder(self._watch.out)),
+            occasion=order.occasion,
+            host=os.uname().nodename,
+            started_at=self._started_at,
         )
         announce_links(self._root, entry.links)
         before_children = sorted(after) if has_children else None

@@ -188,6 +188,10 @@ class Plan(NamedTuple):
     """The shell line that submits it again."""
     calls: str | None = None
     """For a function that came from Python: the file in which it is pickled, with its arguments."""
+    cache: Literal["use", "force", "accept"] | None = None
+    """With `--cache`: whether an earlier run counts as usual, never, or in spite of changed inputs."""
+    call_keys: tuple[str, ...] = ()
+    """For cached functions from Python: a hash of each call's code and arguments."""
 
     @property
     def needed_stages(self) -> list[str]:
@@ -215,6 +219,17 @@ class JobSpec(NamedTuple):
     """
     keeps: tuple[str, ...] = ()
     """Patterns of the `temp` files that are needed by work which this submission leaves out."""
+    reasons: tuple[str, ...] = ()
+    """Why each step runs again, as far as the last one that has a reason of its own."""
+
+    def running_again(self, step: int, reason: str) -> "JobSpec":
+        """Returns the job with the reason for which it runs again from this step on."""
+        return self._replace(reasons=(*(self.reason_for(each) or "" for each in range(step)), reason))
+
+    def reason_for(self, step: int) -> str | None:
+        if step < len(self.reasons):
+            return self.reasons[step] or None
+        return "an earlier step had to run" if self.reasons else None
 
     def list_of(self, plan: Plan, key: str) -> Sequence[str]:
         found = self.lists.get(key, ())

@@ -22,6 +22,7 @@ resume_options = shared.stacked(
         shell_complete=shared.complete,
         help="Go back to this step, by name or number.",
     ),
+    click.option("--accept", is_flag=True, help="Keep finished results in spite of changed files."),
     shared.need_options,
     shared.param_option,
     click.option("--wait", is_flag=True, help="Return when they, and the jobs that they free, have ended."),
@@ -37,5 +38,7 @@ def read_resume(options: dict[str, Any]) -> tuple[JobChoice, Changes, float | No
     if since_s is not None and not failed:
         raise InputError("--since goes with --failed.")
     choice = JobChoice(options["ids"], options["batch"], options["name"], everything=failed)
-    changes = Changes(options["from_step"], shared.take_need(options), options["params"], options["kind"])
+    changes = Changes(
+        options["from_step"], shared.take_need(options), options["params"], options["kind"], options["accept"]
+    )
     return choice, changes, (_WEEK_S if since_s is None else since_s) if failed else None

@@ -29,7 +29,7 @@ from jobfit.protocol.request import Request
 from jobfit.system.caller import Caller
 
 CONTEXT = {"allow_interspersed_args": False}
-_ONCE = ("--force", "--hold", "--child", "--wait", "--no-worker", "--json")
+_ONCE = ("--force", "--accept", "--hold", "--child", "--wait", "--no-worker", "--json")
 _ONCE_WITH_VALUE = ("--after", "--after-any", "--at", "--out")
 _FILE = click.Path(readable=False)
 
@@ -143,6 +143,10 @@ submit_options = stacked(
     _repeatable("--only", "only", "K=A,B", "Run the jobs with these values, and what they need."),
     click.option("--until", metavar="NAME", help="Run this stage or step, and what it needs."),
     click.option("--no-observe", is_flag=True, help="Do not trace what steps read, as a debugger needs."),
+    click.option(
+        "--cache", is_flag=True, help="Skip a job if what it read and wrote last time is unchanged."
+    ),
+    click.option("--accept", is_flag=True, help="Keep finished results in spite of changed files."),
     click.option("--force", is_flag=True, help="Run every step, even if --out holds its results."),
     click.option("--retries", type=count(0), metavar="N", help="Try a step N more times after any failure."),
     click.option(
@@ -182,6 +186,8 @@ def read_submission(options: dict[str, Any], by: Caller, typed: Sequence[str]) -
     cwd = by.path(options.pop("cwd") or by.shell_directory)
     need = take_need(options)
     queueing = {name: options.pop(name) for name in Submission._fields if name in options}
+    how = "force" if queueing.get("force") else "accept" if queueing.get("accept") else "use"
+    options["cache"] = how if options.pop("cache", False) else None
     request = Request(cwd, need=need, **options)
     refuse_stray_words(typed, request, by)
     return Submission(request, **queueing, typed=_to_repeat(typed) if request.protocol else ())

@@ -14,14 +14,14 @@ from jobfit.backends.orders import draft_order, scope_of
 from jobfit.backends.service import Context, Service
 from jobfit.command.scope import NotMade
 from jobfit.freshness.check import check
-from jobfit.freshness.reasons import Reason
+from jobfit.freshness.reasons import Cause, Reason
 from jobfit.freshness.tidy import Chore, tidy_workspace
 from jobfit.freshness.upstream import blame, to_remake, unmade_files
 from jobfit.model.errors import InputError
 from jobfit.model.states import SUCCEEDED
 from jobfit.queue.batches import forget_children, get_batch
 from jobfit.queue.db.store import Store
-from jobfit.queue.jobs import Outputs, StoredJob, find_job, first_in_lane, get_job
+from jobfit.queue.jobs import Outputs, StoredJob, find_job, first_in_lane, get_job, save_work
 from jobfit.queue.lanes import CHECKING, TIDYING
 from jobfit.queue.lifecycle import complete, end_job, pass_check
 from jobfit.queue.order import gates
@@ -55,6 +55,7 @@ class _Checked(NamedTuple):
     lacks: NotMade | None = None
     """Why its next step cannot start, if that is for want of another job's file."""
     faults: Sequence[_Fault] = ()
+    reason: Reason | None = None
 
 
 class WorkspaceService(Service):
@@ -119,12 +120,12 @@ def _check(store: Store, job: StoredJob, submitted_at: float) -> _Checked | Inpu
     except InputError as error:
         return error
     if not (reason and job.plan.links):
-        return _Checked(finished, {})
+        return _Checked(finished, {}, reason=reason)
     remade = to_remake(scope._replace(step_index=len(finished)), submitted_at)
     # A step that cannot start for want of another job's file is sent here with just these numbers.
     was_due = len(finished) == job.step == job.check_to
     if not (was_due and isinstance(command := draft_order(scope).command, NotMade)):
-        return _Checked(finished, remade)
+        return _Checked(finished, remade, reason=reason)
     with store.reader() as reader:
         makers = {each.spec.workspace: each for each in needed_jobs(reader, links_into(reader, job.id))}
     faults = [
@@ -132,7 +133,7 @@ def _check(store: Store, job: StoredJob, submitted_at: float) -> _Checked | Inpu
         for workspace, path in unmade_files(scope).items()
         if (maker := makers.get(workspace)) and workspace not in remade
     ]
-    return _Checked(finished, remade, command, faults)
+    return _Checked(finished, remade, command, faults, reason)
 
 
 def _chores(store: Store, job: StoredJob) -> Iterator[Chore]:
@@ -171,7 +172,14 @@ def _go_on(store: Store, job: StoredJob, checked: _Checked) -> None:
             stop_readers(store, job.id)
         if step < job.step:
             forget_children(store, job.id, step)
+        if checked.reason and checked.reason.cause not in (Cause.NEVER_RAN, Cause.ASKED):
+            _note_reason(store, job.id, step, checked.reason)
         pass_check(store, job, checked.finished)
+
+
+def _note_reason(store: Store, job_id: int, step: int, reason: Reason) -> None:
+    job = get_job(store, job_id)
+    save_work(store, job._replace(spec=job.spec.running_again(step, str(reason))))
 
 
 def _turn_to_makers(store: Store, job: StoredJob, checked: _Checked) -> bool:
@@ -179,6 +187,8 @@ def _turn_to_makers(store: Store, job: StoredJob, checked: _Checked) -> bool:
     steps = checked.to_remake
     makers = (each for each in needed_jobs(store, links_into(store, job.id)) if each.spec.workspace in steps)
     queued = [each.id for each in makers if run_again(store, each, steps[each.spec.workspace or ""][0])]
+    for job_id in queued:
+        _note_reason(store, job_id, *steps[get_job(store, job_id).spec.workspace or ""])
     recheck_dependents(store, queued)
     failed = [
         fail_finished(

@@ -9,6 +9,8 @@ from jobfit.command.placeholders import column_key
 from jobfit.command.plan_texts import placeholders_in
 from jobfit.command.scope import Scope
 from jobfit.freshness.check import Freshness, check
+from jobfit.freshness.leniency import Leniency
+from jobfit.freshness.reasons import Cause
 from jobfit.hosts.ownership import revive
 from jobfit.model.errors import InputError, did_you_mean
 from jobfit.model.plan import Need
@@ -40,6 +42,7 @@ class Changes(NamedTuple):
     need: Need = Need()
     params: tuple[str, ...] = ()
     kind: str | None = None
+    accept: bool = False
 
 
 def broken_children(store: Store, job: StoredJob) -> list[int]:
@@ -51,10 +54,11 @@ class Resumption:
         self._store = store
         self._needs = NewNeeds(store, config)
         self._known: dict[tuple[str, int], tuple[StoredJob, Any, Any]] = {}
+        self._leniency = Leniency()
 
     def resume_all(self, jobs: Sequence[StoredJob], changes: Changes, is_rehearsal: bool) -> None:
         """Queues the jobs again. A rehearsal only reads their files, so that the real run need not."""
-        self._is_rehearsal = is_rehearsal
+        self._is_rehearsal, self._leniency.accepts = is_rehearsal, changes.accept
         self._batches: set[int] = set()
         self.ids: set[int] = set()
         self.notices: list[str] = []
@@ -63,6 +67,9 @@ class Resumption:
         for job in jobs:
             self._resume(job, changes)
         self._mend_linked()
+        if not is_rehearsal:
+            self._leniency.save()
+        self.notices += self._leniency.notices()
         for batch in {job.batch for job in jobs if job.plan.stage} if changes.params else ():
             self.notices += _values_that_stay(self._store, batch, {job.id for job in jobs}, changes.params)
 
@@ -102,7 +109,11 @@ class Resumption:
             return
         step = _step_index(job, changes.from_step) if changes.from_step else job.step
         job = self._once(self._changed, job, changes)
-        step = self._first_intact(job, step)
+        if job.spec.workspace and (changes.from_step or job.state != "blocked"):
+            cause = Cause.FROM_STEP if changes.from_step else Cause.UNFINISHED
+            is_pending = not changes.from_step and len(job.spec.reasons) == step + 1
+            job = job if is_pending else job._replace(spec=job.spec.running_again(step, cause.value))
+        job, step = self._first_intact(job, step)
         if job.state == "skipped" and changes.from_step:  # or it would be skipped again
             job = job._replace(plan=job.plan._replace(skip_if_exists=None, skip_if=None))
         if changes.from_step and job.check_to is not None:
@@ -120,12 +131,8 @@ class Resumption:
             if not (last and (batch.stages or last.plan.links)) or last.replaced_by:
                 continue
             for job in select_jobs(self._store, Selection([batch.ids], SUCCEEDED, without_replaced=True)):
-                if (
-                    job.id not in self.ids
-                    and job.step
-                    and (step := self._first_intact(job, job.step)) < job.step
-                ):
-                    self._revive(job, step)
+                if job.id not in self.ids and (found := self._first_intact(job, job.step))[1] < job.step:
+                    self._revive(*found)
 
     def _revive(self, job: StoredJob, step: int) -> None:
         goes_back = step < job.step
@@ -143,20 +150,22 @@ class Resumption:
         self.ids.add(job.id)
         self._batches.add(job.batch)
 
-    def _first_intact(self, job: StoredJob, step: int) -> int:
+    def _first_intact(self, job: StoredJob, step: int) -> tuple[StoredJob, int]:
+        """Returns the step from which the job can go on, and the job with the reason if that is earlier."""
         if not job.spec.workspace or not step:
-            return step
+            return job, step
         finished, reason = self._once(self._check, job, step)
         if (first := len(finished)) < step:
             where = job.name if job.plan.stage else os.path.basename(job.spec.workspace)
             self.notices.append(
                 f"job {job.id} ({where}) goes back to step {job.steps[first].name!r}: {reason}"
             )
-        return first
+            job = job._replace(spec=job.spec.running_again(first, str(reason)))
+        return job, first
 
     def _check(self, job: StoredJob, step: int) -> Freshness:
         scope = Scope(job.plan, job.spec, job.id, 0, workspace_of=partial(folder_of, self._store))
-        return check(scope, step, is_resuming=True)
+        return check(scope, step, is_resuming=True, leniency=self._leniency)
 
     def _changed(self, job: StoredJob, changes: Changes) -> StoredJob:
         if changes.params:

@@ -10,7 +10,7 @@ from jobfit.formats.layout import worker_job_host
 from jobfit.model.errors import InputError
 from jobfit.model.ids import IdRange, format_ids, ranges_of
 from jobfit.model.plan import LOCAL, JobSpec, Plan, Step
-from jobfit.model.secrets import MASK, mask, secrets_of, telling_words
+from jobfit.model.secrets import MASK, mask, secrets_of, secrets_of_environment, telling_words
 from jobfit.operations.submit.kinds import Kinds
 from jobfit.operations.targets import known_ranges, ranges_named
 from jobfit.protocol.expand import expand
@@ -47,6 +47,7 @@ class Submission(NamedTuple):
     """Its jobs start in the order of their ids, since their output is awaited in that order."""
     typed: Sequence[str] = ()
     """The options that say what runs and where, as they were typed."""
+    accept: bool = False
 
 
 class Checked(NamedTuple):
@@ -76,6 +77,10 @@ def check(
     caller = caller or store.caller
     cluster = submission.cluster or config.default_cluster
     check_steps(store, config, cluster, (), Plan((), submission.request.cwd))  # Is there such a cluster?
+    if submission.accept and (
+        submission.force or not (submission.request.protocol or submission.request.cache)
+    ):
+        raise InputError("--accept keeps earlier results, so it needs --protocol or --cache, and no --force.")
     after, after_any = (
         known_ranges(store, ranges_named(store, ids)) for ids in (submission.after, submission.after_any)
     )
@@ -120,7 +125,7 @@ def check(
     if request.protocol:
         from jobfit.operations.submit.out_folder import check_maker, what_is_replaced
 
-        expansion = _with_way_back(expansion, submission)
+        expansion = _with_way_back(expansion, submission, caller)
         if out_was_used and not submission.force:
             check_maker(expansion)
         if out_was_used:
@@ -158,7 +163,12 @@ def _refuse_cleaned_failures(store: Store, after: Sequence[IdRange]) -> None:
         )
 
 
-def _with_way_back(expansion: Expansion, submission: Submission) -> Expansion:
+def shared_secrets(plan: Plan, caller: Caller) -> frozenset[str]:
+    """Finds the secrets that all the jobs of a submission are given."""
+    return secrets_of(plan, JobSpec("")) | secrets_of_environment(caller.environment)
+
+
+def _with_way_back(expansion: Expansion, submission: Submission, caller: Caller) -> Expansion:
     from shlex import join
 
     plan = expansion.plan
@@ -167,7 +177,7 @@ def _with_way_back(expansion: Expansion, submission: Submission) -> Expansion:
         "--out",
         plan.out or "",
     ]
-    line = mask(join(["jobfit", "submit", *words]), secrets_of(plan, JobSpec("")))
+    line = mask(join(["jobfit", "submit", *words]), shared_secrets(plan, caller))
     again = f"{join(['cd', plan.origin])} && {line}"
     return expansion._replace(
         parts=[part._replace(plan=part.plan._replace(again=again)) for part in expansion.parts]

@@ -11,6 +11,7 @@ from jobfit.backends.models import load_model
 from jobfit.command.build import Command, build_command, input_bytes
 from jobfit.command.needs import steps_of
 from jobfit.command.values import values_of
+from jobfit.freshness.leniency import Leniency
 from jobfit.model.plan import JobSpec, Step
 from jobfit.model.resources import Resources
 from jobfit.model.runs import Features
@@ -63,7 +64,9 @@ class DryRun:
         self._model_of = cache(
             lambda kind: load_model(store, kind, names[kind].family if kind in names else None)
         )
-        self._jobs = with_remade_files(list(reruns(store, checked))) if checked.expansion.plan.out else []
+        self.leniency = Leniency(checked.submission.accept)
+        jobs = reruns(store, checked, self.leniency)
+        self._jobs = with_remade_files(list(jobs)) if checked.expansion.plan.out else []
         for _ in () if self._jobs else checked.expansion.jobs():
             pass
 
@@ -101,5 +104,6 @@ class DryRun:
             command = build_command(scope._replace(threads=sizing.threads, memory_bytes=grant.memory_bytes))
             command = command._replace(display=mask(command.display, known))
             why = "up to date" if index < first else reason and str(reason if index == first else _FOLLOWS)
+            why = why and mask(why, known)
             steps.append(PlannedStep(step, cluster, command, grant, sizing.why, size, index >= first, why))
         return PlannedJob(job.job, job.plan.stage, steps, mask_values(job.job.values, known))

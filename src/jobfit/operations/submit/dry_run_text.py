@@ -22,7 +22,8 @@ class Preview:
         checked = check(store, config, submission)
         self._cluster, self._dry_run = checked.cluster, DryRun(store, config, checked)
         self._files = list(submit_files(store, config, checked, self._dry_run))
-        for notice in (*checked.notices, *backend_for(store, config, checked.cluster).dry_run_notices()):
+        notices = (*checked.notices, *self._dry_run.leniency.notices())
+        for notice in (*notices, *backend_for(store, config, checked.cluster).dry_run_notices()):
             queue.tell(notice)
 
     def as_json(self) -> tuple[dict[str, Any], Iterator[dict[str, Any]]]:

@@ -8,6 +8,7 @@ from jobfit.command.scope import Scope
 from jobfit.freshness.changes import Survey
 from jobfit.freshness.check import Freshness, check
 from jobfit.freshness.journal import recall_journal
+from jobfit.freshness.leniency import Leniency
 from jobfit.freshness.reasons import Cause, Reason
 from jobfit.freshness.upstream import to_remake
 from jobfit.operations.submit.checking import Checked
@@ -28,7 +29,7 @@ class Rerun(NamedTuple):
         return len(self.freshness.finished) < len(self.scope.plan.steps)
 
 
-def reruns(store: Store, checked: Checked) -> Iterator[Rerun]:
+def reruns(store: Store, checked: Checked, leniency: Leniency | None = None) -> Iterator[Rerun]:
     """Yields the jobs in order. In a new OUT, and with --force, all of them run and none is checked."""
     is_later = bool(checked.after or checked.after_any or checked.submission.start_at)
     runs, workspace_of = bytearray(), partial(folder_of, store)
@@ -45,10 +46,10 @@ def reruns(store: Store, checked: Checked) -> Iterator[Rerun]:
         behind = {number for wait in waits for number in range(wait.first, wait.last + 1)}
         for scope in scopes:
             is_behind = len(runs) in behind and recall_journal(scope.cwd).steps
-            job = Rerun(
-                scope,
-                Freshness((), Reason(Cause.UPSTREAM_WILL_RUN)) if is_behind else check(scope, survey=survey),
-            )
+            # Changes are accepted now, so that what the jobs before it then make anew still counts.
+            if not is_behind or (leniency and leniency.accepts):
+                found = check(scope, survey=survey, leniency=leniency)
+            job = Rerun(scope, Freshness((), Reason(Cause.UPSTREAM_WILL_RUN)) if is_behind else found)
             runs.append(job.will_run)
             yield job._replace(is_provisional=is_later or bool(job.will_run and part.plan.links))
 

@@ -16,7 +16,7 @@ from jobfit.model.errors import InputError
 from jobfit.model.plan import JobSpec
 from jobfit.model.text import as_unicode
 from jobfit.operations.catch_up import catch_up
-from jobfit.operations.submit.checking import Checked, Submission, check
+from jobfit.operations.submit.checking import Checked, Submission, check, shared_secrets
 from jobfit.operations.targets import Target
 from jobfit.protocol.parts import Part
 from jobfit.queue.batches import StageRange, StoredBatch, add_batch, get_batch, unfinished_with_key
@@ -191,30 +191,42 @@ def _ahead_of_the_lock(store: Store, jobs: Iterable[NewJob]) -> Iterator[NewJob]
 
 
 def _submit_protocol(store: Store, checked: Checked, submitter: Submitter, key: str | None) -> Submitted:
+    from jobfit.freshness.leniency import Leniency
+    from jobfit.freshness.reasons import Cause
+    from jobfit.freshness.submissions import keep_submission
     from jobfit.hosts.ownership import mark_replaced
     from jobfit.operations.submit.out_folder import Occupants, created_out
     from jobfit.operations.submit.reruns import Rerun, reruns
 
-    submission, out = checked.submission, checked.expansion.plan.out or ""
+    submission, plan, caller = checked.submission, checked.expansion.plan, submitter.caller
+    out, leniency = plan.out or "", Leniency(submission.accept)
     weighers = {id(part.plan): _weigher(checked, part) for part in checked.expansion.parts}
 
     def new_job(job: Rerun) -> NewJob:
         spec, weigh = job.scope.job, weighers[id(job.scope.plan)]
         finished = () if job.is_provisional else job.freshness.finished
         weight = weigh(spec) if weigh and (job.will_run or job.is_provisional) else 0
+        if submission.force and checked.out_was_used:
+            spec = spec.running_again(0, Cause.FORCED.value)
+        elif (reason := job.freshness.reason) and reason.cause is not Cause.NEVER_RAN:
+            spec = spec if job.is_provisional else spec.running_again(len(finished), str(reason))
         return NewJob(spec, finished, weight, job.is_provisional)
 
     def jobs() -> Iterable[NewJob]:
-        return _ahead_of_the_lock(store, map(new_job, reruns(store, checked)))
+        return _ahead_of_the_lock(store, map(new_job, reruns(store, checked, leniency)))
 
     def add(made: Iterable[NewJob]) -> Submitted:
         occupants = Occupants(store, out)
         submitted = _store(store, checked, submitter, map(occupants.take, made), key)
         if submitted.batch:
             mark_replaced(store, occupants.displaced, submitted.batch.id)
-        return submitted
+            leniency.save()
+            protocol = caller.path(submission.request.protocol or "")
+            for path in keep_submission(out, plan.again, protocol, shared_secrets(plan, caller)):
+                caller.apply_umask(path)
+        return submitted._replace(notices=[*submitted.notices, *leniency.notices()])
 
-    with created_out(checked.expansion, not submission.request.out, submitter.caller):
+    with created_out(checked.expansion, not submission.request.out, caller):
         return _commit(store, checked, submitter, jobs, add)
 
 
