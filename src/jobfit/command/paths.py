@@ -6,6 +6,7 @@ import sys
 
 from jobfit.model.errors import InputError
 from jobfit.model.plan import Step
+from jobfit.system.nfs import fresh
 
 _MAX_NAME_BYTES = 255
 _OWN_STREAMS = ("/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/tty")
@@ -53,7 +54,7 @@ def index_files(prefix: str) -> list[str]:
     """Finds the files of an index that aligners name by its prefix: `hg38` for `hg38.1.bt2` and so on."""
     import glob
 
-    return sorted(glob.glob(glob.escape(prefix) + ".*"))
+    return sorted(glob.glob(glob.escape(fresh(prefix)) + ".*"))
 
 
 def is_own_stream(path: str) -> bool:
@@ -69,7 +70,7 @@ def check_exists(path: str, what: str) -> None:
             f"{what}: {path} is a stream of this command, which a job does not share. Name a file."
         )
     try:
-        os.stat(path)
+        os.stat(fresh(path))
     except OSError as error:
         hint = " Write paths with '/'." if "\\" in path else ""
         raise InputError(f"{what}: cannot find {path}: {error.strerror}.{hint}") from None

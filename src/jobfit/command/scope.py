@@ -21,6 +21,7 @@ from jobfit.command.placeholders import (
 )
 from jobfit.model.errors import InputError
 from jobfit.model.plan import FOLDER, JobSpec, Plan, Step
+from jobfit.system.nfs import fresh, fresh_pattern
 
 _MAX_LISTED = 20
 
@@ -238,7 +239,7 @@ def _from(scope: Scope, placeholder: Placeholder) -> list[str]:
     tail = _tail(path, placeholder.text)
     paths, lacking = [], []
     for workspace in workspaces:
-        if scope.outputs is None or os.path.exists(workspace + tail):
+        if scope.outputs is None or os.path.exists(fresh(workspace + tail)):
             paths.append(workspace + tail)
         elif matches := _matches(scope, workspace, tail[1:]):
             paths += matches
@@ -266,9 +267,8 @@ def _matches(scope: Scope, workspace: str, pattern: str) -> list[str]:
     deleted = scope.deleted_in(workspace)
     if pattern in deleted:
         return [f"{workspace}/{pattern}"]
-    found = (
-        set(glob.glob(os.path.join(glob.escape(workspace), pattern))) if glob.has_magic(pattern) else set()
-    )
+    whole = os.path.join(glob.escape(workspace), pattern)
+    found = set(glob.glob(fresh_pattern(whole))) if glob.has_magic(pattern) else set()
     alike = (path for path in deleted if path.count("/") == pattern.count("/") and "/." not in f"/{path}")
     found.update(f"{workspace}/{path}" for path in alike if fnmatchcase(path, pattern))
     is_prefix = scope.plan.stage and not (found or glob.has_magic(pattern))

@@ -19,6 +19,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, Literal, TypeVar
 
 from jobfit.model.errors import UnavailableError
+from jobfit.system.nfs import fresh_name
 
 T = TypeVar("T")
 Fields = dict[str, Any]
@@ -69,7 +70,7 @@ class Format(Generic[T]):
         return self.from_fields(from_json(text), source)
 
     def read(self, path: str) -> T:
-        with open(path, "rb") as file:
+        with open(fresh_name(path), "rb") as file:
             return self.loads(file.read(), path)
 
     def read_or_none(self, path: str) -> T | None:

@@ -25,6 +25,7 @@ from jobfit.system.allocation import allocation_id
 from jobfit.system.caller import Caller, user_folder
 from jobfit.system.files import replace_file
 from jobfit.system.mounts import LOCAL_FILE_SYSTEMS, file_system_type
+from jobfit.system.nfs import fresh, fresh_name
 
 FORMAT = 3
 LOCAL_HOST = "local"
@@ -68,7 +69,7 @@ class Layout(NamedTuple):
     def check_format(self) -> int:
         """Returns the directory's format, or 0 if it is not set up. Raises TooNew for a later one."""
         try:
-            with open(f"{self.root}/format", "rb") as file:
+            with open(fresh_name(f"{self.root}/format"), "rb") as file:
                 text = file.read(32).strip()
         except FileNotFoundError:
             return 0
@@ -99,7 +100,7 @@ class Layout(NamedTuple):
 
 def find_layout(caller: Caller) -> Layout:
     root = caller.environment.get("JOBFIT_STATE_DIR") or user_folder(caller, "XDG_STATE_HOME", ".local/state")
-    root = os.path.realpath(caller.user_path(root))
+    root = os.path.realpath(fresh(caller.user_path(root)))
     on_local_disk = file_system_type(root) in LOCAL_FILE_SYSTEMS
     given = caller.environment.get("JOBFIT_HOST")
     if given and not re.fullmatch(r"\w[\w.-]{0,199}", given, re.ASCII):

@@ -17,6 +17,7 @@ from jobfit.formats.orders import ORDER, Order
 from jobfit.model.pilots import Demand
 from jobfit.model.resources import Resources
 from jobfit.system.files import names_in, remove_file, replace_file
+from jobfit.system.nfs import fresh_name
 
 
 class Ticket(NamedTuple):
@@ -88,7 +89,7 @@ class Offers:
             os.rename(self._path(ticket), self._path(ticket, pilot))
         except FileNotFoundError:
             # NFS reports an error for a rename that it made, if the first reply was lost.
-            return os.path.exists(self._path(ticket, pilot))
+            return os.path.exists(fresh_name(self._path(ticket, pilot)))
         return True
 
     def remove(self, ticket: Ticket, pilot: str | None = None) -> None:
@@ -98,11 +99,11 @@ class Offers:
         os.rename(self._path(ticket, pilot), self._path(ticket))
 
     def publish_environment(self, environment_id: int, environment: Mapping[str, str]) -> None:
-        if not os.path.exists(path := f"{self.folder}/environments/{environment_id}"):
+        if not os.path.exists(path := fresh_name(f"{self.folder}/environments/{environment_id}")):
             replace_file(path, json.dumps(dict(environment)).encode())
 
     def read_environment(self, environment_id: int) -> dict[str, str]:
-        with open(f"{self.folder}/environments/{environment_id}", "rb") as file:
+        with open(fresh_name(f"{self.folder}/environments/{environment_id}"), "rb") as file:
             return dict(json.load(file))
 
     def keep_only_environments(self, environment_ids: Collection[int | None]) -> None:

@@ -104,6 +104,8 @@ class Order(NamedTuple):
     watch: Watch | None = None
     occasion: Occasion = Occasion()
     cache: Caching | None = None
+    follows: bool = False
+    """It has waited for other jobs, which may have run on other hosts."""
 
 
 RAN_BEFORE = "jobfit: the scheduler started this task a second time"

@@ -21,6 +21,7 @@ from jobfit.formats.codec import Format, Undecodable, decode, from_json, to_json
 from jobfit.model.resources import Resources, Usage
 from jobfit.model.states import BackendName
 from jobfit.system.files import create_exclusively, remove_file, replace_file
+from jobfit.system.nfs import fresh_name
 from jobfit.system.processes import Identity
 from jobfit.system.signals import NUDGE
 
@@ -160,7 +161,7 @@ def void_attempt(record: str, cause: VoidCause, host: str) -> bool:
 def read_record(record: str) -> Record | None:
     """Reads a record. Returns None if this host sees no such file."""
     try:
-        with open(record, "rb") as file:
+        with open(fresh_name(record), "rb") as file:
             lines = file.read().split(b"\n")
     except FileNotFoundError:
         return None
@@ -194,7 +195,7 @@ def request_stop(record: str, cause: StopCause) -> None:
 
 
 def requested_stop(record: str) -> StopCause | None:
-    if not os.access(record + _STOP, os.F_OK):
+    if not os.access(fresh_name(record + _STOP), os.F_OK):
         return None
     causes: dict[bytes, StopCause] = {b"out-of-memory": "out-of-memory", b"terminated": "terminated"}
     with open(record + _STOP, "rb") as file:
@@ -243,7 +244,7 @@ def end_for_keeper(record: str) -> Exit:
 def silence_s(record: str) -> float:
     """Returns how long ago its keeper last wrote anything. One that lives does so every `BEAT_S`."""
     times = []
-    for path in (record, record + _USE):
+    for path in (record, fresh_name(record + _USE)):
         with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:  # NFS looks afresh on opening.
             times.append(os.fstat(file.fileno()).st_mtime)
     return time.time() - max(times) if times else 0.0

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from jobfit.model.plan import FOLDER
+from jobfit.system.nfs import fresh
 
 _MOST_BYTES = 1 << 20
 
@@ -16,7 +17,7 @@ def result_path(record: str, workspace: str | None, step: int) -> str:
 def read_result(path: str) -> tuple[Any, str | None] | None:
     """Returns the value, and why it could not be read. None means that nothing was written."""
     try:
-        with open(path, "rb") as file:
+        with open(fresh(path), "rb") as file:
             data = file.read(_MOST_BYTES + 1)
         if len(data) > _MOST_BYTES:
             return None, "the result is past the limit of 1 MiB"

@@ -23,6 +23,7 @@ from jobfit.freshness.reasons import Cause, Reason
 from jobfit.freshness.signature import signature, value_checksums
 from jobfit.model.errors import InputError
 from jobfit.policy.retries import continues_its_work
+from jobfit.system.nfs import fresh, one_look
 
 _OF_THE_COMMAND = (Cause.COMMAND_CHANGED, Cause.VALUE_CHANGED)
 
@@ -40,6 +41,7 @@ class Freshness(NamedTuple):
         return Freshness(self.finished[:step], reason) if step < len(self.finished) else self
 
 
+@one_look()
 def check(
     scope: Scope,
     most: int | None = None,
@@ -168,7 +170,7 @@ def _changes_around(
             yield reason
     removed = {now(path) for each in journal.steps[scope.step_index + 1 :] for path in each.read.changed}
     for path in map(now, entry.read.wrote):
-        if not (os.path.lexists(path) or path in removed or deleted_under(path)):
+        if not (os.path.lexists(fresh(path)) or path in removed or deleted_under(path)):
             yield Reason(Cause.OUTPUT_GONE, path)
     links = (f"{scope.cwd}/{link}" for link in entry.links)
     if move and any(os.path.islink(link) and not os.path.exists(link) for link in links):
@@ -219,7 +221,7 @@ def _lost_output(scope: Scope, journal: Journal, kept: int, keeps_changes: bool)
     for path, index in maker.items():
         if path in changed:
             return index, Reason(Cause.OUTPUT_CHANGED, path)
-        if not os.path.lexists(os.path.join(scope.cwd, path)):
+        if not os.path.lexists(fresh(os.path.join(scope.cwd, path))):
             if path not in temp:
                 return index, Reason(Cause.OUTPUT_GONE, path)
             if next(steps_that_name(scope, journal, kept, path), None) is not None:

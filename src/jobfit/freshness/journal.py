@@ -25,6 +25,7 @@ from jobfit.freshness.footprint import Footprint, Inputs
 from jobfit.model.plan import EMPTY, FOLDER
 from jobfit.model.secrets import mask
 from jobfit.system.files import replace_file
+from jobfit.system.nfs import fresh
 
 
 class Entry(NamedTuple):
@@ -108,7 +109,7 @@ def has_glob(command: str) -> bool:
 def read_journal(workspace: str) -> Journal:
     """Reads a workspace's journal. A missing or damaged one counts as empty. Raises TooNew."""
     try:
-        journal = _JOURNAL.read(journal_path(workspace))
+        journal = _JOURNAL.read(journal_path(fresh(workspace)))
     except (FileNotFoundError, NotADirectoryError, Undecodable):
         return Journal(())
     if not any(entry.command for entry in journal.steps):
@@ -120,7 +121,7 @@ def read_journal(workspace: str) -> Journal:
 def recall_journal(workspace: str) -> Journal:
     """Reads a journal through a cache, since many jobs may ask for one. One that cannot be read is empty."""
     try:
-        status = os.stat(journal_path(workspace))
+        status = os.stat(fresh(journal_path(workspace)))
         return _recall(workspace, status.st_ino, status.st_ctime_ns, status.st_size)
     except (OSError, TooNew):
         return Journal(())

@@ -29,6 +29,7 @@ from jobfit.model.errors import CannotStart
 from jobfit.model.plan import FOLDER
 from jobfit.model.secrets import mask
 from jobfit.system.files import is_still_at, remove_file, replace_file
+from jobfit.system.nfs import fresh_name
 
 _SCAN_INTERVAL_S = 1.0
 _SCANNING_SHARE = 0.01  # of the time, at most
@@ -134,7 +135,7 @@ class Workspace:
         outputs = sorted(path for path, file in after.items() if file and file != self._before.get(path))
         removed = sorted(self._before.keys() - after.keys())
         journal = self._journal._replace(before=None, stamps={})
-        has_children = os.path.exists(children_mark(self._root))
+        has_children = os.path.exists(fresh_name(children_mark(self._root)))
         if not succeeded:
             gone = (path for path in removed if self._before[path])
             spoiled = sorted({*journal.spoiled, *outputs, *gone} - set(created))

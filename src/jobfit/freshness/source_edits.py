@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from jobfit.model.errors import InputError
 from jobfit.model.plan import Plan
+from jobfit.system.nfs import fresh
 from jobfit.system.text_files import read_document
 
 _EXACT = 1 << 32
@@ -26,7 +27,7 @@ def edited_source(plan: Plan) -> str | None:
 
 
 def _checksum(path: str, parts_of: Callable[[str], Iterator[bytes]]) -> int | None:
-    if not os.path.isfile(path) or path.startswith(("/dev/fd/", "/dev/stdin", "/proc/")):
+    if not os.path.isfile(fresh(path)) or path.startswith(("/dev/fd/", "/dev/stdin", "/proc/")):
         return None
     checksum = 0
     try:

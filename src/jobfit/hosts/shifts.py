@@ -23,6 +23,7 @@ from jobfit.schedulers.scheduler import Scheduler
 from jobfit.schedulers.site import as_it_applies, known_site
 from jobfit.settings.config import Config
 from jobfit.system.files import names_in
+from jobfit.system.nfs import fresh
 
 _MOST_FAILURES = 3
 _SILENCE_S = 30.0
@@ -130,7 +131,7 @@ class Shifts:
         with contextlib.suppress(OSError):
             if (
                 not departure.confirmed
-                and time.time() - os.stat(self.layout.own("view")).st_mtime < _SILENCE_S
+                and time.time() - os.stat(fresh(self.layout.own("view"))).st_mtime < _SILENCE_S
             ):
                 return False
         return survey.is_gone((shift.token, 0), departure, is_expected=True)

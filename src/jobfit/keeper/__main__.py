@@ -11,11 +11,12 @@ import time
 from jobfit.formats.orders import ORDER, RAN_BEFORE, Order
 from jobfit.formats.records import read_record
 from jobfit.keeper.attempt import Keeper
+from jobfit.system.nfs import fresh_name
 from jobfit.system.processes import starting_environment, stat_fields
 
 
 def main(orders_file: str, index: str) -> int:
-    with open(orders_file, "rb") as file:
+    with open(fresh_name(orders_file), "rb") as file:
         order = ORDER.loads(next(itertools.islice(file, int(index), None)), orders_file)
     # The submit script has laid the submitter's variables over the node's, and has run the site's set-up.
     order = _less_setting_up(order)._replace(environment=starting_environment(), host=os.uname().nodename)

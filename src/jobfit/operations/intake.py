@@ -7,6 +7,7 @@ from jobfit.operations.worker_jobs import call_workers
 from jobfit.queue.order.pacing import QUEUE_IS_PAUSED, paused_with_queue
 from jobfit.queue.worker_lock import ensure_worker, wake_worker
 from jobfit.settings.pool import find_pool
+from jobfit.system.nfs import one_look
 
 
 def submit_jobs(
@@ -24,7 +25,8 @@ def submit_jobs(
 
         submitted = relay(store.layout, host, submission, submitter, queue.tell)
     else:
-        submitted = submit(store, config, submission, submitter)
+        with one_look():
+            submitted = submit(store, config, submission, submitter)
     if submitted.batch and not is_awaited and paused_with_queue(store) is not None:
         submitted = submitted._replace(notices=[*submitted.notices, QUEUE_IS_PAUSED])
     if not (start_worker and submitted.batch):

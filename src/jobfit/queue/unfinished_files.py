@@ -16,6 +16,7 @@ from jobfit.model.text import as_unicode
 from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import StoredJob, get_job
 from jobfit.queue.sharing.changes import log_change
+from jobfit.system.nfs import fresh
 
 ANY_TIME = -1
 """This marks a file whose writer is unknown, so that nobody can say whether it was finished."""
@@ -54,7 +55,7 @@ def set_unfinished(store: Store, path: str, written_ns: int | None) -> bool:
 
 def times_of(path: str) -> Times | None:
     try:
-        status = os.stat(path)
+        status = os.stat(fresh(path))
     except OSError:
         return None
     return Times(status.st_mtime_ns, status.st_ctime_ns)

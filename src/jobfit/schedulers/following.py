@@ -20,6 +20,7 @@ from jobfit.schedulers.arrays import ArrayTask, JobArray, NoAnswer
 from jobfit.schedulers.runner import one_line
 from jobfit.schedulers.scheduler import Scheduler
 from jobfit.schedulers.submit_file import SCRIPT_FILE
+from jobfit.system.nfs import fresh_name
 
 Key = tuple[str, int]
 """A task is known by its array's token and its position in that."""
@@ -110,7 +111,7 @@ class Survey:
 
 def was_never_sent(folder: str) -> bool:
     """Returns whether an array has no submit file, which is written before the scheduler is called."""
-    return not os.path.exists(f"{folder}/{SCRIPT_FILE}")
+    return not os.path.exists(fresh_name(f"{folder}/{SCRIPT_FILE}"))
 
 
 def describe_end(what: str, scheduler: str, departure: Departure, log: str = "", started: bool = True) -> str:

@@ -11,6 +11,7 @@ from jobfit.model.plan import EMPTY, LOCAL
 from jobfit.model.table import Table
 from jobfit.settings.pool import PoolSettings, read_pool
 from jobfit.system.caller import Caller, user_folder
+from jobfit.system.nfs import fresh
 from jobfit.system.text_files import parse_toml, read_document
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ def config_path(caller: Caller) -> str:
 
 def read_config_file(caller: Caller) -> Table:
     path = config_path(caller)
-    return parse_toml(read_document(path), path) if os.path.lexists(path) else Table({}, path)
+    return parse_toml(read_document(path), path) if os.path.lexists(fresh(path)) else Table({}, path)
 
 
 def load_config(caller: Caller) -> Config:

@@ -13,6 +13,7 @@ from jobfit.model.errors import InputError
 from jobfit.sources.listfile import ListFile, check_job_count
 from jobfit.sources.rows import Row, RowSource
 from jobfit.sources.values import check_key, split_key
+from jobfit.system.nfs import fresh_pattern
 
 _TOKEN = re.compile(r"\{[^{}]*\}|(?<![^/])\*\*/|\*+|\?|\[!?[^/\]]+\]|.", re.S)
 
@@ -103,7 +104,7 @@ def _matches(pattern: FilePattern, origin: str, home: str | None) -> Iterator[di
     tokens = _TOKEN.findall(text)
     wild = re.sub(r"(?:\*?\{[^{}]*\})+\*?", "*", text)
     greedy, lazy = (re.compile(_expression(tokens, laziness), re.S) for laziness in ("", "?"))
-    for path in sorted(glob.iglob(wild, root_dir=origin, recursive=True)):
+    for path in sorted(glob.iglob(fresh_pattern(wild, origin), root_dir=origin, recursive=True)):
         one, other = greedy.fullmatch(path), lazy.fullmatch(path)
         if not (one and other) or ("**" in text and os.path.isdir(os.path.join(origin, path))):
             continue

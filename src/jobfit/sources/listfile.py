@@ -11,6 +11,7 @@ from typing import IO
 
 from jobfit.model.errors import InputError
 from jobfit.model.limits import MAX_JOBS, MAX_LIST_BYTES
+from jobfit.system.nfs import fresh
 from jobfit.system.text_files import unicode_encoding
 
 _CHUNK_BYTES = 1 << 20
@@ -55,7 +56,7 @@ class ListFile:
     @classmethod
     def read(cls, path: str, directory: str) -> ListFile:
         """Reads the file at `path`, which is relative to `directory`, or standard input for `-`."""
-        whole = os.path.join(directory, path)
+        whole = fresh(os.path.join(directory, path))
         is_stream = path == "-" or path.startswith(("/dev/fd/", "/dev/stdin")) or not os.path.isfile(whole)
         folder = directory if is_stream else os.path.dirname(os.path.normpath(whole))
         return cls("standard input" if path == "-" else path, _chunks(path, directory), folder)

@@ -3,6 +3,8 @@
 import contextlib
 import os
 
+from jobfit.system.nfs import fresh, fresh_name
+
 
 def replace_file(path: str, data: bytes, mode: int = 0o600, durable: bool = False) -> None:
     draft, descriptor = _write_draft(path, data, mode)
@@ -23,7 +25,7 @@ def create_exclusively(path: str, data: bytes, durable: bool = False) -> int | N
         os.link(draft, path)
     except OSError as error:
         # NFS reports an error for a link that it made, if the first reply was lost.
-        if os.stat(draft).st_nlink < 2:
+        if os.stat(fresh(draft, {})).st_nlink < 2:
             os.close(descriptor)
             if isinstance(error, FileExistsError):
                 return None
@@ -38,11 +40,11 @@ def create_exclusively(path: str, data: bytes, durable: bool = False) -> int | N
 def names_in(folder: str) -> list[str]:
     """Lists a folder, which counts as empty while another machine has yet to make it.
 
-    NFS remembers the absence of what is asked for by name, so this asks only for what the parent lists.
+    A client may remember the absence of what is asked for by name, so this asks only for what is listed.
     """
     parent, name = os.path.split(folder)
     try:
-        return os.listdir(folder) if name in os.listdir(parent) else []
+        return os.listdir(folder) if name in os.listdir(fresh_name(parent)) else []
     except (FileNotFoundError, NotADirectoryError):
         return []
 
@@ -50,7 +52,7 @@ def names_in(folder: str) -> list[str]:
 def is_still_at(descriptor: int, path: str) -> bool:
     """Tells whether the path still names the file that the descriptor has open."""
     try:
-        return os.stat(path).st_ino == os.fstat(descriptor).st_ino
+        return os.stat(fresh_name(path)).st_ino == os.fstat(descriptor).st_ino
     except (FileNotFoundError, NotADirectoryError):
         return False
 

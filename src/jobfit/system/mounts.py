@@ -12,13 +12,13 @@ LOCAL_FILE_SYSTEMS = (
 
 def file_system_type(path: str, mount_table: str = MOUNT_TABLE) -> str:
     """Names the type of the mount that holds a real path, or will hold it."""
-    mounts = _types_by_mount_point(mount_table)
+    mounts = types_by_mount_point(mount_table)
     while path not in mounts and path != "/":
         path = os.path.dirname(path)
     return mounts.get(path, "unknown")
 
 
-def _types_by_mount_point(mount_table: str) -> dict[str, str]:
+def types_by_mount_point(mount_table: str = MOUNT_TABLE) -> dict[str, str]:
     """Lists the mounts' types. psutil serves only where there is no /proc, since it loads slowly."""
     try:
         with open(mount_table, "rb") as file:

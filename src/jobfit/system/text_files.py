@@ -10,6 +10,7 @@ from typing import IO
 from jobfit.model.errors import InputError
 from jobfit.model.limits import MAX_TEXT_FILE_BYTES
 from jobfit.model.table import Table
+from jobfit.system.nfs import fresh
 
 UTF_8, UTF_16, WINDOWS_1252 = "utf_8_sig", "utf_16", "cp1252"
 _CHUNK_BYTES = 1 << 20
@@ -38,7 +39,7 @@ def unicode_encoding(file: IO[bytes]) -> str:
 
 def read_start(path: str, most_bytes: int, directory: str = "") -> bytes:
     try:
-        with open(os.path.join(directory, path), "rb") as file:
+        with open(fresh(os.path.join(directory, path)), "rb") as file:
             return file.read(most_bytes)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}.") from None

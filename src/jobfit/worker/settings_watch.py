@@ -8,6 +8,7 @@ from jobfit.queue.worker_lock import Instructions
 from jobfit.settings.config import Config, load_config
 from jobfit.settings.pool import Pool, find_pool
 from jobfit.system.caller import this_process
+from jobfit.system.nfs import fresh
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +45,7 @@ class SettingsWatch:
 
     def _read_stamp(self) -> tuple[int, int, int] | None:
         try:
-            status = os.stat(self.config.path)
+            status = os.stat(fresh(self.config.path))
         except OSError:
             return None
         return status.st_mtime_ns, status.st_size, status.st_ino

@@ -33,7 +33,7 @@ def tells_all(record: Record | None) -> bool:
 
 
 def read_records(paths: Mapping[Any, str]) -> dict[Any, Record]:
-    """Reads the records that exist. It lists each folder first, which makes NFS look afresh."""
+    """Reads the records that exist. It lists each folder first, since most are not there yet."""
     present: set[str] = set()
     for folder in {os.path.dirname(path) for path in paths.values()}:
         with contextlib.suppress(OSError):

@@ -20,6 +20,7 @@ from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import Selection
 from jobfit.settings.config import Config
 from jobfit.system.caller import Caller
+from jobfit.system.nfs import fresh
 
 _NO_SCHEDULER = (
     "this runs here, where --queue, --account and --directive do nothing. To send it, add --cluster"
@@ -92,7 +93,7 @@ def check(
         user_bin=config.user_bin,
         check_files=not (after or after_any),
     )
-    if not os.path.isdir(request.cwd) and request.check_files:
+    if not os.path.isdir(fresh(request.cwd)) and request.check_files:
         raise InputError(f"--cwd {request.cwd} is not a folder.")
     out_was_used = False
     if request.protocol:

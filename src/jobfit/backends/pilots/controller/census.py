@@ -1,6 +1,5 @@
 """Brings a fleet up to date with the scheduler's queue and with the pilots' own statuses."""
 
-import contextlib
 import os
 import time
 import zlib
@@ -46,9 +45,6 @@ class Census:
         survey = Survey(
             scheduler, (JobArray(t, f"{self._folder}/{t}", Size(), (), n) for t, n in sizes.items())
         )
-        for array in survey.arrays.values():
-            with contextlib.suppress(OSError):
-                os.listdir(array.folder)  # makes NFS look afresh for a status that was not there
         self._statuses = {p.name: read_status(f"{self._folder}/{p.token}", p.position) for p in live.values()}
         survey.ask_accounting(key for key, pilot in live.items() if not self._may_be_absent(pilot))
         survey.read_logs(live)
