@@ -8,6 +8,7 @@ With very many lanes, only the foremost have a head here, so a start costs the s
 The others are visited now and then, a page to a turn, so that lanes which cannot start hide none that can.
 """
 
+import contextlib
 import functools
 import time
 from collections import Counter, deque
@@ -17,6 +18,9 @@ from typing import Any
 from jobfit.backends.orders import Draft, draft_order, names_files, scope_of
 from jobfit.command.build import input_bytes
 from jobfit.command.values import values_of
+from jobfit.formats.codec import Undecodable
+from jobfit.freshness.cache_check import look_up
+from jobfit.model.errors import InputError
 from jobfit.model.runs import Features
 from jobfit.model.states import WaitReason
 from jobfit.queue.batches import get_batch
@@ -39,6 +43,7 @@ class Candidate:
         self.batch = get_batch(store, job.batch)
         self.reach = self.batch.reach
         self.scope = scope_of(store, job)
+        self._root = store.layout.root
         self.features = Features()
         self.look: ThreadedCall[Any] | None = None
         """The latest look at its files."""
@@ -51,7 +56,11 @@ class Candidate:
         return not self.look or self.look.is_done
 
     def draft(self, threads: int, memory_bytes: int) -> Draft:
-        return draft_order(self.scope._replace(threads=threads, memory_bytes=memory_bytes))
+        draft = draft_order(self.scope._replace(threads=threads, memory_bytes=memory_bytes))
+        if self.job.plan.cache and not isinstance(draft.command, InputError):
+            with contextlib.suppress(InputError, Undecodable):  # The attempt then fails, and says why.
+                return draft._replace(cached=look_up(self.scope, self._root, self.batch.submitted_at))
+        return draft
 
     def place_in_line(self) -> tuple[int, int, int]:
         """Returns its rank on a cluster: by priority, then the furthest along, then the oldest."""

@@ -10,10 +10,11 @@ from jobfit.command.scope import NotMade
 from jobfit.formats.codec import Undecodable
 from jobfit.formats.orders import Order
 from jobfit.formats.records import Exit, Record
+from jobfit.freshness.cache import hand_on
 from jobfit.model.errors import InputError
 from jobfit.model.states import BackendName
 from jobfit.policy.sizing import Sizing
-from jobfit.queue.attempts import Intent, job_that_writes, open_attempts
+from jobfit.queue.attempts import Intent, attempts_so_far, job_that_writes, open_attempts
 from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import StoredJob
 from jobfit.queue.lifecycle import begin_attempt, end_job, recheck
@@ -55,7 +56,7 @@ def open_attempt(
     if draft.is_being_written and not job.step:
         why = f"another program is writing {draft.products['result']}. Resume the job when that has ended"
         draft = draft._replace(command=InputError(why))
-    elif result_exists(store, job, draft):
+    elif result_exists(store, job, draft) or _takes_earlier_run(store, job, draft):
         end_job(store, job, "skipped")
         return None
     try:
@@ -70,6 +71,13 @@ def open_attempt(
     note_start(store, head.batch)
     begin_attempt(store, job, intent._replace(command=order.display, products=draft.products))
     return order
+
+
+def _takes_earlier_run(store: Store, job: StoredJob, draft: Draft) -> bool:
+    """Gives the job the logs and the result of the run in the cache, if that still holds."""
+    if not ((found := draft.cached) and found.entry) or found.reason or attempts_so_far(store, job):
+        return False
+    return hand_on(store.layout.root, found.entry, found.record, store.layout.record(job.id, 0))
 
 
 def _unfinished_file(store: Store, job: StoredJob, draft: Draft) -> str | None:

@@ -8,10 +8,12 @@ from typing import NamedTuple
 from jobfit.command.build import Command, build_command, order_fields, skip_tests
 from jobfit.command.scope import Scope
 from jobfit.command.template import fill, temp_patterns
-from jobfit.formats.orders import Occasion, Order, Watch
+from jobfit.formats.orders import Caching, Occasion, Order, Watch
 from jobfit.formats.results import result_path
+from jobfit.freshness.cache_check import Lookup
 from jobfit.freshness.changes import variable_checksum
 from jobfit.freshness.named import named_by, named_variables
+from jobfit.freshness.reasons import Cause
 from jobfit.freshness.signature import signature, value_checksums
 from jobfit.model.errors import InputError
 from jobfit.model.plan import EMPTY, FOLDER
@@ -23,10 +25,12 @@ from jobfit.queue.db.store import Store
 from jobfit.queue.history.kind_names import why_unobserved
 from jobfit.queue.inheritance import declared_variables
 from jobfit.queue.jobs import StoredJob, folder_of
+from jobfit.queue.order.gates import gates_over
 from jobfit.queue.plans import load_environment
 from jobfit.queue.secrets import known_secrets
 from jobfit.queue.unfinished_files import Times, is_unfinished, times_of
 from jobfit.settings.config import Config
+from jobfit.system.nfs import nfs_mounts, one_look
 from jobfit.system.writers import is_being_written
 
 
@@ -46,6 +50,7 @@ class Draft(NamedTuple):
     named_files: Sequence[str] = ()
     temp: Sequence[str] = ()
     watch: Watch = Watch()
+    cached: Lookup | None = None
 
 
 def scope_of(store: Store, job: StoredJob) -> Scope:
@@ -75,9 +80,10 @@ def names_files(job: StoredJob) -> bool:
     """Tells whether drafting the job's order has to look at files."""
     plan, spec = job.plan, job.spec
     inputs = spec.inputs or plan.inputs or plan.references or job.next_step.container
-    return bool(spec.workspace or inputs or plan.stdout or plan.stderr or plan.skip_if_exists)
+    return bool(spec.workspace or inputs or plan.stdout or plan.stderr or plan.skip_if_exists or plan.cache)
 
 
+@one_look()
 def draft_order(scope: Scope) -> Draft:
     """Builds the step's command, and looks at the files that it names. It may run in any thread."""
     result, skip_argv = None, None
@@ -89,7 +95,9 @@ def draft_order(scope: Scope) -> Draft:
             result, skip_argv = skip_tests(scope)
         command = build_command(scope)
         files = {"stdout": command.stdout, "stderr": command.stderr}
-        draft = _in_workspace(scope, command) if scope.job.workspace else Draft(scope, command)
+        draft = (
+            _to_observe(scope, command) if scope.job.workspace or scope.plan.cache else Draft(scope, command)
+        )
     except InputError as error:
         draft = Draft(scope, error)
     products = {role: path for role, path in {**files, "result": result}.items() if path}
@@ -100,23 +108,26 @@ def draft_order(scope: Scope) -> Draft:
     return draft._replace(products=products, times=times, skip_argv=skip_argv, is_being_written=is_open)
 
 
-def _in_workspace(scope: Scope, command: Command) -> Draft:
+def _to_observe(scope: Scope, command: Command) -> Draft:
     step, prefix = scope.step, glob.escape(scope.cwd) + "/"
     temp = [pattern.removeprefix(prefix) for pattern in temp_patterns(scope)]
     named = named_by(scope)
-    command = command._replace(required_files=(*command.required_files, *named.certain, *named.declared))
     conda, venv, image = (
         (text and fill(scope, text)) or "" for text in (step.conda, step.venv, step.container)
     )
     watch = Watch(
         None if step.observe else "observing was turned off",
         scope.plan.origin,
-        scope.plan.out or "",
+        scope.plan.out or scope.cwd,
         environments=[path for path in (conda, venv, image) if path.startswith("/")],
         conda="" if "/" in conda else conda,
         globs=named.globs,
     )
     files = [*named.others, *named.matched]
+    if not scope.job.workspace:
+        inputs = filter(os.path.isfile, (*scope.job.inputs, *scope.plan.inputs))
+        return Draft(scope, command, named_files=[*files, *named.certain, *inputs], watch=watch)
+    command = command._replace(required_files=(*command.required_files, *named.certain, *named.declared))
     return Draft(scope, command, signature=signature(scope), named_files=files, temp=temp, watch=watch)
 
 
@@ -180,19 +191,24 @@ def finish_order(
         checkpoint=step.need.checkpoint,
         pipefail=step.pipefail,
         leftovers=step.leftovers,
+        follows=bool(not local or nfs_mounts()) and bool(gates_over(store, (job.id, job.id))),
         goes_on=bool(step.need.checkpoint) and any(attempt.outcome == "paused" for attempt in earlier),
     )
-    if not job.spec.workspace:
+    if not (job.spec.workspace or draft.cached):
         return order
-    # The children of an earlier attempt are not run again, so what they wrote must stay.
-    has_children = any(
-        b.parent_step == job.step and b.child_key for b in child_batches(store, job.id, job.id)
-    )
     names = (name for name in named_variables(step, environment) if name not in command.env)
     watch = draft.watch._replace(
         gap=draft.watch.gap or why_unobserved(store, step.kind),
         state=store.layout.root,
         variables={name: variable_checksum(environment, name) for name in names},
+    )
+    if found := draft.cached:
+        why = mask(str(found.reason or Cause.UNFINISHED.value), secrets)
+        cache = Caching(found.key, found.template, why)
+        return order._replace(watch=watch, named_files=draft.named_files, cache=cache)
+    # The children of an earlier attempt are not run again, so what they wrote must stay.
+    has_children = any(
+        b.parent_step == job.step and b.child_key for b in child_batches(store, job.id, job.id)
     )
     reason = job.spec.reason_for(job.step)
     return order._replace(

@@ -12,7 +12,9 @@ from jobfit.formats.observations import Observation
 from jobfit.formats.orders import Order
 from jobfit.formats.records import Exit, LiveUse, Record, Start, StopCause, Void
 from jobfit.formats.waits import WAITS, is_waiting
+from jobfit.freshness.cache_writing import CachedRun
 from jobfit.freshness.recording import Workspace
+from jobfit.keeper.catching_up import catch_up
 from jobfit.keeper.evidence import KernelKills, memory_evidence
 from jobfit.keeper.launch import Launcher, OutOfProcesses, enter_directory, environment_of
 from jobfit.keeper.leftovers import LINGER_S, Leftovers, has_left_session, names_of
@@ -156,6 +158,7 @@ class _Attempt:
 
     def _run_step(self) -> Exit:
         order = self._order
+        catch_up(order)
         if order.workspace:
             self._workspace = Workspace(order)
         enter_directory(order.cwd)
@@ -167,6 +170,7 @@ class _Attempt:
                 raise CannotStart(f"the input {path} does not exist")
         if self._workspace:
             self._workspace.begin()
+        cached = order.cache and CachedRun(order)
         self._streams.open()
         argv = order.argv
         if order.script:
@@ -189,6 +193,15 @@ class _Attempt:
         elif code and not self._stop:
             log = order.stderr or order.record + records.STDERR
             ending = ending._replace(memory_evidence=memory_evidence(self._keeper.kernel_kills, log))
+        if (
+            cached
+            and ending.succeeded
+            and not (ending.signalled or self._notes.keys() - {"daemons", "context"})
+        ):
+            try:
+                cached.remember(seen)
+            except OSError as error:
+                ending = ending._replace(note=f"it could not be stored in the cache: {error.strerror}")
         if self._workspace and not self._workspace.is_intact():
             why = f"its workspace {order.workspace} was removed or replaced while it ran. Resume it"
             return ending._replace(error=why)

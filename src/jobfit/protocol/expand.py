@@ -198,6 +198,8 @@ def _plan(request: Request, caller: Caller, protocol: Protocol, reader: InputRea
         skip_if=request.skip_if,
         python=python,
         calls=request.calls,
+        call_keys=request.call_keys,
+        cache=None if request.protocol or request.barrier else request.cache,
         uploads=request.uploads,
         user_bin=request.user_bin,
         origin=origin,

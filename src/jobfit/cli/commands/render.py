@@ -21,7 +21,7 @@ _NEED_A_QUEUE = (
     "retry_delay_s",
     "nice",
     *(name for name in Submission._fields if name not in ("cluster", "force")),
-    *("wait", "dry_run", "no_worker", "retries", "rerun", "skip_if", "skip_if_exists"),
+    *("wait", "dry_run", "no_worker", "retries", "rerun", "skip_if", "skip_if_exists", "cache"),
 )
 
 

@@ -18,6 +18,7 @@ from jobfit.formats.fleets import Fleet, all_fleets, fleet_folder
 from jobfit.formats.layout import Layout, is_guest
 from jobfit.formats.records import STDERR, STDOUT
 from jobfit.formats.spending import spending_folders
+from jobfit.freshness.cache import unused_files
 from jobfit.hosts.ownership import take
 from jobfit.model.ids import IdRange, merge_ranges, ranges_of
 from jobfit.model.states import STATES, State
@@ -28,6 +29,7 @@ from jobfit.operations.open_queue import OpenQueue
 from jobfit.operations.submit.calls import calls_folder
 from jobfit.operations.targets import Target
 from jobfit.queue.arrays import Sent, clusters_in_use, submissions_to
+from jobfit.queue.attempts import open_attempts
 from jobfit.queue.db.store import Store
 from jobfit.queue.db.upkeep import erase_traces
 from jobfit.queue.jobs import get_job
@@ -102,7 +104,9 @@ def clean(
                 remover.remove(entry)
     else:
         _remove_job_files(store, remover, removed, Target(ids) if dry_run and ids else None, pilots, now)
-        for entry in unused_calls:
+        # An attempt that is under way may have stored a part of its entry.
+        settled = min((each.started_at or now for each in open_attempts(store)), default=now)
+        for entry in (*unused_calls, *unused_files(layout.root, settled)):
             remover.remove(entry)
         parents = [layout.own("submissions"), *(fleet_folder(layout, fleet.cluster) for fleet in fleets)]
         before = now - max(_SETTLED_S, age_s or DEFAULT_AGE_S)
@@ -176,7 +180,11 @@ def _unused_calls(store: Store, choice: Choice, now: float) -> list[os.DirEntry[
         except (Undecodable, TooNew):
             continue
         is_needed[name] = is_needed.get(name, False) or stays
-    return [each for each in entries if not is_needed.get(each.name, not _is_older(each, now - _SETTLED_S))]
+    return [
+        each
+        for each in entries
+        if not is_needed.get(each.name.partition(".")[0], not _is_older(each, now - _SETTLED_S))
+    ]
 
 
 def _remove_job_files(

@@ -115,7 +115,9 @@ class Resumption:
             job = job if is_pending else job._replace(spec=job.spec.running_again(step, cause.value))
         job, step = self._first_intact(job, step)
         if job.state == "skipped" and changes.from_step:  # or it would be skipped again
-            job = job._replace(plan=job.plan._replace(skip_if_exists=None, skip_if=None))
+            job = job._replace(
+                plan=job.plan._replace(skip_if_exists=None, skip_if=None, cache=job.plan.cache and "force")
+            )
         if changes.from_step and job.check_to is not None:
             job = job._replace(check_to=min(step, job.check_to))
         self._revive(job, step)

@@ -10,16 +10,18 @@ from jobfit.formats.layout import Layout
 from jobfit.formats.records import STDERR, STDOUT
 from jobfit.queue.attempts import Attempt, attempts_of
 from jobfit.queue.db.store import Store
+from jobfit.system.nfs import fresh
 from jobfit.system.tails import read_tail
 
 Stream = Literal["stdout", "stderr"]
+_SUFFIXES = {"stdout": STDOUT, "stderr": STDERR}
 _BLOCK_BYTES = 1 << 16
 _EXCERPT_BYTES = 4096
 
 
 def log_path(layout: Layout, attempt: Attempt, stream: Stream) -> str:
     """Returns where a stream of the attempt went: its log, or the user's own file. It may not exist."""
-    own = layout.record(attempt.job, attempt.serial) + (STDOUT if stream == "stdout" else STDERR)
+    own = layout.record(attempt.job, attempt.serial) + _SUFFIXES[stream]
     return attempt.files.get(stream, own)
 
 
@@ -56,6 +58,8 @@ class LogReader:
                 yield block
 
     def _paths(self, attempts: Sequence[Attempt]) -> list[str]:
+        if not attempts:  # A job that the cache has skipped has the logs of the earlier run.
+            return [self._store.layout.record(self._job_id, 0) + _SUFFIXES[self._stream]]
         attempts = [a for a in attempts if self._step in (None, a.step)]
         shown = [log_path(self._store.layout, attempt, self._stream) for attempt in latest_attempts(attempts)]
         return list(dict.fromkeys([*(path for path in self._offsets if path not in shown), *shown]))
@@ -74,7 +78,7 @@ def latest_attempts(attempts: Sequence[Attempt]) -> list[Attempt]:
 def log_size(path: str) -> int:
     """Returns a plain file's size, or else 0. It looks once, since a keeper may remove an empty log."""
     try:
-        status = os.stat(path)
+        status = os.stat(fresh(path))
     except OSError:
         return 0
     return status.st_size if stat.S_ISREG(status.st_mode) else 0

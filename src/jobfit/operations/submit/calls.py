@@ -51,6 +51,9 @@ def endings(store: Store, target: Target) -> Iterator[Ending]:
     for job in select_jobs(store, target.selection._replace(states=_ENDED)):
         if job.state in _ENDED:  # It may have been resumed just now.
             attempts = attempts_so_far(store, job) if job.plan.calls else ()
-            record = attempts and store.layout.record(job.id, attempts[-1].serial)
+            is_cached = job.plan.calls and job.plan.cache and job.state == "skipped"
+            record = (attempts or is_cached) and store.layout.record(
+                job.id, attempts[-1].serial if attempts else 0
+            )
             outcome_file = f"{result_path(record, None, 0)}.pickle" if record else None
             yield Ending(job.id, job.state, job.reason, outcome_file)

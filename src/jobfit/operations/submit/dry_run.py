@@ -1,5 +1,6 @@
 """What a submission would run, and with what. It changes nothing."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, partial
@@ -11,6 +12,7 @@ from jobfit.backends.models import load_model
 from jobfit.command.build import Command, build_command, input_bytes
 from jobfit.command.needs import steps_of
 from jobfit.command.values import values_of
+from jobfit.freshness.cache_check import look_up
 from jobfit.freshness.leniency import Leniency
 from jobfit.model.plan import JobSpec, Step
 from jobfit.model.resources import Resources
@@ -43,7 +45,7 @@ class PlannedStep(NamedTuple):
     """This is what a scheduler is asked for, if the step goes to one."""
     will_run: bool
     why: str | None
-    """In an OUT that was used before, this says why it runs again, or need not."""
+    """With `--cache`, and in an OUT that was used before, this says why it runs again, or need not."""
 
 
 class PlannedJob(NamedTuple):
@@ -91,6 +93,9 @@ class DryRun:
     def _planned(self, rerun: Rerun) -> PlannedJob:
         job, (finished, reason), checked = rerun.scope, rerun.freshness, self._checked
         steps, first = [], len(finished)
+        if job.plan.cache:
+            reason = look_up(job, self._store.layout.root, time.time()).reason
+            first = 0 if reason else 1
         known = secrets_of(job.plan, job.job) | self._inherited_secrets
         for index, step in enumerate(steps_of(job.plan, job.job)):
             scope = job._replace(step_index=index, outputs=None)
