@@ -7,7 +7,7 @@ import click
 
 _COMMAND_GROUPS = {
     "Run": "submit run-local resume worker",
-    "Look": "status wait logs results shell report usage",
+    "Look": "status wait logs results why shell report usage",
     "Steer": "kill hold release priority change pause unpause",
     "Clusters and protocols": "pilots render protocol backtest",
     "Keep house": "config doctor clean completions",

@@ -12,7 +12,7 @@ from jobfit.model.text import printable
 
 _STEERING = ("kill", "hold", "release", "priority", "pause", "unpause", "change")
 _COMMANDS = (
-    *("submit", "run-local", "status", "wait", "logs", "results", "shell", "resume", *_STEERING),
+    *("submit", "run-local", "status", "wait", "logs", "results", "why", "shell", "resume", *_STEERING),
     *("worker", "usage", "backtest", "report"),
     *("protocol", "render", "pilots", "clean", "config", "doctor", "completions"),
 )

@@ -64,6 +64,7 @@ class StepStatus(TypedDict):
     state: State
     kind: str
     command: str
+    why: str | None
     outputs: list[str]
     attempts: list[AttemptStatus]
 

@@ -22,7 +22,8 @@ def keep_submission(out: str, line: str, protocol: str, secrets: Collection[str]
     texts = {_lines_path(out): _HEAD + "".join(f"\n{each}\n" for each in lines)}
     if os.path.isfile(protocol):  # A pipe has been read already.
         with open(protocol, "rb") as file:
-            texts[protocol_copy(out)] = mask(os.fsdecode(file.read()), secrets)
+            copy = os.path.join(out, FOLDER, "protocol" + os.path.splitext(protocol)[1])
+            texts[copy] = mask(os.fsdecode(file.read()), secrets)
     for path, text in texts.items():
         replace_file(path, os.fsencode(text), 0o666)
     return list(texts)
@@ -34,10 +35,6 @@ def submit_lines(out: str) -> dict[str, str]:
         lines = re.split(r"\n\n(?=cd )", os.fsdecode(file.read()).removesuffix("\n"))[1:]
         return {checksum(line): line for line in lines}
     return {}
-
-
-def protocol_copy(out: str) -> str:
-    return os.path.join(out, FOLDER, "protocol.toml")
 
 
 def _lines_path(out: str) -> str:

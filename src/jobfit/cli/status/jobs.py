@@ -79,6 +79,7 @@ def _step(screen: Screen, job: JobStatus, index: int, log: LogTail) -> Iterator[
     last = step["attempts"][-1] if step["attempts"] else None
     more = len(step["outputs"]) - _MOST_OUTPUTS
     notes = {
+        "because": step["why"],
         "input": format_size(last["input_bytes"]) if last and last["input_bytes"] else None,
         "GPUs": ",".join(last["grant"]["gpu_ids"]) if last else None,
         "sizing": last["grant"]["why"] if last else None,

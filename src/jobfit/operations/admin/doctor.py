@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from jobfit.formats.layout import Layout
 from jobfit.hosts.opening import open_store
+from jobfit.keeper.trial import why_not_observable
 from jobfit.model.errors import InputError, UnavailableError, did_you_mean
 from jobfit.model.plan import LOCAL
 from jobfit.model.text import count_of
@@ -62,6 +63,7 @@ def examine(caller: Caller) -> Iterator[Finding]:
             yield from _state(store.layout)
             yield from _pool(store, config)
             yield _worker(store)
+            yield _observation()
             yield _logout(store.layout)
             yield from _schedulers(caller, store.layout, config)
             yield from _notifications(store, config)
@@ -83,6 +85,13 @@ def try_notifiers(caller: Caller) -> Iterator[Finding]:
             yield Finding("error", "notifications", f"the test {channel} failed: {failure}")
         else:
             yield Finding("ok", "notifications", f"the test {channel} went through")
+
+
+def _observation() -> Finding:
+    if not (why := why_not_observable()):
+        return Finding("ok", "observation", "jobfit can see which files a step reads here")
+    remedy = "Only what a command names counts as read. List other inputs under the step's `reads`."
+    return Finding("warning", "observation", f"steps cannot be observed here: {why}", remedy)
 
 
 def _references(config: Config) -> Iterator[Finding]:

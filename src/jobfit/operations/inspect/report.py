@@ -26,7 +26,7 @@ from jobfit.queue.history.kind_names import labels
 from jobfit.queue.history.runs import load_runs
 from jobfit.queue.jobs import StoredJob, select_jobs
 from jobfit.queue.samples import latest_batches, stage_counts
-from jobfit.queue.secrets import shown_values
+from jobfit.queue.secrets import shown_text, shown_values
 from jobfit.settings.config import Config
 
 _MOST_FAILURES = 1000
@@ -84,6 +84,8 @@ class Report(NamedTuple):
     """It is empty unless the jobs are one batch that ran in the pool."""
     stages: Sequence[tuple[StageRange, Mapping[State, int]]] = ()
     costs: Sequence[Cost] = ()
+    reruns: Sequence[tuple[str, str, Sequence[int]]] = ()
+    """Each step that ran again for a reason of its own, with the reason and the jobs, commonest first."""
 
 
 def latest_batch(store: Store) -> Target:
@@ -120,7 +122,11 @@ def build_report(store: Store, config: Config, target: Target) -> Report:
     now = time.time()
     spans: list[Span] = []
     failed: dict[int, StoredJob] = {}
+    reruns: dict[tuple[str, str], set[int]] = {}
     for job, attempt in _every_attempt(store, target):
+        if attempt.step < len(job.spec.reasons) and (why := job.spec.reasons[attempt.step]):
+            step = as_unicode(job.steps[attempt.step].name)
+            reruns.setdefault((step, shown_text(store, job, why)), set()).add(job.id)
         if attempt.started_at is not None:
             spans.append(_span(job, attempt, attempt.started_at, now))
         if job.state in FAILED and len(failed) < _MOST_FAILURES:
@@ -141,6 +147,7 @@ def build_report(store: Store, config: Config, target: Target) -> Report:
         current_pool(store, config, with_gpus=False).resources if uses_pool else Resources(),
         stage_counts(store, batch) if batch else (),
         cost_of(store, target),
+        sorted(((*key, sorted(ids)) for key, ids in reruns.items()), key=lambda row: -len(row[2])),
     )
 
 

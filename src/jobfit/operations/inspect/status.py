@@ -227,11 +227,13 @@ class Status:
             state = "done" if attempts else "skipped"
         elif index == job.step:
             state = job.state
+        why = None if state == "skipped" else job.spec.reason_for(index)
         return {
             "name": as_unicode(step.name),
             "state": state,
             "kind": as_unicode(step.kind),
             "command": command or shown_text(self._store, job, _unexpanded(job, index)),
+            "why": shown_text(self._store, job, why) if why else None,
             "outputs": [as_unicode(path) for path in job.outputs[index]] if index < len(job.outputs) else [],
             "attempts": [self._attempt(attempt, step.need.card_share) for attempt in attempts],
         }
