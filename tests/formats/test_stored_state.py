@@ -46,6 +46,12 @@ def test_its_workspaces_count_as_finished(stored):
     assert [step["state"] for step in stored.job(two)["steps"]] == ["skipped", "done"]
 
 
+def test_why_reads_its_workspaces(stored):
+    (step,) = json.loads(stored.run("why", "out/one/name.txt", "--json").stdout)["steps"]
+    assert "name.txt" in step["command"]
+    assert (step["not_observed"], step["changes"]) == ("an earlier release ran it", [])
+
+
 def test_migrated_tables_are_those_of_a_new_queue(stored):
     def tables(state):
         with contextlib.closing(sqlite3.connect(state / "hosts/local/queue.db")) as database:

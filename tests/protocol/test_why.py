@@ -58,7 +58,7 @@ def test_why_follows_a_file_back_to_the_raw_inputs_and_their_changes(project):
     text = project.run("why", "out/all").stdout
     assert "make: its input raw.txt changed" in text
     assert "--protocol p.toml" in text
-    assert [step["command"] for step in why(project, 1)["steps"]][0] == "bash ../../make.sh 1 > x"
+    assert why(project, 1)["steps"][0]["command"] == "bash ../../make.sh 1 > x"
 
 
 def test_why_needs_only_the_results_of_a_copied_project(project, tmp_path):
@@ -74,7 +74,7 @@ def test_why_needs_only_the_results_of_a_copied_project(project, tmp_path):
 def test_why_tells_of_an_output_that_was_edited_and_refuses_a_stranger(project):
     project.run("run", *RUN)
     project.write("out/p/x", "by hand\n")
-    assert "its output out/p/x changed" in project.run("why", "out/p/x").stdout
+    assert "its output out/p/x was written after" in project.run("why", "out/p/x").stdout
     assert "no finished step" in project.run("why", "raw.txt", code=2).stderr
 
 
@@ -129,7 +129,7 @@ def test_resume_accepts_too(project):
 
 
 def test_changed_software_is_told_of_and_reruns_nothing(project, tmp_path):
-    (settings := tmp_path / "home/.toolrc").parent.mkdir()
+    settings = tmp_path / "home/.toolrc"
     settings.write_text("old\n")
     project.write("make.sh", "cat ~/.toolrc\n")
     home = {"HOME": str(settings.parent)}
@@ -145,7 +145,7 @@ def test_the_results_keep_their_submit_line_and_protocol_without_secrets(project
     protocol = PIPELINE.replace("{k} >", "{k} {word} --password hunter2 >")
     project.write("p.toml", protocol)
     project.run("run", *RUN, "--param", "word=s3cr3t-value", env={"API_TOKEN": "s3cr3t-value"})
-    assert project.read("out/.jobfit/protocol.toml") == protocol.replace("hunter2", "***")
+    assert project.read("out/.jobfit/protocol.toml") == project.read("p.toml").replace("hunter2", "***")
     assert "word=***" in project.read("out/.jobfit/submissions.sh")
     shown = project.run("why", "out/all", "--all").stdout
     assert "make.sh 1 *** --password ***" in shown

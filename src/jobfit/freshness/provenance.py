@@ -90,7 +90,7 @@ class Provenance:
         scope = Scope(plan, job, 0, index, environment=lambda: self._environment)
         changes = [
             *changes_around(scope, journal, move, False, self._survey, looks_anew=False),
-            *self._changed_outputs(workspace, index, is_moved=bool(move)),
+            *self._changed_outputs(workspace, index, has_its_times=bool(entry.footprint and not move)),
         ]
         return Account(
             entry.name,
@@ -112,17 +112,17 @@ class Provenance:
             accepted_at=entry.accepted_at,
         )
 
-    def _changed_outputs(self, workspace: str, index: int, is_moved: bool) -> Iterator[Reason]:
+    def _changed_outputs(self, workspace: str, index: int, has_its_times: bool) -> Iterator[object]:
         """Yields the outputs that are gone, or that were written after the job's last step."""
         journal = self.journal_of(workspace)
         removed = {*journal.deleted_temp, *(path for each in journal.steps[index:] for path in each.removed)}
-        # A copy has new times. The times of two files can be compared whatever clock their disk has.
-        ended_ns = None if is_moved else _written_ns(f"{workspace}/{FOLDER}/commands.sh")
+        # The times of two files can be compared whatever clock their disk has, unless they are copies.
+        ended_ns = _written_ns(f"{workspace}/{FOLDER}/commands.sh") if has_its_times else None
         for path in (f"{workspace}/{each}" for each in journal.steps[index].outputs if each not in removed):
             if (written_ns := _written_ns(path)) is None:
                 yield Reason(Cause.OUTPUT_GONE, path)
             elif ended_ns and written_ns > ended_ns:
-                yield Reason(Cause.OUTPUT_EDITED, path)
+                yield f"its output {path} was written after the job had ended"
 
 
 def files_read(footprint: Footprint, folder: str) -> list[str]:
