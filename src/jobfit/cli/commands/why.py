@@ -40,7 +40,9 @@ def command(subject: str, everything: bool, as_json: bool) -> None:
             {"steps": [each._asdict() for each in steps], "earlier_changes": earlier, "raw_inputs": raw}
         )
         return
-    ending = {"raw inputs": _by_folder(raw)} if everything else {"upstream": earlier}
+    ending: dict[str, Sequence[str]] = (
+        {"raw inputs": _by_folder(raw)} if everything else {"upstream": earlier}
+    )
     paragraphs = ("\n".join(_lines(facts)) for facts in (*map(_facts, steps), ending))
     print("\n\n".join(filter(None, paragraphs)) or "It has no steps.")
 
