@@ -152,5 +152,19 @@ def test_the_results_keep_their_submit_line_and_protocol_without_secrets(project
     assert "s3cr3t" not in shown
 
 
+def test_why_follows_cached_commands(jobfit):
+    for raw in ("one", "another"):
+        jobfit.write("raw.txt", raw)
+        jobfit.run("run", "--cache", "-c", "cat raw.txt > middle")
+    for _ in range(2):
+        jobfit.run("run", "--cache", "-c", "cat middle > last.txt")
+    assert jobfit.job(2)["steps"][0]["why"].endswith("raw.txt changed")
+    jobfit.write("raw.txt", "a third")
+    answer = why(jobfit, "last.txt", "--all")
+    assert [(step["job"], len(step["changes"])) for step in answer["steps"]] == [(3, 0), (2, 1)]
+    assert names(answer["raw_inputs"]) == {"raw.txt"}
+    assert why(jobfit, 4, "--all") == answer
+
+
 def test_doctor_tries_to_observe(jobfit):
     assert "can see which files a step reads" in jobfit.run("doctor").stdout

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from jobfit.command.paths import is_within
 from jobfit.command.scope import Scope
 from jobfit.formats.codec import Undecodable
+from jobfit.freshness import cache_check
+from jobfit.freshness.cache import CacheEntry, parts_in
 from jobfit.freshness.changes import Move, Survey
 from jobfit.freshness.check import changes_around, possible_moves
 from jobfit.freshness.footprint import Footprint, Inputs, all_inputs, parts_folder
@@ -15,6 +17,7 @@ from jobfit.freshness.journal import Entry, enclosing_workspace, read_commands, 
 from jobfit.freshness.reasons import Cause, Reason
 from jobfit.freshness.submissions import submit_lines
 from jobfit.model.plan import FOLDER, JobSpec, Plan
+from jobfit.system.nfs import fresh, one_look
 
 Made = tuple[str, int]
 """A finished step: its workspace and its index."""
@@ -24,6 +27,7 @@ class Account(NamedTuple):
     """How one step ran. Paths are absolute, and say where the files are now."""
 
     step: str
+    """It is empty for a plain command."""
     command: str | None
     folder: str
     job: int | None = None
@@ -80,10 +84,11 @@ class Provenance:
         steps = enumerate(self.journal_of(workspace).steps[:before])
         return {f"{workspace}/{path}": n for n, each in steps for path in (*each.outputs, *each.by_children)}
 
+    @one_look()
     def _account(self, workspace: str, index: int) -> Account:
         journal, out = self.journal_of(workspace), _out_of(workspace)
         entry, folder = journal.steps[index], parts_folder(out)
-        then = files_read(entry.read, folder)
+        then = _files_read(entry.read, folder)
         move = _likeliest_move(entry, workspace, then)
         now = move.forth if move else str
         plan, job = Plan((), workspace, out), JobSpec("", workspace=workspace)
@@ -125,7 +130,27 @@ class Provenance:
                 yield f"its output {path} was written after the job had ended"
 
 
-def files_read(footprint: Footprint, folder: str) -> list[str]:
+def cached_account(entry: CacheEntry, root: str) -> Account:
+    """Returns the account of a plain command that ran with `--cache`."""
+    return Account(
+        "",
+        entry.command,
+        entry.cwd,
+        entry.job,
+        host=entry.host,
+        finished_at=entry.finished_at,
+        reason=entry.reason,
+        not_observed=entry.footprint.gap,
+        read=_files_read(entry.footprint, parts_in(root)),
+        programs=list(entry.footprint.programs),
+        outputs=[*entry.outputs.files, *entry.outputs.links, *entry.appended],
+        changes=list(dict.fromkeys(map(str, cache_check.changes(entry, root)))),
+        changed_software=Survey().changed_software(entry.footprint, parts_in(root)),
+        accepted=sorted((*entry.accepted.files, *entry.accepted.sizes)),
+    )
+
+
+def _files_read(footprint: Footprint, folder: str) -> list[str]:
     """Lists the files that a step read, and the links that it followed to them."""
     try:
         parts: Sequence[Inputs] = list(all_inputs(footprint, folder))
@@ -151,6 +176,6 @@ def _out_of(workspace: str) -> str:
 
 def _written_ns(path: str) -> int | None:
     try:
-        return os.lstat(path).st_mtime_ns
+        return os.lstat(fresh(path)).st_mtime_ns
     except OSError:
         return None

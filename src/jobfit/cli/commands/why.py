@@ -33,7 +33,7 @@ def command(subject: str, everything: bool, as_json: bool) -> None:
     with open_queue(create=False, needs_config=False) as queue:
         answer = explain(queue, subject)
     steps = [*answer.steps, *answer.earlier] if everything else answer.steps
-    earlier = [f"{each.step}: {change}" for each in answer.earlier for change in each.changes]
+    earlier = [f"{each.step or each.command}: {change}" for each in answer.earlier for change in each.changes]
     earlier, raw = list(dict.fromkeys(earlier)), _raw_inputs(answer)
     if as_json:
         print_json(
@@ -60,9 +60,10 @@ def _facts(step: Account) -> dict[str, Sequence[str]]:
         ran.append(f"after {format_duration(max(0.0, step.finished_at - step.started_at))}")
     ran += [f"on {step.host}"] * bool(step.host) + [f"as job {step.job}"] * bool(step.job)
     unchanged = "nothing that its command names" if step.not_observed else "nothing that it read"
+    when = f", at {_moment(step.accepted_at)}," if step.accepted_at else ""
     is_known = step.read or not step.not_observed
     return {
-        "step": [step.step],
+        "step": [step.step] if step.step else [],
         "command": (step.command or "").strip("\n").splitlines(),
         "in": [step.folder],
         "submitted": (step.submitted_with or "").splitlines(),
@@ -72,9 +73,7 @@ def _facts(step: Account) -> dict[str, Sequence[str]]:
         "read": _by_folder(step.read),
         "programs": _by_folder(step.programs),
         "made": _by_folder(step.outputs),
-        "accepted": [f"--accept, at {_moment(step.accepted_at)}, for changes to", *_by_folder(step.accepted)]
-        if step.accepted_at
-        else [],
+        "accepted": [f"--accept{when} let changes pass in", *_by_folder(step.accepted)] * bool(step.accepted),
         "changed": step.changes or ([unchanged] if is_known else []),
         "software": [f"it ran with another version of {path}" for path in step.changed_software],
     }

@@ -16,6 +16,7 @@ from jobfit.model.text import as_unicode
 from jobfit.model.units import from_millicpus
 from jobfit.operations.inspect.cost import Cost, cost_of
 from jobfit.operations.inspect.failures import Cause, failures_by_cause
+from jobfit.operations.inspect.status import reason_to_run
 from jobfit.operations.pool import current_pool
 from jobfit.operations.targets import Target
 from jobfit.policy.learning.estimator import KindModel
@@ -124,7 +125,8 @@ def build_report(store: Store, config: Config, target: Target) -> Report:
     failed: dict[int, StoredJob] = {}
     reruns: dict[tuple[str, str], set[int]] = {}
     for job, attempt in _every_attempt(store, target):
-        if attempt.step < len(job.spec.reasons) and (why := job.spec.reasons[attempt.step]):
+        has_its_own = job.plan.cache or attempt.step < len(job.spec.reasons)
+        if has_its_own and (why := reason_to_run(store, job, attempt.step)):
             step = as_unicode(job.steps[attempt.step].name)
             reruns.setdefault((step, shown_text(store, job, why)), set()).add(job.id)
         if attempt.started_at is not None:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from jobfit.backends.interface import Backend
 from jobfit.backends.lookup import backend_for, backend_of
@@ -19,6 +19,7 @@ from jobfit.formats.status import (
     Summary,
     Used,
 )
+from jobfit.freshness.reasons import Cause
 from jobfit.model.ids import format_ids, ranges_of
 from jobfit.model.states import STATES, SUCCEEDED, UNFINISHED, State, WaitReason
 from jobfit.model.text import as_unicode
@@ -41,6 +42,9 @@ from jobfit.queue.secrets import shown_text, shown_values
 from jobfit.queue.sharing.peers import Peer, known_peers
 from jobfit.queue.worker_lock import instructions_for, worker_pid
 from jobfit.settings.config import Config
+
+if TYPE_CHECKING:
+    from jobfit.freshness.cache import CacheEntry
 
 _AWAITED_SHOWN = 50
 
@@ -227,7 +231,7 @@ class Status:
             state = "done" if attempts else "skipped"
         elif index == job.step:
             state = job.state
-        why = None if state == "skipped" else job.spec.reason_for(index)
+        why = None if state == "skipped" else reason_to_run(self._store, job, index)
         return {
             "name": as_unicode(step.name),
             "state": state,
@@ -270,6 +274,22 @@ class Status:
 
     def _record(self, attempt: Attempt) -> str:
         return self._store.layout.record(attempt.job, attempt.serial)
+
+
+def cache_entry_of(store: Store, job: StoredJob) -> "CacheEntry | None":
+    """Returns what `--cache` remembers of a job's run, or of the earlier run for which it was skipped."""
+    if not (job.plan.cache and job.state in SUCCEEDED):
+        return None
+    from jobfit.freshness.cache import entry_at
+
+    return entry_at(store.layout.record(job.id, job.serial if attempts_so_far(store, job) else 0))
+
+
+def reason_to_run(store: Store, job: StoredJob, step: int) -> str | None:
+    """Says why a step that had run before runs again."""
+    if entry := cache_entry_of(store, job):
+        return None if entry.reason == Cause.NEVER_RAN.value else entry.reason
+    return job.spec.reason_for(step)
 
 
 def _host(peer: Peer) -> HostStatus:

@@ -5,13 +5,15 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from jobfit.formats.layout import find_layout
+from jobfit.freshness.cache import writer_of
 from jobfit.freshness.journal import recall_journal
-from jobfit.freshness.provenance import Account, Made, Provenance
+from jobfit.freshness.provenance import Account, Made, Provenance, cached_account
 from jobfit.model.errors import InputError
 from jobfit.model.secrets import mask, secrets_of_environment
 from jobfit.model.text import as_unicode
 from jobfit.operations.catch_up import catch_up
-from jobfit.operations.inspect.status import Status
+from jobfit.operations.inspect.status import Status, cache_entry_of
 from jobfit.operations.open_queue import OpenQueue
 from jobfit.operations.targets import LAST, find_target
 from jobfit.queue.jobs import Selection, StoredJob, get_job, select_jobs
@@ -43,10 +45,24 @@ def explain(queue: OpenQueue, subject: str) -> Answer:
         secrets |= known_secrets(queue.store, job)
     else:
         made, others = _of_path(queue, provenance, queue.caller.path(subject))
-    # What the other steps read may have come from a protocol too.
-    before = {each for other in others for path in other.read for each in provenance.makers_of(path)}
-    chain = [_masked(each, secrets) for each in provenance.chain([*made, *sorted(before - set(made))])]
-    return Answer([*chain[: len(made)], *(_masked(each, secrets) for each in others)], chain[len(made) :])
+    cached = list(_cached_before(others, find_layout(queue.caller).root))
+    # What a plain command read may have come from a protocol.
+    read = {path for other in (*others, *cached) for path in other.read}
+    before = {each for path in read for each in provenance.makers_of(path)}
+    chain = list(provenance.chain([*made, *sorted(before - set(made))]))
+    groups = (*chain[: len(made)], *others), (*cached, *chain[len(made) :])
+    return Answer(*([_masked(each, secrets) for each in group] for group in groups))
+
+
+def _cached_before(accounts: Sequence[Account], root: str) -> Iterator[Account]:
+    """Yields the commands with `--cache` that wrote what these have read, and so on back."""
+    queue, seen = list(accounts), {each.job for each in accounts}
+    for account in queue:
+        for path in account.read:
+            if (entry := writer_of(root, path)) and entry.job not in seen:
+                seen.add(entry.job)
+                queue.append(cached_account(entry, root))
+                yield queue[-1]
 
 
 def _of_path(queue: OpenQueue, provenance: Provenance, path: str) -> tuple[list[Made], list[Account]]:
@@ -55,6 +71,8 @@ def _of_path(queue: OpenQueue, provenance: Provenance, path: str) -> tuple[list[
     for each in spellings:
         if made := provenance.makers_of(each):
             return made, []
+    if entry := writer_of(root := find_layout(queue.caller).root, path):
+        return [], [cached_account(entry, root)]
     for step in _writers_outside(queue, {path, *spellings}):
         return [step], []
     if not os.path.lexists(path):
@@ -75,6 +93,8 @@ def _writers_outside(queue: OpenQueue, paths: set[str]) -> Iterator[Made]:
 
 def _of_job(queue: OpenQueue, provenance: Provenance, job: StoredJob) -> tuple[list[Made], list[Account]]:
     """Returns the steps that the job's journal knows, and an account from the queue of each other one."""
+    if cached := cache_entry_of(queue.store, job):
+        return [], [cached_account(cached, queue.store.layout.root)]
     status, workspace = Status(queue.store, queue.config).job(job), job.spec.workspace
     made: list[Made] = []
     for index, entry in enumerate(provenance.journal_of(workspace).steps[: job.step] if workspace else ()):
@@ -82,16 +102,22 @@ def _of_job(queue: OpenQueue, provenance: Provenance, job: StoredJob) -> tuple[l
             queue.tell(f"job {job.id}'s results have been replaced. For the new ones, ask why of {workspace}")
             break
         made.append((workspace or "", index))
-    gap = "its workspace has no record of this run" if workspace else "it ran without --cache"
+    gap = "its workspace has no record of this run" if workspace else "it was not cached"
     others = []
     for step in status["steps"][len(made) : job.step + 1]:
-        account = Account(step["name"], step["command"], status["cwd"], job.id, step["state"])
+        account = Account(
+            step["name"] if workspace else "", step["command"], status["cwd"], job.id, step["state"]
+        )
         for last in step["attempts"][-1:]:
             account = account._replace(
                 host=last["host"], started_at=last["started_at"], finished_at=last["ended_at"]
             )
         has_ended = step["state"] in ("done", "skipped")
-        not_observed = gap if has_ended or not workspace else "what it reads is recorded once it succeeds"
+        not_observed = (
+            gap
+            if has_ended or not (workspace or job.plan.cache)
+            else "what it reads is recorded once it succeeds"
+        )
         others.append(account._replace(reason=step["why"], not_observed=not_observed))
     return made, others
 
