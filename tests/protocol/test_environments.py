@@ -2,14 +2,13 @@
 
 import json
 import os
-import re
-import shutil
 import subprocess
 import venv
 
 import pytest
 
-from support.tools import missing, require
+from support.containers import make_image
+from support.tools import require
 
 ODD = "a b'$(touch ran)"
 
@@ -118,23 +117,7 @@ def test_the_command_line_of_a_container(jobfit):
 
 
 def test_a_real_container_sees_the_workspace_and_the_inputs(jobfit):
-    require("apptainer")
-    jobfit.env["APPTAINER_USERNS"] = "1"  # Root in a container may not mount, but may in a namespace.
-    image = jobfit.dir / "image"
-    libraries = re.findall(r"/\S+", subprocess.check_output(["ldd", "/bin/bash"], text=True))
-    for source, target in (
-        ("/bin/bash", "bin/sh"),
-        *((path, path[1:]) for path in ("/bin/bash", *libraries)),
-    ):
-        (image / target).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(source, image / target)
-    for name in ("dev", "etc", "proc", "sys", "tmp", "var/tmp"):
-        (image / name).mkdir(parents=True, exist_ok=True)
-    probe = subprocess.run(
-        ["apptainer", "exec", image, "bash", "-c", ":"], env=jobfit.env, capture_output=True
-    )
-    if probe.returncode:
-        missing(f"an apptainer that can start a container ({probe.stderr.decode()[-200:]})")
+    make_image(jobfit)
     jobfit.write("p.toml", CONTAINER_STEP)
     jobfit.write("data/in", "seen")
     options = (f"--env=V={ODD}", "--env=APPTAINER_CONTAIN=1")

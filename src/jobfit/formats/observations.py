@@ -1,14 +1,17 @@
 """What a tracer saw a step do. It goes to the keeper through a pipe, and is never stored as it is."""
 
 import os
+import struct
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 READ, RAN, LOOKED, WROTE, APPENDED = (1 << bit for bit in range(5))
 """The uses of a file. LOOKED asked whether it exists or how large it is. WROTE means that it was opened to be
 written, or was made, moved or removed."""
-LISTED, GLOBBED, IMPORTED, SEARCHED = (1 << bit for bit in range(5, 9))
-"""The ways of listing a folder. GLOBBED is by bash. IMPORTED is how Python lists each folder on its path, and
-SEARCHED is such a listing that Python's imports do not account for."""
+LISTED, GLOBBED, COPIED, IMPORTED, SEARCHED = (1 << bit for bit in range(5, 10))
+"""The ways of listing a folder. GLOBBED is by bash, and COPIED by a program that takes all that it finds.
+IMPORTED is how Python lists each folder on its path, and SEARCHED is another listing that looks so."""
 
 Stamp = tuple[int, int, int, int]
 """A file's mode, size, time of modification and inode."""
@@ -18,13 +21,40 @@ def stamp_of(status: os.stat_result) -> Stamp:
     return status.st_mode, status.st_size, status.st_mtime_ns, status.st_ino
 
 
+NOTE = struct.Struct("HHqqQ")
+"""A file's uses, and how it was before the first of them. The mode is 0 if it was absent."""
+
+
+class Notes(NamedTuple):
+    """The notes on files. They are packed, since a step may open a million."""
+
+    paths: Sequence[str] = ()
+    """The real paths, sorted."""
+    packed: bytes = b""
+
+    def get(self, path: str) -> tuple[int, Stamp | None]:
+        """Returns a file's uses, and how it was before the first of them."""
+        place = bisect_left(self.paths, path)
+        if place == len(self.paths) or self.paths[place] != path:
+            return 0, None
+        note = NOTE.unpack_from(self.packed, place * NOTE.size)
+        return note[0], note[1:] if note[1] else None
+
+    def each(self) -> Iterator[tuple[str, int, Stamp | None]]:
+        for path, note in zip(self.paths, NOTE.iter_unpack(self.packed), strict=True):
+            yield path, note[0], note[1:] if note[1] else None
+
+    def below(self, folder: str) -> Iterator[str]:
+        first, end = (bisect_left(self.paths, folder + mark) for mark in "/0")  # 0 is the next character.
+        return map(self.paths.__getitem__, range(first, end))
+
+
 class Observation(NamedTuple):
-    files: dict[str, tuple[int, Stamp | None]]
-    """By real path: its uses, and how it was before the first of them, which is None if it was absent."""
-    links: dict[str, str]
+    files: Notes
+    links: Mapping[str, str]
     """The symbolic links that were followed, with their targets."""
-    listings: dict[str, list[str]]
-    """The names in each folder when it was first listed. That of a folder ends in `/`."""
+    listings: Mapping[str, str]
+    """The names in each folder when it was first listed, each ending in a NUL. A folder's has a `/`."""
     gap: str | None = None
     """Why a part of what the step did, or all of it, was out of sight."""
     was_stopped: bool = False
@@ -32,4 +62,4 @@ class Observation(NamedTuple):
 
     @classmethod
     def none(cls, why: str) -> "Observation":
-        return cls({}, {}, {}, why)
+        return cls(Notes(), {}, {}, why)

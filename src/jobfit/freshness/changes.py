@@ -1,5 +1,6 @@
 """Compares a step's recorded inputs with the files as they are now."""
 
+import functools
 import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
@@ -32,6 +33,8 @@ class Survey:
 
     def __init__(self) -> None:
         self._found: dict[object, list[Reason]] = {}
+        self._size = functools.lru_cache(maxsize=4096)(_size)
+        self._names = functools.lru_cache(maxsize=8)(_names)
 
     def changes(
         self, footprint: Footprint, parts_folder: str, workspace: str, move: Move | None = None
@@ -71,7 +74,7 @@ class Survey:
                     self._found[key] = found
             yield from found
         for path, size in ((now(path), each) for path, each in inputs.sizes.items()):
-            if (found_size := _size(path)) != size and not (size == ANY_SIZE and found_size != ABSENT):
+            if (found_size := self._size(path)) != size and not (size == ANY_SIZE and found_size != ABSENT):
                 yield Reason(Cause.INPUT_NEW if size == ABSENT else Cause.INPUT_CHANGED, path)
         for path, target in ((now(path), each) for path, each in inputs.links.items()):
             if _target(path) not in (target, now(target)) and not (
@@ -79,7 +82,7 @@ class Survey:
             ):
                 yield Reason(Cause.INPUT_CHANGED, path)
         for folder, listed in inputs.listings.items():
-            yield from _listing_changes(now(folder), listed)
+            yield from _listing_changes(now(folder), self._names(now(folder)), listed)
 
 
 def changed_variables(footprint: Footprint, environment: Mapping[str, str]) -> Iterator[Reason]:
@@ -92,12 +95,16 @@ def variable_checksum(environment: Mapping[str, str], name: str) -> str:
     return checksum(environment[name]) if name in environment else ""
 
 
-def _listing_changes(folder: str, listed: Listed) -> Iterator[Reason]:
+def _names(folder: str) -> list[str]:
     try:
         with os.scandir(folder) as entries:
-            names = set(listed.among(entry.name + "/" * entry.is_dir() for entry in entries))
+            return [entry.name + "/" * entry.is_dir() for entry in entries]
     except OSError:
-        names = set()
+        return []
+
+
+def _listing_changes(folder: str, present: list[str], listed: Listed) -> Iterator[Reason]:
+    names = set(listed.among(present))
     for name in sorted(names.symmetric_difference(listed.names)):
         path = f"{folder}/{name.rstrip('/')}"
         if name not in names:

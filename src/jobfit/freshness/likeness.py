@@ -3,12 +3,14 @@
 A listing does not show what the step was looking for. So where the evidence is thin, more names count.
 """
 
+import functools
 import glob
-import os
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
+
+from jobfit.model.plan import EMPTY
 
 _CODE = frozenset(
     {".py", ".pyc", ".so", ".ipynb", ".sh", ".R", ".r", ".Rmd", ".jl", ".pl", ".rb", ".js", ".m"}
@@ -27,9 +29,13 @@ class Listed(NamedTuple):
     patterns: Sequence[str] = ()
     takes_any: bool = False
     """Any other name counts too, but for logs, notes and code."""
+    words: Mapping[str, Sequence[str]] = EMPTY
+    """By suffix, the job's values that a name must hold, such as that of its sample."""
 
     def counts(self, name: str) -> bool:
-        if self.takes_any and not (is_clutter(name) or _suffix(name) in _CODE):
+        if self.words and not all(_holds(name, word) for word in self.words.get(_suffix(name), ())):
+            return False
+        if self.takes_any and not (is_clutter(name) or is_code(name)):
             return True
         is_hidden = name[0] == "." or name == "__pycache__/"
         return any(fnmatchcase(name, each) for each in self.patterns if not is_hidden or each[0] == ".")
@@ -43,44 +49,66 @@ def is_clutter(name: str) -> bool:
     return bool(_CLUTTER.fullmatch(name))
 
 
-def holds_code(names: Iterable[str]) -> bool:
-    return any(_suffix(name) in _CODE for name in names)
+def is_code(name: str) -> bool:
+    return _suffix(name) in _CODE
 
 
-def like_those_used(names: Collection[str], used: Collection[str], is_search: bool) -> Listed:
+def like_those_used(
+    names: Iterable[str], is_used: Callable[[str], bool], is_search: bool, values: Collection[str]
+) -> Listed:
     """Returns the rule for a folder with these `names`, of which the step went on to use some.
 
     A listing that `is_search` may have been only for modules, so code and folders do not count in it.
     """
     groups: dict[str, tuple[list[str], list[str]]] = {}
     for name in names:
-        groups.setdefault(_suffix(name), ([], []))[name not in used].append(name)
+        groups.setdefault(_suffix(name), ([], []))[not is_used(name)].append(name)
     taken = {suffix for suffix, (chosen, _) in groups.items() if chosen}
     data = taken - _CODE - {"/"}
     kinds = data if is_search else taken - _CODE if data else taken
-    patterns = [each for suffix in sorted(kinds) for each in _patterns(suffix, *groups[suffix])]
+    patterns = [each for suffix in sorted(kinds) for each in _patterns(suffix, groups[suffix][0])]
+    words = {suffix: found for suffix in sorted(kinds) if (found := _telling(values, *groups[suffix]))}
     if is_search:
-        return Listed((), patterns)
+        return Listed((), patterns, words=words)
     passed_over = [name for _, rest in groups.values() for name in rest if not is_clutter(name)]
     has_chosen_folders = bool(groups.get("/", ((), ()))[1]) and "/" in taken
     takes_any = not (taken - {"/"} or has_chosen_folders) or not (passed_over or taken & _CODE)
     # With no folder in it, nothing shows whether the step would have gone into one.
-    return Listed((), [*patterns, "*/"] if "/" not in groups else patterns, takes_any)
+    return Listed((), [*patterns, "*/"] if "/" not in groups else patterns, takes_any, words)
 
 
-def _patterns(suffix: str, chosen: list[str], others: list[str]) -> list[str]:
-    """Returns the widest pattern that tells the chosen names from the others by their start, if one does."""
-    common = os.path.commonprefix(chosen)  # noqa: RUF071
-    starts = (common[: found.end()] for found in re.finditer(r"[^A-Za-z0-9]|$", common)) if others else ()
-    start = next((each for each in starts if not any(name.startswith(each) for name in others)), "")
-    if start.endswith(suffix) and start in chosen:
-        return [glob.escape(start)]
-    start = start.removesuffix(".") if suffix[:1] == "." and len(start) > 1 else start
-    hidden = [f".*{glob.escape(suffix)}"] if any(name[0] == "." for name in chosen) else []
-    # A name with no suffix is like any other that has none.
-    ending = glob.escape(suffix) if suffix else "[!/]"
-    return [f"{glob.escape(start)}*{ending}", *hidden]
+def _patterns(suffix: str, chosen: list[str]) -> list[str]:
+    ending = glob.escape(suffix) or "[!/]"
+    return [f"*{ending}", *[f".*{ending}"] * any(name[0] == "." for name in chosen)]
+
+
+def _telling(values: Collection[str], chosen: list[str], others: list[str]) -> list[str]:
+    """Returns the fewest values that tell the chosen names from the others, as far as any do.
+
+    Nothing else narrows a rule: a step that takes the newest file also passes over the rest.
+    """
+    left = [value for value in values if others and all(_holds(name, value) for name in chosen)]
+    words = []
+    while left:
+        best = min(left, key=lambda value: sum(_holds(name, value) for name in others))
+        alike = [name for name in others if _holds(name, best)]
+        if len(alike) == len(others):
+            break
+        words.append(best)
+        others = alike
+    return words
+
+
+def _holds(name: str, word: str) -> bool:
+    return word in name and bool(_whole(word).search(name))
+
+
+@functools.lru_cache(maxsize=64)
+def _whole(word: str) -> re.Pattern[str]:
+    """Matches a word where it is no part of a longer one, so that s1 is not found in s10."""
+    before, after = ("[0-9]" if end.isdigit() else "[A-Za-z]" for end in (word[0], word[-1]))
+    return re.compile(f"(?<!{before}){re.escape(word)}(?!{after})")
 
 
 def _suffix(name: str) -> str:
-    return "/" if name[-1] == "/" else os.path.splitext(name)[1]
+    return "/" if name[-1] == "/" else name[dot:] if (dot := name.rfind(".")) > 0 else ""

@@ -36,17 +36,23 @@ class Named(NamedTuple):
     """A glob in its command names these, so a new one is a change."""
     others: list[str]
     globs: dict[str, list[str]]
-    """By folder, the patterns with which the shell looks there. One for a folder ends in `/`."""
+    """By folder, the patterns with which the shell looks there. One for a folder ends in `/`.
+
+    Under the empty name are the job's values, by which a script may pick its files in any folder.
+    """
 
 
 def named_by(scope: Scope) -> Named:
     """Finds what the scope's step names."""
     plan, step = scope.plan, scope.step
-    named = Named(list(_scripts(scope)), [], [], [], {})
+    values = [value for value in scope.job.values.values() if value and "/" not in value]
+    named = Named(list(_scripts(scope)), [], [], [], {"": values})
     for word in dict.fromkeys(each for text in possible_files(scope) for each in _alternatives(text)):
         if not word or is_url(word):
             continue
         path = _absolute(scope, word)
+        if path.startswith(("/proc/", "/sys/")):
+            continue
         if os.path.isfile(path):
             is_result = plan.links and is_within(path, plan.out or "") and not is_within(path, scope.cwd)
             (named.certain if is_result else named.others).append(path)
@@ -68,7 +74,7 @@ def named_by(scope: Scope) -> Named:
             inside = (f"{parent}/{name}" for parent, _, names in os.walk(match) for name in names)
             named.declared.extend(filter(os.path.isfile, (match, *inside)))
     image = [fill(scope, step.container)] if step.container else []
-    named.others.extend((*scope.nested_workspaces, *filter(os.path.isfile, image)))
+    named.others.extend((*scope.nested_workspaces, *filter(os.path.exists, image)))
     return named
 
 

@@ -1,25 +1,27 @@
 """Sifts what a step was seen to touch, and what its command names, into its footprint."""
 
+import functools
 import os
 import stat
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 from jobfit.command.paths import is_within
 from jobfit.formats import observations as uses
-from jobfit.formats.observations import Observation, Stamp, stamp_of
+from jobfit.formats.observations import Notes, Observation, Stamp, stamp_of
 from jobfit.formats.orders import Watch
 from jobfit.freshness.fingerprints import CHANGED, Fingerprint, Printer, folder_print, written_since
 from jobfit.freshness.footprint import ABSENT, ANY_SIZE, Footprint, Inputs, store_part
 from jobfit.freshness.journal import enclosing_workspace
-from jobfit.freshness.likeness import Listed, holds_code, is_clutter, like_those_used
+from jobfit.freshness.likeness import Listed, is_clutter, is_code, like_those_used
 from jobfit.freshness.zones import Zone, Zones
 
 _CONTENT = uses.READ | uses.RAN
 _WRITING = uses.WROTE | uses.APPENDED
-_LISTING = uses.LISTED | uses.GLOBBED | uses.SEARCHED | uses.IMPORTED
-_SHARED_FROM, _MOST_INLINE = 100, 200
+_LISTING = uses.LISTED | uses.GLOBBED | uses.COPIED | uses.SEARCHED | uses.IMPORTED
+_SHARED_FROM, _MOST_INLINE, _MOST_HELD = 100, 200, 10_000
+_SMALL_BYTES = 1 << 20
 
 
 class Sifter:
@@ -51,12 +53,11 @@ class Sifter:
         real_paths = {path: os.path.realpath(path) for path in self._named}
         folders = [real_paths[path] for path, stamp in self._named.items() if stat.S_ISDIR(stamp[0])]
         zones = Zones(self._watch, self._environment, folders)
-        _count_sources(seen.files)
         made = _made_by_step(seen.files)
-        inputs, software = _Collector(), {}
+        inputs, software = _Collector(functools.partial(store_part, parts_folder)), {}
         printer, programs, wrote, changed = Printer(), [], list[str](), list[str]()
         named = set(real_paths.values())
-        for path, (use, before) in seen.files.items():
+        for path, use, before in seen.files.each():
             zone = Zone.USER if path in named else zones.of(path)
             if use & uses.RAN and before and zone is not Zone.NONE:
                 programs.append(self._shown(path))
@@ -65,27 +66,27 @@ class Sifter:
             if path in made:
                 if zone is Zone.USER and (before or made[path]):
                     (wrote if _is_result(path, made[path]) else changed).append(self._shown(path))
-            elif use & _CONTENT and before and stat.S_ISREG(before[0]):
+            elif (
+                before and stat.S_ISREG(before[0]) and (use & _CONTENT or self._is_source(path, before, zone))
+            ):
                 if zone is Zone.SOFTWARE:
                     software[path] = [before[1], before[2]]
                 else:
                     inputs.add("files", self._shown(path), printer.as_it_was(path, before))
             elif zone is Zone.USER and use & (_CONTENT | uses.LOOKED) and self._look_counts(path):
                 inputs.add("sizes", self._shown(path), _size(path, before))
-        for path, target in seen.links.items():
+        for path, target in sorted(seen.links.items()):
             is_on_the_way = any(is_within(given, path) for _, given in self._anchors)
-            if zones.of(path) is Zone.USER and path not in made and not is_on_the_way:
+            if zones.of(path) in (Zone.USER, Zone.SCRATCH) and path not in made and not is_on_the_way:
                 inputs.add("links", self._shown(path), target)
         for folder, listed in self._listings(seen, zones, made):
             inputs.add("listings", self._shown(folder), listed)
         for path, real in real_paths.items():
-            if not seen.files.get(real, (0,))[0] & _CONTENT or real in made:
+            if not seen.files.get(real)[0] & _CONTENT or real in made:
                 inputs.add("files", path, self._named_print(path, real in made, seen, printer))
-        inline, *parts = inputs.parts()
         return Footprint(
-            inline,
-            [store_part(parts_folder, part) for part in parts],
-            store_part(parts_folder, Inputs(dict(sorted(software.items())))) if software else "",
+            *inputs.close(),
+            store_part(parts_folder, Inputs(software)) if software else "",
             programs,
             wrote,
             changed,
@@ -99,8 +100,8 @@ class Sifter:
         """Returns the fingerprint by which something that the command names counts, if it does."""
         before, is_declared = self._named[path], path in self._declared
         if stat.S_ISDIR(before[0]):
-            if not seen.gap:
-                return None  # It counts by what was read in it.
+            if not (seen.gap or path in self._watch.environments):
+                return None  # It counts by what was read in it, which in an image is out of sight.
             is_result = is_within(path, self._watch.out)
             if not is_result and written_since(path, self._began_ns):
                 return CHANGED if is_declared else None
@@ -114,26 +115,48 @@ class Sifter:
     ) -> Iterator[tuple[str, Listed]]:
         folders = [
             folder
-            for folder in seen.listings
+            for folder in sorted(seen.listings)
             if zones.of(folder) in (Zone.USER, Zone.SCRATCH)
             and folder not in zones.temporary
             and not (folder in made or self._is_in_workspace(f"{folder}/"))
         ]
-        used = _used_in_folders(seen.files, made) if folders else {}
         module_path = {
             os.path.realpath(folder) for folder in self._environment.get("PYTHONPATH", "").split(":")
         }
         for folder in folders:
-            use, chosen = seen.files[folder][0] & _LISTING, used.get(folder, set())
-            names = [name for name in seen.listings[folder] if f"{folder}/{name.rstrip('/')}" not in made]
-            has_modules = holds_code(chosen) or folder in module_path or "/lib/python" in folder
-            is_search = has_modules and not use & (uses.LISTED | uses.GLOBBED)
-            if use == uses.GLOBBED and (globs := self._watch.globs.get(self._shown(folder))):
-                rule = Listed((), globs)
-            else:
-                rule = like_those_used(names, chosen, is_search)
-            if (rule.patterns or rule.takes_any) and not (is_search and use == uses.IMPORTED):
+            use = seen.files.get(folder)[0] & _LISTING
+            names = seen.listings[folder].split("\0")[:-1]
+            names = [name for name in names if f"{folder}/{name.rstrip('/')}" not in made]
+            is_used = functools.partial(_is_used, seen.files, made, folder)
+            is_search = not use & (uses.LISTED | uses.GLOBBED | uses.COPIED) and (
+                folder in module_path or "/lib/python" in folder or any(map(is_used, filter(is_code, names)))
+            )
+            if is_search and use == uses.IMPORTED:
+                continue
+            rule = self._rule(self._shown(folder), use, names, is_used, is_search)
+            if rule.patterns or rule.takes_any:
                 yield folder, rule._replace(names=rule.among(names))
+
+    def _rule(
+        self, folder: str, use: int, names: list[str], is_used: Callable[[str], bool], is_search: bool
+    ) -> Listed:
+        """Returns which names count in a folder that was listed in these ways."""
+        values, globs = self._watch.globs.get("", ()), self._watch.globs.get(folder, ())
+        if use & uses.COPIED:
+            return Listed((), ("*", ".*"))
+        if globs and use & ~uses.IMPORTED == uses.GLOBBED:
+            # What the command's own globs do not explain, a script's may have found.
+            exact = Listed((), globs)
+            names = [name for name in names if not (exact.counts(name) or f"{folder}/{name}" in self._named)]
+            rule = like_those_used(names, is_used, True, ())
+        else:
+            rule = like_those_used(names, is_used, is_search, values)
+        return rule._replace(patterns=[*globs, *rule.patterns])
+
+    def _is_source(self, path: str, before: Stamp, zone: Zone) -> bool:
+        """Tells whether a look at a file may stand for its content: make and Python ask only for its time."""
+        is_small = before[1] <= _SMALL_BYTES and not is_clutter(path.rpartition("/")[2])
+        return path.endswith(".py") or (is_small and zone is Zone.USER and self._look_counts(path))
 
     def _look_counts(self, path: str) -> bool:
         """Tells whether it matters that a file is there or not. The folders on the way to the project are."""
@@ -157,27 +180,38 @@ class Sifter:
 class _Collector:
     """Collects inputs by the folder or the environment that they are in."""
 
-    def __init__(self) -> None:
+    def __init__(self, store: Callable[[Inputs], str]) -> None:
+        self._store = store
         self._groups: dict[str, dict[str, dict[str, object]]] = defaultdict(lambda: defaultdict(dict))
+        self._parts: list[str] = []
+        self._held = 0
 
     def add(self, field: str, path: str, value: object) -> None:
         if value is not None:
             environment, found, _ = path.partition("/lib/")
             folder = environment if found else path if field == "listings" else path.rpartition("/")[0]
             self._groups[folder][field][path] = value
+            self._held += 1
+            if self._held == _MOST_HELD:
+                self._parts.append(self._store(_merged(self._groups.values())))
+                self._groups.clear()
+                self._held = 0
 
-    def parts(self) -> list[Inputs]:
-        """Returns what is kept in the journal itself, and then each part that other jobs may share."""
-        rest: dict[str, dict[str, object]] = defaultdict(dict)
-        parts = []
-        for group in self._groups.values():
-            if _count(group) >= _SHARED_FROM:
-                parts.append(group)
-                continue
-            for field, values in group.items():
-                rest[field].update(values)
-        chosen = [{}, *parts, rest] if _count(rest) > _MOST_INLINE else [rest, *parts]
-        return [Inputs(**{field: dict(sorted(each[field].items())) for field in each}) for each in chosen]  # type: ignore[arg-type]
+    def close(self) -> tuple[Inputs, list[str]]:
+        """Returns what is kept in the journal itself, and the name of each part that other jobs may share."""
+        small = [group for group in self._groups.values() if _count(group) < _SHARED_FROM]
+        parts = [[group] for group in self._groups.values() if _count(group) >= _SHARED_FROM]
+        if sum(map(_count, small)) > _MOST_INLINE:
+            small, parts = [], [*parts, small]
+        return _merged(small), [*self._parts, *(self._store(_merged(part)) for part in parts)]
+
+
+def _merged(groups: Iterable[Mapping[str, Mapping[str, object]]]) -> Inputs:
+    fields: dict[str, dict[str, object]] = defaultdict(dict)
+    for group in groups:
+        for field, values in group.items():
+            fields[field].update(values)
+    return Inputs(**fields)  # type: ignore[arg-type]
 
 
 def _count(group: Mapping[str, Mapping[str, object]]) -> int:
@@ -192,51 +226,27 @@ def _stamp(path: str, follow: bool) -> Stamp | None:
         return None
 
 
-def _count_sources(files: dict[str, tuple[int, Stamp | None]]) -> None:
-    """Counts the source of each compiled Python module as read, though Python only looks at it."""
-    for path in [path for path in files if path.endswith(".pyc")]:
-        folder, _, name = path.rpartition("/__pycache__/")
-        if known := files.get(source := f"{folder}/{name.partition('.')[0]}.py"):
-            files[source] = (known[0] | uses.READ, known[1])
-
-
-def _made_by_step(files: Mapping[str, tuple[int, Stamp | None]]) -> dict[str, Stamp | None]:
+def _made_by_step(files: Notes) -> dict[str, Stamp | None]:
     """Finds what the step made, changed or removed, with how each is now. Opening to write is not enough."""
     made = {}
-    for path, (use, before) in files.items():
+    for path, use, before in files.each():
         if use & _WRITING:
             now = _stamp(path, follow=False)
             is_same_folder = before and now and stat.S_ISDIR(before[0]) and before[3] == now[3]
             if not is_same_folder and (now != before or not use & _CONTENT or not before):
                 made[path] = now
     # What lies in a folder that it made came there with that folder, as by a rename.
-    folders = {path for path, now in made.items() if not now or stat.S_ISDIR(now[0])}
-    is_inside: dict[str, bool] = {"": False}
-
-    def is_made(folder: str) -> bool:
-        if folder not in is_inside:
-            is_inside[folder] = folder in folders or is_made(folder.rpartition("/")[0])
-        return is_inside[folder]
-
-    inside = (path for path in files if folders and path not in made and is_made(path.rpartition("/")[0]))
+    folders = [path for path, now in made.items() if not now or stat.S_ISDIR(now[0])]
+    inside = {path for folder in folders for path in files.below(folder) if path not in made}
     return made | {path: _stamp(path, follow=False) for path in inside}
 
 
-def _used_in_folders(
-    files: Mapping[str, tuple[int, Stamp | None]], made: Collection[str]
-) -> dict[str, set[str]]:
-    """Returns, for each folder, the names in it that the step used, or below which it used something."""
-    used: dict[str, set[str]] = defaultdict(set)
-    for path, (_, before) in files.items():
-        folder, _, name = path.rpartition("/")
-        is_new = folder not in used
-        if path not in made:
-            used[folder].update([name + "/" * stat.S_ISDIR(before[0])] if before else [])
-            while is_new and folder:
-                folder, _, name = folder.rpartition("/")
-                is_new = folder not in used
-                used[folder].add(f"{name}/")
-    return used
+def _is_used(files: Notes, made: Collection[str], folder: str, name: str) -> bool:
+    """Tells whether the step used what has this name in a folder, or something below it."""
+    path = f"{folder}/{name.rstrip('/')}"
+    return bool(files.get(path)[1]) or (
+        name[-1] == "/" and any(each not in made for each in files.below(path))
+    )
 
 
 def _is_result(path: str, now: Stamp | None) -> bool:

@@ -13,7 +13,7 @@ from jobfit.model.plan import FOLDER
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/nix", "/snap", "/cvmfs")
 _VOLATILE = ("/run", "/var/run", "/var/log", "/var/cache", "/var/lib", "/etc/ld.so.cache")
 _TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")
-_HOUSEKEEPING = re.compile(rf"/({re.escape(FOLDER)}|__pycache__|hsperfdata_[^/]*)/")
+_HOUSEKEEPING = re.compile(rf"{re.escape(FOLDER)}|__pycache__|hsperfdata_.*")
 _INSTALLED = re.compile(r"/opt/.*/(s?bin|lib(32|64|exec)?|share|etc|conda-meta)/")
 
 
@@ -31,7 +31,10 @@ class Zones:
         self._conda = watch.conda and f"/envs/{watch.conda}/"
         self._home = os.path.realpath(environment.get("HOME") or "/nonexistent")
         temporary = {*_TEMPORARY, os.path.realpath(environment.get("TMPDIR") or "/tmp")}
-        own = [os.path.realpath(path) for path in (watch.origin, watch.out, *watch.environments) if path]
+        active = (environment.get("VIRTUAL_ENV"), environment.get("CONDA_PREFIX"))
+        own = [
+            os.path.realpath(path) for path in (watch.origin, watch.out, *watch.environments, *active) if path
+        ]
         self._zones = dict.fromkeys(temporary, Zone.SCRATCH) | dict.fromkeys(_SYSTEM, Zone.SOFTWARE)
         self._zones |= dict.fromkeys(_VOLATILE, Zone.NONE) | {"/run/media": Zone.USER}
         # A project that lies in /tmp, with whatever is beside it there, is no scratch.
@@ -39,7 +42,7 @@ class Zones:
             for folder in (each for each in temporary if is_within(path, each) and path != each):
                 self._zones.setdefault("/".join(path.split("/")[: folder.count("/") + 2]), Zone.USER)
         self._zones |= dict.fromkeys(own, Zone.USER)
-        self._zones |= {path: Zone.USER for path in named if path not in self._zones}
+        self._zones |= {path: Zone.USER for path in (*named, self._home) if path not in self._zones}
         self._zones[os.path.realpath(jobfit.__path__[0])] = Zone.SOFTWARE
         ours = (watch.state, environment.get("JOBFIT_STATE_DIR"), environment.get("JOBFIT_CONFIG"))
         self._zones |= {os.path.realpath(path): Zone.NONE for path in ours if path}
@@ -58,7 +61,7 @@ class Zones:
     def _of_folder(self, path: str) -> Zone:
         if path not in self._of_folders:
             folder, _, name = path.rpartition("/")
-            if _HOUSEKEEPING.search(f"{path}/"):
+            if _HOUSEKEEPING.fullmatch(name):
                 zone = Zone.NONE
             elif self._conda and f"{path}/".endswith(self._conda):
                 zone = Zone.USER

@@ -1,6 +1,7 @@
 """The kernel's side of tracing: the calls that name files, the filter that stops at them, and ptrace."""
 
 import ctypes
+import operator
 import os
 import struct
 import sys
@@ -52,6 +53,9 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "access": (21, None),
     "faccessat": (269, 48),
     "faccessat2": (439, 439),
+    "readlink": (89, None),
+    "readlinkat": (267, 78),
+    "chdir": (80, 49),
     "truncate": (76, 45),
     "mkdir": (83, None),
     "mkdirat": (258, 34),
@@ -76,6 +80,10 @@ _FLAGS_ARGUMENT = {"newfstatat": 3, "statx": 2}
 """These calls also serve as fstat, which names no file and is too common to stop at."""
 
 
+class Hidden(Exception):
+    """A process does not let its memory be read."""
+
+
 def is_supported() -> bool:
     return sys.platform == "linux" and os.uname().machine in _PROCESSORS and sys.maxsize > 1 << 32
 
@@ -97,6 +105,8 @@ class Kernel:
         self._remote = (ctypes.c_ulong * 2)()
         self._registers = (ctypes.c_ulong * 2)(ctypes.addressof(self._buffer), 128)
         self._unpack = struct.Struct(processor.registers).unpack_from
+        self._pick = operator.itemgetter(*processor.order)
+        self._at_local, self._at_remote = ctypes.addressof(self._local), ctypes.addressof(self._remote)
 
     # These two are for the process that is to be traced.
 
@@ -150,17 +160,15 @@ class Kernel:
         self._registers[1] = 128
         if self._ptrace(_GETREGSET, pid, 1, ctypes.addressof(self._registers)):
             return None
-        values, (number, first, second, third, fourth) = self._unpack(self._buffer), self._processor.order
-        name = self._names.get(values[number], "") if self._registers[1] == 128 else ""
-        return name, values[first], values[second], values[third], values[fourth]
+        number, first, second, third, fourth = self._pick(self._unpack(self._buffer))
+        return self._names.get(number, "") if self._registers[1] == 128 else "", first, second, third, fourth
 
     def memory(self, pid: int, address: int, size: int) -> bytes:
-        """Reads a process's memory, as far as it is mapped. Raises PermissionError if it is hidden."""
+        """Reads a process's memory, as far as it is mapped. Raises Hidden if it may not be read."""
         self._remote[0], self._remote[1] = address, size
-        local, remote = ctypes.addressof(self._local), ctypes.addressof(self._remote)
-        count = self._libc.process_vm_readv(pid, local, 1, remote, 1, 0)
+        count = self._libc.process_vm_readv(pid, self._at_local, 1, self._at_remote, 1, 0)
         if count < 0 and ctypes.get_errno() == 1:
-            raise PermissionError
+            raise Hidden
         return self._buffer[: max(count, 0)]  # type: ignore[return-value]
 
     def text(self, pid: int, address: int) -> str:

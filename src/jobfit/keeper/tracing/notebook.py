@@ -5,24 +5,28 @@ import stat
 
 from jobfit.formats.observations import (
     APPENDED,
+    COPIED,
     GLOBBED,
     IMPORTED,
     LISTED,
     LOOKED,
+    NOTE,
     RAN,
     READ,
     SEARCHED,
     WROTE,
+    Notes,
     Observation,
     stamp_of,
 )
-from jobfit.keeper.tracing.kernel import Kernel
+from jobfit.keeper.tracing.kernel import Hidden, Kernel
 from jobfit.system.launchers import LAUNCHERS
 
 _CWD = -100 & 0xFFFFFFFF
 _NO_FILES = ("/proc/", "/sys/", "/dev/")
 _MOST_LINKS = 40
 _ONLY_A_HANDLE = os.O_DIRECTORY | getattr(os, "O_PATH", 0)
+_LISTS_AS = {"bash": GLOBBED, **dict.fromkeys(("cp", "tar", "bsdtar", "rsync", "zip", "7z", "du"), COPIED)}
 
 
 class NeedsFreedom(Exception):
@@ -34,23 +38,34 @@ class Notebook:
 
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
-        self.observation = Observation({}, {}, {})
-        self._files, self._links, self._listings = self.observation[:3]
+        self._files: dict[str, bytes] = {}
+        self._links: dict[str, str] = {}
+        self._listings: dict[str, str] = {}
+        self._gap: str | None = None
         self._real_folders: dict[str, str] = {"": ""}
         self._last_looked_at: dict[int, str] = {}
         self._searches: dict[int, dict[str, tuple[int, int]]] = {}
         """For each Python, the folders that it may have listed for modules: how, and their time then."""
         self._has_mounts = False
 
+    def close(self) -> Observation:
+        paths, packed = sorted(self._files), bytearray()
+        for path in paths:
+            packed += self._files.pop(path)
+        self._files.clear()
+        return Observation(Notes(paths, bytes(packed)), self._links, self._listings, self._gap)
+
     def take_call(self, pid: int) -> None:
         """Notes the call at which a process stands, before the kernel makes it."""
         try:
             if call := self._kernel.call_of(pid):
                 self._take(pid, *call)
-        except PermissionError:
+        except Hidden:
             self.miss("one of its programs hides from tracers")
         except (OSError, ValueError):  # The process was killed, or its call will fail in the same way.
             return
+        except RecursionError:
+            self.miss("one of its paths is too deep")
 
     def _take(self, pid: int, name: str, first: int, second: int, third: int, fourth: int) -> None:
         match name:
@@ -60,6 +75,10 @@ class Notebook:
                 self._last_looked_at[pid] = self._note_at(pid, first, second, LOOKED)
             case "stat" | "lstat" | "access":
                 self._last_looked_at[pid] = self._note_at(pid, _CWD, first, LOOKED)
+            case "readlink" | "chdir":  # These may be all that shows a link on the way to a file.
+                self._note_at(pid, _CWD, first, LOOKED)
+            case "readlinkat":
+                self._note_at(pid, first, second, LOOKED)
             case "open":
                 self._open(pid, _CWD, first, second)
             case "openat2":
@@ -106,7 +125,7 @@ class Notebook:
 
     def miss(self, why: str) -> None:
         """Records that a part of what the step does is out of sight."""
-        self.observation = self.observation._replace(gap=self.observation.gap or why)
+        self._gap = self._gap or why
 
     def _open(self, pid: int, folder: int, address: int, flags: int) -> None:
         if flags & _ONLY_A_HANDLE:
@@ -141,10 +160,12 @@ class Notebook:
     def _list(self, pid: int, descriptor: int) -> None:
         folder = os.readlink(f"/proc/{pid}/fd/{descriptor & 0xFFFFFFFF}")
         search = self._searches.get(pid, {}).get(folder)
-        use = search[0] if search else GLOBBED if _program_of(pid) == "bash" else LISTED
+        use = search[0] if search else _LISTS_AS.get(_program_of(pid), LISTED)
         if self._note(pid, folder, use) and folder not in self._listings:
             with os.scandir(folder) as entries:
-                self._listings[folder] = [entry.name + "/" * entry.is_dir() for entry in entries]
+                self._listings[folder] = "".join(
+                    each.name + ("/\0" if each.is_dir() else "\0") for each in entries
+                )
 
     def _execute(self, program: str) -> None:
         if os.path.basename(program) in (*LAUNCHERS, "ssh") and os.path.exists(program):
@@ -152,8 +173,9 @@ class Notebook:
         status = os.stat(program)
         is_setuid = status.st_mode & stat.S_ISUID and status.st_uid != os.geteuid()
         is_setgid = status.st_mode & stat.S_ISGID and status.st_gid != os.getegid()
-        has_capabilities = os.geteuid() and "security.capability" in os.listxattr(program)
-        if stat.S_ISREG(status.st_mode) and (is_setuid or is_setgid or has_capabilities):
+        if stat.S_ISREG(status.st_mode) and (
+            is_setuid or is_setgid or (os.geteuid() and "security.capability" in os.listxattr(program))
+        ):
             raise NeedsFreedom(f"it runs {program}, which gains privileges")
 
     def _note_at(self, pid: int, folder: int, address: int, use: int, follow: bool = True) -> str:
@@ -171,11 +193,14 @@ class Notebook:
             return ""
         real, status = self._resolve(path, follow, _MOST_LINKS)
         if real and not _is_no_file(real):
-            uses, stamp = self._files.get(real, (0, None))
+            note = NOTE.unpack(self._files[real]) if real in self._files else (0, 0, 0, 0, 0)
             # A file that others made while the step waited for it counts as it was once it had come.
-            if not stamp and not uses & (WROTE | APPENDED):
-                stamp = status and stamp_of(status)
-            self._files[real] = (uses | use, stamp)
+            is_first = status and not note[1] and not note[0] & (WROTE | APPENDED)
+            self._files[real] = NOTE.pack(
+                note[0] | use, *(stamp_of(status) if status and is_first else note[1:])
+            )
+            if use & WROTE and status and stat.S_ISLNK(status.st_mode):
+                self._real_folders = {"": ""}
         return real
 
     def _resolve(self, path: str, follow: bool, links_left: int) -> tuple[str, os.stat_result | None]:

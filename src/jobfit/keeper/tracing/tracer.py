@@ -1,13 +1,14 @@
 """The tracer's process: how it is started beside a command, its loop, and how its notes come back."""
 
 import contextlib
+import errno
 import marshal
 import os
 import signal
 import socket
 from collections.abc import Callable
 
-from jobfit.formats.observations import Observation
+from jobfit.formats.observations import Notes, Observation
 from jobfit.keeper.tracing import kernel
 from jobfit.keeper.tracing.kernel import Kernel
 from jobfit.keeper.tracing.notebook import NeedsFreedom, Notebook
@@ -49,7 +50,8 @@ class Tracer:
     def observation(self) -> Observation:
         """Returns the tracer's notes, once it has ended."""
         try:
-            return Observation(*marshal.loads(self._notes))
+            files, *rest = marshal.loads(self._notes)
+            return Observation(Notes(*files), *rest)
         except (EOFError, ValueError, TypeError):
             return Observation.none("its tracer was ended")
         finally:
@@ -65,14 +67,18 @@ def _live_as_tracer(system: Kernel, line: int, report: int) -> None:
                 with contextlib.suppress(OSError):
                     os.close(int(name))
         try:
-            system.seize(int(os.read(line, 32)))
+            pid = int(os.read(line, 32))
+            # A process has one tracer. To try would cost the step that this jobfit runs in its own.
+            if b"TracerPid:\t0\n" not in read_small(f"/proc/{pid}/status"):
+                raise OSError(errno.EBUSY, "jobfit is being traced itself")
+            system.seize(pid)
         except OSError as error:
             observation = Observation.none(f"this system does not allow tracing ({error.strerror})")
             os.close(line)
         else:
             os.write(line, b"y")
             observation = _follow(system)
-        write_all(report, marshal.dumps(tuple(observation)))
+        write_all(report, marshal.dumps(((*observation.files,), *observation[1:])))  # type: ignore[arg-type]
     finally:
         os._exit(0)
 
@@ -84,7 +90,7 @@ def _follow(system: Kernel) -> Observation:
         try:
             pid, status = os.waitpid(-1, kernel.ALL_CHILDREN)
         except ChildProcessError:
-            return notebook.observation
+            return notebook.close()
         event, number = status >> 16, status >> 8 & 0xFF
         if not os.WIFSTOPPED(status):
             notebook.forget(pid)
