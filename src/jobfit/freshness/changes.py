@@ -13,6 +13,7 @@ from jobfit.freshness.likeness import Listed
 from jobfit.freshness.reasons import Cause, Reason
 from jobfit.model.plan import FOLDER
 from jobfit.model.secrets import checksum
+from jobfit.system.nfs import fresh
 
 
 class Move(NamedTuple):
@@ -97,7 +98,7 @@ def variable_checksum(environment: Mapping[str, str], name: str) -> str:
 
 def _names(folder: str) -> list[str]:
     try:
-        with os.scandir(folder) as entries:
+        with os.scandir(fresh(folder)) as entries:
             return [entry.name + "/" * entry.is_dir() for entry in entries]
     except OSError:
         return []
@@ -121,7 +122,7 @@ def _is_other_results(path: str) -> bool:
 
 def _size(path: str) -> int:
     try:
-        return os.stat(path).st_size
+        return os.stat(fresh(path)).st_size
     except OSError:
         deleted = deleted_under(path)
         return deleted[""][0] if "" in deleted else 0 if deleted else ABSENT
@@ -129,7 +130,7 @@ def _size(path: str) -> int:
 
 def _size_and_time(path: str) -> list[int]:
     try:
-        status = os.stat(path)
+        status = os.stat(fresh(path))
     except OSError:
         return []
     return [status.st_size, status.st_mtime_ns]
@@ -137,6 +138,6 @@ def _size_and_time(path: str) -> list[int]:
 
 def _target(path: str) -> str | None:
     try:
-        return os.readlink(path)
+        return os.readlink(fresh(path))
     except OSError:
         return None

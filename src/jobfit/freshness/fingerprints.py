@@ -17,6 +17,7 @@ from jobfit.freshness.journal import enclosing_workspace, recall_journal
 from jobfit.freshness.likeness import is_clutter
 from jobfit.freshness.listing import MOST_LEVELS
 from jobfit.model.plan import FOLDER
+from jobfit.system.nfs import fresh, one_look
 
 DEFAULT_PARENT = "jobfit-runs"
 
@@ -55,7 +56,7 @@ def fingerprints(paths: Iterable[str]) -> dict[str, Fingerprint]:
     return {
         path: found
         for path in sorted(paths)
-        if (found := folder_print(path, "") if os.path.isdir(path) else printer.of(path))
+        if (found := folder_print(path, "") if os.path.isdir(fresh(path)) else printer.of(path))
     }
 
 
@@ -63,6 +64,7 @@ def folder_print(folder: str, workspace: str) -> Fingerprint:
     return _folder_print(folder, workspace, _FOLDER, read=True)
 
 
+@one_look()
 def written_since(folder: str, since_ns: int) -> bool:
     """Tells whether anything in a folder has been made, changed or removed since then."""
     paths = (
@@ -96,7 +98,7 @@ def is_unchanged(path: str, recorded: Fingerprint, workspace: str, trusts_sample
 
 def _file_print(path: str, read: bool) -> Fingerprint | None:
     try:
-        status = os.stat(path)
+        status = os.stat(fresh(path))
         times = (status.st_mtime_ns, status.st_ctime_ns)
         checksum = (
             _checksum(path, status.st_size, *times) if read and stat.S_ISREG(status.st_mode) else _UNREAD
@@ -106,6 +108,7 @@ def _file_print(path: str, read: bool) -> Fingerprint | None:
     return [status.st_size, checksum, *times]
 
 
+@one_look()
 def _folder_print(folder: str, workspace: str, form: int, read: bool) -> list[int]:
     """Takes a folder's fingerprint, without the results around the step's own workspace, which it changes."""
 
@@ -155,7 +158,7 @@ def deleted_under(path: str) -> dict[str, Fingerprint]:
 def _walk(folder: str, counts: Callable[[str], bool], form: int) -> Iterator[tuple[str, list[str], bool]]:
     """Yields each folder that is not hidden, with its files, and whether it is one of jobfit's."""
     count, visited = 0, set()
-    for parent, folders, files in os.walk(folder, followlinks=form == _FOLDER):
+    for parent, folders, files in os.walk(fresh(folder), followlinks=form == _FOLDER):
         is_workspace, is_deep = FOLDER in folders, parent.count("/") - folder.count("/") >= MOST_LEVELS
         is_deep |= (real := os.path.realpath(parent)) in visited  # A link may lead in a circle.
         visited.add(real)

@@ -14,6 +14,7 @@ from jobfit.formats.codec import TooNew, Undecodable, from_json, to_json
 from jobfit.freshness.likeness import Listed
 from jobfit.model.plan import EMPTY, FOLDER
 from jobfit.system.files import replace_file
+from jobfit.system.nfs import fresh_name
 
 ABSENT, ANY_SIZE = -1, -2
 _VERSION = 1
@@ -57,7 +58,7 @@ def store_part(folder: str, inputs: Inputs) -> str:
     # The codec would take several times as long over a part of a million files.
     text = to_json({"version": _VERSION, **inputs._asdict()}).encode()
     name = hashlib.sha256(text).hexdigest()[:24]
-    if not os.path.exists(path := f"{folder}/{name}.json"):
+    if not os.path.exists(path := fresh_name(f"{folder}/{name}.json")):
         os.makedirs(folder, exist_ok=True)
         replace_file(path, text, 0o666)
     return name
@@ -66,7 +67,7 @@ def store_part(folder: str, inputs: Inputs) -> str:
 @functools.lru_cache(maxsize=8)
 def load_part(folder: str, name: str) -> Inputs:
     """Raises OSError or Undecodable if it is gone or damaged."""
-    with open(path := f"{folder}/{name}.json", "rb") as file:
+    with open(path := fresh_name(f"{folder}/{name}.json"), "rb") as file:
         text = file.read()
     if hashlib.sha256(text).hexdigest()[:24] != name:
         raise Undecodable(f"{path} is damaged")

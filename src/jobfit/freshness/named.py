@@ -17,6 +17,7 @@ from jobfit.model.errors import InputError
 from jobfit.model.plan import Step
 from jobfit.model.secrets import is_secret
 from jobfit.system.caller import Caller
+from jobfit.system.nfs import fresh, fresh_pattern, one_look
 
 _SYSTEM_FOLDERS = ("/usr/", "/bin/", "/sbin/", "/opt/", "/dev/", "/proc/", "/sys/")
 _OF_THE_SESSION = re.compile(
@@ -42,6 +43,7 @@ class Named(NamedTuple):
     """
 
 
+@one_look()
 def named_by(scope: Scope) -> Named:
     """Finds what the scope's step names."""
     plan, step = scope.plan, scope.step
@@ -50,7 +52,7 @@ def named_by(scope: Scope) -> Named:
     for word in dict.fromkeys(each for text in possible_files(scope) for each in _alternatives(text)):
         if not word or is_url(word):
             continue
-        path = _absolute(scope, word)
+        path = fresh(_absolute(scope, word))
         if path.startswith(("/proc/", "/sys/")):
             continue
         if os.path.isfile(path):
@@ -65,11 +67,11 @@ def named_by(scope: Scope) -> Named:
         elif glob.has_magic(word):
             is_relative = not word.startswith(("/", "~/"))
             pattern = os.path.normpath(f"{glob.escape(scope.cwd)}/{word}") if is_relative else path
-            named.matched.extend(filter(os.path.isfile, glob.glob(pattern)))
+            named.matched.extend(filter(os.path.isfile, glob.glob(fresh_pattern(pattern))))
             if found := re.match(r"([^*?[]*)/([^/]*[*?[][^/]*)(/?)", path):
                 named.globs.setdefault(found[1], []).extend([f"{found[2]}/", *[found[2]] * (not found[3])])
     for text in step.reads:
-        pattern = _absolute(scope, fill(scope, text))
+        pattern = fresh_pattern(_absolute(scope, fill(scope, text)))
         for match in [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True):
             inside = (f"{parent}/{name}" for parent, _, names in os.walk(match) for name in names)
             named.declared.extend(filter(os.path.isfile, (match, *inside)))
@@ -123,7 +125,7 @@ def _scripts(scope: Scope) -> Iterator[str]:
     folders = (scope.plan.user_bin, *scope.plan.script_folders)
     for program in programs_of(scope):
         paths = [_absolute(scope, program)] if "/" in program else [f"{f}/{program}" for f in folders if f]
-        for path in list(filter(os.path.isfile, paths))[:1]:
+        for path in list(filter(os.path.isfile, map(fresh, paths)))[:1]:
             is_own = is_within(path, scope.plan.origin) or not path.startswith(_SYSTEM_FOLDERS)
             if is_own and not is_within(path, scope.cwd):
                 yield path

@@ -16,6 +16,7 @@ from jobfit.freshness.footprint import ABSENT, ANY_SIZE, Footprint, Inputs, stor
 from jobfit.freshness.journal import enclosing_workspace
 from jobfit.freshness.likeness import Listed, is_clutter, is_code, like_those_used
 from jobfit.freshness.zones import Zone, Zones
+from jobfit.system.nfs import fresh, one_look
 
 _CONTENT = uses.READ | uses.RAN
 _WRITING = uses.WROTE | uses.APPENDED
@@ -48,6 +49,7 @@ class Sifter:
         self._aliases = [(real, path) for real, path in self._anchors if real != path]
         self._is_own_folder: dict[str, bool] = {}
 
+    @one_look()
     def footprint(self, seen: Observation, parts_folder: str) -> Footprint:
         """Returns the footprint of a step that has succeeded, and stores its large parts in that folder."""
         real_paths = {path: os.path.realpath(path) for path in self._named}
@@ -221,7 +223,7 @@ def _count(group: Mapping[str, Mapping[str, object]]) -> int:
 
 def _stamp(path: str, follow: bool) -> Stamp | None:
     try:
-        return stamp_of(os.stat(path, follow_symlinks=follow))
+        return stamp_of(os.stat(fresh(path), follow_symlinks=follow))
     except OSError:
         return None
 

@@ -91,9 +91,11 @@ class LocalBackend(Backend):
             return False
         still = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP, psutil.STATUS_ZOMBIE)
         try:
-            processes = psutil.Process(record.start.pid).children(recursive=True)
+            below = psutil.Process(keeper := record.start.pid).children(recursive=True)
+            # Only the tracer, which never stops, shares the keeper's process group.
+            processes = [process for process in below if os.getpgid(process.pid) != keeper]
             return not processes or any(process.status() not in still for process in processes)
-        except psutil.Error:
+        except (psutil.Error, OSError):
             return True
 
     def why_no_submit_files(self) -> str:

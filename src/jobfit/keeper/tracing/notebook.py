@@ -21,10 +21,12 @@ from jobfit.formats.observations import (
 )
 from jobfit.keeper.tracing.kernel import Hidden, Kernel
 from jobfit.system.launchers import LAUNCHERS
+from jobfit.system.nfs import Seen, fresh
 
 _CWD = -100 & 0xFFFFFFFF
-_NO_FILES = ("/proc/", "/sys/", "/dev/")
+_NO_FILES = ("/proc", "/sys", "/dev")
 _MOST_LINKS = 40
+_UNUSED = bytes(NOTE.size)
 _ONLY_A_HANDLE = os.O_DIRECTORY | getattr(os, "O_PATH", 0)
 _LISTS_AS = {"bash": GLOBBED, **dict.fromkeys(("cp", "tar", "bsdtar", "rsync", "zip", "7z", "du"), COPIED)}
 
@@ -47,6 +49,7 @@ class Notebook:
         self._searches: dict[int, dict[str, tuple[int, int]]] = {}
         """For each Python, the folders that it may have listed for modules: how, and their time then."""
         self._has_mounts = False
+        self._fresh: Seen = {}
 
     def close(self) -> Observation:
         paths, packed = sorted(self._files), bytearray()
@@ -191,16 +194,15 @@ class Notebook:
         """Adds the use to a file's note, which keeps how the file was at first. Returns its real path."""
         if _is_no_file(path) or (self._has_mounts and not self._is_shared(pid, path)):
             return ""
-        real, status = self._resolve(path, follow, _MOST_LINKS)
-        if real and not _is_no_file(real):
-            note = NOTE.unpack(self._files[real]) if real in self._files else (0, 0, 0, 0, 0)
-            # A file that others made while the step waited for it counts as it was once it had come.
-            is_first = status and not note[1] and not note[0] & (WROTE | APPENDED)
-            self._files[real] = NOTE.pack(
-                note[0] | use, *(stamp_of(status) if status and is_first else note[1:])
-            )
-            if use & WROTE and status and stat.S_ISLNK(status.st_mode):
-                self._real_folders = {"": ""}
+        real, status = self._resolve(fresh(path, self._fresh), follow, _MOST_LINKS)
+        if not real or _is_no_file(real):
+            return ""
+        uses, *stamp = NOTE.unpack(self._files.get(real, _UNUSED))
+        # A file that others made while the step waited for it counts as it was once it had come.
+        is_first = not (stamp[0] or uses & (WROTE | APPENDED))
+        self._files[real] = NOTE.pack(uses | use, *(stamp_of(status) if status and is_first else stamp))
+        if use & WROTE and status and stat.S_ISLNK(status.st_mode):
+            self._real_folders = {"": ""}
         return real
 
     def _resolve(self, path: str, follow: bool, links_left: int) -> tuple[str, os.stat_result | None]:
@@ -236,7 +238,11 @@ def _program_of(pid: int) -> str:
 
 
 def _is_no_file(path: str) -> bool:
-    return path.startswith(_NO_FILES) and not path.startswith("/dev/shm/")
+    return (
+        path.startswith(_NO_FILES)
+        and path[: f"{path}/".index("/", 1)] in _NO_FILES
+        and "/shm/" not in path[:9]
+    )
 
 
 def _identity(path: str) -> tuple[int, int] | None:
