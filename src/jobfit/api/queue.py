@@ -11,12 +11,14 @@ from typing import Any, Union
 from jobfit.api.calls import outcome_of
 from jobfit.api.jobs import Job, failure_of, jobs_of
 from jobfit.api.session import Path, Session, id_words, refuse_printing, submission_of, tell
+from jobfit.api.values import whole_value
 from jobfit.api.watcher import Future
 from jobfit.model.errors import InputError, did_you_mean
 from jobfit.model.ids import merge_ranges, ranges_of
 from jobfit.model.states import STATES, State
 from jobfit.operations.catch_up import catch_up
 from jobfit.operations.control.kill import kill_jobs
+from jobfit.operations.inspect.results import file_of_call
 from jobfit.operations.inspect.transcript import Transcript
 from jobfit.operations.intake import submit_jobs
 from jobfit.operations.open_queue import OpenQueue
@@ -134,9 +136,10 @@ class Queue:
             if ending is None:
                 raise failure_of(queue, target.single_id)
             value, error = outcome_of(queue, ending)
+            path = file_of_call(queue.store, ending.id)
         if error is not None:
             raise error
-        return value
+        return whole_value(ending.id, path, value) if path else value
 
     def kill(
         self, ids: Ids | None = None, *, batch: int | None = None, name: str | None = None, all: bool = False

@@ -1,4 +1,7 @@
-"""The JSON that a job writes to $JOBFIT_RESULT, or that its function returned."""
+"""The JSON that a job writes to $JOBFIT_RESULT, or that its function returned.
+
+Where JSON cannot hold what a `--call` returned, a NUL and two pickles follow it: see `api/values.py`.
+"""
 
 import json
 from typing import Any
@@ -18,7 +21,7 @@ def read_result(path: str) -> tuple[Any, str | None] | None:
     """Returns the value, and why it could not be read. None means that nothing was written."""
     try:
         with open(fresh(path), "rb") as file:
-            data = file.read(_MOST_BYTES + 1)
+            data = file.read(_MOST_BYTES + 2).partition(b"\0\x80")[0]
         if len(data) > _MOST_BYTES:
             return None, "the result is past the limit of 1 MiB"
         return json.loads(data, parse_constant=lambda word: str(float(word))), None

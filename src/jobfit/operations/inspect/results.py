@@ -1,5 +1,6 @@
 """A row for each job: what it was given, and what came of it."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -43,6 +44,18 @@ def results(store: Store, target: Target) -> Iterator[JobResult]:
             max(filter(None, (each.used_memory_bytes for each in attempts)), default=None),
             *next(filter(None, written), (None, None)),
         )
+
+
+def file_of_call(store: Store, job_id: int) -> str | None:
+    """Returns the file that holds what a `--call` returned, if the job is one and has left it."""
+    job = find_job(store, job_id)
+    if not job or job.plan.calls or [step.form for step in job.steps] != ["call"]:
+        return None
+    attempts = attempts_so_far(store, job)
+    path = result_path(
+        store.layout.record(job.id, attempts[-1].serial if attempts else 0), job.spec.workspace, 0
+    )
+    return path if os.path.exists(path) else None
 
 
 def with_secrets_hidden(store: Store, rows: Iterable[JobResult]) -> Iterator[JobResult]:
