@@ -33,6 +33,7 @@ def intent_for(head: Candidate, backend: BackendName, sizing: Sizing) -> Intent:
         sizing.grant,
         input_bytes=head.features.input_bytes,
         is_trial=sizing.is_trial,
+        threads=sizing.threads,
         why=sizing.why,
         expected_s=sizing.expected_s,
     )

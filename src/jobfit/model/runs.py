@@ -44,6 +44,8 @@ class Run(NamedTuple):
     mean_bytes: int | None = None
     """Its memory, averaged over the time for which it ran."""
     trial: bool = False
+    threads: int | None = None
+    """How many it was told to start, if that is known."""
 
     @property
     def features(self) -> Features:

@@ -80,6 +80,11 @@ def size_step(step: Step, features: Features, model: KindModel, situation: Situa
         cpus, cpus_are_provisional = need.cpus or 1, False
     elif step.self_sized_cpus:
         cpus, cpus_are_provisional = _threads(estimate, situation)
+    elif estimate and estimate.cpus and estimate.fewest_threads:
+        # It follows the threads that it is told, and siblings side by side do more with the same CPUs.
+        siblings = situation.waiting_siblings + sum(not each.has_ended for each in situation.siblings)
+        share = pool.millicpus // 1000 // max(1, siblings)
+        cpus, cpus_are_provisional = min(estimate.cpus, max(share, estimate.fewest_threads)), True
     elif estimate and estimate.cpus is not None:
         cpus, cpus_are_provisional = estimate.cpus, False
     else:

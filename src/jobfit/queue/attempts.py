@@ -35,6 +35,7 @@ class Intent(NamedTuple):
     started_at: float | None = None
     """None if it first waits: in a scheduler's queue, for a pilot, or behind others in a convoy."""
     is_trial: bool = False
+    threads: int | None = None
 
 
 class Attempt(NamedTuple):
@@ -68,6 +69,7 @@ class Attempt(NamedTuple):
     used_virtual_bytes: int | None
     backend: BackendName
     is_trial: bool
+    threads: int | None
 
     @property
     def gpus(self) -> list[str]:
@@ -107,6 +109,7 @@ def add_attempt(store: Store, job: StoredJob, intent: Intent) -> None:
         "gpu_ids": ",".join(intent.gpu_ids) or None,
         "why": intent.why and as_unicode(intent.why),
         "is_trial": intent.is_trial,
+        "threads": intent.threads,
         "expected_s": intent.expected_s,
         "products": json.dumps(intent.products) if intent.products else None,
         "host": None if intent.started_at is None else store.layout.host_name,

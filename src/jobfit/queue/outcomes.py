@@ -102,6 +102,7 @@ def close_attempt(
         values=values_of(job.plan, job.spec, job.step),
         mean_bytes=ending.mean_bytes,
         trial=bool(attempt.is_trial),
+        threads=attempt.threads,
     )
     add_run(store, attempt.kind, run, ending.at)
     if store.layout.is_shared:

@@ -18,6 +18,7 @@ from jobfit.model.units import format_size, from_millicpus
 from jobfit.policy.planner import Capacity, Decision, Head
 from jobfit.policy.sizing import Situation, Sizing, size_step
 from jobfit.policy.sweeps import sooner_than
+from jobfit.policy.threads import Company, may_earn_threads, with_spare_threads
 from jobfit.queue.attempts import named_in_use
 from jobfit.queue.batches import get_batch
 from jobfit.queue.lanes import ready_ids
@@ -70,7 +71,8 @@ class Admission:
         bids = self._bids(candidates, capacity, now)
         decision = self._executor.choose([bid.head for bid in bids], capacity, now)
         if choice := _chosen(bids, decision):
-            return (len(bids) == 1 and self._sooner(choice, capacity, now)) or choice
+            choice = (len(bids) == 1 and self._sooner(choice, capacity, now)) or choice
+            return self._with_spare_threads(choice, len(candidates) - 1, capacity)
         if choice := self._passing(candidates, bids, decision, capacity, now):
             return choice
         self.has_hope = self._explain(bids, decision, capacity) < len(candidates)
@@ -79,6 +81,29 @@ class Admission:
     def grant_for(self, candidate: Candidate, now: float) -> Resources:
         capacity = self._ledger.capacity(now)
         return self._size(candidate, capacity, self._ledger.free_memory_bytes(capacity), now).grant
+
+    def _with_spare_threads(self, choice: Admitted, other_lanes: int, capacity: Capacity) -> Admitted:
+        candidate, slots, pool = choice.candidate, self._ledger.slots, self._context.pool
+        job, batch, lane = candidate.job, candidate.batch, candidate.lane
+        millicpus = min(pool.millicpus, 1000 * len(candidate.reach.cpus or ()) or pool.millicpus)
+        free_millicpus = min(millicpus, pool.millicpus - sum(slot.running.held.millicpus for slot in slots))
+        pool_cpus, free_cpus = (int(n / 1000 / max(1.0, pool.scale)) for n in (millicpus, free_millicpus))
+        if free_cpus // (1 + other_lanes) <= choice.sizing.threads:
+            return choice
+        estimate = self._context.models.of(lane.kind).estimate(candidate.features)
+        if not may_earn_threads(job.next_step, estimate, bool(job.plan.calls)):
+            return choice
+        company = Company(
+            pool_cpus,
+            free_cpus,
+            self._ledger.free_memory_bytes(capacity),
+            other_lanes,
+            len(ready_ids(self._context.store, lane.id, free_cpus)),
+            sum(slot.kind == lane.kind for slot in slots),
+            batch.max_running or batch.group_size,
+            batch.last_job - batch.first_job + 1 if job.plan.calls else 0,
+        )
+        return choice._replace(sizing=with_spare_threads(choice.sizing, estimate, company))
 
     def _capacity(self, candidates: Sequence[Candidate], now: float) -> Capacity:
         capacity = self._ledger.capacity(now)
@@ -228,13 +253,15 @@ class Admission:
         if known and unchanged and not known.sizing.provisional:
             return known.sizing
         step = job.next_step
+        estimate = model.estimate(candidate.features)
+        shares_cpus = step.self_sized_cpus or (estimate and estimate.fewest_threads)
         most_siblings = pool.millicpus // 1000 + 1
         millicpus = min(pool.millicpus, 1000 * len(candidate.reach.cpus or ()) or pool.millicpus)
         situation = Situation(
             capacity.pool._replace(millicpus=millicpus),
             pool.scale,
             free_memory_bytes,
-            len(ready_ids(self._context.store, lane.id, most_siblings)) if step.self_sized_cpus else 1,
+            len(ready_ids(self._context.store, lane.id, most_siblings)) if shares_cpus else 1,
             self._ledger.siblings(lane.kind, job.batch, now),
             job.miss_bytes,
             capacity.memory_bytes,

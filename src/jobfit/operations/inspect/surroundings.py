@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from jobfit.backends.orders import scope_of
 from jobfit.command.build import Command, build_command
+from jobfit.command.threads import thread_variables
 from jobfit.model.errors import InputError
 from jobfit.queue.attempts import attempts_of
 from jobfit.queue.batches import get_batch
@@ -33,7 +34,7 @@ def surroundings(store: Store, job_id: int, shell: str) -> Surroundings:
     scope = scope_of(store, job)._replace(step_index=last.step if last else min(job.step, len(job.steps) - 1))
     if last:
         scope = scope._replace(
-            threads=max(1, math.ceil(last.millicpus / 1000)), memory_bytes=last.memory_bytes
+            threads=last.threads or max(1, math.ceil(last.millicpus / 1000)), memory_bytes=last.memory_bytes
         )
     step = scope.step._replace(form="argv", run="", argv=("bash" if scope.step.container else shell,))
     entering = build_command(scope._replace(job=job.spec._replace(step=step)))
@@ -44,6 +45,7 @@ def surroundings(store: Store, job_id: int, shell: str) -> Surroundings:
     environment = dict(load_environment(store, batch.environment))
     environment |= {
         **declared_variables(job.steps[scope.step_index].need, environment),
+        **thread_variables(scope.step.need, str(scope.threads), {**environment, **entering.env}),
         **entering.env,
         "PWD": scope.cwd,
     }

@@ -56,6 +56,10 @@ class Estimate(NamedTuple):
     evidence: Evidence = Evidence()
     is_from_relative: bool = False
     """It comes from the runs of a relative."""
+    useful_threads: int | None = None
+    """This is the most that it keeps busy, once a run has been told to start more."""
+    fewest_threads: int | None = None
+    """A run kept to this many when told to, though others used more."""
 
 
 class KindModel:
@@ -202,6 +206,8 @@ class _Learned:
             why=why or self._why(memory),
             typical_memory_bytes=typical_bytes,
             busiest_cpus=cpus.busiest,
+            useful_threads=cpus.useful_threads,
+            fewest_threads=None if self.cpus.explanation.keys else cpus.fewest_threads,
             given_millicpus=cpus.given_millicpus,
             given_memory_bytes=max(given_bytes, int(OVER_A_MISS * missed_bytes)),
             mean_memory_bytes=int(typical_bytes * memory.mean_share)
@@ -256,6 +262,8 @@ def _rest_surprises(run: Run, expected: Estimate) -> bool:
         return True
     if run.self_sized_memory and run.granted.memory_bytes > expected.given_memory_bytes:
         return True
+    if (run.threads or 1) > (expected.useful_threads or math.ceil(expected.cpus or 1)):
+        return True  # It had threads to spare, and the next run goes by what it made of them.
     duration_s, cpus = run.duration_s, fits.cpus_wanted(run)
     if duration_s is not None and not 0.5 <= (duration_s + 0.5) / ((expected.duration_s or 0) + 0.5) <= 2:
         return True

@@ -20,6 +20,7 @@ TOO_SHORT_TO_WAIT_S = 0.05  # In a shorter run, starting up looks like waiting.
 RECENT_RUNS = 30
 _CPU_RUNS = 7
 _LEAST_CPUS = 0.05
+_BUSY, _BEYOND_THREADS = 0.6, 1.25  # These are CPUs used for each thread that a run was told to start.
 _CROWDING = 4  # A crowded machine may have slowed a step by this much.
 _SUCCESSES_TO_FORGET = 3
 _RUNS_TO_KNOW_THE_MEAN = 5
@@ -114,6 +115,16 @@ class CpuFit:
         self.given_millicpus = max(
             (r.granted.millicpus for _, r in recent(runs) if r.self_sized_cpus), default=0
         )
+        told = [(r.threads, cpus, r) for _, r in recent(runs) if r.threads and (cpus := cpus_wanted(r))]
+        has_left_threads_idle = any(threads > 1 and cpus < _BUSY * threads for threads, cpus, _ in told)
+        self.useful_threads = max(1, round(self.busiest or 0)) if has_left_threads_idle else None
+        kept_to = [
+            threads
+            for threads, cpus, run in told
+            if _BUSY * threads <= cpus < _BUSY * (self.busiest or 0) and not run.crowded
+        ]
+        obeys = all(cpus <= _BEYOND_THREADS * threads for threads, cpus, _ in told)
+        self.fewest_threads = min(kept_to) if kept_to and obeys else None
 
     def predict(self, size: int | None) -> float | None:
         """Returns the upper quartile of the latest runs, or with a size the most of the two nearest."""

@@ -128,6 +128,7 @@ CREATE TABLE attempts (
     used_virtual_bytes INTEGER,
     backend TEXT NOT NULL DEFAULT 'local',
     is_trial INTEGER NOT NULL DEFAULT 0,
+    threads INTEGER,
     PRIMARY KEY (job, serial)
 ) WITHOUT ROWID;
 CREATE INDEX attempts_open ON attempts (job) WHERE outcome IS NULL;
@@ -225,6 +226,7 @@ CREATE TABLE runs (
     command_values TEXT,
     mean_bytes INTEGER,
     trial INTEGER NOT NULL DEFAULT 0,
+    threads INTEGER,
     PRIMARY KEY (kind, number)
 ) WITHOUT ROWID;
 CREATE TABLE kind_names (

@@ -71,6 +71,7 @@ def _dated_run(row: dict[str, Any]) -> DatedRun:
         Usage(**{name: row[f"used_{name}"] for name in Usage._fields}),
         values=from_json(row["command_values"] or "null"),
         mean_bytes=row["mean_bytes"],
+        threads=row["threads"],
         **flags,
     )
     return DatedRun(row["ended_at"], run)
@@ -79,5 +80,5 @@ def _dated_run(row: dict[str, Any]) -> DatedRun:
 def _insert(store: Store, kind: str, number: int, ended_at: float, run: Run) -> None:
     measured = (ended_at, run.input_bytes, run.duration_s, *run.granted[:3], *run.used)
     flags = (run.out_of_memory, run.crowded, run.self_sized_cpus, run.self_sized_memory)
-    details = (to_json(run.values), run.mean_bytes, run.trial)
-    store.execute(f"INSERT INTO runs VALUES (?{', ?' * 18})", (kind, number, *measured, *flags, *details))
+    details = (to_json(run.values), run.mean_bytes, run.trial, run.threads)
+    store.execute(f"INSERT INTO runs VALUES (?{', ?' * 19})", (kind, number, *measured, *flags, *details))

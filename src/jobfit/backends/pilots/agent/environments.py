@@ -5,12 +5,12 @@ import re
 import subprocess
 from collections.abc import Mapping, Sequence
 
+from jobfit.command.threads import THREAD_COUNTS, allocation_counts
 from jobfit.formats.offers import Offers
 from jobfit.model.errors import CannotStart
 from jobfit.schedulers.environment import local_variables, portable
 from jobfit.schedulers.runner import one_line
 
-_THREAD_COUNTS = r".*_NUM_THREADS|OMP_THREAD_LIMIT|GOMAXPROCS|CUBACORES|ROOT_MAX_THREADS|PYTHON_CPU_COUNT"
 _SETUP_PATIENCE_S = 300.0
 _MOST_REMEMBERED = 64
 
@@ -21,7 +21,7 @@ class Environments:
         self._setup = setup
         self._local = local_variables(os.environ)
         # HTCondor sets these to the whole allocation.
-        self._thread_counts = [name for name in self._local if re.fullmatch(_THREAD_COUNTS, name)]
+        self._thread_counts = [name for name in self._local if re.fullmatch(THREAD_COUNTS, name)]
         for name in self._thread_counts:
             del self._local[name]
         self._known: dict[int, Mapping[str, str]] = {}
@@ -39,9 +39,10 @@ class Environments:
         return self._known[environment_id]
 
     def thread_counts(self, environment: Mapping[str, str], threads: str) -> dict[str, str]:
-        if "_CONDOR_JOB_AD" not in self._local:
-            return {}
-        return {name: threads for name in self._thread_counts if name not in environment}
+        """Returns the scheduler's variables that count the pilot's CPUs, changed to count one step's."""
+        names = self._thread_counts if "_CONDOR_JOB_AD" in self._local else ()
+        counts = {name: threads for name in names if name not in environment}
+        return counts | allocation_counts(environment, threads)
 
     def _set_up(self, environment: dict[str, str]) -> dict[str, str]:
         if not self._setup:
