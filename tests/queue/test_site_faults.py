@@ -8,6 +8,7 @@ import pytest
 
 from jobfit.backends.pilots.agent.pilot import _gpus_of
 from jobfit.formats.fleets import PilotSpec
+from jobfit.keeper import evidence
 from jobfit.model.resources import Resources
 from jobfit.system.process_tree import children_of
 from support.tools import require
@@ -75,3 +76,32 @@ def test_a_long_list_of_children_is_read_to_its_end():
         finally:
             for child in children:
                 child.kill()
+
+
+@pytest.mark.parametrize(
+    ("words", "reason"),
+    [
+        ("srun: error: node2: tasks 0-3: Out Of Memory", "out-of-memory"),
+        ("slurmstepd: error: Detected 1 oom-kill event(s) in StepId=7.0. Some of your", "out-of-memory"),
+        ("[2026-01-01T00:00:00.1] error: Detected 2 oom_kill events in StepId=7.0. Some", "out-of-memory"),
+        ("srun: error: node2: task 0: Exited with exit code 1", "exit"),
+    ],
+)
+def test_slurms_word_on_a_kill_for_memory_is_believed(jobfit, words, reason):
+    jobfit.write("said", f"{words}\n")
+    jobfit.run("submit", "--wait", "--mem", "100M", "-c", "cat said >&2; exit 1", code=1)
+    assert jobfit.job(1)["reason"] == reason
+
+
+def test_a_kill_in_the_cgroup_of_an_srun_counts_for_the_job_that_called_it(tmp_path, monkeypatch):
+    job = tmp_path / "job_7"
+    own = job / "step_batch/user/task_0"
+    own.mkdir(parents=True)
+    (own / "cgroup.procs").write_text(f"{os.getpid()}\n")
+    for folder in (own, job):
+        (folder / "memory.events").write_text("oom 0\noom_kill 0\n")
+    monkeypatch.setattr(evidence, "cgroup_folders", lambda *_: [str(own), str(job)])
+    kills = evidence.KernelKills()
+    assert evidence.memory_evidence(kills, os.devnull) is None
+    (job / "memory.events").write_text("oom 1\noom_kill 1\n")
+    assert evidence.memory_evidence(kills, os.devnull) == "cgroup"
