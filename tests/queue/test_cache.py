@@ -85,6 +85,7 @@ def test_a_job_runs_if_its_logs_were_removed(jobfit):
         (("--stdout", "out.txt", "-c", "echo a"), "out.txt"),
         (("-c", "echo a > run.log"), "run.log"),
         (("-c", "echo a >> all.txt"), "all.txt"),
+        (("-c", "mkdir -p .cache; echo a > .cache/data"), ".cache/data"),
         (("-c", "rm -rf out; mkdir draft; echo a > draft/x; mv draft out"), "out/x"),
     ],
 )
@@ -132,6 +133,20 @@ def test_a_new_line_of_a_command_file_reaches_a_later_glob(jobfit):
         jobfit.write("lines", "".join(f"echo {n} > {n}.part\n" for n in names) + "cat *.part > all\n")
         ran(jobfit, "-j", 1, "--commands", "lines")
     assert jobfit.read("all") == "a\nb\n"
+
+
+def test_a_siblings_file_counts_once_the_user_has_removed_it(jobfit):
+    jobfit.write("lines", "mkdir out; echo a > out/a\nls out\n")
+    ran(jobfit, "-j", 1, "--commands", "lines")
+    (jobfit.dir / "out/a").unlink()
+    assert reasons(jobfit, "-c", "ls out") == ["its input out/a changed"]
+
+
+def test_a_file_that_it_could_have_written_but_only_read_is_an_input(jobfit):
+    jobfit.write("table", "a\n")
+    ran(jobfit, "-c", "cat <> table")
+    jobfit.write("table", "b\n")
+    assert reasons(jobfit, "-c", "cat <> table") == ["its input table changed"]
 
 
 def test_variables_and_standard_input_are_part_of_the_command(jobfit):

@@ -74,12 +74,7 @@ def changes(entry: CacheEntry, root: str) -> Iterator[Reason]:
             reason.is_of_an_input and (reason.path in excused or _is_of_its_batch(entry, root, reason, own))
         ):
             yield reason
-    differing = (reason.path for reason in survey.changes(Footprint(entry.outputs), "", ""))
-    edited = [path for path in differing if not _was_only_added_to(entry, root, path)]
-    for path, (start, end, then) in entry.appended.items():
-        is_lost = end > start and _emptied_at(root, path) > entry.finished_at
-        edited += [path] if is_lost or checksum_between(path, start, end) != then else []
-    for path in edited:
+    for path in _edited_outputs(entry, root):
         yield Reason(Cause.OUTPUT_EDITED if os.path.lexists(path) else Cause.OUTPUT_GONE, path)
 
 
@@ -124,17 +119,28 @@ def _is_of_its_batch(entry: CacheEntry, root: str, reason: Reason, own: set[str]
 
     Siblings run in any order, so which of their files it came across was chance.
     """
-    if os.path.realpath(reason.path) in own:
+    folder, name = os.path.split(reason.path)
+    if (path := os.path.join(os.path.realpath(folder), name)) in own:
         return True
-    if not (writer := last_writer(root, reason.path)):
+    if not (writer := last_writer(root, path)):
         return False
     inputs = list(all_inputs(entry.footprint, parts_in(root)))
-    if any(reason.path in each.files for each in inputs):
+    if any(reason.path in each.files or reason.path in each.links for each in inputs):
         return False
     if reason.cause is Cause.INPUT_CHANGED:
-        return entry.batch == writer.batches[-1]
+        sibling = entry.batch == writer.batches[-1] and entry_at(record_for(root, writer.key))
+        return bool(sibling and path not in _edited_outputs(sibling, root))
     was_looked_for = any(reason.path in each.sizes for each in inputs)
     return entry.batch in writer.batches or (writer.template == entry.template and not was_looked_for)
+
+
+def _edited_outputs(entry: CacheEntry, root: str) -> Iterator[str]:
+    differing = (reason.path for reason in Survey().changes(Footprint(entry.outputs), "", ""))
+    yield from (path for path in differing if not _was_only_added_to(entry, root, path))
+    for path, (start, end, then) in entry.appended.items():
+        is_lost = end > start and _emptied_at(root, path) > entry.finished_at
+        if is_lost or checksum_between(path, start, end) != then:
+            yield path
 
 
 def _was_only_added_to(entry: CacheEntry, root: str, path: str) -> bool:

@@ -34,7 +34,10 @@ class CachedRun:
         self._order, self._caching, self._root = order, order.cache, order.watch.state
         environment = {**order.environment, **order.variables}
         self._sifter = Sifter(order.watch, environment, {*order.named_files, *order.required_files}, (), None)
-        self._zones = Zones(order.watch, environment, ())
+        self._zones, self._cwd = Zones(order.watch, environment, ()), os.path.realpath(order.cwd)
+        self._words = {
+            os.path.join(self._cwd, word) for word in re.split(r"""[\s'"=<>|;&()]+""", order.display)
+        }
         # Others' lines in a file that begins anew are gone, even if this command then writes the same there.
         earlier, now = cache.entry_at(cache.record_for(self._root, order.cache.key)), time.time()
         for path in earlier.appended if earlier else ():
@@ -79,17 +82,19 @@ class CachedRun:
         files, sizes, links, appended, printer = {}, dict[str, int](), {}, {}, Printer()
         for path in self._written(seen):
             use, before = seen.files.get(path, (uses.WROTE, None))
-            zone = self._zones.of(path)
-            if zone is Zone.NONE or (_TOOLS_CACHE.search(f"{path}/") and path in seen.files):
+            zone = self._zone_of(path) if path in seen.files else Zone.USER
+            if zone is Zone.NONE:
                 continue
             try:
                 now = os.lstat(path)
             except OSError:
                 sizes |= {path: ABSENT} if zone is Zone.USER else {}
                 continue
+            if use & uses.READ and before == uses.stamp_of(now):  # It could have written, but only read.
+                continue
             if stat.S_ISLNK(now.st_mode):
                 links[path] = os.readlink(path)
-            elif not stat.S_ISREG(now.st_mode) or (zone is Zone.SOFTWARE and path in seen.files):
+            elif not stat.S_ISREG(now.st_mode) or zone is Zone.SOFTWARE:
                 sizes[path] = ANY_SIZE
             elif use & _WRITING == uses.APPENDED:
                 start = min(before[1], now.st_size) if before and not use & uses.READ else 0
@@ -97,6 +102,12 @@ class CachedRun:
             else:
                 files[path] = printer.of(path) or CHANGED
         return Inputs(files, sizes, links), appended
+
+    def _zone_of(self, path: str) -> Zone:
+        """Counts tools' caches as software: siblings share them, so they only have to be there."""
+        zone = Zone.USER if path in self._words else self._zones.of(path)
+        is_cache = path not in self._words and _TOOLS_CACHE.search(path.removeprefix(self._cwd))
+        return Zone.SOFTWARE if is_cache and zone is not Zone.NONE else zone
 
     def _written(self, seen: Observation) -> Iterator[str]:
         streams = filter(None, (self._order.stdout, self._order.stderr))
