@@ -25,24 +25,35 @@ NOTE = struct.Struct("HHqqQ")
 """A file's uses, and how it was before the first of them. The mode is 0 if it was absent."""
 
 
-class Notes(NamedTuple):
-    """The notes on files. They are packed, since a step may open a million."""
+Note = tuple[int, Stamp | None]
+UNUSED: Note = (0, None)
 
-    paths: Sequence[str] = ()
-    """The real paths, sorted."""
-    packed: bytes = b""
 
-    def get(self, path: str) -> tuple[int, Stamp | None]:
-        """Returns a file's uses, and how it was before the first of them."""
+class Notes(Mapping[str, Note]):
+    """The note on each file, by its real path. They are packed, since a step may open a million."""
+
+    def __init__(self, paths: Sequence[str] = (), packed: bytes = b"") -> None:
+        """The paths are sorted."""
+        self.paths, self.packed = paths, packed
+
+    def __getitem__(self, path: str) -> Note:
         place = bisect_left(self.paths, path)
         if place == len(self.paths) or self.paths[place] != path:
-            return 0, None
+            raise KeyError(path)
         note = NOTE.unpack_from(self.packed, place * NOTE.size)
         return note[0], note[1:] if note[1] else None
 
-    def each(self) -> Iterator[tuple[str, int, Stamp | None]]:
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.paths)
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def having(self, uses: int) -> Iterator[tuple[str, int, Stamp | None]]:
+        """Yields the files that have any of these uses, more quickly than `items`."""
         for path, note in zip(self.paths, NOTE.iter_unpack(self.packed), strict=True):
-            yield path, note[0], note[1:] if note[1] else None
+            if note[0] & uses:
+                yield path, note[0], note[1:] if note[1] else None
 
     def below(self, folder: str) -> Iterator[str]:
         first, end = (bisect_left(self.paths, folder + mark) for mark in "/0")  # 0 is the next character.

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 from jobfit.command.paths import is_within
 from jobfit.formats import observations as uses
-from jobfit.formats.observations import Notes, Observation, Stamp, stamp_of
+from jobfit.formats.observations import UNUSED, Notes, Observation, Stamp, stamp_of
 from jobfit.formats.orders import Watch
 from jobfit.freshness.fingerprints import CHANGED, Fingerprint, Printer, folder_print, written_since
 from jobfit.freshness.footprint import ABSENT, ANY_SIZE, Footprint, Inputs, store_part
@@ -18,6 +18,7 @@ from jobfit.freshness.likeness import Listed, is_clutter, is_code, like_those_us
 from jobfit.freshness.zones import Zone, Zones
 from jobfit.system.nfs import fresh, one_look
 
+_ANY = -1
 _CONTENT = uses.READ | uses.RAN
 _WRITING = uses.WROTE | uses.APPENDED
 _LISTING = uses.LISTED | uses.GLOBBED | uses.COPIED | uses.SEARCHED | uses.IMPORTED
@@ -59,7 +60,7 @@ class Sifter:
         inputs, software = _Collector(functools.partial(store_part, parts_folder)), {}
         printer, programs, wrote, changed = Printer(), [], list[str](), list[str]()
         named = set(real_paths.values())
-        for path, use, before in seen.files.each():
+        for path, use, before in seen.files.having(_ANY):
             zone = Zone.USER if path in named else zones.of(path)
             if use & uses.RAN and before and zone is not Zone.NONE:
                 programs.append(self._shown(path))
@@ -84,7 +85,7 @@ class Sifter:
         for folder, listed in self._listings(seen, zones, made):
             inputs.add("listings", self._shown(folder), listed)
         for path, real in real_paths.items():
-            if not seen.files.get(real)[0] & _CONTENT or real in made:
+            if not seen.files.get(real, UNUSED)[0] & _CONTENT or real in made:
                 inputs.add("files", path, self._named_print(path, real in made, seen, printer))
         return Footprint(
             *inputs.close(),
@@ -126,7 +127,7 @@ class Sifter:
             os.path.realpath(folder) for folder in self._environment.get("PYTHONPATH", "").split(":")
         }
         for folder in folders:
-            use = seen.files.get(folder)[0] & _LISTING
+            use = seen.files[folder][0] & _LISTING
             names = seen.listings[folder].split("\0")[:-1]
             names = [name for name in names if f"{folder}/{name.rstrip('/')}" not in made]
             is_used = functools.partial(_is_used, seen.files, made, folder)
@@ -231,12 +232,11 @@ def _stamp(path: str, follow: bool) -> Stamp | None:
 def _made_by_step(files: Notes) -> dict[str, Stamp | None]:
     """Finds what the step made, changed or removed, with how each is now. Opening to write is not enough."""
     made = {}
-    for path, use, before in files.each():
-        if use & _WRITING:
-            now = _stamp(path, follow=False)
-            is_same_folder = before and now and stat.S_ISDIR(before[0]) and before[3] == now[3]
-            if not is_same_folder and (now != before or not use & _CONTENT or not before):
-                made[path] = now
+    for path, use, before in files.having(_WRITING):
+        now = _stamp(path, follow=False)
+        is_same_folder = before and now and stat.S_ISDIR(before[0]) and before[3] == now[3]
+        if not is_same_folder and (now != before or not use & _CONTENT or not before):
+            made[path] = now
     # What lies in a folder that it made came there with that folder, as by a rename.
     folders = [path for path, now in made.items() if not now or stat.S_ISDIR(now[0])]
     inside = {path for folder in folders for path in files.below(folder) if path not in made}
@@ -246,7 +246,7 @@ def _made_by_step(files: Notes) -> dict[str, Stamp | None]:
 def _is_used(files: Notes, made: Collection[str], folder: str, name: str) -> bool:
     """Tells whether the step used what has this name in a folder, or something below it."""
     path = f"{folder}/{name.rstrip('/')}"
-    return bool(files.get(path)[1]) or (
+    return bool(files.get(path, UNUSED)[1]) or (
         name[-1] == "/" and any(each not in made for each in files.below(path))
     )
 

@@ -78,7 +78,8 @@ def _live_as_tracer(system: Kernel, line: int, report: int) -> None:
         else:
             os.write(line, b"y")
             observation = _follow(system)
-        write_all(report, marshal.dumps(((*observation.files,), *observation[1:])))  # type: ignore[arg-type]
+        files, *rest = observation
+        write_all(report, marshal.dumps(((files.paths, files.packed), *rest)))  # type: ignore[arg-type]
     finally:
         os._exit(0)
 
