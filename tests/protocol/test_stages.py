@@ -214,7 +214,7 @@ def test_fewer_rows_say_what_they_replace_and_another_protocol_is_refused(jobfit
     ran(jobfit, *ROWS)
     jobfit.write("s.csv", SHEET.replace("p2,t2,tumour,L1,n1\n", ""))
     arguments = ("run-local", "--protocol", "p.toml", "--out", "out", *ROWS)
-    assert "replaces the results of joint with ones that leave out merge/t2" in jobfit.run(*arguments).stderr
+    assert "merged results with ones that leave out align/t2_L1, merge/t2." in jobfit.run(*arguments).stderr
     assert "replaces" not in jobfit.run(*arguments).stderr
 
     pipeline('name = "other"', LANES)

@@ -14,6 +14,8 @@ from jobfit.freshness.cache_check import Lookup
 from jobfit.freshness.changes import variable_checksum
 from jobfit.freshness.named import named_by, named_variables
 from jobfit.freshness.reasons import Cause
+from jobfit.freshness.relations.mixing import refuse_mixed
+from jobfit.freshness.relations.offspring import notes_folder
 from jobfit.freshness.signature import signature, value_checksums
 from jobfit.model.errors import InputError
 from jobfit.model.plan import EMPTY, FOLDER
@@ -23,7 +25,7 @@ from jobfit.queue.attempts import attempts_so_far
 from jobfit.queue.batches import child_batches, get_batch
 from jobfit.queue.db.store import Store
 from jobfit.queue.history.kind_names import why_unobserved
-from jobfit.queue.inheritance import declared_variables
+from jobfit.queue.inheritance import declared_variables, protocol_step_above
 from jobfit.queue.jobs import StoredJob, folder_of
 from jobfit.queue.order.gates import gates_over
 from jobfit.queue.plans import load_environment
@@ -111,6 +113,7 @@ def draft_order(scope: Scope) -> Draft:
 def _to_observe(scope: Scope, command: Command) -> Draft:
     step, prefix = scope.step, glob.escape(scope.cwd) + "/"
     temp = [pattern.removeprefix(prefix) for pattern in temp_patterns(scope)]
+    refuse_mixed(scope)
     named = named_by(scope)
     conda, venv, image = (
         (text and fill(scope, text)) or "" for text in (step.conda, step.venv, step.container)
@@ -195,7 +198,7 @@ def finish_order(
         goes_on=bool(step.need.checkpoint) and any(attempt.outcome == "paused" for attempt in earlier),
     )
     if not (job.spec.workspace or draft.cached):
-        return order
+        return _as_child(store, job, order) if batch.parent else order
     names = (name for name in named_variables(step, environment) if name not in command.env)
     watch = draft.watch._replace(
         gap=draft.watch.gap or why_unobserved(store, step.kind),
@@ -225,4 +228,17 @@ def finish_order(
         secrets=sorted(secrets),
         # A stage's folder is handed to other jobs, which must not find old results in it.
         aside=f"{job.plan.out}/{FOLDER}/aside/{job.spec.name}" if job.plan.stage else None,
+    )
+
+
+def _as_child(store: Store, job: StoredJob, order: Order) -> Order:
+    """Has a plain command observed, if what it reads counts for a protocol's step."""
+    if not (above := protocol_step_above(store, job)):
+        return order
+    parent, index = above
+    is_observed = job.next_step.observe and parent.steps[index].observe
+    gap = why_unobserved(store, job.next_step.kind) if is_observed else "observing was turned off"
+    return order._replace(
+        watch=Watch(gap, parent.plan.origin, parent.plan.out or "", store.layout.root),
+        parent_note=f"{notes_folder(parent.spec.workspace or '', index)}/{job.id}.json",
     )

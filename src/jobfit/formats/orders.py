@@ -102,6 +102,8 @@ class Order(NamedTuple):
     pipefail: bool = True
     leftovers: str = "wait"
     watch: Watch | None = None
+    parent_note: str | None = None
+    """For a plain command that is a child of a protocol's step: where to leave its footprint."""
     occasion: Occasion = Occasion()
     cache: Caching | None = None
     follows: bool = False

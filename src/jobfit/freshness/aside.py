@@ -38,3 +38,15 @@ def move_old_jobs_aside(workspace: str, folder: str) -> None:
         if os.path.isdir(os.path.join(workspace, name, FOLDER)):
             os.makedirs(target := os.path.join(folder, "jobs", str(time.time_ns())))
             os.rename(os.path.join(workspace, name), os.path.join(target, name))
+
+
+def place_of_row(out: str, workspace: str) -> str:
+    """Returns where a workspace is kept while no submission has its row."""
+    return os.path.join(aside_folder(out), ".rows", os.path.relpath(workspace, out))
+
+
+def set_row_aside(out: str, workspace: str) -> None:
+    if os.path.lexists(target := place_of_row(out, workspace)):
+        os.rename(target, f"{target}.{time.time_ns()}")
+    os.makedirs(os.path.dirname(target), exist_ok=True)
+    os.rename(workspace, target)

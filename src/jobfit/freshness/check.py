@@ -20,6 +20,7 @@ from jobfit.freshness.leniency import Leniency
 from jobfit.freshness.listing import spoiled_files
 from jobfit.freshness.named import at_step, named_by, steps_that_name
 from jobfit.freshness.reasons import Cause, Reason
+from jobfit.freshness.relations.neighbours import only_came_across
 from jobfit.freshness.signature import signature, value_checksums
 from jobfit.model.errors import InputError
 from jobfit.policy.retries import continues_its_work
@@ -166,6 +167,7 @@ def _changes_around(
     folder, own = parts_folder(scope.plan.out or scope.cwd), _own_doing(scope, journal, now)
     for reason in survey.changes(entry.read, folder, scope.cwd, move):
         is_ours = reason.path in own or (reason.cause is Cause.INPUT_NEW and _holds_any(reason.path, own))
+        is_ours = is_ours or only_came_across(scope, entry.read, now, reason.path)
         if not is_ours and (not is_resuming or not reason.path or os.path.exists(reason.path)):
             yield reason
     removed = {now(path) for each in journal.steps[scope.step_index + 1 :] for path in each.read.changed}
@@ -215,7 +217,7 @@ def _lost_output(scope: Scope, journal: Journal, kept: int, keeps_changes: bool)
             maker.setdefault(path, index)
         for path in entry.removed:
             maker.pop(path, None)
-    temp, changed = set(journal.deleted_temp), set[str]()
+    temp, changed = set(journal.deleted_temp), set(() if keeps_changes else journal.spoiled)
     if kept < len(scope.plan.steps) and not keeps_changes:
         changed = spoiled_files(scope.cwd, journal).union(*(entry.outputs for entry in journal.steps[kept:]))
     for path, index in maker.items():

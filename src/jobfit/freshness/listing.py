@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from jobfit.freshness.journal import Journal
 from jobfit.model.plan import FOLDER
+from jobfit.system.nfs import fresh, one_look
 
 MOST_LEVELS = 100
 """A folder that lies deeper counts as one file, since paths and recursion have their limits."""
@@ -21,6 +22,7 @@ Listing = dict[str, File | None]
 """By relative path. A folder is None."""
 
 
+@one_look()
 def list_files(root: str) -> Listing:
     """Lists all that is in a workspace, but for jobfit's own folder and other jobs' workspaces inside it."""
     listing: Listing = {}
@@ -28,36 +30,22 @@ def list_files(root: str) -> Listing:
     while folders:
         prefix = folders.pop()
         try:
-            entries = list(os.scandir(os.path.join(root, prefix)))
+            entries = list(os.scandir(fresh(os.path.join(root, prefix))))
         except OSError:
             continue
         for entry in entries:
             try:
                 if not entry.is_dir(follow_symlinks=False) or prefix.count("/") >= MOST_LEVELS:
-                    status = entry.stat(follow_symlinks=False)
+                    status = os.lstat(fresh(entry.path))
                     listing[prefix + entry.name] = File(
                         status.st_size, status.st_mtime_ns, status.st_ino, entry.is_symlink()
                     )
-                elif entry.name != FOLDER and not os.path.isdir(os.path.join(entry.path, FOLDER)):
+                elif entry.name != FOLDER and not os.path.isdir(fresh(f"{entry.path}/{FOLDER}")):
                     listing[prefix + entry.name] = None
                     folders.append(f"{prefix}{entry.name}/")
             except OSError:
                 continue
     return listing
-
-
-def with_childrens_files(journal: Journal, listing: Listing) -> Journal:
-    """Adds to the journal's last step the files that its children created or removed."""
-    if journal.before_children is None or not journal.steps:
-        return journal
-    *earlier, last = journal.steps
-    created = sorted(listing.keys() - set(journal.before_children))
-    last = last._replace(
-        created=[*last.created, *created],
-        removed=[*last.removed, *sorted(set(journal.before_children) - listing.keys())],
-        by_children=[path for path in created if listing[path]],
-    )
-    return journal._replace(steps=[*earlier, last], before_children=None)
 
 
 def stamps_of(listing: Listing) -> dict[str, list[int]]:

@@ -21,8 +21,11 @@ from jobfit.freshness.journal import (
     write_commands,
     write_journal,
 )
-from jobfit.freshness.listing import Listing, list_files, spoiled_files, stamps_of, with_childrens_files
+from jobfit.freshness.listing import Listing, list_files, spoiled_files, stamps_of
 from jobfit.freshness.referrers import announce_links
+from jobfit.freshness.relations.mixing import mixed_children
+from jobfit.freshness.relations.neighbours import note_changes_to_others
+from jobfit.freshness.relations.offspring import forget_offspring, with_childrens_work
 from jobfit.freshness.sifting import Sifter
 from jobfit.freshness.temp import covered, temp_files
 from jobfit.model.errors import CannotStart
@@ -71,9 +74,12 @@ class Workspace:
             raise CannotStart(f"{self._root} no longer holds what the earlier steps made. Resume it")
         if order.aside and self._journal == Journal(()):
             move_old_jobs_aside(self._root, order.aside)
-        journal = with_childrens_files(self._journal, listing)
+        journal = with_childrens_work(self._root, self._watch.out, self._journal, listing)
         remove_file(children_mark(self._root))
         kept, undone = journal.steps[: order.step_index], journal.steps[order.step_index :]
+        if why := mixed_children(self._root, Journal(kept)):
+            self._save(journal)
+            raise CannotStart(why)
         partial = journal.leftovers or ()
         if journal.before is not None:
             partial = list(listing.keys() - set(journal.before))
@@ -82,6 +88,7 @@ class Workspace:
         checkpoint_of = self._identity() if order.checkpoint else ""
         is_same = bool(checkpoint_of) and checkpoint_of == journal.checkpoint_of
         resumable = (order.keep_partial or is_same) and len(journal.steps) == order.step_index
+        forget_offspring(self._root, range(order.step_index + resumable, len(journal.steps) + 1))
         carried = set(partial) if resumable else set()
         stale.update(set(partial) - carried)
         spoiled = spoiled_files(self._root, journal)
@@ -125,6 +132,9 @@ class Workspace:
         self._scan_at = now + max(_SCAN_INTERVAL_S, (time.monotonic() - now) / _SCANNING_SHARE)
         return growth_bytes
 
+    def fault_against_others(self, seen: Observation) -> str | None:
+        return note_changes_to_others(self._root, self._watch.out, seen)
+
     def finish(self, succeeded: bool, seen: Observation) -> tuple[list[str], int]:
         """Returns the step's outputs, and the bytes by which the workspace grew.
 
@@ -134,6 +144,10 @@ class Workspace:
         created = sorted(after.keys() - self._before.keys())
         outputs = sorted(path for path, file in after.items() if file and file != self._before.get(path))
         removed = sorted(self._before.keys() - after.keys())
+        nested = (
+            path for each in self._journal.steps for path in each.by_children if path not in self._before
+        )
+        removed_nested = [path for path in nested if not os.path.lexists(f"{self._root}/{path}")]
         journal = self._journal._replace(before=None, stamps={})
         has_children = os.path.exists(fresh_name(children_mark(self._root)))
         if not succeeded:
@@ -150,7 +164,7 @@ class Workspace:
             {},
             outputs,
             created,
-            removed,
+            removed + removed_nested,
             order.temp,
             root=self._root,
             links=[path for path in outputs if (file := after[path]) and file.is_link],

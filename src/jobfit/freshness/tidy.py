@@ -8,10 +8,12 @@ from typing import NamedTuple
 from jobfit.formats.codec import TooNew
 from jobfit.freshness.fingerprints import fingerprints
 from jobfit.freshness.journal import Journal, children_mark, lock, read_journal, write_journal
-from jobfit.freshness.listing import list_files, with_childrens_files
+from jobfit.freshness.listing import list_files
 from jobfit.freshness.referrers import referred_to
+from jobfit.freshness.relations.offspring import with_childrens_work
 from jobfit.freshness.temp import may_be_read, temp_files
 from jobfit.system.files import remove_file
+from jobfit.system.nfs import fresh
 
 
 class Chore(NamedTuple):
@@ -21,6 +23,7 @@ class Chore(NamedTuple):
     """Patterns of what unfinished jobs will read."""
     is_read: bool
     """Whether other jobs depend on it, so that the fingerprints of deleted files have to be kept."""
+    out: str
 
 
 def tidy_workspace(chore: Chore) -> None:
@@ -28,14 +31,14 @@ def tidy_workspace(chore: Chore) -> None:
 
     It may be interrupted and repeated.
     """
-    workspace = chore.workspace
+    workspace = fresh(chore.workspace)
     # A file that stays costs room, but is no reason to fail.
     with contextlib.suppress(OSError, TooNew), contextlib.closing(lock(workspace, wait=True)):
         journal = read_journal(workspace)
         if len(journal.steps) != chore.steps:
             return  # The job was tidied by another process, and is being run again.
         if os.path.exists(mark := children_mark(workspace)):
-            journal = with_childrens_files(journal, list_files(workspace))
+            journal = with_childrens_work(workspace, chore.out, journal, list_files(workspace))
             write_journal(workspace, journal)
             remove_file(mark)
         if any(entry.temp for entry in journal.steps):
@@ -57,7 +60,7 @@ def _delete_temp(chore: Chore, journal: Journal) -> None:
         prints.update((os.path.relpath(path, workspace), each) for path, each in fingerprints(files).items())
     deleted = sorted({*temp, *journal.deleted_temp}, reverse=True)
     write_journal(workspace, journal._replace(deleted_temp=deleted, deleted_prints=prints))
-    for path in (os.path.join(workspace, path) for path in deleted if path in temp):
+    for path in (fresh(os.path.join(workspace, path)) for path in deleted if path in temp):
         if os.path.islink(path) or not os.path.isdir(path):
             remove_file(path)
         elif not os.listdir(path):

@@ -14,6 +14,7 @@ from jobfit.formats.records import Exit, LiveUse, Record, Start, StopCause, Void
 from jobfit.formats.waits import WAITS, is_waiting
 from jobfit.freshness.cache_writing import CachedRun
 from jobfit.freshness.recording import Workspace
+from jobfit.freshness.relations.offspring import ChildRecorder
 from jobfit.keeper.catching_up import catch_up
 from jobfit.keeper.evidence import KernelKills, memory_evidence
 from jobfit.keeper.launch import Launcher, OutOfProcesses, enter_directory, environment_of
@@ -171,6 +172,7 @@ class _Attempt:
         if self._workspace:
             self._workspace.begin()
         cached = order.cache and CachedRun(order)
+        child = ChildRecorder(order) if order.parent_note else None
         self._streams.open()
         argv = order.argv
         if order.script:
@@ -205,7 +207,11 @@ class _Attempt:
         if self._workspace and not self._workspace.is_intact():
             why = f"its workspace {order.workspace} was removed or replaced while it ran. Resume it"
             return ending._replace(error=why)
+        if child and ending.succeeded:
+            child.finish(seen)
         if self._workspace:
+            if fault := self._workspace.fault_against_others(seen):
+                ending = ending._replace(error=fault)
             outputs, growth_bytes = self._workspace.finish(ending.succeeded, seen)
             self._meter.count_disk(growth_bytes)
             ending = ending._replace(outputs=outputs, disk_bytes=self._meter.disk_bytes)

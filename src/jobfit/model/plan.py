@@ -188,6 +188,8 @@ class Plan(NamedTuple):
     """The shell line that submits it again."""
     calls: str | None = None
     """For a function that came from Python: the file in which it is pickled, with its arguments."""
+    indirect_stages: tuple[str, ...] = ()
+    """The stages that it waits for by way of others."""
     cache: Literal["use", "force", "accept"] | None = None
     """With `--cache`: whether an earlier run counts as usual, never, or in spite of changed inputs."""
     call_keys: tuple[str, ...] = ()

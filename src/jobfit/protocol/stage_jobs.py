@@ -157,12 +157,11 @@ class Pipeline:
                 if asked and all(asked.values()) and not jobs:
                     unmatched.setdefault(link.key, []).append(f"{folder} ({', '.join(asked.values())})")
                 found.append(jobs)
-                if link.paths:
-                    lists[link.key] = shared.get(id(jobs)) or shared.setdefault(
-                        id(jobs), tuple(self._folders[n] for n in jobs)
-                    )
-                    if jobs and not is_whole:
-                        partial.setdefault(link.key, []).append(folder)
+                lists[link.key] = shared.get(id(jobs)) or shared.setdefault(
+                    id(jobs), tuple(self._folders[n] for n in jobs)
+                )
+                if link.paths and jobs and not is_whole:
+                    partial.setdefault(link.key, []).append(folder)
             taken = (
                 self._input_keys.values()
                 if "InputFile" in uses.names

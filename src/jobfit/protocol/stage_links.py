@@ -41,6 +41,9 @@ def _linked(plan: Plan, links: Sequence[Link], before: Sequence[Plan]) -> Plan:
     return plan._replace(
         links=tuple(links),
         depth=max((each.depth + 1 for each in before), default=0),
+        indirect_stages=tuple(
+            sorted({name for each in before for name in (*each.needed_stages, *each.indirect_stages)})
+        ),
         frees_temp=any(step.temp for each in before for step in each.steps),
     )
 

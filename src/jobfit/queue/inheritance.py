@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from jobfit.model.plan import Need
 from jobfit.queue.batches import get_batch
 from jobfit.queue.db.store import Store
-from jobfit.queue.jobs import find_job
+from jobfit.queue.jobs import StoredJob, find_job
 from jobfit.queue.plans import load_environment
 
 _OWN_VARIABLES = ("JOB_ID", "ATTEMPT", "CPUS", "MEMORY_BYTES", "RECORD", "RESULT", "QUEUE_HOST")
@@ -49,3 +49,11 @@ def plain_environment(store: Store) -> dict[str, str]:
             environment.pop(name, None)
             environment.update({name: original[name]} if name in original else {})
     return environment
+
+
+def protocol_step_above(store: Store, child: StoredJob) -> tuple[StoredJob, int] | None:
+    """Returns the nearest job with a workspace among a child's ancestors, and its submitting step."""
+    batch = get_batch(store, child.batch)
+    if not (parent := find_job(store, batch.parent or 0)):
+        return None
+    return (parent, batch.parent_step or 0) if parent.spec.workspace else protocol_step_above(store, parent)

@@ -144,7 +144,8 @@ def _chores(store: Store, job: StoredJob) -> Iterator[Chore]:
         links = links_from(store, each.id)
         keep = {*each.spec.keeps, *(path for gate in links for path in reads(gate) or ())}
         if each.spec.workspace:
-            yield Chore(each.spec.workspace, len(each.steps), keep, bool(links or each.spec.keeps))
+            is_read = bool(links or each.spec.keeps)
+            yield Chore(each.spec.workspace, len(each.steps), keep, is_read, each.plan.out or "")
 
 
 def _conclude(store: Store, job: StoredJob, work: ThreadedCall[Any]) -> None:

@@ -130,7 +130,7 @@ def check(
         if out_was_used and not submission.force:
             check_maker(expansion)
         if out_was_used:
-            notices += what_is_replaced(expansion)
+            notices += what_is_replaced(expansion, request)
     owner = worker_job_host(cluster) if cluster in config.with_worker_job else None
     if owner and local:
         raise InputError(

@@ -4,14 +4,16 @@ import contextlib
 import os
 from collections.abc import Iterator
 
+from jobfit.freshness.aside import place_of_row, set_row_aside
 from jobfit.freshness.fingerprints import DEFAULT_PARENT
-from jobfit.freshness.journal import journal_path, recall_journal
+from jobfit.freshness.journal import journal_path
 from jobfit.hosts.ownership import ALLOCATION_HAS_ENDED, left_in_allocations, take
 from jobfit.model.errors import InputError
 from jobfit.model.plan import FOLDER
 from jobfit.model.states import UNFINISHED
 from jobfit.model.text import first_few
-from jobfit.protocol.parts import Expansion
+from jobfit.protocol.parts import Expansion, Part
+from jobfit.protocol.request import Request
 from jobfit.queue.batches import batches_in, child_batches, with_descendants
 from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import NewJob, Selection, select_ids, select_jobs
@@ -19,6 +21,7 @@ from jobfit.queue.lifecycle import end_job
 from jobfit.queue.order.links import links_from
 from jobfit.system.caller import Caller
 from jobfit.system.files import names_in, replace_file
+from jobfit.system.nfs import fresh
 
 _EXPLANATION = "jobfit keeps a protocol's results in the folder above.\n"
 _MOST_SHOWN = 5
@@ -35,7 +38,7 @@ class WorkspaceInUse(InputError):
 def next_free_out(cwd: str) -> str:
     parent = os.path.join(cwd, DEFAULT_PARENT)
     try:
-        numbers = [int(name) for name in os.listdir(parent) if name.isascii() and name.isdecimal()]
+        numbers = [int(name) for name in os.listdir(fresh(parent)) if name.isascii() and name.isdecimal()]
     except OSError:
         numbers = []
     return os.path.join(os.path.realpath(parent), f"{max(numbers, default=0) + 1:03}")
@@ -44,7 +47,7 @@ def next_free_out(cwd: str) -> str:
 def check_out(out: str) -> bool:
     """Tells whether jobfit has used the folder before. One that holds other files is refused."""
     try:
-        names = os.listdir(out)
+        names = os.listdir(fresh(out))
     except FileNotFoundError:
         return False
     except OSError as error:
@@ -53,7 +56,7 @@ def check_out(out: str) -> bool:
         ) from None
     if names and FOLDER not in names:
         raise InputError(f"{out} holds other files and was not made by jobfit. Choose a new or empty --out.")
-    if os.path.exists(journal_path(out)) and not os.path.exists(_mark(out)):
+    if os.path.exists(fresh(journal_path(out))) and not os.path.exists(_mark(out)):
         raise InputError(f"{out} is the workspace of a job. Choose a new --out, or the folder above it.")
     return bool(names)
 
@@ -73,33 +76,64 @@ def check_maker(expansion: Expansion) -> None:
         )
 
 
-def what_is_replaced(expansion: Expansion) -> list[str]:
-    """Says which merged results are about to lose rows that they had."""
-    linked = [part for part in expansion.parts if part.plan.links]
-    if not linked:
+def dropped_rows(expansion: Expansion, request: Request) -> list[str]:
+    """Returns the folders of rows that the submission no longer has, in the stages over which it merges."""
+    out, merged = expansion.plan.out or "", set[str]()
+    for part in _merging(expansion):
+        merged.update(part.plan.needed_stages, part.plan.indirect_stages)
+    if not merged or request.only or request.until:
         return []
-    out = expansion.plan.out or ""
-    planned = {*expansion.left_out, *(job.workspace for job in expansion.jobs())}
-    folders = [f"{out}/{plan.stage}" for plan in expansion.plans] if expansion.plan.stage else [out]
-    present = (f"{folder}/{name}" for folder in folders for name in names_in(folder))
-    if not (
-        absent := {path for path in present if path not in planned and os.path.exists(journal_path(path))}
-    ):
-        return []
-    depth, lost, losers = min(absent).count("/") + 1, set[str](), []
-    for job in (job for part in linked for job in part.jobs()):
-        inputs = (path for entry in recall_journal(job.workspace or "").steps for path in entry.inputs)
-        if used := absent.intersection("/".join(path.split("/")[:depth]) for path in inputs):
-            lost |= used
-            losers.append(job.name)
-    if not losers:
-        return []
-    left_out = sorted(os.path.relpath(path, out) for path in lost)
-    return [
-        f"this replaces the results of {first_few(losers, _MOST_SHOWN, counts_rest=True)} with ones"
-        f" that leave out {first_few(left_out, _MOST_SHOWN, counts_rest=True)}."
-        f" To try a part, use --only or --until."
-    ]
+    planned = {job.workspace for job in expansion.jobs()}
+    folders = (f"{out}/{stage}".rstrip("/") for stage in merged if f"{out}/{stage}" not in planned)
+    present = {f"{folder}/{name}" for folder in folders for name in names_in(folder)}
+    return sorted(
+        path
+        for path in present.difference(planned)
+        if os.path.exists(journal_path(path)) and not os.path.exists(_mark(path))
+    )
+
+
+def what_is_replaced(expansion: Expansion, request: Request) -> list[str]:
+    """Says which rows the merged results are about to lose."""
+    dropped = [os.path.relpath(path, expansion.plan.out) for path in dropped_rows(expansion, request)]
+    notice = (
+        f"this replaces merged results with ones that leave out"
+        f" {first_few(dropped, _MOST_SHOWN, counts_rest=True)}."
+        " Those folders are moved aside, and come back with their rows. To try a part, use --only or --until."
+    )
+    return [notice] if dropped else []
+
+
+def arrange_rows(store: Store, expansion: Expansion, request: Request) -> None:
+    """Moves aside the folders of dropped rows, and brings back those of rows that have returned."""
+    out, dropped = expansion.plan.out or "", dropped_rows(expansion, request)
+    if not (dropped or os.path.isdir(place_of_row(out, out))):
+        return
+    planned = [job.workspace or "" for job in expansion.jobs()]
+    back = [each for each in planned if not os.path.lexists(each) and os.path.isdir(place_of_row(out, each))]
+    with store.transaction():
+        occupants = Occupants(store, out)
+        for workspace in (*dropped, *planned) if dropped or back else ():
+            occupants.vacate(workspace)
+        try:
+            for workspace in dropped:
+                set_row_aside(out, workspace)
+            for workspace in back:
+                os.renames(place_of_row(out, workspace), workspace)
+        except OSError as error:
+            raise InputError(f"cannot move {error.filename}: {error.strerror}.") from None
+
+
+def _merging(expansion: Expansion) -> Iterator[Part]:
+    """Yields the stages that run once after others, or that have a job which needs several of one stage."""
+    for part in (part for part in expansion.parts if part.plan.links):
+        plan = part.plan
+        once = (plan.out, f"{plan.out}/{plan.stage}")
+        if any(
+            job.workspace in once or any(len(job.list_of(plan, link.key)) > 1 for link in plan.links)
+            for job in part.jobs()
+        ):
+            yield part
 
 
 def _mark(out: str) -> str:
@@ -155,8 +189,13 @@ class Occupants:
 
     def take(self, new: NewJob) -> NewJob:
         """Notes the jobs that the new one displaces from its workspace, and returns it."""
-        if (workspace := new.spec.workspace) not in self._jobs:
-            return new
+        self.vacate(new.spec.workspace)
+        return new
+
+    def vacate(self, workspace: str | None) -> None:
+        """Notes the jobs that had this workspace. Raises WorkspaceInUse if an unfinished job needs it."""
+        if workspace not in self._jobs:
+            return
         family = [self._jobs[workspace]]
         if (parent := family[0][0]) in self._parents:
             selection = Selection(with_descendants(self._store, [(parent, parent)]), without_replaced=True)
@@ -170,7 +209,6 @@ class Occupants:
             self.displaced.append(job_id)
         if self._has_unfinished:
             self._check_readers(parent, workspace)
-        return new
 
     def _check_readers(self, job_id: int, workspace: str | None) -> None:
         ranges = [(gate.first_job, gate.last_job) for gate in links_from(self._store, job_id)]

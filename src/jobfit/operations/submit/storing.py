@@ -105,6 +105,12 @@ def submit(store: Store, config: Config, submission: Submission, submitter: Subm
         return submitted
     if submission.child and not submission.cluster:
         submission = submission._replace(cluster=get_batch(store, _parent(store, submitter).batch).cluster)
+    if submission.child and submission.request.cache:
+        from jobfit.operations.submit.children import step_of_protocol
+
+        # A child that the cache let off would tell that step nothing of what it reads.
+        if step_of_protocol(store, _parent(store, submitter)):
+            submission = submission._replace(request=submission.request._replace(cache=None))
     checked = check(store, config, submission, submitter.caller, asks_sites=True)
     if checked.owner:
         share(store)
@@ -195,7 +201,7 @@ def _submit_protocol(store: Store, checked: Checked, submitter: Submitter, key: 
     from jobfit.freshness.reasons import Cause
     from jobfit.freshness.submissions import keep_submission
     from jobfit.hosts.ownership import mark_replaced
-    from jobfit.operations.submit.out_folder import Occupants, created_out
+    from jobfit.operations.submit.out_folder import Occupants, arrange_rows, created_out
     from jobfit.operations.submit.reruns import Rerun, reruns
 
     submission, plan, caller = checked.submission, checked.expansion.plan, submitter.caller
@@ -227,6 +233,7 @@ def _submit_protocol(store: Store, checked: Checked, submitter: Submitter, key: 
         return submitted._replace(notices=[*submitted.notices, *leniency.notices()])
 
     with created_out(checked.expansion, not submission.request.out, caller):
+        arrange_rows(store, checked.expansion, submission.request)
         return _commit(store, checked, submitter, jobs, add)
 
 
@@ -251,9 +258,10 @@ def _store(
         return Submitted(None, notices=checked.notices)
     family: dict[str, Any] = {}
     if child_key:
-        from jobfit.operations.submit.children import take_back_children
+        from jobfit.operations.submit.children import note_workspaces, take_back_children
 
         parent = _parent(store, submitter)
+        note_workspaces(store, parent, child_key, expansion, submitter.environment)
         if earlier := take_back_children(store, parent, child_key):
             return Submitted(earlier, False, checked.notices)
         family = {

@@ -1,0 +1,1 @@
+"""What the work of one job means for other jobs: its children, its neighbours, and those that merge it."""
