@@ -68,7 +68,7 @@ def note_changes_to_others(workspace: str, out: str, seen: Observation) -> str |
     """
     out, workspace = os.path.realpath(out), os.path.realpath(workspace)
     written: dict[str, dict[str, bool]] = defaultdict(dict)
-    for path, use, before in seen.files.each():
+    for path, (use, before) in seen.files.items():
         if not (use & (uses.WROTE | uses.APPENDED) and is_within(path, out) and os.path.isfile(path)):
             continue
         now, owner = os.lstat(path), enclosing_workspace(os.path.dirname(path)) or out
