@@ -69,7 +69,9 @@ def _facts(step: Account) -> dict[str, Sequence[str]]:
         "submitted": (step.submitted_with or "").splitlines(),
         "ran": [", ".join(ran)],
         "because": [step.reason] if step.reason else [],
-        "unobserved": [f"{step.not_observed}, so it may have read more"] if step.not_observed else [],
+        "unobserved": [step.not_observed + ", so it may have read more" * bool(step.read)]
+        if step.not_observed
+        else [],
         "read": _by_folder(step.read),
         "programs": _by_folder(step.programs),
         "made": _by_folder(step.outputs),

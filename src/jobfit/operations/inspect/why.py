@@ -102,7 +102,7 @@ def _of_job(queue: OpenQueue, provenance: Provenance, job: StoredJob) -> tuple[l
             queue.tell(f"job {job.id}'s results have been replaced. For the new ones, ask why of {workspace}")
             break
         made.append((workspace or "", index))
-    gap = "its workspace has no record of this run" if workspace else "it was not cached"
+    gap = "its workspace has no record of this run" if workspace else "--cache has no record of it"
     others = []
     for step in status["steps"][len(made) : job.step + 1]:
         account = Account(
