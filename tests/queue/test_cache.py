@@ -135,6 +135,14 @@ def test_a_new_line_of_a_command_file_reaches_a_later_glob(jobfit):
     assert jobfit.read("all") == "a\nb\n"
 
 
+@pytest.mark.parametrize(("look", "is_fresh"), [("ls -l out", True), ("cat out/*", False)])
+def test_a_siblings_unfinished_file_counts_only_if_it_was_read(jobfit, look, is_fresh):
+    jobfit.write("out/a.txt", "")
+    jobfit.write("lines", f"{look}\necho a > out/a.txt\n")
+    ran(jobfit, "-j", 1, "--commands", "lines")
+    assert (reasons(jobfit, "-c", look) == ["up to date"]) == is_fresh
+
+
 def test_a_siblings_file_counts_once_the_user_has_removed_it(jobfit):
     jobfit.write("lines", "mkdir out; echo a > out/a\nls out\n")
     ran(jobfit, "-j", 1, "--commands", "lines")

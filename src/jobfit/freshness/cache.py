@@ -48,6 +48,8 @@ class CacheEntry(NamedTuple):
     """Those of its logs and its result, beside its record."""
     accepted: Inputs = Inputs()
     """How the changed inputs were when `--accept` passed over them."""
+    glanced: Sequence[str] = ()
+    """The files that it came across in a listing and asked about, but never opened."""
 
     @property
     def written(self) -> list[str]:

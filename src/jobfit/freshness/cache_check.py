@@ -125,7 +125,9 @@ def _is_of_its_batch(entry: CacheEntry, root: str, reason: Reason, own: set[str]
     if not (writer := last_writer(root, path)):
         return False
     inputs = list(all_inputs(entry.footprint, parts_in(root)))
-    if any(reason.path in each.files or reason.path in each.links for each in inputs):
+    if path not in entry.glanced and any(
+        reason.path in each.files or reason.path in each.links for each in inputs
+    ):
         return False
     if reason.cause is Cause.INPUT_CHANGED:
         sibling = entry.batch == writer.batches[-1] and entry_at(record_for(root, writer.key))

@@ -5,6 +5,7 @@ import re
 import stat
 import time
 from collections.abc import Iterator
+from itertools import islice
 
 from jobfit.formats import observations as uses
 from jobfit.formats.observations import Observation
@@ -21,6 +22,7 @@ from jobfit.system.files import replace_file
 from jobfit.system.nfs import fresh
 
 _WRITING = uses.WROTE | uses.APPENDED
+_LISTING = uses.LISTED | uses.GLOBBED | uses.SEARCHED
 _TOOLS_CACHE = re.compile(r"/\.[^/]*cache/")
 _BESIDE_A_RECORD = (STDOUT, STDERR, ".result", ".result.pickle")
 _MOST_NOTES, _MOST_BATCHES = 1000, 50
@@ -49,9 +51,7 @@ class CachedRun:
         order, root = self._order, self._root
         if order.goes_on:
             seen = seen._replace(gap="it went on from a checkpoint")
-        elif any(
-            use & _WRITING and path.startswith(f"{root}/hosts/") for path, (use, _) in seen.files.items()
-        ):
+        elif any(seen.files.get(path)[0] & _WRITING for path in seen.files.below(f"{root}/hosts")):
             seen = seen._replace(gap="it uses jobfit itself")
         outputs, appended = self._outputs(seen)
         entry = CacheEntry(
@@ -68,6 +68,7 @@ class CachedRun:
             outputs,
             appended,
             [suffix for suffix in _BESIDE_A_RECORD if os.path.exists(order.record + suffix)],
+            glanced=list(islice(self._glanced(seen), _MOST_NOTES)),
         )
         for path in sorted(entry.written, key=lambda path: path.count("/"))[:_MOST_NOTES]:
             earlier = cache.WRITER.read_or_none(note := cache.note_on(root, path))
@@ -81,8 +82,8 @@ class CachedRun:
     def _outputs(self, seen: Observation) -> tuple[Inputs, dict[str, list[int]]]:
         files, sizes, links, appended, printer = {}, dict[str, int](), {}, {}, Printer()
         for path in self._written(seen):
-            use, before = seen.files.get(path, (uses.WROTE, None))
-            zone = self._zone_of(path) if path in seen.files else Zone.USER
+            use, before = seen.files.get(path)
+            zone = self._zone_of(path) if use else Zone.USER
             if zone is Zone.NONE:
                 continue
             try:
@@ -103,6 +104,12 @@ class CachedRun:
                 files[path] = printer.of(path) or CHANGED
         return Inputs(files, sizes, links), appended
 
+    def _glanced(self, seen: Observation) -> Iterator[str]:
+        listed = {folder for folder in seen.listings if seen.files.get(folder)[0] & _LISTING}
+        for path, use, before in seen.files.each() if listed else ():
+            if use == uses.LOOKED and before and os.path.dirname(path) in listed and path not in self._words:
+                yield path
+
     def _zone_of(self, path: str) -> Zone:
         """Counts tools' caches as software: siblings share them, so they only have to be there."""
         zone = Zone.USER if path in self._words else self._zones.of(path)
@@ -112,7 +119,7 @@ class CachedRun:
     def _written(self, seen: Observation) -> Iterator[str]:
         streams = filter(None, (self._order.stdout, self._order.stderr))
         yield from (os.path.realpath(path) for path in streams if os.path.isfile(path))
-        written = {path: note for path, note in seen.files.items() if note[0] & _WRITING}
+        written = {path: (use, before) for path, use, before in seen.files.each() if use & _WRITING}
         yield from written
         # A folder that was renamed has brought its files along, unseen.
         if any(use & uses.READ and not os.path.lexists(path) for path, (use, _) in written.items()):
