@@ -51,7 +51,7 @@ class CachedRun:
         order, root = self._order, self._root
         if order.goes_on:
             seen = seen._replace(gap="it went on from a checkpoint")
-        elif any(seen.files.get(path)[0] & _WRITING for path in seen.files.below(f"{root}/hosts")):
+        elif any(seen.files[path][0] & _WRITING for path in seen.files.below(f"{root}/hosts")):
             seen = seen._replace(gap="it uses jobfit itself")
         outputs, appended = self._outputs(seen)
         entry = CacheEntry(
@@ -82,7 +82,7 @@ class CachedRun:
     def _outputs(self, seen: Observation) -> tuple[Inputs, dict[str, list[int]]]:
         files, sizes, links, appended, printer = {}, dict[str, int](), {}, {}, Printer()
         for path in self._written(seen):
-            use, before = seen.files.get(path)
+            use, before = seen.files.get(path, (0, None))
             zone = self._zone_of(path) if use else Zone.USER
             if zone is Zone.NONE:
                 continue
@@ -105,8 +105,8 @@ class CachedRun:
         return Inputs(files, sizes, links), appended
 
     def _glanced(self, seen: Observation) -> Iterator[str]:
-        listed = {folder for folder in seen.listings if seen.files.get(folder)[0] & _LISTING}
-        for path, use, before in seen.files.each() if listed else ():
+        listed = {folder for folder in seen.listings if seen.files[folder][0] & _LISTING}
+        for path, (use, before) in seen.files.items() if listed else ():
             if use == uses.LOOKED and before and os.path.dirname(path) in listed and path not in self._words:
                 yield path
 
@@ -119,7 +119,7 @@ class CachedRun:
     def _written(self, seen: Observation) -> Iterator[str]:
         streams = filter(None, (self._order.stdout, self._order.stderr))
         yield from (os.path.realpath(path) for path in streams if os.path.isfile(path))
-        written = {path: (use, before) for path, use, before in seen.files.each() if use & _WRITING}
+        written = {path: note for path, note in seen.files.items() if note[0] & _WRITING}
         yield from written
         # A folder that was renamed has brought its files along, unseen.
         if any(use & uses.READ and not os.path.lexists(path) for path, (use, _) in written.items()):
