@@ -21,5 +21,6 @@ common_settings = CommonSettings(
     non_local_exec=True,
     implies_no_shared_fs=False,
     job_deploy_sources=False,
+    pass_envvar_declarations_to_cmd=False,  # Every user can read a command line.
     auto_deploy_default_storage_provider=False,
 )

@@ -2,9 +2,12 @@
 
 import contextlib
 import os
-from collections.abc import AsyncIterator, Sequence
+import re
+import shlex
+from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import Any
 
+import snakemake  # type: ignore[import-untyped, import-not-found, unused-ignore]
 from snakemake_interface_common.exceptions import WorkflowError
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
@@ -25,15 +28,27 @@ from jobfit.operations.open_queue import OpenQueue
 from jobfit.operations.pool import most_cpus
 from jobfit.operations.submit.calls import Ending
 from jobfit.operations.targets import Target, find_target
-from snakemake_executor_plugin_jobfit._rules import call_for, kind_of, name_of, needs_of, target_words
+from snakemake_executor_plugin_jobfit._rules import (
+    call_for,
+    kind_of,
+    name_of,
+    needs_of,
+    parts_of,
+    target_words,
+)
 
 _BATCH_NAME = "snakemake"
 _REMEDY = "With Snakemake, those are --set-resources and --jobfit-cluster."
+_OLDEST, _TOO_NEW = (9, 27), (10,)
 _LOOK_S = 0.2  # This only looks at the futures. One thread asks the queue about all of them.
 
 
 class JobfitExecutor(RemoteExecutor):
     def __post_init__(self) -> None:
+        self._refuse_other_versions()
+        os.environ.update(
+            self.envvars()
+        )  # Jobs have this environment, which lacks those of storage plug-ins.
         self.next_seconds_between_status_checks = _LOOK_S
         self._session, self._cluster = Session(None, None), self.executor_settings.cluster
         self._watcher = Watcher(self._session, _outcome)
@@ -41,6 +56,8 @@ class JobfitExecutor(RemoteExecutor):
         try:
             with self._session.open() as queue:
                 self._most_cpus = most_cpus(queue.store, queue.config, self._cluster)
+                name = self._cluster or queue.config.default_cluster
+                self._is_slurm = self._most_cpus is None and queue.config.cluster(name).scheduler == "slurm"
                 self._left_behind = _unfinished_here(queue)
         except JobfitError as error:
             raise WorkflowError(f"jobfit: {error}") from None
@@ -55,11 +72,21 @@ class JobfitExecutor(RemoteExecutor):
 
     def get_job_args(self, job: Any) -> str:
         usual = format_cli_arg("--target-jobs", encode_target_jobs_cli_args(job.get_target_spec()))
-        return str(super().get_job_args(job)).replace(usual, target_words(job), 1)
+        words = str(super().get_job_args(job)).replace(usual, target_words(job), 1)
+        if self._most_cpus is None or not any(each.pipe_group for each in parts_of(job)):
+            return words
+        # Rules that are joined by pipes run at once, so their Snakemake needs a core for each thread.
+        cores = max(int(self.cores), sum(min(each.threads, int(self.cores)) for each in parts_of(job)))
+        return f"{words} --cores {cores} --max-threads {self.cores}"
+
+    def get_job_exec_prefix(self, job: Any) -> str:
+        """Starts a job's Snakemake where this one started, since it follows `workdir` anew."""
+        return f"cd {shlex.quote(self.workflow.workdir_init)}"
 
     def additional_general_args(self) -> str:
         """Turns off retries in the Snakemake inside a job, which would use up a rule's `retries` again."""
-        return "--preemptible-rules --preemptible-retries 0"
+        directory = " --directory ." if self.workflow.overwrite_workdir else ""  # It outranks `workdir`.
+        return f"--preemptible-rules --preemptible-retries 0{directory}"
 
     def run_job(self, job: Any) -> None:
         self.run_jobs([job])
@@ -70,7 +97,12 @@ class JobfitExecutor(RemoteExecutor):
         alike: dict[tuple[tuple[str, Any], ...], list[Any]] = {}
         for job in jobs:
             self.run_job_pre(job)
-            options = {"kind": kind_of(job), "name": _BATCH_NAME, **needs_of(job, defaults, self._most_cpus)}
+            try:
+                needs, unused = needs_of(job, defaults, self._most_cpus, self._is_slurm)
+            except ValueError as error:
+                raise WorkflowError(f"jobfit: rule {name_of(job)} has a wrong resource: {error}.") from None
+            self._tell(f"the resource `{name}` of rule {name_of(job)} has no effect here." for name in unused)
+            options = {"kind": kind_of(job), "name": _BATCH_NAME, **needs}
             alike.setdefault(tuple(options.items()), []).append(job)
         for items, batch in alike.items():
             self._submit(batch, dict(items))
@@ -106,11 +138,23 @@ class JobfitExecutor(RemoteExecutor):
             return
         except JobfitError as error:
             raise WorkflowError(f"jobfit: {error}") from None
-        for notice in set(submitted.notices) - self._told:
-            self._told.add(notice)
-            self.logger.info(f"jobfit: {notice}")
+        self._tell(submitted.notices)
         for job, future in zip(jobs, self._watcher.watch(submitted.ids), strict=True):
             self.report_job_submission(SubmittedJobInfo(job, str(future.job_id), {"future": future}))
+
+    def _tell(self, notices: Iterable[str]) -> None:
+        for notice in sorted(set(notices) - self._told):
+            self._told.add(notice)
+            self.logger.warning(f"jobfit: {notice}")
+
+    def _refuse_other_versions(self) -> None:
+        version = tuple(map(int, re.findall(r"[0-9]+", snakemake.__version__)[:2]))
+        has_defaults = hasattr(self.workflow.resource_settings, "_parsed_default_resources")
+        if not (_OLDEST <= version < _TOO_NEW and has_defaults):
+            raise WorkflowError(
+                f"jobfit does not work with Snakemake {snakemake.__version__}. "
+                "Install one that it supports: pip install 'snakemake>=9.27,<10'"
+            )
 
     def _end_left_behind(self, labels: Sequence[str]) -> None:
         """Kills these jobs of an earlier Snakemake that died, since they would write the same files."""

@@ -6,6 +6,7 @@ import shutil
 import signal
 import sys
 import sysconfig
+from types import SimpleNamespace
 
 import pytest
 
@@ -155,6 +156,89 @@ def test_odd_wildcards_retries_and_a_rule_that_cannot_fit(jobfit):
     log = snakemake(jobfit, "--keep-going", "again", "huge", *targets, code=1)
     assert all((jobfit.dir / target).exists() for target in targets)
     assert jobfit.read("tries") == "\n\n" and "can never start" in log
+
+
+@pytest.mark.parametrize(("options", "made"), [((), "analysis/x"), (("--directory", "other"), "other/x")])
+def test_a_relative_workdir_is_followed_once(jobfit, options, made):
+    jobfit.write("Snakefile", 'workdir: "analysis"\nrule greet:\n    output: "x"\n    shell: "touch x"\n')
+    snakemake(jobfit, *options)
+    assert list(jobfit.dir.rglob("x")) == [jobfit.dir / made]
+
+
+def test_envvars_arrive_unchanged_and_are_on_no_command_line(jobfit):
+    look = """
+        import os, psutil
+        lines = " ".join(word for each in psutil.Process().parents() for word in each.cmdline())
+        print("-m snakemake" in lines, os.environ["API_TOKEN"] in lines, os.environ["PATTERN"])
+    """
+    line = f"{sys.executable} {jobfit.write('look.py', look)} > x"
+    jobfit.write(
+        "Snakefile", f'envvars: "API_TOKEN", "PATTERN"\nrule a:\n    output: "x"\n    shell: {line!r}\n'
+    )
+    jobfit.env |= {"API_TOKEN": "made-up-token", "PATTERN": "S\\d+ '$HOME'"}
+    snakemake(jobfit)
+    assert jobfit.read("x") == "True False S\\d+ '$HOME'\n"
+
+
+def test_more_rules_joined_by_pipes_than_the_pool_has_cpus(jobfit):
+    jobfit.configure(cpus=2)
+    jobfit.write(
+        "Snakefile",
+        """
+        rule count:
+            input: "sorted"
+            output: "count"
+            threads: 8
+            shell: "echo $(wc -l < {input}) {threads} > {output}"
+        rule order:
+            input: "numbers"
+            output: pipe("sorted")
+            shell: "sort {input} > {output}"
+        rule make:
+            output: pipe("numbers")
+            shell: "seq 3 > {output}"
+        """,
+    )
+    snakemake(jobfit)
+    assert jobfit.read("count") == "3 2\n"
+
+
+def test_ranks_are_granted_and_what_has_no_effect_is_said(jobfit):
+    jobfit.configure(cpus=2)
+    resources = 'tasks=2, mpi="mpirun", mem_mb_per_cpu=100, constraint="avx512"'
+    jobfit.write("Snakefile", f'rule a:\n    output: "x"\n    resources: {resources}\n    shell: "touch x"\n')
+    assert "the resource `constraint` of rule a has no effect" in snakemake(jobfit)
+    grant = jobfit.attempts(1)[0]["grant"]
+    assert (grant["cpus"], grant["memory_bytes"]) == (2, 191 * MIB)
+
+
+@pytest.mark.parametrize(
+    ("resources", "needs"),
+    [
+        ({"tasks": 8, "nodes": 2, "cpus_per_task": 3}, {"cpus": 3, "nodes": 2, "tasks": 4}),
+        ({"nodes": 2, "cpus_per_task": 3}, {"cpus": 3, "nodes": 2, "tasks": 1}),
+        ({"gres": "gpu:a100:2"}, {"gpus": "a100:2"}),
+        ({"gres": "gpu:2"}, {"gpus": "2"}),
+        (
+            {"gres": "scratch:9G", "constraint": "a|b"},
+            {"directive": ("--constraint=a|b", "--gres=scratch:9G")},
+        ),
+        ({"slurm_extra": "'--qos=long -w n1'"}, {"directive": ("--qos=long", "-w n1")}),
+    ],
+)
+def test_the_resources_of_workflows_for_slurm(resources, needs):
+    from snakemake_executor_plugin_jobfit._rules import needs_of
+
+    job = SimpleNamespace(threads=1, resources=resources, is_group=bool, rule=SimpleNamespace(resources={}))
+    found, unused = needs_of(job, {}, None, True)
+    assert ({option: value for option, value in found.items() if value}, unused) == (needs, [])
+
+
+def test_an_unsupported_snakemake_is_named(jobfit):
+    jobfit.write("Snakefile", 'rule a:\n    output: "x"\n    shell: "touch x"\n')
+    line = "import snakemake.cli; snakemake.__version__ = '8.30.0'; snakemake.cli.main()"
+    said = jobfit.run("-c", line, *SNAKEMAKE[2:], program=sys.executable, code=1).stderr
+    assert "does not work with Snakemake 8.30.0" in said and "snakemake>=9.27" in said
 
 
 if importlib.util.find_spec("snakemake"):
