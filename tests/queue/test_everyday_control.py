@@ -145,10 +145,10 @@ def test_another_queues_word_points_to_ours(jobfit, typed, meant):
 def test_thread_variables_follow_declared_cpus(jobfit):
     show = ("-c", "echo ${OMP_NUM_THREADS-none} ${MKL_NUM_THREADS-none}")
     jobfit.configure(cpus=1, scale=0.25)
-    assert jobfit.run("run", *show).stdout == "none none\n"
+    assert jobfit.run("run", *show).stdout == "1 none\n"
     assert jobfit.run("run", "--cpus", 2, *show).stdout == "2 2\n"
     assert jobfit.run("run", "--cpus", 2, *show, env={"MKL_NUM_THREADS": "7"}).stdout == "2 7\n"
-    assert jobfit.run("run", "--cpus", 2, "--literal", "jobfit", "run", *show).stdout == "none none\n"
+    assert jobfit.run("run", "--cpus", 2, "--literal", "jobfit", "run", *show).stdout == "1 none\n"
 
 
 NVIDIA_SMI = """#!/bin/bash

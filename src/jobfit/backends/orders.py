@@ -25,7 +25,7 @@ from jobfit.queue.attempts import attempts_so_far
 from jobfit.queue.batches import child_batches, get_batch
 from jobfit.queue.db.store import Store
 from jobfit.queue.history.kind_names import why_unobserved
-from jobfit.queue.inheritance import declared_variables, protocol_step_above
+from jobfit.queue.inheritance import need_variables, protocol_step_above
 from jobfit.queue.jobs import StoredJob, folder_of
 from jobfit.queue.order.gates import gates_over
 from jobfit.queue.plans import load_environment
@@ -174,7 +174,7 @@ def finish_order(
         environment=environment,
         variables={
             **extra,
-            **declared_variables(step.need, environment),
+            **need_variables(step.need, str(draft.scope.threads), {**environment, **command.env}),
             **command.env,
             "JOBFIT_RESULT": result_path(record, job.spec.workspace, job.step),
             "JOBFIT_JOB_ID": str(job.id),

@@ -1,8 +1,9 @@
-"""The variables that follow a job's declared needs, and what it passes on to the jobs that it submits."""
+"""The variables that follow a job's needs, and what it passes on to the jobs that it submits."""
 
 import math
 from collections.abc import Mapping
 
+from jobfit.command.threads import thread_variables
 from jobfit.model.plan import Need
 from jobfit.queue.batches import get_batch
 from jobfit.queue.db.store import Store
@@ -13,22 +14,11 @@ _OWN_VARIABLES = ("JOB_ID", "ATTEMPT", "CPUS", "MEMORY_BYTES", "RECORD", "RESULT
 _GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 
 
-_THREAD_VARIABLES = {
-    *(f"{name}_NUM_THREADS" for name in ("OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR", "NUMBA", "RAYON")),
-    "VECLIB_MAXIMUM_THREADS",
-}
-
-
-def declared_variables(need: Need, environment: Mapping[str, str]) -> dict[str, str]:
-    """Returns the variables for the threads, ranks and GPUs that a step declared.
-
-    If the submitter has set OMP_NUM_THREADS, no thread variable is set, since the others follow that one.
-    """
-    variables = {"CUDA_VISIBLE_DEVICES": ""} if need.gpus == 0 else {}
-    if (need.cpus or need.tasks) and "OMP_NUM_THREADS" not in environment:
-        variables.update(
-            dict.fromkeys(_THREAD_VARIABLES - environment.keys(), str(math.ceil(need.cpus or 1)))
-        )
+def need_variables(need: Need, threads: str, environment: Mapping[str, str]) -> dict[str, str]:
+    """Returns the variables for a step's threads, ranks and GPUs. `environment` has the user's own."""
+    variables = thread_variables(need, threads, environment)
+    if need.gpus == 0:
+        variables["CUDA_VISIBLE_DEVICES"] = ""
     if need.tasks:
         # Some versions of srun do not take the CPUs of a rank from their job.
         variables.update(JOBFIT_TASKS=str(need.ranks), SRUN_CPUS_PER_TASK=str(math.ceil(need.cpus or 1)))
@@ -43,7 +33,7 @@ def plain_environment(store: Store) -> dict[str, str]:
     job = find_job(store, store.enclosing_attempt[0]) if store.enclosing_attempt else None
     if job and job.in_flight:
         need, original = job.next_step.need, load_environment(store, get_batch(store, job.batch).environment)
-        given = declared_variables(need, original)
+        given = need_variables(need, store.caller.environment.get("JOBFIT_CPUS", ""), original)
         changed = [name for name in given if environment.get(name) == given[name]]
         for name in (*changed, *(_GPU_VARIABLES if need.gpus else ())):
             environment.pop(name, None)

@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 from jobfit.backends.orders import scope_of
 from jobfit.command.build import Command, build_command
-from jobfit.command.threads import thread_variables
 from jobfit.model.errors import InputError
 from jobfit.queue.attempts import attempts_of
 from jobfit.queue.batches import get_batch
 from jobfit.queue.db.store import Store
-from jobfit.queue.inheritance import declared_variables
+from jobfit.queue.inheritance import need_variables
 from jobfit.queue.jobs import get_job
 from jobfit.queue.plans import load_environment
 
@@ -44,8 +43,7 @@ def surroundings(store: Store, job_id: int, shell: str) -> Surroundings:
         command = None
     environment = dict(load_environment(store, batch.environment))
     environment |= {
-        **declared_variables(job.steps[scope.step_index].need, environment),
-        **thread_variables(scope.step.need, str(scope.threads), {**environment, **entering.env}),
+        **need_variables(scope.step.need, str(scope.threads), {**environment, **entering.env}),
         **entering.env,
         "PWD": scope.cwd,
     }
