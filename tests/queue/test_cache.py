@@ -73,6 +73,14 @@ def test_a_skipped_job_has_the_logs_and_the_result_until_its_last_user_is_cleane
     assert ran(jobfit, *line) == [0]
 
 
+def test_a_skipped_jobs_log_is_its_stdout_file_which_clean_leaves(jobfit):
+    args = ("--stdout", "out.txt", "-c", "echo hello")
+    assert (ran(jobfit, *args), ran(jobfit, *args)) == ([0], [])
+    assert jobfit.run("logs", 2).stdout == "hello\n"
+    jobfit.run("clean", 1, 2)
+    assert jobfit.read("out.txt") == "hello\n"
+
+
 def test_a_job_runs_if_its_logs_were_removed(jobfit):
     ran(jobfit, "-c", "echo hello")
     jobfit.run("clean", 1, "--logs-only")

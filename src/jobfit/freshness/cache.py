@@ -113,7 +113,7 @@ def hand_on(root: str, entry: CacheEntry, record: str, heir: str) -> bool:
         os.makedirs(os.path.dirname(heir), 0o700, exist_ok=True)
         for suffix in entry.suffixes if heir != record else ():
             remove_file(heir + suffix)
-            os.link(record + suffix, heir + suffix)
+            os.link(record + suffix, heir + suffix, follow_symlinks=False)
         save_entry(root, heir, entry)
     except OSError:
         return False

@@ -46,7 +46,7 @@ def look_up(scope: Scope, root: str, submitted_at: float) -> Lookup:
     found = Lookup(key, template, None, record, entry)
     if entry.footprint.gap:
         return found._replace(reason=Reason(Cause.UNOBSERVED, entry.footprint.gap))
-    if not all(os.path.exists(fresh(record + suffix)) for suffix in entry.suffixes):
+    if not all(os.path.lexists(fresh(record + suffix)) for suffix in entry.suffixes):
         return found._replace(reason=Reason(Cause.LOGS_GONE))
     files, sizes, printer = dict(entry.accepted.files), dict(entry.accepted.sizes), Printer()
     for reason in chain(changed_variables(entry.footprint, environment), changes(entry, root)):

@@ -53,6 +53,9 @@ class CachedRun:
             seen = seen._replace(gap="it went on from a checkpoint")
         elif any(seen.files[path][0] & _WRITING for path in seen.files.below(f"{root}/hosts")):
             seen = seen._replace(gap="it uses jobfit itself")
+        for suffix, path in ((STDOUT, order.stdout), (STDERR, order.stderr)):
+            if path and os.path.isfile(path):  # A skipped job's logs are then these files too.
+                os.symlink(path, order.record + suffix)
         outputs, appended = self._outputs(seen)
         entry = CacheEntry(
             self._caching.key,
@@ -106,7 +109,7 @@ class CachedRun:
 
     def _glanced(self, seen: Observation) -> Iterator[str]:
         listed = {folder for folder in seen.listings if seen.files[folder][0] & _LISTING}
-        for path, (use, before) in seen.files.items() if listed else ():
+        for path, use, before in seen.files.having(uses.LOOKED) if listed else ():
             if use == uses.LOOKED and before and os.path.dirname(path) in listed and path not in self._words:
                 yield path
 
@@ -119,7 +122,7 @@ class CachedRun:
     def _written(self, seen: Observation) -> Iterator[str]:
         streams = filter(None, (self._order.stdout, self._order.stderr))
         yield from (os.path.realpath(path) for path in streams if os.path.isfile(path))
-        written = {path: note for path, note in seen.files.items() if note[0] & _WRITING}
+        written = {path: (use, before) for path, use, before in seen.files.having(_WRITING)}
         yield from written
         # A folder that was renamed has brought its files along, unseen.
         if any(use & uses.READ and not os.path.lexists(path) for path, (use, _) in written.items()):
