@@ -54,10 +54,15 @@ def idle_process(jobfit, role):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("role", "call"), [(role, call) for role in ("keeper", "worker") for call in CALLS[role]]
+    ("role", "call", "observes"),
+    [
+        (role, call, observes)
+        for role, observes in (("keeper", False), ("keeper", True), ("worker", False))
+        for call in CALLS[role]
+    ],
 )
-def test_killed_at_each_point_of_starting_and_finishing_a_job(jobfit, audit, role, call):
-    kills = 0
+def test_killed_at_each_point_of_starting_and_finishing_a_job(jobfit, audit, role, call, observes):
+    audit.observes, kills = observes, 0
     for nth in occurrences(call):
         pid = idle_process(jobfit, role)
         audit.killed_keepers |= {pid} if role == "keeper" else set()

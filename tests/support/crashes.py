@@ -1,7 +1,9 @@
 """Jobs whose true outcome is known, and the check that jobfit's account of them is right."""
 
 import itertools
+import json
 import os
+import shlex
 import sqlite3
 from collections import Counter
 
@@ -23,11 +25,16 @@ class Audit:
         self.jobfit = jobfit
         self.acknowledged = set()
         self.killed_keepers = set()
+        self.observes = False
         jobfit.write("ran", "")
 
     def arguments(self, jobs, work="true"):
-        line = f'echo "$JOBFIT_JOB_ID" >> ran; : {{n}}; {work}; exit $((JOBFIT_JOB_ID % 3))'
-        return ("--cpus", "1", "--mem", "20M", "--sweep", f"n=1..{jobs}", "-c", line)
+        ran = shlex.quote(str(self.jobfit.dir / "ran"))
+        line = f'echo "$JOBFIT_JOB_ID" >> {ran}; : {{n}}; {work}; exit $((JOBFIT_JOB_ID % 3))'
+        what = ("-c", line)
+        if self.observes:
+            what = ("--protocol", self.jobfit.write("p.toml", f"[[step]]\nrun = {json.dumps(line)}"))
+        return ("--cpus", "1", "--mem", "20M", "--sweep", f"n=1..{jobs}", *what)
 
     def submit(self, jobs, *options, work="true", **launch):
         ids = self.jobfit.submit(*options, *self.arguments(jobs, work), **launch)

@@ -54,7 +54,7 @@ class Sifter:
     def footprint(self, seen: Observation, parts_folder: str) -> Footprint:
         """Returns the footprint of a step that has succeeded, and stores its large parts in that folder."""
         real_paths = {path: os.path.realpath(path) for path in self._named}
-        folders = [real_paths[path] for path, stamp in self._named.items() if stat.S_ISDIR(stamp[0])]
+        folders = {real_paths[path] for path, stamp in self._named.items() if stat.S_ISDIR(stamp[0])}
         zones = Zones(self._watch, self._environment, folders)
         made = _made_by_step(seen.files)
         inputs, software = _Collector(functools.partial(store_part, parts_folder)), {}
@@ -85,7 +85,7 @@ class Sifter:
         for folder, listed in self._listings(seen, zones, made):
             inputs.add("listings", self._shown(folder), listed)
         for path, real in real_paths.items():
-            if not seen.files.get(real, UNUSED)[0] & _CONTENT or real in made:
+            if real in folders or real in made or not seen.files.get(real, UNUSED)[0] & _CONTENT:
                 inputs.add("files", path, self._named_print(path, real in made, seen, printer))
         return Footprint(
             *inputs.close(),
@@ -162,8 +162,9 @@ class Sifter:
         return path.endswith(".py") or (is_small and zone is Zone.USER and self._look_counts(path))
 
     def _look_counts(self, path: str) -> bool:
-        """Tells whether it matters that a file is there or not. The folders on the way to the project are."""
-        return not (self._is_in_workspace(path) or any(is_within(real, path) for real, _ in self._anchors))
+        """Tells whether it matters that a file is there. What is in `/` differs from node to node."""
+        is_on_the_way = any(is_within(real, path) for real, _ in self._anchors)
+        return not (is_on_the_way or path.count("/") == 1 or self._is_in_workspace(path))
 
     def _is_in_workspace(self, path: str) -> bool:
         """Tells whether a file is in the step's own workspace, and not in another job's inside that."""

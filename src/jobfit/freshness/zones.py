@@ -11,7 +11,7 @@ from jobfit.formats.orders import Watch
 from jobfit.model.plan import FOLDER
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/nix", "/snap", "/cvmfs")
-_VOLATILE = ("/run", "/var/run", "/var/log", "/var/cache", "/var/lib", "/etc/ld.so.cache")
+_VOLATILE = ("/run", "/var/run", "/var/log", "/var/cache", "/var/lib", "/var/spool", "/etc/ld.so.cache")
 _TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm")
 _HOUSEKEEPING = re.compile(rf"{re.escape(FOLDER)}|__pycache__|hsperfdata_.*")
 _INSTALLED = re.compile(r"/opt/.*/(s?bin|lib(32|64|exec)?|share|etc|conda-meta)/")

@@ -107,6 +107,9 @@ class Kernel:
         self._unpack = struct.Struct(processor.registers).unpack_from
         self._pick = operator.itemgetter(*processor.order)
         self._at_local, self._at_remote = ctypes.addressof(self._local), ctypes.addressof(self._remote)
+        program = b"".join(struct.pack("HBBI", *line) for line in self._filter())
+        self._code = ctypes.create_string_buffer(program)
+        self._header = (ctypes.c_ulong * 2)(len(program) // 8, ctypes.addressof(self._code))
 
     # These two are for the process that is to be traced.
 
@@ -116,13 +119,10 @@ class Kernel:
 
     def install_filter(self) -> None:
         """Has this process and all its descendants stop at the chosen calls, if the system allows that."""
-        program = b"".join(struct.pack("HBBI", *line) for line in self._filter())
-        code = ctypes.create_string_buffer(program)
-        header = (ctypes.c_ulong * 2)(len(program) // 8, ctypes.addressof(code))
         self._libc.prctl(_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
         # Without the first flag, kernels before 5.16 slow a filtered process down to guard against Spectre.
         for flags in (4, 0):
-            if not self._libc.syscall(self._processor.seccomp_call, 1, flags, ctypes.addressof(header)):
+            if not self._libc.syscall(self._processor.seccomp_call, 1, flags, ctypes.addressof(self._header)):
                 return
 
     def _filter(self) -> list[tuple[int, int, int, int]]:

@@ -24,7 +24,7 @@ from jobfit.system.launchers import LAUNCHERS
 from jobfit.system.nfs import Seen, fresh
 
 _CWD = -100 & 0xFFFFFFFF
-_NO_FILES = ("/proc", "/sys", "/dev")
+_NO_FILES, _THEIR_ROOTS = ("/proc/", "/sys/", "/dev/"), {"/proc", "/sys", "/dev"}
 _MOST_LINKS = 40
 _UNUSED = bytes(NOTE.size)
 _ONLY_A_HANDLE = os.O_DIRECTORY | getattr(os, "O_PATH", 0)
@@ -226,7 +226,8 @@ class Notebook:
     def _is_shared(self, pid: int, path: str) -> bool:
         """Tells whether a path means the same to a process that may be in a container as it does here."""
         theirs, ours = (_identity(each) for each in (f"/proc/{pid}/root{path}", path))
-        if theirs != ours and theirs and not path.startswith(("/etc/", "/.", "/usr/", "/var/", "/run/")):
+        is_system = path.startswith(("/etc/", "/.", "/usr/", "/var/", "/run/")) or "/mnt/session/" in path
+        if theirs != ours and theirs and not is_system:  # Apptainer builds a container in mnt/session.
             root = _identity(f"/proc/{pid}/root/.")
             if root and theirs[0] != root[0] and os.path.isfile(f"/proc/{pid}/root{path}"):
                 self.miss(f"it reads {path} through a mount of its own")
@@ -238,11 +239,7 @@ def _program_of(pid: int) -> str:
 
 
 def _is_no_file(path: str) -> bool:
-    return (
-        path.startswith(_NO_FILES)
-        and path[: f"{path}/".index("/", 1)] in _NO_FILES
-        and "/shm/" not in path[:9]
-    )
+    return (path.startswith(_NO_FILES) and not path.startswith("/dev/shm/")) or path in _THEIR_ROOTS
 
 
 def _identity(path: str) -> tuple[int, int] | None:

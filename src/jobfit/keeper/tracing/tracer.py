@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import marshal
 import os
 import signal
@@ -17,13 +18,14 @@ from jobfit.system.processes import read_small, send_signal
 
 _STOPPING = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _IGNORED_BY_DEFAULT = (signal.SIGCHLD, signal.SIGURG, signal.SIGWINCH)
+_kernel = functools.cache(Kernel)
 
 
 class Tracer:
     """Is made in the keeper, just before the command's process is forked."""
 
     def __init__(self, open_pipe: Callable[["Tracer"], int]) -> None:
-        self._kernel = Kernel()
+        self._kernel = _kernel()
         self._notes = bytearray()
         report = open_pipe(self)
         self._line, theirs = socket.socketpair()
