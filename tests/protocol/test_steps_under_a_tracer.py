@@ -208,3 +208,14 @@ def test_a_nested_jobfit_runs_its_protocol_once(jobfit, queue):
     jobfit.write("p.toml", stage("outer", [], line, rerun=False))
     assert "outer" in ran(jobfit, *SMALL) and jobfit.read("out/outer/inner/s/x") == "42\n"
     assert ran(jobfit, *SMALL) == []
+
+
+def test_work_in_the_background_that_dies_with_its_tracer_is_no_success(jobfit):
+    gate = jobfit.gate()
+    jobfit.write("later.sh", f"while kill -0 $1; do sleep 0.01; done; {gate.line}")
+    jobfit.write("tool.sh", "sh ../../later.sh $1 &")
+    jobfit.write("p.toml", stage("s", [], f"{TRACER} > tracer; sh ../../tool.sh $$"))
+    jobfit.submit("--protocol=p.toml", "--out=out")
+    gate.wait()
+    os.kill(int(jobfit.read("out/s/tracer")), signal.SIGKILL)
+    assert jobfit.run("wait", 1, code=None).returncode and jobfit.job(1)["state"] == "failed"

@@ -18,6 +18,7 @@ from jobfit.system.processes import read_small, send_signal
 
 _STOPPING = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _IGNORED_BY_DEFAULT = (signal.SIGCHLD, signal.SIGURG, signal.SIGWINCH)
+LOST = Observation.none("its tracer was ended")
 _kernel = functools.cache(Kernel)
 
 
@@ -55,7 +56,7 @@ class Tracer:
             files, *rest = marshal.loads(self._notes)
             return Observation(Notes(*files), *rest)
         except (EOFError, ValueError, TypeError):
-            return Observation.none("its tracer was ended")
+            return LOST
         finally:
             self._notes = bytearray()
 

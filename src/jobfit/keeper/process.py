@@ -1,0 +1,34 @@
+"""The keeper's own process, which lasts from one attempt to the next."""
+
+import os
+import signal
+from collections.abc import Callable
+
+from jobfit.formats.records import LiveUse
+from jobfit.keeper.evidence import KernelKills
+from jobfit.keeper.pipes import Pipes
+from jobfit.system.process_tree import own_tree
+from jobfit.system.processes import identify
+from jobfit.system.signals import ENDINGS, NUDGE, WARNINGS, SignalPipe
+
+
+class KeeperProcess:
+    """Owns this process's signals, pipes and children."""
+
+    def __init__(self, report_use: Callable[[LiveUse], None] = lambda use: None) -> None:
+        self.signals = SignalPipe((signal.SIGCHLD, NUDGE, *ENDINGS))
+        self.pipes = Pipes(self.signals)
+        self.tree = own_tree()
+        self.kernel_kills = KernelKills()
+        self.report_use = report_use
+        self.terminated = False
+        self.pass_on: Callable[[int], bool] | None = None
+        """While a command runs, this hands it a signal, and says whether it had a handler."""
+        self.identity = identify(os.getpid())
+
+    def wait(self, timeout_s: float) -> bytes:
+        arrived = self.pipes.wait(timeout_s)
+        for number in ENDINGS:
+            if number in arrived and not (number in WARNINGS and self.pass_on and self.pass_on(number)):
+                self.terminated = True
+        return arrived
