@@ -1,47 +1,85 @@
-"""`jobfit.Executor.map` over empty calls, beside submitit's local executor. It needs the extra `clients`."""
+"""`jobfit.Executor` beside loky, on two cores, with nothing declared and no history.
 
-import os
+It needs the extra `clients`. Each figure is from a new script and queue, and counts the start of workers.
+"""
+
+import subprocess
 import sys
-import tempfile
 
-import submitit
-from harness import medians, own_queue, report, seconds
+from harness import medians, own_queue, report
 
+ROUNDS = int(sys.argv[1]) if len(sys.argv) > 1 else 1
+EMPTY_CALLS = 2000
+
+_GRID = """
+import joblib
+from sklearn.datasets import make_classification
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.model_selection import GridSearchCV
+
+def work(backend):
+    if backend == "jobfit":
+        import jobfit.joblib
+    data = make_classification(1000, 20, random_state=0)
+    grid = {"max_depth": [6, 8, 10, 12], "min_samples_leaf": [1, 2, 3, 4, 5]}
+    search = GridSearchCV(RandomForestClassifier(90, random_state=0), grid, cv=5, refit=False)
+    with joblib.parallel_config(backend=backend, **({"n_jobs": 2} if backend == "loky" else {})):
+        return search.fit(*data).cv_results_["mean_test_score"].tolist()
+"""
+_SVD = """
+import joblib, numpy
+
+def largest(seed):
+    return round(numpy.linalg.svd(numpy.random.default_rng(seed).random((800, 800)))[1][0], 6)
+
+def work(backend):
+    if backend == "loky":
+        return joblib.Parallel(2)(map(joblib.delayed(largest), range(60)))
+    import jobfit
+    with jobfit.Executor() as pool:
+        return list(pool.map(largest, range(60)))
+"""
+_EMPTY = f"""
 import jobfit
 
-CALLS = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
-AT_ONCE = 50
+def work(how):
+    with jobfit.Executor(2 if how == "max_workers" else None) as pool:
+        if how == "submit":
+            return [future.result() for future in [pool.submit(abs, n) for n in range({EMPTY_CALLS})]]
+        return list(pool.map(abs, range({EMPTY_CALLS})))
+"""
+_MAIN = """
+if __name__ == "__main__":
+    import sys, time
+    began = time.perf_counter()
+    values = work(sys.argv[1])
+    print(time.perf_counter() - began, values)
+"""
 
 
-def with_jobfit() -> float:
-    with own_queue() as queue:
-        places = {"state_dir": queue.env["JOBFIT_STATE_DIR"], "config": queue.env["JOBFIT_CONFIG"]}
-        with jobfit.Executor(**places) as pool:
-            return seconds(lambda: check(list(pool.map(abs, range(CALLS)))))
+def compare(script: str, *ways: str) -> dict[str, float]:
+    """Returns the seconds that each way takes, and checks that all give the same values."""
+    answers = set()
 
+    def measure(way: str) -> float:
+        with own_queue() as queue:
+            (queue.folder / "script.py").write_text(script + _MAIN)
+            argv = [sys.executable, "script.py", way]
+            said = subprocess.check_output(argv, env=queue.env, cwd=queue.folder, text=True)
+        took_s, _, values = said.partition(" ")
+        answers.add(values)
+        return float(took_s)
 
-def with_submitit() -> float:
-    """Its local executor has no queue and starts every call at once, so it gets them in lots that fit."""
-
-    def run() -> None:
-        lots = (range(first, min(first + AT_ONCE, CALLS)) for first in range(0, CALLS, AT_ONCE))
-        check([job.result() for lot in lots for job in pool.map_array(abs, lot)])
-
-    with tempfile.TemporaryDirectory() as folder:
-        pool = submitit.LocalExecutor(folder)
-        pool.update_parameters(timeout_min=30)
-        return seconds(run)
-
-
-def check(values: list[int]) -> None:
-    if values != list(range(CALLS)):
-        sys.exit("a value is wrong")
+    took = medians({way: lambda way=way: measure(way) for way in ways}, ROUNDS)  # type: ignore[misc]
+    if len(answers) > 1:
+        sys.exit("the values differ")
+    return took
 
 
 if __name__ == "__main__":
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    took = medians({"jobfit": with_jobfit, "submitit": with_submitit}, 1)
-    figures = ", ".join(f"{name} {each:.1f} s" for name, each in took.items())
-    report(
-        f"map over {CALLS:,} empty calls", f"{figures}: {took['submitit'] / took['jobfit']:.1f} times as fast"
-    )
+    for measure, script in (("A grid search of 100 forests", _GRID), ("60 SVDs of 800 by 800", _SVD)):
+        took = compare(script, "loky", "jobfit")
+        figures = ", ".join(f"{name} {each:.1f} s" for name, each in took.items())
+        report(measure, f"{figures}: {took['loky'] / took['jobfit']:.2f} of loky's speed")
+    for way, took_s in compare(_EMPTY, "map", "max_workers", "submit").items():
+        report(f"{EMPTY_CALLS:,} empty calls, with {way}", f"{took_s / EMPTY_CALLS * 1000:.1f} ms each")

@@ -1,24 +1,15 @@
-"""Sends functions to their jobs, and reads what came of them. Only this module unpickles in the submitter.
+"""Sends functions to their jobs, and reads what came of them. Only this module unpickles in the submitter."""
 
-A submission is one file: a header, the function, each call's arguments, and last the offsets of those,
-backwards. `command/call_runner.py` reads it, and writes the outcome that is read here.
-"""
-
-import contextlib
-import enum
-import functools
-import inspect
-import marshal
-import numbers
 import os
 import pickle
 import sys
-import types
-import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import IO, Any, NamedTuple
+import warnings
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
+from jobfit.api.call_keys import call_keys
 from jobfit.api.jobs import JobError, failure_of
+from jobfit.api.packing import Packer, SetUp
 from jobfit.api.session import Session, submission_of
 from jobfit.model.errors import InputError
 from jobfit.model.states import SUCCEEDED
@@ -27,13 +18,17 @@ from jobfit.operations.inspect.results import results
 from jobfit.operations.intake import submit_jobs
 from jobfit.operations.open_queue import OpenQueue
 from jobfit.operations.submit.calls import Ending, new_calls_file
+from jobfit.operations.submit.checking import Submission
 from jobfit.operations.submit.storing import Submitted
 from jobfit.operations.targets import Target
+from jobfit.options.submit import Mode
 from jobfit.sources.rows import Row
+from jobfit.system.caller import Caller
 from jobfit.system.files import remove_file
+from jobfit.system.nfs import fresh
 
-_LONGEST_VALUE = 1000
-_MOST_VALUES = 32
+_warned: dict[str, dict[Any, Any]] = {}
+"""By file, the warnings that have been shown, as a module's `__warningregistry__` has them."""
 
 
 class FunctionCall(NamedTuple):
@@ -54,6 +49,50 @@ class RemoteTraceback(Exception):
     """A job's traceback, set as the cause of its exception so that Python prints it."""
 
 
+class Sender:
+    """Queues calls with the same options. With a `set_up`, they may share warm processes."""
+
+    def __init__(self, session: Session, options: Mapping[str, Any], set_up: SetUp | None = None) -> None:
+        self._session, self._options, self._set_up = session, options, set_up
+        self._is_elsewhere = any(options.get(each) for each in ("python", "conda", "venv", "container"))
+        self._parsed: tuple[object, Submission, Mode] | None = None
+
+    def send(
+        self, function: Callable[..., Any], name: str, calls: Sequence[FunctionCall]
+    ) -> tuple[Submitted, Collection[str]]:
+        """Queues one batch, and also returns the files of its large data.
+
+        `name` is MODULE:FUNCTION, and gives the kind as with `--call`.
+        """
+        set_up, arguments = self._set_up or SetUp(), [(call.args, call.kwargs) for call in calls]
+        set_up.refresh()
+        with self._session.open() as queue:
+            submission, mode = self._submission(queue.caller, name)
+            request = submission.request._replace(rows=tuple(_rows(name, calls)))
+            if request.cache:
+                common = (function, set_up.initializer, set_up.initargs)
+                request = request._replace(call_keys=call_keys(common, arguments))
+            is_cold = bool(request.cache) or not self._set_up
+            packer = Packer(set_up, self._is_elsewhere, is_cold)
+            try:
+                with new_calls_file(queue.store.layout, "" if is_cold else f"{set_up.name}-") as file:
+                    packer.write(file, function, arguments)
+                request = request._replace(calls=file.name)
+                submitted = submit_jobs(queue, submission._replace(request=request), not mode.no_worker)
+            except InputError:  # After any other error, the jobs may be in the queue.
+                for path in filter(None, (request.calls, *packer.parts)):
+                    remove_file(path)
+                raise
+        return submitted, packer.parts
+
+    def _submission(self, caller: Caller, name: str) -> tuple[Submission, Mode]:
+        if not (self._parsed and self._parsed[0] == (caller, name)):
+            python = self._options.get("python") if self._is_elsewhere else sys.executable
+            keywords = {**self._options, "call": name, "python": python}
+            self._parsed = ((caller, name), *submission_of(caller, keywords))
+        return self._parsed[1:]
+
+
 def submit_calls(
     session: Session,
     function: Callable[..., Any],
@@ -61,20 +100,8 @@ def submit_calls(
     calls: Sequence[FunctionCall],
     options: Mapping[str, Any],
 ) -> Submitted:
-    """Queues the calls as one batch. `name` is MODULE:FUNCTION, and gives the kind as with `--call`."""
-    is_elsewhere = any(options.get(each) for each in ("python", "conda", "venv", "container"))
-    keywords = {**options, "call": name, "python": options.get("python") if is_elsewhere else sys.executable}
-    with session.open() as queue:
-        submission, mode = submission_of(queue.caller, keywords)
-        with new_calls_file(queue.store.layout) as file:
-            # Another interpreter has its own packages, and needs only the script's folder.
-            _write(file, sys.path[: 1 if is_elsewhere else None], function, calls)
-        request = submission.request._replace(calls=file.name, rows=tuple(_rows(name, calls)))
-        try:
-            return submit_jobs(queue, submission._replace(request=request), not mode.no_worker)
-        except InputError:  # After any other error, the jobs may be in the queue.
-            remove_file(file.name)
-            raise
+    """Queues one batch of calls, each of which starts a Python of its own."""
+    return Sender(session, options).send(function, name, calls)[0]
 
 
 def _rows(name: str, calls: Sequence[FunctionCall]) -> Iterator[Row]:
@@ -87,99 +114,16 @@ def _rows(name: str, calls: Sequence[FunctionCall]) -> Iterator[Row]:
             yield Row(position + 1, call.name or f"{name.rpartition(':')[2]}_{position}", values, inputs)
 
 
-def _write(
-    file: IO[bytes], path: Sequence[str], function: Callable[..., Any], calls: Iterable[FunctionCall]
-) -> None:
-    import cloudpickle
-
-    class Pickler(cloudpickle.Pickler):
-        def reducer_override(self, value: Any) -> Any:
-            """Pickles code with the name of its file, which tracebacks need and cloudpickle drops."""
-            if isinstance(value, types.CodeType):
-                return marshal.loads, (marshal.dumps(value),)
-            return super().reducer_override(value)
-
-    pickle.dump({"python": sys.version_info[:2], "path": list(map(os.path.abspath, path))}, file, protocol=4)
-    offsets, what = [], "the function, or something that it uses,"
-    try:
-        Pickler(file).dump(function)
-        for number, call in enumerate(calls, 1):
-            offsets.append(file.tell())
-            what = f"an argument of call {number}"
-            Pickler(file).dump((call.args, call.kwargs))
-    except (pickle.PicklingError, TypeError, AttributeError, ValueError, RuntimeError) as error:
-        raise InputError(
-            f"{what} cannot be sent to a job: {error}. Create it inside the function."
-        ) from error
-    file.writelines(offset.to_bytes(8, "big") for offset in reversed(offsets))
-
-
-def name_of(function: Callable[..., Any]) -> str:
-    """Returns the function's MODULE:NAME. A script goes by its file's name, and a lambda by a checksum."""
-    while isinstance(function, functools.partial):
-        function = function.func
-    named: Any = function if hasattr(function, "__qualname__") else type(function)
-    module, name = (
-        getattr(named, "__module__", None) or "builtins",
-        named.__qualname__.replace("<locals>.", ""),
-    )
-    if module == "__main__" and (script := getattr(sys.modules[module], "__file__", None)):
-        module = os.path.splitext(os.path.basename(script))[0]
-    if name.endswith("<lambda>") and (code := getattr(named, "__code__", None)):
-        checksum = zlib.crc32(code.co_code + " ".join(code.co_names).encode())
-        name = f"{name.removesuffix('<lambda>')}lambda_{checksum:08x}"
-    return f"{module}:{name}"
-
-
-def described(
-    function: Callable[..., Any], arguments: Iterable[tuple[Sequence[Any], Mapping[str, Any]]]
-) -> list[FunctionCall]:
-    """Gives each call its scalar arguments as values, under the names of their parameters."""
-    fixed: Sequence[Any] = ()
-    fixed_by_name: Mapping[str, Any] = {}
-    while isinstance(function, functools.partial):
-        fixed, fixed_by_name = (*function.args, *fixed), {**function.keywords, **fixed_by_name}
-        function = function.func
-    try:
-        parameters = list(inspect.signature(function).parameters.values())
-    except (TypeError, ValueError):
-        parameters = []
-    names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
-    defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
-
-    def values(args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, str]:
-        by_place = {
-            names[index] if index < len(names) else f"argument_{index + 1}": value
-            for index, value in enumerate((*fixed, *args))
-        }
-        given = {**by_place, **fixed_by_name, **kwargs}
-        given |= {key: value for key, value in defaults.items() if key not in given}
-        texts = [(key, text) for key, value in given.items() if (text := _as_value(value)) is not None]
-        return {key: text for key, text in texts[:_MOST_VALUES] if key != POSITION}
-
-    return [FunctionCall(args, kwargs, values(args, kwargs)) for args, kwargs in arguments]
-
-
-def _as_value(value: Any) -> str | None:
-    if isinstance(value, os.PathLike):
-        value = os.fsdecode(value)
-    if isinstance(value, (str, numbers.Number, enum.Enum)):
-        with contextlib.suppress(ValueError):  # An integer can have too many digits to be written.
-            text = str(value)
-            return text if len(text) <= _LONGEST_VALUE and text.isprintable() else None
-    return None
-
-
 def outcome_of(queue: OpenQueue, ending: Ending) -> CallOutcome:
     """Returns the value or exception of an ended job. A command's value is as in `jobfit results`."""
-    if ending.outcome_file and (ending.state == "done" or ending.reason == "exit"):
+    if ending.outcome_file and (ending.state in SUCCEEDED or ending.reason == "exit"):
         try:
             outcome = _read(ending.id, ending.outcome_file)
         except Exception as error:
             if ending.state == "done":
                 return CallOutcome(error=_unreadable(ending, error))
         else:
-            if outcome.error is not None or ending.state == "done":
+            if outcome.error is not None or ending.state in SUCCEEDED:
                 return outcome
     if ending.state in SUCCEEDED:
         for result in results(queue.store, Target([(ending.id, ending.id)])):
@@ -202,11 +146,23 @@ def _unreadable(ending: Ending, cause: Exception) -> JobError:
 
 
 def _read(job_id: int, path: str) -> CallOutcome:
-    with open(path, "rb") as file:
+    with open(fresh(path), "rb") as file:
         if os.fstat(file.fileno()).st_uid != os.geteuid():  # Unpickling a file runs its author's code.
             raise PermissionError(f"{path} belongs to another user")
-        if (failure := pickle.load(file)) is None:
-            return CallOutcome(pickle.load(file))
+        sys.modules.setdefault("__mp_main__", sys.modules["__main__"])  # Jobs know the script so.
+        failure = pickle.load(file)
+        value = None if failure else pickle.load(file)
+        raised = pickle.load(file) if file.peek(1) else ()
+    for pickled, filename, line, module in raised:
+        try:
+            warning, shown = pickle.loads(pickled), _warned.setdefault(filename, {})
+            warnings.warn_explicit(warning, type(warning), filename, line, module or filename, shown)
+        except Warning as as_error:
+            return CallOutcome(error=as_error)
+        except (ImportError, AttributeError):  # Its class is the job's alone, and its text is in the log.
+            continue
+    if not failure:
+        return CallOutcome(value)
     traceback, pickled = failure
     error: BaseException = pickle.loads(pickled)
     error.__cause__ = RemoteTraceback(f"in job {job_id}:\n{traceback.rstrip()}")

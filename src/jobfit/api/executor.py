@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 import concurrent.futures
+import contextlib
 import os
 import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import chain, islice
 from typing import Any, ParamSpec, TypeVar
 
-from jobfit.api.calls import FunctionCall, described, name_of, outcome_of, submit_calls
+from jobfit.api.arguments import Arguments, describe, name_of
+from jobfit.api.calls import CallOutcome, FunctionCall, Sender, outcome_of
+from jobfit.api.packing import SetUp
+from jobfit.api.relay import Relay
 from jobfit.api.session import Path, Session, submission_of, tell
 from jobfit.api.watcher import Future, Watcher
 from jobfit.model.errors import InputError
+from jobfit.model.units import format_size
+from jobfit.operations.open_queue import OpenQueue
+from jobfit.operations.submit.calls import Ending
+from jobfit.system.files import remove_file
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -26,26 +34,32 @@ _NOT_FOR_CALLS = (
     *("sweep", "only", "until", "unique", "wait", "dry_run"),
 )
 _MOST_AT_ONCE = 1000
+_WORTH_TELLING_BYTES = 100 << 20
 
 
 class Executor(concurrent.futures.Executor):
     """Runs each call as a job. The keywords are the long options of `jobfit submit`.
 
     `max_workers`, like `max_running`, limits how many of its jobs run at once. By default all that fit do.
+    `initializer(*initargs)` runs once in each warm process from which calls are forked.
     """
 
     def __init__(
         self,
         max_workers: int | None = None,
         *,
+        initializer: Callable[..., object] | None = None,
+        initargs: Sequence[Any] = (),
         state_dir: Path | None = None,
         config: Path | None = None,
         **options: Any,
     ) -> None:
         for name in (name for name in options if name.removesuffix("_") in _NOT_FOR_CALLS and options[name]):
             raise InputError(f"an Executor runs functions, so it takes no {name}. Use jobfit.Queue for that.")
-        if options.keys() & {"initializer", "initargs", "mp_context", "max_tasks_per_child"}:
-            raise InputError("each call has a process of its own, so set it up inside the function.")
+        for name in options.keys() & {"mp_context", "max_tasks_per_child"}:
+            raise InputError(f"each call has a process of its own, so an Executor takes no {name}.")
+        if initializer is not None and not callable(initializer):
+            raise TypeError("initializer must be a callable")
         if max_workers is not None:
             if max_workers < 1:
                 raise InputError(f"max_workers must be at least 1, not {max_workers}.")
@@ -58,22 +72,22 @@ class Executor(concurrent.futures.Executor):
                 "max_running": None,
                 "group": f"executor-{os.urandom(4).hex()}={submission.max_running}",
             }
-        self._options, self._is_quiet = options, mode.quiet
+        self._set_up, self._is_quiet = SetUp(initializer, initargs), mode.quiet
+        self._sender = Sender(self._session, options, self._set_up)
         self._max_workers = submission.max_running or _MOST_AT_ONCE  # dask submits this many at a time.
-        self._watcher = Watcher(self._session, outcome_of, not mode.no_worker)
+        self._watcher = Watcher(self._session, self._fetch, not mode.no_worker, Relay())
+        self._fetched_bytes = 0
         self._told: set[str] = set()
         self._lock = threading.Lock()
         self._is_shut_down = False
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         """Queues one call, and returns its future once the job is safely stored."""
-        return self._submit(fn, name_of(fn), described(fn, [(args, kwargs)]))[0]
+        return self._submit_each(fn, [(args, kwargs)])[0]
 
     def submit_all(self, fn: Callable[..., T], /, *iterables: Iterable[Any]) -> list[Future[T]]:
         """Queues one batch as `map` does, and returns its futures."""
-        return self._submit(
-            fn, name_of(fn), described(fn, ((args, {}) for args in zip(*iterables, strict=False)))
-        )
+        return self._submit_each(fn, [(args, {}) for args in zip(*iterables, strict=False)])
 
     def map(
         self,
@@ -81,26 +95,37 @@ class Executor(concurrent.futures.Executor):
         *iterables: Iterable[Any],
         timeout: float | None = None,
         chunksize: int = 1,
+        buffersize: int | None = None,
     ) -> Iterator[T]:
         """Queues one batch, with a job for every `chunksize` calls, and yields the values in order.
 
-        If the loop over them ends early, the jobs that have not started are cancelled.
+        With `buffersize`, only that many jobs are queued ahead of the loop over the values.
+        If that loop ends early, the jobs that have not started are cancelled.
         """
         deadline = None if timeout is None else time.monotonic() + timeout
         if chunksize < 1:
             raise ValueError("chunksize must be at least 1.")
-        if chunksize == 1:
-            return self._in_order(deque(self.submit_all(fn, *iterables)), deadline)
+        if buffersize is not None and not isinstance(buffersize, int):
+            raise TypeError("buffersize must be an integer or None")
+        if buffersize is not None and buffersize < 1:
+            raise ValueError("buffersize must be None or > 0")
+        rows = zip(*iterables, strict=False)
 
         def run_chunk(chunk: Sequence[Sequence[Any]]) -> list[T]:
             return [fn(*args) for args in chunk]
 
-        rows = list(zip(*iterables, strict=False))
-        chunks = (rows[start : start + chunksize] for start in range(0, len(rows), chunksize))
-        calls = [FunctionCall([chunk], {}, {"calls": str(len(chunk))}) for chunk in chunks]
-        futures = self._submit(run_chunk, f"{name_of(fn)}.chunk", calls)
-        values = self._in_order(deque(futures), deadline)
-        return chain.from_iterable(values)
+        def submit_next(count: int | None) -> Sequence[Future[Any]]:
+            if chunksize == 1:
+                return self._submit_each(fn, [(args, {}) for args in islice(rows, count)])
+            chunks = islice(iter(lambda: list(islice(rows, chunksize)), []), count)
+            calls = [FunctionCall([chunk], {}, {"calls": str(len(chunk))}) for chunk in chunks]
+            return self._submit(run_chunk, f"{name_of(fn)}.chunk", calls)
+
+        def refill() -> Sequence[Future[Any]]:
+            return submit_next(1) if buffersize else ()
+
+        values = self._in_order(deque(submit_next(buffersize)), deadline, refill)
+        return values if chunksize == 1 else chain.from_iterable(values)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Takes no more calls. Without `wait` the jobs go on, even after this program has ended."""
@@ -121,28 +146,63 @@ class Executor(concurrent.futures.Executor):
                 self.shutdown(wait=False)
                 self._watcher.cancel(self._watcher.pending())
 
+    def _submit_each(self, function: Callable[..., T], arguments: Sequence[Arguments]) -> list[Future[T]]:
+        name, values = describe(function, arguments)
+        calls = [FunctionCall(*call, each) for call, each in zip(arguments, values, strict=True)]
+        return self._submit(function, name, calls)
+
     def _submit(
         self, function: Callable[..., T], name: str, calls: Sequence[FunctionCall]
     ) -> list[Future[T]]:
         if not callable(function):
             raise TypeError(f"{function!r} is not a function. To run a command, use jobfit.Queue.")
         with self._lock:
-            if self._is_shut_down:
-                raise RuntimeError("cannot schedule new futures after shutdown")
             if not calls:
                 return []
-            submitted = submit_calls(self._session, function, name, calls, self._options)
+            if self._is_shut_down:
+                raise RuntimeError("cannot schedule new futures after shutdown")
+            submitted, parts = self._sender.send(function, name, calls)
             for notice in () if self._is_quiet else set(submitted.notices) - self._told:
                 self._told.add(notice)
                 tell(notice)
-            return self._watcher.watch(submitted.ids)
+            futures = self._watcher.watch(submitted.ids)
+        if parts:
+            _remove_once_done(parts, futures)
+        return futures
 
-    def _in_order(self, futures: deque[Future[T]], deadline: float | None) -> Iterator[T]:
+    def _fetch(self, queue: OpenQueue, ending: Ending) -> CallOutcome:
+        before_bytes = self._fetched_bytes
+        with contextlib.suppress(OSError):
+            self._fetched_bytes += os.path.getsize(ending.outcome_file or "")
+        if before_bytes < _WORTH_TELLING_BYTES <= self._fetched_bytes and not self._is_quiet:
+            tell(
+                f"the values of these calls have taken {format_size(self._fetched_bytes)} so far in"
+                f" {queue.store.layout.root}. They stay there until `jobfit clean` removes their jobs"
+            )
+        return outcome_of(queue, ending)
+
+    def _in_order(
+        self, futures: deque[Future[Any]], deadline: float | None, refill: Callable[[], Iterable[Future[Any]]]
+    ) -> Iterator[Any]:
         try:
             while futures:
-                value = futures[0].result(None if deadline is None else deadline - time.monotonic())
-                futures.popleft()
-                yield value
+                futures.extend(refill())
+                futures[0].result(None if deadline is None else deadline - time.monotonic())
+                yield futures.popleft().result()  # A name for the value would keep it in memory.
         finally:
             if not sys.is_finalizing():  # Jobs outlive a program that simply ends.
                 self._watcher.cancel(futures, only_queued=True)
+
+
+def _remove_once_done(paths: Collection[str], futures: Sequence[Future[Any]]) -> None:
+    """Removes a batch's large arguments when all its calls have succeeded. Others may yet be resumed."""
+    left = {future.job_id for future in futures}
+
+    def note(future: Any) -> None:
+        if not (future.cancelled() or future.exception()):
+            left.discard(future.job_id)
+        for path in () if left else paths:
+            remove_file(path)
+
+    for future in futures:
+        future.add_done_callback(note)

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from jobfit.api.script import guarded_script
 from jobfit.model.errors import InputError
 from jobfit.operations.open_queue import OpenQueue
 from jobfit.operations.submit.checking import Submission
@@ -35,6 +36,7 @@ class Session:
     """
 
     def __init__(self, state_dir: Path | None, config: Path | None) -> None:
+        guarded_script()  # It answers for the first use.
         caller = this_process()
         given = {"JOBFIT_STATE_DIR": state_dir, "JOBFIT_CONFIG": config}
         paths = {name: path or caller.environment.get(name) for name, path in given.items()}

@@ -10,18 +10,20 @@ from typing import Any, TypeVar
 
 from jobfit.api.calls import CallOutcome
 from jobfit.api.jobs import JobError, failure_of
+from jobfit.api.relay import Relay
 from jobfit.api.session import Session, tell
 from jobfit.model.ids import ranges_of
 from jobfit.model.states import ACTIVE, UNFINISHED, State
 from jobfit.operations.control.kill import kill_jobs
 from jobfit.operations.open_queue import OpenQueue
-from jobfit.operations.submit.calls import Ending, endings
+from jobfit.operations.submit.calls import Ending, endings, running_records
 from jobfit.operations.submit.storing import queue_host
 from jobfit.operations.targets import Target
 from jobfit.operations.wait.following import follow, making_room
 
 T = TypeVar("T")
 _UNPUBLISHED_PAUSE_S = 0.2
+_RELAY_INTERVAL_S = 0.5
 
 
 class Future(concurrent.futures.Future[T]):
@@ -49,9 +51,14 @@ class Watcher:
     """Completes futures as their jobs end, from a daemon thread that runs only while some are pending."""
 
     def __init__(
-        self, session: Session, read: Callable[[OpenQueue, Ending], CallOutcome], start_worker: bool = True
+        self,
+        session: Session,
+        read: Callable[[OpenQueue, Ending], CallOutcome],
+        start_worker: bool = True,
+        relay: Relay | None = None,
     ) -> None:
-        self._session, self._read, self._start_worker = session, read, start_worker
+        self._session, self._read, self._start_worker, self._relay = session, read, start_worker, relay
+        self._relayed_at = time.monotonic()
         self._lock = threading.RLock()
         self._pending: dict[int, Future[Any]] = {}
         self._cancelling: set[int] = set()
@@ -124,6 +131,10 @@ class Watcher:
             if counts != before:
                 before = counts
                 self._collect(queue, ids, some_are_gone=sum(counts.values()) < len(ids) and not on_node)
+            if self._relay and time.monotonic() > self._relayed_at + _RELAY_INTERVAL_S:
+                for record in running_records(queue.store, self._still_pending(ids)):
+                    self._relay.show(record, has_ended=False)
+                self._relayed_at = time.monotonic()
             if self._has_more or not self._pending:
                 return
         if before and "held" in before:
@@ -137,6 +148,8 @@ class Watcher:
         if not (left := self._still_pending(ids)):
             return
         for ending in endings(queue.store, _target(left)):
+            if self._relay and ending.record:
+                self._relay.show(ending.record, has_ended=True)
             is_cancelled = ending.state == "killed" and ending.id in self._cancelling
             self._end(ending.id, CallOutcome() if is_cancelled else self._read(queue, ending), is_cancelled)
         if some_are_gone:

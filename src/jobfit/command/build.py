@@ -16,6 +16,8 @@ from jobfit.command.syntax import UNKNOWN
 from jobfit.command.template import Bound, CommandText, bind, fill
 from jobfit.model.errors import InputError
 from jobfit.model.plan import EMPTY, Step
+from jobfit.model.text import WARM
+from jobfit.system.nfs import fresh
 
 _MAX_ARGUMENT_BYTES = 100_000  # Linux takes 128 KiB
 
@@ -81,6 +83,10 @@ def build_command(scope: Scope, is_to_run: bool = True) -> Command:
     if not argv:
         raise InputError(f"the command {join(step.argv)} is empty once its placeholders are filled in.")
     env = {key: fill(scope, text) for key, text in {**step.env, **plan.env}.items()} or EMPTY
+    if plan.calls:
+        from jobfit.command.call import warm_name
+
+        env = {**env, WARM: name} if (name := warm_name(plan, scope.job)) else env
     path_prefix = (
         (plan.user_bin,) if is_to_run and plan.user_bin and os.access(plan.user_bin, os.X_OK) else ()
     )
@@ -158,7 +164,7 @@ def _sizes(scope: Scope, names: Iterable[str]) -> dict[str, int | None]:
             if name.startswith("../") and scope.job.workspace:  # The workspace may not exist yet.
                 path = os.path.normpath(path)
             try:
-                status = os.stat(path)
+                status = os.stat(fresh(path))
             except (OSError, ValueError):
                 continue
             if stat.S_ISREG(status.st_mode):
@@ -218,7 +224,7 @@ def _is_index_prefix(scope: Scope, path: str) -> bool:
     is_ours = scope.plan.stage and path.startswith(f"{scope.plan.out}/")
     return (
         bool(is_ours or path in scope.plan.references.values())
-        and not os.path.exists(path)
+        and not os.path.exists(fresh(path))
         and bool(index_files(path))
     )
 

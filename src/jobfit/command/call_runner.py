@@ -1,7 +1,6 @@
 """Run as `python -c THIS MODULE:FUNCTION [VALUES]`, under any Python 3.7 or later. It must not import jobfit.
 
-With no values, it only says whether the module can be found. In their place may be a file of pickled calls,
-whose form is in `api/calls.py`.
+With no values, it only says whether the module can be found.
 """
 
 from __future__ import annotations
@@ -17,7 +16,6 @@ import re
 import sys
 from typing import Any
 
-MOST_JSON_BYTES = 100_000  # `jobfit results` has no use for a larger value.
 MOST_RESULT_BYTES = 1 << 20
 MOST_ARRAY_ITEMS = 10_000
 WRITTEN_WHOLE = ("datetime", "decimal", "fractions", "uuid")  # The text of their objects leaves nothing out.
@@ -163,85 +161,10 @@ def append_whole(result: Any, folder: str) -> None:
             file.write(b"\0" + pickle.dumps((folder, problem), 4))
 
 
-def load_call(path: str, position: int) -> Any:
-    import pickle
-
-    with open(path, "rb") as file:
-        if os.fstat(file.fileno()).st_uid != os.geteuid():
-            raise PermissionError(f"{path} belongs to another user, so it is not unpickled.")
-        header = pickle.load(file)
-        if header["python"] != sys.version_info[:2]:  # Another version's bytecode may do anything.
-            wanted = "{}.{}".format(*header["python"])
-            raise RuntimeError(f"the function comes from Python {wanted}, which {sys.executable} is not.")
-        sys.path[:1] = header["path"]
-        function = pickle.load(file)
-        file.seek(-8 * (position + 1), os.SEEK_END)
-        file.seek(int.from_bytes(file.read(8), "big"))
-        return (function, *pickle.load(file))
-
-
-def pickled_error(error: BaseException) -> bytes:
-    """Pickles an exception, also one whose class does not take its own `args`, as pickle assumes."""
-    import cloudpickle
-
-    class Rebuilt:
-        def __init__(self, state: dict[str, Any]) -> None:
-            self.state = state
-
-        def __reduce__(self) -> Any:
-            return rebuild, (type(error), error.args, self.state)
-
-    for form in (error, Rebuilt(vars(error)), Rebuilt({})):
-        with contextlib.suppress(Exception):
-            data: bytes = cloudpickle.dumps(form)
-            if str(cloudpickle.loads(data)) == str(error):
-                return data
-    return bytes(cloudpickle.dumps(RuntimeError(f"{type(error).__name__}: {error}")))
-
-
-def rebuild(kind: Any, args: Any, state: dict[str, Any]) -> Any:
-    error = kind.__new__(kind)
-    error.args = args
-    vars(error).update(state)
-    return error
-
-
-def run_pickled(path: str, position: int) -> None:
-    """Makes a pickled call, and writes None and then the value, or else the traceback and the exception."""
-    import cloudpickle
-
-    outcome, own_pid = os.environ["JOBFIT_RESULT"] + ".pickle", os.getpid()
-
-    def write(*items: Any) -> int:
-        with open(outcome, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-            for item in items:
-                cloudpickle.dump(item, file)
-            return file.tell()
-
-    try:
-        function, args, kwargs = load_call(path, position)
-        result = completed(function(*args, **kwargs))
-        if write(None, result) < MOST_JSON_BYTES:
-            write_json(result)
-    except BaseException as error:
-        if os.getpid() != own_pid:  # A process that the function forked has no say in the outcome.
-            raise
-        import traceback
-
-        frames = error.__traceback__ and error.__traceback__.tb_next
-        text = "".join(traceback.format_exception(type(error), error, frames))
-        sys.stderr.write(text)
-        write((text, pickled_error(error)))
-        sys.exit(1)
-
-
 def main() -> None:
     module, _, name = sys.argv[1].rpartition(":")
     payload = json.loads(sys.argv[2]) if len(sys.argv) > 2 else {}
     del sys.argv[1:]
-    if "calls" in payload:
-        run_pickled(payload["calls"], payload["position"])
-        return
     folder = ""
     if module.endswith(".py"):
         folder, module = os.path.split(module[:-3])

@@ -13,7 +13,7 @@ from jobfit.command.scope import Scope, look_up
 from jobfit.model.plan import EMPTY, JobSpec, Plan
 from jobfit.model.runs import as_number
 from jobfit.model.secrets import MASK, checksum, is_secret, looks_random, secrets_of
-from jobfit.model.text import POSITION
+from jobfit.model.text import HIDDEN_VALUES
 
 _MOST_VALUES = 32
 _NUMBERS_IN_CODE = 4
@@ -31,7 +31,11 @@ def values_of(plan: Plan, job: JobSpec, step_index: int) -> Mapping[str, str]:
         sources = (*(each.argv or each.run for each in steps), variables)
         named = (key for source in sources for key in _keys_in(source))
         for key in (*plan.values, *plan.references, *job.values) if step.form == "call" else named:
-            if (value := look_up(scope, key)) is not None and value not in inputs and key != POSITION:
+            if (
+                (value := look_up(scope, key)) is not None
+                and value not in inputs
+                and key not in HIDDEN_VALUES
+            ):
                 values[key] = value
     flags: list[str] = []
     if step.form in ("argv", "shell"):  # The text of a protocol's step is its kind, so it never varies.

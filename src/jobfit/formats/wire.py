@@ -2,7 +2,8 @@
 
 A worker sends a list of orders. For each in turn, the keeper answers with any number of ("use", LiveUse), and
 then one of ("ended", Start, Exit), ("lost-race",), ("unrecordable", why) or, as its last words,
-("out-of-processes",) or ("crashed", traceback).
+("out-of-processes",) or ("crashed", traceback). Before its last answer, ("warm", bytes) says that it keeps
+a warm process of that size.
 Pickle carries a field of any type. That is safe because nothing here is stored, the socket is private, and a
 nursery serves only a worker that gave it its own VERSION.
 """
@@ -18,7 +19,7 @@ from typing import Any
 from jobfit.formats.orders import Order
 from jobfit.system.files import write_all
 
-VERSION = 4
+VERSION = 5
 """Raise it with any change to the messages, or to the fields of an Order, a Start, an Exit or a LiveUse."""
 
 # Pickle refuses a read-only mapping, which is the default of many fields.

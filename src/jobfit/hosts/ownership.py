@@ -23,6 +23,7 @@ from jobfit.formats.records import (
 from jobfit.model.errors import InputError
 from jobfit.model.plan import LOCAL
 from jobfit.model.states import SUCCEEDED
+from jobfit.model.text import RESUMED
 from jobfit.queue import lifecycle
 from jobfit.queue.attempts import Intent, find_attempt
 from jobfit.queue.batches import get_batch
@@ -159,6 +160,8 @@ def revive(store: Store, job: StoredJob) -> bool:
     if store.layout.is_shared and not take(store, get_job(store, job.id)):
         return False
     gates.release_children(store, job.id, job.step)
+    if job.plan.calls:
+        job = job._replace(spec=job.spec._replace(values={**job.spec.values, RESUMED: f"{time.time():.1f}"}))
     save_work(store, job)
     lifecycle.requeue(store, job._replace(owner=None, retries_used=0, restarts_used=0))
     return True

@@ -43,7 +43,7 @@ class Launcher:
 
     def __init__(self, order: Order, new_tracer: Callable[[], Tracer] | None = None) -> None:
         self._new_tracer = new_tracer
-        self._environment = environment_of(order)
+        self.environment = environment_of(order)
         self._context = order.context and _foreign_context(order.context)
         self.refused = ""
         """This names what the system did not allow of that context."""
@@ -52,7 +52,7 @@ class Launcher:
         self, argv: Sequence[str], streams: Mapping[int, int], fallback: Sequence[str] | None = None
     ) -> int:
         """Starts a command with the descriptors in `streams`, each under the number that is its key."""
-        search_path = self._environment.get("PATH", _DEFAULT_PATH)
+        search_path = self.environment.get("PATH", _DEFAULT_PATH)
         program = _find_program(argv[0], search_path + f":{_DEFAULT_PATH}" * (argv[0] == "bash"))
         try:
             if program is None:
@@ -62,7 +62,7 @@ class Launcher:
             return os.posix_spawn(
                 program,
                 list(argv),
-                self._environment,
+                self.environment,
                 file_actions=[(os.POSIX_SPAWN_DUP2, source, target) for target, source in streams.items()],
                 setpgroup=0,  # so that a script's `kill 0` spares the keeper
                 setsigdef=_IGNORED_BY_PYTHON,
@@ -113,7 +113,7 @@ class Launcher:
                 signal.signal(number, signal.SIG_DFL)
             if self._context:
                 os.write(report, ", ".join(take_on(self._context)).encode())
-            os.execve(program, list(argv), self._environment)
+            os.execve(program, list(argv), self.environment)
         except OSError as error:
             os.write(report, b"\n%d" % (error.errno or errno.EINVAL))
         finally:

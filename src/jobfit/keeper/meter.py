@@ -20,6 +20,7 @@ _GROWING_INTERVAL_S, _GROWING_BYTES = 0.015, 4 << 20
 _MEASURING_SHARE = 0.05  # of one core, at most
 _CPU_WINDOW_S = 0.5  # the kernel counts CPU time in ticks of 10 ms
 _IDLE_WINDOW_S = 2.0
+_YOUNG_S = 0.5
 _IDLE_CPUS, _IDLE_BYTES_PER_S = 0.1, 1 << 20  # A loop that sleeps and polls stays below these.
 
 
@@ -46,8 +47,12 @@ class Meter:
         self.disk_bytes: int | None = None
 
     def count_ended(self, usage: resource.struct_rusage) -> None:
-        self._ended_cpu_s += usage.ru_utime + usage.ru_stime
-        self._largest_ended_bytes = max(self._largest_ended_bytes, usage.ru_maxrss * _MAXRSS_UNIT)
+        self.count(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
+
+    def count(self, cpu_s: float, largest_resident: int = 0) -> None:
+        """Adds the use of processes that are no longer sampled, in the units of `getrusage`."""
+        self._ended_cpu_s += cpu_s
+        self._largest_ended_bytes = max(self._largest_ended_bytes, largest_resident * _MAXRSS_UNIT)
 
     def count_disk(self, growth_bytes: int) -> None:
         self.disk_bytes = max(self.disk_bytes or 0, growth_bytes)
@@ -65,7 +70,9 @@ class Meter:
                 for member in members
             )
             self._files.sample([member.pid for member in members])
-            anonymous_bytes, shared_bytes, mapped_bytes = self._tree.memory(members)
+            # A young call has nearly all pages of its warm process, and counting shared ones once is slow.
+            warm = [Member(self._tree.warm, 0, 0, 0)] if self._tree.warm and age_s > _YOUNG_S else []
+            anonymous_bytes, shared_bytes, mapped_bytes = self._tree.memory(members + warm)
             self.memory_bytes = anonymous_bytes + max(shared_bytes, self._files.held_bytes)
             self._mapped_bytes = max(self._mapped_bytes, mapped_bytes)
             self._peak_bytes = max(self._peak_bytes, self.memory_bytes)

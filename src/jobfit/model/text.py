@@ -5,6 +5,11 @@ from collections.abc import Mapping, Sequence
 
 POSITION = "#"
 """This is the key of the value that says which of a batch's pickled calls a job makes."""
+RESUMED = "#resumed"
+"""This is the key of the time at which such a job was last resumed, to run the code as it was by then."""
+HIDDEN_VALUES = (POSITION, RESUMED)
+WARM = "JOBFIT_WARM"
+"""Calls that have the same text in this variable may be forked from one warm process."""
 
 
 def as_unicode(text: str) -> str:
@@ -19,7 +24,7 @@ def as_unicode(text: str) -> str:
 
 def values_as_unicode(values: Mapping[str, str]) -> dict[str, str]:
     """Returns a job's values as users see them."""
-    return {key: as_unicode(value) for key, value in values.items() if key != POSITION}
+    return {key: as_unicode(value) for key, value in values.items() if key not in HIDDEN_VALUES}
 
 
 def printable(text: str) -> str:

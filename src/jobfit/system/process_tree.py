@@ -40,6 +40,8 @@ class Tree:
     """Whether every descendant stays below the keeper, so that having no child means having no descendant."""
     tracer = 0
     """The pid of a child of the keeper's that is no part of the step, or 0."""
+    warm = 0
+    """The pid of the warm process that has forked the step, or 0. Only its children are part of the step."""
 
     def members(self, record: str) -> list[Member]:
         import psutil
@@ -85,7 +87,8 @@ class KernelTree(Tree):
             pid = pending.pop()
             if fields := stat_fields(pid):
                 cpu_s = sum(map(int, fields[11:15])) / _TICKS_PER_S
-                found.append(Member(pid, cpu_s, int(fields[21]) * _PAGE_BYTES, int(fields[20])))
+                if pid != self.warm:
+                    found.append(Member(pid, cpu_s, int(fields[21]) * _PAGE_BYTES, int(fields[20])))
                 pending += children_of(pid, threads=int(fields[17]))
         return found
 

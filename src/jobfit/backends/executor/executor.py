@@ -90,6 +90,7 @@ class AttemptExecutor:
         convoy = _Convoy(self, slots)
         if len(slots) > 1:
             self._convoys.append(convoy)
+        self._make_room(time.monotonic())
         self.keepers.run(keeper, orders, convoy)
 
     def adopt(self, slot: PoolSlot) -> None:
@@ -107,6 +108,7 @@ class AttemptExecutor:
                 self._withdraw(list(convoy.members)[1:])
         self._convoys = [each for each in self._convoys if len(each.members) > 1 and now < each.gives_up_at]
         self.ledger.take_back_guesses(now)
+        self._make_room(now)
         self._guard_memory(now)
 
     def close(self) -> None:
@@ -119,7 +121,7 @@ class AttemptExecutor:
     def due_at(self) -> float | None:
         due = [convoy.gives_up_at for convoy in self._convoys] + [self._read_at] * bool(self._by_record)
         due += [time.monotonic() + _READING_INTERVAL_S] * bool(self.ledger.suspended_kinds())
-        return min(due, default=None)
+        return min(due + self.keepers.warm_until(), default=None)
 
     def terminate(self) -> None:
         """Tells its own keepers to end their steps."""
@@ -147,6 +149,11 @@ class AttemptExecutor:
         slot.keeper_problem = problem
         self._by_record.append(slot)
         self._read_at = 0.0
+
+    def _make_room(self, now: float) -> None:
+        """Keeps idle warm processes only in memory that no step holds."""
+        if self.keepers.warm_until():
+            self.keepers.end_warm_processes(self.ledger.free_memory_bytes(self.ledger.capacity(now)))
 
     def _guard_memory(self, now: float) -> None:
         suspended, victims = self.guard.decide(now)

@@ -24,6 +24,7 @@ _START_NURSERY = (
 _OWN_DESCRIPTORS = 24
 _LEAST_IDLE = 4
 _CUT_BACK_S = 30.0
+_WARM_WAITS_S = 3.0
 _NO_PROCESSES = "the limit on processes allows no more steps at once (see ulimit -u)"
 
 
@@ -42,6 +43,11 @@ class KeeperLink:
         self.listener: Listener | None = None
         self.unanswered = 0
         self.environment: Mapping[str, str] | None = None
+        self.warm_for: object = None
+        """What its latest orders had in common, as `take` was told."""
+        self.warm_bytes = 0
+        """The size of its warm process, or 0 if it has none."""
+        self.idle_since = 0.0
 
 
 class Keepers:
@@ -56,20 +62,26 @@ class Keepers:
         )
         self._cut_back_to, self._cut_back_until = 0, 0.0
 
-    def take(self) -> KeeperLink:
+    def take(self, warm_for: object = None) -> KeeperLink:
         """Returns an idle or new keeper, for `run` or `give_back`. Raises OSError if the system allows no
-        more.
+        more. Orders with the same `warm_for` may share a warm process, and others spare it.
         """
-        return self._idle.pop() if self._idle else self._create()
+        fitting = [link for link in self._idle if link.warm_bytes and link.warm_for == warm_for]
+        fitting = fitting or [link for link in self._idle if not link.warm_bytes]
+        link = fitting[-1] if fitting else self._create()
+        if fitting:
+            self._idle.remove(link)
+        link.warm_for = warm_for
+        return link
 
     def give_back(self, link: KeeperLink) -> None:
-        link.listener = None
+        link.listener, link.idle_since = None, time.monotonic()
         if link in self._links:
             self._idle.append(link)
 
     def run(self, link: KeeperLink, orders: Sequence[Order], listener: Listener) -> None:
         """Sends a keeper orders to run one after another. If it is gone, the listener soon hears of that."""
-        link.listener, link.unanswered = listener, len(orders)
+        link.listener, link.unanswered, link.warm_bytes = listener, len(orders), 0
         messages = []
         for order in orders:
             known, link.environment = link.environment, order.environment
@@ -77,9 +89,23 @@ class Keepers:
             messages.append(pack_order(order, environment))
         link.wire.send(messages)
 
-    def keep_warm(self) -> None:
+    def end_warm_processes(self, free_bytes: int) -> None:
+        """Lets go of the idle keepers whose warm process has waited too long, or has no room in the pool."""
+        for link in [link for link in reversed(self._idle) if link.warm_bytes]:
+            if link.warm_bytes > free_bytes or time.monotonic() >= link.idle_since + _WARM_WAITS_S:
+                self._idle.remove(link)
+                self._drop(link)
+            else:
+                free_bytes -= link.warm_bytes
+
+    def warm_until(self) -> list[float]:
+        return [link.idle_since + _WARM_WAITS_S for link in self._idle if link.warm_bytes]
+
+    def keep_ready(self) -> None:
         """Keeps one keeper ready, so that the next job need not wait, and ends surplus idle ones."""
         while len(self._idle) > max(_LEAST_IDLE, len(self._links) // 4):
+            if self._idle[0].warm_bytes:  # It leaves soon anyway, unless more calls come.
+                break
             self._drop(self._idle.pop(0))
         if not self._links:
             self._idle.append(self._create())
@@ -119,6 +145,9 @@ class Keepers:
                 return
             if kind == "crashed":
                 log.error("a keeper failed: %s", *fields)
+                continue
+            if kind == "warm":
+                link.warm_bytes = fields[0]
                 continue
             assert listener, "a keeper speaks only of an order"
             if kind == "use":

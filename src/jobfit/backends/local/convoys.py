@@ -11,7 +11,8 @@ from jobfit.backends.local.admission import Admission, Admitted
 from jobfit.backends.service import Context
 from jobfit.model.plan import LOCAL
 from jobfit.queue.batches import get_batch
-from jobfit.queue.jobs import first_in_lane
+from jobfit.queue.db.store import Store
+from jobfit.queue.jobs import StoredJob, first_in_lane
 from jobfit.queue.lanes import ready_ids
 
 _LASTS_S = 0.05  # by which a convoy may delay whatever else becomes ready
@@ -19,13 +20,17 @@ _LONGEST = 32
 _LEAST_BACKLOG = 2 * _LONGEST  # the end of a queue is spread over all slots
 
 
+def _starts_alone(store: Store, job: StoredJob) -> bool:
+    """Tells whether it has a workspace or is paced. A convoy of calls takes one place in their group."""
+    batch = get_batch(store, job.batch)
+    return bool(job.spec.workspace) or (batch._replace(group_name=None) if job.plan.calls else batch).is_paced
+
+
 def followers_of(context: Context, admission: Admission, choice: Admitted, now: float) -> list[Candidate]:
     """Returns the next jobs of the chosen head's lane, as far as the planner would have started them too."""
     store, head, sizing = context.store, choice.candidate, choice.sizing
     length = min(_LONGEST, int(_LASTS_S / max(sizing.expected_s or _LASTS_S, 1e-6)))
-    is_simple = not (
-        head.job.spec.workspace or head.batch.is_paced or sizing.grant.disk_bytes or sizing.grant.gpus
-    )
+    is_simple = not (_starts_alone(store, head.job) or sizing.grant.disk_bytes or sizing.grant.gpus)
     # Other hosts take an attempt with no record for one that its worker has abandoned.
     if length < 2 or not is_simple or store.layout.is_shared:
         return []
@@ -37,8 +42,7 @@ def followers_of(context: Context, admission: Admission, choice: Admitted, now: 
     rival = min(((-job.priority, job.id) for job in others), default=None)
     jobs = takewhile(
         lambda job: (
-            not job.spec.workspace
-            and not get_batch(store, job.batch).is_paced
+            not _starts_alone(store, job)
             and job.priority == head.job.priority
             and not (rival and rival < (-job.priority, job.id))
         ),

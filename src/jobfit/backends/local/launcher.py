@@ -14,6 +14,7 @@ from jobfit.backends.local.recovery import note_window, open_local_attempts, rec
 from jobfit.backends.local.window import Window
 from jobfit.backends.opening import intent_for, open_attempt
 from jobfit.backends.service import Context, Service
+from jobfit.command.call import warm_name
 from jobfit.command.values import values_of
 from jobfit.formats.orders import Order
 from jobfit.formats.records import read_record
@@ -84,7 +85,7 @@ class LocalLauncher(Service):
             news.clear()
         if not self._is_paused(now):
             try:
-                self._keepers.keep_warm()
+                self._keepers.keep_ready()
             except OSError:
                 self._executor.keeper_failed_at = now
 
@@ -127,8 +128,9 @@ class LocalLauncher(Service):
         return now < self._executor.keeper_failed_at + _PAUSE_AFTER_TROUBLE_S
 
     def _start(self, choice: Admitted, now: float) -> None:
+        job = choice.candidate.job
         try:
-            link = self._keepers.take()
+            link = self._keepers.take((warm_name(job.plan, job.spec), choice.sizing.threads))
         except OSError as error:
             self.context.heads.explain(choice.candidate, "resource", f"no keeper can be started: {error}")
             self._executor.keeper_failed_at = now

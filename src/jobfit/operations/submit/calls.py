@@ -2,14 +2,14 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import IO, NamedTuple
 
 from jobfit.formats.layout import Layout
 from jobfit.formats.results import result_path
 from jobfit.model.states import STATES, UNFINISHED, State
 from jobfit.operations.targets import Target
-from jobfit.queue.attempts import attempts_so_far
+from jobfit.queue.attempts import attempts_so_far, open_attempts
 from jobfit.queue.db.store import Store, explained_errors
 from jobfit.queue.jobs import select_jobs
 from jobfit.system.files import remove_file, sync_path
@@ -21,8 +21,12 @@ class Ending(NamedTuple):
     id: int
     state: State
     reason: str | None
-    outcome_file: str | None
-    """Where its function's value or exception is, if it is such a job and has run."""
+    record: str | None
+    """Beside which its function's outcome and logs are, if it is such a job and has run."""
+
+    @property
+    def outcome_file(self) -> str | None:
+        return self.record and f"{result_path(self.record, None, 0)}.pickle"
 
 
 def calls_folder(layout: Layout) -> str:
@@ -30,10 +34,10 @@ def calls_folder(layout: Layout) -> str:
 
 
 @contextlib.contextmanager
-def new_calls_file(layout: Layout) -> Iterator[IO[bytes]]:
+def new_calls_file(layout: Layout, prefix: str) -> Iterator[IO[bytes]]:
     """Opens a new file for pickled calls. It is synced when the block ends, and removed on an error."""
     folder = calls_folder(layout)
-    path = f"{folder}/{os.urandom(12).hex()}"
+    path = f"{folder}/{prefix}{os.urandom(12).hex()}"
     with explained_errors(layout):
         os.makedirs(folder, 0o700, exist_ok=True)
         try:
@@ -52,8 +56,11 @@ def endings(store: Store, target: Target) -> Iterator[Ending]:
         if job.state in _ENDED:  # It may have been resumed just now.
             attempts = attempts_so_far(store, job) if job.plan.calls else ()
             is_cached = job.plan.calls and job.plan.cache and job.state == "skipped"
-            record = (attempts or is_cached) and store.layout.record(
-                job.id, attempts[-1].serial if attempts else 0
-            )
-            outcome_file = f"{result_path(record, None, 0)}.pickle" if record else None
-            yield Ending(job.id, job.state, job.reason, outcome_file)
+            record = store.layout.record(job.id, attempts[-1].serial if attempts else 0)
+            yield Ending(job.id, job.state, job.reason, record if attempts or is_cached else None)
+
+
+def running_records(store: Store, ids: Container[int]) -> list[str]:
+    """Returns the records of these jobs' attempts that have begun, as far as this host knows."""
+    begun = (each for each in open_attempts(store) if each.job in ids and each.started_at)
+    return [store.layout.record(each.job, each.serial) for each in begun]

@@ -3,6 +3,7 @@
 import time
 
 from jobfit.formats.codec import to_json
+from jobfit.model.plan import LOCAL
 from jobfit.model.states import WaitReason
 from jobfit.model.units import format_duration
 from jobfit.queue.attempts import jobs_in_flight
@@ -43,8 +44,9 @@ def set_queue_paused(store: Store, job_ids: list[int] | None) -> None:
 def _is_next_in_group(store: Store, batch: StoredBatch, job: StoredJob) -> bool:
     running = store.value(
         "SELECT count(*) FROM attempts INDEXED BY attempts_open CROSS JOIN jobs ON jobs.id = job"
-        " CROSS JOIN batches ON batches.id = batch WHERE outcome IS NULL AND group_name = ?",
-        (batch.group_name,),
+        " CROSS JOIN batches ON batches.id = batch WHERE outcome IS NULL AND group_name = ?"
+        " AND (attempts.started_at OR attempts.cluster != ?)",  # The rest wait their turn in a convoy.
+        (batch.group_name, LOCAL),
     )
     if running >= (batch.group_size or 1):
         return False

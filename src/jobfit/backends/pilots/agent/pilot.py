@@ -23,6 +23,7 @@ from jobfit.formats.spending import Spending, write_spending
 from jobfit.model.errors import CannotStart
 from jobfit.model.pilots import memory_for_steps, room_of
 from jobfit.model.resources import Resources
+from jobfit.model.text import WARM
 from jobfit.policy.planner import Capacity, Head, Running
 from jobfit.settings.pool import Pool, PoolSettings
 from jobfit.system.caller import this_process
@@ -174,7 +175,7 @@ class OwnPilot:
                 os.close(descriptor)
             return
         try:
-            keeper = self._executor.keepers.take()
+            keeper = self._executor.keepers.take((order.variables.get(WARM), order.variables["JOBFIT_CPUS"]))
         except OSError as error:
             with contextlib.suppress(OSError):
                 self._offers.put_back(ticket, self._name)

@@ -1,0 +1,220 @@
+"""The program of pickled calls. As a warm process it forks one call after another, and else makes just one.
+
+`keeper/warm.py` is the other end of its socket. Like `call_runner.py` it runs where jobfit is not installed.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import gc
+import io
+import json
+import os
+import select
+import signal
+import sys
+import threading
+from typing import Any
+
+from jobfit.command.call_maker import Calls, report_failure
+from jobfit.command.call_setup import find_generators, reseed
+
+_MARKER = b"JOBFIT_RECORD"
+_SURVIVES_A_FORK = b"jemalloc_bg_thd\n"  # pyarrow starts this thread, and pandas imports pyarrow.
+_MOST_MESSAGE_BYTES = 60_000
+
+
+def main() -> None:
+    payload = json.loads(sys.argv.pop())
+    del sys.argv[1:]
+    os.environ.pop("JOBFIT_WARM", None)
+    if "serve" in payload:
+        payload, calls = Server(payload["serve"]).serve()
+    else:
+        calls = _prepared(payload, None)
+        reseed(find_generators(gc.get_objects()))
+    sys.exit(calls.make(payload["position"]))
+
+
+def _prepared(payload: dict[str, Any], earlier: Calls | None) -> Calls:
+    if earlier and earlier.path == payload["calls"]:
+        return earlier
+    try:
+        return Calls(payload["calls"], payload["is_resumed"], earlier)
+    except BaseException as error:
+        sys.exit(report_failure(error))
+
+
+class Server:
+    def __init__(self, descriptor: int) -> None:
+        import ctypes
+        import socket
+
+        os.set_inheritable(descriptor, False)
+        self._keeper = socket.socket(fileno=descriptor)
+        self._nothing = os.open(os.devnull, os.O_RDWR)
+        self._lessons, self._teacher = socket.socketpair(type=socket.SOCK_DGRAM)
+        """On these, a call names the modules that it had to import."""
+        self._lessons.setblocking(False)
+        self._teacher.setblocking(False)
+        getenv = ctypes.CDLL(None).getenv
+        getenv.restype = ctypes.c_void_p
+        self._marker = (ctypes.c_char * len(os.environb[_MARKER])).from_address(getenv(_MARKER))
+        self._tried: set[str] = set()
+        self._modules_seen = 0
+        self._generators: list[Any] = []
+        self._files: list[Any] = []
+        self._told_s = 0.0
+
+    def serve(self) -> tuple[dict[str, Any], Calls]:
+        """Serves until the keeper has gone, or returns a call that this process must make itself."""
+        calls = None
+        while payload := self._take_request():
+            calls = _prepared(payload, calls)
+            self._import_as_earlier_calls_did()
+            if len(sys.modules) != self._modules_seen and not self._settle():
+                reseed(self._generators)
+                return payload, calls
+            self._fork(calls, payload["position"])
+        os._exit(0)
+
+    def _take_request(self) -> dict[str, Any] | None:
+        """Takes on the streams and variables of the next call."""
+        import socket
+
+        message, rights, _, _ = self._keeper.recvmsg(_MOST_MESSAGE_BYTES, socket.CMSG_LEN(12))
+        if not message:
+            return None
+        for target, source in enumerate(memoryview(rights[0][2]).cast("i")):
+            os.dup2(source, target)
+            os.close(source)
+        payload, variables = json.loads(message)
+        os.environ.update(variables)
+        # What a dead keeper left is found by /proc/PID/environ, which shows only the first environment.
+        self._marker[:] = (os.environb[_MARKER] + b"\0").ljust(len(self._marker), b"_")  # type: ignore[call-overload]
+        return dict(json.loads(payload))
+
+    def _import_as_earlier_calls_did(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            for name in self._lessons.recv(_MOST_MESSAGE_BYTES).decode().split():
+                if name not in self._tried:
+                    self._tried.add(name)
+                    with contextlib.suppress(Exception):  # The call that needs it will meet the error.
+                        __import__(name)
+
+    def _settle(self) -> bool:
+        """Takes stock of what has been set up, and tells whether a fork would have all of it."""
+        objects = gc.get_objects()
+        self._generators += find_generators(objects)
+        self._files += _open_files(objects)
+        self._modules_seen = len(sys.modules)
+        gc.freeze()  # A collection in a call would copy every shared page.
+        with open(f"/proc/self/task/{os.getpid()}/children") as children:
+            if children.read() or threading.active_count() > 1:
+                return False
+        if _count_threads() > 1:
+            # Libraries that can be forked, such as OpenBLAS, end their threads for it.
+            _flush(self._files)
+            os.waitpid(_fork_quietly() or os._exit(0), 0)
+        return _count_threads() == 1
+
+    def _fork(self, calls: Calls, position: int) -> None:
+        _flush(self._files)
+        # A scheduler signals every process. Those signals are for the call, and this one must see it end.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+        if not (pid := _fork_quietly()):
+            code = 1
+            try:
+                os.setpgid(0, 0)
+                self._keeper.close()
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+                code = self._make(calls, position)
+            finally:
+                os._exit(code)
+        for stream in range(3):
+            os.dup2(self._nothing, stream)
+        spent_s = sum(os.times()[:4])
+        self._tell(max(0.0, spent_s - self._told_s))
+        _, status, usage = os.wait4(pid, 0)
+        cpu_s = usage.ru_utime + usage.ru_stime
+        self._told_s = max(spent_s, self._told_s) + cpu_s
+        self._tell(cpu_s, usage.ru_maxrss, status)
+        select.select([self._keeper], [], [])
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def _make(self, calls: Calls, position: int) -> int:
+        """Makes the call in the fork, and ends as Python would, short of taking the interpreter apart."""
+        own_pid, imports = os.getpid(), _ImportWatch()
+        atexit._clear()  # What the set-up has made must outlast this call.
+        reseed(self._generators)
+        sys.meta_path.insert(0, imports)
+        try:
+            code = calls.make(position)
+        except SystemExit as error:  # This is a process that the function has forked.
+            code = error.code if isinstance(error.code, int) else int(error.code is not None)
+        threading._shutdown()  # type: ignore[attr-defined]
+        atexit._run_exitfuncs()
+        if "multiprocessing.util" in sys.modules:
+            sys.modules["multiprocessing.util"]._exit_function()
+        _flush([*self._files, *_open_files(gc.get_objects())])
+        names = " ".join(name for name in imports.names if name in sys.modules and name not in self._tried)
+        if names and os.getpid() == own_pid:
+            with contextlib.suppress(OSError):
+                self._teacher.send(names[:_MOST_MESSAGE_BYTES].encode())
+        return code
+
+    def _tell(self, *news: float) -> None:
+        with contextlib.suppress(ConnectionError):
+            self._keeper.send(json.dumps(news).encode())
+            os.kill(os.getppid(), signal.SIGCHLD)  # This is what wakes a keeper.
+
+
+class _ImportWatch:
+    """Notes what a call imports, unless it has first changed something on which an import may depend."""
+
+    def __init__(self) -> None:
+        self.names: list[str] = []
+        self._at_first = self._surroundings()
+
+    def find_spec(self, name: str, *_: Any, **__: Any) -> None:
+        if self._surroundings() == self._at_first:
+            self.names.append(name)
+
+    @staticmethod
+    def _surroundings() -> object:
+        return dict(os.environ._data), list(sys.path), os.stat(".").st_ino  # type: ignore[attr-defined]
+
+
+_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
+
+
+def _fork_quietly() -> int:
+    """Forks without Python's warning about threads, which `_settle` has looked into."""
+    import warnings
+
+    filters: Any = warnings.filters
+    filters.insert(0, ("ignore", None, DeprecationWarning, None, 0))
+    try:
+        return os.fork()
+    finally:
+        del filters[0]
+
+
+def _count_threads() -> int:
+    count = 0
+    for task in os.listdir("/proc/self/task"):
+        with contextlib.suppress(OSError), open(f"/proc/self/task/{task}/comm", "rb") as name:
+            count += name.read() != _SURVIVES_A_FORK
+    return count
+
+
+def _open_files(objects: list[Any]) -> list[Any]:
+    kinds = {io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom}
+    return [each for each in objects if type(each) in kinds]
+
+
+def _flush(files: list[Any]) -> None:
+    for file in files:
+        with contextlib.suppress(ValueError):  # It is closed.
+            file.flush()
