@@ -59,6 +59,10 @@ def submission(folder, line="true", tasks=1, **size):
         ("pbs", "Job exceeds queue and/or server resource limits", "final"),
         ("torque", "cannot connect to server head (errno=111)", "down"),
         ("lsf", "User <me>: Pending job threshold reached. Job not submitted.", "limit"),
+        ("slurm", "Batch job submission failed: Protocol authentication error", "down"),
+        ("slurm", "fatal: Unable to process configuration file", "unknown"),
+        ("torque", "submit error (PBS_Server System error: server is shutting down)", "down"),
+        ("lsf", "Request from non-LSF host rejected. Job not submitted.", "unknown"),
     ],
 )
 def test_a_failed_submission_keeps_the_schedulers_words_and_is_sorted(tmp_path, scheduler, words, kind):
@@ -182,6 +186,10 @@ def test_a_kill_for_time_is_learned_from_history_or_else_from_the_log(scheduler,
     [
         ("PENDING", "PartitionTimeLimit|short", "stuck", "start"),
         ("PENDING", "QOSMaxWallDurationPerJobLimit|main", "stuck", "start"),
+        ("PENDING", "QOSMinGRES|gpu", "stuck", "start"),
+        ("PENDING", "InvalidQOS|main", "stuck", "start"),
+        ("PENDING", "Job's QOS not permitted to use this partition (a allows b not c)|a", "stuck", "start"),
+        ("PENDING", "PartitionNodeLimit|main", "pending", None),
         ("PENDING", "PartitionTimeLimit|short,main", "pending", None),
         ("PENDING", "QOSMaxJobsPerUserLimit|main", "pending", None),
         ("PENDING", "job requeued in held state|main", "held", None),

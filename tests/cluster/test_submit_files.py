@@ -211,3 +211,9 @@ def test_a_sites_template_that_would_drop_ranks_is_refused(tmp_path):
     )
     with pytest.raises(InputError, match="MPI ranks"):
         submit_file("slurm", PLAIN._replace(size=Size(4, ranks=2)), **mine)
+
+
+@pytest.mark.parametrize(("gpus", "cpus", "share"), [(1, 8, "0.125"), (1, 3, "0.3333"), (2, 2, "1")])
+def test_grid_engine_is_asked_for_a_share_of_the_cards_where_it_counts_them_per_core(gpus, cpus, share):
+    array = PLAIN._replace(size=Size(cpus=cpus, gpus=gpus))
+    assert f"-l gpu={share}\n" in submit_file("sge", array, gpus_per="core")

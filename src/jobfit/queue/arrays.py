@@ -10,7 +10,7 @@ from jobfit.model.departures import Departure
 from jobfit.queue.db.store import Store
 
 SendState = Literal["unsent", "unsure", "accepted"]
-"""`unsure` is stored before each call of the submit program. `unsent`: it was refused for the time being."""
+"""`unsure` is stored before each call of the submit program. Only older formats hold `unsent` arrays."""
 
 
 class Sent(NamedTuple):

@@ -9,6 +9,7 @@ from jobfit.formats.contexts import read_context
 from jobfit.model.ids import IdRange, merge_ranges
 from jobfit.model.states import UNFINISHED, State
 from jobfit.queue.db.store import Store
+from jobfit.system.context import ProcessContext
 
 
 class Reach(NamedTuple):
@@ -68,11 +69,15 @@ class StoredBatch(NamedTuple):
         return {**self._asdict(), "out": self.out and os.fsdecode(self.out)}
 
     @property
-    def reach(self) -> Reach:
+    def process_context(self) -> ProcessContext | None:
         try:
-            context = read_context(self.context) if self.context else None
+            return read_context(self.context) if self.context else None
         except (Undecodable, TooNew):
-            context = None  # Its keepers will say so.
+            return None  # Its keepers will say so.
+
+    @property
+    def reach(self) -> Reach:
+        context = self.process_context
         return Reach(context.cpus, context.gpus) if context else Reach()
 
 

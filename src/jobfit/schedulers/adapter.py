@@ -47,12 +47,13 @@ class Adapter(ABC):
     flag_pattern: ClassVar[str] = r"-[A-Za-z]\w*"
     """A value may follow a flag in the same word."""
 
-    # Patterns for the submit program's reply. A failure that matches none of them is final.
+    # Patterns for the submit program's reply.
     accepted: ClassVar[str]
     """Its first group is the job's id. A second names the server that took the job."""
     maybe_accepted: ClassVar[str] = "timed out"
     down: ClassVar[str]
     limit: ClassVar[str]
+    final: ClassVar[str]
 
     causes: ClassVar[Mapping[Cause, str]] = {}
     """These are patterns for the scheduler's reasons and logs, the most telling first."""

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Collection, Mapping
 
 from jobfit.settings.clusters import ClusterSettings
-from jobfit.system.allocation import allocation_id
+from jobfit.system.allocation import job_marker
 
 _OF_A_HOST = (
     "_|PWD|OLDPWD|SHLVL|HOST|HOSTNAME|DISPLAY|WAYLAND_DISPLAY|XAUTHORITY|DBUS_SESSION_BUS_ADDRESS|TMUX|"
@@ -42,7 +42,7 @@ _SET_BY_BASH = "BASH(?:OPTS|PID|_VERSINFO|_ARG.*|_LINENO|_SOURCE)?|SHELLOPTS|E?U
 
 def local_variables(environment: Mapping[str, str]) -> dict[str, str]:
     """Returns those that are true only of the host, or the allocation, that `environment` comes from."""
-    local = [_OF_A_HOST, *([_OF_AN_ALLOCATION, _IN_A_JOB] if allocation_id(environment) else [])]
+    local = [_OF_A_HOST, *([_OF_AN_ALLOCATION, _IN_A_JOB] if job_marker(environment) else [])]
     pattern = re.compile(f"(?!(?:{_OF_THE_SITE})$)(?:{'|'.join(local)})")
     return {name: value for name, value in environment.items() if pattern.fullmatch(name)}
 

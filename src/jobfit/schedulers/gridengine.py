@@ -37,6 +37,7 @@ class GridEngine(Adapter):
     maybe_accepted = "timeout|timed out|failed receiving gdi request"
     down = "unable to (?:contact|send message to) qmaster|commlib error"
     limit = r"jobs are allowed per (?:user|cluster)|more than \d+ tasks"
+    final = "job (?:was )?rejected|unknown (?:queue|resource|option)|does not exist|invalid option"
 
     def queue(self, run: Runner, server: str) -> Iterable[ArrayTask]:
         listing = ElementTree.fromstring(run("qstat", "-xml", "-g", "d", "-u", user_name()).checked())

@@ -36,6 +36,7 @@ class HTCondor(Adapter):
     maybe_accepted = "timed out|Failed to commit job submission into the queue.\\s*$"
     down = "Failed to connect|Can't find address of|Unable to locate local daemon"
     limit = "MAX_JOBS_(?:PER_OWNER|PER_SUBMISSION|SUBMITTED)"
+    final = "Parse error|on Line \\d+|SUBMIT_REQUIREMENT|is invalid|not allowed"
     # A site's own policy holds or removes jobs under one code for everything, so its words decide.
     causes: ClassVar[Mapping[Cause, str]] = {
         "memory": "memory",

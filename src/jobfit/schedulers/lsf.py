@@ -33,8 +33,9 @@ class Lsf(Adapter):
     account_option = "-P {}"
     reserved = ("-J", "-I", "-Is", "-Ip", "-K")
     accepted = r"^Job <([1-9]\d*)> is submitted"
-    down = "LSF is down|daemon not responding|Cannot connect to LSF|queue has been closed"
+    down = "LSF is down|daemon not responding|Cannot connect to LSF|queue has been closed|Connection reset"
     limit = "Pending job threshold reached|Job array index too large"
+    final = "No such queue|Cannot exceed queue|cannot use the queue|Bad (?:resource|argument)|illegal option"
     causes: ClassVar[Mapping[Cause, str]] = {
         "memory": r"TERM_(?:MEMLIMIT|SWAP)\b",
         "time": r"TERM_RUNLIMIT\b",

@@ -30,8 +30,12 @@ class _PbsFamily(Adapter):
     server_mark = "@"
     accepted = r"^(\d+(?:\[\])?(?:\.\S+)?)$"
     maybe_accepted = "timed out|End of File|Premature end of message"
-    down = "cannot connect to server|Connection refused|Communication failure|Queue is not enabled"
+    down = (
+        "cannot connect to server|Connection refused|Communication failure|Queue is not enabled"
+        "|server (?:is )?(?:busy|shutting down)|too busy"
+    )
     limit = "would exceed|Maximum number of jobs|array.*(?:exceeds|too large)"
+    final = "Unknown (?:queue|resource)|Illegal|directive error|resource limits|Job rejected|Bad UID"
     causes: ClassVar[Mapping[Cause, str]] = {
         "memory": "job killed: p?v?mem|cgroup mem(?:ory|sw)? limit exceeded",
         "time": "job killed: walltime",

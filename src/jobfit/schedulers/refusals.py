@@ -2,6 +2,7 @@
 
 Each adapter gives patterns for its scheduler's words. By them, the array was refused for good, for the time
 being, or for a limit. Or else it may have been accepted after all, and has to be looked for by its token.
+Words that match no pattern may be a site's own rule or a passing fault, so they are worth a few more tries.
 """
 
 import contextlib
@@ -14,11 +15,13 @@ from jobfit.schedulers.adapter import Adapter
 from jobfit.schedulers.arrays import JobArray, NoAnswer
 from jobfit.schedulers.runner import Reply
 
+Kind = Literal["final", "down", "limit", "unknown"]
+
 
 class Refusal(UnavailableError):
     """The scheduler did not take an array."""
 
-    def __init__(self, message: str, kind: Literal["final", "down", "limit"], fewer_tasks: int = 0) -> None:
+    def __init__(self, message: str, kind: Kind, fewer_tasks: int = 0) -> None:
         super().__init__(message)
         self.kind = kind
         """`down` passes with time; `limit` passes with time or with fewer tasks."""
@@ -33,7 +36,9 @@ def judge_reply(adapter: Adapter, reply: Reply, array: JobArray) -> Refusal | No
         return NoAnswer(reply.words)
     if re.search(adapter.limit, reply.words, re.I):
         return Refusal(reply.words, "limit", array.tasks // 2)
-    return Refusal(reply.words, "down" if re.search(adapter.down, reply.words, re.I) else "final")
+    if re.search(adapter.down, reply.words, re.I):
+        return Refusal(reply.words, "down")
+    return Refusal(reply.words, "final" if re.search(adapter.final, reply.words, re.I) else "unknown")
 
 
 @contextlib.contextmanager

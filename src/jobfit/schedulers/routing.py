@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from jobfit.model.placement import checkpoint_problem
 from jobfit.model.plan import Need
-from jobfit.model.text import count_of
+from jobfit.model.text import count_of, first_few
 from jobfit.model.units import format_duration, format_size
 from jobfit.schedulers.adapters import ADAPTERS
 from jobfit.schedulers.site import Site, limits_of
@@ -15,8 +15,6 @@ from jobfit.settings.queues import ANY_TYPE, SchedulerQueue
 
 def queues_for(settings: ClusterSettings, site: Site, need: Need) -> list[SchedulerQueue]:
     """Returns the queues that a step may go to, in order. One with no name is the scheduler's own choice."""
-    if not any(queue.gpus for queue in site.queues):  # The site may count its cards under another name.
-        site = site._replace(queues=tuple(queue._replace(gpus=None) for queue in site.queues))
     names = [need.queue] if need.queue else [*(queue.name for queue in settings.queues), settings.queue]
     if any(names):
         return [limits_of(site, settings, name) for name in dict.fromkeys(filter(None, names))]
@@ -36,6 +34,8 @@ def cannot_hold(settings: ClusterSettings, site: Site, need: Need) -> str | None
     """Returns why no job there can have what was declared."""
     if (need.nodes or 1) > 1 and not ADAPTERS[settings.scheduler].spans_nodes:
         return f"it needs {need.nodes} nodes, and a job on {settings.scheduler} runs on one"
+    if site.queues and (unknown := _unknown_queue(settings, site, need)):
+        return unknown
     queues = queues_for(settings, site, need)
     if suited := holders(queues, need):
         limit_s = need.time_s or settings.time_s or suited[0].max_time_s
@@ -71,6 +71,17 @@ def ceilings(settings: ClusterSettings, queues: Sequence[SchedulerQueue]) -> Clu
         max_memory_bytes=max(memory) if memory and all(memory) else None,
         max_time_s=max(time) if time and all(time) else None,
     )
+
+
+def _unknown_queue(settings: ClusterSettings, site: Site, need: Need) -> str | None:
+    names = [queue.name for queue in (*site.queues, *settings.queues) if queue.name]
+    for name in need.queue.split(",") if need.queue and need.queue != settings.queue else ():
+        if name not in names:
+            return (
+                f"{settings.name} has no queue {name}, only {first_few(sorted(set(names)), 12)}"
+                f" (name a new or hidden one under [[clusters.{settings.name}.queues]])"
+            )
+    return None
 
 
 def _lack(queue: SchedulerQueue, need: Need) -> tuple[str, str] | None:

@@ -1,16 +1,19 @@
 """Runs a scheduler's programs, none of which can be trusted to return."""
 
 import contextlib
+import functools
 import os
 import signal
 import subprocess
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import IO, NamedTuple
 
+from jobfit.model.plan import EMPTY
 from jobfit.model.units import format_duration
 from jobfit.schedulers.arrays import NoAnswer
 from jobfit.settings.clusters import ClusterSettings
+from jobfit.system.context import set_limits
 
 _MAX_WORDS_CHARS = 1000
 
@@ -45,7 +48,13 @@ def one_line(text: str) -> str:
 
 
 class Runner:
-    def __init__(self, settings: ClusterSettings, environment: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        settings: ClusterSettings,
+        environment: Mapping[str, str],
+        limits: Mapping[str, Sequence[int]] = EMPTY,
+    ) -> None:
+        self._prepare = functools.partial(set_limits, limits) if limits else None
         self._settings = settings
         self._environment = environment
 
@@ -64,6 +73,7 @@ class Runner:
                     cwd=cwd,
                     env=self._environment,
                     start_new_session=True,
+                    preexec_fn=self._prepare,
                 )
             except OSError as error:
                 raise CannotRun(f"cannot run {argv[0]}: {error.strerror}.") from None

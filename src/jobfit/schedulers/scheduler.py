@@ -9,6 +9,7 @@ from typing import NamedTuple
 from xml.etree.ElementTree import ParseError
 
 from jobfit.formats.codec import Format, TooNew, Undecodable
+from jobfit.model.plan import EMPTY
 from jobfit.schedulers import directives
 from jobfit.schedulers.adapters import ADAPTERS
 from jobfit.schedulers.arrays import ArrayTask, JobArray, NoAnswer, Size, token_in
@@ -58,7 +59,7 @@ class Scheduler:
             replace_file(f"{array.folder}/{name}", os.fsencode(text), 0o700 if name == SCRIPT_FILE else 0o600)
         return files[self._adapter.submit_file]
 
-    def submit(self, array: JobArray) -> list[str]:
+    def submit(self, array: JobArray, limits: Mapping[str, Sequence[int]] = EMPTY) -> list[str]:
         """Returns the ids of its tasks. Raises Refusal, or NoAnswer if it may have been accepted."""
         adapter = self._adapter
         with preparing(array):
@@ -66,7 +67,7 @@ class Scheduler:
             address = self._address_for(array, self.write(array), settings, environment)
             self._keep(array, address)
         try:
-            reply = adapter.submit(Runner(settings, environment), array)
+            reply = adapter.submit(Runner(settings, environment, limits), array)
         except CannotRun as error:
             remedy = f"Put it on PATH, or name it under [clusters.{self.settings.name}.commands]."
             raise Refusal(f"{error} {remedy}", "final") from None

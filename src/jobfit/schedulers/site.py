@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from jobfit.formats.codec import Format
 from jobfit.formats.layout import Layout
+from jobfit.model.plan import EMPTY
 from jobfit.schedulers.arrays import NoAnswer
 from jobfit.schedulers.scheduler import Scheduler
 from jobfit.settings.clusters import ClusterSettings
@@ -25,10 +26,19 @@ _OVERRIDING = re.compile(r"(?:^|\s)(?:-[pqM]|--(?:part|qos|reserv|cluster))")
 _OVERRIDING_VARIABLES = ("SBATCH_QOS", "SBATCH_RESERVATION", "SBATCH_CLUSTERS", "SLURM_CLUSTERS")
 
 
+class Cut(NamedTuple):
+    """Ceilings on what is learned, which were found by asking for more."""
+
+    at: float = 0
+    time_s: float | None = None
+    memory_bytes: int | None = None
+
+
 class Site(NamedTuple):
     asked_at: float = 0
     scheduler: str = ""
     queues: tuple[SchedulerQueue, ...] = ()
+    cuts: Mapping[str, Cut] = EMPTY
 
 
 _SITE = Format("site", Site)
@@ -36,7 +46,7 @@ _SITE = Format("site", Site)
 
 def known_site(layout: Layout, settings: ClusterSettings) -> Site:
     """Returns the stored limits, without calling the scheduler."""
-    site = _SITE.read_or_none(_path(layout, settings))
+    site = _SITE.read_or_none(site_path(layout, settings))
     return site if site and site.scheduler == settings.scheduler else Site()
 
 
@@ -48,11 +58,19 @@ def read_site(
     if 0 <= time.time() - site.asked_at < fresh_s:
         return site
     queues = ask_site(settings, environment)
-    site = Site(time.time(), settings.scheduler, site.queues if queues is None else queues)
+    site = Site(time.time(), settings.scheduler, site.queues if queues is None else queues, site.cuts)
+    store_site(layout, settings, site)
+    return site
+
+
+def store_site(layout: Layout, settings: ClusterSettings, site: Site) -> bool:
     with contextlib.suppress(OSError):
         os.makedirs(f"{layout.root}/sites", 0o700, exist_ok=True)
-        replace_file(_path(layout, settings), _SITE.dumps(site).encode())
-    return site
+        replace_file(
+            site_path(layout, settings), _SITE.dumps(site._replace(scheduler=settings.scheduler)).encode()
+        )
+        return True
+    return False
 
 
 def ask_site(settings: ClusterSettings, environment: Mapping[str, str]) -> tuple[SchedulerQueue, ...] | None:
@@ -69,10 +87,9 @@ def as_it_applies(
 ) -> Site:
     """Returns the site's limits, or none if a directive or variable may send the job elsewhere."""
     lines = (*settings.directives, *directives, *(" ".join(argv[1:]) for argv in settings.commands.values()))
-    if settings.template or any(map(_OVERRIDING.search, lines)):
-        return Site()
-    if any(map(environment.get, _OVERRIDING_VARIABLES)):
-        return Site()
+    is_overridden = any(map(_OVERRIDING.search, lines)) or any(map(environment.get, _OVERRIDING_VARIABLES))
+    if settings.template or is_overridden:
+        return site._replace(queues=())
     if default := environment.get("SBATCH_PARTITION"):
         return site._replace(queues=tuple(q._replace(is_default=q.name == default) for q in site.queues))
     return site
@@ -86,11 +103,12 @@ def limits_of(site: Site, settings: ClusterSettings, name: str | None) -> Schedu
     name = name or settings.queue
     told = next((q for q in site.queues if (q.name == name if name else q.is_default)), SchedulerQueue(name))
     listed = next((queue for queue in settings.queues if queue.name == told.name), SchedulerQueue(name))
+    is_told = listed.gpus is None and settings.gpu_resource.partition(":")[0] == "gpu"
     return told._replace(
         max_time_s=_least(told.max_time_s, listed.max_time_s, settings.max_time_s),
         max_memory_bytes=_least(told.max_memory_bytes, listed.max_memory_bytes, settings.max_memory_bytes),
         max_cpus=_least(told.max_cpus, listed.max_cpus, settings.max_cpus),
-        gpus=told.gpus if listed.gpus is None and settings.gpu_resource.startswith("gpu") else listed.gpus,
+        gpus=told.gpus if is_told else listed.gpus,
         directives=listed.directives,
     )
 
@@ -99,5 +117,5 @@ def _least(*limits: N | None) -> N | None:
     return min(filter(None, limits), default=None)
 
 
-def _path(layout: Layout, settings: ClusterSettings) -> str:
+def site_path(layout: Layout, settings: ClusterSettings) -> str:
     return f"{layout.root}/sites/{quote(settings.name, safe='')}.json"

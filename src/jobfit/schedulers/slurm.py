@@ -6,8 +6,10 @@ from typing import ClassVar
 
 from jobfit.schedulers.adapter import Adapter, expand_indexes
 from jobfit.schedulers.arrays import ArrayTask, Cause, JobArray, TaskState
+from jobfit.schedulers.environment import for_programs
 from jobfit.schedulers.runner import Reply, Runner
 from jobfit.schedulers.slurm_partitions import read_partitions
+from jobfit.settings.clusters import ClusterSettings
 from jobfit.settings.queues import SchedulerQueue
 
 _ENDINGS: Mapping[str, Cause | None] = {
@@ -21,9 +23,11 @@ _ENDINGS: Mapping[str, Cause | None] = {
     "BOOT_FAIL": "node",
     "PREEMPTED": "node",
 }
+# PartitionNodeLimit may mean drained nodes, and InvalidAccount a controller that has lost its database.
 _NEVER_PASSES = (
-    r"Partition(?:Config|TimeLimit|NodeLimit)|BadConstraints|MaxMemPerLimit|DependencyNeverSatisfied"
-    r"|(?:QOS|Assoc)Max\w*Per(?:Job|Node)(?:Limit)?"
+    r"Partition(?:Config|TimeLimit)|BadConstraints|MaxMemPerLimit|DependencyNeverSatisfied|InvalidQOS"
+    r"|(?:QOS|Assoc)Max\w*Per(?:Job|Node)(?:Limit)?|QOSMin\w+|(?:QOS|Account)NotAllowed"
+    r"|Job's.(?:QOS|account).not.permitted.*"
 )
 _SHORT_OPTIONS = {
     "-A": "--account",
@@ -52,8 +56,16 @@ class Slurm(Adapter):
     server_mark = ";"
     accepted = r"^(\d+)(?:;(\S+))?$"
     maybe_accepted = "timed out|Zero Bytes were transmitted|Unexpected message received|receive failure"
-    down = "Unable to contact slurm controller|in standby mode|System submissions disabled|drain"
+    down = (
+        "Unable to contact slurm controller|in standby mode|System submissions disabled|drain|munge"
+        "|authentication error|rate limit"
+    )
     limit = r"(?:Max|Grp)Submit|temporarily unavailable|Invalid job array specification"
+    final = (
+        "Invalid (?:partition|account|qos|feature|generic resource)|violates accounting/QOS policy"
+        "|can ?not be satisfied|time limit is invalid|configuration is not available|unrecognized option"
+        "|More processors requested|Node count specification invalid|not permitted to use this partition"
+    )
     # Where memory is polled, only the log tells a kill for memory from any other SIGKILL.
     causes: ClassVar[Mapping[Cause, str]] = {
         "memory": "exceeded (?:job|step|virtual)? ?memory limit|oom[-_]kill",
@@ -109,6 +121,14 @@ class Slurm(Adapter):
         which = (f"--name={','.join(names)}", f"--starttime=now-{age_s}")
         reply = run("sacct", *_at(server), "-nPX", *which, "-o", fields)
         return () if "storage is disabled" in reply.stderr else _tasks(reply.checked())
+
+
+def ended_jobs(environment: Mapping[str, str]) -> set[str]:
+    """Returns the ids of the user's jobs that have lately ended, be they jobfit's or not. Raises NoAnswer."""
+    settings = ClusterSettings("slurm", "slurm", command_timeout_s=5)
+    run = Runner(settings, for_programs(settings, environment))
+    rows = run("squeue", "--me", "--all", "-h", "-r", "-t", "all", "-o", "%A %T").checked()
+    return {job_id for job_id, word in re.findall(r"(?m)^(\d+) (\w+)", rows) if word in _ENDINGS}
 
 
 def _at(server: str) -> list[str]:

@@ -122,6 +122,9 @@ def _values(settings: ClusterSettings, array: JobArray) -> dict[str, Any]:
     memory_mb = None if settings.memory_per == "none" else _whole_mb(size.memory_bytes)
     if memory_mb and settings.memory_per == "core":
         memory_mb = math.ceil(memory_mb / size.cpus)
+    gpus: float = size.gpus
+    if settings.gpus_per == "core":  # Rounded down, or the product would be a little over.
+        gpus = gpus // size.cpus if gpus % size.cpus == 0 else math.floor(1e4 * gpus / size.cpus) / 1e4
     gpu_resource, _, usual_gpu_type = settings.gpu_resource.partition(":")
     gpu_type = (size.gpu_type or usual_gpu_type or None) if size.gpus else None
     if gpu_type and settings.scheduler == "slurm":
@@ -134,7 +137,7 @@ def _values(settings: ClusterSettings, array: JobArray) -> dict[str, Any]:
         "last": first + array.tasks - 1,
         "cpus": size.cpus,
         "nodes": size.nodes,
-        "gpus": size.gpus,
+        "gpus": gpus,
         "whole_node": size.whole_node,
         "memory_mb": memory_mb,
         "scratch_mb": _whole_mb(size.scratch_bytes),

@@ -34,7 +34,7 @@ SCHEDULERS = tuple(_DIALECTS)
 _KEYS = (
     *("scheduler", "queue", "account", "owner", "directives", "setup", "template", "commands", "python"),
     *("cpus", "mem", "time", "max_cpus", "max_mem", "max_time", "max_jobs", "max_array"),
-    *("memory_per", "memory_resource", "gpu_resource", "gpu_type_resource"),
+    *("memory_per", "memory_resource", "gpus_per", "gpu_resource", "gpu_type_resource"),
     *("parallel_environment", "mpi_environment"),
     *("queues", "worker", "shared_paths", "poll", "command_timeout", "record_wait", "pilots", "provision"),
 )
@@ -80,6 +80,7 @@ class ClusterSettings(NamedTuple):
     worker: str = "host"
     """With "job", the worker runs as a job of this cluster and not on the host that submits."""
     gpu_type_resource: str = "gpu_type"
+    gpus_per: str = "job"
 
     @property
     def limits_address_space(self) -> bool:
@@ -117,6 +118,7 @@ def read_cluster(name: str, table: Table, caller: Caller = NOBODY) -> ClusterSet
         "max_time_s": table.duration("max_time") or None,
         "max_array": table.count("max_array", least=1) or dialect.max_array,
         "memory_per": table.choice("memory_per", (*dialect.memory_per, "none")) or dialect.memory_per[0],
+        "gpus_per": table.choice("gpus_per", ("job", "core") if scheduler in ("sge", "uge") else ("job",)),
         "memory_resource": _word(table, "memory_resource") or dialect.memory_resource,
         "shared_paths": tuple(
             table.path("shared_paths", caller.user_path, path) for path in table.texts("shared_paths")

@@ -44,9 +44,7 @@ def _limit(number: int) -> list[int]:
 def take_on(wanted: ProcessContext) -> Iterator[str]:
     """Changes this process for good, and yields each thing that the system does not allow."""
     own = own_context()
-    for name, limit in wanted.limits.items():
-        if name in _LIMITS and list(limit) != own.limits[name] and not _set_limit(_LIMITS[name], *limit):
-            yield f"limit on {name}"
+    yield from (f"limit on {name}" for name in set_limits(wanted.limits))
     if wanted.nice != own.nice and not _try(os.setpriority, os.PRIO_PROCESS, 0, wanted.nice):
         yield f"nice value of {wanted.nice} (it had {own.nice})"
     if wanted.cpus and hasattr(os, "sched_setaffinity") and not _try(os.sched_setaffinity, 0, wanted.cpus):
@@ -56,6 +54,12 @@ def take_on(wanted: ProcessContext) -> Iterator[str]:
         yield f"membership of group {', '.join(map(str, sorted(missing)))}"
     if wanted.gid != own.gid and not _try(os.setgid, wanted.gid):
         yield f"group {wanted.gid} (it had {own.gid})"
+
+
+def set_limits(limits: Mapping[str, Sequence[int]]) -> list[str]:
+    """Sets this process's resource limits, and returns the names of those that the system does not allow."""
+    changed = (name for name in limits if name in _LIMITS and list(limits[name]) != _limit(_LIMITS[name]))
+    return [name for name in changed if not _set_limit(_LIMITS[name], *limits[name])]
 
 
 def _set_limit(number: int, soft: int, hard: int) -> bool:

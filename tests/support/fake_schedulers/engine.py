@@ -4,6 +4,8 @@ A test steers it with files in that folder: `down` (no program answers), `full` 
 `limit` (the most unfinished tasks), `forgetful` (ended tasks vanish), `fail-node` (running tasks die) and
 `requeue` (the node fails only once, and its task starts over under the same id). With `no-memory` the site
 refuses any request for memory. With `server`, only those who name the server in that file find the jobs.
+`limit-NAME` and `closed-NAME` hold for one queue. `hiccups` has a line for each submission to refuse,
+and `max-time` the most seconds that a job may ask for.
 """
 
 import contextlib
@@ -41,12 +43,18 @@ class Queue:
     def is_at(self, server):
         return (server or "") == ((self.folder / "server").read_text() if self.has("server") else "")
 
-    def is_over_limit(self, more):
+    def exceeds(self, switch, amount):
+        return self.has(switch) and (amount or 0) > int((self.folder / switch).read_text())
+
+    def is_over_limit(self, more, name=""):
         unfinished = sum(task["state"] != "ended" for task in self.tasks())
-        return self.has("limit") and unfinished + more > int((self.folder / "limit").read_text())
+        return self.exceeds("limit", unfinished + more) or self.exceeds(f"limit-{name}", more)
 
     def submit(self, name, indexes, script, start, memory_bytes, seconds, farewells):
         """`start(job, index)` gives the environment, directory and log; `farewells` end a log, by cause."""
+        if self.has("hiccups") and (lines := (self.folder / "hiccups").read_text().splitlines(True)):
+            (self.folder / "hiccups").write_text("".join(lines[1:]))
+            raise Refused(lines[0])
         if memory_bytes and self.has("no-memory"):
             raise Refused("Job rejected: memory comes with the cores here, and cannot be asked for")
         with open(self.folder / "jobs", "a") as counter:

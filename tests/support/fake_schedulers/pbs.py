@@ -69,7 +69,11 @@ def qsub(queue, arguments):
         if options.get("-r") == "n":
             raise Refused("qsub: cannot submit non-rerunable Array Job")
         indexes = range(first, last + 1)
-    if queue.is_over_limit(len(indexes)):
+    if queue.has(f"closed-{options.get('-q')}"):
+        raise Refused("qsub: Queue is not enabled")
+    if queue.exceeds("max-time", seconds(requests.get("walltime"))):
+        raise Refused("qsub: Job violates queue and/or server resource limits")
+    if queue.is_over_limit(len(indexes), options.get("-q")):
         raise Refused("qsub: would exceed queue generic's per-user limit")
 
     def start(job, index):

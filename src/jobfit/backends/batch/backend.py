@@ -71,6 +71,9 @@ class BatchBackend(RemoteBackend):
 
     @functools.cached_property
     def _known_site(self) -> Site:
-        from jobfit.schedulers.site import known_site
+        from jobfit.schedulers.site import ask_site, known_site
 
-        return known_site(self.store.layout, self.settings)
+        site = known_site(self.store.layout, self.settings)
+        if site.asked_at or not self.settings.scheduler:
+            return site
+        return site._replace(queues=ask_site(self.settings, self.store.caller.environment) or ())

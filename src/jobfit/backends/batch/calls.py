@@ -5,6 +5,7 @@ import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from jobfit.backends.batch.holds import Request
 from jobfit.backends.batch.orders import write_orders
 from jobfit.backends.remote.records import read_records, tells_all
 from jobfit.formats.layout import Layout
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 class SubmitResult(NamedTuple):
     token: str
     tasks: int
+    request: Request
     ids: Sequence[str] = ()
     failure: Refusal | NoAnswer | None = None
 
@@ -39,25 +41,37 @@ class Findings(NamedTuple):
     failure: str | None = None
 
 
-def deliver(deliveries: Iterable[tuple[Scheduler, JobArray, Sequence[Order]]]) -> list[SubmitResult]:
-    """Submits the arrays. Once the scheduler is down or full, the rest only have their orders written."""
+class Delivery(NamedTuple):
+    scheduler: Scheduler
+    array: JobArray
+    orders: Sequence[Order]
+    request: Request
+    is_last_try: bool
+
+
+def deliver(deliveries: Iterable[Delivery]) -> list[SubmitResult]:
+    """Submits the arrays. Those for a queue that has just been found down or silent are not tried."""
     results: list[SubmitResult] = []
-    obstacle: Refusal | None = None
-    for scheduler, array, orders in deliveries:
-        result = SubmitResult(array.token, array.tasks)
+    obstacles: dict[object, Refusal] = {}
+    for scheduler, array, orders, request, is_last_try in deliveries:
+        result = SubmitResult(array.token, array.tasks, request)
+        route = (request.environment, array.size.queue, array.size.account, array.size.directives)
         try:
-            if orders:
-                with preparing(array):
-                    write_orders(array, orders)
-            result = result._replace(failure=obstacle, ids=() if obstacle else scheduler.submit(array))
+            if route in obstacles:
+                raise obstacles[route]
+            with preparing(array):
+                write_orders(array, orders)
+            result = result._replace(ids=scheduler.submit(array, dict(request.limits)))
         except (Refusal, NoAnswer) as error:
+            if isinstance(error, NoAnswer) or error.kind == "down":
+                obstacles[route] = Refusal(str(error), "down")
+            elif error.kind == "unknown" and is_last_try:
+                error.kind = "final"
             result = result._replace(failure=error)
         except Exception as error:  # These steps fail, and the other arrays still go.
             log.exception("cannot submit the array %s", array.token)
             refusal = Refusal(f"jobfit could not submit it ({describe_error(error)})", "final")
             result = result._replace(failure=refusal)
-        if result.failure and not result.is_final:
-            obstacle = Refusal(str(result.failure), "down")
         results.append(result)
     return results
 

@@ -1,11 +1,13 @@
 """Runs one cluster: what to send and when, and when to look at its queue and its records."""
 
 import functools
+import logging
 import shutil
 import time
 
 from jobfit.backends.batch import calls
-from jobfit.backends.batch.calls import Findings, SubmitResult
+from jobfit.backends.batch.calls import Delivery, Findings, SubmitResult
+from jobfit.backends.batch.holds import Holds
 from jobfit.backends.batch.orders import array_of
 from jobfit.backends.batch.packing import Packed, own_heads, pack
 from jobfit.backends.batch.tracker import ArrayTracker
@@ -19,11 +21,13 @@ from jobfit.model.errors import InputError
 from jobfit.queue.arrays import Sent, submission_folder
 from jobfit.queue.lanes import ready_ids
 from jobfit.queue.plans import load_environment
-from jobfit.schedulers.arrays import JobArray, Size
+from jobfit.schedulers.arrays import JobArray, NoAnswer, Size
 from jobfit.schedulers.following import Key
 from jobfit.schedulers.refusals import Refusal
 from jobfit.schedulers.scheduler import Scheduler
 from jobfit.system.background import BackgroundCall
+
+log = logging.getLogger(__name__)
 
 _MOST_PER_TURN = 1000  # others wait for the database meanwhile
 
@@ -42,6 +46,7 @@ class BatchLauncher(RemoteLauncher):
         self._surveying: BackgroundCall[Findings] = self._new_call()
         self._reading: BackgroundCall[dict[Key, Record]] = self._new_call()
         self._outgoing: list[Packed] = []
+        self._holds = Holds(self._pace)
         self._is_new = True
         self._has_surveyed = self._more_wait = False
         self._send_at: float | None = None
@@ -62,29 +67,31 @@ class BatchLauncher(RemoteLauncher):
             tracker.note_records(self._reading.result)
         if self._surveying.result:
             tracker.note_survey(self._surveying.result)
-        tracker.drop_killed_unsent()
+        tracker.resize_pending()
 
     def dispatch(self, now: float) -> None:
         tracker, heads = self._tracker, self._heads()
-        unsent = [sent for sent in tracker.arrays.values() if sent.delivery == "unsent"]
-        if not heads and not unsent:
+        if not heads:
             return
-        obstacle = self._not_configured or (None if unsent else self._throttle(heads))
+        obstacle = self._not_configured or self._throttle(heads)
         send_at = self._pace.send_at(tracker.count_pending() > 0)
         if obstacle or now < send_at or not self._may_call(now):
             self._send_at = None if obstacle else send_at
             for head in heads:
-                self.context.heads.explain(head, "cluster", obstacle or self._trouble)
+                words = obstacle or self._holds.words_for(head.lane.id) or self._trouble
+                self.context.heads.explain(head, "cluster", words)
             return
-        if unsent:
-            self._outgoing = [Packed(sent._replace(delivery="unsure")) for sent in unsent]
-        else:
-            room = tracker.settings.max_jobs - len(tracker.open)
-            most = min(room, self._pace.most_tasks or room, _MOST_PER_TURN)
-            self._outgoing = pack(self.context, tracker.settings, most)
-            self._more_wait = most < room and bool(self._heads())
-            if not self._outgoing and self._heads() != heads:
-                self._send_at = now  # all of those were skipped
+        room = tracker.settings.max_jobs - len(tracker.open)
+        room_for = functools.partial(self._holds.room, now=now)
+        self._outgoing = pack(self.context, tracker.settings, min(room, _MOST_PER_TURN), room_for)
+        left = self._heads()
+        for head in left:
+            if words := self._holds.words_for(head.lane.id):
+                self.context.heads.explain(head, "cluster", words)
+        is_cut_short = len(self._outgoing) > 0 and sum(len(p.orders) for p in self._outgoing) < room
+        self._more_wait = is_cut_short and any(not self._holds.words_for(head.lane.id) for head in left)
+        if not self._outgoing:  # They are held back, or all of them were skipped.
+            self._send_at = now if left != heads else self._holds.next_try(self._lanes(), now)
         for packed in self._outgoing:
             tracker.save(packed.sent)
         if self._outgoing:
@@ -98,7 +105,7 @@ class BatchLauncher(RemoteLauncher):
         while tracker.finished_folders:
             shutil.rmtree(tracker.finished_folders.pop(), ignore_errors=True)
         if self._outgoing:
-            deliveries = [(self._scheduler(p.sent), self._array(p.sent), p.orders) for p in self._outgoing]
+            deliveries = list(map(self._delivery, self._outgoing))
             self._outgoing, self._has_surveyed = [], True
             self._sending.start(functools.partial(calls.deliver, deliveries))
         elif self._can_survey() and now >= self._pace.survey_at:
@@ -128,6 +135,7 @@ class BatchLauncher(RemoteLauncher):
 
     def has_made_a_round(self) -> bool:
         busy = self._is_calling() or self._reading.is_busy or self._must_survey_first()
+        busy |= self._send_at is not None and self._holds.is_in_doubt(self._lanes())
         return not busy and not (self._send_at is not None and self._send_at <= time.monotonic())
 
     def _read_settings(self) -> None:
@@ -140,6 +148,9 @@ class BatchLauncher(RemoteLauncher):
 
     def _heads(self) -> list[Candidate]:
         return own_heads(self.context, self._tracker.settings)
+
+    def _lanes(self) -> list[int]:
+        return [head.lane.id for head in self._heads()]
 
     def _throttle(self, heads: list[Candidate]) -> str | None:
         """Returns why to send nothing now. While enough is pending, room under max_jobs is saved up."""
@@ -167,7 +178,7 @@ class BatchLauncher(RemoteLauncher):
         return not self._is_calling() and bool(self._tracker.settings.scheduler and self._sent())
 
     def _sent(self) -> list[Sent]:
-        return [sent for sent in self._tracker.arrays.values() if sent.delivery != "unsent"]
+        return list(self._tracker.arrays.values())
 
     def _start_survey(self) -> None:
         tracker, sent = self._tracker, self._sent()
@@ -197,17 +208,22 @@ class BatchLauncher(RemoteLauncher):
             self._note_reading(now, self._reading.took_s)
 
     def _note_submitted(self, results: list[SubmitResult], now: float) -> None:
-        failed = next((result for result in results if result.failure and not result.is_final), None)
-        self._note_trouble(failed and str(failed.failure))
-        if failed is None:
-            self._pace.accepted(now, sum(result.tasks for result in results), self._more_wait)
-        elif isinstance(failed.failure, Refusal) and failed.failure.fewer_tasks:
-            self._pace.most_tasks = failed.failure.fewer_tasks
-        else:
+        silence = next((str(r.failure) for r in results if isinstance(r.failure, NoAnswer)), None)
+        self._note_trouble(silence)
+        if silence:
             self._pace.failed_to_send(now)
+        elif not all(result.failure for result in results):
+            self._pace.accepted(now, self._more_wait)
+        for result in {result.request: result for result in results}.values():
+            if isinstance(result.failure, Refusal):
+                log.warning("%s: %s", self._name, result.failure)
+            if not isinstance(result.failure, NoAnswer):
+                self._holds.note(result.request, result.tasks, result.failure, now)
 
-    def _scheduler(self, sent: Sent) -> Scheduler:
-        return Scheduler(self._tracker.settings, load_environment(self.store, sent.environment))
+    def _delivery(self, packed: Packed) -> Delivery:
+        sent, orders, request = packed
+        scheduler = Scheduler(self._tracker.settings, load_environment(self.store, sent.environment))
+        return Delivery(scheduler, self._array(sent), orders, request, self._holds.is_last_try(request))
 
     def _array(self, sent: Sent) -> JobArray:
         folder = submission_folder(self.store.layout, sent.token)

@@ -1,8 +1,9 @@
 """Opens attempts for a cluster's waiting steps, and packs those that ask for the same into arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from jobfit.backends.batch.holds import Request
 from jobfit.backends.batch.sizes import Miss, request_for, site_for
 from jobfit.backends.heads import Candidate
 from jobfit.backends.remote.starting import contested_in_use, may_go, open_remote
@@ -16,16 +17,16 @@ from jobfit.queue.attempts import attempts_so_far
 from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import StoredJob
 from jobfit.queue.lifecycle import end_job
-from jobfit.schedulers.arrays import Size, new_token
+from jobfit.schedulers.arrays import new_token
 from jobfit.schedulers.routing import cannot_hold
-from jobfit.schedulers.site import Site, known_site
+from jobfit.schedulers.site import known_site
 from jobfit.settings.clusters import ClusterSettings
 
 
 class Packed(NamedTuple):
     sent: Sent
-    orders: Sequence[Order] = ()
-    """There are none on a second try, when they are in the array's folder already."""
+    orders: Sequence[Order]
+    request: Request
 
 
 def own_heads(context: Context, settings: ClusterSettings) -> list[Candidate]:
@@ -34,47 +35,54 @@ def own_heads(context: Context, settings: ClusterSettings) -> list[Candidate]:
     return [head for head in heads if head.job.next_step.need.wants_own_job] if settings.pilots else heads
 
 
-def pack(context: Context, settings: ClusterSettings, most: int) -> list[Packed]:
-    """Takes up to `most` steps from the queue, by priority. The caller stores the arrays."""
-    store, groups = context.store, dict[tuple[int, Size], list[tuple[StoredJob, Order]]]()
+def pack(
+    context: Context, settings: ClusterSettings, most: int, room_for: Callable[[int, Request], int | None]
+) -> list[Packed]:
+    """Takes up to `most` steps from the queue, by priority. The caller stores the arrays.
+
+    `room_for` takes a lane and what its head asks for, and says how many such steps may go.
+    """
+    store, groups = context.store, dict[Request, list[tuple[StoredJob, Order]]]()
     in_use, known = contested_in_use(context, settings.name), known_site(store.layout, settings)
-    for _ in range(most):
-        heads = [head for head in own_heads(context, settings) if may_go(context, head, in_use)]
+    held = set[int]()
+    while most:
+        heads = [
+            h for h in own_heads(context, settings) if h.lane.id not in held and may_go(context, h, in_use)
+        ]
         if not heads:
             break
         head = min(heads, key=Candidate.place_in_line)
-        if opened := _open(context, settings, known, head):
-            size, order = opened
-            groups.setdefault((head.batch.environment, size), []).append((head.job, order))
-            in_use.update(head.job.next_step.need.resources)
+        step, model = head.job.next_step, context.models.of(head.lane.kind)
+        site = site_for(store, settings, known, head.batch.environment, step.need)
+        sizing, size = request_for(settings, site, step, head.features, model, _miss(store, head.job))
+        request = Request(head.batch.environment, size, _limits(head))
+        if (room := room_for(head.lane.id, request)) is not None and len(groups.get(request, ())) >= room:
+            held.add(head.lane.id)
+            continue
+        # The limits may have changed since it was submitted.
+        if problem := cannot_hold(settings, site, step.need):
+            end_job(store, head.job, "failed", "cannot-start", f"it can never start: {problem}")
+        elif order := open_remote(context, head, "batch", sizing):
+            order = order._replace(time_limit_s=size.time_s) if order.checkpoint else order
+            groups.setdefault(request, []).append((head.job, order))
+            in_use.update(step.need.resources)
         context.heads.advance(head.lane.id)
+        most -= 1
     arrays = []
-    for (environment_id, size), tasks in groups.items():
+    for request, tasks in groups.items():
         for first in range(0, len(tasks), settings.max_array):
             part = tasks[first : first + settings.max_array]
             attempts = [(job.id, job.serial + 1) for job, _ in part]
             label = "+".join(dict.fromkeys(as_unicode(job.next_step.name) for job, _ in part))
-            sent = Sent(
-                new_token(), settings.name, environment_id, {**encode(size), "label": label}, attempts
-            )
-            arrays.append(Packed(sent, [order for _, order in part]))
+            stored = {**encode(request.size), "label": label}
+            sent = Sent(new_token(), settings.name, request.environment, stored, attempts)
+            arrays.append(Packed(sent, [order for _, order in part], request))
     return arrays
 
 
-def _open(
-    context: Context, settings: ClusterSettings, known: Site, head: Candidate
-) -> tuple[Size, Order] | None:
-    """Sizes a head and opens its attempt. Returns None if it is skipped, or cannot start after all."""
-    store, step = context.store, head.job.next_step
-    site = site_for(store, settings, known, head.batch.environment, step.need)
-    model, miss = context.models.of(head.lane.kind), _miss(store, head.job)
-    sizing, size = request_for(settings, site, step, head.features, model, miss)
-    # The limits may have changed since it was submitted.
-    if problem := cannot_hold(settings, site, step.need):
-        end_job(store, head.job, "failed", "cannot-start", f"it can never start: {problem}")
-    elif order := open_remote(context, head, "batch", sizing):
-        return size, order._replace(time_limit_s=size.time_s) if order.checkpoint else order
-    return None
+def _limits(head: Candidate) -> tuple[tuple[str, tuple[int, ...]], ...]:
+    context = head.batch.process_context
+    return tuple((name, tuple(limit)) for name, limit in context.limits.items()) if context else ()
 
 
 def _miss(store: Store, job: StoredJob) -> Miss:

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple, TypeVar
 
+from jobfit.backends.batch.cuts import cut_for
 from jobfit.formats.codec import Undecodable
 from jobfit.model.plan import Need, Step
 from jobfit.model.resources import Resources
@@ -85,6 +86,11 @@ def request_for(
         account=need.account,
         directives=(*queue.directives, *need.directives),
     )
+    cut = cut_for(site, size)
+    if size.time_s and (need.time_s is None or need.checkpoint):
+        size = size._replace(time_s=_at_most(size.time_s, cut.time_s))
+    if size.memory_bytes and need.mem is None:
+        size = size._replace(memory_bytes=_at_most(size.memory_bytes, cut.memory_bytes))
     grant = Resources(
         millicpus=1000 * size.cpus * size.nodes,
         memory_bytes=_at_most(told_bytes or size.memory_bytes or 0, size.memory_bytes),

@@ -1,12 +1,11 @@
 """One cluster's arrays and their open attempts. It stores the news, inside the worker's transaction."""
 
-import os
 import time
 from collections.abc import Mapping
 
 from jobfit.backends.batch.calls import Findings, SubmitResult
-from jobfit.backends.batch.orders import ORDERS_FILE
-from jobfit.backends.batch.sizes import site_for
+from jobfit.backends.batch.cuts import cut_for, cut_lower
+from jobfit.backends.batch.sizes import Miss, request_for, site_for
 from jobfit.backends.batch.verdicts import judge_departure, judge_record
 from jobfit.backends.models import Models
 from jobfit.backends.remote.records import tells_all
@@ -16,6 +15,7 @@ from jobfit.formats.codec import decode
 from jobfit.formats.records import Exit, Record
 from jobfit.model.departures import Departure
 from jobfit.model.plan import Need
+from jobfit.model.runs import Features, Run
 from jobfit.queue.arrays import (
     Sent,
     forget_submission,
@@ -45,6 +45,7 @@ class ArrayTracker(Tracker[Key]):
         self.unexplained: set[Key] = set()
         """These are open attempts that have ended in a way that the scheduler may explain."""
         self.finished_folders: list[str] = []
+        self._missed: set[str] = set()
 
     def load(self) -> None:
         name = self.settings.name
@@ -76,30 +77,20 @@ class ArrayTracker(Tracker[Key]):
     def drop_never_sent(self) -> None:
         """Takes back the arrays that an earlier worker stored, and did not get to submit."""
         for sent in list(self.arrays.values()):
-            if sent.delivery == "unsure" and was_never_sent(self._folder(sent)):
+            if sent.delivery == "unsent" or (
+                sent.delivery == "unsure" and was_never_sent(self._folder(sent))
+            ):
                 self._take_back(sent)
-
-    def drop_killed_unsent(self) -> None:
-        for key in [key for key in self.killed if self.arrays[key[0]].delivery == "unsent"]:
-            self._void(key)
-        for sent in list(self.arrays.values()):
-            if sent.delivery == "unsent" and not self._keys_of(sent):
-                self._forget(sent)
 
     def note_submitted(self, result: SubmitResult) -> None:
         sent, failure = self.arrays[result.token], result.failure
-        has_orders = failure and os.path.exists(f"{self._folder(sent)}/{ORDERS_FILE}")
         if result.is_final:
             self._take_back(sent, Verdict("failed", "cannot-start", str(failure)))
-        elif isinstance(failure, Refusal) and (failure.fewer_tasks or not has_orders):
+        elif isinstance(failure, Refusal):
             self._take_back(sent)
         elif failure:
-            refused = isinstance(failure, Refusal)
-            self.save(sent._replace(delivery="unsent" if refused else "unsure"))
             for key in self._keys_of(sent):
-                self._explain(
-                    key, None, f"{failure}; jobfit will {'try again' if refused else 'look for it'}"
-                )
+                self._explain(key, None, f"{failure}; jobfit will look for it")
         else:
             self.save(sent._replace(delivery="accepted"))
             for key in self._keys_of(sent):
@@ -181,6 +172,8 @@ class ArrayTracker(Tracker[Key]):
         elif verdict.restartable:
             if self._win(key):
                 self._close(key, self._completed(key, record, verdict), verdict)
+        elif departure.cause == "start" and self._asks_for_less(key, departure.reason):
+            self._void(key)
         else:
             self._void(key, verdict)
 
@@ -197,11 +190,33 @@ class ArrayTracker(Tracker[Key]):
     def _take_back(self, sent: Sent, verdict: Verdict | None = None) -> None:
         """Withdraws an array's attempts. With no verdict, their steps wait again."""
         for key in self._keys_of(sent):
-            self._void(key, verdict)
+            self._void(key, None if not verdict or self._asks_for_less(key, verdict.detail) else verdict)
         if self._keys_of(sent):
             self.save(sent._replace(delivery="accepted"))  # something has started after all
         else:
             self._forget(sent)
+
+    def _asks_for_less(self, key: Key, words: str | None) -> bool:
+        return cut_lower(
+            self._store.layout, self.settings, self._step(key).need, self._size(key), words or ""
+        )
+
+    def _learn(self, attempt: Attempt, run: Run) -> None:
+        super()._learn(attempt, run)
+        if run.out_of_memory and all(each.out_of_memory for each in self._models.of(attempt.kind).runs):
+            self._missed.add(attempt.kind)
+
+    def resize_pending(self) -> None:
+        """Takes back the pending steps of kinds that have only ever run out of memory, to ask for more."""
+        for key, attempt in list(self.open.items()) if self._missed else ():
+            if attempt.kind in self._missed and attempt.started_at is None and key not in self.killed:
+                features, model = Features(attempt.input_bytes), self._models.of(attempt.kind)
+                size = request_for(self.settings, self._site(key), self._step(key), features, model, Miss())[
+                    1
+                ]
+                if (size.memory_bytes or 0) > attempt.memory_bytes:
+                    self._void(key)
+        self._missed.clear()
 
     def _drop(self, key: Key) -> Attempt:
         self.killed.discard(key)
@@ -234,7 +249,13 @@ class ArrayTracker(Tracker[Key]):
         if record.exit and record.exit.succeeded:
             return self.settings
         need = self._step(key).need
-        return ceilings(self.settings, holders(queues_for(self.settings, self._site(key), need), need))
+        site = self._site(key)
+        most = ceilings(self.settings, holders(queues_for(self.settings, site, need), need))
+        cut = cut_for(site, self._size(key))
+        return most._replace(
+            max_time_s=cut.time_s or most.max_time_s,
+            max_memory_bytes=cut.memory_bytes or most.max_memory_bytes,
+        )
 
     def _is_beyond_its_queue(self, key: Key) -> bool:
         """Returns whether it asked for more than its queue is now known to give."""

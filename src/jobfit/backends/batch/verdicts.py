@@ -40,7 +40,8 @@ def judge_departure(
     if departure.cause == "memory":
         return _out_of_memory(settings, size, said)
     if departure.cause == "time":
-        return _out_of_time(settings, step, size, said)
+        ended_at = record.exit.at if record.exit else departure.noticed_at
+        return _out_of_time(settings, step, size, said, ended_at - record.start.at if record.start else 0)
     if departure.cause == "node":
         return Verdict("lost", None, _join("it was preempted, or its node failed", said), restartable=True)
     if departure.cause == "cancelled":
@@ -68,9 +69,10 @@ def _out_of_memory(settings: ClusterSettings, size: Size, witness: str) -> Verdi
     return Verdict("failed", "out-of-memory", _join(detail, witness), restartable=not at_ceiling)
 
 
-def _out_of_time(settings: ClusterSettings, step: Step, size: Size, said: str) -> Verdict:
+def _out_of_time(settings: ClusterSettings, step: Step, size: Size, said: str, ran_s: float) -> Verdict:
     given = format_duration(size.time_s) if size.time_s else "the scheduler's default"
-    at_ceiling = bool(settings.max_time_s and (size.time_s or 0) >= settings.max_time_s)
+    # A job that asks for no time is often given the most, which only the time that it ran can show.
+    at_ceiling = bool(settings.max_time_s and (size.time_s or ran_s / _NEARLY_ALL) >= settings.max_time_s)
     detail = f"it needs more time than {given}{_THE_MOST.format('max_time') * at_ceiling}"
     return Verdict("failed", "timeout", _join(detail, said), step.need.time_s is None and not at_ceiling)
 

@@ -11,8 +11,6 @@ class Pace:
     def __init__(self, poll_s: float) -> None:
         self.poll_s = poll_s
         self.survey_at = 0.0
-        self.most_tasks: int | None = None
-        """This limits an array, once the scheduler has refused one as too large."""
         self._surveyed_at = self._sent_at = self._retry_at = 0.0
         self._survey_gap_s = self._send_gap_s = self._retry_gap_s = 0.0
         self._survey_failed = False
@@ -39,14 +37,15 @@ class Pace:
         gap_s = self._send_gap_s if some_are_pending else min(self._send_gap_s, self._prompt_s)
         return max(self._retry_at, self._sent_at + gap_s)
 
-    def accepted(self, now: float, tasks: int, more_wait: bool) -> None:
+    def accepted(self, now: float, more_wait: bool) -> None:
         in_a_row = now - self._sent_at < 2 * self._send_gap_s
         gap_s = min(2 * self._send_gap_s, self.poll_s) if in_a_row else self._prompt_s
         self._sent_at, self._send_gap_s, self._retry_gap_s = now, 0.0 if more_wait else gap_s, 0.0
-        if self.most_tasks and tasks >= self.most_tasks:
-            self.most_tasks += self.most_tasks // 4 + 1
 
     def failed_to_send(self, now: float) -> None:
-        longest_s = self.poll_s * _MOST_POLLS_OF_PATIENCE
-        self._retry_gap_s = min(max(2 * self._retry_gap_s, self._prompt_s), longest_s)
+        self._retry_gap_s = self.longer_gap(self._retry_gap_s)
         self._retry_at = now + self._retry_gap_s
+
+    def longer_gap(self, gap_s: float) -> float:
+        """Returns how long to wait after one more failure to submit."""
+        return min(max(2 * gap_s, self._prompt_s), self.poll_s * _MOST_POLLS_OF_PATIENCE)

@@ -147,7 +147,7 @@ class Round:
                     raise
                 if most := error.fewer_tasks:
                     continue
-                if error.kind == "final":
+                if error.kind in ("final", "unknown"):
                     self._census.count_failure(name, f"a pilot was refused: {error}")
                 else:
                     self._fleet = self._fleet._replace(trouble=str(error))
