@@ -2,6 +2,8 @@
 
 import pytest
 
+from jobfit.cli.display.phrases import run_time
+from jobfit.model.units import format_duration
 from support.clusters import on, until
 from support.tools import require
 
@@ -20,8 +22,9 @@ int main(int argc, char **argv) {
     return MPI_Finalize();
 }
 """
+# It exits with 1 at its first checkpoint, and with 0 at its second.
 SAVING = """
-trap 'echo saved >> parts; exit 1' USR1
+trap 'echo saved >> parts; exit $((2 - $(wc -l < parts)))' USR1
 [ -e parts ] && [ "$(wc -l < parts)" = 2 ] && exit
 while :; do sleep 0.2; done
 """
@@ -66,6 +69,7 @@ def test_a_step_finishes_over_three_allocations_with_no_failure(site, options):
     attempts = site.attempts(job)
     assert [attempt["state"] for attempt in attempts] == ["paused", "paused", "done"]
     assert len({attempt["cluster_id"] for attempt in attempts}) == 3
+    assert run_time(attempts[:1]) == format_duration(attempts[0]["duration_s"])
 
 
 @pytest.mark.slow

@@ -8,6 +8,8 @@ import subprocess
 import psutil
 import pytest
 
+from jobfit.system.allocation import allocation_id
+from jobfit.system.hardware import _allocated_cpus
 from support.cli import SMALL
 from support.clusters import on, open_site, until
 from support.pilots import configure_pilots
@@ -58,6 +60,58 @@ def test_an_allocation_sees_the_machines_jobs_and_history_and_has_its_own_worker
     gate.open()
     jobfit.run("wait", inside)
     assert jobfit.job(inside)["host"] == f"{os.uname().nodename}.job-41"
+
+
+def test_the_shell_of_salloc_is_no_allocation_and_says_how_to_get_there(jobfit):
+    beside = {**INSIDE, "SLURM_JOB_NODELIST": "far[1-4]", "SLURM_MEM_PER_NODE": "700"}
+    assert "put `srun` before" in jobfit.run("run-local", "--", "true", env=beside).stderr
+    assert ".job-" not in jobfit.job(1)["host"]
+    assert jobfit.status(env=beside)["pool"]["memory_bytes"] != 700 << 20
+
+
+@pytest.mark.parametrize(
+    ("nodes", "more", "expected"),
+    [
+        ("gpu1,r[1-2]n[01-04,07]", {}, "41"),
+        ("r2n07", {}, "41"),
+        ("r[1-2]n[01-04,08],r2n0", {}, None),
+        ("alias", {"SLURMD_NODENAME": "alias"}, "41"),
+    ],
+)
+def test_only_its_nodes_are_in_an_allocation(monkeypatch, nodes, more, expected):
+    monkeypatch.setattr(os, "uname", lambda: os.uname_result(("", "r2n07.example.org", "", "", "")))
+    assert allocation_id({**INSIDE, "SLURM_JOB_NODELIST": nodes, **more}) == expected
+
+
+def test_a_job_of_htcondor_is_known_by_its_ad(jobfit):
+    ad = jobfit.write("dir_99/scratch/.job.ad", "AutoClusterId = 5\nClusterId = 12\nProcId = 3\n")
+    assert allocation_id({"_CONDOR_JOB_AD": str(ad)}) == "12-3"
+
+
+@pytest.mark.parametrize(
+    ("variables", "cpus"),
+    [
+        ({"SLURM_CPUS_ON_NODE": "32", "SLURM_CPUS_PER_TASK": "4"}, 32),
+        ({"SLURM_CPUS_ON_NODE": "32", "SLURM_CPUS_PER_TASK": "4", "SLURM_STEP_NUM_TASKS": "8"}, 4),
+        ({"PBS_JOBID": "1", "NCPUS": "4", "PBS_NODEFILE": "nodes"}, 8),
+    ],
+)
+def test_an_allocation_has_the_cpus_of_all_its_tasks_on_this_node(tmp_path, monkeypatch, variables, cpus):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "nodes").write_text("a\na\nb\n")
+    assert min(_allocated_cpus(variables)) == cpus
+
+
+def with_program(jobfit, name, script):
+    programs = jobfit.write(f"bin/{name}", f"#!/bin/sh\n{script}", 0o755).parent
+    jobfit.env["PATH"] = f"{programs}:{jobfit.env['PATH']}"
+
+
+@pytest.mark.parametrize("shown", ["MinMemoryNode=1G", "MinMemoryCPU=512M"])
+def test_slurm_is_asked_for_memory_that_srun_does_not_tell(jobfit, shown):
+    with_program(jobfit, "scontrol", f"echo MinCPUsNode=2 {shown}")
+    env = {**INSIDE, "SLURMD_NODENAME": "n", "SLURM_CPUS_ON_NODE": "2"}
+    assert jobfit.status(env=env)["pool"]["memory_bytes"] == 1 << 30
 
 
 def test_an_old_allocation_is_retired_and_its_jobs_and_runs_stay(jobfit):

@@ -2,20 +2,26 @@
 
 import os
 import subprocess
+import sys
 
 import psutil
 import pytest
 
 from jobfit.backends.pilots.agent.pilot import _gpus_of
+from jobfit.command.paths import same_file_key
 from jobfit.formats.fleets import PilotSpec
 from jobfit.keeper import evidence
 from jobfit.model.resources import Resources
+from jobfit.system import processes
+from jobfit.system.cards import granted_gpus
 from jobfit.system.process_tree import children_of
 from support.tools import require
 
 SPLIT_CARD = """#!/bin/sh
 case $1 in
 --query-gpu=index) seq 0 1 ;;
+--query-gpu=*) echo "1, GPU-b, 950, 8000" ;;
+--query-compute-apps=*) cat "$HOME/apps" 2>/dev/null ;;
 -L) echo "GPU 0: A100 (UUID: GPU-a)
   MIG 3g.20gb     Device  0: (UUID: MIG-x)
   MIG 3g.20gb     Device  1: (UUID: MIG-y)
@@ -41,6 +47,36 @@ def cards(jobfit):
 )
 def test_a_step_gets_the_cards_that_were_granted(jobfit, cards, count, env, expected):
     assert jobfit.run("run-local", "--gpus", count, "-c", CARDS, env=env).stdout == f"{expected}\n"
+
+
+@pytest.mark.parametrize(("apps", "pool"), [("", {}), ("GPU-b, 999999999, 950", {"avoid_busy_gpus": False})])
+def test_a_desktop_blocks_no_card_and_the_check_can_be_turned_off(jobfit, cards, apps, pool):
+    jobfit.write("../home/apps", apps)
+    jobfit.configure(gpus=[1], **pool)
+    assert jobfit.run("run", "--gpus", 1, "printenv", "CUDA_VISIBLE_DEVICES").stdout == "1\n"
+
+
+def test_hips_variable_chooses_among_the_cards_that_rocr_shows(jobfit):
+    env = {"HIP_VISIBLE_DEVICES": "0,1", "ROCR_VISIBLE_DEVICES": "5,6"}
+    assert jobfit.run("run-local", "--gpus", 1, "printenv", *env, env=env).stdout == "0\n5,6\n"
+
+
+def test_htcondors_mark_for_no_card_is_no_card():
+    assert granted_gpus({"CUDA_VISIBLE_DEVICES": "10000"}) == []
+
+
+def test_a_process_is_known_again_after_the_clock_was_set_where_there_is_no_proc(monkeypatch):
+    monkeypatch.setattr(processes, "HAS_PROC", False)
+    before = processes._start_time(os.getpid())
+    monkeypatch.setattr(psutil.Process, "create_time", lambda self: 12345.0)
+    assert before and processes._start_time(os.getpid()) == before
+
+
+@pytest.mark.parametrize(("platform", "release"), [("darwin", "24.1.0"), ("linux", "6.6-microsoft-WSL2")])
+def test_names_that_differ_in_case_clash_where_folders_would(monkeypatch, platform, release):
+    monkeypatch.setattr(sys, "platform", platform)
+    monkeypatch.setattr(os, "uname", lambda: os.uname_result(("", "", release, "", "")))
+    assert same_file_key("A1") == same_file_key("a1")
 
 
 def test_a_pilot_never_guesses_its_card(jobfit, cards, monkeypatch):

@@ -89,7 +89,8 @@ def folder_name(name: str) -> str:
 
 def same_file_key(path: str) -> str:
     """Returns one key for all the paths that this platform's usual file system does not tell apart."""
-    return path.casefold() if sys.platform == "darwin" else path
+    is_wsl = "microsoft" in os.uname().release.lower()  # Its projects are often on a drive of Windows.
+    return path.casefold() if sys.platform == "darwin" or is_wsl else path
 
 
 def locate_environments(step: Step, base: str, home: str | None) -> Step:

@@ -124,6 +124,10 @@ def allocation_host(caller: Caller) -> str | None:
     return job_id and f"{os.uname().nodename}{_ALLOCATION}{job_id}"
 
 
+def allocation_number(host: str) -> str:
+    return host.partition(_ALLOCATION)[2]
+
+
 def is_allocation(host: str) -> bool:
     return _ALLOCATION in host
 

@@ -38,7 +38,7 @@ from jobfit.queue.sharing.peers import (
     save_peer,
 )
 from jobfit.queue.worker_lock import instructions_for, pool_of_worker, worker_pid
-from jobfit.system.allocation import allocation_id
+from jobfit.system.allocation import job_marker
 
 _PATIENCE_S = 2.0
 _SHORTEST_INTERVAL_S = 0.2
@@ -167,7 +167,7 @@ def _localize(store: Store, text: str) -> str:
         return text  # Its jobs fail alone, when they are due.
     here = {"JOBFIT_HOST": store.layout.host, "JOBFIT_STATE_DIR": store.layout.root}
     here = {n: here[n] for n in here if n in environment or n in store.caller.environment}
-    if allocation_id(environment) or is_allocation(store.layout.host):
+    if job_marker(environment) or is_allocation(store.layout.host):
         from jobfit.schedulers.environment import local_variables, portable
 
         # The job would take itself for part of an allocation that it is no longer in.

@@ -74,7 +74,7 @@ class Delivery:
 
     def _talk_to(self, server: Server, password: str, mail: EmailMessage) -> None:
         context = None if server.tls == "none" else ssl.create_default_context(cafile=server.ca_file)
-        address, timeout_s = (server.host, server.port, os.uname().nodename), self._settings.timeout_s
+        address, timeout_s = (server.host, server.port), self._settings.timeout_s
         client = (
             smtplib.SMTP_SSL(*address, timeout=timeout_s, context=context)
             if server.tls == "implicit"

@@ -11,9 +11,13 @@ def catch_up(store: Store, config: Config) -> None:
     """Brings the queue up to date: reads other hosts' news and, with no worker, ended attempts' records."""
     store.notice_guests()
     if store.layout.is_shared:
+        from jobfit.hosts.allocations import notice_ended_allocations
         from jobfit.hosts.sync import exchange
 
         exchange(store)
+        if notice_ended_allocations(store):
+            store.remember("next exchange", 0)
+            exchange(store)
     while not worker_is_running(store.layout):
         try:
             for place, attempts in open_attempts_by_place(store).items():

@@ -1,5 +1,6 @@
 """Takes in a submission: stores it, here or through the queue's host, and sees that a worker runs."""
 
+from jobfit.model.plan import LOCAL
 from jobfit.operations.open_queue import OpenQueue
 from jobfit.operations.submit.checking import Submission
 from jobfit.operations.submit.storing import Submitted, queue_host, submit, submitter_of
@@ -8,6 +9,8 @@ from jobfit.queue.order.pacing import QUEUE_IS_PAUSED, paused_with_queue
 from jobfit.queue.worker_lock import ensure_worker, wake_worker
 from jobfit.settings.pool import find_pool
 from jobfit.system.nfs import one_look
+
+_MANY = 100
 
 
 def submit_jobs(
@@ -29,6 +32,11 @@ def submit_jobs(
             submitted = submit(store, config, submission, submitter)
     if submitted.batch and not is_awaited and paused_with_queue(store) is not None:
         submitted = submitted._replace(notices=[*submitted.notices, QUEUE_IS_PAUSED])
+    if submitted.batch and len(submitted.ids) >= _MANY and not host and submitted.batch.cluster != LOCAL:
+        from jobfit.operations.submit.advice import better_way
+
+        if advice := better_way(store, config, submitted.batch):
+            submitted = submitted._replace(notices=[*submitted.notices, advice])
     if not (start_worker and submitted.batch):
         wake_worker(store.layout)
     elif is_given_away:

@@ -18,6 +18,7 @@ from jobfit.model.errors import UnavailableError
 from jobfit.queue.db.store import Store, explained_errors
 from jobfit.settings.config import config_path
 from jobfit.settings.pool import Pool, PoolSettings
+from jobfit.system.allocation import detached
 
 Mode = Literal["run", "drain", "stop"]
 
@@ -166,7 +167,7 @@ def start_worker(store: Store, lock: WorkerLock) -> None:
                 pass_fds=lock,
                 cwd="/",
                 env={**caller.environment, **places},
-                start_new_session=True,
+                **detached(),
             )
     except OSError as error:
         raise UnavailableError(

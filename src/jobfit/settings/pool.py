@@ -7,9 +7,13 @@ from jobfit.model.plan import EMPTY, Need
 from jobfit.model.resources import Resources
 from jobfit.model.table import Table
 from jobfit.model.units import format_size, from_millicpus, to_millicpus
+from jobfit.system.allocation import allocation_id, is_beside_allocation
 from jobfit.system.caller import NOBODY, Caller
 
-_KEYS = ("cpus", "guaranteed_cpus", "mem", "disk", "gpus", "scale", "resources", "reserve_after", "use_slack")
+_KEYS = (
+    *("cpus", "guaranteed_cpus", "mem", "disk", "gpus", "scale", "resources", "reserve_after", "use_slack"),
+    "avoid_busy_gpus",
+)
 _LOGIN_NODE_CPUS = 4
 _SHARE_OF_PHYSICAL_MEMORY = 0.9  # the rest is for the system and the person at the machine
 
@@ -26,6 +30,7 @@ class PoolSettings(NamedTuple):
     resources: Mapping[str, int] = EMPTY
     reserve_after_s: float = 30.0
     use_slack: bool = True
+    avoid_busy_gpus: bool = True
     caller: Caller = NOBODY
     """Its variables tell of an allocation, of GPUs and of schedulers."""
 
@@ -43,6 +48,7 @@ class Pool(NamedTuple):
     memory_is_user_set: bool
     notices: Sequence[str]
     use_slack: bool = True
+    avoid_busy_gpus: bool = True
 
     @property
     def resources(self) -> Resources:
@@ -83,6 +89,7 @@ def read_pool(table: Table, caller: Caller) -> PoolSettings:
         resources={name: resources.count(name) or 0 for name in resources.values},
         reserve_after_s=PoolSettings().reserve_after_s if reserve_after_s is None else reserve_after_s,
         use_slack=table.flag("use_slack") is not False,
+        avoid_busy_gpus=table.flag("avoid_busy_gpus") is not False,
         caller=caller,
     )
 
@@ -104,6 +111,11 @@ def find_pool(settings: PoolSettings, with_gpus: bool = True) -> Pool:
     from jobfit.system import hardware
 
     caller, notices = settings.caller, []
+    if is_beside_allocation(caller.environment):
+        notices.append(
+            "this host is not a node of your Slurm allocation, so steps that run here do not use that."
+            " To run them there, put `srun` before `jobfit run-local` or `jobfit worker --join`"
+        )
     cpu_limit = hardware.cpu_limit(caller)
     cpus = min(settings.cpus or cpu_limit.amount, cpu_limit.amount)
     if settings.cpus and settings.cpus > cpus:
@@ -122,6 +134,10 @@ def find_pool(settings: PoolSettings, with_gpus: bool = True) -> Pool:
     if settings.memory_bytes and settings.memory_bytes > memory_bytes:
         asked, lowered = format_size(settings.memory_bytes), format_size(memory_bytes)
         notices.append(f"the pool's {asked} of memory was lowered to {lowered}, to fit {memory_limit.source}")
+    is_untold = memory_limit.source == hardware.WHOLE_MEMORY and not settings.memory_bytes
+    if is_untold and allocation_id(caller.environment):
+        size = format_size(memory_bytes)
+        notices.append(f"this allocation does not tell its memory: using {size} of the node's (set pool.mem)")
 
     gpu_ids = settings.gpu_ids
     if gpu_ids is None and with_gpus:
@@ -142,4 +158,5 @@ def find_pool(settings: PoolSettings, with_gpus: bool = True) -> Pool:
         memory_is_user_set=settings.memory_bytes is not None,
         notices=notices,
         use_slack=settings.use_slack,
+        avoid_busy_gpus=settings.avoid_busy_gpus,
     )

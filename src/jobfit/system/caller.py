@@ -87,6 +87,7 @@ def this_process() -> Caller:
 def visible_gpus(environment: Mapping[str, str]) -> list[str] | None:
     """Returns the cards that CUDA_VISIBLE_DEVICES names, if it is set."""
     text = environment.get("CUDA_VISIBLE_DEVICES")
+    text = "" if text == "10000" else text  # HTCondor says so for a slot with no card.
     return None if text is None else re.findall(r"(?:^|,)\s*([0-9]+|(?:GPU|MIG)-[\w/-]+)", text)
 
 

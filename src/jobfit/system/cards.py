@@ -11,18 +11,19 @@ from jobfit.system.caller import Caller, visible_gpus
 from jobfit.system.hardware import read_text
 
 _TIMEOUT_S = 30
-_FILLED_SHARE = 0.1  # A desktop on the card takes less.
-_OF_NVIDIA, _OF_AMD = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
+_FILLED_SHARE = 0.1
+_OF_NVIDIA, _OF_HIP, _OF_AMD = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
 
 
-def choosing_variable(environment: Mapping[str, str]) -> str:
-    """Names the variable by which a step is kept to its cards."""
-    return _OF_AMD if _OF_AMD in environment and _OF_NVIDIA not in environment else _OF_NVIDIA
+def choosing_variables(environment: Mapping[str, str]) -> list[str]:
+    """Names the variables that keep a step to its cards. HIP's wins over CUDA's, and both over ROCR's."""
+    given = [name for name in (_OF_HIP, _OF_NVIDIA) if name in environment]
+    return given or [_OF_AMD if _OF_AMD in environment else _OF_NVIDIA]
 
 
 def granted_gpus(environment: Mapping[str, str], resource: str = "gpu") -> list[str] | None:
     """Returns the cards that the user or a scheduler has named, or None if nobody has."""
-    if (text := environment.get(choosing_variable(environment))) is not None:
+    if (text := environment.get(choosing_variables(environment)[0])) is not None:
         return visible_gpus({_OF_NVIDIA: text})
     # Grid Engine and Torque list them by names that end in their numbers.
     listed = environment.get(f"SGE_HGR_{resource}") or read_text(environment.get("PBS_GPUFILE", ""))
@@ -48,13 +49,16 @@ def find_gpus(caller: Caller) -> tuple[tuple[str, ...], str | None]:
 
 
 def busy_cards() -> set[str]:
-    """Returns the indexes and UUIDs of the cards that nvidia-smi shows other people to be filling."""
-    own_mib: Counter[str] = Counter()
+    """Returns the indexes and UUIDs of the cards that other people's listed processes are filling.
+
+    What no such process accounts for may be the user's own desktop, so it does not count.
+    """
+    others_mib: Counter[str] = Counter()
     for uuid, pid, used in _query("--query-compute-apps=gpu_uuid,pid,used_memory", 3):
-        own_mib[uuid] += int(used) if used.isdecimal() and _is_own(pid) else 0
+        others_mib[uuid] += int(used) if used.isdecimal() and not _is_own(pid) else 0
     busy = set[str]()
-    for index, uuid, used, total in _query("--query-gpu=index,uuid,memory.used,memory.total", 4):
-        if used.isdecimal() and total.isdecimal() and int(used) - own_mib[uuid] > _FILLED_SHARE * int(total):
+    for index, uuid, _, total in _query("--query-gpu=index,uuid,memory.used,memory.total", 4):
+        if total.isdecimal() and others_mib[uuid] > _FILLED_SHARE * int(total):
             busy.update((index, uuid))
     return busy
 

@@ -6,12 +6,15 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from jobfit.model.units import MIB
-from jobfit.system.allocation import allocation_id
+from jobfit.model.units import MIB, parse_size
+from jobfit.system.allocation import ad_number, allocation_id, is_beside_allocation
 from jobfit.system.caller import Caller, visible_gpus
 from jobfit.system.cgroups import cgroup_folders
 
 _SUBMIT_PROGRAMS = ("sbatch", "condor_submit", "qsub", "bsub")
+_SLOT_AD = "_CONDOR_MACHINE_AD"
+_PATIENCE_S = 5
+WHOLE_MEMORY = "the machine's memory"
 
 
 class Limit(NamedTuple):
@@ -41,10 +44,12 @@ def cpu_limit(caller: Caller) -> Limit:
 
 
 def memory_limit(caller: Caller) -> Limit:
-    limits = [Limit(physical_memory_bytes(), "the machine's memory")]
+    limits = [Limit(physical_memory_bytes(), WHOLE_MEMORY)]
     folders = cgroup_folders("memory", read_text)
     limits += [Limit(size, "the cgroup's limit") for _, size in cgroup_memory_limits(folders)]
     limits += [Limit(size, "the allocation") for size in _allocated_memory(caller.environment)]
+    if not _allocated_memory(caller.environment):
+        limits += [Limit(size, "the allocation") for size in _memory_by_slurm(caller)]
     return min(limits, key=lambda limit: limit.amount)
 
 
@@ -86,22 +91,43 @@ def reach_whole_machine(caller: Caller) -> None:
 
 
 def _allocated_cpus(variables: Mapping[str, str]) -> list[int]:
-    names = ["SLURM_CPUS_ON_NODE", "SLURM_CPUS_PER_TASK", "NSLOTS", "PBS_NUM_PPN", "LSB_DJOB_NUMPROC"]
-    names += ["NCPUS"] * ("PBS_JOBID" in variables)  # outside PBS, people use this name for other things
-    return _positive([*(variables.get(name, "") for name in names), _machine_ad(variables, "Cpus")])
+    if is_beside_allocation(variables):
+        return []
+    names = ["SLURM_CPUS_ON_NODE", "NSLOTS", "PBS_NUM_PPN", "LSB_DJOB_NUMPROC"]
+    # A batch script has the CPUs of all the node's tasks. One of several tasks of an `srun` has its own.
+    if variables.get("SLURM_STEP_NUM_TASKS", "1") != "1" or "SLURM_CPUS_ON_NODE" not in variables:
+        names.append("SLURM_CPUS_PER_TASK")
+    texts = [*(variables.get(name, "") for name in names), ad_number(variables.get(_SLOT_AD), "Cpus")]
+    # PBS gives the threads of one rank, and a line for each rank. Elsewhere, NCPUS means other things.
+    threads = _positive([variables.get("NCPUS", "")]) if "PBS_JOBID" in variables else []
+    hosts = read_text(variables.get("PBS_NODEFILE", "")).split()
+    return [*_positive(texts), *(each * (hosts.count(hosts[0]) if hosts else 1) for each in threads)]
 
 
 def _allocated_memory(variables: Mapping[str, str]) -> list[int]:
-    sizes = _positive([variables.get("SLURM_MEM_PER_NODE", ""), _machine_ad(variables, "Memory")])
+    if is_beside_allocation(variables):
+        return []
+    sizes = _positive([variables.get("SLURM_MEM_PER_NODE", ""), ad_number(variables.get(_SLOT_AD), "Memory")])
     for per_cpu in _positive([variables.get("SLURM_MEM_PER_CPU", "")]):
         sizes.append(per_cpu * min(_allocated_cpus(variables), default=1))
     return [size * MIB for size in sizes]
 
 
-def _machine_ad(variables: Mapping[str, str], attribute: str) -> str:
-    path = variables.get("_CONDOR_MACHINE_AD")
-    match = path and re.search(rf"^{attribute}\s*=\s*([0-9]+)", read_text(path), re.M)
-    return match[1] if match else ""
+def _memory_by_slurm(caller: Caller) -> list[int]:
+    """Asks Slurm for the job's memory, for which `srun` may set no variable."""
+    variables = caller.environment
+    if not (variables.get("SLURMD_NODENAME") and (job_id := variables.get("SLURM_JOB_ID"))):
+        return []
+    import subprocess
+
+    try:
+        argv = ["scontrol", "show", "job", job_id]
+        shown = subprocess.check_output(argv, env=variables, stderr=subprocess.DEVNULL, timeout=_PATIENCE_S)
+    except (OSError, subprocess.SubprocessError):
+        return []
+    cpus = min(_allocated_cpus(variables), default=1)
+    found = re.findall(r"MinMemory(Node|CPU)=([1-9][\d.]*[KMGT])", os.fsdecode(shown))
+    return [parse_size(size) * (cpus if per == "CPU" else 1) for per, size in found[:1]]
 
 
 def _positive(texts: list[str]) -> list[int]:

@@ -76,7 +76,9 @@ def _start_time(pid: int) -> int | None:
 
     try:
         process = psutil.Process(pid)
-        return None if process.status() == psutil.STATUS_ZOMBIE else int(process.create_time() * 100)
+        # psutil moves `create_time()` when the clock is set. It knows a process by the time that stays.
+        started = process._ident[1]  # type: ignore[attr-defined]
+        return None if process.status() == psutil.STATUS_ZOMBIE or not started else int(started * 100)
     except psutil.Error:
         return None
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from jobfit.backends.executor.ledger import Ledger
-from jobfit.system.cards import busy_cards, choosing_variable, granted_gpus
+from jobfit.system.cards import busy_cards, choosing_variables, granted_gpus
 from jobfit.system.threads import ThreadedCall
 
 _READING_LASTS_S = 3.0
@@ -31,7 +31,7 @@ class Cards:
             for gpu in slot.gpu_ids:
                 held[gpu] += slot.card_share or 1
         ids = [gpu for gpu in self._ledger.pool.gpu_ids if among is None or gpu in among]
-        busy = () if self._is_allocation else self._busy(ids)
+        busy = self._busy(ids) if self._ledger.pool.avoid_busy_gpus and not self._is_allocation else ()
         free = (g for g in ids if held[g] + (share or 1) <= 1 + _ROUNDING and (held[g] or g not in busy))
         return sorted(free, key=lambda gpu: -held[gpu])[:count]
 
@@ -42,7 +42,7 @@ class Cards:
         # In an allocation a step that gets no card would otherwise see all of them.
         if not (ids or (self._is_allocation and self._ledger.pool.gpu_ids)):
             return {}
-        chosen = {choosing_variable(os.environ): ",".join(ids)}
+        chosen = dict.fromkeys(choosing_variables(os.environ), ",".join(ids))
         if self._is_allocation or are_submitters or granted_gpus(os.environ) is not None:
             return chosen
         # nvidia-smi numbers the cards by their place on the bus; CUDA's default is fastest first.

@@ -62,14 +62,19 @@ def attempts(job: JobStatus) -> list[AttemptStatus]:
 
 
 def open_attempt(job: JobStatus) -> AttemptStatus | None:
-    return next((a for a in attempts(job) if a["state"] in ("waiting", "running", "paused")), None)
+    return next(filter(_is_open, attempts(job)), None)
+
+
+def _is_open(attempt: AttemptStatus) -> bool:
+    """One that ended at a checkpoint stays `paused`."""
+    return attempt["state"] in ("waiting", "running", "paused") and attempt["duration_s"] is None
 
 
 def run_time(of: Iterable[AttemptStatus]) -> str:
     now = time.time()
     seconds = [
         max(0, int(now - attempt["started_at"]))
-        if attempt["state"] in ("running", "paused") and attempt["started_at"]
+        if _is_open(attempt) and attempt["started_at"]
         else attempt["duration_s"]
         for attempt in of
     ]

@@ -75,6 +75,7 @@ def _of_pool(pool: Pool) -> Iterator[Setting]:
     yield _plain("pool.resources", dict(pool.named))
     yield _time("pool.reserve_after", pool.reserve_after_s)
     yield _plain("pool.use_slack", pool.use_slack)
+    yield _plain("pool.avoid_busy_gpus", pool.avoid_busy_gpus)
 
 
 def _pool_sources(store: Store, config: Config, pool: Pool) -> dict[str, str]:

@@ -68,7 +68,13 @@ def resume(
     if jobs and not run.ids:
         raise InputError(f"{run.notices[-1]}. See `jobfit status {jobs[-1].id}`.")
     wake_workers(store, config, may_start=start_worker and bool(run.ids))
-    return Resumed(target, sorted(run.ids), sorted(freed), too_old, [*edited.values(), *run.notices])
+    notices = [*edited.values(), *run.notices]
+    if failed_within_s is not None and not run.ids:
+        since = time.time() - failed_within_s
+        killed = target.selection._replace(states=("killed",), without_replaced=True, ended_since=since)
+        if ids := format_ids(ranges_of(select_ids(store, killed))):
+            notices.append(f"--failed leaves out killed jobs. To resume those, run `jobfit resume {ids}`")
+    return Resumed(target, sorted(run.ids), sorted(freed), too_old, notices)
 
 
 def _edited(store: Store, jobs: Sequence[StoredJob]) -> dict[int, str]:

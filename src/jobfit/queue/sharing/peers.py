@@ -33,6 +33,8 @@ class Presence(NamedTuple):
     """The reason and the detail for which each lane's jobs wait."""
     notes: Sequence[str] = ()
     """The names of the requests in its inbox that it has acted on."""
+    has_ended: bool = False
+    """The host is an allocation, and the scheduler has since told this host that it is over."""
 
 
 class Peer(NamedTuple):
@@ -51,7 +53,7 @@ class Peer(NamedTuple):
     @property
     def worker(self) -> WorkerState:
         """Guesses its worker's state from the heartbeat's age. Nothing that must be right may rest on it."""
-        is_silent = self.presence.worker != "stopped" and self.age_s > _SILENCE_S
+        is_silent = self.presence.worker != "stopped" and (self.age_s > _SILENCE_S or self.is_over)
         return "not-responding" if is_silent else self.presence.worker
 
     @property
@@ -60,8 +62,8 @@ class Peer(NamedTuple):
 
     @property
     def is_over(self) -> bool:
-        """Tells whether the host is an allocation that has been silent long enough to count as ended."""
-        return is_allocation(self.name) and self.age_s > ALLOCATION_SILENCE_S
+        """Tells whether the host is an allocation that has ended, or has been silent for too long."""
+        return is_allocation(self.name) and (self.presence.has_ended or self.age_s > ALLOCATION_SILENCE_S)
 
 
 def known_peers(store: Store) -> dict[str, Peer]:
