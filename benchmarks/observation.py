@@ -53,7 +53,7 @@ def note_peaks(worker: psutil.Process, peaks: dict[int, int], ended: threading.E
                 break
 
 
-def many_files(count: int, rounds: int) -> None:
+def many_files(count: int) -> None:
     with own_queue(CONFIG) as queue:
         (queue.folder / "data").mkdir()
         for number in range(count):
@@ -62,8 +62,11 @@ def many_files(count: int, rounds: int) -> None:
         (queue.folder / "read.sh").write_text("find ../../data -type f -exec cat {} +")
         (queue.folder / "p.toml").write_text('[[step]]\nrun = "sh ../../read.sh"\n')
         options = ("--protocol", "p.toml", "--cpus", "1", "--mem", "100M")
-        observed, unobserved = compare(queue, rounds, *options)
+        unobserved = min(run(queue, *options, "--no-observe") for _ in range(2))
+        observed = run(queue, *options)
         report(f"opening {count:,} files", f"{(observed - unobserved) / count * 1e6:.0f} µs more for each")
+        queue.run("worker", "--stop")  # The peaks are to be those of a new keeper.
+        queue.run("run-local", "true")
         peaks, ended = dict[int, int](), threading.Event()
         worker = psutil.Process(queue.status("--summary")["worker"]["pid"])
         watcher = threading.Thread(target=note_peaks, args=(worker, peaks, ended))
@@ -87,4 +90,4 @@ if __name__ == "__main__":
     if arguments.rounds:
         germline(arguments.rounds)
     if arguments.files:
-        many_files(arguments.files, rounds=3)
+        many_files(arguments.files)

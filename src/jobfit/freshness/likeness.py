@@ -3,11 +3,11 @@
 A listing does not show what the step was looking for. So where the evidence is thin, more names count.
 """
 
+import fnmatch
 import functools
 import glob
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from jobfit.model.plan import EMPTY
@@ -35,13 +35,18 @@ class Listed(NamedTuple):
     def counts(self, name: str) -> bool:
         if self.words and not all(_holds(name, word) for word in self.words.get(_suffix(name), ())):
             return False
-        if self.takes_any and not (is_clutter(name) or is_code(name)):
-            return True
-        is_hidden = name[0] == "." or name == "__pycache__/"
-        return any(fnmatchcase(name, each) for each in self.patterns if not is_hidden or each[0] == ".")
+        is_alike = bool(_any_of(*self.patterns).match(name))
+        return is_alike or (self.takes_any and not (is_clutter(name) or is_code(name)))
 
     def among(self, names: Iterable[str]) -> list[str]:
         return sorted(filter(self.counts, names))
+
+
+@functools.lru_cache(maxsize=64)
+def _any_of(*patterns: str) -> re.Pattern[str]:
+    """Compiles globs. Only one that starts with a dot matches a hidden name."""
+    each = (r"(?!\.|__pycache__/)" * (text[0] != ".") + fnmatch.translate(text) for text in patterns)
+    return re.compile("|".join(each) or "(?!)")
 
 
 def is_clutter(name: str) -> bool:

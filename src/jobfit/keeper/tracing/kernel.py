@@ -21,6 +21,7 @@ _ALLOW, _TRACE = 0x7FFF0000, 0x7FF00000
 _OF_ANOTHER_ABI = 0x40000000
 _AT_EMPTY_PATH = 0x1000
 _LONGEST_PATH = 4096
+_ONE, _ENCODING = ctypes.c_long(1), sys.getfilesystemencoding()
 
 
 class _Processor(NamedTuple):
@@ -100,6 +101,9 @@ class Kernel:
         libc.syscall.argtypes = [ctypes.c_long] * 4
         libc.process_vm_readv.argtypes = [ctypes.c_long] * 6
         self._ptrace = libc.ptrace
+        # These run at every stop. With no argument types, no errno and no lock to give up, they cost half.
+        bare = ctypes.PyDLL(None)
+        self._quick_ptrace, self._quick_read = bare.ptrace, bare.process_vm_readv
         self._buffer = ctypes.create_string_buffer(_LONGEST_PATH)
         self._local = (ctypes.c_ulong * 2)(ctypes.addressof(self._buffer), _LONGEST_PATH)
         self._remote = (ctypes.c_ulong * 2)()
@@ -143,7 +147,7 @@ class Kernel:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
     def resume(self, pid: int, signal_number: int = 0) -> None:
-        self._ptrace(_CONT, pid, 0, signal_number)
+        self._quick_ptrace(_CONT, pid, None, ctypes.c_long(signal_number) if signal_number else None)
 
     def leave_stopped(self, pid: int) -> None:
         """Keeps a process that SIGSTOP has stopped as it is, until SIGCONT comes."""
@@ -158,7 +162,7 @@ class Kernel:
         The name is empty for a call of another processor's, such as a 32-bit program makes.
         """
         self._registers[1] = 128
-        if self._ptrace(_GETREGSET, pid, 1, ctypes.addressof(self._registers)):
+        if self._quick_ptrace(_GETREGSET, pid, _ONE, self._registers):
             return None
         number, first, second, third, fourth = self._pick(self._unpack(self._buffer))
         return self._names.get(number, "") if self._registers[1] == 128 else "", first, second, third, fourth
@@ -172,8 +176,11 @@ class Kernel:
         return self._buffer[: max(count, 0)]  # type: ignore[return-value]
 
     def text(self, pid: int, address: int) -> str:
-        text, end, _ = self.memory(pid, address, 256).partition(b"\0")
-        return os.fsdecode(text if end else self.memory(pid, address, _LONGEST_PATH).partition(b"\0")[0])
+        self._remote[0], self._remote[1] = address, 256
+        count = self._quick_read(pid, self._local, _ONE, self._remote, _ONE, None)
+        if len(text := self._buffer.value) >= count:  # It is longer, or could not be read.
+            text = self.memory(pid, address, _LONGEST_PATH).partition(b"\0")[0]
+        return text.decode(_ENCODING, "surrogateescape")
 
     def was_interrupted(self, pid: int) -> bool:
         """Tells whether a signal has just made a call fail with EINTR. It knows only of x86."""

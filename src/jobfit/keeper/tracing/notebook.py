@@ -21,13 +21,14 @@ from jobfit.formats.observations import (
 )
 from jobfit.keeper.tracing.kernel import Hidden, Kernel
 from jobfit.system.launchers import LAUNCHERS
-from jobfit.system.nfs import Seen, fresh
+from jobfit.system.nfs import Seen, fresh, nfs_mounts
 
 _CWD = -100 & 0xFFFFFFFF
 _NO_FILES, _THEIR_ROOTS = ("/proc/", "/sys/", "/dev/"), {"/proc", "/sys", "/dev"}
 _MOST_LINKS = 40
-_UNUSED = bytes(NOTE.size)
+_UNUSED = (0, 0, 0, 0, 0)
 _ONLY_A_HANDLE = os.O_DIRECTORY | getattr(os, "O_PATH", 0)
+_MORE_THAN_READING = _ONLY_A_HANDLE | os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
 _LISTS_AS = {"bash": GLOBBED, **dict.fromkeys(("cp", "tar", "bsdtar", "rsync", "zip", "7z", "du"), COPIED)}
 
 
@@ -49,7 +50,7 @@ class Notebook:
         self._searches: dict[int, dict[str, tuple[int, int]]] = {}
         """For each Python, the folders that it may have listed for modules: how, and their time then."""
         self._has_mounts = False
-        self._fresh: Seen = {}
+        self._fresh: Seen | None = {} if nfs_mounts() else None
 
     def close(self) -> Observation:
         paths, packed = sorted(self._files), bytearray()
@@ -131,13 +132,15 @@ class Notebook:
         self._gap = self._gap or why
 
     def _open(self, pid: int, folder: int, address: int, flags: int) -> None:
+        if not flags & _MORE_THAN_READING:  # Most calls are these.
+            self._last_looked_at[pid] = ""
+            self._note_at(pid, folder, address, READ)
+            return
         if flags & _ONLY_A_HANDLE:
             self._note_search(pid, self._note_at(pid, folder, address, LOOKED))
             return
-        mode = flags & os.O_ACCMODE
-        use = 0 if mode == os.O_WRONLY or flags & os.O_TRUNC else READ
-        if mode != os.O_RDONLY or flags & (os.O_CREAT | os.O_TRUNC):
-            use |= APPENDED if flags & os.O_APPEND else WROTE
+        use = 0 if flags & os.O_ACCMODE == os.O_WRONLY or flags & os.O_TRUNC else READ
+        use |= APPENDED if flags & os.O_APPEND else WROTE
         self._last_looked_at[pid] = ""
         self._note_at(pid, folder, address, use)
 
@@ -194,13 +197,15 @@ class Notebook:
         """Adds the use to a file's note, which keeps how the file was at first. Returns its real path."""
         if _is_no_file(path) or (self._has_mounts and not self._is_shared(pid, path)):
             return ""
-        real, status = self._resolve(fresh(path, self._fresh), follow, _MOST_LINKS)
-        if not real or _is_no_file(real):
+        real, status = self._resolve(
+            path if self._fresh is None else fresh(path, self._fresh), follow, _MOST_LINKS
+        )
+        if not real or (real != path and _is_no_file(real)):
             return ""
-        uses, *stamp = NOTE.unpack(self._files.get(real, _UNUSED))
+        note = NOTE.unpack(self._files[real]) if real in self._files else _UNUSED
         # A file that others made while the step waited for it counts as it was once it had come.
-        is_first = not (stamp[0] or uses & (WROTE | APPENDED))
-        self._files[real] = NOTE.pack(uses | use, *(stamp_of(status) if status and is_first else stamp))
+        stamp = stamp_of(status) if status and not (note[1] or note[0] & (WROTE | APPENDED)) else note[1:]
+        self._files[real] = NOTE.pack(note[0] | use, *stamp)
         if use & WROTE and status and stat.S_ISLNK(status.st_mode):
             self._real_folders = {"": ""}
         return real

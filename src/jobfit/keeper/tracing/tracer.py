@@ -96,9 +96,7 @@ def _follow(system: Kernel) -> Observation:
         except ChildProcessError:
             return notebook.close()
         event, number = status >> 16, status >> 8 & 0xFF
-        if not os.WIFSTOPPED(status):
-            notebook.forget(pid)
-        elif event == kernel.STOP_AT_FILTER:
+        if event == kernel.STOP_AT_FILTER:
             has_filter = True
             try:
                 notebook.take_call(pid)
@@ -106,6 +104,8 @@ def _follow(system: Kernel) -> Observation:
                 send_signal(pid, signal.SIGKILL)
                 return Observation.none(str(need))._replace(was_stopped=True)  # Leaving kills the rest.
             system.resume(pid)
+        elif not os.WIFSTOPPED(status):
+            notebook.forget(pid)
         elif event == kernel.STOP_AT_EXEC and not has_filter:
             system.detach(pid)
             return Observation.none("this system does not allow a seccomp filter")
