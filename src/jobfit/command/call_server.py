@@ -11,6 +11,7 @@ import gc
 import io
 import json
 import os
+import resource
 import select
 import signal
 import sys
@@ -23,6 +24,8 @@ from jobfit.command.call_setup import find_generators, reseed
 _MARKER = b"JOBFIT_RECORD"
 _SURVIVES_A_FORK = b"jemalloc_bg_thd\n"  # pyarrow starts this thread, and pandas imports pyarrow.
 _MOST_MESSAGE_BYTES = 60_000
+_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
+_SELF_AND_CHILDREN = (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
 
 
 def main() -> None:
@@ -65,7 +68,6 @@ class Server:
         self._modules_seen = 0
         self._generators: list[Any] = []
         self._files: list[Any] = []
-        self._told_s = 0.0
 
     def serve(self) -> tuple[dict[str, Any], Calls]:
         """Serves until the keeper has gone, or returns a call that this process must make itself."""
@@ -134,12 +136,9 @@ class Server:
                 os._exit(code)
         for stream in range(3):
             os.dup2(self._nothing, stream)
-        spent_s = sum(os.times()[:4])
-        self._tell(max(0.0, spent_s - self._told_s))
+        self._tell(sum(sum(resource.getrusage(whose)[:2]) for whose in _SELF_AND_CHILDREN))
         _, status, usage = os.wait4(pid, 0)
-        cpu_s = usage.ru_utime + usage.ru_stime
-        self._told_s = max(spent_s, self._told_s) + cpu_s
-        self._tell(cpu_s, usage.ru_maxrss, status)
+        self._tell(usage.ru_utime + usage.ru_stime, usage.ru_maxrss, status)
         select.select([self._keeper], [], [])
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
@@ -184,9 +183,6 @@ class _ImportWatch:
     @staticmethod
     def _surroundings() -> object:
         return dict(os.environ._data), list(sys.path), os.stat(".").st_ino  # type: ignore[attr-defined]
-
-
-_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
 
 
 def _fork_quietly() -> int:

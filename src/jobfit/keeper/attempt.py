@@ -30,6 +30,8 @@ class Keeper(KeeperProcess):
 
     def run(self, order: Order, cluster_id: str | None = None) -> Record | None:
         """Runs the attempt, or returns None if another won its record. OSError means that nothing ran."""
+        if self.warm and not self.warm.suits(order):
+            self.end_warm_process()
         grant = (order.grant.millicpus, order.grant.memory_bytes, order.grant.disk_bytes)
         where = (cluster_id, order.local, order.submitted_at)
         start = Start(order.host, *self.identity, time.time(), order.step_index, grant, *where)

@@ -58,7 +58,7 @@ class _WorkerLink:
 
     def __init__(self, to_worker: Wire) -> None:
         self._wire = to_worker
-        self._keeper = Keeper(self._report_use)
+        self._keeper = Keeper(self._report_use, is_reused=True)
         self._environment: Mapping[str, str] = {}
         self._answers: list[tuple[Any, ...]] = []
         self._writable, self._readable = select.poll(), select.poll()
@@ -71,7 +71,8 @@ class _WorkerLink:
             if any(descriptor != self._wire.descriptor for descriptor, _ in self._readable.poll()):
                 self._keeper.wait(0)
             elif (orders := self._wire.receive()) is None or not self._run_all(orders):
-                return
+                break
+        self._keeper.end_warm_process()
 
     def _run_all(self, orders: list[tuple[Any, ...]]) -> bool:
         """Runs the orders one after another, and returns whether this keeper can take more."""
@@ -81,6 +82,8 @@ class _WorkerLink:
                 can_go_on = False
                 break
             answer = self._run(unpack_order(fields, self._environment))
+            if self._keeper.warm and index == len(orders) - 1:
+                self._answers.append(("warm", self._keeper.warm.memory_bytes()))
             self._answers.append(answer)
             if not (can_go_on := answer != ("out-of-processes",)):
                 break

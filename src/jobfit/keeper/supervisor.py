@@ -19,8 +19,11 @@ from jobfit.keeper.queue_locks import holds_queue_lock
 from jobfit.keeper.shell_report import ShellReport
 from jobfit.keeper.streams import Streams
 from jobfit.keeper.tracing.tracer import Tracer
+from jobfit.keeper.warm import WarmProcess
 from jobfit.model.resources import Usage
+from jobfit.model.text import WARM
 from jobfit.system.files import remove_file
+from jobfit.system.process_tree import children_of
 from jobfit.system.processes import HAS_PROC, send_signal
 from jobfit.system.signals import ENDINGS, NUDGE, has_handler
 
@@ -117,15 +120,24 @@ class Supervisor:
         if reports:
             descriptors[shell_events.DESCRIPTOR] = keeper.pipes.open(report)
         launcher = Launcher(order, self._new_tracer if observes else None)
-        self._pid = launcher.spawn(argv, descriptors, fallback)
-        if launcher.refused:
-            self.notes["context"] = _REFUSED.format(launcher.refused)
+        if keeper.may_keep_warm and WARM in order.variables and argv is order.argv and not observes:
+            warm = keeper.warm = keeper.warm or WarmProcess(order, launcher, streams, keeper.tree)
+            self.meter.count(-warm.spent_s)  # That was for earlier calls.
+            warm.start_call(order, streams)
+            self._pid, refused = warm.pid, warm.refused
+        else:
+            keeper.end_warm_process()
+            self._pid, refused = launcher.spawn(argv, descriptors, fallback), launcher.refused
+        if refused:
+            self.notes["context"] = _REFUSED.format(refused)
         keeper.pass_on = self._pass_on
         try:
             self._watch()
         finally:
             keeper.pass_on = None
             self._end_processes()
+            if keeper.warm and (keeper.warm.is_reaped or self.stop or self._signalled):
+                keeper.end_warm_process()  # It may have had a signal that was meant for the call.
         assert self._status is not None
         if reports:
             keeper.pipes.drain()
@@ -276,17 +288,23 @@ class Supervisor:
             self._signal_all(signal.SIGCONT)
 
     def _reap(self) -> None:
-        self._has_children = True
+        self._has_children, warm = True, self._keeper.warm
+        self._hear_of_call()
         try:
             while pid := self._next_ended():
                 # Its name and session can be read only until it is reaped.
                 orphan = None if pid == self._pid else (names_of([pid]), has_left_session(pid))
                 pid, status, usage = os.wait4(pid, os.WNOHANG)
                 if not pid:
-                    return
+                    break
                 if pid == self._keeper.tree.tracer:
                     self._keeper.tree.tracer = 0
                     continue
+                if warm and pid == warm.pid:
+                    self._hear_of_call()
+                    warm.is_reaped, self._keeper.tree.warm = True, 0
+                    if self._status is not None:
+                        continue
                 self.meter.count_ended(usage)
                 if orphan:
                     code, age_s = os.waitstatus_to_exitcode(status), self._age_s(time.monotonic())
@@ -295,6 +313,13 @@ class Supervisor:
                     self._status = status
         except ChildProcessError:
             self._has_children = False
+        if warm and self._keeper.tree.warm and self._status is not None:
+            self._has_children = children_of(os.getpid(), threads=1) != [warm.pid]
+
+    def _hear_of_call(self) -> None:
+        for news in self._keeper.warm.news() if self._keeper.warm else ():
+            self.meter.count(news.cpu_s, news.largest_resident)
+            self._status = self._status if news.status is None else news.status
 
     def _next_ended(self) -> int | None:
         """Returns a child that may have ended, and raises ChildProcessError if there is no child at all."""

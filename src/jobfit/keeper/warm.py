@@ -25,6 +25,7 @@ _ROOM_FOR_LONGER_RECORDS = "_" * 32
 
 class News(NamedTuple):
     cpu_s: float
+    """At the fork, all that it and its earlier calls have used. At the end, what this call has."""
     largest_resident: int = 0
     """In the units of `getrusage`."""
     status: int | None = None
@@ -61,7 +62,7 @@ class WarmProcess:
         with contextlib.suppress(BlockingIOError, ConnectionError):
             while message := self._socket.recv(256, socket.MSG_DONTWAIT):
                 heard.append(news := News(*json.loads(message)))
-                self.spent_s += news.cpu_s
+                self.spent_s = news.cpu_s + (0 if news.status is None else self.spent_s)
                 self._tree.warm = self.pid
                 send_signal(self.pid, signal.SIGCONT)  # A pause may have caught it just as it forked.
         return heard
