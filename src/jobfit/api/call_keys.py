@@ -4,24 +4,25 @@ A plain pickle will not do for that: it holds line numbers, the order of sets an
 What is imported by name counts by that name, since the job is seen to read its module.
 """
 
-import functools
 import hashlib
+import os
+import sys
 import types
 import typing
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import cloudpickle
+from jobfit.api.arguments import Arguments
+from jobfit.api.packing import _Pickler, _sending
 
 _OF_CODE = (
     *("co_code", "co_consts", "co_names", "co_varnames", "co_freevars", "co_cellvars", "co_flags"),
     *("co_argcount", "co_posonlyargcount", "co_kwonlyargcount", "co_exceptiontable"),
 )
 _BOOKKEEPING = ("__firstlineno__", "_abc_impl", "__dict__", "__weakref__", "__slotnames__")
-_MEMOISED = type(functools.cache(len))
 
 
-def call_keys(shared: object, calls: Sequence[tuple[Iterable[Any], Mapping[str, Any]]]) -> tuple[str, ...]:
+def call_keys(shared: object, calls: Sequence[Arguments]) -> tuple[str, ...]:
     """Hashes each call's arguments and keywords together with what all share, such as the function."""
     known: dict[int, bytes] = {}
 
@@ -30,11 +31,14 @@ def call_keys(shared: object, calls: Sequence[tuple[Iterable[Any], Mapping[str, 
             known[id(value)] = _digest(value)
         return known[id(value)]
 
+    with _sending("the function, or something that it uses,"):
+        common = digest(shared), list(map(os.path.abspath, sys.path))  # The path says what a name imports.
     parts = (
-        (digest(shared), [*map(digest, args)], [(name, digest(each)) for name, each in kwargs.items()])
+        (common, [*map(digest, args)], [(name, digest(each)) for name, each in kwargs.items()])
         for args, kwargs in calls
     )
-    return tuple(hashlib.sha256(ascii(each).encode()).hexdigest()[:32] for each in parts)
+    with _sending("an argument"):
+        return tuple(hashlib.sha256(ascii(each).encode()).hexdigest()[:32] for each in parts)
 
 
 def _digest(value: object, within: tuple[int, ...] = ()) -> bytes:
@@ -43,11 +47,11 @@ def _digest(value: object, within: tuple[int, ...] = ()) -> bytes:
     return total.digest()
 
 
-class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
+class _Hasher(_Pickler):
     """Writes a pickle that is the same each time, and is never loaded."""
 
-    def __init__(self, file: object, within: tuple[int, ...]) -> None:
-        super().__init__(file)
+    def __init__(self, file: Any, within: tuple[int, ...]) -> None:
+        super().__init__(file, lambda _: None, None)
         self._within = within
         """The ids of the sets around the value, to which it may refer."""
 
@@ -70,10 +74,10 @@ class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
             return [getattr(value, name, None) for name in _OF_CODE]
         if isinstance(value, typing.TypeVar):
             return [value.__name__]
-        if isinstance(value, _MEMOISED):
-            return [getattr(value, "__wrapped__", None)]
+        if not isinstance(value, (type, types.FunctionType)):
+            return None
         reduced = super().reducer_override(value)
-        if reduced is NotImplemented or len(reduced) < 3:  # It is data, or goes by its name.
+        if reduced is NotImplemented or len(reduced) < 3:  # It goes by its name.
             return None
         if isinstance(value, type):
             members = {name: each for name, each in vars(value).items() if name not in _BOOKKEEPING}
