@@ -122,7 +122,9 @@ def test_what_appears_or_goes_counts_and_logs_and_scripts_do_not(jobfit):
     files = "copied/a.py copied/b.txt packed/in/a.txt images/cat/1 images/fox/1 daily/01.csv daily/02.csv"
     for name in f"{files} code/helper.py code/a.csv figures/old runs/a/n settings".split():
         jobfit.write(name, "")
-    assert reran(jobfit, "--ref=project=.") == names | {"project"}
+    (before := jobfit.dir / "visited before").mkdir()
+    assert reran(jobfit, "--ref=project=.", env={"OLDPWD": str(before)}) == names | {"project"}
+    before.rmdir()
     for name in "run.log other.py code/run.log code/other.py daily/notes.md figures/other".split():  # noqa: SIM905
         jobfit.write(name, "")
     assert reran(jobfit, "--ref=project=.") == set()

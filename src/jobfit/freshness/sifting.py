@@ -48,6 +48,11 @@ class Sifter:
         anchors = [path for path in (workspace, watch.out, watch.origin) if path]
         self._anchors = [(os.path.realpath(path), path) for path in anchors]
         self._aliases = [(real, path) for real, path in self._anchors if real != path]
+        # Each shell looks at the folder in which the submitter was before.
+        self._visited = [
+            *(real for real, _ in self._anchors),
+            os.path.realpath(environment.get("OLDPWD") or "/"),
+        ]
         self._is_own_folder: dict[str, bool] = {}
 
     @one_look()
@@ -163,7 +168,7 @@ class Sifter:
 
     def _look_counts(self, path: str) -> bool:
         """Tells whether it matters that a file is there. What is in `/` differs from node to node."""
-        is_on_the_way = any(is_within(real, path) for real, _ in self._anchors)
+        is_on_the_way = any(is_within(real, path) for real in self._visited)
         return not (is_on_the_way or path.count("/") == 1 or self._is_in_workspace(path))
 
     def _is_in_workspace(self, path: str) -> bool:
