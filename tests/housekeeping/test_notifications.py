@@ -75,6 +75,7 @@ class MailServer:
     async def handle_DATA(self, server, session, envelope):
         if self.refusals:
             return self.refusals.pop()
+        self.greeting = session.host_name
         self.recipients.append(envelope.rcpt_tos)
         self.mails.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
         return "250 OK"
@@ -193,6 +194,7 @@ def test_one_mail_tells_of_a_failure_that_ends_its_batch(jobfit, smtp):
     run_to_the_end(jobfit, "--name", "größe", "-c", "echo $TOKEN >&2; exit 4", env={"TOKEN": "s3cret"})
     (mail,) = smtp.mails
     assert smtp.recipients == [["me@example.org", "lab@example.org"]]
+    assert "." in smtp.greeting  # Strict servers want a full name or an address.
     assert (mail["From"], mail["Subject"]) == ("me@example.org", "jobfit: batch 1 (größe) ended: 1 failed")
     assert "job 1 (größe) failed" in mail.get_content()
     assert "jobfit resume --batch 1" in mail.get_content()
