@@ -133,7 +133,12 @@ def _new_decoder(kind: Any) -> _Decoder:
         return lambda stored: tuple(item(each) for item, each in zip(items, _as_list(stored), strict=True))
     if origin in (Sequence, list, tuple):
         container, item = tuple if origin is tuple else list, _decoder(parts[0])
-        return lambda stored: container(map(item, _as_list(stored)))
+        plain = {parts[0]} & {str, int}  # Such a list is checked in one go.
+        return lambda stored: container(
+            stored
+            if type(stored) is list and plain.issuperset(map(type, stored))
+            else map(item, _as_list(stored))
+        )
     return _scalar_decoder(kind)
 
 

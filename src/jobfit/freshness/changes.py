@@ -66,7 +66,7 @@ class Survey:
         now: Callable[[str], str] = move.forth if move else str
         for path, recorded in ((now(path), each) for path, each in inputs.files.items()):
             # A folder that holds the workspace is compared without it, so that answer is one job's own.
-            key = (path, *recorded, workspace if is_within(workspace, path) else "")
+            key = (path, *recorded, workspace if workspace.startswith(path) else "")
             if (found := self._found.get(key)) is None:
                 is_copy = bool(move) and is_within(path, workspace)
                 is_same = is_unchanged(path, recorded, workspace, trusts_samples=is_copy)

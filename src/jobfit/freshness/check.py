@@ -164,8 +164,9 @@ def _changes_around(
     for workspace in () if entry.root else scope.nested_workspaces:  # Format 1 did not record these.
         if any(each.finished_at > entry.finished_at for each in _journal(workspace).steps):
             yield Reason(Cause.INPUT_CHANGED, workspace)
-    folder, own = parts_folder(scope.plan.out or scope.cwd), _own_doing(scope, journal, now)
+    folder, own = parts_folder(scope.plan.out or scope.cwd), set[str]()
     for reason in survey.changes(entry.read, folder, scope.cwd, move):
+        own = own or _own_doing(scope, journal, now)
         is_ours = reason.path in own or (reason.cause is Cause.INPUT_NEW and _holds_any(reason.path, own))
         is_ours = is_ours or only_came_across(scope, entry.read, now, reason.path)
         if not is_ours and (not is_resuming or not reason.path or os.path.exists(reason.path)):
@@ -179,7 +180,7 @@ def _changes_around(
         yield Reason(Cause.LINK_BROKEN)
     if looks_anew:
         known = {now(path) for inputs in all_inputs(entry.read, folder) for path in inputs.files}
-        yield from _new_inputs(scope, journal, known | own, is_moved=bool(move))
+        yield from _new_inputs(scope, journal, known | _own_doing(scope, journal, now), is_moved=bool(move))
 
 
 def _own_doing(scope: Scope, journal: Journal, now: Callable[[str], str]) -> set[str]:
