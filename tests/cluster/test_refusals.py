@@ -13,6 +13,7 @@ from jobfit.model.plan import Need
 from jobfit.schedulers.arrays import Size
 from jobfit.settings.clusters import ClusterSettings
 from support.clusters import on, until
+from support.pilots import SMALL, configure_pilots
 
 pytestmark = pytest.mark.slow
 
@@ -140,3 +141,10 @@ def test_a_step_that_had_its_queues_longest_time_by_default_is_not_tried_again(r
     record = Record(Start("node", "", 1, 1, 0.0, 0, ()), Exit(ran_s, stop="terminated"))
     step, departure = SimpleNamespace(need=Need()), Departure(ran_s + 30, True, "time")
     assert judge_departure(settings, step, Size(), record, departure, "").restartable == is_retried
+
+
+@on("pbs")
+def test_a_closed_queue_holds_up_no_other_partitions_pilots(site):
+    configure_pilots(site, {**SMALL, "queue": "long", "max_total": 1}, {**SMALL, "queue": "workq"})
+    (site.queue / "closed-long").touch()
+    site.submit("--wait", "--cpus", 2, "--sweep", "n=1,2", "--", "echo", "{n}")

@@ -84,7 +84,7 @@ class Round:
             cancelled = self._dismiss(self._due_for_dismissal(decision, demand), survey)
             for launch in decision.launches:
                 self._launch(launch)
-        except (NoAnswer, Refusal) as error:
+        except NoAnswer as error:
             self._fleet = self._fleet._replace(trouble=str(error))
         save_fleet(self._layout, fleet := self._current())
         return RoundResult(fleet, self._launches, cancelled, self._refusals)
@@ -136,15 +136,13 @@ class Round:
             shutil.rmtree(f"{self._folder}/{token}", ignore_errors=True)
 
     def _launch(self, launch: Launch) -> None:
-        """Submits a partition's pilots. A refusal stops only that partition, unless the scheduler is down."""
+        """Submits a partition's pilots. A refusal stops only that partition."""
         name, left, most = launch.partition.name, launch.pilots, self._most_in_array(launch)
         while left and self._census.most_new().get(name, 1):
             tasks = min(left, most)
             try:
                 self._submit(launch, tasks)
             except Refusal as error:
-                if error.kind == "down":
-                    raise
                 if most := error.fewer_tasks:
                     continue
                 if error.kind in ("final", "unknown"):
