@@ -37,7 +37,7 @@ FAMILY = """
 def start_family(jobfit, parent="stay"):
     jobfit.write("family.py", FAMILY)
     jobfit.write("pids", "")
-    jobfit.submit("--cpus", "1", "--", PYTHON, "family.py", parent)
+    jobfit.submit("--cpus", "1", "--leftovers", "end", "--", PYTHON, "family.py", parent)
     until(lambda: len(jobfit.read("pids").split()) == 2 + (parent == "stay"))
     return [int(pid) for pid in jobfit.read("pids").split()]
 
@@ -71,7 +71,7 @@ def test_what_a_finished_command_leaves_behind_is_ended_before_its_grant_is_free
     jobfit.configure(slots=1)
     start_family(jobfit, "leave")
     jobfit.run("wait", "1", submit_witness(jobfit))
-    assert "left in the background" in jobfit.run("logs", "1", "--stderr").stdout
+    assert not any(is_alive(int(pid)) for pid in jobfit.read("pids").split())
 
 
 def test_kill_gives_a_job_time_to_clean_up(jobfit):
