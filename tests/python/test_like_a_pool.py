@@ -61,6 +61,23 @@ SCRIPTS = {
         def work(pool):
             return pool.submit(scaled, 2).result()
     """,
+    "files at the top": """
+        import logging, os, pathlib, shutil, tempfile
+        shutil.rmtree("out", ignore_errors=True)
+        os.mkdir("out")
+        logging.basicConfig(filename="out/log", filemode="w", format="%(message)s")
+        pathlib.Path("out/table").write_text("header ")
+        descriptor, scratch = tempfile.mkstemp(dir="out")
+        pathlib.Path(scratch).write_text("read back")
+        assert pathlib.Path(scratch).read_text() == "read back"
+        os.remove(scratch)
+        def work(pool):
+            logging.warning("first")
+            with open("out/table", "a") as table:
+                table.write("row")
+            pool.submit(logging.warning, "second").result()
+            return sorted((path.name, path.read_text()) for path in pathlib.Path("out").iterdir())
+    """,
     "globals that the main part sets": """
         SCALE, TABLE = 1, {}
         def scaled(x):

@@ -8,6 +8,8 @@ import psutil
 import pytest
 
 from support.cli import is_alive, until
+from support.clusters import open_site
+from support.pilots import SMALL, configure_pilots, until_no_pilot_is_left
 from support.tools import require_module
 
 _COUNTED = 'open("imports", "a").write(__name__ + " ")\ndef same(x): return x'
@@ -21,7 +23,7 @@ def test_modules_are_imported_once_for_many_calls_also_inside_a_function(script,
         def fit(seed):
             import inner
             return heavy.same(os.getpid()), os.environ["JOBFIT_JOB_ID"]
-        with jobfit.Executor(max_workers=1) as pool:
+        with jobfit.Executor(max_workers=1, cpus=1) as pool:
             values = [*pool.map(fit, range(8)), *(pool.submit(fit, 0).result() for _ in range(2))]
         print(len({pid for pid, _ in values}), *(job for _, job in values), open("imports").read())
     """)
@@ -51,7 +53,7 @@ def test_each_call_has_its_own_log_measurement_and_limit(script, jobfit):
             while time.process_time() < began + busy_s:
                 pass
             time.sleep(idle_s)
-        with jobfit.Executor(max_workers=1, time="3s") as pool:
+        with jobfit.Executor(max_workers=1, cpus=1, time="3s") as pool:
             futures = pool.submit_all(fit, [150, 1, 2, 3], [0.2, 0, 0, 0], [0, 0.3, 600, 0])
         print([getattr(future.exception(), "reason", None) for future in futures])
     """)
@@ -212,3 +214,45 @@ def test_buffersize_queues_only_so_many_ahead(script, jobfit):
             print(*itertools.islice(pool.map(abs, itertools.count(), buffersize=2), 3))
     """)
     assert printed == "0 1 2\n" and len(jobfit.jobs("--all")) == 5
+
+
+def test_a_second_call_starts_beside_a_small_trial_that_still_grows(script, jobfit):
+    jobfit.configure(slots=2, mem="4G")
+    printed = script("""
+        import os, time, jobfit
+        def grow(number):
+            held = []
+            open(f"began.{number}", "w").close()
+            while not os.path.exists(f"began.{1 - number}") and len(held) < 12:
+                held.append(b"x" * (4 << 20))
+                time.sleep(0.5)
+            return os.path.exists(f"began.{1 - number}")
+        print(*jobfit.Executor().map(grow, range(2)))
+    """)
+    assert printed == "True True\n"
+
+
+def test_convoys_keep_to_max_workers(script, jobfit):
+    jobfit.configure(slots=4)
+    printed = script("""
+        import time, jobfit
+        def span(_):
+            return time.monotonic(), time.sleep(0.001) or time.monotonic()
+        spans = list(jobfit.Executor(max_workers=2, cpus=1).map(span, [None] * 150))
+        print(max(sum(start <= at < end for start, end in spans) for at, _ in spans) <= 2)
+    """)
+    assert printed == "True\n"
+
+
+@pytest.mark.slow
+def test_calls_in_a_pilot_share_a_warm_process():
+    with open_site("pbs") as site:
+        configure_pilots(site, {**SMALL, "cpus": 1, "max_total": 1, "idle_exit": "3s"})
+        line = """if True:
+            import os, jobfit
+            pool = jobfit.Executor(cluster="pbs", cpus=1, mem="100M", time="1m")
+            pids = list(pool.map(lambda n: print(n) or (os.getpid(), os.getppid()), range(4)))
+            print(*(len(set(column)) for column in zip(*pids)))
+        """
+        assert sorted(site.run(site.python, "-c", line).stdout.splitlines()) == ["0", "1", "2", "3", "4 1"]
+        until_no_pilot_is_left(site)

@@ -152,8 +152,8 @@ def _read(job_id: int, path: str) -> CallOutcome:
         sys.modules.setdefault("__mp_main__", sys.modules["__main__"])  # Jobs know the script so.
         failure = pickle.load(file)
         value = None if failure else pickle.load(file)
-        raised = pickle.load(file) if file.peek(1) else ()
-    for pickled, filename, line, module in raised:
+        raised = file.peek(1) and pickle.load(file)
+    for pickled, filename, line, module in raised or ():
         try:
             warning, shown = pickle.loads(pickled), _warned.setdefault(filename, {})
             warnings.warn_explicit(warning, type(warning), filename, line, module or filename, shown)

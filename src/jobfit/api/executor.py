@@ -37,6 +37,10 @@ _MOST_AT_ONCE = 1000
 _WORTH_TELLING_BYTES = 100 << 20
 
 
+class _BadValue(InputError, ValueError):
+    """A mistake for which other executors raise ValueError."""
+
+
 class Executor(concurrent.futures.Executor):
     """Runs each call as a job. The keywords are the long options of `jobfit submit`.
 
@@ -62,7 +66,7 @@ class Executor(concurrent.futures.Executor):
             raise TypeError("initializer must be a callable")
         if max_workers is not None:
             if max_workers < 1:
-                raise InputError(f"max_workers must be at least 1, not {max_workers}.")
+                raise _BadValue(f"max_workers must be greater than 0, not {max_workers}.")
             options["max_running"] = max_workers
         self._session = Session(state_dir, config)
         submission, mode = submission_of(self._session.caller(), options)

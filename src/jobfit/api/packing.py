@@ -1,4 +1,4 @@
-"""Writes the file of one submission's calls, which `command/call_maker.py` reads.
+"""Writes the file of one submission's calls, which `command/pickled/maker.py` reads.
 
 It is a row of pickles: a header, the function, each call's arguments, what to import, and the set-up. Last
 come the offsets of the arguments and of the imports, backwards. Large data lies beside it in parts, which are
@@ -73,7 +73,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return reduced
         if kind is types.CodeType:  # cloudpickle drops the name of its file, which tracebacks need.
             self.code.append(value)
-            return _attribute("jobfit.command.call_setup", "load_code"), (marshal.dumps(value),)
+            return _attribute("jobfit.command.pickled.set_up", "load_code"), (marshal.dumps(value),)
         if kind is _CACHED_FUNCTION and (value.__module__ == "__main__" or "<" in value.__qualname__):
             return _Later(functools.lru_cache, *value.cache_parameters().values()), (value.__wrapped__,)
         if kind is functools.cached_property:
@@ -158,17 +158,27 @@ class Packer:
             is_long = type(value) in (bytes, str, list, tuple, dict, set) and len(value) > _MANY_ITEMS
             if not (is_long or uses[id(value)] > 1):
                 return value
-            packed, is_large = self._pack(value)
-            self._packed[id(value)] = value, (packed if is_large else value)
+            data, buffers = self._pack(value)
+            self._packed[id(value)] = (
+                value,
+                self._stand_in(data, buffers) if len(data) >= _LARGE_BYTES else value,
+            )
         return self._packed[id(value)][1]
 
     def _dump(self, value: Any, may_name_data: bool = False) -> None:
-        pickle.dump(self._pack(value, may_name_data)[0], self._file, protocol=4)
+        data, buffers = self._pack(value, may_name_data)
+        if buffers or self._by_name or len(data) >= _LARGE_BYTES:
+            data = pickle.dumps(self._stand_in(data, buffers), protocol=4)
+        self._file.write(data)
 
-    def _pack(self, value: Any, may_name_data: bool = False) -> tuple[_Later, bool]:
-        """Returns what stands for a value in a pickle, and whether the value's own pickle is large."""
+    def _stand_in(self, data: bytes, buffers: Sequence[str]) -> _Later:
+        stored = self._store(data) if len(data) >= _LARGE_BYTES else data
+        return _Later(_attribute("jobfit.command.pickled.maker", "unpack"), stored, buffers)
+
+    def _pack(self, value: Any, may_name_data: bool = False) -> tuple[bytes, list[str]]:
+        """Returns a value's pickle, and the parts that hold its large buffers."""
         try:
-            data, buffers = self._pickle(value)
+            return self._pickle(value)
         except _UNPICKLABLE:
             if not self._script:
                 raise
@@ -176,10 +186,7 @@ class Packer:
             for name, each in list(vars(sys.modules["__main__"]).items()):
                 if (may_name_data or callable(each)) and not self._can_travel(each):
                     self._by_name[id(each)] = name
-            data, buffers = self._pickle(value)
-        is_large = len(data) >= _LARGE_BYTES
-        unpack = _attribute("jobfit.command.call_maker", "unpack")
-        return _Later(unpack, self._store(data) if is_large else data, buffers), is_large
+            return self._pickle(value)
 
     def _pickle(self, value: Any) -> tuple[bytes, list[str]]:
         buffers: list[str] = []

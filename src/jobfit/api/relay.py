@@ -3,7 +3,7 @@
 import contextlib
 import sys
 
-from jobfit.command.call_maker import OWN_WORDS
+from jobfit.command.pickled.maker import OWN_WORDS
 from jobfit.formats.records import STDERR, STDOUT
 from jobfit.system.nfs import fresh
 

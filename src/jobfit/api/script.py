@@ -9,13 +9,14 @@ import sysconfig
 import threading
 from typing import Any
 
-from jobfit.command.call_setup import is_main_guard
+from jobfit.command.pickled.set_up import is_main_guard
 
 _IMPORT = re.compile(rb"^[ \t]*(?:from|import)[ \t][\w., \t]+", re.MULTILINE)
 _MOST_SOURCE_BYTES = 4 << 20
 
-_imported: dict[str, tuple[Any, str | None, bytes]] = {}
-"""By name: each module's spec, which a reload replaces, and the path and text of one of the user's own."""
+_looked_at: set[str] = set()
+_imported: dict[str, tuple[Any, str, bytes]] = {}
+"""By name, the user's own modules: the spec, which a reload replaces, the path and the text."""
 
 
 @functools.cache
@@ -42,16 +43,17 @@ def guarded_script() -> tuple[str, bytes] | None:
 
 def imported_sources() -> dict[str, bytes]:
     """Returns, by path, the text that each of the user's imported modules had when it was first seen here."""
-    for name, module in list(sys.modules.items()):
+    for name in set(sys.modules) - _looked_at:
         # An attribute would make a lazy module load.
+        module = sys.modules.get(name)
         namespace = object.__getattribute__(module, "__dict__") if isinstance(module, type(sys)) else {}
-        spec = namespace.get("__spec__")
-        if name not in _imported or _imported[name][0] is not spec:
-            path = namespace.get("__file__")
-            is_users = isinstance(path, str) and path.endswith(".py") and _is_users(path)
-            source = _read(path) if path and is_users else b""
-            _imported[name] = (spec, path if source else None, source)
-    return {path: source for _, path, source in list(_imported.values()) if path}
+        if isinstance(path := namespace.get("__file__"), str) and path.endswith(".py") and _is_users(path):
+            _imported[name] = (namespace.get("__spec__"), path, _read(path))
+        _looked_at.add(name)
+    for name, (spec, path, _) in list(_imported.items()):
+        if (latest := getattr(sys.modules.get(name), "__spec__", spec)) is not spec:
+            _imported[name] = (latest, path, _read(path))
+    return {path: source for _, path, source in list(_imported.values()) if source}
 
 
 def with_neighbours(sources: dict[str, bytes]) -> dict[str, bytes]:

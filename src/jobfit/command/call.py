@@ -8,7 +8,7 @@ from jobfit.command.scope import Scope, look_up
 from jobfit.model.plan import JobSpec, Plan
 from jobfit.model.text import HIDDEN_VALUES, POSITION, RESUMED
 
-_MODULES = ("call_runner", "call_setup", "call_maker", "call_server")
+_MODULES = ("call_runner", "pickled.repeat", "pickled.set_up", "pickled.maker", "pickled.server")
 # This makes modules of the texts among its arguments. It leaves `__main__` empty, for the user's script.
 _START = f"""\
 def start(sys):
@@ -26,8 +26,9 @@ def call_command(scope: Scope) -> tuple[list[str], str]:
     plan, job = scope.plan, scope.job
     python, target = plan.python or "python3", scope.step.run
     if plan.calls:
-        position, is_resumed = int(job.values.get(POSITION, 0)), RESUMED in job.values
-        payload = json.dumps({"calls": plan.calls, "position": position, "is_resumed": is_resumed})
+        payload = (
+            f"{job.values.get(POSITION, 0)} {'resumed' if RESUMED in job.values else 'new'} {plan.calls}"
+        )
         shown = ", ".join(f"{key}={value!r}" for key, value in job.values.items() if key not in HIDDEN_VALUES)
         return [python, "-c", _START, target, *map(runner_source, _MODULES), payload], f"{target}({shown})"
     values: dict[str, object] = {
@@ -52,5 +53,7 @@ def warm_name(plan: Plan, job: JobSpec) -> str | None:
 
 @cache
 def runner_source(name: str = "call_runner") -> str:
-    with open(os.path.join(os.path.dirname(__file__), f"{name}.py"), encoding="utf-8") as file:
+    with open(
+        os.path.join(os.path.dirname(__file__), f"{name.replace('.', '/')}.py"), encoding="utf-8"
+    ) as file:
         return file.read()

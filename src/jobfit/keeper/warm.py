@@ -1,14 +1,14 @@
 """The keeper's end of a warm process: a Python that has done the imports, and forks each call from itself.
 
 It is the keeper's child, so a call is a descendant like any other command. Until it has forked it is a part
-of the attempt, and so its imports are logged, measured and limited. `command/call_server.py` is its program.
+of the attempt, and so its imports are logged, measured and limited. `command/pickled/server.py` is its program.
 """
 
 import contextlib
-import json
 import os
 import signal
 import socket
+import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -26,9 +26,9 @@ _ROOM_FOR_LONGER_RECORDS = "_" * 32
 class News(NamedTuple):
     cpu_s: float
     """At the fork, all that it and its earlier calls have used. At the end, what this call has."""
-    largest_resident: int = 0
+    largest_resident: int
     """In the units of `getrusage`."""
-    status: int | None = None
+    status: int | None
     """The wait status of the call, once it has ended."""
 
 
@@ -38,7 +38,7 @@ class WarmProcess:
         self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             launcher.environment[MARKER] += _ROOM_FOR_LONGER_RECORDS
-            argv = [*order.argv[:-1], json.dumps({"serve": _DESCRIPTOR})]
+            argv = [*order.argv[:-1], f"--serve={_DESCRIPTOR}"]
             self.pid = launcher.spawn(argv, {**dict(enumerate(streams)), _DESCRIPTOR: theirs.fileno()})
         self.refused = launcher.refused
         self.spent_s = 0.0
@@ -51,17 +51,19 @@ class WarmProcess:
         return not self.is_reaped and self._setting == _setting_of(order)
 
     def start_call(self, order: Order, streams: Sequence[int]) -> None:
-        variables = {name: order.variables[name] for name in _OF_ONE_CALL} | {MARKER: order.record}
+        variables = (f"{name}={order.variables[name]}" for name in _OF_ONE_CALL)
+        request = os.fsencode("\0".join((order.argv[-1], order.record, *variables)))
         self._tree.warm = 0
         with contextlib.suppress(ConnectionError):  # Its own end then fails the attempt.
-            socket.send_fds(self._socket, [json.dumps([order.argv[-1], variables]).encode()], streams)
+            socket.send_fds(self._socket, [request], streams)
 
     def news(self) -> list[News]:
         """Returns what it has said: first that it has forked the call, and then how that ended."""
         heard = []
         with contextlib.suppress(BlockingIOError, ConnectionError):
             while message := self._socket.recv(256, socket.MSG_DONTWAIT):
-                heard.append(news := News(*json.loads(message)))
+                cpu_s, resident, status = struct.unpack("dqq", message)
+                heard.append(news := News(cpu_s, resident, None if status < 0 else status))
                 self.spent_s = news.cpu_s + (0 if news.status is None else self.spent_s)
                 self._tree.warm = self.pid
                 send_signal(self.pid, signal.SIGCONT)  # A pause may have caught it just as it forked.

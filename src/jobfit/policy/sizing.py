@@ -21,6 +21,7 @@ _SIBLING_MARGIN = 1.25
 _WAITING_CPUS = 0.1
 _OVER_THE_MEAN = 1.15
 _LONG_ENOUGH_TO_SUSPEND_S = 2.0
+_SMALL_SHARE, _IMPORTS_BYTES = 1 / 16, 128 << 20
 
 
 class Sibling(NamedTuple):
@@ -230,7 +231,7 @@ def _trial(
         alike = [each for each in trials if each.features.values.get(key) == features.values.get(key)]
         why = f"{_SHARE} of a new `{key}`"
     running = [each for each in trials if not each.has_ended]
-    waits = not (_may_join(trials) and _may_join(alike))
+    waits = not all(_may_join(each) or _are_small(step, each, situation.pool) for each in (trials, alike))
     peak_bytes = _peak_of([each for each in alike if not each.has_ended] or running, features.input_bytes)
     steady_s = max((each.steady_s for each in running), default=0.0)
     if estimate and estimate.is_from_relative and not _is_unlike(step, estimate):
@@ -259,6 +260,17 @@ def _may_join(trials: Sequence[Sibling]) -> bool:
     running = sum(not each.has_ended for each in trials)
     settled = sum(each.steady_s >= SETTLE_S and each.used.memory_bytes is not None for each in trials)
     return not running or running < 2 * settled
+
+
+def _are_small(step: Step, trials: Sequence[Sibling], pool: Resources) -> bool:
+    """Returns whether a function's trials use too little of the pool to be waited for.
+
+    Their imports keep them growing for seconds. Of calls that cannot start over, only two are risked.
+    """
+    peaks = [each.used.memory_bytes for each in trials if not each.has_ended]
+    if step.form != "call" or None in peaks or (len(peaks) > 1 and not step.rerun):
+        return False
+    return sum(max(peak or 0, _IMPORTS_BYTES) for peak in peaks) <= _SMALL_SHARE * pool.memory_bytes
 
 
 def _peak_of(siblings: Sequence[Sibling], input_bytes: int | None) -> int:

@@ -1,12 +1,11 @@
 """Sets a job's Python up: the code as submitted, the top of the script, and random numbers of its own.
 
-`api/script.py` gathers what is used here. Like `call_runner.py` it runs where jobfit is not installed.
+`api/script.py` gathers what is used here.
 """
 
 from __future__ import annotations
 
 import ast
-import contextlib
 import importlib.machinery
 import importlib.util
 import linecache
@@ -17,6 +16,8 @@ import sys
 from collections.abc import Iterable, Iterator
 from types import CodeType
 from typing import Any
+
+from jobfit.command.pickled.repeat import as_a_repeat
 
 _GUARDS = {
     ast.dump(ast.parse(text, mode="eval").body)
@@ -58,7 +59,7 @@ def run_script(path: str, source: bytes, is_resumed: bool) -> set[str]:
     namespace = vars(sys.modules["__main__"])
     namespace.update(__name__="__mp_main__", __file__=path)
     sys.modules["__mp_main__"] = sys.modules["__main__"]
-    with _silence():  # The submitter has shown all of this once.
+    with as_a_repeat():
         exec(_compiled(ast.Module(statements, []), source, path), namespace)
     unchanged = set(map(ast.dump, submitted)) if statements is not submitted else None
     mended = [each for each in statements if unchanged is not None and ast.dump(each) not in unchanged]
@@ -106,22 +107,6 @@ def _compiled(program: Any, source: bytes, path: str) -> Any:
     """Compiles a program, whose tracebacks will quote `source` and not what its file holds by now."""
     linecache.cache[path] = (len(source), None, importlib.util.decode_source(source).splitlines(True), path)
     return compile(program, path, "exec", dont_inherit=True)
-
-
-@contextlib.contextmanager
-def _silence() -> Iterator[None]:
-    kept = {stream: os.dup(stream) for stream in (1, 2)}
-    with open(os.devnull, "wb") as nothing:
-        for stream in kept:
-            os.dup2(nothing.fileno(), stream)
-    try:
-        yield
-    finally:
-        sys.stdout.flush()
-        sys.stderr.flush()
-        for stream, copy in kept.items():
-            os.dup2(copy, stream)
-            os.close(copy)
 
 
 def find_generators(objects: Iterable[Any]) -> list[Any]:

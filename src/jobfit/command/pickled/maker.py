@@ -1,7 +1,6 @@
 """Loads and makes pickled calls, and writes what came of them. `api/packing.py` has the file's form.
 
 An outcome is None and then the value, or else the traceback with the exception. The warnings come last.
-Like `call_runner.py` it runs where jobfit is not installed.
 """
 
 from __future__ import annotations
@@ -18,10 +17,11 @@ from collections.abc import Sequence
 from typing import IO, Any
 
 from jobfit.command.call_runner import completed, summary, write_json
-from jobfit.command.call_setup import find_generators, keep_sources, reseed, run_script
+from jobfit.command.pickled.set_up import find_generators, keep_sources, reseed, run_script
 
 OWN_WORDS = "[jobfit: the call's warnings and exception]\n"
 """What follows this in a log reaches the caller in the outcome, so it is not printed there as well."""
+_PLAIN = (int, float, str, bytes)
 _MOST_WARNINGS = 1000
 _MOST_JSON_BYTES = 100_000  # `jobfit results` has no use for a larger value.
 
@@ -116,7 +116,6 @@ class Calls:
     def make(self, position: int) -> int:
         """Makes one call, and returns the job's exit code."""
         own_pid, raised = os.getpid(), _Warnings()
-        sys.__stdout__.reconfigure(line_buffering=True)  # type: ignore[union-attr]
         try:
             with _open_own(self.path) as file:
                 file.seek(self._function_at)
@@ -128,7 +127,7 @@ class Calls:
             function = self._as_mended(function)
             raised.collect(self._filters)
             result = completed(function(*args, **kwargs))
-            is_small = _write_outcome(None, result, raised.items) < _MOST_JSON_BYTES
+            is_small = _write_outcome(None, result, raised.items or None) < _MOST_JSON_BYTES
             write_json(result if is_small else summary(result))
         except BaseException as error:
             if os.getpid() != own_pid:  # A process that the function forked has no say in the outcome.
@@ -184,9 +183,9 @@ def _write_outcome(*items: Any) -> int:
     import cloudpickle
 
     outcome = os.environ["JOBFIT_RESULT"] + ".pickle"
-    with open(outcome, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+    with open(os.open(outcome, os.O_CREAT | os.O_WRONLY | os.O_TRUNC, 0o600), "wb") as file:
         for item in items:
-            cloudpickle.dump(item, file)
+            (pickle if item is None or type(item) in _PLAIN else cloudpickle).dump(item, file)
         return file.tell()
 
 

@@ -1,0 +1,91 @@
+"""Keeps a second run of a script's top from repeating its output, and from undoing work in its files."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import functools
+import io
+import os
+import shutil
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+_CLOCK_TICK_S = 0.02  # A file's times come from a coarser clock.
+_DONE_ONCE = ((os, "remove"), (os, "unlink"), (os, "mkdir"), (shutil, "rmtree"))
+
+
+@contextlib.contextmanager
+def as_a_repeat() -> Iterator[None]:
+    """Drops what the block prints, and what it writes to, removes or makes at paths that were there before.
+
+    Such a file that it leaves open, as for a log, is added to from then on.
+    """
+    repeat, kept = _Repeat(), {stream: os.dup(stream) for stream in (1, 2)}
+    changes: list[tuple[Any, str, Any]] = [(builtins, "open", repeat.open), (io, "open", repeat.open)]
+    changes += [(module, name, repeat.only_if_new(getattr(module, name))) for module, name in _DONE_ONCE]
+    originals = [(module, name, getattr(module, name)) for module, name, _ in changes]
+    with open(os.devnull, "wb") as nothing:
+        for stream in kept:
+            os.dup2(nothing.fileno(), stream)
+    for change in changes:
+        setattr(*change)
+    try:
+        yield
+    finally:
+        for original in originals:
+            setattr(*original)
+        sys.stdout.flush()
+        sys.stderr.flush()
+        for stream, copy in kept.items():
+            os.dup2(copy, stream)
+            os.close(copy)
+        repeat.end()
+
+
+class _Repeat:
+    def __init__(self) -> None:
+        self._open = open
+        self._began_at, self._is_over = time.time() - _CLOCK_TICK_S, False
+        self._new: set[str] = set()
+        self._diverted: list[tuple[Any, str]] = []
+
+    def open(self, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+        if "r" in mode or not self._was_there(file):
+            return self._open(file, mode, *args, **kwargs)
+        stream = self._open(os.devnull, mode.replace("x", "w"), *args, **kwargs)
+        self._diverted.append((stream, os.path.abspath(file)))
+        return stream
+
+    def only_if_new(self, change: Any) -> Any:
+        @functools.wraps(change)
+        def changed(path: Any, *args: Any, **kwargs: Any) -> Any:
+            is_done = kwargs.get("dir_fd") is None and self._was_there(path)
+            return None if is_done else change(path, *args, **kwargs)
+
+        return changed
+
+    def end(self) -> None:
+        self._is_over = True
+        for stream, path in (each for each in self._diverted if not each[0].closed):
+            stream.flush()
+            with self._open(path, "ab") as real:
+                os.dup2(real.fileno(), stream.fileno(), inheritable=False)
+
+    def _was_there(self, path: Any) -> bool:
+        frame: Any = sys._getframe()
+        while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
+            frame = frame.f_back
+        # A module that is being imported knows that every process does that.
+        if self._is_over or frame or not isinstance(path, (str, os.PathLike)):
+            return False
+        place = os.path.abspath(path)
+        try:
+            status = os.lstat(place)
+            if status.st_ctime > self._began_at and not status.st_size:  # `tempfile` has just made it.
+                self._new.add(place)
+        except OSError:
+            self._new.add(place)
+        return not any(f"{place}/".startswith(f"{new}/") for new in self._new)
