@@ -1,7 +1,7 @@
 """The keeper's end of a warm process: a Python that has done the imports, and forks each call from itself.
 
 It is the keeper's child, so a call is a descendant like any other command. Until it has forked it is a part
-of the attempt, and so its imports are logged, measured and limited. `command/pickled/server.py` is its program.
+of the attempt, and so its imports are logged, measured and limited. It runs `command/pickled/server.py`.
 """
 
 import contextlib
@@ -23,7 +23,7 @@ _DESCRIPTOR = 3
 _ROOM_FOR_LONGER_RECORDS = "_" * 32
 
 
-class News(NamedTuple):
+class CallNews(NamedTuple):
     cpu_s: float
     """At the fork, all that it and its earlier calls have used. At the end, what this call has."""
     largest_resident: int
@@ -57,13 +57,13 @@ class WarmProcess:
         with contextlib.suppress(ConnectionError):  # Its own end then fails the attempt.
             socket.send_fds(self._socket, [request], streams)
 
-    def news(self) -> list[News]:
+    def news(self) -> list[CallNews]:
         """Returns what it has said: first that it has forked the call, and then how that ended."""
         heard = []
         with contextlib.suppress(BlockingIOError, ConnectionError):
             while message := self._socket.recv(256, socket.MSG_DONTWAIT):
                 cpu_s, resident, status = struct.unpack("dqq", message)
-                heard.append(news := News(cpu_s, resident, None if status < 0 else status))
+                heard.append(news := CallNews(cpu_s, resident, None if status < 0 else status))
                 self.spent_s = news.cpu_s + (0 if news.status is None else self.spent_s)
                 self._tree.warm = self.pid
                 send_signal(self.pid, signal.SIGCONT)  # A pause may have caught it just as it forked.

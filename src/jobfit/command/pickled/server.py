@@ -39,7 +39,7 @@ def main() -> None:
     os.environ.pop("JOBFIT_WARM", None)
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     if call.startswith("--serve="):
-        calls, position = Server(int(call.partition("=")[2])).serve()
+        calls, position = _Server(int(call.partition("=")[2])).serve()
     else:
         calls, position = _prepared(call, None)
         reseed(find_generators(gc.get_objects()))
@@ -55,7 +55,7 @@ def _prepared(call: str, earlier: Calls | None) -> tuple[Calls, int]:
     return calls, int(position)
 
 
-class Server:
+class _Server:
     """After a fork, each page that either process touches costs a fault. So both do as little as they can."""
 
     def __init__(self, descriptor: int) -> None:
