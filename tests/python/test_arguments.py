@@ -74,3 +74,19 @@ def test_estimators_arrays_and_tables():
     assert values_of(pandas.DataFrame({"a": range(50), "b": 0})) == {"x.cells": "100"}
     assert values_of(scipy.sparse.eye(700).tocsr()) == {"x": "csr_matrix", "x.cells": "700"}
     assert {"x.steps.0.1": "SVC", "x.steps.0.1.C": "7"}.items() <= values_of(make_pipeline(SVC(C=7))).items()
+
+
+@pytest.mark.slow
+def test_a_dask_task_is_of_the_kind_of_its_own_function(script, jobfit):
+    require_module("dask")
+    printed = script("""
+        import dask, jobfit
+        def make(n): return [0] * n
+        def count(items): return len(items)
+        with jobfit.Executor() as pool:
+            print(dask.compute(dask.delayed(count)(dask.delayed(make)(7)), scheduler=pool))
+    """)
+    assert printed == "(7,)\n"
+    assert [jobfit.job(job)["values"] for job in (1, 2)] == [{"n": "7"}, {"items.length": "7"}]
+    kinds = jobfit.run("usage").stdout
+    assert "script:make" in kinds and "script:count" in kinds
