@@ -5,6 +5,7 @@ from __future__ import annotations
 import concurrent.futures
 import copy
 import functools
+import importlib
 import statistics
 import sys
 import threading
@@ -186,7 +187,11 @@ class _Sender:
 def _batch_runner() -> Callable[[Any], dict[str, Any]]:
     """Returns the function of the jobs. A local one travels by value, so they need not import jobfit."""
 
+    def load_back_end(**options: Any) -> Any:
+        return importlib.import_module("jobfit.joblib").JobfitBackend(**options)
+
     def run_batch(batch: Any) -> dict[str, Any]:
+        joblib.parallel.BACKENDS.setdefault("jobfit", load_back_end)  # A task may name it too.
         began = time.perf_counter()
         return {"values": batch(), "duration_s": time.perf_counter() - began}
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 
 import pytest
 
@@ -36,6 +37,10 @@ def test_numbers_and_words_are_found_in_dictionaries_and_dataclasses():
 def test_a_partial_and_defaults_count():
     function = functools.partial(lambda a, b, c=3, d=None: None, 1)
     assert describe(function, [((2,), {})])[1] == [{"a": "1", "b": "2", "c": "3"}]
+
+
+def test_a_lambda_in_a_generator_has_a_plain_name():
+    assert re.fullmatch(r"[\w.]+:\w+\.lambda_\w{8}", describe(next((lambda: 0) for _ in "x"), [])[0])
 
 
 def test_files_and_lists_have_sizes(tmp_path):

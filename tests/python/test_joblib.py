@@ -126,7 +126,8 @@ def test_an_error_kills_the_tasks_of_its_own_loop_only(script, jobfit):
 
 def test_ctrl_c_kills_the_tasks(jobfit):
     gate = jobfit.gate()
-    line = f"import os, joblib, jobfit.joblib; joblib.Parallel(backend='jobfit')([(os.system, [{gate.line!r}], {{}})])"
+    tasks = f"[joblib.delayed(os.system)({gate.line!r})]"
+    line = f"import os, joblib, jobfit.joblib; joblib.Parallel(backend='jobfit')({tasks})"
     process = jobfit.start("-c", line, program=sys.executable)
     (pid,) = gate.wait()
     process.send_signal(signal.SIGINT)

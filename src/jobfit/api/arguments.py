@@ -57,7 +57,7 @@ def name_of(function: Function) -> str:
         function = function.func
     named: Any = function if hasattr(function, "__qualname__") else type(function)
     module = getattr(named, "__module__", None) or "builtins"
-    name = named.__qualname__.replace("<locals>.", "")
+    name = re.sub(r"<\w+>\.", "", named.__qualname__)  # Such as <locals> and <genexpr>.
     if module == "__main__" and (script := getattr(sys.modules[module], "__file__", None)):
         module = os.path.splitext(os.path.basename(script))[0]
     if name.endswith("<lambda>") and (code := getattr(named, "__code__", None)):
