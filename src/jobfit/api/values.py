@@ -11,11 +11,12 @@ from typing import Any
 
 from jobfit.api.jobs import JobError
 from jobfit.command.call_runner import MOST_RESULT_BYTES
+from jobfit.system.nfs import fresh
 
 
 def whole_value(job_id: int, path: str, shown: Any) -> Any:
     """Returns the value in a result's file. `shown` is its JSON, which is all there is of most values."""
-    with open(path, "rb") as file:
+    with open(fresh(path), "rb") as file:
         if not file.seek(file.read(MOST_RESULT_BYTES + 1).find(b"\0") + 1):
             return shown
         if os.fstat(file.fileno()).st_uid != os.geteuid():  # Unpickling a file runs its author's code.

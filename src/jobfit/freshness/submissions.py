@@ -12,6 +12,7 @@ from collections.abc import Collection
 from jobfit.model.plan import FOLDER
 from jobfit.model.secrets import checksum, mask
 from jobfit.system.files import replace_file
+from jobfit.system.nfs import fresh
 
 _HEAD = "# The lines that were submitted into this folder, with the latest last. Secrets are shown as ***.\n"
 
@@ -31,7 +32,7 @@ def keep_submission(out: str, line: str, protocol: str, secrets: Collection[str]
 
 def submit_lines(out: str) -> dict[str, str]:
     """Returns the submit lines by their checksums, which is how a journal refers to them."""
-    with contextlib.suppress(OSError), open(_lines_path(out), "rb") as file:
+    with contextlib.suppress(OSError), open(fresh(_lines_path(out)), "rb") as file:
         lines = re.split(r"\n\n(?=cd )", os.fsdecode(file.read()).removesuffix("\n"))[1:]
         return {checksum(line): line for line in lines}
     return {}

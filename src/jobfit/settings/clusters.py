@@ -72,7 +72,7 @@ class ClusterSettings(NamedTuple):
     poll_s: float = 30.0
     command_timeout_s: float = 120.0
     record_wait_s: float = 90.0
-    """How long a record may stay unseen after its job has left the scheduler: NFS caches absence."""
+    """How long a record may stay unseen after its job has left the scheduler, as from a slow node."""
     pilots: tuple[Table, ...] = ()
     provision: Table | None = None
     queues: tuple[SchedulerQueue, ...] = ()

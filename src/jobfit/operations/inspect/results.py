@@ -13,6 +13,7 @@ from jobfit.queue.attempts import attempts_so_far
 from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import find_job, select_jobs
 from jobfit.queue.secrets import known_secrets, shown_values
+from jobfit.system.nfs import fresh
 
 
 class JobResult(NamedTuple):
@@ -55,7 +56,7 @@ def file_of_call(store: Store, job_id: int) -> str | None:
     path = result_path(
         store.layout.record(job.id, attempts[-1].serial if attempts else 0), job.spec.workspace, 0
     )
-    return path if os.path.exists(path) else None
+    return path if os.path.exists(fresh(path)) else None
 
 
 def with_secrets_hidden(store: Store, rows: Iterable[JobResult]) -> Iterator[JobResult]:

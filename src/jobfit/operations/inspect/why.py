@@ -19,6 +19,7 @@ from jobfit.operations.targets import LAST, find_target
 from jobfit.queue.jobs import Selection, StoredJob, get_job, select_jobs
 from jobfit.queue.samples import latest_batches
 from jobfit.queue.secrets import known_secrets
+from jobfit.system.nfs import fresh
 
 _MOST_BATCHES_SEARCHED = 100
 
@@ -66,7 +67,7 @@ def _cached_before(accounts: Sequence[Account], root: str) -> Iterator[Account]:
 
 
 def _of_path(queue: OpenQueue, provenance: Provenance, path: str) -> tuple[list[Made], list[Account]]:
-    folder, name = os.path.split(os.path.normpath(path))
+    folder, name = os.path.split(os.path.normpath(fresh(path)))
     spellings = [os.path.join(os.path.realpath(folder), name), os.path.realpath(path)]
     for each in spellings:
         if made := provenance.makers_of(each):
