@@ -2,7 +2,7 @@
 PYTHON ?= python3
 PYTEST_ARGS ?= -n 4
 
-.PHONY: demo test test-all test-clusters test-crashes lint benchmark completions clean
+.PHONY: demo test test-all test-clusters test-site test-crashes lint benchmark completions clean
 
 demo: export JOBFIT_STATE_DIR = $(CURDIR)/build/demo/state
 demo: export JOBFIT_CONFIG = $(CURDIR)/build/demo/config.toml
@@ -26,6 +26,10 @@ test-all: .venv/.clients
 test-clusters: .venv/.clients
 	JOBFIT_TEST_CLUSTERS=1 .venv/bin/pytest tests/cluster tests/pilots tests/hosts tests/python $(PYTEST_ARGS); status=$$?; \
 		for name in slurm htcondor sge; do tests/cluster/test-clusters down $$name; done; exit $$status
+
+# Needs root on Debian 12: it boots two login nodes and a two-node Slurm, on NFS, in a virtual machine.
+test-site: .venv/.installed
+	JOBFIT_TEST_SITE=1 .venv/bin/pytest -v --durations=0 tests/site
 
 test-crashes: .venv/.installed
 	JOBFIT_TEST_KILLS=1000 JOBFIT_TEST_SEEDS=40 .venv/bin/pytest -rsP tests/faults/test_crash_points.py tests/faults/test_crashes_under_load.py \

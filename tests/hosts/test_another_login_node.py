@@ -9,8 +9,6 @@ import pytest
 
 from support.cli import is_alive, until
 
-everywhere = pytest.mark.parametrize("host", ["plain", "fuse"], indirect=True)
-
 PIPELINE = """
     [[step]]
     name = "first"
@@ -34,7 +32,6 @@ def hosts_of(job):
     return [[attempt["host"] for attempt in step["attempts"]] for step in job["steps"]]
 
 
-@everywhere
 def test_a_running_job_is_seen_followed_and_waited_for(a, b):
     gate = a.gate()
     job = a.submit_one("-c", f"echo before; {gate.line}; echo after; exit 7")
@@ -55,7 +52,6 @@ def test_a_running_job_is_seen_followed_and_waited_for(a, b):
     assert len(gate.arrivals()) == 1
 
 
-@everywhere
 def test_a_job_that_outlives_its_worker_ends_and_frees_what_comes_after(a, b):
     gate = a.gate()
     job = a.submit_one("-c", f"{gate.line}; echo result")
@@ -84,7 +80,6 @@ def test_a_worker_stays_for_a_job_that_comes_after_another_hosts(a, b):
 
 
 @pytest.mark.slow
-@everywhere
 @pytest.mark.parametrize("worker", ["up", "down"])
 def test_kill_ends_running_and_waiting_jobs(a, b, worker):
     gate = a.gate()
@@ -144,7 +139,6 @@ def test_a_kill_of_more_jobs_than_are_fenced_reaches_a_host_that_was_down(a, b, 
 
 
 @pytest.mark.slow
-@everywhere
 def test_resume_goes_on_at_the_failed_step_and_takes_blocked_jobs_along(a, b):
     job, _ = failed_pipeline(a)
     after = a.submit_one("--after", job, "-c", "echo $GREETING >> trace", env={"GREETING": "from a"})
@@ -163,7 +157,6 @@ def test_resume_goes_on_at_the_failed_step_and_takes_blocked_jobs_along(a, b):
     assert len(a.read("trace").splitlines()) == 5
 
 
-@everywhere
 def test_wait_takes_over_from_a_host_with_no_worker(a, b):
     first = a.submit_one("--no-worker", "-c", "echo first >> trace")
     second = a.submit_one("--no-worker", "--after", first, "-c", "echo second >> trace")
