@@ -53,6 +53,7 @@ def test_scikit_learn_gives_lokys_results(jobfit):
     assert {"estimator": "SVC", "parameters.C": "0.01", "X.bytes": "4800"}.items() <= jobfit.job(1)[
         "values"
     ].items()
+    assert "estimator.tol" in jobfit.job(1)["values"] and "split_progress.0" not in jobfit.job(1)["values"]
     (kind,) = json.loads(jobfit.run("usage", "--json").stdout)["kinds"]
     assert "_fit_and_score" in kind["kind"]
 

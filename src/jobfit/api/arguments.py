@@ -27,7 +27,8 @@ Arguments = tuple[Sequence[Any], Mapping[str, Any]]
 _LONGEST_VALUE = 1000
 _MOST_VALUES, _MOST_VISITS = 32, 200
 _MOST_ITEMS, _MOST_KEYS, _MOST_FILES = 4, 64, 200
-_CHATTER = ("split_progress", "candidate_progress")  # scikit-learn numbers its fits, so each would look new.
+# What scikit-learn passes for its own bookkeeping would crowd out the settings, and make each fit look new.
+_BOOKKEEPING = r"\w+_progress|return_\w+|caller|callback_ctx|error_score|verbose"
 
 
 def describe(function: Function, calls: Iterable[Arguments]) -> tuple[str, list[dict[str, str]]]:
@@ -106,6 +107,8 @@ def _by_name(
     given = {names[n] if n < len(names) else f"argument_{n + 1}": value for n, value in enumerate(args)}
     given |= kwargs
     given |= {p.name: p.default for p in parameters if p.default is not p.empty and p.name not in given}
+    if str(getattr(function, "__module__", "")).startswith("sklearn."):
+        given = {name: value for name, value in given.items() if not re.fullmatch(_BOOKKEEPING, name)}
     if isinstance(method := getattr(function, "__wrapped__", function), types.MethodType):
         given.setdefault("self", method.__self__)
     return {name: value for name, value in given.items() if value is not None and name != POSITION}
@@ -122,8 +125,6 @@ def _values(arguments: Mapping[str, Any], file_bytes: Callable[[str], int]) -> d
         if not waiting or len(values) >= _MOST_VALUES:
             break
         depth, _, path, value = heapq.heappop(waiting)
-        if path[-1] in _CHATTER:
-            continue
         with contextlib.suppress(Exception):  # An object that resists a look only teaches nothing.
             for name, size in _sizes(value, file_bytes):
                 # Two digits are enough, and so the folds of one table count as alike.
