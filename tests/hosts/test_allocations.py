@@ -50,6 +50,26 @@ def test_two_allocations_on_a_node_run_their_own_and_cancelling_one_leaves_the_o
     assert not (site.home / "first.json").exists()
 
 
+@on("slurm")
+def test_srun_gives_a_pool_of_its_size_and_salloc_on_its_node_too(site):
+    for launcher in ("srun", "salloc"):
+        shown = site.run(launcher, "-c", 2, "--mem", "1G", "jobfit", "status", "--json").stdout
+        assert json.loads(shown)["pool"]["memory_bytes"] == 1 << 30
+
+
+@on("slurm")
+def test_an_allocation_that_slurm_has_killed_is_soon_seen_to_be_over(site):
+    wait, go = site.gate()
+    site.write("job.sh", f"#!/bin/sh\njobfit run-local --mem 100M -c 'touch began; {wait}'\n")
+    slurm_id = site.run("sbatch", "--parsable", "--mem=500M", "job.sh").stdout.strip()
+    until(lambda: (site.home / "began").exists() and site.status()["counts"] == {"running": 1})
+    site.run("scancel", "--signal=KILL", "--full", slurm_id)
+    until(lambda: site.status()["counts"] == {"lost": 1}, 60)
+    go()
+    site.jobfit("resume", "--failed", "--wait")
+    assert site.status()["counts"] == {"done": 1}
+
+
 def test_an_allocation_sees_the_machines_jobs_and_history_and_has_its_own_worker(jobfit):
     jobfit.run("run-local", "--kind", "known", "--", "true")
     gate = jobfit.gate()
