@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import subprocess
+import sys
 
 import psutil
 import pytest
@@ -132,6 +133,26 @@ def test_slurm_is_asked_for_memory_that_srun_does_not_tell(jobfit, shown):
     with_program(jobfit, "scontrol", f"echo MinCPUsNode=2 {shown}")
     env = {**INSIDE, "SLURMD_NODENAME": "n", "SLURM_CPUS_ON_NODE": "2"}
     assert jobfit.status(env=env)["pool"]["memory_bytes"] == 1 << 30
+
+
+@pytest.mark.slow
+def test_slurms_word_that_an_allocation_has_ended_is_taken(jobfit):
+    with_program(jobfit, "squeue", 'echo 41 "$(cat "$HOME/word")"')
+    gate = jobfit.gate()
+    job = jobfit.submit_one("-c", gate.line, env=INSIDE)
+    gate.wait()
+    for process in jobfit.processes():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.suspend()
+    jobfit.end_processes()
+    for word, state in (("RUNNING", "running"), ("OUT_OF_MEMORY", "lost")):
+        jobfit.write("../home/word", word)
+        assert json.loads(later(jobfit, "20", "status", "--json", job).stdout)["jobs"][0]["state"] == state
+
+
+def test_steps_stay_in_the_session_by_which_pbs_knows_its_job(jobfit):
+    show = ("run", "--", sys.executable, "-c", "import os; print(os.getsid(0))")
+    assert int(jobfit.run(*show, env={"PBS_JOBID": "7.head"}).stdout) == os.getsid(0)
 
 
 def test_an_old_allocation_is_retired_and_its_jobs_and_runs_stay(jobfit):

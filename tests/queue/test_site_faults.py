@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -77,6 +78,22 @@ def test_names_that_differ_in_case_clash_where_folders_would(monkeypatch, platfo
     monkeypatch.setattr(sys, "platform", platform)
     monkeypatch.setattr(os, "uname", lambda: os.uname_result(("", "", release, "", "")))
     assert same_file_key("A1") == same_file_key("a1")
+
+
+@pytest.mark.slow
+def test_time_for_which_a_scheduler_suspends_a_job_is_not_the_steps(jobfit):
+    gate = jobfit.gate()
+    job = jobfit.submit_one("--time", "4s", "-c", gate.line)
+    step = psutil.Process(gate.wait()[0])
+    keeper = next(each for each in step.parents() if each.pid == os.getsid(step.pid))
+    for process in (keeper, step):
+        process.suspend()
+    time.sleep(4.5)
+    for process in (step, keeper):
+        process.resume()
+    gate.open()
+    jobfit.run("wait", job)
+    assert jobfit.attempts(job)[0]["duration_s"] < 4
 
 
 def test_a_pilot_never_guesses_its_card(jobfit, cards, monkeypatch):

@@ -76,15 +76,15 @@ def follow_peer(store: Store, peer: Peer) -> None:
         ids += waiting_on(store, peer, Selection(), _MOST_PROBED)
     for job_id in ids:
         if peer.is_over:
-            _end_if_abandoned(store, get_job(store, job_id))
+            _end_if_abandoned(store, get_job(store, job_id), peer.presence.has_ended)
         follow_records(store, job_id)
 
 
-def _end_if_abandoned(store: Store, job: StoredJob) -> None:
+def _end_if_abandoned(store: Store, job: StoredJob, has_ended: bool) -> None:
     """Ends the record of an attempt whose allocation is gone, and so can never report it."""
     found = read_record(path := store.layout.record(job.id, _next_serial(job)))
     is_open = found and found.start and found.start.local and not (found.exit or found.void)
-    if is_open and silence_s(path) > ALLOCATION_SILENCE_S:
+    if is_open and (has_ended or silence_s(path) > ALLOCATION_SILENCE_S):
         request_stop(path, "terminated")  # If it was only suspended, this ends it when it wakes.
         end_for_keeper(path)
     elif (

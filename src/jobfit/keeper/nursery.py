@@ -18,6 +18,7 @@ from jobfit.formats.orders import Order
 from jobfit.formats.records import LiveUse
 from jobfit.formats.wire import Wire, unpack_order
 from jobfit.keeper.attempt import Keeper
+from jobfit.system.allocation import detach
 
 
 def main(version: int = 1) -> None:
@@ -42,7 +43,7 @@ def main(version: int = 1) -> None:
 
 def _live_as_keeper(descriptor: int) -> None:
     try:
-        os.setsid()
+        detach()
         os.set_inheritable(descriptor, False)
         _WorkerLink(Wire(descriptor)).serve()
     except BaseException:

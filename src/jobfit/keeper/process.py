@@ -19,7 +19,7 @@ class KeeperProcess:
     def __init__(
         self, report_use: Callable[[LiveUse], None] = lambda use: None, is_reused: bool = False
     ) -> None:
-        self.signals = SignalPipe((signal.SIGCHLD, NUDGE, *ENDINGS))
+        self.signals = SignalPipe((signal.SIGCHLD, signal.SIGCONT, NUDGE, *ENDINGS))
         self.pipes = Pipes(self.signals)
         self.tree = own_tree()
         self.kernel_kills = KernelKills()

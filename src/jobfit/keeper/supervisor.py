@@ -170,12 +170,19 @@ class Supervisor:
 
     def _watch(self) -> None:
         limit_s, checkpoint = self._order.time_limit_s, self._order.checkpoint
-        sample_at = time.monotonic() + FIRST_SAMPLE_S
+        now = time.monotonic()
+        sample_at = now + FIRST_SAMPLE_S
         while not self.stop:
             running = limit_s is not None and self._paused_at is None
             deadline = self._began + self._paused_s + (limit_s or 0) if running else float("inf")
             signal_at = deadline - checkpoint.lead_s if checkpoint else float("inf")
             arrived = self._keeper.wait(min(sample_at, signal_at, deadline) - time.monotonic())
+            if not arrived:  # A wait that was interrupted after its time says nothing of the signal.
+                arrived = self._keeper.wait(0)
+            if signal.SIGCONT in arrived and self._paused_at is None:
+                # A scheduler had suspended the whole job, and that time is not the step's.
+                self._paused_s += time.monotonic() - now
+                deadline = signal_at = float("inf")
             self._was_nudged |= NUDGE in arrived
             if signal.SIGCHLD in arrived:
                 self._reap()

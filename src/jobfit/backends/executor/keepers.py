@@ -14,6 +14,7 @@ import jobfit
 from jobfit.formats.orders import Order
 from jobfit.formats.records import Exit, LiveUse, Record, Start
 from jobfit.formats.wire import VERSION, Wire, pack_order
+from jobfit.system.allocation import detached
 from jobfit.system.events import Events
 
 log = logging.getLogger(__name__)
@@ -199,6 +200,6 @@ def _start_nursery() -> tuple[subprocess.Popen[bytes], socket.socket]:
         # Keepers outlive the worker, so they must hold nothing of its caller's.
         null = subprocess.DEVNULL
         process = subprocess.Popen(
-            argv, stdin=theirs.fileno(), stdout=null, stderr=null, cwd="/", start_new_session=True
+            argv, stdin=theirs.fileno(), stdout=null, stderr=null, cwd="/", **detached()
         )
     return process, ours
