@@ -13,6 +13,8 @@ DIFFERENT = {
     r"test_backend_batch_statistics_reset": "it looks at loky's figures for batches",
     r"test_auto_memmap|test_memmapping_leaks": "large arrays arrive as arrays, not as memory maps",
     r"test_multiple_generator_call_separated_gc.*True": "it expects that ending one loop breaks another",
+    r"test_initializer": "it expects a task in the very process of the initializer, and not in a fork of it",
+    r"test_nested_loop\[back_compat_backend-": "loky's workers have not imported jobfit.joblib",
 }
 
 

@@ -105,6 +105,18 @@ def test_what_a_task_writes_to_a_memmap_arrives(script):
     assert printed == "[0, 1, 2, 3]\n"
 
 
+def test_an_initializer_and_a_managers_list(script):
+    printed = script("""
+        import multiprocessing, os, jobfit.joblib
+        from joblib import Parallel, delayed
+        seen = multiprocessing.Manager().list()
+        run = Parallel(backend="jobfit", initializer=os.chdir, initargs=["/"])
+        run([delayed(lambda: seen.append(os.getcwd()))()])
+        print(seen)
+    """)
+    assert printed == "['/']\n"
+
+
 def test_an_error_kills_the_tasks_of_its_own_loop_only(script, jobfit):
     jobfit.configure(slots=8)
     opened = jobfit.base / "opened"
