@@ -256,3 +256,19 @@ def test_calls_in_a_pilot_share_a_warm_process():
         """
         assert sorted(site.run(site.python, "-c", line).stdout.splitlines()) == ["0", "1", "2", "3", "4 1"]
         until_no_pilot_is_left(site)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are lazy since Python 3.14")
+@pytest.mark.parametrize("cache", [False, True])
+def test_lazy_annotations_may_name_what_is_not_imported(script, cache):
+    printed = script(f"""
+        import dataclasses, jobfit
+        @dataclasses.dataclass
+        class Fit:
+            table: Frame
+        def fit(table: Frame) -> Frame:
+            return Fit(table)
+        with jobfit.Executor(cache={cache}) as pool:
+            print(pool.submit(fit, 1).result())
+    """)
+    assert printed == "Fit(table=1)\n"

@@ -19,7 +19,7 @@ import types
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import IO, Any
+from typing import IO, Any, ForwardRef
 
 import cloudpickle
 
@@ -82,12 +82,29 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             for module, name in _GLOBAL_GENERATORS:  # A copy would give every call the same numbers.
                 if value is getattr(sys.modules.get(module), name, None):
                     return _attribute(module, name).__reduce__()
-        reduced = super().reducer_override(value)
+        if kind is ForwardRef:  # Since Python 3.14 it holds all the globals of its module.
+            return kind, (value.__forward_arg__,)
+        try:
+            reduced = super().reducer_override(value)
+        except NameError:
+            if kind is not types.FunctionType:
+                raise
+            reduced = self._dynamic_function_reduce(_annotated_with_text(value))
         if issubclass(kind, types.ModuleType):
             self.modules.add(value.__name__)
         elif reduced is NotImplemented and issubclass(kind, (type, types.FunctionType, _CACHED_FUNCTION)):
             self.modules.add(value.__module__)
         return reduced
+
+
+def _annotated_with_text(function: Any) -> Any:
+    """Copies a function whose lazy annotations name what is imported only for type checkers."""
+    annotationlib = importlib.import_module("annotationlib")
+    twin = types.FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    for name in ("name", "qualname", "module", "doc", "defaults", "kwdefaults", "dict"):
+        setattr(twin, f"__{name}__", getattr(function, f"__{name}__"))
+    twin.__annotations__ = annotationlib.get_annotations(function, format=annotationlib.Format.STRING)
+    return twin
 
 
 class SetUp:
