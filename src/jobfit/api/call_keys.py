@@ -19,7 +19,15 @@ _OF_CODE = (
     *("co_code", "co_consts", "co_names", "co_varnames", "co_freevars", "co_cellvars", "co_flags"),
     *("co_argcount", "co_posonlyargcount", "co_kwonlyargcount", "co_exceptiontable"),
 )
-_BOOKKEEPING = ("__firstlineno__", "_abc_impl", "__dict__", "__weakref__", "__slotnames__", "__annotate_func__", "__annotations_cache__")
+_BOOKKEEPING = (
+    "__firstlineno__",
+    "_abc_impl",
+    "__dict__",
+    "__weakref__",
+    "__slotnames__",
+    "__annotate_func__",
+    "__annotations_cache__",
+)
 
 
 def call_keys(shared: object, calls: Sequence[Arguments]) -> tuple[str, ...]:
