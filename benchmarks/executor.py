@@ -22,7 +22,7 @@ def work(backend):
         import jobfit.joblib
     data = make_classification(1000, 20, random_state=0)
     grid = {"max_depth": [6, 8, 10, 12], "min_samples_leaf": [1, 2, 3, 4, 5]}
-    search = GridSearchCV(RandomForestClassifier(90, random_state=0), grid, cv=5, refit=False)
+    search = GridSearchCV(RandomForestClassifier(70, random_state=0), grid, cv=5, refit=False)
     with joblib.parallel_config(backend=backend, **({"n_jobs": 2} if backend == "loky" else {})):
         return search.fit(*data).cv_results_["mean_test_score"].tolist()
 """
@@ -34,10 +34,10 @@ def largest(seed):
 
 def work(backend):
     if backend == "loky":
-        return joblib.Parallel(2)(map(joblib.delayed(largest), range(60)))
+        return joblib.Parallel(2)(map(joblib.delayed(largest), range(50)))
     import jobfit
     with jobfit.Executor() as pool:
-        return list(pool.map(largest, range(60)))
+        return list(pool.map(largest, range(50)))
 """
 _EMPTY = f"""
 import jobfit
@@ -77,7 +77,7 @@ def compare(script: str, *ways: str) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    for measure, script in (("A grid search of 100 forests", _GRID), ("60 SVDs of 800 by 800", _SVD)):
+    for measure, script in (("A grid search of 100 forests", _GRID), ("50 SVDs of 800 by 800", _SVD)):
         took = compare(script, "loky", "jobfit")
         figures = ", ".join(f"{name} {each:.1f} s" for name, each in took.items())
         report(measure, f"{figures}: {took['loky'] / took['jobfit']:.2f} of loky's speed")

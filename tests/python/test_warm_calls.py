@@ -24,7 +24,8 @@ def test_modules_are_imported_once_for_many_calls_also_inside_a_function(script,
             import inner
             return heavy.same(os.getpid()), os.environ["JOBFIT_JOB_ID"]
         with jobfit.Executor(max_workers=1, cpus=1) as pool:
-            values = [*pool.map(fit, range(8)), *(pool.submit(fit, 0).result() for _ in range(2))]
+            values = [*pool.map(fit, range(8)), pool.submit(fit, 0).result()]
+            values.append(pool.submit(lambda: fit(0)).result())
         print(len({pid for pid, _ in values}), *(job for _, job in values), open("imports").read())
     """)
     assert printed == "10 1 2 3 4 5 6 7 8 9 10 heavy heavy inner inner \n"

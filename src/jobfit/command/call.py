@@ -14,7 +14,7 @@ _START = f"""\
 def start(sys):
     del globals()["start"]
     sys.path[:] = filter(None, sys.path)
-    for name, text in zip({_MODULES}, sys.argv[2:]):
+    for name, text in zip({_MODULES}, sys.argv[1:]):
         module = sys.modules["jobfit.command." + name] = type(sys)("jobfit.command." + name)
         exec(compile(text, "<jobfit>", "exec"), vars(module))
     module.main()
@@ -30,7 +30,7 @@ def call_command(scope: Scope) -> tuple[list[str], str]:
             f"{job.values.get(POSITION, 0)} {'resumed' if RESUMED in job.values else 'new'} {plan.calls}"
         )
         shown = ", ".join(f"{key}={value!r}" for key, value in job.values.items() if key not in HIDDEN_VALUES)
-        return [python, "-c", _START, target, *map(runner_source, _MODULES), payload], f"{target}({shown})"
+        return [python, "-c", _START, *map(runner_source, _MODULES), payload], f"{target}({shown})"
     values: dict[str, object] = {
         key: look_up(scope, key) for key in (*plan.values, *plan.references, *job.values)
     }
