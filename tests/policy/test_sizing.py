@@ -57,6 +57,21 @@ def test_siblings_wait_for_the_trial_unless_memory_was_declared():
     assert not cold(step({"mem": GIB}), siblings=[sibling(0.2)]).wait_for_trial
 
 
+@pytest.mark.parametrize(
+    ("rerun", "running_gib", "waits"),
+    [
+        (True, [1] * 7, False),
+        (True, [1] * 9, True),
+        (False, [1], False),
+        (False, [1, 1], True),
+        (False, [9], True),
+    ],
+)
+def test_calls_join_growing_trials_only_while_those_are_small(rerun, running_gib, waits):
+    call = step(rerun=rerun)._replace(form="call")
+    assert cold(call, siblings=[sibling(0, gib) for gib in running_gib]).wait_for_trial == waits
+
+
 def test_siblings_join_a_steady_trial_gradually_sized_by_its_use():
     steady, young = sibling(SETTLE_S, gib=8, cpus=3.8), sibling(0.1)
     joining = cold(siblings=[steady])
