@@ -86,5 +86,5 @@ def test_a_signal_that_is_meant_for_the_step_reaches_it(site):
     (job,) = site.submit("--time", "1h", "-c", line)
     cluster_id = until(lambda: (site.home / "ready").exists() and site.attempts(job)[0]["cluster_id"])
     site.run("scancel", "--batch", "--signal=USR1", cluster_id)
-    site.jobfit("wait", job)
+    assert "it may be unfinished" in site.jobfit("wait", job, code=1).stderr
     assert site.jobfit("logs", job).stdout == "warned\n"

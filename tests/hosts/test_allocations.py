@@ -52,19 +52,22 @@ def test_two_allocations_on_a_node_run_their_own_and_cancelling_one_leaves_the_o
 
 
 @on("slurm")
-def test_srun_gives_a_pool_of_its_size_and_salloc_on_its_node_too(site):
-    for launcher in ("srun", "salloc"):
-        shown = site.run(launcher, "-c", 2, "--mem", "1G", "jobfit", "status", "--json").stdout
-        assert json.loads(shown)["pool"]["memory_bytes"] == 1 << 30
+def test_srun_gives_a_pool_of_its_size_and_salloc_says_that_it_is_elsewhere(site):
+    shown = site.run("srun", "-c", 2, "--mem", "1G", "jobfit", "status", "--json").stdout
+    assert json.loads(shown)["pool"]["memory_bytes"] == 1 << 30
+    assert "put `srun` before" in site.run("salloc", "jobfit", "run-local", "--", "true").stderr
 
 
 @on("slurm")
-def test_an_allocation_that_slurm_has_killed_is_soon_seen_to_be_over(site):
+def test_an_allocation_that_was_killed_outright_is_soon_seen_to_be_over(site):
     wait, go = site.gate()
     site.write("job.sh", f"#!/bin/sh\njobfit run-local --mem 100M -c 'touch began; {wait}'\n")
-    slurm_id = site.run("sbatch", "--parsable", "--mem=500M", "job.sh").stdout.strip()
+    site.run("sbatch", "--mem=500M", "job.sh")
     until(lambda: (site.home / "began").exists() and site.status()["counts"] == {"running": 1})
-    site.run("scancel", "--signal=KILL", "--full", slurm_id)
+    for end in (psutil.Process.suspend, psutil.Process.kill):  # As a cgroup does, it warns none of them.
+        for process in site.processes():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                end(process)
     until(lambda: site.status()["counts"] == {"lost": 1}, 60)
     go()
     site.jobfit("resume", "--failed", "--wait")
