@@ -5,7 +5,7 @@ import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from jobfit.backends.batch.holds import Request
+from jobfit.backends.batch.holds import ArrayKey
 from jobfit.backends.batch.orders import write_orders
 from jobfit.backends.remote.records import read_records, tells_all
 from jobfit.formats.layout import Layout
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 class SubmitResult(NamedTuple):
     token: str
     tasks: int
-    request: Request
+    request: ArrayKey
     ids: Sequence[str] = ()
     failure: Refusal | NoAnswer | None = None
 
@@ -45,7 +45,7 @@ class Delivery(NamedTuple):
     scheduler: Scheduler
     array: JobArray
     orders: Sequence[Order]
-    request: Request
+    request: ArrayKey
     is_last_try: bool
 
 

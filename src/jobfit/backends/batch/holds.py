@@ -11,7 +11,7 @@ _TRIES = 6
 """A refusal whose words are not known is final when it has come this many times in a row."""
 
 
-class Request(NamedTuple):
+class ArrayKey(NamedTuple):
     """What the steps of one array have in common."""
 
     environment: int
@@ -32,10 +32,10 @@ class _Hold(NamedTuple):
 class Holds:
     def __init__(self, pace: Pace) -> None:
         self._pace = pace
-        self._holds: dict[Request, _Hold] = {}
-        self._lanes: dict[int, Request] = {}
+        self._holds: dict[ArrayKey, _Hold] = {}
+        self._lanes: dict[int, ArrayKey] = {}
 
-    def room(self, lane: int, request: Request, now: float) -> int | None:
+    def room(self, lane: int, request: ArrayKey, now: float) -> int | None:
         """Returns how many such steps may be sent now, if that is limited. One finds out whether any may."""
         self._lanes.pop(lane, None)
         if not (hold := self._holds.get(request)):
@@ -54,10 +54,10 @@ class Holds:
     def is_in_doubt(self, lanes: Iterable[int]) -> bool:
         return any(self._of_lane(lane).doubts for lane in lanes)
 
-    def is_last_try(self, request: Request) -> bool:
+    def is_last_try(self, request: ArrayKey) -> bool:
         return self._holds.get(request, _Hold()).doubts + 1 >= _TRIES
 
-    def note(self, request: Request, tasks: int, refusal: Refusal | None, now: float) -> None:
+    def note(self, request: ArrayKey, tasks: int, refusal: Refusal | None, now: float) -> None:
         hold = self._holds.pop(request, _Hold())
         if not refusal:
             if most := hold.most_tasks:

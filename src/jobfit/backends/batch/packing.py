@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from jobfit.backends.batch.holds import Request
+from jobfit.backends.batch.holds import ArrayKey
 from jobfit.backends.batch.sizes import Miss, request_for, site_for
 from jobfit.backends.heads import Candidate
 from jobfit.backends.remote.starting import contested_in_use, may_go, open_remote
@@ -26,7 +26,7 @@ from jobfit.settings.clusters import ClusterSettings
 class Packed(NamedTuple):
     sent: Sent
     orders: Sequence[Order]
-    request: Request
+    request: ArrayKey
 
 
 def own_heads(context: Context, settings: ClusterSettings) -> list[Candidate]:
@@ -36,13 +36,13 @@ def own_heads(context: Context, settings: ClusterSettings) -> list[Candidate]:
 
 
 def pack(
-    context: Context, settings: ClusterSettings, most: int, room_for: Callable[[int, Request], int | None]
+    context: Context, settings: ClusterSettings, most: int, room_for: Callable[[int, ArrayKey], int | None]
 ) -> list[Packed]:
     """Takes up to `most` steps from the queue, by priority. The caller stores the arrays.
 
     `room_for` takes a lane and what its head asks for, and says how many such steps may go.
     """
-    store, groups = context.store, dict[Request, list[tuple[StoredJob, Order]]]()
+    store, groups = context.store, dict[ArrayKey, list[tuple[StoredJob, Order]]]()
     in_use, known = contested_in_use(context, settings.name), known_site(store.layout, settings)
     held = set[int]()
     while most:
@@ -55,7 +55,7 @@ def pack(
         step, model = head.job.next_step, context.models.of(head.lane.kind)
         site = site_for(store, settings, known, head.batch.environment, step.need)
         sizing, size = request_for(settings, site, step, head.features, model, _miss(store, head.job))
-        request = Request(head.batch.environment, size, _limits(head))
+        request = ArrayKey(head.batch.environment, size, _limits(head))
         if (room := room_for(head.lane.id, request)) is not None and len(groups.get(request, ())) >= room:
             held.add(head.lane.id)
             continue
