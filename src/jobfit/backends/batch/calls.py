@@ -41,7 +41,7 @@ class Findings(NamedTuple):
     failure: str | None = None
 
 
-class Delivery(NamedTuple):
+class Outgoing(NamedTuple):
     scheduler: Scheduler
     array: JobArray
     orders: Sequence[Order]
@@ -49,7 +49,7 @@ class Delivery(NamedTuple):
     is_last_try: bool
 
 
-def deliver(deliveries: Iterable[Delivery]) -> list[SubmitResult]:
+def deliver(deliveries: Iterable[Outgoing]) -> list[SubmitResult]:
     """Submits the arrays. Those for a queue that has just been found down or silent are not tried."""
     results: list[SubmitResult] = []
     obstacles: dict[object, Refusal] = {}

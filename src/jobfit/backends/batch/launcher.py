@@ -6,7 +6,7 @@ import shutil
 import time
 
 from jobfit.backends.batch import calls
-from jobfit.backends.batch.calls import Delivery, Findings, SubmitResult
+from jobfit.backends.batch.calls import Findings, Outgoing, SubmitResult
 from jobfit.backends.batch.holds import Holds
 from jobfit.backends.batch.orders import array_of
 from jobfit.backends.batch.packing import Packed, own_heads, pack
@@ -220,10 +220,10 @@ class BatchLauncher(RemoteLauncher):
             if not isinstance(result.failure, NoAnswer):
                 self._holds.note(result.request, result.tasks, result.failure, now)
 
-    def _delivery(self, packed: Packed) -> Delivery:
+    def _delivery(self, packed: Packed) -> Outgoing:
         sent, orders, request = packed
         scheduler = Scheduler(self._tracker.settings, load_environment(self.store, sent.environment))
-        return Delivery(scheduler, self._array(sent), orders, request, self._holds.is_last_try(request))
+        return Outgoing(scheduler, self._array(sent), orders, request, self._holds.is_last_try(request))
 
     def _array(self, sent: Sent) -> JobArray:
         folder = submission_folder(self.store.layout, sent.token)
