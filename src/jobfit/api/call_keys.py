@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jobfit.api.arguments import Arguments
-from jobfit.api.packing import _Pickler, _sending
+from jobfit.api.packing import CallPickler, sending
 
 _OF_CODE = (
     *("co_code", "co_consts", "co_names", "co_varnames", "co_freevars", "co_cellvars", "co_flags"),
@@ -39,13 +39,13 @@ def call_keys(shared: object, calls: Sequence[Arguments]) -> tuple[str, ...]:
             known[id(value)] = _digest(value)
         return known[id(value)]
 
-    with _sending("the function, or something that it uses,"):
+    with sending("the function, or something that it uses,"):
         common = digest(shared), list(map(os.path.abspath, sys.path))  # The path says what a name imports.
     parts = (
         (common, [*map(digest, args)], [(name, digest(each)) for name, each in kwargs.items()])
         for args, kwargs in calls
     )
-    with _sending("an argument"):
+    with sending("an argument"):
         return tuple(hashlib.sha256(ascii(each).encode()).hexdigest()[:32] for each in parts)
 
 
@@ -55,7 +55,7 @@ def _digest(value: object, within: tuple[int, ...] = ()) -> bytes:
     return total.digest()
 
 
-class _Hasher(_Pickler):
+class _Hasher(CallPickler):
     """Writes a pickle that is the same each time, and is never loaded."""
 
     def __init__(self, file: Any, within: tuple[int, ...]) -> None:

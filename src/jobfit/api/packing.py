@@ -59,7 +59,7 @@ class _ScriptGlobals(dict[str, Any]):
         return vars, (_Later(importlib.import_module, "__main__"),)
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: IO[bytes], reduce: Callable[[Any], Any], keep_inside: Any) -> None:
         super().__init__(file, protocol=5, buffer_callback=keep_inside)
         self.globals_ref[id(vars(sys.modules["__main__"]))] = _ScriptGlobals()
@@ -149,13 +149,13 @@ class Packer:
         # Another interpreter has its own packages, and needs only the script's folder.
         path = set_up.path[: 1 if self._is_elsewhere else None]
         pickle.dump({"python": sys.version_info[:2], "path": path, "count": len(calls)}, file, protocol=4)
-        with _sending("the function, or something that it uses,"):
+        with sending("the function, or something that it uses,"):
             self._dump(function, may_name_data=True)
         uses = Counter(id(each) for args, kwargs in calls for each in (*args, *kwargs.values()))
         offsets = []
         for number, (args, kwargs) in enumerate(calls, 1):
             offsets.append(file.tell())
-            with _sending(f"an argument of call {number}"):
+            with sending(f"an argument of call {number}"):
                 by_keyword = {key: self._argument(value, uses) for key, value in kwargs.items()}
                 self._dump(([self._argument(value, uses) for value in args], by_keyword))
         offsets.append(file.tell())
@@ -164,7 +164,7 @@ class Packer:
         package = getattr(sys.modules["__main__"], "__package__", None)
         self._dump((self._script and self._script[0], sys.argv if self._script else ["-c"], package))
         self._code.clear()
-        with _sending("the initializer, or something that it uses,"):
+        with sending("the initializer, or something that it uses,"):
             self._pack(set_up.initializer, may_name_data=True)
             self._dump((set_up.initializer, set_up.initargs, set(_globals_of(self._code))), True)
         file.writelines(offset.to_bytes(8, "big") for offset in reversed(offsets))
@@ -222,11 +222,11 @@ class Packer:
         self._code += pickler.code
         return file.getvalue(), buffers
 
-    def _pickler(self, file: IO[bytes], keep_inside: Any = None) -> _Pickler:
+    def _pickler(self, file: IO[bytes], keep_inside: Any = None) -> CallPickler:
         if not (by_name := self._by_name):  # Asking about every object is slow.
-            return _Pickler(file, self._set_up.reduce, keep_inside)
+            return CallPickler(file, self._set_up.reduce, keep_inside)
 
-        class Naming(_Pickler):
+        class Naming(CallPickler):
             def persistent_id(self, value: Any) -> str | None:
                 return by_name.get(id(value))
 
@@ -257,7 +257,7 @@ class Packer:
 
 
 @contextlib.contextmanager
-def _sending(what: str) -> Iterator[None]:
+def sending(what: str) -> Iterator[None]:
     try:
         yield
     except _UNPICKLABLE as error:

@@ -13,8 +13,8 @@ from jobfit.command.build import build_command, programs_of
 from jobfit.command.scope import Scope
 from jobfit.command.template import fill
 from jobfit.freshness.cache import CacheEntry, entry_at, last_writer, note_on, parts_in, record_for
-from jobfit.freshness.changes import Survey, changed_variables
-from jobfit.freshness.fingerprints import Printer
+from jobfit.freshness.changes import Comparison, changed_variables
+from jobfit.freshness.fingerprints import Fingerprinter
 from jobfit.freshness.footprint import ABSENT, ANY_SIZE, Footprint, Inputs, all_inputs
 from jobfit.freshness.reasons import Cause, Reason
 from jobfit.model.secrets import checksum, mask, secrets_of, secrets_of_environment
@@ -48,7 +48,7 @@ def look_up(scope: Scope, root: str, submitted_at: float) -> Lookup:
         return found._replace(reason=Reason(Cause.UNOBSERVED, entry.footprint.gap))
     if not all(os.path.lexists(fresh(record + suffix)) for suffix in entry.suffixes):
         return found._replace(reason=Reason(Cause.LOGS_GONE))
-    files, sizes, printer = dict(entry.accepted.files), dict(entry.accepted.sizes), Printer()
+    files, sizes, printer = dict(entry.accepted.files), dict(entry.accepted.sizes), Fingerprinter()
     for reason in chain(changed_variables(entry.footprint, environment), changes(entry, root)):
         if not (scope.plan.cache == "accept" and reason.is_of_an_input):
             return found._replace(reason=reason)
@@ -66,10 +66,10 @@ def look_up(scope: Scope, root: str, submitted_at: float) -> Lookup:
 
 def changes(entry: CacheEntry, root: str) -> Iterator[Reason]:
     """Yields each way in which what a run read or wrote is no longer as it was."""
-    survey, own = Survey(), set(entry.written)
+    comparison, own = Comparison(), set(entry.written)
     excused = {*entry.accepted.files, *entry.accepted.sizes}
-    excused -= {reason.path for reason in survey.changes(Footprint(entry.accepted), "", "")}
-    for reason in survey.changes(entry.footprint, parts_in(root), ""):
+    excused -= {reason.path for reason in comparison.changes(Footprint(entry.accepted), "", "")}
+    for reason in comparison.changes(entry.footprint, parts_in(root), ""):
         if not (
             reason.is_of_an_input and (reason.path in excused or _is_of_its_batch(entry, root, reason, own))
         ):
@@ -137,7 +137,7 @@ def _is_of_its_batch(entry: CacheEntry, root: str, reason: Reason, own: set[str]
 
 
 def _edited_outputs(entry: CacheEntry, root: str) -> Iterator[str]:
-    differing = (reason.path for reason in Survey().changes(Footprint(entry.outputs), "", ""))
+    differing = (reason.path for reason in Comparison().changes(Footprint(entry.outputs), "", ""))
     yield from (path for path in differing if not _was_only_added_to(entry, root, path))
     for path, (start, end, then) in entry.appended.items():
         is_lost = end > start and _emptied_at(root, path) > entry.finished_at

@@ -14,7 +14,7 @@ from jobfit.formats.records import STDERR, STDOUT
 from jobfit.freshness import cache
 from jobfit.freshness.cache import CacheEntry, Writer
 from jobfit.freshness.cache_check import checksum_between
-from jobfit.freshness.fingerprints import CHANGED, Printer
+from jobfit.freshness.fingerprints import CHANGED, Fingerprinter
 from jobfit.freshness.footprint import ABSENT, ANY_SIZE, Inputs
 from jobfit.freshness.sifting import Sifter
 from jobfit.freshness.zones import Zone, Zones
@@ -83,7 +83,7 @@ class CachedRun:
         cache.save_entry(root, order.record, entry)
 
     def _outputs(self, seen: Observation) -> tuple[Inputs, dict[str, list[int]]]:
-        files, sizes, links, appended, printer = {}, dict[str, int](), {}, {}, Printer()
+        files, sizes, links, appended, printer = {}, dict[str, int](), {}, {}, Fingerprinter()
         for path in self._written(seen):
             use, before = seen.files.get(path, (0, None))
             zone = self._zone_of(path) if use else Zone.USER

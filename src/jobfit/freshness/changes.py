@@ -29,7 +29,7 @@ class Move(NamedTuple):
         return self.new + path[len(self.old) :] if is_within(path, self.old) else path
 
 
-class Survey:
+class Comparison:
     """One look at the files, which remembers what it has found. All the jobs of a submission share one."""
 
     def __init__(self) -> None:

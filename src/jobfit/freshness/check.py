@@ -12,7 +12,7 @@ from typing import NamedTuple
 from jobfit.command.paths import is_within
 from jobfit.command.scope import Scope
 from jobfit.formats.codec import TooNew
-from jobfit.freshness.changes import Move, Survey, changed_variables
+from jobfit.freshness.changes import Comparison, Move, changed_variables
 from jobfit.freshness.fingerprints import deleted_under
 from jobfit.freshness.footprint import Footprint, all_inputs, parts_folder
 from jobfit.freshness.journal import Journal, read_journal
@@ -47,14 +47,14 @@ def check(
     scope: Scope,
     most: int | None = None,
     is_resuming: bool = False,
-    survey: Survey | None = None,
+    comparison: Comparison | None = None,
     leniency: Leniency | None = None,
 ) -> Freshness:
     """Finds the first step of the scope's job that has to run. At most `most` steps count as up to date.
 
     A job that `is_resuming` goes on with work that it has begun. It keeps a step whose children have yet to
     succeed, one that could not run again because its input is gone, and what a checkpoint builds on.
-    Jobs that are checked together share a `survey`, and a `leniency` that collects what was let pass.
+    Jobs that are checked together share a `comparison`, and a `leniency` that collects what was let pass.
     Raises InputError if the journal cannot be read.
     """
     journal, steps = _journal(scope.cwd), scope.plan.steps
@@ -66,10 +66,10 @@ def check(
         found = found.back_to(recorded - 1, Reason(Cause.CHILDREN_FAILED))
     if most is not None:
         found = found.back_to(most, Reason(Cause.ASKED))
-    survey, accepting = survey or Survey(), leniency if leniency and leniency.accepts else None
+    comparison, accepting = comparison or Comparison(), leniency if leniency and leniency.accepts else None
     for index in range(len(found.finished)):
         step = at_step(scope, journal, index)
-        if reason := _change_wherever_it_ran(step, journal, is_resuming, survey, accepting):
+        if reason := _change_wherever_it_ran(step, journal, is_resuming, comparison, accepting):
             found = found.back_to(index, reason)
             break
     is_at_end = len(found.finished) == recorded < len(steps)
@@ -79,7 +79,7 @@ def check(
     if leniency:
         folder = parts_folder(scope.plan.out or scope.cwd)
         for entry in journal.steps[: len(found.finished)]:
-            leniency.software.update(survey.changed_software(entry.read, folder))
+            leniency.software.update(comparison.changed_software(entry.read, folder))
     return found
 
 
@@ -104,13 +104,13 @@ def possible_moves(old: str, new: str) -> Sequence[Move | None]:
 
 
 def _change_wherever_it_ran(
-    scope: Scope, journal: Journal, is_resuming: bool, survey: Survey, accepting: Leniency | None
+    scope: Scope, journal: Journal, is_resuming: bool, comparison: Comparison, accepting: Leniency | None
 ) -> Reason | None:
     """Returns what has changed for a finished step, unless some move of its folders explains it all."""
     entry, found = journal.steps[scope.step_index], list[tuple[Move | None, list[Reason]]]()
     for move in possible_moves(entry.root or scope.cwd, scope.cwd):
         try:
-            changes = changes_of(scope, journal, move, is_resuming, survey)
+            changes = changes_of(scope, journal, move, is_resuming, comparison)
             reasons = list(changes if accepting else islice(changes, 1))
         except InputError:  # Its command can no longer be built.
             reasons = [] if is_resuming else [Reason(Cause.COMMAND_CHANGED)]
@@ -126,7 +126,7 @@ def _change_wherever_it_ran(
 
 
 def changes_of(
-    scope: Scope, journal: Journal, move: Move | None, is_resuming: bool, survey: Survey
+    scope: Scope, journal: Journal, move: Move | None, is_resuming: bool, comparison: Comparison
 ) -> Iterator[Reason]:
     """Yields each way in which a finished step's signature and footprint no longer hold."""
     entry, as_it_was = journal.steps[scope.step_index], scope._replace(as_before=move.back if move else None)
@@ -136,11 +136,16 @@ def changes_of(
         yield Reason(Cause.VALUE_CHANGED, keys) if keys else Reason(Cause.COMMAND_CHANGED)
     # An observed step's own listings show a new match, but not one of `reads`.
     looks_anew = scope.step.reads or (entry.read.gap and (move or not entry.root or entry.has_glob))
-    yield from changes_around(scope, journal, move, is_resuming, survey, looks_anew=bool(looks_anew))
+    yield from changes_around(scope, journal, move, is_resuming, comparison, looks_anew=bool(looks_anew))
 
 
 def changes_around(
-    scope: Scope, journal: Journal, move: Move | None, is_resuming: bool, survey: Survey, looks_anew: bool
+    scope: Scope,
+    journal: Journal,
+    move: Move | None,
+    is_resuming: bool,
+    comparison: Comparison,
+    looks_anew: bool,
 ) -> Iterator[Reason]:
     """Yields the changes to a finished step's files and variables, but for those that were accepted.
 
@@ -149,14 +154,19 @@ def changes_around(
     accepted, excused = journal.steps[scope.step_index].accepted, set[str]()
     if accepted.files or accepted.sizes:
         excused.update(map(move.forth if move else str, (*accepted.files, *accepted.sizes)))
-        excused -= {reason.path for reason in survey.changes(Footprint(accepted), "", scope.cwd, move)}
-    for reason in _changes_around(scope, journal, move, is_resuming, survey, looks_anew):
+        excused -= {reason.path for reason in comparison.changes(Footprint(accepted), "", scope.cwd, move)}
+    for reason in _changes_around(scope, journal, move, is_resuming, comparison, looks_anew):
         if not (reason.is_of_an_input and reason.path in excused):
             yield reason
 
 
 def _changes_around(
-    scope: Scope, journal: Journal, move: Move | None, is_resuming: bool, survey: Survey, looks_anew: bool
+    scope: Scope,
+    journal: Journal,
+    move: Move | None,
+    is_resuming: bool,
+    comparison: Comparison,
+    looks_anew: bool,
 ) -> Iterator[Reason]:
     entry, now = journal.steps[scope.step_index], move.forth if move else str
     if entry.read.variables and scope.environment:
@@ -165,7 +175,7 @@ def _changes_around(
         if any(each.finished_at > entry.finished_at for each in _journal(workspace).steps):
             yield Reason(Cause.INPUT_CHANGED, workspace)
     folder, own = parts_folder(scope.plan.out or scope.cwd), set[str]()
-    for reason in survey.changes(entry.read, folder, scope.cwd, move):
+    for reason in comparison.changes(entry.read, folder, scope.cwd, move):
         own = own or _own_doing(scope, journal, now)
         is_ours = reason.path in own or (reason.cause is Cause.INPUT_NEW and _holds_any(reason.path, own))
         is_ours = is_ours or only_came_across(scope, entry.read, now, reason.path)

@@ -34,7 +34,7 @@ CHANGED: Fingerprint = (-1, _UNREAD, -1, -1)
 """The fingerprint of what changed while the step ran, which nothing matches."""
 
 
-class Printer:
+class Fingerprinter:
     """Takes one step's fingerprints. Past a limit it reads no more, and any new time is a change."""
 
     def __init__(self) -> None:
@@ -52,7 +52,7 @@ class Printer:
 
 
 def fingerprints(paths: Iterable[str]) -> dict[str, Fingerprint]:
-    printer = Printer()
+    printer = Fingerprinter()
     return {
         path: found
         for path in sorted(paths)

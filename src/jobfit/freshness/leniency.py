@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection, Iterator
 
 from jobfit.freshness.changes import Move
-from jobfit.freshness.fingerprints import Printer, folder_print
+from jobfit.freshness.fingerprints import Fingerprinter, folder_print
 from jobfit.freshness.footprint import ABSENT, Inputs
 from jobfit.freshness.journal import Entry, lock, read_journal, write_journal
 from jobfit.model.errors import InputError
@@ -28,7 +28,7 @@ class Leniency:
         self, workspace: str, index: int, entry: Entry, paths: Collection[str], move: Move | None
     ) -> None:
         """Notes how these changed inputs of a finished step are now. Its footprint stays what it read."""
-        printer, before = Printer(), entry.accepted
+        printer, before = Fingerprinter(), entry.accepted
         files, sizes = dict(before.files), dict(before.sizes)
         for path in paths:
             found = folder_print(path, workspace) if os.path.isdir(path) else printer.of(path)

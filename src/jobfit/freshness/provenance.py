@@ -10,7 +10,7 @@ from jobfit.command.scope import Scope
 from jobfit.formats.codec import Undecodable
 from jobfit.freshness import cache_check
 from jobfit.freshness.cache import CacheEntry, parts_in
-from jobfit.freshness.changes import Move, Survey
+from jobfit.freshness.changes import Comparison, Move
 from jobfit.freshness.check import changes_around, possible_moves
 from jobfit.freshness.footprint import Footprint, Inputs, all_inputs, parts_folder
 from jobfit.freshness.journal import Entry, enclosing_workspace, read_commands, read_journal
@@ -52,7 +52,7 @@ class Provenance:
     """Reads each journal once, and looks at each shared input once."""
 
     def __init__(self, environment: Mapping[str, str]) -> None:
-        self._environment, self._survey = environment, Survey()
+        self._environment, self._survey = environment, Comparison()
         self.journal_of, self._workspace_of = cache(read_journal), cache(enclosing_workspace)
         self._makers_in, self._submit_lines = cache(self._find_makers), cache(submit_lines)
 
@@ -145,7 +145,7 @@ def cached_account(entry: CacheEntry, root: str) -> Account:
         programs=list(entry.footprint.programs),
         outputs=[*entry.outputs.files, *entry.outputs.links, *entry.appended],
         changes=list(dict.fromkeys(map(str, cache_check.changes(entry, root)))),
-        changed_software=Survey().changed_software(entry.footprint, parts_in(root)),
+        changed_software=Comparison().changed_software(entry.footprint, parts_in(root)),
         accepted=sorted((*entry.accepted.files, *entry.accepted.sizes)),
     )
 

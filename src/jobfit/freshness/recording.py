@@ -22,10 +22,10 @@ from jobfit.freshness.journal import (
     write_journal,
 )
 from jobfit.freshness.listing import Listing, list_files, spoiled_files, stamps_of
-from jobfit.freshness.referrers import announce_links
 from jobfit.freshness.relations.mixing import mixed_children
 from jobfit.freshness.relations.neighbours import note_changes_to_others
 from jobfit.freshness.relations.offspring import forget_offspring, with_childrens_work
+from jobfit.freshness.relations.referrers import announce_links
 from jobfit.freshness.sifting import Sifter
 from jobfit.freshness.temp import covered, temp_files
 from jobfit.model.errors import CannotStart

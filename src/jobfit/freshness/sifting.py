@@ -11,7 +11,7 @@ from jobfit.command.paths import is_within
 from jobfit.formats import observations as uses
 from jobfit.formats.observations import UNUSED, Notes, Observation, Stamp, stamp_of
 from jobfit.formats.orders import Watch
-from jobfit.freshness.fingerprints import CHANGED, Fingerprint, Printer, folder_print, written_since
+from jobfit.freshness.fingerprints import CHANGED, Fingerprint, Fingerprinter, folder_print, written_since
 from jobfit.freshness.footprint import ABSENT, ANY_SIZE, Footprint, Inputs, store_part
 from jobfit.freshness.journal import enclosing_workspace
 from jobfit.freshness.likeness import Listed, is_clutter, is_code, like_those_used
@@ -63,7 +63,7 @@ class Sifter:
         zones = Zones(self._watch, self._environment, folders)
         made = _made_by_step(seen.files)
         inputs, software = _Collector(functools.partial(store_part, parts_folder)), {}
-        printer, programs, wrote, changed = Printer(), [], list[str](), list[str]()
+        printer, programs, wrote, changed = Fingerprinter(), [], list[str](), list[str]()
         named = set(real_paths.values())
         for path, use, before in seen.files.having(_ANY):
             zone = Zone.USER if path in named else zones.of(path)
@@ -103,7 +103,7 @@ class Sifter:
         )
 
     def _named_print(
-        self, path: str, is_made: bool, seen: Observation, printer: Printer
+        self, path: str, is_made: bool, seen: Observation, printer: Fingerprinter
     ) -> Fingerprint | None:
         """Returns the fingerprint by which something that the command names counts, if it does."""
         before, is_declared = self._named[path], path in self._declared

@@ -9,8 +9,8 @@ from jobfit.formats.codec import TooNew
 from jobfit.freshness.fingerprints import fingerprints
 from jobfit.freshness.journal import Journal, children_mark, lock, read_journal, write_journal
 from jobfit.freshness.listing import list_files
-from jobfit.freshness.referrers import referred_to
 from jobfit.freshness.relations.offspring import with_childrens_work
+from jobfit.freshness.relations.referrers import referred_to
 from jobfit.freshness.temp import may_be_read, temp_files
 from jobfit.system.files import remove_file
 from jobfit.system.nfs import fresh

@@ -26,7 +26,7 @@ class _Failed(Exception):
     pass
 
 
-class Delivery:
+class NoticeDelivery:
     def __init__(
         self, settings: NotifySettings, channel: str, message: Message, environment: Mapping[str, str]
     ) -> None:

@@ -21,7 +21,7 @@ from jobfit.queue.plans import load_environment
 from jobfit.system.background import BackgroundCall
 
 if TYPE_CHECKING:
-    from jobfit.notify.delivery import Delivery
+    from jobfit.notify.delivery import NoticeDelivery
     from jobfit.settings.notify import NotifySettings
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ _RETRY_DELAYS_S = {"mail": (3, 60, 600, 3600), "command": ()}  # a command may n
 
 class _Sender(NamedTuple):
     notification: Notification
-    delivery: Delivery
+    delivery: NoticeDelivery
     call: BackgroundCall[str]
     """Its result is why the delivery failed, or "" for a success."""
 
@@ -126,12 +126,12 @@ class NotificationService(Service):
         if (wait_s := notification.due_at - time.time()) > 0:
             self._retry_at = now + wait_s
             return
-        from jobfit.notify.delivery import Delivery
+        from jobfit.notify.delivery import NoticeDelivery
 
         environment: Mapping[str, str] = os.environ
         with contextlib.suppress(Undecodable):  # That is why its jobs failed, and the user should hear of it.
             environment = load_environment(self.store, notification.environment)
-        delivery = Delivery(settings, channel, notification.message, environment)
+        delivery = NoticeDelivery(settings, channel, notification.message, environment)
         sender = _Sender(notification, delivery, BackgroundCall(self.context.events))
         sender.call.start(lambda: delivery.run() or "")
         self._senders[channel] = sender

@@ -15,8 +15,8 @@ from jobfit.backends.service import Context, Service
 from jobfit.command.scope import NotMade
 from jobfit.freshness.check import check
 from jobfit.freshness.reasons import Cause, Reason
+from jobfit.freshness.relations.upstream import blame, to_remake, unmade_files
 from jobfit.freshness.tidy import Chore, tidy_workspace
-from jobfit.freshness.upstream import blame, to_remake, unmade_files
 from jobfit.model.errors import InputError
 from jobfit.model.states import SUCCEEDED
 from jobfit.queue.batches import forget_children, get_batch

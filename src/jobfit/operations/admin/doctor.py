@@ -74,14 +74,14 @@ def examine(caller: Caller) -> Iterator[Finding]:
 
 
 def try_notifiers(caller: Caller) -> Iterator[Finding]:
-    from jobfit.notify.delivery import Delivery
+    from jobfit.notify.delivery import NoticeDelivery
     from jobfit.notify.text import trial_message
 
     settings = load_config(caller).notify
     if not settings:
         raise InputError("there is nothing to test: the configuration has no command or mail under [notify].")
     for channel in settings.channels:
-        if failure := Delivery(settings, channel, trial_message(), caller.environment).run():
+        if failure := NoticeDelivery(settings, channel, trial_message(), caller.environment).run():
             yield Finding("error", "notifications", f"the test {channel} failed: {failure}")
         else:
             yield Finding("ok", "notifications", f"the test {channel} went through")

@@ -5,12 +5,12 @@ from functools import partial
 from typing import NamedTuple
 
 from jobfit.command.scope import Scope
-from jobfit.freshness.changes import Survey
+from jobfit.freshness.changes import Comparison
 from jobfit.freshness.check import Freshness, check
 from jobfit.freshness.journal import recall_journal
 from jobfit.freshness.leniency import Leniency
 from jobfit.freshness.reasons import Cause, Reason
-from jobfit.freshness.upstream import to_remake
+from jobfit.freshness.relations.upstream import to_remake
 from jobfit.operations.submit.checking import Checked
 from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import folder_of
@@ -33,7 +33,7 @@ def reruns(store: Store, checked: Checked, leniency: Leniency | None = None) -> 
     """Yields the jobs in order. In a new OUT, and with --force, all of them run and none is checked."""
     is_later = bool(checked.after or checked.after_any or checked.submission.start_at)
     runs, workspace_of = bytearray(), partial(folder_of, store)
-    survey, environment = Survey(), lambda: store.caller.environment
+    comparison, environment = Comparison(), lambda: store.caller.environment
     for part in checked.expansion.parts:
         scopes = (
             Scope(part.plan, spec, 0, 0, workspace_of=workspace_of, environment=environment)
@@ -48,7 +48,7 @@ def reruns(store: Store, checked: Checked, leniency: Leniency | None = None) -> 
             is_behind = len(runs) in behind and recall_journal(scope.cwd).steps
             # Changes are accepted now, so that what the jobs before it then make anew still counts.
             if not is_behind or (leniency and leniency.accepts):
-                found = check(scope, survey=survey, leniency=leniency)
+                found = check(scope, comparison=comparison, leniency=leniency)
             job = Rerun(scope, Freshness((), Reason(Cause.UPSTREAM_WILL_RUN)) if is_behind else found)
             runs.append(job.will_run)
             yield job._replace(is_provisional=is_later or bool(job.will_run and part.plan.links))
