@@ -86,7 +86,7 @@ class JobfitBackend(joblib.ParallelBackendBase):
             parallel.pre_dispatch = max(_LEAST_HANDED_OVER, 2 * workers)
         if limit not in own._executors:  # It is kept, since its warm processes serve the next Parallel too.
             executor = Executor(limit, **{"cpus": self.inner_max_num_threads, **own._options})
-            executor._set_up.reduce = _reduce_shared
+            executor._set_up.reduce = _reduce_memory_map
             own._executors[limit] = executor
         own._sender = _Sender(own._executors[limit], may_batch=not own._options.get("cache"))
         return workers
@@ -198,11 +198,8 @@ def _batch_runner() -> Callable[[Any], dict[str, Any]]:
     return run_batch
 
 
-def _reduce_shared(value: Any) -> Any:
-    """Sends a manager's proxy or a memory-mapped array so that what a task writes to it arrives."""
-    if (managers := sys.modules.get("multiprocessing.managers")) and isinstance(value, managers.BaseProxy):
-        rebuild, (*args, keywords) = value.__reduce__()  # A job is no child of ours, so it lacks the key.
-        return rebuild, (*args, {**keywords, "authkey": bytes(value._authkey)})
+def _reduce_memory_map(value: Any) -> Any:
+    """Sends a memory-mapped array so that what a task writes to it arrives."""
     numpy = sys.modules.get("numpy")
     backing = _get_backing_memmap(value) if numpy and isinstance(value, numpy.ndarray) else None
     return (

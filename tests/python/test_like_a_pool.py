@@ -25,6 +25,16 @@ if __name__ == "__main__":
 """
 
 SCRIPTS = {
+    "a manager's list": """
+        import multiprocessing
+        def add(seen, n):
+            seen.append(n)
+        def work(pool):
+            with multiprocessing.Manager() as manager:
+                seen = manager.list()
+                list(pool.map(add, [seen, seen], [1, 2]))
+                return sorted(seen)
+    """,
     "cached helpers": """
         import functools
         @functools.lru_cache

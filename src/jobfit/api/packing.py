@@ -71,6 +71,11 @@ class CallPickler(cloudpickle.Pickler):  # type: ignore[misc]
         kind = type(value)
         if reduced := self._reduce(value):
             return reduced
+        if (managers := sys.modules.get("multiprocessing.managers")) and isinstance(
+            value, managers.BaseProxy
+        ):
+            rebuild, (*args, keywords) = value.__reduce__()  # A job is no child of ours, so it lacks the key.
+            return rebuild, (*args, {**keywords, "authkey": bytes(value._authkey)})
         if kind is types.CodeType:  # cloudpickle drops the name of its file, which tracebacks need.
             self.code.append(value)
             return _attribute("jobfit.command.pickled.set_up", "load_code"), (marshal.dumps(value),)
