@@ -27,9 +27,9 @@ test-clusters: .venv/.clients
 	JOBFIT_TEST_CLUSTERS=1 .venv/bin/pytest tests/cluster tests/pilots tests/hosts tests/python $(PYTEST_ARGS); status=$$?; \
 		for name in slurm htcondor sge; do tests/cluster/test-clusters down $$name; done; exit $$status
 
-# Needs root on Debian 12: it boots two login nodes and a two-node Slurm, on NFS, in a virtual machine.
+# Needs root on Debian 12: each of two virtual machines has two login nodes and a two-node Slurm, on NFS.
 test-site: .venv/.installed
-	JOBFIT_TEST_SITE=1 .venv/bin/pytest -v --durations=0 tests/site
+	JOBFIT_TEST_SITE=1 .venv/bin/pytest -v -n 2 --dist worksteal --durations=12 tests/site
 
 test-crashes: .venv/.installed
 	JOBFIT_TEST_KILLS=1000 JOBFIT_TEST_SEEDS=40 .venv/bin/pytest -rsP tests/faults/test_crash_points.py tests/faults/test_crashes_under_load.py \

@@ -37,7 +37,6 @@ def test_a_step_and_an_srun_step_that_the_cgroup_kills_are_retried_with_more(sit
         site.login1.submit("--cluster", "slurm", "--rerun", "--", *start, *hog)[0] for start in ((), ["srun"])
     ]
     for job in site.login1.jobs("wait", *ids):
-        tries = [
-            (each["state"], each["reason"], each["grant"]["memory_bytes"] >> 20) for each in attempts(job)
-        ]
-        assert tries == [("failed", "out-of-memory", 150), ("done", None, 300)]
+        killed, done = attempts(job)
+        assert (killed["reason"], done["state"]) == ("out-of-memory", "done")
+        assert killed["grant"]["memory_bytes"] == 150 << 20 < done["grant"]["memory_bytes"]

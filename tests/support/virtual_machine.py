@@ -5,6 +5,7 @@ keeps one running, which the tests use if JOBFIT_TEST_SITE names that folder.
 """
 
 import contextlib
+import fcntl
 import json
 import os
 import shlex
@@ -37,8 +38,11 @@ def _shell(line, cwd=None):
 
 def _install():
     """The kernel and NFS's daemons are only unpacked, so that this machine neither boots nor starts them."""
-    if not (PACKAGES / "complete").exists():
-        PACKAGES.mkdir(exist_ok=True)
+    PACKAGES.mkdir(exist_ok=True)
+    with open(PACKAGES / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if (PACKAGES / "complete").exists():
+            return
         _shell(
             f"""apt-get -qq -o DPkg::Lock::Timeout=300 update
             apt-get -qq -o DPkg::Lock::Timeout=300 install -y --no-install-recommends $(echo '{_INSTALLED}')
@@ -70,7 +74,7 @@ def booted(folder):
     _install()
     _make_disks(folder)
     (folder / "port").unlink(missing_ok=True)
-    options = f"""-accel tcg -cpu Nehalem -smp {os.environ.get("JOBFIT_TEST_SITE_CPUS", 2)} -m 4G -no-reboot
+    options = f"""-accel tcg -cpu Nehalem -m 4G -no-reboot
         -nodefaults -nic none -display none -serial file:console.log
         -kernel {next(PACKAGES.glob("boot/vmlinuz-*"))} -initrd initrd.img -append '{_KERNEL_OPTIONS}'
         -virtfs local,path=/,mount_tag=real,security_model=none,multidevs=remap,readonly=on
