@@ -89,6 +89,15 @@ print(*sqlite3.connect(sys.argv[1]).execute("SELECT x FROM t").fetchone())' $P/d
     assert reran(jobfit) == set()
 
 
+def test_a_search_path_counts_for_the_step_that_loaded_a_module_through_it(jobfit):
+    for version in "ab":
+        jobfit.write(f"{version}/lib.py", f"print('{version}')")
+    scripts(jobfit, uses="python -c 'import lib'", other="python -c 'print(1)'")
+    for version, expected in (("a", {"uses", "other"}), ("a", set()), ("b", {"uses"})):
+        jobfit.env["PYTHONPATH"] = str(jobfit.dir / version)
+        assert set(reran(jobfit)) == expected
+
+
 def test_a_link_that_leads_elsewhere_counts(jobfit):
     names = scripts(
         jobfit,

@@ -70,3 +70,12 @@ def test_scripts_in_two_folders_do_not_share_their_neighbours_results(jobfit):
             "import helper, jobfit\nprint(jobfit.Executor(cache=True).submit(helper.name).result())\n",
         )
         assert jobfit.run(f"{name}/script.py", program=PYTHON).stdout == f"{name}\n"
+
+
+@pytest.mark.slow
+def test_a_call_is_made_again_when_a_variable_that_it_names_has_changed(run, jobfit):
+    from_variable = ("helper.offset()", "int(helper.os.environ['OFFSET'])")
+    jobfit.write("helper.py", "import os\n")
+    for offset in (1, 2):
+        jobfit.env["OFFSET"] = str(offset)
+        assert run(from_variable)[0] == f"{{1: {10 + offset}}} {{2: {20 + offset}}}"

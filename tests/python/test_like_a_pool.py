@@ -25,6 +25,28 @@ if __name__ == "__main__":
 """
 
 SCRIPTS = {
+    "a top that must not happen twice": """
+        import os, sqlite3, subprocess
+        subprocess.run("rm -rf made; mkdir made; echo old > made/table", shell=True)
+        os.chdir("made")
+        if os.path.exists("table"):
+            os.rename("table", "backup")
+        word = subprocess.check_output(["echo", "word"], text=True)
+        shout = word.upper()
+        database = sqlite3.connect("rows.db")
+        database.executescript("drop table if exists t; create table t (x)")
+        rows = open("rows", "w")
+        def add(n):
+            print(n, file=rows, flush=True)
+            return shout
+        def work(pool):
+            open("table", "w").write("new")
+            database.executescript("insert into t values (1)")
+            said = list(pool.map(add, [1, 2]))
+            print("end", file=rows, flush=True)
+            files = [sorted(open(name).read().split()) for name in ("table", "backup", "rows")]
+            return said, files, database.execute("select * from t").fetchall()
+    """,
     "a manager's list": """
         import multiprocessing
         def add(seen, n):

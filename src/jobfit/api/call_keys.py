@@ -14,6 +14,7 @@ from typing import Any
 
 from jobfit.api.arguments import Arguments
 from jobfit.api.packing import CallPickler, sending
+from jobfit.freshness.named import is_an_input
 
 _OF_CODE = (
     *("co_code", "co_consts", "co_names", "co_varnames", "co_freevars", "co_cellvars", "co_flags"),
@@ -65,6 +66,13 @@ class _Hasher(CallPickler):
 
     def persistent_id(self, value: Any) -> Any:
         if type(value) is str:  # A pickle would also tell which equal texts are one object.
+            if (
+                value.isupper()
+                and value.isidentifier()
+                and value in os.environ
+                and is_an_input(value, os.environ)
+            ):
+                value += f"={os.environ[value]}"  # The function may read the variable that it names.
             return b"text " + value.encode(errors="surrogatepass")
         if type(value) not in (set, frozenset):
             return None

@@ -24,7 +24,7 @@ from typing import IO, Any, ForwardRef
 import cloudpickle
 
 from jobfit.api.arguments import Arguments
-from jobfit.api.script import guarded_script, imported_sources, with_neighbours
+from jobfit.api.script import append_to_open_files, guarded_script, imported_sources, with_neighbours
 from jobfit.model.errors import InputError
 from jobfit.system.files import sync_path
 
@@ -141,6 +141,8 @@ class Packer:
     def __init__(self, set_up: SetUp, is_elsewhere: bool, is_cold: bool) -> None:
         self._set_up, self._is_elsewhere, self._is_cold = set_up, is_elsewhere, is_cold
         self._script = None if is_elsewhere or is_cold else guarded_script()
+        if self._script:
+            append_to_open_files()
         self._by_name: dict[int, str] = {}
         """By id, the script's objects that are sent as their names."""
         self._modules: set[str] = set()

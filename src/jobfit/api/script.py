@@ -1,7 +1,9 @@
 """The submitting program, as its calls are to see it: its own code, and the set-up at its script's top."""
 
 import ast
+import fcntl
 import functools
+import io
 import os
 import re
 import sys
@@ -39,6 +41,16 @@ def guarded_script() -> tuple[str, bytes] | None:
     except (SyntaxError, ValueError):
         return None
     return (path, source) if guard and guard.lineno <= line <= (guard.end_lineno or 0) else None
+
+
+def append_to_open_files() -> None:
+    """Has the script append to its open text files and logs, so that it overwrites no call's line."""
+    handlers = getattr(getattr(sys.modules.get("logging"), "root", None), "handlers", ())
+    each: Any
+    for each in (*vars(sys.modules["__main__"]).values(), *(getattr(h, "stream", None) for h in handlers)):
+        is_open = type(each) is io.TextIOWrapper and getattr(each, "mode", "") == "w" and not each.closed
+        if is_open and each.fileno() > 2:
+            fcntl.fcntl(each, fcntl.F_SETFL, fcntl.fcntl(each, fcntl.F_GETFL) | os.O_APPEND)
 
 
 def imported_sources() -> dict[str, bytes]:

@@ -20,6 +20,8 @@ from jobfit.system.caller import Caller
 from jobfit.system.nfs import fresh, fresh_pattern, one_look
 
 _SYSTEM_FOLDERS = ("/usr/", "/bin/", "/sbin/", "/opt/", "/dev/", "/proc/", "/sys/")
+MODULE_PATHS = ("PYTHONPATH", "R_LIBS", "R_LIBS_USER", "PERL5LIB")
+"""These count for a step that has read a file through one of them."""
 _OF_THE_SESSION = re.compile(
     r"(JOBFIT|SLURM|PBS|SGE|LSB|SSH|XDG|BASH)_.*|.*_(NUM_THREADS|VISIBLE_DEVICES)"
     r"|PATH|(OLD)?PWD|TMP(DIR)?|HOSTNAME|USER|LOGNAME|SHELL|SHLVL|TERM|DISPLAY|_"
@@ -81,15 +83,19 @@ def named_by(scope: Scope) -> Named:
 
 
 def named_variables(step: Step, environment: Mapping[str, str]) -> list[str]:
-    """Returns the variables that a step's command names, but for secrets and those that differ by shell."""
+    """Returns the variables that a step's command names, and the search paths for its modules."""
     text = " ".join((step.run, *step.argv))
     expanded = re.findall(r"(?a)\$\{?[#!]?([A-Za-z_]\w*)", text)
     mentioned = (word for word in re.findall(r"(?a)\b[A-Z][A-Z0-9_]+\b", text) if word in environment)
-    return [
-        name
-        for name in dict.fromkeys((*expanded, *mentioned))
-        if not _OF_THE_SESSION.fullmatch(name) and not is_secret(name, environment.get(name, "not set"))
-    ]
+    names = dict.fromkeys((*expanded, *mentioned, *filter(environment.get, MODULE_PATHS)))
+    return [name for name in names if is_an_input(name, environment)]
+
+
+def is_an_input(variable: str, environment: Mapping[str, str]) -> bool:
+    """Tells a variable that may shape a result from a secret, and from one that differs by shell."""
+    return not (
+        _OF_THE_SESSION.fullmatch(variable) or is_secret(variable, environment.get(variable, "not set"))
+    )
 
 
 def at_step(scope: Scope, journal: Journal, index: int) -> Scope:

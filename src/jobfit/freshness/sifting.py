@@ -15,6 +15,7 @@ from jobfit.freshness.fingerprints import CHANGED, Fingerprint, Fingerprinter, f
 from jobfit.freshness.footprint import ABSENT, ANY_SIZE, Footprint, Inputs, store_part
 from jobfit.freshness.journal import enclosing_workspace
 from jobfit.freshness.likeness import Listed, is_clutter, is_code, like_those_used
+from jobfit.freshness.named import MODULE_PATHS
 from jobfit.freshness.zones import Zone, Zones
 from jobfit.system.nfs import fresh, one_look
 
@@ -98,9 +99,17 @@ class Sifter:
             programs,
             wrote,
             changed,
-            self._watch.variables,
+            {name: each for name, each in self._watch.variables.items() if self._has_used(name, seen)},
             seen.gap,
         )
+
+    def _has_used(self, variable: str, seen: Observation) -> bool:
+        """Tells whether a variable counts. A search path for modules does if a file was read below it."""
+        if variable not in MODULE_PATHS:
+            return True
+        folders = map(os.path.realpath, self._environment.get(variable, "").split(":"))
+        below = (path for folder in folders for path in seen.files.below(folder))
+        return any(is_code(path) and seen.files[path][1] for path in below)
 
     def _named_print(
         self, path: str, is_made: bool, seen: Observation, printer: Fingerprinter

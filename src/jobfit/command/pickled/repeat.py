@@ -15,10 +15,17 @@ from typing import Any
 
 _CLOCK_TICK_S = 0.02  # A file's times come from a coarser clock.
 _DONE_ONCE = ((os, "remove"), (os, "unlink"), (os, "mkdir"), (shutil, "rmtree"))
+_NOT_AGAIN = {"os.rename", "os.truncate", "os.rmdir", "os.link", "os.symlink", "shutil.move"}
+_NEVER_AGAIN = {"os.system", "subprocess.Popen", "os.chdir"}
+_SQL_THAT_READS = {19, 20, 21, 22, 31, 33}  # pragma, read, select, transaction, function and recursion
+
+
+class _DoneBefore(BaseException):
+    """Ends a statement of the script's top that would change something a second time."""
 
 
 @contextlib.contextmanager
-def as_a_repeat() -> Iterator[None]:
+def as_a_repeat() -> Iterator[_Repeat]:
     """Drops what the block prints, and what it writes to, removes or makes at paths that were there before.
 
     Such a file that it leaves open, as for a log, is added to from then on.
@@ -32,8 +39,9 @@ def as_a_repeat() -> Iterator[None]:
             os.dup2(nothing.fileno(), stream)
     for change in changes:
         setattr(*change)
+    sys.addaudithook(repeat.audit)
     try:
-        yield
+        yield repeat
     finally:
         for original in originals:
             setattr(*original)
@@ -51,6 +59,52 @@ class _Repeat:
         self._began_at, self._is_over = time.time() - _CLOCK_TICK_S, False
         self._new: set[str] = set()
         self._diverted: list[tuple[Any, str]] = []
+        self._has_refused = self._has_left_out = False
+
+    def run(self, statement: Any, namespace: dict[str, Any]) -> None:
+        """Runs one statement, as far as it changes nothing that was there, and runs no program.
+
+        What it would have bound comes with the calls, which hold the values of the globals that they use.
+        """
+        self._has_refused = False
+        sqlite: Any = sys.modules.get("sqlite3")
+        if sqlite:
+            connect, sqlite.connect = sqlite.connect, self._for_reading(sqlite.connect)
+        try:
+            exec(statement, namespace)
+        except (Exception, _DoneBefore) as error:
+            if not (self._has_refused or (self._has_left_out and isinstance(error, NameError))):
+                raise
+            self._has_left_out = True
+        finally:
+            if sqlite:
+                sqlite.connect = connect
+
+    def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if self._is_over or not (event in _NOT_AGAIN or event in _NEVER_AGAIN):
+            return
+        frame: Any = sys._getframe(1)
+        while os.path.basename(frame.f_code.co_filename) in ("subprocess.py", "os.py", "<frozen os>"):
+            frame = frame.f_back
+        # A library that runs a program for itself, as to find a compiler, knows that every process does that.
+        is_refused = "/lib/python" not in frame.f_code.co_filename and not _is_importing()
+        if is_refused if event in _NEVER_AGAIN else any(map(self._was_there, arguments[:2])):
+            self._has_refused = True
+            raise _DoneBefore
+
+    def _for_reading(self, connect: Any) -> Any:
+        def authorize(action: int, *_: Any) -> int:
+            is_denied = not self._is_over and action not in _SQL_THAT_READS
+            self._has_refused |= is_denied
+            return int(is_denied)
+
+        def connected(database: Any, *args: Any, **kwargs: Any) -> Any:
+            was_there, connection = self._was_there(database), connect(database, *args, **kwargs)
+            if was_there:
+                connection.set_authorizer(authorize)
+            return connection
+
+        return connected
 
     def open(self, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         if "r" in mode or not self._was_there(file):
@@ -75,11 +129,8 @@ class _Repeat:
                 os.dup2(real.fileno(), stream.fileno(), inheritable=False)
 
     def _was_there(self, path: Any) -> bool:
-        frame: Any = sys._getframe()
-        while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
-            frame = frame.f_back
         # A module that is being imported knows that every process does that.
-        if self._is_over or frame or not isinstance(path, (str, os.PathLike)):
+        if self._is_over or not isinstance(path, (str, os.PathLike)) or _is_importing():
             return False
         place = os.path.abspath(path)
         try:
@@ -89,3 +140,10 @@ class _Repeat:
         except OSError:
             self._new.add(place)
         return not any(f"{place}/".startswith(f"{new}/") for new in self._new)
+
+
+def _is_importing() -> bool:
+    frame: Any = sys._getframe()
+    while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
+        frame = frame.f_back
+    return bool(frame)

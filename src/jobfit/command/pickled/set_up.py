@@ -59,8 +59,12 @@ def run_script(path: str, source: bytes, is_resumed: bool) -> set[str]:
     namespace = vars(sys.modules["__main__"])
     namespace.update(__name__="__mp_main__", __file__=path)
     sys.modules["__mp_main__"] = sys.modules["__main__"]
-    with as_a_repeat():
-        exec(_compiled(ast.Module(statements, []), source, path), namespace)
+    futures = [
+        each for each in statements if isinstance(each, ast.ImportFrom) and each.module == "__future__"
+    ]
+    with as_a_repeat() as repeat:
+        for statement in statements:
+            repeat.run(_compiled(ast.Module([*futures, statement], []), source, path), namespace)
     unchanged = set(map(ast.dump, submitted)) if statements is not submitted else None
     mended = [each for each in statements if unchanged is not None and ast.dump(each) not in unchanged]
     return {name for statement in mended for name in _names_bound(statement)}
