@@ -11,10 +11,10 @@ from jobfit.formats.records import Exit, Record, Start, Void
 from jobfit.freshness.cache_writing import CachedRun
 from jobfit.freshness.recording import Workspace
 from jobfit.freshness.relations.offspring import ChildRecorder
-from jobfit.keeper.catching_up import catch_up
 from jobfit.keeper.evidence import memory_evidence
 from jobfit.keeper.launch import OutOfProcesses, enter_directory
 from jobfit.keeper.process import KeeperProcess
+from jobfit.keeper.refreshing import refresh_files
 from jobfit.keeper.streams import Streams
 from jobfit.keeper.supervisor import Supervisor
 from jobfit.keeper.tracing.kernel import is_supported
@@ -91,7 +91,7 @@ class _Attempt:
 
     def _run_step(self) -> Exit:
         order, supervisor = self._order, self._supervisor
-        catch_up(order)
+        refresh_files(order)
         if order.workspace:
             self._workspace = Workspace(order)
             supervisor.growth_if_due = self._workspace.growth_if_due

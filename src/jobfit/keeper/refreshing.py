@@ -10,7 +10,7 @@ from jobfit.system.nfs import fresh, fresh_pattern, fresh_tree, nfs_mounts, one_
 _WORD = re.compile(r"""[^\s'"`=<>|;&(),:]+""")
 
 
-def catch_up(order: Order) -> None:
+def refresh_files(order: Order) -> None:
     """Refreshes what the order names. The tracer does so for whatever else an observed step comes to."""
     if not nfs_mounts():
         return
