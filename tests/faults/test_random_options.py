@@ -100,9 +100,10 @@ KEYS = {
     "use": [{"licence": 1}],
     "env": [{"A": "{Job}"}],
     "modules": [["gcc"]],
+    "reads": [["*.txt"], ["{n||1}/absent"]],
     "temp": [["*.tmp"]],
     "directives": [["-m n"]],
-    **{key: [True, False] for key in ("local", "rerun", "pipefail", "keep_partial")},
+    **{key: [True, False] for key in ("local", "rerun", "pipefail", "keep_partial", "observe")},
 }
 GOES_WITH = {"--python": "--call", "--out": "--protocol", "--only": "--protocol", "--until": "--protocol"}
 FILES = {

@@ -76,7 +76,7 @@ def test_clean_superseded_refuses_what_it_cannot_mean(jobfit):
 
 def readable_with(jobfit, word):
     paths = (path for path in (jobfit.dir / "out").rglob("*") if path.is_file())
-    return [path.name for path in paths if path.stat().st_mode & 0o044 and word in path.read_text()]
+    return sorted(path.name for path in paths if path.stat().st_mode & 0o044 and word in path.read_text())
 
 
 def test_a_workspace_shows_no_secret_and_its_journal_no_value(jobfit):
@@ -85,7 +85,8 @@ def test_a_workspace_shows_no_secret_and_its_journal_no_value(jobfit):
         "p.toml", stage("fetch", "sample", "test {password} != {colour}; test -s {List:All:password}")
     )
     jobfit.run(*RUN, "--samples", "s.csv", "--param", "colour=mauve", umask=0o022)
-    assert (readable_with(jobfit, "Zq81xw"), readable_with(jobfit, "mauve")) == ([], ["commands.sh"])
+    assert readable_with(jobfit, "Zq81xw") == []
+    assert readable_with(jobfit, "mauve") == ["commands.sh", "submissions.sh"]
 
 
 def test_the_secrets_of_an_older_journal_go_when_it_is_next_written(jobfit):

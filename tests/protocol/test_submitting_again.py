@@ -76,7 +76,7 @@ def test_a_row_at_the_top_runs_alone_with_the_gather(lab):
 def test_a_row_that_is_taken_out_leaves_the_gather_and_keeps_its_files(lab):
     lab.write("sheet.csv", "sample,text\ntwo,b\n")
     assert submit_again(lab) == {"merge": ["merge"]}
-    assert (lab.read("out/all"), lab.read("out/one/final")) == ("B!\n", "A!\n")
+    assert (lab.read("out/all"), lab.read("out/.jobfit/aside/.rows/one/final")) == ("B!\n", "A!\n")
 
 
 def test_a_changed_input_is_noticed_though_its_size_and_time_are_the_same(lab):

@@ -73,7 +73,10 @@ SCRIPTS = {
     """,
     "random numbers": """
         from random import Random, random
+        import os, sys
         own = Random()
+        if sys.argv[1] == "pool":  # A pool that forks leaves this one the same in each of its processes.
+            os.register_at_fork(after_in_child=own.seed)
         def draw(_):
             return random(), own.random()
         def given(generator):

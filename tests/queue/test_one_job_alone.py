@@ -54,8 +54,8 @@ def assert_only_the_second_failed(jobs):
         ("command.build", "build_command", "args[0].job_id == 2"),
         ("backends.orders", "finish_order", "args[2].id == 2"),
         ("queue.checkpoints", "at_checkpoint", "args[0].id == 2"),
-        ("queue.links", "links_from", "args[1] == 2"),
-        ("workspace.tidy", "tidy_workspace", "args[0].workspace.endswith('2')"),
+        ("queue.order.links", "links_from", "args[1] == 2"),
+        ("freshness.tidy", "tidy_workspace", "args[0].workspace.endswith('2')"),
     ],
     ids=["measuring", "drafting", "opening", "judging", "before tidying", "tidying"],
 )

@@ -17,6 +17,7 @@ from typing import Any
 
 from jobfit.backends.orders import Draft, draft_order, names_files, scope_of
 from jobfit.command.build import input_bytes
+from jobfit.command.scope import Scope
 from jobfit.command.values import values_of
 from jobfit.formats.codec import Undecodable
 from jobfit.freshness.cache_check import look_up
@@ -240,10 +241,13 @@ class Heads:
 def _measure_inputs(candidates: Sequence[Candidate]) -> None:
     """Finds their features, which takes looking at their inputs."""
     for candidate in candidates:
-        if not (job := candidate.job).plan.unreadable:
-            candidate.features = Features(
-                input_bytes(candidate.scope), values_of(job.plan, job.spec, job.step)
-            )
+        if not candidate.job.plan.unreadable:
+            candidate.features = _features_of(candidate.job, candidate.scope)
+
+
+def _features_of(job: StoredJob, scope: Scope) -> Features:
+    """Measures one job. As a call of its own, it shows in a traceback which job an error is about."""
+    return Features(input_bytes(scope), values_of(job.plan, job.spec, job.step))
 
 
 def _is_within(draft: Draft, threads: int, memory_bytes: int) -> bool:

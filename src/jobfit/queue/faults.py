@@ -46,19 +46,19 @@ def jobs_in_traceback(error: BaseException) -> list[int]:
     found: list[int] = []
     for frame, _ in traceback.walk_tb(error.__traceback__):
         call = inspect.getargvalues(frame)
-        for name in call.args:
+        for name in reversed(call.args):  # Of two jobs, a call is about the first.
             found += _jobs_of(name, call.locals.get(name))
     return found[::-1]
 
 
 def _jobs_of(name: str, value: object) -> Iterator[int]:
-    """Yields the job ids in one argument: a job, an id, or an object with a `job` or a `ticket`."""
+    """Yields the job ids in one argument: a job, an id, or an object that has one or a `ticket`."""
     if isinstance(value, StoredJob):
         yield value.id
     elif name in ("job", "job_id") and type(value) is int:
         yield value
     else:
-        for field in ("job", "ticket"):
+        for field in ("job_id", "job", "ticket"):
             if hasattr(value, field):
                 yield from _jobs_of(field, getattr(value, field))
 

@@ -32,6 +32,8 @@ def remove_superseded(out: str, dry_run: bool) -> Superseded:
             shutil.rmtree(folder)
     except OSError as error:
         raise InputError(f"cannot remove {error.filename}: {error.strerror}.") from None
+    except RecursionError:
+        raise InputError(f"a folder in {aside_folder(out)} is too deep. Remove it with rm -r.") from None
     return Superseded(len(sizes), sum(sizes))
 
 
@@ -48,9 +50,7 @@ def notices_of_superseded(out: str) -> list[str]:
 
 
 def _folders(out: str) -> list[str]:
-    """Lists the folders of files that were moved aside, in OUT itself and in each workspace. It follows no
-    link.
-    """
+    """Lists the folders of what was moved aside, in OUT and in each workspace. It follows no link."""
     roots = [out, *(entry.path for entry in os.scandir(out) if entry.is_dir(follow_symlinks=False))]
     return [
         folder for folder in map(aside_folder, roots) if os.path.isdir(folder) and not os.path.islink(folder)
