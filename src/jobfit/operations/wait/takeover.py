@@ -19,6 +19,7 @@ from jobfit.settings.config import Config
 
 _SHARE = 200
 _SHORTEST_INTERVAL_S = 0.5
+_TAKING_BACK_S = 300.0
 
 
 class Takeover:
@@ -31,6 +32,7 @@ class Takeover:
         self._tell = tell
         self._told_of: set[str] = set()
         self._taken: list[int] = []
+        self._taken_at: dict[int, float] = {}
         self._due_at = 0.0
 
     def top_up(self) -> None:
@@ -52,6 +54,7 @@ class Takeover:
                 if (job := get_job(store, i)).owner == host and take(store, job)
             ]
         self._taken += taken
+        self._taken_at |= dict.fromkeys(taken, began)
         for host in sorted({found[job_id] for job_id in taken} - self._told_of):
             self._tell(f"no worker answers on {host}, so {store.layout.host} takes over its waiting jobs")
             self._told_of.add(host)
@@ -76,6 +79,9 @@ class Takeover:
     def _may_move(self, peer: Peer, job_id: int) -> bool:
         """Tells whether the job may be taken. An allocation's local job must not land on a login node."""
         store = self._store
+        # Two hosts whose workers are slow to start would else take it from each other for ever.
+        if time.monotonic() < self._taken_at.get(job_id, -_TAKING_BACK_S) + _TAKING_BACK_S:
+            return False
         if not (is_allocation(peer.name) and get_batch(store, get_job(store, job_id).batch).cluster == LOCAL):
             return True
         if peer.is_over:
