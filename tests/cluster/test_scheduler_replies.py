@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from jobfit.model.table import Table
+from jobfit.schedulers.adapters import ADAPTERS
 from jobfit.schedulers.arrays import JobArray, NoAnswer, Size
 from jobfit.schedulers.refusals import Refusal
 from jobfit.schedulers.scheduler import Scheduler
@@ -177,8 +178,8 @@ def test_a_kill_for_time_is_learned_from_history_or_else_from_the_log(scheduler,
         until(lambda: not site.queued())
         known = {task.id: task.cause for task in (*cluster.queue(), *cluster.history([slow]))}
         assert known == ({} if forgetful else {ids[0]: None, ids[1]: "time"})
-        assert cluster.cause_in_log(slow, 0) is None
-        assert cluster.cause_in_log(slow, 1)[0] == "time"
+        causes = [ADAPTERS[scheduler].cause_in(cluster.log_tail(slow, position)) for position in (0, 1)]
+        assert causes == [None, "time"]
 
 
 @pytest.mark.parametrize(

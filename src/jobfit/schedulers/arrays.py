@@ -6,7 +6,6 @@ scheduler is called, so that the array can be found whatever happens to that cal
 
 import os
 import re
-from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from jobfit.model.errors import UnavailableError
@@ -52,7 +51,7 @@ class Size(NamedTuple):
     queue: str | None = None
     """This and the account replace the cluster's."""
     account: str | None = None
-    directives: Sequence[str] = ()
+    directives: tuple[str, ...] = ()
     """These follow the cluster's, and win over them."""
 
 
