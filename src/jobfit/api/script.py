@@ -58,7 +58,7 @@ def imported_sources() -> dict[str, bytes]:
     for name in set(sys.modules) - _looked_at:
         # An attribute would make a lazy module load.
         module = sys.modules.get(name)
-        namespace = object.__getattribute__(module, "__dict__") if isinstance(module, type(sys)) else {}
+        namespace = object.__getattribute__(module, "__dict__") if issubclass(type(module), type(sys)) else {}
         if isinstance(path := namespace.get("__file__"), str) and path.endswith(".py") and _is_users(path):
             _imported[name] = (namespace.get("__spec__"), path, _read(path))
         _looked_at.add(name)

@@ -12,14 +12,15 @@ from jobfit.formats.codec import encode
 from jobfit.formats.orders import Order
 from jobfit.model.text import as_unicode
 from jobfit.policy.cluster_sizing import USUAL_DEFAULT_BYTES
+from jobfit.policy.sizing import Sizing
 from jobfit.queue.arrays import Sent
 from jobfit.queue.attempts import attempts_so_far
 from jobfit.queue.db.store import Store
 from jobfit.queue.jobs import StoredJob
 from jobfit.queue.lifecycle import end_job
-from jobfit.schedulers.arrays import new_token
+from jobfit.schedulers.arrays import Size, new_token
 from jobfit.schedulers.routing import cannot_hold
-from jobfit.schedulers.site import known_site
+from jobfit.schedulers.site import Site, known_site
 from jobfit.settings.clusters import ClusterSettings
 
 
@@ -52,9 +53,9 @@ def pack(
         if not heads:
             break
         head = min(heads, key=Candidate.place_in_line)
-        step, model = head.job.next_step, context.models.of(head.lane.kind)
+        step = head.job.next_step
         site = site_for(store, settings, known, head.batch.environment, step.need)
-        sizing, size = request_for(settings, site, step, head.features, model, _miss(store, head.job))
+        sizing, size = _sized(context, settings, site, head)
         request = ArrayKey(head.batch.environment, size, _limits(head))
         if (room := room_for(head.lane.id, request)) is not None and len(groups.get(request, ())) >= room:
             held.add(head.lane.id)
@@ -78,6 +79,12 @@ def pack(
             sent = Sent(new_token(), settings.name, request.environment, stored, attempts)
             arrays.append(Packed(sent, [order for _, order in part], request))
     return arrays
+
+
+def _sized(context: Context, settings: ClusterSettings, site: Site, head: Candidate) -> tuple[Sizing, Size]:
+    """Sizes a head's step. As a call of its own, it shows in a traceback which job an error is about."""
+    model, miss = context.models.of(head.lane.kind), _miss(context.store, head.job)
+    return request_for(settings, site, head.job.next_step, head.features, model, miss)
 
 
 def _limits(head: Candidate) -> tuple[tuple[str, tuple[int, ...]], ...]:
