@@ -42,7 +42,8 @@ def test_no_reservation_counts_on_its_end(jobfit):
 def test_it_has_its_cpus_back_even_if_the_command_that_waited_was_killed(jobfit):
     jobfit.configure(slots=1)
     held, gate = jobfit.submit_one("--hold", *SMALL.split(), "--", "true"), jobfit.gate()
-    outer = jobfit.submit_one(*SMALL.split(), "-c", f"jobfit wait {held} & echo $! > pid; {gate.line}")
+    line = f"jobfit wait {held} & echo $! > pid; {gate.line}; wait $! || true"
+    outer = jobfit.submit_one(*SMALL.split(), "-c", line)
     gate.wait()
 
     def waits():

@@ -38,11 +38,11 @@ def test_memory_stays_flat_while_a_job_prints_and_while_it_is_read(jobfit):
 
 def test_the_end_of_a_log_is_found_without_reading_it(jobfit):
     """The log is a terabyte, nearly all of it a hole. Reading that would pass the test's time limit."""
-    printer = (
-        "import os; os.ftruncate(1, 1 << 40); os.lseek(1, 0, 2); os.write(1, b'\\nlast\\nwords\\n'); exit(1)"
-    )
-    jobfit.run("submit", "--wait", "--", PYTHON, "-c", printer, code=1)
+    jobfit.run("submit", "--wait", "-c", "echo first; exit 1", code=1)
     log = f"{jobfit.record(1)}.out"
+    os.truncate(log, 1 << 40)
+    with open(log, "a") as file:
+        file.write("\nlast\nwords\n")
     assert os.path.getsize(log) > 1 << 40
     assert jobfit.run("logs", 1, "--tail", 2).stdout == "last\nwords\n"
     for args in (("status",), ("status", 1), ("report", "-o", "-")):
