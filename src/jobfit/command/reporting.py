@@ -11,6 +11,7 @@ from shlex import quote
 from jobfit.command.syntax import Background, Edit, Syntax
 from jobfit.formats.shell_events import DESCRIPTOR, LAST_PID
 from jobfit.model.secrets import mask
+from jobfit.model.text import on_one_line
 
 _LONGEST_LABEL = 70
 _MINDS_TRAPS = r"\bERR\b|\btrap[ \t]*(-p|$|[\n;|&)>])"
@@ -115,7 +116,7 @@ def reporting(source: str, syntax: Syntax, export: bool) -> tuple[str, list[Edit
     if _may_stop_early(syntax) and not re.search(_MINDS_TRAPS, source):
         # A subshell that inherits a trap no longer becomes its last command, which `kill $!` relies on.
         pieces += [_ON_ERROR] if syntax.background else ["set -E", _ON_ERROR]
-    return _on_one_line([_TELL, *pieces]) if pieces else "", edits
+    return _joined([_TELL, *pieces]) if pieces else "", edits
 
 
 def _minded(part: Background, number: int, uses_pids: bool) -> list[Edit]:
@@ -131,8 +132,7 @@ def _minded(part: Background, number: int, uses_pids: bool) -> list[Edit]:
 
 
 def _label(source: str, part: Background) -> str:
-    text = " ".join(mask(source[part.start : part.end]).split())
-    text = text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 3] + "..."
+    text = on_one_line(mask(source[part.start : part.end]), _LONGEST_LABEL)
     return {"input": f"<({text})", "output": f">({text})"}.get(part.kind, text)
 
 
@@ -141,7 +141,7 @@ def _may_stop_early(syntax: Syntax) -> bool:
     return len(commands) > 1 or any(words[0].text in (".", "source", "eval") for words in commands)
 
 
-def _on_one_line(pieces: list[str]) -> str:
+def _joined(pieces: list[str]) -> str:
     """Joins the lines, so that bash's messages still give the numbers of the user's own."""
     lines = (line.strip() for piece in pieces for line in piece.strip().splitlines())
     return "".join(

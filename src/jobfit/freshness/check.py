@@ -190,7 +190,8 @@ def _changes_around(
         yield Reason(Cause.LINK_BROKEN)
     if looks_anew:
         known = {now(path) for inputs in all_inputs(entry.read, folder) for path in inputs.files}
-        yield from _new_inputs(scope, journal, known | _own_doing(scope, journal, now), is_moved=bool(move))
+        own = own or _own_doing(scope, journal, now)
+        yield from _new_inputs(scope, journal, known | own, is_moved=bool(move))
 
 
 def _own_doing(scope: Scope, journal: Journal, now: Callable[[str], str]) -> set[str]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from jobfit.formats import shell_events
+from jobfit.model.text import on_one_line
 
 _SIGPIPE_CODE = 141
 _KILLED_CODES, _DYING_S = (129, 130, 137, 143), 5.0
@@ -89,8 +90,7 @@ class ShellReport:
         ):  # These are not the user's words.
             is_wait = command.startswith('return "$') and self._failed
             return f"`{self._failed[-1].label}` failed" if is_wait else None
-        command = " ".join(mask(command, secrets_of_environment(environment)).split())
-        command = command if len(command) <= _LONGEST_COMMAND else command[: _LONGEST_COMMAND - 3] + "..."
+        command = on_one_line(mask(command, secrets_of_environment(environment)), _LONGEST_COMMAND)
         part = max((number for number, code in enumerate(codes, 1) if code != "0"), default=len(codes))
         where = f"`{command}`" if part == len(codes) else f"part {part} of the pipe into `{command}`"
         return f"{where} failed, which ends a line under bash -e"
