@@ -231,3 +231,34 @@ def test_of_several_submissions_at_once_one_gets_a_new_out_and_it_stays_marked(j
     assert sorted(racer.wait() for racer in racers) == [0, 2, 2, 2]
     jobfit.run("wait", "--all")
     assert submit_again(jobfit) == {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("also", ["", "{History:1-base}"])
+def test_many_jobs_are_checked_as_few_are(jobfit, tmp_path, also):
+    """A fork checks the later half, unless it needs the database, as for `{History:}`."""
+    settings = tmp_path / "home/.toolrc"
+    settings.write_text("old\n")
+    home = {"HOME": str(settings.parent)}
+    jobfit.write("base.toml", '[[step]]\nrun = "touch base"')
+    jobfit.run("run", "--protocol=base.toml", "--out=base")
+    rows = [f"s{number:03}" for number in range(220)]
+    for row in rows:
+        jobfit.write(f"in/{row}", "old\n")
+    jobfit.write("sheet.csv", "sample,text\n" + "".join(f"{row},in/{row}\n" for row in rows))
+    jobfit.write("tool.sh", "cat ~/.toolrc\n")
+    line = f"cat {{text}} {also} > copy; [ {{sample}} != s200 ] || sh ../../tool.sh"
+    jobfit.write("p.toml", f'inputs = ["text"]\n[[step]]\nrun = "{line}"')
+    jobfit.run("run", *SUBMIT, env=home)
+
+    settings.write_text("newer\n")
+    for row in ("s005", "s219"):
+        jobfit.write(f"in/{row}", "newer\n")
+    os.unlink(jobfit.dir / "out/s150/copy")
+    told = jobfit.run("run", *SUBMIT, env=home).stderr
+    assert f"another version of {settings}" in told and "217 skipped" in told
+    assert [row for row in rows if jobfit.read(f"out/{row}/copy") != "old\n"] == ["s005", "s219"]
+
+    for row in ("s210", "s010"):
+        journal = jobfit.write(f"out/{row}/.jobfit/journal.json", '{"version": 99}')
+        assert str(journal) in jobfit.run("run", *SUBMIT, code=2).stderr

@@ -1,5 +1,6 @@
 """Paths that users give: made absolute, checked, and kept inside their folder."""
 
+import functools
 import os
 import re
 import sys
@@ -44,7 +45,12 @@ def inside(folder: str, path: str, written: str) -> str:
 
 
 def is_within(path: str, folder: str) -> bool:
-    return os.path.join(path, "").startswith(os.path.join(os.path.normpath(folder), ""))
+    return bool(path) and f"{path}/".startswith(_as_prefix(folder))
+
+
+@functools.lru_cache(maxsize=256)
+def _as_prefix(folder: str) -> str:
+    return os.path.join(os.path.normpath(folder), "")
 
 
 def index_files(prefix: str) -> list[str]:

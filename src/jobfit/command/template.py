@@ -20,12 +20,14 @@ class Template(NamedTuple):
     source: CommandText
     syntax: Syntax
     hazards: dict[int, Hazard]
+    has_defaults: bool
 
 
 @lru_cache(maxsize=2048)
 def parse(source: CommandText) -> Template:
     syntax = lex(source) if isinstance(source, str) else read_arguments(source)
-    return Template(source, syntax, find_hazards(syntax) if syntax.slots else {})
+    has_defaults = any(slot.placeholder.default is not None for slot in syntax.slots)
+    return Template(source, syntax, find_hazards(syntax) if syntax.slots else {}, has_defaults)
 
 
 def _layers(source: CommandText, is_unset: Callable[[Slot], bool]) -> Iterator[Template]:
@@ -105,6 +107,8 @@ class Bound(NamedTuple):
 
 def template_for(scope: Scope, source: CommandText) -> Template:
     """Parses the text, and writes in the defaults that this job falls back on."""
+    if not (template := parse(source)).has_defaults:
+        return template
     *_, template = _layers(source, lambda slot: _is_unset(scope, slot))
     return template
 

@@ -25,6 +25,7 @@ T = TypeVar("T")
 Fields = dict[str, Any]
 _Decoder = Callable[[Any], Any]
 _SCALARS = (str, int, float, bool, type(None))
+_MISSING = object()
 
 to_json = json.JSONEncoder(separators=(",", ":"), default=dict, check_circular=False).encode
 
@@ -147,24 +148,29 @@ _decoder: Callable[[Any], _Decoder] = functools.cache(_new_decoder)
 
 def _record_decoder(kind: Any) -> _Decoder:
     hints = typing.get_type_hints(kind)
-    decoders = {name: _decoder(hint) for name, hint in hints.items()}
-    # Most fields are scalars, which need no call.
-    plain = {
-        name: {*(typing.get_args(hint) if isinstance(hint, types.UnionType) else [hint])} & {*_SCALARS}
-        for name, hint in hints.items()
+    fields = {
+        name: (place, _plain_types(hints[name]), _decoder(hints[name]))
+        for place, name in enumerate(kind._fields)
     }
+    defaults = [kind._field_defaults.get(name, _MISSING) for name in fields]
+    required = len(fields) - len(kind._field_defaults)
 
     def decode_record(stored: Any) -> Any:
-        pairs = stored.items() if isinstance(stored, dict) else zip(kind._fields, stored, strict=False)
-        return kind(
-            **{
-                name: item if type(item) in plain[name] else decoders[name](item)
-                for name, item in pairs
-                if name in plain
-            }
-        )
+        values = defaults.copy()
+        for name, item in stored.items() if isinstance(stored, dict) else zip(fields, stored, strict=False):
+            if name in fields:
+                place, plain, decoder = fields[name]
+                values[place] = item if type(item) in plain else decoder(item)
+        if _MISSING in values[:required]:
+            raise TypeError(f"{kind.__name__} has no {kind._fields[values.index(_MISSING)]}")
+        return tuple.__new__(kind, values)
 
     return decode_record
+
+
+def _plain_types(hint: Any) -> set[type]:
+    """Returns the scalars among a field's types, which need no decoding."""
+    return {*(typing.get_args(hint) if isinstance(hint, types.UnionType) else [hint])} & {*_SCALARS}
 
 
 def _scalar_decoder(*kinds: type) -> _Decoder:

@@ -74,9 +74,10 @@ class Grouping:
         tests = [(rows.cells(key), wanted) for key, wanted in when.items() if key not in rows.axes]
         keys = [rows.cells(key) for key in per if key not in rows.axes]
         groups: dict[tuple[str, ...], list[int]] = {}
-        for row in range(len(rows.rows)) if all(self.values_on.values()) else ():
-            if all(cells[row] in wanted for cells, wanted in tests):
-                groups.setdefault(tuple(cells[row] for cells in keys), []).append(row)
+        names = zip(*keys, strict=True) if keys else [()] * len(rows.rows)
+        for row, name in enumerate(names if all(self.values_on.values()) else ()):
+            if not tests or all(cells[row] in wanted for cells, wanted in tests):
+                groups.setdefault(name, []).append(row)
         self.groups = list(groups.values())
         self.group_of = {row: number for number, group in enumerate(self.groups) for row in group}
         self.size = len(self.groups) * prod(len(self.values_on[key]) for key in self.axes)

@@ -28,6 +28,7 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from jobfit.model.ids import ranges_of
 from jobfit.model.states import FAILED, RESUMABLE, State
 from jobfit.queue.attempts import Intent, add_attempt, attempts_of, attempts_so_far, note_start
 from jobfit.queue.batches import StoredBatch, child_batches, get_batch, is_halted
@@ -213,9 +214,9 @@ def request_kill(store: Store, selection: Selection) -> int:
 
 def mark_replaced(store: Store, job_ids: Iterable[int], batch_id: int) -> None:
     """Notes that a later batch has these jobs' workspaces, and kills those that are blocked."""
-    state = "CASE state WHEN 'blocked' THEN 'killed' ELSE state END"
-    query = f"UPDATE jobs SET state = {state}, replaced_by = {batch_id:d} WHERE id = ?"
-    store.execute_many(query, ((job_id,) for job_id in job_ids))
+    replaced = Selection(ranges_of(sorted(job_ids)))
+    update_jobs(store, replaced, "state = 'killed'", "state = 'blocked'")
+    update_jobs(store, replaced, f"replaced_by = {batch_id:d}", "1")
 
 
 def settle(store: Store) -> list[int]:
