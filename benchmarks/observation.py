@@ -70,16 +70,17 @@ def many_files(count: int) -> None:
         (queue.folder / "read.sh").write_text("find ../../data -type f -exec cat {} +")
         (queue.folder / "p.toml").write_text('[[step]]\nrun = "sh ../../read.sh"\n')
         options = ("--protocol", "p.toml", "--cpus", "1", "--mem", "100M")
-        unobserved = min(run(queue, *options, "--no-observe") for _ in range(2))
+        observed, ratio, _ = compare(queue, 3, *options)
+        more_s = observed - observed / ratio
+        report(f"opening {count:,} files", f"{more_s / count * 1e6:.0f} µs more for each")
+        # Watching memory takes a share of the CPUs, so it has a run of its own.
         worker, peaks = queue.status("--summary")["worker"]["pid"], dict[int, int]()
         observe = partial(seconds, partial(queue.run, "run", "--out", "observed", *options))
         first = threads.submit(observe)
         while not first.done():
             wait([first], timeout=0.05)
             note_peaks(worker, peaks)
-        report(
-            f"opening {count:,} files", f"{(first.result() - unobserved) / count * 1e6:.0f} µs more for each"
-        )
+        first.result()
         report("  the peak of its keeper", f"{peaks[2] / 1e6:.0f} MB")
         report("  the peak of its tracer", f"{peaks[3] / 1e6:.0f} MB")
         report("  a second run, with nothing to do", f"{observe():.1f} s")

@@ -36,7 +36,7 @@ class Notes(Mapping[str, Note]):
 
     def __init__(self, paths: Sequence[str] = (), packed: bytes = b"") -> None:
         """The paths are sorted."""
-        self.paths, self.packed = paths, packed
+        self.paths, self.packed, self._next = paths, packed, 0
 
     def __getitem__(self, path: str) -> Note:
         place = bisect_left(self.paths, path)
@@ -53,9 +53,13 @@ class Notes(Mapping[str, Note]):
 
     def found(self, path: str) -> bool:
         """Tells whether the step named this file, and it was there."""
-        place = bisect_left(self.paths, path)
-        is_noted = place < len(self.paths) and self.paths[place] == path
-        return is_noted and bool(NOTE.unpack_from(self.packed, place * NOTE.size)[1])
+        paths, place = self.paths, self._next
+        if place == len(paths) or paths[place] != path:  # Files are mostly asked about in order.
+            place = bisect_left(paths, path)
+            if place == len(paths) or paths[place] != path:
+                return False
+        self._next = place + 1
+        return bool(NOTE.unpack_from(self.packed, place * NOTE.size)[1])
 
     def having(self, uses: int) -> Iterator[tuple[str, int, Stamp | None]]:
         """Yields the files that have any of these uses, more quickly than `items`."""

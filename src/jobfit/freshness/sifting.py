@@ -172,7 +172,7 @@ class Sifter:
         modules, sought = sorted(module_names(seen, code)), sought_clutter(code)
         for folder in folders:
             use, shown = seen.files[folder][0] & _LISTING, self._shown(folder)
-            names = seen.listings[folder].split("\0")[:-1]
+            names = sorted(seen.listings[folder].split("\0")[:-1])
             is_used = functools.partial(_is_used, seen.files, made, folder)
             has_modules = bool(use & (uses.IMPORTED | uses.SEARCHED)) and (
                 folder in module_path or "/lib/python" in folder or any(map(is_used, filter(is_code, names)))
