@@ -59,6 +59,7 @@ def idle_process(jobfit, role):
         (role, call, observes)
         for role, observes in (("keeper", False), ("keeper", True), ("worker", False))
         for call in CALLS[role]
+        if observes or "unlink" not in call  # Only a step with a workspace has files to remove.
     ],
 )
 def test_killed_at_each_point_of_starting_and_finishing_a_job(jobfit, audit, role, call, observes):

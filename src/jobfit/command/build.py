@@ -46,7 +46,9 @@ class Command(NamedTuple):
 
 def order_fields(command: Command) -> dict[str, Any]:
     """Returns the fields that a keeper's order takes over from a command as they are."""
-    return {name: value for name, value in command._asdict().items() if name != "env"}
+    fields = command._asdict()
+    del fields["env"]
+    return fields
 
 
 def build_command(scope: Scope, is_to_run: bool = True) -> Command:
@@ -82,7 +84,11 @@ def build_command(scope: Scope, is_to_run: bool = True) -> Command:
                 argv, script = [*argv, "-c", script], None
     if not argv:
         raise InputError(f"the command {join(step.argv)} is empty once its placeholders are filled in.")
-    env = {key: fill(scope, text) for key, text in {**step.env, **plan.env}.items()} or EMPTY
+    env: Mapping[str, str] = EMPTY
+    if step.env or plan.env:
+        env = {key: fill(scope, text) for key, text in {**step.env, **plan.env}.items()}
+        for text in (text for text in step.env.values() if "{List:" in text):
+            lists = {**lists, **_lists(scope, bind(scope, (text,)))}
     if plan.calls:
         from jobfit.command.call import warm_name
 
@@ -90,21 +96,18 @@ def build_command(scope: Scope, is_to_run: bool = True) -> Command:
     path_prefix = (
         (plan.user_bin,) if is_to_run and plan.user_bin and os.access(plan.user_bin, os.X_OK) else ()
     )
-    for text in (text for text in step.env.values() if "{List:" in text):
-        lists = {**lists, **_lists(scope, bind(scope, (text,)))}
     if wrapped:
         files = [*required, *named_files(scope)] if step.container else []
         argv = environments.wrap(scope, argv, list(env), path_prefix, files, script is not None)
-    stdin, stdout, stderr = (_option_path(scope, text) for text in (plan.stdin, plan.stdout, plan.stderr))
     return Command(
         argv,
         script,
         scope.cwd,
         env,
         path_prefix,
-        stdin,
-        stdout,
-        stderr,
+        _option_path(scope, plan.stdin),
+        _option_path(scope, plan.stdout),
+        _option_path(scope, plan.stderr),
         required,
         display,
         fallback,

@@ -94,7 +94,7 @@ def _commands(line: str) -> Iterator[list[str]]:
 
 def _outline(words: Sequence[str]) -> list[str]:
     program = base_name(words[0])
-    if len(words) == 1:
+    if len(words) == 1 or (_takes_only_values(program) and " -" not in " ".join(words)):
         return [program]
     kept = {0: program}
     if _has_subcommands(program) and words[1][:1].isalpha():
@@ -117,6 +117,11 @@ def _outline(words: Sequence[str]) -> list[str]:
         kept = {index: MASK if words[index] in secrets else word for index, word in kept.items()}
     flags = {flag_of(word) for n, word in enumerate(words) if word[:1] == "-" and n not in kept}
     return [*(kept[index] for index in sorted(kept)), *sorted(flags - {""})]
+
+
+@lru_cache(maxsize=64)
+def _takes_only_values(program: str) -> bool:
+    return not (_has_subcommands(program) or is_wrapper(program) or invocations([program], 0))
 
 
 def _kind_of_code(interpreter: str, code: str) -> str:

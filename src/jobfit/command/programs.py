@@ -9,6 +9,7 @@ KEYWORDS = frozenset(
 )
 
 # `true` and `false` are left out, because their programs do the same.
+_PLAIN = re.compile(r"[\w \t@%+=:,./-]*")
 _NEED_SHELL = KEYWORDS | frozenset(
     """. : alias bg bind break builtin caller case cd command compgen complete compopt continue coproc declare
     dirs disown echo enable esac eval exec exit export fc fg for function getopts hash help history in jobs
@@ -57,10 +58,10 @@ class Invocation(NamedTuple):
 
 def plain_words(line: str) -> list[str] | None:
     """Splits a line that means the same with and without a shell. Returns None for any other line."""
-    if not re.fullmatch(r"[\w \t@%+=:,./-]*", line):
+    if not _PLAIN.fullmatch(line):
         return None
     words = line.split()
-    return words if words and words[0] not in _NEED_SHELL and not {"=", "%"} & set(words[0]) else None
+    return None if not words or words[0] in _NEED_SHELL or "=" in words[0] or "%" in words[0] else words
 
 
 def is_assignment(word: str) -> bool:

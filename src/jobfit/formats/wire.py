@@ -10,9 +10,11 @@ nursery serves only a worker that gave it its own VERSION.
 
 import contextlib
 import io
+import operator
 import os
 import pickle
 from collections.abc import Sequence
+from itertools import compress
 from types import MappingProxyType
 from typing import Any
 
@@ -61,8 +63,9 @@ class Wire:
         """Sends each order as the fields in which it differs from the one before."""
         messages = []
         for order in orders:
-            pairs = zip(_PLACES, order, self._last_order, strict=True)
-            messages.append(tuple([(at, new) for at, new, old in pairs if new is not old and new != old]))
+            last = self._last_order
+            others = compress(_PLACES, map(operator.is_not, order, last))
+            messages.append(tuple([(at, order[at]) for at in others if order[at] != last[at]]))
             self._last_order = order
         self.send(messages)
 

@@ -16,6 +16,7 @@ UNMISTAKABLE_LENGTH = 6
 """A secret of this length is hidden wherever it stands, even within a word."""
 
 _HINT = r"token|key|pass|pw|secret|auth|cred|cookie|webhook|pat(?![a-z])"
+_ANY_SIGN = re.compile(f"{_HINT}|://|-p|curl")
 # These are matched against a name's words, in lower case and joined by spaces.
 _ABOUT_A_SECRET = r"(^no | (file|path|dir|name|env|var|stdin|sock|type|length|len|size|count)$)"
 _SURELY = (
@@ -84,7 +85,7 @@ def secrets_of_environment(environment: Mapping[str, str]) -> frozenset[str]:
 def mask(text: str, known: Iterable[str] = ()) -> str:
     """Hides the `known` secrets, and those that the text itself names, as in `--token X` or in a URL."""
     places = _occurrences(text, known)
-    for start, end in () if text.isalnum() else _places(text):
+    for start, end in _places(text) if _may_name_one(text) else ():
         if not re.fullmatch(_PLACEHOLDER, text[start:end]):
             places.append((start, end))
     return _covered(text, places) if places else text
@@ -145,7 +146,7 @@ def looks_random(value: str) -> bool:
 def _found_in(values: Mapping[str, str], texts: Iterable[str]) -> list[str]:
     found = [value for name, value in values.items() if is_secret(name, value)]
     for text in (*values.values(), *texts):
-        for start, end in () if text.isalnum() else _places(text):
+        for start, end in _places(text) if _may_name_one(text) else ():
             found.append(text[start:end].strip("'\""))
     return found
 
@@ -167,6 +168,11 @@ def _found_in_plan(plan: Plan) -> list[str]:
 def _filled_in(found: Iterable[str], values: Mapping[str, str]) -> frozenset[str]:
     filled = (values.get(each[1:-1], "") if re.fullmatch(_PLACEHOLDER, each) else each for each in found)
     return frozenset(each for each in filled if len(each) >= _SHORTEST)
+
+
+def _may_name_one(text: str) -> bool:
+    """Rules most texts out at a glance."""
+    return not text.isalnum() and bool(_ANY_SIGN.search(text.lower()))
 
 
 @lru_cache(maxsize=1024)

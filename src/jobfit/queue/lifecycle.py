@@ -67,10 +67,13 @@ def give_new_jobs(store: Store, batch: StoredBatch, host: str) -> None:
 def begin_attempt(store: Store, job: StoredJob, intent: Intent) -> None:
     """Stores the intent to run the job's next attempt. Commit this before anything can win its record."""
     add_attempt(store, job, intent)
+    state = "waiting" if intent.started_at is None else "running"
+    # Assigning a state runs its triggers and rewrites its index, even if it stays the same.
+    change = "" if state == job.state == "waiting" else f"state = '{state}', ended_at = NULL, "
     store.execute(
-        "UPDATE jobs SET state = ?, step = ?, serial = serial + 1, in_flight = 1, reason = NULL,"
-        " detail = NULL, ended_at = NULL, check_to = NULL WHERE id = ?",
-        ("waiting" if intent.started_at is None else "running", job.step, job.id),
+        f"UPDATE jobs SET {change}step = ?, serial = serial + 1, in_flight = 1, reason = NULL,"
+        " detail = NULL, check_to = NULL WHERE id = ?",
+        (job.step, job.id),
     )
 
 

@@ -5,6 +5,8 @@ import os
 
 from jobfit.system.nfs import fresh, fresh_name
 
+_NAMELESS = getattr(os, "O_TMPFILE", 0)  # Without it, opening a folder for writing fails.
+
 
 def replace_file(path: str, data: bytes, mode: int = 0o600, durable: bool = False) -> None:
     draft, descriptor = _write_draft(path, data, mode)
@@ -18,6 +20,8 @@ def replace_file(path: str, data: bytes, mode: int = 0o600, durable: bool = Fals
 
 def create_exclusively(path: str, data: bytes, durable: bool = False) -> int | None:
     """Creates a file with one winner, on NFS too. Returns a descriptor, or None if it exists."""
+    if not durable and (nameless := _link_nameless(path, data)) is not None:
+        return nameless
     draft, descriptor = _write_draft(path, data, 0o600)
     try:
         if durable:
@@ -34,6 +38,23 @@ def create_exclusively(path: str, data: bytes, durable: bool = False) -> int | N
         os.unlink(draft)
     if durable:
         sync_path(os.path.dirname(path))
+    return descriptor
+
+
+def _link_nameless(path: str, data: bytes) -> int | None:
+    """Creates a file with one change to its folder in place of three. Returns None if that fails."""
+    try:
+        descriptor = os.open(path.rpartition("/")[0], _NAMELESS | os.O_WRONLY | os.O_APPEND, 0o600)
+    except OSError:
+        return None
+    try:
+        write_all(descriptor, data)
+        # Only with a descriptor for a folder does Python ask the kernel to follow the link in /proc.
+        os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
+    except OSError:
+        if not os.fstat(descriptor).st_nlink:
+            os.close(descriptor)
+            return None
     return descriptor
 
 

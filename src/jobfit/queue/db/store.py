@@ -192,7 +192,7 @@ class Store:
         return row and row[0]
 
     def insert(self, table: str, row: Mapping[str, Any], verb: str = "INSERT") -> None:
-        query = f"{verb} INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
+        query = f"{verb} INTO {table} ({', '.join(row)}) VALUES (?{', ?' * (len(row) - 1)})"
         self.execute(query, tuple(row.values()))
 
     def recall(self, key: Any) -> Any:
