@@ -91,6 +91,7 @@ def test_a_missing_program_is_a_final_refusal_with_the_remedy(tmp_path):
     assert failure.value.kind == "final"
 
 
+@pytest.mark.slow
 def test_a_program_that_hangs_is_ended_with_its_children(tmp_path):
     script = f"sleep 600 & echo $! >{tmp_path}/pid; echo retrying >&2; wait"
     with pytest.raises(NoAnswer, match="squeue gave no answer in 2s: retrying"):

@@ -267,6 +267,7 @@ def test_each_host_removes_its_own_jobs_and_leaves_recent_records(jobfit):
         assert [job["id"] for job in jobfit.status(env=host)["jobs"]] == [theirs]
 
 
+@pytest.mark.slow
 def test_a_job_that_changed_hosts_keeps_its_records(jobfit):
     one, two = {"JOBFIT_HOST": "one"}, {"JOBFIT_HOST": "two"}
     jobfit.run("submit", "--wait", "-c", "echo tried; test -e mended", env=one, code=1)

@@ -144,6 +144,7 @@ def test_what_ended_with_no_worker_is_told_by_the_next(jobfit):
     assert told(jobfit) == ["end 1 1 0"]
 
 
+@pytest.mark.slow
 def test_what_ended_before_notifications_were_set_up_is_not_told(jobfit):
     run_to_the_end(jobfit, "--", "true")
     jobfit.configure(RECORDER)

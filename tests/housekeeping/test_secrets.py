@@ -108,6 +108,7 @@ def test_no_secret_is_shown_or_outlives_clean_and_every_command_gets_its_own(job
     assert jobfit.job(jobfit.submit_one("--wait", *PIPELINE))["state"] == "skipped"
 
 
+@pytest.mark.slow
 def test_clean_erases_a_job_while_the_worker_and_other_jobs_go_on(jobfit):
     gate = jobfit.gate()
     jobfit.configure(slots=2)

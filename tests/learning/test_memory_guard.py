@@ -51,6 +51,7 @@ def test_real_use_counts_at_admission_and_is_no_reason_to_stop_while_there_is_ro
     assert reasons(jobfit.attempts(hog)) == [None]
 
 
+@pytest.mark.slow
 def test_a_step_that_cannot_fit_even_alone_fails_with_the_numbers(jobfit):
     jobfit.configure(mem="200M")
     job_id = jobfit.submit_one("--rerun", "--", *hold(jobfit, 300, "never"))

@@ -68,6 +68,7 @@ def test_an_output_placeholder_that_matches_nothing_lists_what_there_was(jobfit)
     assert not (jobfit.dir / "o/p/ran").exists()
 
 
+@pytest.mark.slow
 def test_history_waits_for_that_job(jobfit):
     gate = jobfit.gate()
     jobfit.write("first.toml", steps(f"{gate.line}; echo made > file"))

@@ -77,6 +77,7 @@ def test_a_sweep_joins_every_stage_downstream_until_one_goes_across(jobfit, pipe
     assert words(jobfit, "best/x") == ["p11", "p21", "p12", "p22", "1", "2"]
 
 
+@pytest.mark.slow
 def test_when_and_after_and_steps_of_a_stage(jobfit, pipeline):
     pipeline(
         stage("qc", "sample lane", "touch x", when={"lane": ["L2", "L3"]}),
@@ -283,6 +284,7 @@ def test_what_could_mix_results_unnoticed_gets_a_notice(jobfit, pipeline):
     assert "other jobs of end keep their {v}" in jobfit.run("resume", "--failed", "--param", "v=new").stderr
 
 
+@pytest.mark.slow
 def test_a_folder_that_is_handed_on_holds_no_old_results(jobfit, pipeline):
     for per, word in (("n", "oldest"), ("", "old"), ("", "new")):
         pipeline(

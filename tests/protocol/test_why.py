@@ -47,6 +47,7 @@ def comment(jobfit):
     jobfit.write("make.sh", jobfit.read("make.sh") + "# a note\n")
 
 
+@pytest.mark.slow
 def test_why_follows_a_file_back_to_the_raw_inputs_and_their_changes(project):
     project.run("run", *RUN)
     project.write("raw.txt", "other\n")
@@ -78,6 +79,7 @@ def test_why_tells_of_an_output_that_was_edited_and_refuses_a_stranger(project):
     assert "no finished step" in project.run("why", "raw.txt", code=2).stderr
 
 
+@pytest.mark.slow
 def test_why_tells_of_a_later_job_that_is_blocked(project):
     project.run("run", *RUN, "--sweep=k=1")
     project.write("broken", "")
@@ -121,6 +123,7 @@ def test_an_accepted_change_holds_until_the_next_one(project):
     assert why(project, "out/p/x")["steps"][0]["accepted"] == []
 
 
+@pytest.mark.slow
 def test_accept_covers_no_parameter_and_nothing_that_is_made_anew(project):
     project.run("run", *RUN)
     comment(project)

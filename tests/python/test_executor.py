@@ -75,6 +75,7 @@ def test_a_job_that_gives_no_value_says_why(script, jobfit):
     assert printed.splitlines() == [f"JobError {ending}" for ending in endings]
 
 
+@pytest.mark.slow
 def test_the_standard_librarys_waits_timeouts_and_cancelling(script, jobfit):
     jobfit.configure(slots=4)
     printed = script("""

@@ -113,6 +113,7 @@ def test_no_call_is_left_when_what_looks_after_it_is_killed(script, jobfit, vict
     until(lambda: not is_alive(pids["warm"]))
 
 
+@pytest.mark.slow
 def test_calls_run_the_submitted_code_and_resumed_ones_the_mended(script, jobfit):
     jobfit.write("model.py", "def score(): return 'old model'")
     jobfit.write("lazy.py", "WORD = 'old lazy'")
@@ -218,6 +219,7 @@ def test_buffersize_queues_only_so_many_ahead(script, jobfit):
     assert printed == "0 1 2\n" and len(jobfit.jobs("--all")) == 5
 
 
+@pytest.mark.slow
 def test_a_second_call_starts_beside_a_small_trial_that_still_grows(script, jobfit):
     jobfit.configure(slots=2, mem="4G")
     printed = script("""
@@ -234,6 +236,7 @@ def test_a_second_call_starts_beside_a_small_trial_that_still_grows(script, jobf
     assert printed == "True True\n"
 
 
+@pytest.mark.slow
 def test_convoys_keep_to_max_workers(script, jobfit):
     jobfit.configure(slots=4)
     printed = script("""

@@ -127,6 +127,7 @@ def test_siblings_do_not_outdate_each_other(jobfit, line):
     assert set(reasons(jobfit, "--sweep", "n=1..4", "-c", line)) == {"up to date"}
 
 
+@pytest.mark.slow
 def test_every_line_of_a_removed_file_is_appended_again(jobfit):
     line = ("-j", 1, "-c", "echo same >> all.txt; : {n}")
     ran(jobfit, "--sweep", "n=1,2", *line)
@@ -145,6 +146,7 @@ def test_a_job_is_judged_when_it_is_due(jobfit):
         assert jobfit.read("end") == text
 
 
+@pytest.mark.slow
 def test_a_new_line_of_a_command_file_reaches_a_later_glob(jobfit):
     for names in ("a", "ab"):
         jobfit.write("lines", "".join(f"echo {n} > {n}.part\n" for n in names) + "cat *.part > all\n")
@@ -187,12 +189,14 @@ def test_variables_and_standard_input_are_part_of_the_command(jobfit):
     assert ran(jobfit, *args, env={"MODE": "y"}) == [0]
 
 
+@pytest.mark.slow
 def test_another_program_of_the_same_name_is_another_command(jobfit):
     for folder in ("old", "new"):
         tool = jobfit.write(f"{folder}/tool", "#!/bin/sh\n", 0o755)
         assert ran(jobfit, "--", "tool", env={"PATH": f"{tool.parent}:{os.defpath}"}) == [0]
 
 
+@pytest.mark.slow
 def test_what_failed_or_was_not_observed_always_runs(jobfit):
     for _ in range(2):
         jobfit.run("submit", "--cache", "--wait", *SMALL, "-c", "echo x >> tries; false", code=1)

@@ -66,6 +66,7 @@ def test_a_job_has_its_submitters_umask_and_directory_and_default_signals(jobfit
     )
 
 
+@pytest.mark.slow
 def test_a_token_in_the_environment_is_shown_nowhere_and_can_be_excluded(jobfit):
     jobfit.configure('environment.exclude = ["AWS_*"]')
     secrets = {"API_TOKEN": "s3cr3t-kept", "AWS_KEY": "s3cr3t-excluded"}
@@ -112,6 +113,7 @@ def test_a_reader_that_leaves_early_is_explained_with_the_way_out(jobfit):
     assert jobfit.run("run-local", "--no-pipefail", "-c", "seq 1000000 | head -1").stdout == "1\n"
 
 
+@pytest.mark.slow
 def test_submit_leaves_standard_input_alone_and_returns_at_once(jobfit):
     gate = jobfit.gate()
     # Descriptor 7 stands for what ssh or make leaves open: if the worker kept it, the pipe would never end.

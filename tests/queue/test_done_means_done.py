@@ -8,6 +8,7 @@ import pytest
 from support.cli import SMALL, is_alive, until
 
 
+@pytest.mark.slow
 def test_a_record_of_a_removed_queue_is_not_taken_for_the_new_jobs(jobfit):
     jobfit.run("run-local", "--", "true")
     jobfit.run("worker", "--stop")

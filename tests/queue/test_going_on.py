@@ -1,5 +1,7 @@
 """What `resume` and `wait` do and say when going on is not straightforward."""
 
+import pytest
+
 
 def test_new_values_for_a_batch_reach_its_blocked_gather(jobfit):
     jobfit.write(
@@ -19,6 +21,7 @@ def test_new_values_for_a_batch_reach_its_blocked_gather(jobfit):
     assert jobfit.read("out/seen") == "2\n"
 
 
+@pytest.mark.slow
 def test_wait_names_a_held_job_that_comes_first_and_outlasts_an_idle_worker(jobfit):
     jobfit.configure('[worker]\nidle_exit = "0s"')
     held = jobfit.submit_one("--no-worker", "--hold", "--", "true")

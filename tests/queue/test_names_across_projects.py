@@ -35,6 +35,7 @@ def test_from_outside_both_projects_a_change_is_refused(jobfit, command):
     assert "nothing was changed" in said and "work/new: job 2" in said and "work/published: job 1" in said
 
 
+@pytest.mark.slow
 def test_python_changes_one_project_and_sees_both(jobfit):
     in_each_project(jobfit, "--no-worker")
     code = "import jobfit; q = jobfit.Queue(); print(q.kill(name='filter/*'), len(q.jobs(name='filter/*')))"

@@ -32,6 +32,7 @@ def test_a_job_after_one_that_has_failed_is_blocked_at_once(jobfit):
     assert jobfit.job(2)["detail"] == "job 1 did not succeed"
 
 
+@pytest.mark.slow
 def test_a_barrier_succeeds_with_no_process(jobfit):
     jobfit.submit("--hold", "--sweep", "n=1..3", "--", "true")
     barrier = jobfit.submit_one("--barrier", "--after", "1-3")
@@ -91,6 +92,7 @@ def test_holding_a_running_job_stops_it_before_its_next_step(jobfit):
     assert [step["state"] for step in jobfit.wait_for(1, "held")["steps"]] == ["done", "held"]
 
 
+@pytest.mark.slow
 def test_a_held_job_is_still_held_after_being_blocked_and_freed(jobfit):
     jobfit.run("run-local", "-c", "test -e fixed", code=1)
     jobfit.submit("--hold", "--after", "1", "--", "true")
@@ -120,6 +122,7 @@ def test_unique_adds_nothing_while_the_key_is_unfinished(jobfit):
     assert jobfit.submit("--unique", "nightly", "--", "true") == [2]
 
 
+@pytest.mark.slow
 def test_retries_follow_any_failure_and_count_attempts(jobfit):
     jobfit.run("run-local", "--retries", "5", "-c", 'test "$JOBFIT_ATTEMPT" = 3')
     assert [attempt["exit_code"] for attempt in jobfit.attempts(1)] == [1, 1, 0]
@@ -146,6 +149,7 @@ def test_a_file_left_by_a_failed_job_is_no_reason_to_skip(jobfit):
     assert states(jobfit) == ["failed", "done", "skipped"] and jobfit.read("result") == "x\n" * 3
 
 
+@pytest.mark.slow
 def test_waiting_on_one_job_gives_its_own_exit_code(jobfit):
     jobfit.run("submit", "--wait", "-c", "exit 42", code=42)
     jobfit.run("submit", "--wait", "-c", "kill -SEGV $$", code=139)

@@ -250,6 +250,7 @@ def test_processes_that_peak_together_add_up_and_shared_pages_count_once(jobfit,
     assert least_mib * MIB <= jobfit.attempts(1)[0]["used"]["memory_bytes"] < (least_mib + 60) * MIB
 
 
+@pytest.mark.slow
 def test_what_a_step_starts_after_a_long_sleep_is_measured(jobfit):
     os.mkfifo(jobfit.dir / "wake")
     jobfit.submit("-c", f"read < wake; {shlex.join(hold(jobfit, 100, 'never'))}; true")

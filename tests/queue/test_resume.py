@@ -87,6 +87,7 @@ def test_running_a_finished_sample_again_keeps_its_gather_if_its_files_are_the_s
     assert pipeline.read("out/all.txt") == ALL
 
 
+@pytest.mark.slow
 def test_a_whole_batch_goes_back_to_a_step(pipeline):
     pipeline.run("run-local", *SUBMIT)
     take_ran(pipeline)
@@ -132,6 +133,7 @@ def test_resume_takes_new_values_and_needs(jobfit):
     ]
 
 
+@pytest.mark.slow
 def test_resume_takes_a_value_for_a_default_or_for_one_line_of_a_command_file(jobfit):
     jobfit.run("run-local", "--commands", "-", input="false\nexit {code||4}\n", code=1)
     jobfit.run("resume", "--failed", "--param", "code=0", "--wait", code=1)

@@ -40,6 +40,7 @@ def test_on_one_slot_they_run_in_order_and_each_has_its_own_log(jobfit, stalled)
     assert logs == {n: f"said {n}\n" for n in range(7, JOBS + 1, 7)}
 
 
+@pytest.mark.slow
 def test_one_that_turns_out_long_shows_its_output_while_it_runs(jobfit):
     line = f"if [ $1 = {SLOW} ]; then echo begun; {jobfit.gate().line}; fi"
     jobfit.write("job", f"#!/bin/sh\n{line}\n", 0o755)

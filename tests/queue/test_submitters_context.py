@@ -63,6 +63,7 @@ def test_the_group_is_the_submitters(jobfit):
     assert jobfit.run("run-local", "-c", "id -G", group=4321, extra_groups=[4322]).stdout == "4321 4322\n"
 
 
+@pytest.mark.slow
 def test_what_the_system_forbids_is_said(jobfit):
     require("setpriv")
     unprivileged = ("setpriv", "--bounding-set=-sys_nice") if os.getuid() == 0 else ()

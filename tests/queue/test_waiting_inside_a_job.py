@@ -10,6 +10,7 @@ from support.cli import until
 SMALL = "--cpus 1 --mem 100M"
 
 
+@pytest.mark.slow
 def test_jobs_that_fill_the_pool_can_wait_for_jobs_of_their_own(jobfit):
     jobfit.configure(slots=2, mem="1G")
     for shell in ("bash", "sh"):  # two kinds, whose trials share all of the memory
@@ -30,6 +31,7 @@ def test_its_siblings_do_not_take_the_room_that_it_lends(jobfit):
     ]
 
 
+@pytest.mark.slow
 def test_no_reservation_counts_on_its_end(jobfit):
     jobfit.configure(slots=1, mem="300M", reserve_after="0s")
     gate = jobfit.gate()

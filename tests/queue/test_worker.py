@@ -87,6 +87,7 @@ def test_once_starts_what_fits_and_the_next_round_goes_on(jobfit):
     jobfit.wait_for(2, "done")
 
 
+@pytest.mark.slow
 def test_drain_finishes_what_runs_and_starts_no_more(jobfit):
     jobfit.configure(slots=1)
     gate = jobfit.gate()
@@ -119,6 +120,7 @@ def test_a_foreground_worker_leaves_on_a_signal_and_holds_none_of_its_callers_pi
     assert worker.returncode == 0 and is_alive(shell)
 
 
+@pytest.mark.slow
 def test_a_submit_from_inside_a_job_starts_no_worker(jobfit):
     gate = jobfit.gate()
     jobfit.submit("-c", f"{gate.line}; jobfit submit -- true")

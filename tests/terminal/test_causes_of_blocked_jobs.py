@@ -1,8 +1,11 @@
 """A command that waits shows the failure that blocks its jobs, even if that is not one of them."""
 
+import pytest
+
 FAILS = "echo database not found >&2; exit 3"
 
 
+@pytest.mark.slow
 def test_a_failed_child_shows_its_cause_and_the_remedy_works(jobfit):
     jobfit.write("tool.sh", f"test -e {jobfit.dir}/database || {{ {FAILS}; }}")
     child = f"jobfit submit --child -- sh {jobfit.dir}/tool.sh"

@@ -3,11 +3,14 @@
 import re
 import subprocess
 
+import pytest
+
 NAMES = [
     f"2026_cohort_B_whole_genome_patient{n:02}_replicate_1_novaseq_lane_{n % 2}_trimmed" for n in range(12)
 ]
 
 
+@pytest.mark.slow
 def test_long_names_keep_the_part_that_differs(jobfit, terminal):
     jobfit.write("s.csv", "\n".join(["sample", *NAMES]))
     jobfit.run(
@@ -38,6 +41,7 @@ def test_a_long_command_can_be_pasted(jobfit, terminal):
     )
 
 
+@pytest.mark.slow
 def test_a_failure_that_was_replaced_is_not_counted(jobfit):
     for line, code in (("false", 1), ("true", 0)):
         jobfit.write("p.toml", f"[[step]]\nrun = '{line}'")

@@ -36,6 +36,7 @@ def test_memory_stays_flat_while_a_job_prints_and_while_it_is_read(jobfit):
     os.truncate(f"{jobfit.record(1)}.out", 0)
 
 
+@pytest.mark.slow
 def test_the_end_of_a_log_is_found_without_reading_it(jobfit):
     """The log is a terabyte, nearly all of it a hole. Reading that would pass the test's time limit."""
     jobfit.run("submit", "--wait", "-c", "echo first; exit 1", code=1)

@@ -62,6 +62,7 @@ def printed(jobfit, *arguments, **options):
     return jobfit.run("run", "--print", *arguments, **options).stdout.splitlines()
 
 
+@pytest.mark.slow
 def test_lines_are_as_typed_and_give_a_product(jobfit):
     (jobfit.dir / "l").write_bytes(b"\xef\xbb\xbf# a,b \r\n\r\nlast")
     assert printed(jobfit, "--lines", "l", "-c", 'echo "[{line}]"') == ["[# a,b ]", "[]", "[last]"]

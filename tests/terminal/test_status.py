@@ -119,6 +119,7 @@ def test_jobs_in_a_schedulers_queue_fold_by_its_reason(jobfit, monkeypatch):
     assert "\n2-21 20 echo cluster: pending on hpc: Priority\n22-30 9 echo no-worker" in shown
 
 
+@pytest.mark.slow
 def test_the_command_covers_failures_beyond_those_that_were_read(jobfit):
     jobfit.run("run-local", "--sweep", "n=1..120", "--", "false", "{n}", code=1)
     shown = text(jobfit)
@@ -127,6 +128,7 @@ def test_the_command_covers_failures_beyond_those_that_were_read(jobfit):
     assert len(jobfit.run(*command.split(), "--no-worker").stdout.split()) == 120
 
 
+@pytest.mark.slow
 def test_another_hosts_worker_and_jobs_are_shown(jobfit):
     jobfit.submit("--hold", "--name", "theirs", "--", "true", env={"JOBFIT_HOST": "login2"})
     jobfit.env["JOBFIT_HOST"] = "login1"
