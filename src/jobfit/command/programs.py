@@ -8,8 +8,8 @@ KEYWORDS = frozenset(
     {"!", "{", "}", "if", "then", "elif", "else", "fi", "while", "until", "do", "done", "time"}
 )
 
-# `true` and `false` are left out, because their programs do the same.
 _PLAIN = re.compile(r"[\w \t@%+=:,./-]*")
+# `true` and `false` are left out, because their programs do the same.
 _NEED_SHELL = KEYWORDS | frozenset(
     """. : alias bg bind break builtin caller case cd command compgen complete compopt continue coproc declare
     dirs disown echo enable esac eval exec exit export fc fg for function getopts hash help history in jobs

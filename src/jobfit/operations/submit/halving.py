@@ -1,6 +1,7 @@
 """Shares work that only reads with a fork of this process, so that it takes about half the time."""
 
 import contextlib
+import gc
 import os
 import pickle
 import threading
@@ -24,6 +25,7 @@ def in_halves(items: Sequence[T], here: Callable[[T], R], in_fork: Callable[[T],
                 return list(map(here, items))
             if not pid:
                 try:
+                    gc.disable()  # Its parent's garbage may remove files when it is collected.
                     results.close()  # If its parent stops reading, its write must fail and not wait.
                     line.write(pickle.dumps(list(map(in_fork, items[middle:]))))
                     line.flush()
