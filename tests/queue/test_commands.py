@@ -31,6 +31,16 @@ def test_arguments_arrive_unchanged_and_status_stays_valid(jobfit):
     assert "done" in jobfit.run("status", "1").stdout
 
 
+@pytest.mark.parametrize(
+    "argv", [("--norc", "-e", "-c", 'echo "$0 $# $BASH"; no-such-tool || :'), ("-e", "show.sh", "-c", "x")]
+)
+def test_bash_has_the_name_and_arguments_that_it_has_in_a_terminal(jobfit, argv):
+    jobfit.write("show.sh", 'echo "$0 $# $*"')
+    direct = subprocess.run(["bash", *argv], cwd=jobfit.dir, capture_output=True, text=True, check=True)
+    jobfit.run("run", "--stdout", "out", "--stderr", "err", "--", "bash", *argv)
+    assert (jobfit.read("out"), jobfit.read("err")) == (direct.stdout, direct.stderr)
+
+
 def environment_of(jobfit, *options, **launch):
     job_id = jobfit.submit_one("--wait", *options, "--", "/usr/bin/env", "-0", **launch)
     return dict(item.split("=", 1) for item in jobfit.run("logs", job_id).stdout.split("\0") if item)

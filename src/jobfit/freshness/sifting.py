@@ -54,10 +54,8 @@ class Sifter:
         self._anchors = [(os.path.realpath(path), path) for path in anchors]
         self._aliases = [(real, path) for real, path in self._anchors if real != path]
         # Each shell looks at the folder in which the submitter was before.
-        self._visited = [
-            *(real for real, _ in self._anchors),
-            os.path.realpath(environment.get("OLDPWD") or "/"),
-        ]
+        visited = [*(real for real, _ in self._anchors), os.path.realpath(environment.get("OLDPWD") or "/")]
+        self._on_the_way = {real.rsplit("/", up)[0] for real in visited for up in range(real.count("/") + 1)}
         self._is_own_folder: dict[str, bool] = {}
 
     @one_look()
@@ -215,8 +213,7 @@ class Sifter:
 
     def _look_counts(self, path: str) -> bool:
         """Tells whether it matters that a file is there. What is in `/` differs from node to node."""
-        is_on_the_way = any(is_within(real, path) for real in self._visited)
-        return not (is_on_the_way or path.count("/") == 1 or self._is_in_workspace(path))
+        return not (path in self._on_the_way or path.count("/") == 1 or self._is_in_workspace(path))
 
     def _is_in_workspace(self, path: str) -> bool:
         """Tells whether a file is in the step's own workspace, and not in another job's inside that."""

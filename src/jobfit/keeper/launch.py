@@ -15,6 +15,7 @@ from jobfit.system.context import ProcessContext, own_context, take_on
 from jobfit.system.process_tree import MARKER
 
 _DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
+_SHELL_OPTIONS = frozenset({"--norc", "-e", "-o", "pipefail", "-c"})
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 # glibc makes two system calls for each signal that it is not told to reset, and one for the others.
 _ALL_SIGNALS = tuple(map(int, signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}))
@@ -59,10 +60,9 @@ class Launcher:
         try:
             if program is None:
                 raise FileNotFoundError(errno.ENOENT, "no such program on the job's PATH")
-            start = self._fork if self._context else self._spawn
-            if self._tracer:
-                return self._tracer.follow(functools.partial(start, program, argv, streams))
-            return start(program, argv, streams)
+            way = self._fork if self._context else self._spawn
+            start = functools.partial(way, program, _with_path_of_shell(program, argv), streams)
+            return self._tracer.follow(start) if self._tracer else start()
         except OSError as error:
             if error.errno == errno.EAGAIN:
                 raise OutOfProcesses from None
@@ -122,6 +122,12 @@ def _foreign_context(text: str) -> ProcessContext | None:
     except (Undecodable, TooNew) as error:
         raise CannotStart(f"its submitter's context cannot be read ({error})") from None
     return None if CONTEXT.dumps(context._replace(gpus=None)) == CONTEXT.dumps(own_context()) else context
+
+
+def _with_path_of_shell(program: str, argv: Sequence[str]) -> Sequence[str]:
+    """Spares the bash of a shell line its search of PATH for itself. Its `$0` stays the same."""
+    is_line = argv[0] == "bash" and "-c" in argv[-2:-1] and _SHELL_OPTIONS.issuperset(argv[1:-1])
+    return [program, *argv[1:], "bash"] if is_line else argv
 
 
 def _find_program(name: str, search_path: str) -> str | None:

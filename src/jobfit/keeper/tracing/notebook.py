@@ -26,6 +26,8 @@ from jobfit.system.nfs import Seen, fresh, nfs_mounts
 
 _CWD = -100 & 0xFFFFFFFF
 _NO_FILES, _THEIR_ROOTS = ("/proc/", "/sys/", "/dev/"), {"/proc", "/sys", "/dev"}
+# A program tries some thirty of these as it starts. They change with the C library, which has its own note.
+_LIBCS_OWN = ("/usr/lib/locale/", "/usr/share/locale/locale.alias", "/etc/ld.so.cache", "/etc/ld.so.preload")
 _MOST_LINKS, _MOST_REMEMBERED = 40, 5000
 _ASKS_TIME, _ASKS_SIZE = 0x40, 0x200
 _UNUSED = (0, 0, 0, 0, 0)
@@ -195,7 +197,8 @@ class Notebook:
             raise NeedsFreedom(f"it runs {program}, which gains privileges")
 
     def _note_at(self, pid: int, folder: int, address: int, use: int, follow: bool = True) -> str:
-        if not (path := self._kernel.text(pid, address)):
+        path = self._kernel.text(pid, address)
+        if not path or (path.startswith(_LIBCS_OWN) and ".." not in path):
             return ""
         if path[0] != "/":
             folder &= 0xFFFFFFFF
